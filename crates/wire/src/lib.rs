@@ -1,1 +1,25 @@
-//! The wire crate.
+//! The API server's bytes to objects: framing, metadata peek, decoding and packing.
+//!
+//! **Internal to `kube-informer`.** Any release may change this API.
+//!
+//! A [`Framer`] cuts a response body into [`Frame`]s as it arrives. Each [`Object`] knows its name, uid and
+//! resourceVersion without being decoded, so the caller can skip it, hand it to a [`Decoder`], or keep it small
+//! with a [`Packer`]. Nothing here touches a socket or a clock.
+
+mod decode;
+mod error;
+mod framer;
+mod inflate;
+mod json;
+mod object;
+mod pack;
+mod spool;
+mod status;
+
+pub use decode::{Decoder, DecoderOptions};
+pub use error::{DecodeError, FrameError};
+pub use framer::{EventType, Frame, Framer, ListMeta};
+pub use inflate::Inflater;
+pub use object::{Encoding, Limits, Meta, Object};
+pub use pack::{Packed, Packer};
+pub use status::{Cause, Status};

@@ -1,0 +1,52 @@
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+
+use crate::object::Body;
+use crate::{DecodeError, Object, json};
+
+/// What a [`Decoder`] reads.
+#[derive(Clone, Debug, Default)]
+pub struct DecoderOptions {
+    /// Filled in where an object has none. Empty leaves objects as they are.
+    pub api_version: String,
+    /// Filled in where an object has none. Empty leaves objects as they are.
+    pub kind: String,
+    /// Keep `metadata.managedFields`. Otherwise it is skipped unread.
+    pub managed_fields: bool,
+    /// The objects are `PartialObjectMetadata`. They get the real `apiVersion` and `kind` all the same.
+    pub metadata_only: bool,
+}
+
+/// Turns the objects of one resource into Rust values. Cheap to clone.
+#[derive(Clone)]
+pub struct Decoder(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub(crate) json: json::Rewriter,
+}
+
+impl Decoder {
+    /// For one resource.
+    pub fn new(options: DecoderOptions) -> Self {
+        Self(Arc::new(Inner { json: json::Rewriter::new(&options) }))
+    }
+
+    /// Whether to ask the server for protobuf.
+    pub fn reads_protobuf<K: DeserializeOwned>(&self) -> bool {
+        false
+    }
+
+    /// Decodes one object, whichever its encoding.
+    pub fn decode<K: DeserializeOwned>(&self, object: &Object<'_>) -> Result<K, DecodeError> {
+        object.check_limits()?;
+        match &object.body {
+            Body::Json(bytes, layout) => {
+                let mut text = Vec::new();
+                self.0.json.rewrite(bytes, layout, &mut text);
+                json::decode(&text, layout.depth)
+            }
+            Body::Dropped(_) => Err(object.too_large()),
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! JSON. Framing and peeking are one resumable pass without recursion; only [`decode`] validates the text.
+
+mod decode;
+mod framer;
+mod layout;
+mod peek;
+mod skip;
+mod tokens;
+
+pub(crate) use decode::decode;
+pub(crate) use framer::{ListFramer, WatchFramer};
+pub(crate) use layout::{Layout, Rewriter};
+pub(crate) use peek::parse;

@@ -1,0 +1,150 @@
+//! The two resumable readers that the peek and the framers are made of. Each returns `None` for "more input".
+
+use std::borrow::Cow;
+
+use super::skip::{Skipper, string_end};
+use crate::FrameError;
+
+/// Longer than any key we look for, even with every letter escaped.
+const MAX_KEY: usize = 128;
+/// Far more than any name, resourceVersion or continue token.
+const MAX_TEXT: usize = 64 << 10;
+
+/// Skips whitespace and shows the next byte without taking it.
+pub(super) fn next_token(input: &mut &[u8]) -> Option<u8> {
+    *input = input.trim_ascii_start();
+    input.first().copied()
+}
+
+#[cold]
+pub(super) fn unexpected(input: &[u8], wanted: &str) -> FrameError {
+    // One byte only: what follows may be a Secret's data.
+    let found = input[..input.len().min(1)].escape_ascii();
+    FrameError::new(format!("malformed JSON: found `{found}` where {wanted} should be"))
+}
+
+/// Walks the members of one JSON object. The caller reads each value itself.
+#[derive(Default)]
+pub(super) struct Members {
+    state: State,
+    key: Vec<u8>,
+    escaped: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+enum State {
+    #[default]
+    Open,
+    FirstKey,
+    NextKey,
+    InKey,
+    Colon,
+    Value,
+    Comma,
+}
+
+pub(super) enum Step<'k> {
+    /// The input is just past a key's opening quote.
+    KeyStart,
+    /// The input is at the first byte of this key's value.
+    Value(&'k [u8]),
+    /// The input is past the closing brace, and the walker is ready for another object.
+    End,
+}
+
+impl Members {
+    pub(super) fn is_idle(&self) -> bool {
+        matches!(self.state, State::Open)
+    }
+
+    pub(super) fn next(&mut self, input: &mut &[u8]) -> Result<Option<Step<'_>>, FrameError> {
+        loop {
+            if let State::InKey = self.state {
+                let end = string_end(input, &mut self.escaped);
+                let (piece, rest) = input.split_at(end.unwrap_or(input.len()));
+                self.key.extend_from_slice(&piece[..piece.len().min(MAX_KEY - self.key.len())]);
+                *input = rest;
+                if end.is_none() {
+                    return Ok(None);
+                }
+                self.state = State::Colon;
+            }
+            let Some(token) = next_token(input) else { return Ok(None) };
+            let (state, step) = match (self.state, token) {
+                (State::Open, b'{') => (State::FirstKey, None),
+                (State::FirstKey | State::NextKey, b'"') => {
+                    self.key.clear();
+                    self.key.push(b'"');
+                    (State::InKey, Some(Step::KeyStart))
+                }
+                (State::FirstKey | State::Comma, b'}') => (State::Open, Some(Step::End)),
+                (State::Colon, b':') => (State::Value, None),
+                (State::Comma, b',') => (State::NextKey, None),
+                (State::Value, b',' | b':' | b'}' | b']') => return Err(unexpected(input, "a value")),
+                (State::Value, _) => {
+                    self.state = State::Comma;
+                    if self.key.contains(&b'\\') {
+                        self.key = format!("\"{}\"", unquote(&self.key)).into_bytes();
+                    }
+                    return Ok(Some(Step::Value(&self.key[1..self.key.len() - 1])));
+                }
+                (State::Open, _) => return Err(unexpected(input, "an object")),
+                (State::Colon, _) => return Err(unexpected(input, "`:`")),
+                (State::Comma, _) => return Err(unexpected(input, "`,` or `}`")),
+                _ => return Err(unexpected(input, "a key")),
+            };
+            *input = &input[1..];
+            self.state = state;
+            if step.is_some() {
+                return Ok(step);
+            }
+        }
+    }
+}
+
+/// Keeps one short string value. Any other kind of value reads as empty.
+#[derive(Default)]
+pub(super) struct Text(Vec<u8>);
+
+impl Text {
+    pub(super) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Like [`Skipper::skip`], but keeps what it passes.
+    pub(super) fn read(
+        &mut self,
+        skipper: &mut Skipper,
+        input: &mut &[u8],
+    ) -> Result<Option<usize>, FrameError> {
+        let start = *input;
+        let depth = skipper.skip(input);
+        let piece = &start[..start.len() - input.len()];
+        match self.0.first().or(piece.first()) {
+            Some(b'"') if self.0.len() + piece.len() > MAX_TEXT => {
+                return Err(FrameError::new(format!(
+                    "a name, version or token is over {MAX_TEXT} bytes long"
+                )));
+            }
+            Some(b'"') => self.0.extend_from_slice(piece),
+            Some(&other) if self.0.is_empty() => self.0.push(other),
+            _ => {}
+        }
+        Ok(depth)
+    }
+
+    pub(super) fn get(&self) -> Cow<'_, str> {
+        unquote(&self.0)
+    }
+}
+
+/// Lossy, so that an object with a broken name can still be reported by something like its name.
+fn unquote(quoted: &[u8]) -> Cow<'_, str> {
+    let [b'"', inner @ .., b'"'] = quoted else { return Cow::Borrowed("") };
+    if inner.contains(&b'\\')
+        && let Ok(text) = serde_json::from_slice::<String>(quoted)
+    {
+        return text.into();
+    }
+    str::from_utf8(inner).map_or_else(|_| String::from_utf8_lossy(inner), Cow::Borrowed)
+}

@@ -1,0 +1,5 @@
+//! The wire crate through its API.
+
+mod json;
+mod packing;
+mod support;
