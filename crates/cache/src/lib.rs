@@ -1,1 +1,29 @@
-//! The cache crate.
+//! The in-memory half of `kube-informer`: keys, deltas, the queues, the store and its indexes.
+//!
+//! This crate is internal. It has no stable API, and `kube-informer` pins its exact version. It knows
+//! neither the network nor Kubernetes' types: keys and uids arrive as values.
+
+mod delta;
+mod delta_fifo;
+mod event;
+mod feed;
+mod index;
+mod item;
+mod key;
+mod key_queue;
+mod panic;
+mod store;
+mod subscriber;
+mod tables;
+
+pub use delta::{Delta, DeltaKind, Gone};
+pub use delta_fifo::{DeltaFifo, Deltas, FifoOptions};
+pub use event::Event;
+pub use feed::{Feed, Reading, Version};
+pub use index::Index;
+pub use item::{Item, Labels, Unpack};
+pub use key::{AsKey, Key, KeyMap, KeyRef};
+pub use panic::catch_panic;
+pub use store::Store;
+pub use subscriber::Subscriber;
+pub use tables::{Lookup, LookupError, Tables};

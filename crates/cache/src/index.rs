@@ -1,0 +1,217 @@
+//! Typed multi-value indexes.
+
+use std::any::Any;
+use std::borrow::Borrow;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use crate::item::Item;
+use crate::key::{Key, KeyMap};
+use crate::panic::catch_panic;
+use crate::store::Store;
+use crate::tables::{Action, AnyBuckets, Buckets, Change, Tables};
+
+/// Unique in the process, so that an index finds nothing in another store's snapshot.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct IndexId(u64);
+
+/// Index values worked out while a packed object was at hand decoded.
+pub(crate) type StagedValues = Vec<(IndexId, Box<dyn Any + Send>)>;
+
+type Values<V> = SmallVec<[V; 1]>;
+/// An index function's values, or the message of its panic.
+type Extracted<V> = Result<Values<V>, String>;
+type Failures = Arc<Mutex<KeyMap<String>>>;
+
+/// The writing side of an index. Users' functions run in `stage` and `prepare`, which block no reader.
+pub(crate) trait Maintain<K>: Send {
+    fn id(&self) -> IndexId;
+    fn stage(&self, object: &K) -> Box<dyn Any + Send>;
+    fn prepare(&mut self, change: &mut Change<K>);
+    /// Writes what was prepared.
+    fn publish(&mut self, buckets: &mut AnyBuckets);
+}
+
+struct Maintainer<F, V> {
+    id: IndexId,
+    name: String,
+    function: F,
+    /// Remembered, not worked out again from the old object: that may be packed, and a function that
+    /// answers differently the second time would leave entries behind.
+    values: KeyMap<Values<V>>,
+    /// Each key with its values before and after.
+    moves: Vec<(Key, Values<V>, Values<V>)>,
+    failures: Failures,
+    has_failures: bool,
+}
+
+impl<F, V> Maintainer<F, V> {
+    fn extract<K, I: IntoIterator<Item = V>>(&self, object: &K) -> Extracted<V>
+    where
+        F: Fn(&K) -> I,
+    {
+        catch_panic(|| (self.function)(object).into_iter().collect())
+    }
+
+    fn note(&mut self, key: &Key, failure: Option<String>) {
+        let mut failures = self.failures.lock();
+        match failure {
+            Some(message) => {
+                if failures.insert(key.clone(), message.clone()).is_none() {
+                    tracing::warn!(index = self.name, %key, message, "index function panicked");
+                }
+            }
+            None => drop(failures.remove(key)),
+        }
+        self.has_failures = !failures.is_empty();
+    }
+}
+
+impl<K, F, I, V> Maintain<K> for Maintainer<F, V>
+where
+    F: Fn(&K) -> I + Send,
+    I: IntoIterator<Item = V>,
+    V: Clone + Eq + Hash + Send + Sync + 'static,
+{
+    fn id(&self) -> IndexId {
+        self.id
+    }
+
+    fn stage(&self, object: &K) -> Box<dyn Any + Send> {
+        Box::new(self.extract(object))
+    }
+
+    fn prepare(&mut self, change: &mut Change<K>) {
+        let extracted: Extracted<V> = match &mut change.action {
+            Action::Put(Item::Whole(object), _) => self.extract(&**object),
+            Action::Put(Item::Packed(packed), staged) => {
+                let position = staged.iter().position(|(id, _)| *id == self.id);
+                match position.and_then(|position| staged.swap_remove(position).1.downcast().ok()) {
+                    Some(extracted) => *extracted,
+                    None => self.extract(&*packed.unpack()),
+                }
+            }
+            Action::Remove(_) => Ok(Values::new()),
+            Action::SetAside(_) => return,
+        };
+        let key = &change.key;
+        if self.has_failures || extracted.is_err() {
+            self.note(key, extracted.as_ref().err().cloned());
+        }
+        let after = extracted.unwrap_or_default();
+        if self.values.get(key).map_or(after.is_empty(), |before| *before == after) {
+            return;
+        }
+        let before = if after.is_empty() {
+            self.values.remove(key)
+        } else {
+            self.values.insert(key.clone(), after.clone())
+        };
+        self.moves.push((key.clone(), before.unwrap_or_default(), after));
+    }
+
+    fn publish(&mut self, shared: &mut AnyBuckets) {
+        if self.moves.is_empty() {
+            return;
+        }
+        if Arc::get_mut(shared).is_none() {
+            *shared = Arc::new(typed::<V>(shared).clone());
+        }
+        let buckets: &mut Buckets<V> =
+            Arc::get_mut(shared).and_then(|buckets| buckets.downcast_mut()).expect("unshared just above");
+        for (key, before, after) in std::mem::take(&mut self.moves) {
+            before.iter().for_each(|value| buckets.remove(value, &key));
+            after.into_iter().for_each(|value| buckets.insert(value, &key));
+        }
+    }
+}
+
+fn typed<V: 'static>(buckets: &AnyBuckets) -> &Buckets<V> {
+    buckets.downcast_ref().expect("an index id belongs to one value type")
+}
+
+/// The reading side of an index. Dropping it removes the index from its store.
+pub struct Index<K, V> {
+    store: Arc<Store<K>>,
+    id: IndexId,
+    failures: Failures,
+    values: std::marker::PhantomData<fn() -> V>,
+}
+
+impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
+    /// Adds an index to `store`, filled with the objects that it has.
+    pub fn new<I: IntoIterator<Item = V>>(
+        store: &Arc<Store<K>>,
+        name: &str,
+        function: impl Fn(&K) -> I + Send + 'static,
+    ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = IndexId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        let failures = Failures::default();
+        let maintainer = Maintainer {
+            id,
+            name: name.to_owned(),
+            function,
+            values: KeyMap::default(),
+            moves: Vec::new(),
+            failures: failures.clone(),
+            has_failures: false,
+        };
+        store.add_index(Box::new(maintainer), Arc::new(Buckets::<V>::default()));
+        Self { store: store.clone(), id, failures, values: std::marker::PhantomData }
+    }
+
+    fn buckets<'a>(&self, tables: &'a Tables<K>) -> Option<&'a Buckets<V>> {
+        tables.indexes.iter().find(|(id, _)| *id == self.id).map(|(_, buckets)| typed(buckets))
+    }
+
+    /// The objects that have this value.
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Arc<K>>
+    where
+        V: Borrow<Q>,
+    {
+        let items =
+            self.store.read(|tables| tables.items_of(self.buckets(tables).and_then(|all| all.get(value))));
+        items.into_iter().map(Item::into_object).collect()
+    }
+
+    /// The same in a snapshot, or `None` if the snapshot does not have this index.
+    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, tables: &Tables<K>, value: &Q) -> Option<Vec<Arc<K>>>
+    where
+        V: Borrow<Q>,
+    {
+        Some(tables.items_of(self.buckets(tables)?.get(value)).into_iter().map(Item::into_object).collect())
+    }
+
+    /// The keys of the objects that have this value.
+    pub fn keys<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Key>
+    where
+        V: Borrow<Q>,
+    {
+        self.store.read(|tables| {
+            self.buckets(tables).and_then(|all| all.get(value)).into_iter().flatten().cloned().collect()
+        })
+    }
+
+    /// The values that at least one object has.
+    pub fn values(&self) -> Vec<V> {
+        self.buckets(&self.store.snapshot()).map(Buckets::values).unwrap_or_default()
+    }
+
+    /// The keys on whose objects the index function panics, each with the panic's message.
+    pub fn failures(&self) -> Vec<(Key, String)> {
+        let mut failures: Vec<(Key, String)> = self.failures.lock().clone().into_iter().collect();
+        failures.sort_unstable();
+        failures
+    }
+}
+
+impl<K, V> Drop for Index<K, V> {
+    fn drop(&mut self) {
+        self.store.remove_index(self.id);
+    }
+}
