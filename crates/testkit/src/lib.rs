@@ -1,1 +1,34 @@
-//! The testkit crate.
+//! A Kubernetes API server for tests, with faithful watches and faults on demand.
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::Namespace;
+//! use kube::Api;
+//! use kube_informer_testkit::Server;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Server::start().await?;
+//! let namespaces: Api<Namespace> = Api::all(server.client());
+//! assert!(namespaces.get_opt("default").await?.is_some());
+//! # Ok(()) }
+//! ```
+//!
+//! A [`Server`] is either embedded in this process or a real etcd and kube-apiserver, with the same methods.
+//! A [`Proxy`] in front of either breaks the network, and a [`Fault`] makes the embedded one answer badly.
+
+mod builder;
+mod embedded;
+mod endpoint;
+mod error;
+mod fault;
+mod listener;
+mod proxy;
+mod real;
+mod request;
+mod server;
+
+pub use builder::{Builder, StreamingLists};
+pub use error::Error;
+pub use fault::Fault;
+pub use proxy::Proxy;
+pub use request::{Request, Verb};
+pub use server::{Backup, Server};

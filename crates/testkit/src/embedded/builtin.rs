@@ -1,0 +1,167 @@
+//! The built-in kinds, and the few rules of theirs that clients depend on.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use super::{
+    failure::{Failure, Outcome},
+    resource::{NAMESPACES, Resource},
+};
+
+/// API version, kind, plural, traits, short name. The traits: `n` namespaced, `s` has the status subresource,
+/// `g` counts generations, `a` is in the category "all".
+const KINDS: &str = "
+v1 ConfigMap configmaps n cm
+v1 Endpoints endpoints n ep
+v1 Event events n ev
+v1 LimitRange limitranges n limits
+v1 Namespace namespaces s ns
+v1 Node nodes s no
+v1 PersistentVolume persistentvolumes s pv
+v1 PersistentVolumeClaim persistentvolumeclaims ns pvc
+v1 Pod pods nsga po
+v1 PodTemplate podtemplates ng
+v1 ReplicationController replicationcontrollers nsga rc
+v1 ResourceQuota resourcequotas ns quota
+v1 Secret secrets n
+v1 Service services nsa svc
+v1 ServiceAccount serviceaccounts n sa
+apps/v1 ControllerRevision controllerrevisions n
+apps/v1 DaemonSet daemonsets nsga ds
+apps/v1 Deployment deployments nsga deploy
+apps/v1 ReplicaSet replicasets nsga rs
+apps/v1 StatefulSet statefulsets nsga sts
+events.k8s.io/v1 Event events n ev
+autoscaling/v2 HorizontalPodAutoscaler horizontalpodautoscalers nsa hpa
+batch/v1 CronJob cronjobs nsga cj
+batch/v1 Job jobs nsga
+certificates.k8s.io/v1 CertificateSigningRequest certificatesigningrequests s csr
+networking.k8s.io/v1 Ingress ingresses nsg ing
+networking.k8s.io/v1 IngressClass ingressclasses g
+networking.k8s.io/v1 NetworkPolicy networkpolicies ng netpol
+policy/v1 PodDisruptionBudget poddisruptionbudgets nsg pdb
+rbac.authorization.k8s.io/v1 ClusterRole clusterroles -
+rbac.authorization.k8s.io/v1 ClusterRoleBinding clusterrolebindings -
+rbac.authorization.k8s.io/v1 Role roles n
+rbac.authorization.k8s.io/v1 RoleBinding rolebindings n
+storage.k8s.io/v1 CSIDriver csidrivers -
+storage.k8s.io/v1 CSINode csinodes -
+storage.k8s.io/v1 StorageClass storageclasses - sc
+storage.k8s.io/v1 VolumeAttachment volumeattachments s
+admissionregistration.k8s.io/v1 MutatingWebhookConfiguration mutatingwebhookconfigurations g
+admissionregistration.k8s.io/v1 ValidatingWebhookConfiguration validatingwebhookconfigurations g
+apiextensions.k8s.io/v1 CustomResourceDefinition customresourcedefinitions sg crd crds
+scheduling.k8s.io/v1 PriorityClass priorityclasses g pc
+coordination.k8s.io/v1 Lease leases n
+node.k8s.io/v1 RuntimeClass runtimeclasses -
+discovery.k8s.io/v1 EndpointSlice endpointslices ng
+";
+
+fn selectable(id: &str) -> &'static str {
+    match id {
+        "pods" => {
+            "spec.nodeName spec.restartPolicy spec.schedulerName spec.serviceAccountName spec.hostNetwork \
+             status.phase status.podIP status.nominatedNodeName"
+        }
+        "events" => {
+            "involvedObject.kind involvedObject.namespace involvedObject.name involvedObject.uid \
+             involvedObject.apiVersion involvedObject.resourceVersion involvedObject.fieldPath \
+             reason reportingComponent source type"
+        }
+        "events.events.k8s.io" => {
+            "regarding.kind regarding.namespace regarding.name regarding.uid regarding.apiVersion \
+             regarding.resourceVersion regarding.fieldPath reason reportingController type"
+        }
+        "secrets" => "type",
+        "services" => "spec.clusterIP spec.type",
+        "namespaces" => "status.phase",
+        "nodes" => "spec.unschedulable",
+        "replicationcontrollers" | "replicasets.apps" => "status.replicas",
+        "jobs.batch" => "status.successful",
+        "certificatesigningrequests.certificates.k8s.io" => "spec.signerName",
+        _ => "",
+    }
+}
+
+/// What a field selector sees where the object omits the field.
+pub(super) fn zero_of(path: &str) -> &'static str {
+    match path {
+        "spec.hostNetwork" | "spec.unschedulable" => "false",
+        "status.replicas" | "status.succeeded" => "0",
+        _ => "",
+    }
+}
+
+pub(super) fn resources() -> impl Iterator<Item = Resource> {
+    KINDS.lines().filter_map(|line| {
+        let words: Vec<&str> = line.split(' ').collect();
+        let [api_version, kind, plural, traits, short_names @ ..] = words.as_slice() else { return None };
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let resource = Resource::new(group, version, kind, plural, traits.contains('n'));
+        Some(Resource {
+            short_names: short_names.iter().map(|name| (*name).to_owned()).collect(),
+            categories: traits.contains('a').then(|| "all".to_owned()).into_iter().collect(),
+            has_status: traits.contains('s'),
+            has_generation: traits.contains('g'),
+            selectable: selectable(&resource.id).split_whitespace().map(String::from).collect(),
+            ..resource
+        })
+    })
+}
+
+/// The status that a new object starts with, whatever its creator sent.
+pub(super) fn first_status(resource: &Resource, sent: Option<Value>) -> Option<Value> {
+    match resource.id.as_str() {
+        _ if resource.custom => None,
+        NAMESPACES => Some(json!({"phase": "Active"})),
+        "pods" | "persistentvolumes" | "persistentvolumeclaims" => Some(json!({"phase": "Pending"})),
+        // A kubelet registers its node with a status.
+        "nodes" => sent,
+        _ => None,
+    }
+}
+
+/// What the server does to an object of a built-in kind on every write.
+pub(super) fn normalize(resource: &Resource, object: &mut Value) -> Outcome<()> {
+    let malformed =
+        |field| Failure::new(400, format!("{field} of a {} must map strings to strings", resource.kind));
+    let string_maps: &[&str] = match resource.id.as_str() {
+        "configmaps" => &["data", "binaryData"],
+        "secrets" => &["data", "stringData"],
+        _ => &[],
+    };
+    for field in string_maps {
+        if !super::object::tidy_string_map(object, field) {
+            return Err(malformed(field));
+        }
+    }
+    match resource.id.as_str() {
+        NAMESPACES => {
+            object["metadata"]["labels"]["kubernetes.io/metadata.name"] = object["metadata"]["name"].clone()
+        }
+        "secrets" => {
+            if let Some(Value::Object(plain)) = super::object::take(object, "stringData") {
+                for (key, text) in plain {
+                    object["data"][key] = STANDARD.encode(text.as_str().unwrap_or_default()).into();
+                }
+            }
+            if object["type"].is_null() {
+                object["type"] = "Opaque".into();
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Whether a write may leave out the resourceVersion and so overwrite whatever is there.
+pub(super) fn allows_blind_update(resource: &Resource) -> bool {
+    let guarded = ["leases", "customresourcedefinitions", "poddisruptionbudgets"];
+    !resource.custom && !guarded.contains(&resource.plural.as_str())
+}
+
+/// Whether an update of a missing object creates it.
+pub(super) fn creates_on_update(resource: &Resource) -> bool {
+    let plurals = ["leases", "endpoints", "events", "services", "limitranges"];
+    !resource.custom && (plurals.contains(&resource.plural.as_str()) || resource.group.starts_with("rbac."))
+}

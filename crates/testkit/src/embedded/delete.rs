@@ -1,0 +1,143 @@
+//! Deletion: finalizers, grace periods, and the contents of namespaces and definitions.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{
+    State,
+    failure::{Failure, Outcome},
+    object::{self, Object, items, meta, text},
+    resource::{CRDS, NAMESPACES, Resource},
+    write::{Write, check_preconditions},
+};
+
+pub(super) enum Deleted {
+    Gone(Value),
+    /// It has a deletionTimestamp, and waits for something.
+    Marked(Value),
+}
+
+impl State {
+    /// `options` are the request's DeleteOptions.
+    pub(super) fn delete(&mut self, write: Write<'_>, name: &str, options: &Value) -> Outcome<Deleted> {
+        let resource = write.resource;
+        if matches!(text(&options["propagationPolicy"]), "Foreground" | "Orphan")
+            || options["orphanDependents"] == true
+        {
+            return Err(Failure::unimplemented(
+                "foreground or orphan deletion, which need a garbage collector",
+            ));
+        }
+        let old = self.current(resource, write.namespace, name)?;
+        let expected = &options["preconditions"];
+        check_preconditions(resource, &old, text(&expected["uid"]), text(&expected["resourceVersion"]))?;
+        if resource.id == NAMESPACES && matches!(name, "default" | "kube-system" | "kube-public") {
+            return Err(Failure::new(
+                403,
+                format!("namespaces {name:?} is forbidden: it may not be deleted"),
+            ));
+        }
+
+        let marked = mark(resource, &old, options["gracePeriodSeconds"].as_i64());
+        if self.is_due(resource, &marked) && resource.id != NAMESPACES {
+            if !write.dry_run {
+                // A Pod is marked first even when nothing holds it.
+                let last = if resource.id == "pods" && marked != old {
+                    self.put(resource, marked).value(resource)
+                } else {
+                    old
+                };
+                return Ok(Deleted::Gone(self.remove(resource, last)));
+            }
+            return Ok(Deleted::Gone(old));
+        }
+        if write.dry_run || marked == old {
+            return Ok(Deleted::Marked(marked));
+        }
+        let marked = self.put(resource, marked).value(resource);
+        for (inner, object) in self.contents(resource, name) {
+            let write =
+                Write { resource: &inner, namespace: &object.namespace, status: false, dry_run: false };
+            _ = self.delete(write, &object.name, &json!({"gracePeriodSeconds": 0}));
+        }
+        self.remove_if_due(resource, name);
+        Ok(Deleted::Marked(marked))
+    }
+
+    /// Whether an object that is being deleted has nothing left to wait for.
+    pub(super) fn is_due(&self, resource: &Resource, object: &Value) -> bool {
+        let metadata = &object["metadata"];
+        !metadata["deletionTimestamp"].is_null()
+            && items(&metadata["finalizers"]).is_empty()
+            && metadata["deletionGracePeriodSeconds"].as_i64().unwrap_or(0) == 0
+            && self.contents(resource, meta(object, "name")).is_empty()
+    }
+
+    /// Takes the object out, and with it a namespace or definition that waited only for this.
+    pub(super) fn remove(&mut self, resource: &Resource, last_state: Value) -> Value {
+        let gone = self.erase(resource, last_state);
+        if resource.id == CRDS {
+            self.stop_serving(&gone.name);
+        }
+        if resource.namespaced {
+            self.remove_if_due(&self.store.builtin(NAMESPACES), &gone.namespace);
+        }
+        if resource.custom {
+            self.remove_if_due(&self.store.builtin(CRDS), &resource.id);
+        }
+        gone.value(resource)
+    }
+
+    fn remove_if_due(&mut self, resource: &Resource, name: &str) {
+        if let Ok(object) = self.current(resource, "", name)
+            && self.is_due(resource, &object)
+        {
+            self.remove(resource, object);
+        }
+    }
+
+    /// What must go before this namespace or definition can.
+    fn contents(&self, resource: &Resource, name: &str) -> Vec<(Arc<Resource>, Arc<Object>)> {
+        let mut inner: Vec<_> = match resource.id.as_str() {
+            NAMESPACES => self
+                .store
+                .resources
+                .iter()
+                .filter(|inner| inner.namespaced && !inner.is_converted())
+                .collect(),
+            CRDS => self.store.resources.iter().filter(|inner| inner.custom && inner.id == name).collect(),
+            _ => return Vec::new(),
+        };
+        inner.dedup_by_key(|inner| &inner.id);
+        let objects = inner
+            .into_iter()
+            .flat_map(|inner| self.store.all(inner).map(|object| (inner.clone(), object.clone())));
+        objects.filter(|(_, object)| resource.id == CRDS || object.namespace == name).collect()
+    }
+}
+
+/// The object with its deletion announced. A second delete can only shorten the grace period.
+fn mark(resource: &Resource, old: &Value, asked_grace: Option<i64>) -> Value {
+    let running = resource.id == "pods"
+        && !text(&old["spec"]["nodeName"]).is_empty()
+        && !matches!(text(&old["status"]["phase"]), "Succeeded" | "Failed");
+    let own_grace = old["spec"]["terminationGracePeriodSeconds"].as_i64();
+    let grace = if running { asked_grace.or(own_grace).unwrap_or(30).clamp(0, i32::MAX.into()) } else { 0 };
+    let mut marked = old.clone();
+    let metadata = &mut marked["metadata"];
+    let first = metadata["deletionTimestamp"].is_null();
+    if !first && metadata["deletionGracePeriodSeconds"].as_i64().unwrap_or(0) <= grace {
+        return marked;
+    }
+    metadata["deletionTimestamp"] =
+        object::timestamp(jiff::Timestamp::now() + jiff::SignedDuration::from_secs(grace));
+    metadata["deletionGracePeriodSeconds"] = grace.into();
+    if let Some(generation) = metadata["generation"].as_i64().filter(|_| first) {
+        metadata["generation"] = generation.saturating_add(1).into();
+    }
+    if resource.id == NAMESPACES {
+        marked["status"] = json!({"phase": "Terminating"});
+    }
+    marked
+}

@@ -1,0 +1,110 @@
+//! The paths that describe the server: version, discovery, and as much OpenAPI as kubectl needs.
+
+use kube::core::Version;
+use serde_json::{Map, Value, json};
+
+use super::{Store, patch, resource::Resource};
+
+const VERBS: [&str; 8] = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
+
+pub(super) fn describe(store: &Store, path: &str) -> Option<Value> {
+    let parts: Vec<&str> = path.trim_matches('/').split('/').collect();
+    match parts.as_slice() {
+        ["version"] => Some(json!({
+            "major": "1", "minor": "34", "gitVersion": "v1.34.0+testkit", "gitCommit": "", "gitTreeState": "",
+            "buildDate": "", "goVersion": "", "compiler": "rustc", "platform": "",
+        })),
+        ["api"] => Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []})),
+        ["apis"] => {
+            let names = distinct(store.resources.iter().map(|resource| resource.group.as_str()));
+            let groups: Vec<Value> = names.into_iter().filter_map(|name| group(store, name)).collect();
+            Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups}))
+        }
+        ["apis", name] => group(store, name),
+        ["api", version] => resource_list(store, "", version),
+        ["apis", group, version] => resource_list(store, group, version),
+        ["openapi", "v3"] => {
+            let entry = |prefix: String| {
+                (prefix.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{prefix}")}))
+            };
+            let paths: Map<String, Value> =
+                store.resources.iter().map(|resource| entry(prefix(resource))).collect();
+            Some(json!({"paths": paths}))
+        }
+        ["openapi", "v3", rest @ ..] => open_api(store, &rest.join("/")),
+        _ => None,
+    }
+}
+
+fn distinct<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut seen = Vec::new();
+    for name in names {
+        if !seen.contains(&name) {
+            seen.push(name);
+        }
+    }
+    seen
+}
+
+fn group(store: &Store, name: &str) -> Option<Value> {
+    let members = store.resources.iter().filter(|resource| !name.is_empty() && resource.group == name);
+    let mut versions = distinct(members.map(|resource| resource.version.as_str()));
+    versions.sort_by_cached_key(|version| std::cmp::Reverse(Version::parse(version).priority()));
+    let versions: Vec<Value> = versions
+        .iter()
+        .map(|version| json!({"groupVersion": format!("{name}/{version}"), "version": version}))
+        .collect();
+    let preferred = versions.first()?;
+    Some(
+        json!({"kind": "APIGroup", "apiVersion": "v1", "name": name, "versions": versions, "preferredVersion": preferred}),
+    )
+}
+
+fn resource_list(store: &Store, group: &str, version: &str) -> Option<Value> {
+    let members: Vec<_> = store
+        .resources
+        .iter()
+        .filter(|resource| resource.group == group && resource.version == version)
+        .collect();
+    let api_version = members.first()?.api_version();
+    let mut resources = Vec::new();
+    for resource in members {
+        resources.push(json!({
+            "name": resource.plural, "singularName": resource.singular, "kind": resource.kind,
+            "namespaced": resource.namespaced, "verbs": VERBS,
+            "shortNames": resource.short_names, "categories": resource.categories,
+        }));
+        if resource.has_status {
+            resources.push(json!({
+                "name": format!("{}/status", resource.plural), "singularName": "", "kind": resource.kind,
+                "namespaced": resource.namespaced, "verbs": ["get", "patch", "update"],
+            }));
+        }
+    }
+    Some(
+        json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources}),
+    )
+}
+
+fn prefix(resource: &Resource) -> String {
+    format!("{}/{}", if resource.group.is_empty() { "api" } else { "apis" }, resource.api_version())
+}
+
+/// kubectl reads two things here: that it can leave validation to the server, and which patches `apply` may send.
+fn open_api(store: &Store, wanted: &str) -> Option<Value> {
+    let path = |resource: &Resource| {
+        let scope = if resource.namespaced { "namespaces/{namespace}/" } else { "" };
+        let operation = json!({
+            "x-kubernetes-group-version-kind": {"group": resource.group, "version": resource.version, "kind": resource.kind},
+            "parameters": [{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}],
+            "requestBody": {"content": {patch::MERGE: {}, patch::JSON: {}}},
+            "responses": {"200": {"description": "OK"}},
+        });
+        (format!("/{wanted}/{scope}{}/{{name}}", resource.plural), json!({"patch": operation}))
+    };
+    let members = store.resources.iter().filter(|resource| prefix(resource) == wanted);
+    let paths: Map<String, Value> = members.map(|resource| path(resource)).collect();
+    let info = json!({"title": "Kubernetes", "version": "testkit"});
+    (!paths.is_empty())
+        .then(|| json!({"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": {}}}))
+}

@@ -1,0 +1,159 @@
+//! The API server that runs inside the test's process.
+
+mod builtin;
+mod crd;
+mod delete;
+mod discovery;
+mod failure;
+mod gate;
+mod list;
+mod load;
+mod object;
+mod patch;
+mod resource;
+mod route;
+mod schema;
+mod selector;
+mod store;
+mod watch;
+mod write;
+
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use kube::api::ApiResource;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::Notify;
+
+pub(crate) use self::store::Store;
+use self::{gate::Gate, watch::Watcher};
+use crate::{
+    Builder, Error, Fault, Request, StreamingLists,
+    error::Result,
+    fault::Effect,
+    listener::{Listener, Order},
+};
+
+pub(crate) struct Embedded {
+    shared: Arc<Shared>,
+    listener: Listener,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    faults: Mutex<Vec<Fault>>,
+    faults_cleared: Notify,
+    requests: Mutex<VecDeque<Request>>,
+    gate: Arc<Gate>,
+    streaming_lists: StreamingLists,
+    bookmark_every: Duration,
+}
+
+/// Under one lock, so that a watch misses nothing between its history and its first live change.
+struct State {
+    store: Store,
+    watchers: Vec<Watcher>,
+}
+
+impl Embedded {
+    pub(crate) fn start(options: &Builder) -> Result<Self> {
+        let mut state = State { store: Store::new(options.history.unwrap_or(10_000)), watchers: Vec::new() };
+        for namespace in ["default", "kube-node-lease", "kube-public", "kube-system"] {
+            state.ensure_namespace(namespace);
+        }
+        let shared = Arc::new(Shared {
+            state: Mutex::new(state),
+            faults: Mutex::default(),
+            faults_cleared: Notify::new(),
+            requests: Mutex::default(),
+            gate: Arc::default(),
+            streaming_lists: options.streaming_lists.unwrap_or(StreamingLists::Accept),
+            bookmark_every: options.bookmark_every.unwrap_or(Duration::from_secs(60)),
+        });
+        let serving = shared.clone();
+        let listener = Listener::start(options.port, move |stream| {
+            let (shared, gate) = (serving.clone(), serving.gate.clone());
+            let service = service_fn(move |request| {
+                let shared = shared.clone();
+                async move { Ok::<_, Infallible>(route::answer(&shared, request).await) }
+            });
+            let connection =
+                hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+            async move { _ = gate.pass(connection).await }
+        })?;
+        Ok(Self { shared, listener })
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.listener.port
+    }
+
+    pub(crate) async fn stop(&self) -> Result<()> {
+        self.listener.order(Order::Close).await
+    }
+
+    pub(crate) async fn restart(&self, storage: Option<Store>) -> Result<()> {
+        self.stop().await?;
+        {
+            let mut state = self.shared.state.lock();
+            if let Some(storage) = storage {
+                state.store = storage;
+            }
+            state.watchers.clear();
+            state.store.restart();
+        }
+        self.set_frozen(false);
+        self.listener.order(Order::Open).await
+    }
+
+    pub(crate) fn set_frozen(&self, frozen: bool) {
+        self.shared.gate.set_closed(frozen);
+    }
+
+    pub(crate) fn compact(&self) {
+        self.shared.state.lock().store.compact();
+    }
+
+    pub(crate) fn backup(&self) -> Store {
+        self.shared.state.lock().store.clone()
+    }
+
+    pub(crate) fn inject(&self, fault: Fault) -> Result<()> {
+        if let Effect::Status(code @ (..400 | 600..)) = fault.effect {
+            return Err(Error::Invalid(format!("Fault::status takes a code from 400 to 599, not {code}")));
+        }
+        self.shared.faults.lock().push(fault);
+        Ok(())
+    }
+
+    pub(crate) fn clear_faults(&self) {
+        self.shared.faults.lock().clear();
+        self.shared.faults_cleared.notify_waiters();
+    }
+
+    pub(crate) fn close_watches(&self) {
+        self.shared.state.lock().watchers.clear();
+    }
+
+    pub(crate) fn open_watches(&self) -> usize {
+        self.shared.state.lock().watchers.iter().filter(|watcher| watcher.is_open()).count()
+    }
+
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        self.shared.requests.lock().iter().cloned().collect()
+    }
+
+    pub(crate) fn define(&self, resource: &ApiResource, namespaced: bool) {
+        self.shared.state.lock().define(resource, namespaced);
+    }
+
+    pub(crate) fn load(&self, object: Value) -> Result<()> {
+        self.shared.state.lock().load(object)
+    }
+
+    pub(crate) fn unload(&self, object: Value) -> Result<()> {
+        self.shared.state.lock().unload(object)
+    }
+}

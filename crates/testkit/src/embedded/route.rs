@@ -1,0 +1,251 @@
+//! From an HTTP request to the code that answers it.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream::BoxStream};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
+use hyper::body::{Frame, Incoming};
+use serde_json::{Value, json};
+
+use super::{
+    Shared, State,
+    delete::Deleted,
+    discovery,
+    failure::{Failure, Outcome},
+    list,
+    object::{self, Form, meta},
+    patch,
+    resource::Resource,
+    selector::Selection,
+    watch,
+    write::Write,
+};
+use crate::{Request, Verb, fault::Effect, request::Target};
+
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+type Response = http::Response<Body>;
+
+const MAX_BODY: usize = 3 << 20;
+const LOGGED_REQUESTS: usize = 10_000;
+const JSON: &str = "application/json";
+
+pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> Response {
+    try_answer(shared, request).await.unwrap_or_else(|failure| {
+        let mut response = whole(failure.code, JSON, failure.status().to_string());
+        if let Some(seconds) = failure.details["retryAfterSeconds"].as_u64() {
+            response.headers_mut().insert(RETRY_AFTER, seconds.into());
+        }
+        response
+    })
+}
+
+async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> Outcome<Response> {
+    let (head, body) = request.into_parts();
+    let request = Request::parse(&head).ok_or_else(not_allowed)?;
+    {
+        let mut log = shared.requests.lock();
+        if log.len() == LOGGED_REQUESTS {
+            log.pop_front();
+        }
+        log.push_back(request.clone());
+    }
+    let too_large = |_| Failure::new(413, format!("Request entity too large: limit is {MAX_BODY}"));
+    let body = Limited::new(body, MAX_BODY).collect().await.map_err(too_large)?.to_bytes();
+
+    let cleared = shared.faults_cleared.notified();
+    let fault = (shared.faults.lock().iter_mut())
+        .find_map(|fault| fault.strikes(&request).then_some((fault.effect, fault.retry_after)));
+    let mut lag = Duration::ZERO;
+    match fault {
+        Some((Effect::Status(code), wait)) => return Err(Failure::injected(code, wait, &request)),
+        Some((Effect::Expired, _)) if request.verb == Verb::List => return Err(list::expired_token()),
+        Some((Effect::Expired, _)) => {
+            return Ok(streamed(watch::failed(&Failure::new(410, "too old resource version"))));
+        }
+        Some((Effect::Stall, _)) => cleared.await,
+        Some((Effect::Lag(delay), _)) => lag = delay,
+        None => {}
+    }
+
+    let mut state = shared.state.lock();
+    let Some(target) = &request.target else { return describe(&state, &request) };
+    let in_version = |known: &Resource| known.group == target.group && known.version == target.version;
+    let Some(resource) = state.store.find(|known| in_version(known) && known.plural == target.plural) else {
+        let built_in = state.store.find(|known| in_version(known) && !known.custom).is_some();
+        return if built_in { Err(Failure::no_such_resource()) } else { Ok(page_not_found()) };
+    };
+    check_path(&resource, target, request.verb)?;
+    let form = negotiate(&request)?;
+    match request.verb {
+        Verb::List => Ok(whole(200, JSON, list::list(&state.store, &request, &resource, form)?)),
+        Verb::Watch => {
+            drop(state);
+            watch::watch(shared, &request, resource, form, lag).map(streamed)
+        }
+        _ => act(&mut state, &request, &resource, form, &body),
+    }
+}
+
+fn describe(state: &State, request: &Request) -> Outcome<Response> {
+    if request.verb != Verb::Get {
+        return Err(not_allowed());
+    }
+    Ok(match (request.path(), discovery::describe(&state.store, request.path())) {
+        (_, Some(document)) => whole(200, JSON, document.to_string()),
+        ("/healthz" | "/livez" | "/readyz", _) => whole(200, "text/plain; charset=utf-8", "ok".into()),
+        (path @ ("/openapi/v2" | "/metrics"), _) => return Err(Failure::unimplemented(path)),
+        _ => page_not_found(),
+    })
+}
+
+fn check_path(resource: &Resource, target: &Target, verb: Verb) -> Outcome<()> {
+    let needs_namespace = resource.namespaced && target.namespace.is_none();
+    if (target.namespace.is_some() && !resource.namespaced) || (needs_namespace && target.name.is_some()) {
+        return Err(Failure::no_such_resource());
+    }
+    match target.subresource.as_deref() {
+        Some("status") if !resource.has_status => Err(Failure::no_such_resource()),
+        Some("status") if matches!(verb, Verb::Create | Verb::Delete) => Err(not_allowed()),
+        Some(other) if other != "status" => {
+            Err(Failure::unimplemented(format_args!("the {other} subresource")))
+        }
+        _ if needs_namespace && !matches!(verb, Verb::List | Verb::Watch) => Err(not_allowed()),
+        _ => Ok(()),
+    }
+}
+
+/// The first of the accepted types that the server can give. It gives only JSON.
+fn negotiate(request: &Request) -> Outcome<Form> {
+    let accept = request.header("accept").filter(|accept| !accept.is_empty()).unwrap_or(JSON);
+    let collection = request.verb == Verb::List || (request.verb == Verb::Delete && request.name().is_none());
+    let partial = if collection { "PartialObjectMetadataList" } else { "PartialObjectMetadata" };
+    for offer in accept.split(',') {
+        let mut parts = offer.split(';').map(str::trim);
+        if !matches!(parts.next(), Some(JSON | "application/*" | "*/*")) {
+            continue;
+        }
+        match parts.find_map(|part| part.strip_prefix("as=")) {
+            None => return Ok(Form::Whole),
+            Some(wanted) if wanted == partial => return Ok(Form::Metadata),
+            Some(wanted) if wanted.starts_with("PartialObjectMetadata") => {
+                return Err(Failure::new(406, format!("this request takes as={partial}, not as={wanted}")));
+            }
+            Some(_) => {}
+        }
+    }
+    Err(Failure::new(406, format!("the embedded API server answers only in {JSON}, not in {accept}")))
+}
+
+/// The verbs that answer with one object, and the delete of a collection.
+fn act(
+    state: &mut State,
+    request: &Request,
+    resource: &Resource,
+    form: Form,
+    body: &[u8],
+) -> Outcome<Response> {
+    let content_type =
+        request.header("content-type").unwrap_or(JSON).split(';').next().unwrap_or(JSON).trim();
+    let decode = || match content_type {
+        JSON => object::parse(body),
+        other => Err(Failure::unimplemented(format_args!("request bodies in {other}"))),
+    };
+    let mut write = Write {
+        resource,
+        namespace: request.namespace().unwrap_or_default(),
+        status: request.target.as_ref().is_some_and(|target| target.subresource.is_some()),
+        dry_run: request.option("dryRun").is_some(),
+    };
+    let (code, object) = match (request.verb, request.name()) {
+        (Verb::Get, Some(name)) => (200, state.current(resource, write.namespace, name)?),
+        (Verb::Create, None) => (201, state.create(write, decode()?)?),
+        (Verb::Update, Some(name)) => (200, state.update(write, name, decode()?)?),
+        (Verb::Patch, Some(name)) => {
+            patch::check_type(resource, content_type)?;
+            let mut object = state.current(resource, write.namespace, name)?;
+            let version = object["metadata"]["resourceVersion"].clone();
+            patch::apply(content_type, body, &mut object)?;
+            // A patch that drops the resourceVersion applies to the current one.
+            if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+                metadata.entry("resourceVersion").or_insert(version);
+            }
+            (200, state.update(write, name, object)?)
+        }
+        (Verb::Delete, name) => {
+            let options = delete_options(request, if body.is_empty() { json!({}) } else { decode()? })?;
+            write.dry_run |= !object::items(&options["dryRun"]).is_empty();
+            let Some(name) = name else { return delete_collection(state, request, write, form, &options) };
+            match state.delete(write, name, &options)? {
+                Deleted::Marked(object) => (200, object),
+                Deleted::Gone(object) if matches!(resource.id.as_str(), "pods" | "services") => (200, object),
+                Deleted::Gone(object) => return Ok(whole(200, JSON, success(resource, &object).to_string())),
+            }
+        }
+        _ => return Err(not_allowed()),
+    };
+    Ok(whole(code, JSON, object::render(&object, form)))
+}
+
+fn delete_options(request: &Request, mut options: Value) -> Outcome<Value> {
+    if !options.is_object() {
+        return Err(Failure::new(400, "DeleteOptions must be a JSON object"));
+    }
+    if let Some(seconds) = list::number(request, "gracePeriodSeconds")? {
+        options["gracePeriodSeconds"] = seconds.into();
+    }
+    if let Some(policy) = request.option("propagationPolicy") {
+        options["propagationPolicy"] = policy.into();
+    }
+    Ok(options)
+}
+
+fn delete_collection(
+    state: &mut State,
+    request: &Request,
+    write: Write<'_>,
+    form: Form,
+    options: &Value,
+) -> Outcome<Response> {
+    let resource = write.resource;
+    let selection = Selection::of(request, resource)?;
+    let metadata = json!({"resourceVersion": state.store.revision.to_string()});
+    let doomed: Vec<_> =
+        state.store.all(resource).filter(|object| selection.matches(object)).cloned().collect();
+    for object in &doomed {
+        state.delete(write, &object.name, options)?;
+    }
+    let items = doomed.iter().map(|object| object.render_item(resource, form)).collect();
+    Ok(whole(200, JSON, list::envelope(resource, form, &metadata, items)))
+}
+
+fn success(resource: &Resource, object: &Value) -> Value {
+    let (name, uid) = (meta(object, "name"), meta(object, "uid"));
+    let details = json!({"name": name, "group": resource.group, "kind": resource.plural, "uid": uid});
+    json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details})
+}
+
+fn not_allowed() -> Failure {
+    Failure::new(405, "the server does not allow this method on the requested resource")
+}
+
+/// An unknown group is answered in plain text, not with a Status.
+fn page_not_found() -> Response {
+    whole(404, "text/plain; charset=utf-8", "404 page not found\n".into())
+}
+
+fn whole(code: u16, content_type: &'static str, body: String) -> Response {
+    respond(code, content_type, Full::new(body.into()).boxed_unsync())
+}
+
+fn streamed(lines: BoxStream<'static, String>) -> Response {
+    respond(200, JSON, StreamBody::new(lines.map(|line| Ok(Frame::data(Bytes::from(line))))).boxed_unsync())
+}
+
+fn respond(code: u16, content_type: &'static str, body: Body) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = code.try_into().unwrap_or(http::StatusCode::INTERNAL_SERVER_ERROR);
+    response.headers_mut().insert(CONTENT_TYPE, http::HeaderValue::from_static(content_type));
+    response
+}

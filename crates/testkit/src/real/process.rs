@@ -1,0 +1,65 @@
+//! A child process that dies with its handle.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use crate::{
+    Error,
+    error::{Doing, Result},
+};
+
+pub(super) struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub(super) fn spawn(program: &Path, flags: &[String], log: PathBuf) -> Result<Self> {
+        let action = format!("open {}", log.display());
+        let output = File::options().create(true).append(true).open(&log).doing(&action)?;
+        let mut command = Command::new(program);
+        command.args(flags).stdin(Stdio::null()).stdout(output.try_clone().doing(&action)?).stderr(output);
+        Ok(Self { child: command.spawn().doing(format_args!("run {}", program.display()))?, log })
+    }
+
+    pub(super) fn has_exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// The log is removed with its folder, so an error has to carry the end of it.
+    pub(super) fn failure(&self, what: &str) -> Error {
+        let log = fs::read(&self.log).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<&str> = log.lines().collect();
+        Error::Launch(format!(
+            "{what}; its log ends:\n{}",
+            lines[lines.len().saturating_sub(12)..].join("\n")
+        ))
+    }
+
+    #[cfg(unix)]
+    pub(super) fn set_frozen(&mut self, frozen: bool) -> Result<()> {
+        use rustix::process::{Pid, Signal, kill_process};
+        // Once the child has been reaped, its id may be somebody else's.
+        if self.has_exited() {
+            return Err(self.failure("the process has exited"));
+        }
+        let signal = if frozen { Signal::STOP } else { Signal::CONT };
+        kill_process(Pid::from_child(&self.child), signal).map_err(Into::into).doing("signal the process")
+    }
+
+    #[cfg(not(unix))]
+    pub(super) fn set_frozen(&mut self, _: bool) -> Result<()> {
+        Err(Error::Unsupported("freezing a process needs Unix".into()))
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}

@@ -1,0 +1,79 @@
+//! Finds kube-apiserver and an etcd that answers streaming lists in the wanted way.
+
+use std::{env, path::PathBuf};
+
+use tokio::process::Command;
+
+use crate::{Error, StreamingLists, error::Result};
+
+const ADVICE: &str = "put it on PATH or name its folder in KUBEBUILDER_ASSETS; \
+    `micromamba create -p DIR -c conda-forge kubernetes-server etcd` installs both programs in DIR/bin";
+
+fn installed(name: &str) -> Vec<PathBuf> {
+    let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
+    let path = env::var_os("PATH").unwrap_or_default();
+    let file = format!("{name}{}", env::consts::EXE_SUFFIX);
+    let folders = assets.into_iter().chain(env::split_paths(&path));
+    folders.map(|folder| folder.join(&file)).filter(|program| program.is_file()).collect()
+}
+
+pub(super) fn api_server() -> Result<PathBuf> {
+    let found = installed("kube-apiserver").into_iter().next();
+    found.ok_or_else(|| Error::Launch(format!("cannot find kube-apiserver: {ADVICE}")))
+}
+
+pub(super) async fn etcd(wanted: Option<StreamingLists>) -> Result<PathBuf> {
+    let extra = env::var_os("KUBE_TESTKIT_ETCD").unwrap_or_default();
+    let extra = env::split_paths(&extra).filter(|program| !program.as_os_str().is_empty());
+    let streaming = wanted != Some(StreamingLists::OldEtcd);
+    let mut others = Vec::new();
+    for program in extra.chain(installed("etcd")).collect::<Vec<_>>() {
+        let output = Command::new(&program).arg("--version").output().await;
+        let output =
+            output.map_err(|cause| Error::Launch(format!("cannot run {}: {cause}", program.display())))?;
+        if reports_progress(&String::from_utf8_lossy(&output.stdout)) == streaming {
+            return Ok(program);
+        }
+        others.push(program);
+    }
+    match (others.into_iter().next(), wanted) {
+        (None, _) => Err(Error::Launch(format!("cannot find etcd: {ADVICE}"))),
+        (Some(program), Some(StreamingLists::Accept | StreamingLists::OldEtcd)) => {
+            Err(Error::Launch(format!(
+                "this test needs an etcd {}, and {} is not one: name one in KUBE_TESTKIT_ETCD",
+                if streaming { "of 3.5.13 or later" } else { "older than 3.4.31" },
+                program.display(),
+            )))
+        }
+        (Some(program), _) => Ok(program),
+    }
+}
+
+/// Whether kube-apiserver trusts this etcd's progress notifications, which streaming lists need.
+fn reports_progress(version_output: &str) -> bool {
+    let version = version_output.lines().next().and_then(|line| line.split_whitespace().last()).unwrap_or("");
+    let numbers: Vec<u32> = version.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    match numbers[..] {
+        [3, 4, patch] => patch >= 31,
+        [major, minor, patch] => (major, minor, patch) >= (3, 5, 13),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reports_progress;
+
+    #[test]
+    fn versions_compare_as_numbers() {
+        for (version, expected) in
+            [("3.4.16", false), ("3.5.9", false), ("3.5.13", true), ("3.6.0-rc.1", true)]
+        {
+            assert_eq!(
+                reports_progress(&format!("etcd Version: {version}\nGit SHA: x\n")),
+                expected,
+                "{version}"
+            );
+        }
+    }
+}
