@@ -63,6 +63,12 @@ impl From<&str> for Key {
     }
 }
 
+impl From<&Key> for Key {
+    fn from(key: &Key) -> Self {
+        key.clone()
+    }
+}
+
 impl From<String> for Key {
     fn from(text: String) -> Self {
         text.as_str().into()
@@ -155,6 +161,11 @@ impl<'a> KeyRef<'a> {
     /// The key's namespace.
     pub fn namespace(&self) -> Option<&'a str> {
         self.namespace.or_else(|| split(self.rest).0)
+    }
+
+    /// Whether this refers to `key`.
+    pub fn is(&self, key: &Key) -> bool {
+        self.equivalent(key)
     }
 
     /// An owned key.

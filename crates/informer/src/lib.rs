@@ -1,1 +1,91 @@
-//! The informer crate.
+//! Kubernetes' informer machinery for Rust, on `kube` and `k8s-openapi` types.
+//!
+//! An informer keeps a local copy of a collection, and tells you how it changes. Start with a [`Cluster`].
+//!
+//! # Shared
+//!
+//! Most programs want an [`Informer`]: one watch, an indexed store, and any number of subscribers.
+//!
+//! ```no_run
+//! use futures::StreamExt;
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kube_informer::{Cluster, Event, Keyed};
+//!
+//! # async fn run() -> Result<(), kube_informer::Error> {
+//! let cluster = Cluster::infer().await?;
+//! let pods = cluster.informer::<Pod>().labels("team=ads").start();
+//! let by_node = pods.index("node", |pod| pod.spec.as_ref()?.node_name.clone());
+//! let mut events = pods.subscribe();
+//! pods.synced().await?;
+//!
+//! println!("{} on node-7", by_node.get("node-7").len());
+//! while let Some(event) = events.next().await {
+//!     match event {
+//!         Event::Added(pod) => println!("added {}", pod.key()),
+//!         Event::Updated { old, new, .. } => println!("{:?} to {:?}", old.status, new.status),
+//!         Event::Deleted(gone) => println!("deleted {}", gone.key()),
+//!         _ => {}
+//!     }
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # By hand
+//!
+//! client-go's classic wiring keeps every change: a [`Reflector`] feeds a [`DeltaFifo`], and your loop
+//! feeds an [`Indexer`].
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kube_informer::{Cluster, DeltaFifo, Indexer, Reflector};
+//!
+//! # async fn run(cluster: Cluster) -> Result<(), kube_informer::Error> {
+//! let store = Indexer::new();
+//! let fifo = DeltaFifo::builder().known_objects(&store).build();
+//! let reflector = Reflector::<ConfigMap>::builder(&cluster).namespace("default").spawn(&fifo);
+//! reflector.synced().await?;
+//! while let Some(deltas) = fifo.pop().await {
+//!     println!("{} changed {} times", deltas.key(), deltas.len());
+//!     store.apply(&deltas);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! # Types
+//!
+//! Any `kube::Resource` that deserializes will do: a `k8s-openapi` type, a `#[derive(CustomResource)]`,
+//! `DynamicObject`, `PartialObjectMeta<K>` for a metadata-only watch, or a slim struct of your own with
+//! `#[derive(kube::Resource)]` that names only the fields that you read. Objects come as `Arc<K>`, with no
+//! promise that two reads give the same `Arc`.
+//!
+//! # Features
+//!
+//! `rustls-tls` and `ring` are on by default. They, `aws-lc-rs`, `webpki-roots` and `openssl-tls` turn on
+//! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`.
+
+mod board;
+mod by_hand;
+mod cluster;
+mod error;
+mod index;
+mod metrics;
+mod options;
+mod reflector;
+mod shared;
+mod status;
+mod task;
+mod transport;
+
+pub use by_hand::{DeltaFifo, DeltaFifoBuilder, Indexer, Keyed, PackedObject, Reflector, ReflectorBuilder};
+pub use cluster::Cluster;
+pub use error::{Error, ErrorKind};
+pub use index::Index;
+pub use kube;
+pub use kube_informer_cache::{AsKey, Delta, DeltaKind, Deltas, Event, Gone, Key, Lookup, LookupError};
+pub use shared::{Informer, InformerBuilder, NamespaceSet, Snapshot, Subscription};
+pub use status::{State, Status};
+
+/// A user's edit of each object.
+type Transform<K> = std::sync::Arc<dyn Fn(&mut K) + Send + Sync>;

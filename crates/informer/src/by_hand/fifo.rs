@@ -1,0 +1,240 @@
+//! The DeltaFIFO as users see it: the queue, with a key function and a transform in front.
+
+use std::fmt;
+use std::sync::Arc;
+
+use kube::Resource;
+use kube_informer_cache::{self as cache, Deltas, FifoOptions, Key};
+
+use super::indexer::Indexer;
+
+/// An object that knows its [`Key`]: any `kube::Resource`, and [`PackedObject`](crate::PackedObject).
+///
+/// The trait is sealed.
+pub trait Keyed: sealed::Identified {
+    /// `namespace/name`, or `name`.
+    fn key(&self) -> Key;
+}
+
+pub(super) mod sealed {
+    pub trait Identified {
+        /// The namespace and the uid, where the object has them.
+        fn identity(&self) -> (Option<&str>, Option<&str>);
+    }
+}
+
+impl<K: Resource> Keyed for K {
+    fn key(&self) -> Key {
+        Key::new(self.meta().namespace.as_deref(), self.meta().name.as_deref().unwrap_or_default())
+    }
+}
+
+impl<K: Resource> sealed::Identified for K {
+    fn identity(&self) -> (Option<&str>, Option<&str>) {
+        (self.meta().namespace.as_deref(), self.meta().uid.as_deref())
+    }
+}
+
+/// What happens to an object on its way into the queue.
+struct Intake<K> {
+    key: Box<dyn Fn(&K) -> Key + Send + Sync>,
+    transform: Option<crate::Transform<K>>,
+}
+
+/// A queue of keys, each with all of its changes since it was last popped.
+///
+/// It behaves as client-go's `DeltaFIFO` does, except that a consumer holds no lock: producers and other
+/// consumers go on while it works. Clones share the queue. Dropping them closes nothing; see
+/// [`close`](Self::close).
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::ConfigMap;
+/// use kube_informer::{DeltaFifo, Indexer};
+///
+/// # let mut busy = ConfigMap::default();
+/// # busy.metadata.name = Some("busy".into());
+/// let store = Indexer::<ConfigMap>::new();
+/// let fifo = DeltaFifo::builder().known_objects(&store).build();
+/// fifo.add(busy.clone());
+/// fifo.update(busy);
+///
+/// let deltas = fifo.try_pop().unwrap();
+/// assert_eq!((deltas.key().as_str(), deltas.len()), ("busy", 2));
+/// store.apply(&deltas);
+/// ```
+pub struct DeltaFifo<K> {
+    pub(super) queue: Arc<cache::DeltaFifo<K>>,
+    intake: Arc<Intake<K>>,
+}
+
+/// Makes a [`DeltaFifo`].
+#[must_use]
+pub struct DeltaFifoBuilder<K> {
+    options: FifoOptions<K>,
+    intake: Intake<K>,
+}
+
+impl<K> DeltaFifoBuilder<K> {
+    /// The Indexer that the consumer applies each Pop to. Without one the queue forgets a key when its Pop
+    /// is over, so it drops that key's delete, has no tombstone for it, and cannot resync.
+    pub fn known_objects(mut self, indexer: &Indexer<K>) -> Self {
+        self.options.known_objects = Some(indexer.0.clone());
+        self
+    }
+
+    /// Whether a list's deltas are `Replaced`, the default, or `Sync`, which is client-go's default.
+    pub fn emit_replaced(mut self, emit: bool) -> Self {
+        self.options.emit_replaced = emit;
+        self
+    }
+
+    /// The number of queued deltas at which a Reflector stops reading, and reports itself stale until half
+    /// of them are popped. The default is 100,000. A list always goes in whole.
+    pub fn limit(mut self, deltas: usize) -> Self {
+        self.options.limit = deltas.max(1);
+        self
+    }
+
+    /// Queues objects under a key of your own. An object's key must not change while it exists.
+    pub fn key<T: Into<Key>>(mut self, key: impl Fn(&K) -> T + Send + Sync + 'static) -> Self {
+        self.intake.key = Box::new(move |object| key(object).into());
+        self
+    }
+
+    /// Edits each object once, after its key is taken and before it is queued, usually to make it smaller.
+    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        self.intake.transform = Some(Arc::new(transform));
+        self
+    }
+
+    /// The queue.
+    pub fn build(self) -> DeltaFifo<K> {
+        DeltaFifo { queue: cache::DeltaFifo::new(self.options), intake: Arc::new(self.intake) }
+    }
+}
+
+impl<K> DeltaFifo<K> {
+    /// Begins a queue whose keys are `namespace/name`.
+    pub fn builder() -> DeltaFifoBuilder<K>
+    where
+        K: Keyed,
+    {
+        Self::builder_keyed_by(|object: &K| object.key())
+    }
+
+    /// Begins a queue of any type at all.
+    pub fn builder_keyed_by<T: Into<Key>>(
+        key: impl Fn(&K) -> T + Send + Sync + 'static,
+    ) -> DeltaFifoBuilder<K> {
+        DeltaFifoBuilder {
+            options: FifoOptions { known_objects: None, emit_replaced: true, limit: 100_000 },
+            intake: Intake { key: Box::new(move |object| key(object).into()), transform: None },
+        }
+    }
+
+    /// Runs the user's functions, under no lock.
+    pub(super) fn admit(&self, mut object: K) -> (Key, Arc<K>) {
+        let key = (self.intake.key)(&object);
+        if let Some(transform) = &self.intake.transform {
+            transform(&mut object);
+        }
+        (key, Arc::new(object))
+    }
+
+    /// Queues an `Added`. Like every write it never waits: see [`room`](Self::room).
+    pub fn add(&self, object: K) {
+        let (key, object) = self.admit(object);
+        self.queue.add(key, object);
+    }
+
+    /// Queues an `Updated`.
+    pub fn update(&self, object: K) {
+        let (key, object) = self.admit(object);
+        self.queue.update(key, object);
+    }
+
+    /// Queues a `Deleted`, unless the key is unknown or already deleted. It takes the place of a queued
+    /// tombstone, which knows less.
+    pub fn delete(&self, final_state: K) {
+        let (key, object) = self.admit(final_state);
+        self.queue.delete(key, object);
+    }
+
+    /// Queues each object as `Replaced`, then a tombstone for every other key that is queued, in flight or
+    /// known.
+    pub fn replace(&self, objects: impl IntoIterator<Item = K>) {
+        self.queue.replace(objects.into_iter().map(|object| self.admit(object)).collect(), |_, _| false);
+    }
+
+    /// Queues a `Sync` for each known object that is neither queued nor in flight.
+    pub fn resync(&self) {
+        self.queue.resync();
+    }
+
+    /// Waits for the oldest key that is not in flight, and takes all of its deltas. Gives `None` once the
+    /// queue is closed and empty.
+    ///
+    /// It is cancel-safe: a `pop` that is dropped before it is ready has taken nothing.
+    pub async fn pop(&self) -> Option<Deltas<K>> {
+        self.queue.pop().await
+    }
+
+    /// Like [`pop`](Self::pop), but gives `None` where that would wait.
+    pub fn try_pop(&self) -> Option<Deltas<K>> {
+        self.queue.try_pop()
+    }
+
+    /// Waits until the queue is below its limit, or closed. It is for producers of your own.
+    pub async fn room(&self) {
+        self.queue.room().await;
+    }
+
+    /// Whether every key of the first list has been popped and its [`Deltas`] dropped. As in client-go, a
+    /// write that comes before any list makes this true at once.
+    pub fn has_synced(&self) -> bool {
+        self.queue.has_synced()
+    }
+
+    /// Waits until [`has_synced`](Self::has_synced).
+    pub async fn synced(&self) {
+        self.queue.synced().await;
+    }
+
+    /// Stops the Reflectors that feed the queue. Consumers get what is queued, and then `None`.
+    pub fn close(&self) {
+        self.queue.close();
+    }
+
+    /// Whether [`close`](Self::close) was called.
+    pub fn is_closed(&self) -> bool {
+        self.queue.is_closed()
+    }
+
+    /// The number of queued keys.
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Whether no key is queued.
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+}
+
+impl<K> Clone for DeltaFifo<K> {
+    fn clone(&self) -> Self {
+        Self { queue: self.queue.clone(), intake: self.intake.clone() }
+    }
+}
+
+impl<K> fmt::Debug for DeltaFifo<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeltaFifo").field("len", &self.len()).finish_non_exhaustive()
+    }
+}
+
+impl<K> fmt::Debug for DeltaFifoBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeltaFifoBuilder").finish_non_exhaustive()
+    }
+}

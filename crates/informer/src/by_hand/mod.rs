@@ -1,0 +1,12 @@
+//! client-go's classic wiring: a Reflector feeds a DeltaFIFO, and the user's loop feeds an Indexer.
+
+mod fifo;
+mod indexer;
+mod packed_object;
+mod reflector;
+mod sink;
+
+pub use fifo::{DeltaFifo, DeltaFifoBuilder, Keyed};
+pub use indexer::Indexer;
+pub use packed_object::PackedObject;
+pub use reflector::{Reflector, ReflectorBuilder};

@@ -1,0 +1,198 @@
+//! The handle to a Reflector that feeds a DeltaFIFO.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::Stream;
+use kube::Resource;
+use kube_informer_wire::{Object, Packer};
+use serde::de::DeserializeOwned;
+
+use super::fifo::{DeltaFifo, Keyed};
+use super::packed_object::PackedObject;
+use super::sink::FifoSink;
+use crate::board::Board;
+use crate::cluster::Cluster;
+use crate::error::{Error, ErrorKind};
+use crate::options::{WatchOptions, watch_option_methods};
+use crate::reflector::{Collection, Controls, Refusal, Watch, decode, decoder_for};
+use crate::status::Status;
+use crate::task::Task;
+
+/// Lists a collection into a [`DeltaFifo`], watches it, and lists again whenever the watch cannot go on.
+///
+/// Dropping it stops the watch, and so does closing the queue. The queue stays open either way.
+#[must_use = "dropping a Reflector stops it"]
+pub struct Reflector<K> {
+    task: Task,
+    board: Arc<Board>,
+    controls: Arc<Controls>,
+    resource: PhantomData<fn() -> K>,
+}
+
+/// Makes a [`Reflector`].
+#[must_use]
+pub struct ReflectorBuilder<K: Resource> {
+    cluster: Cluster,
+    dynamic_type: K::DynamicType,
+    namespace: Option<String>,
+    resync: Duration,
+    options: WatchOptions,
+}
+
+impl<K: Resource> Reflector<K> {
+    /// Begins a Reflector for a type that is known at compile time, over all namespaces.
+    pub fn builder(cluster: &Cluster) -> ReflectorBuilder<K>
+    where
+        K::DynamicType: Default,
+    {
+        Self::builder_with(cluster, K::DynamicType::default())
+    }
+
+    /// Begins a Reflector for a `DynamicObject`, whose type is given as an `ApiResource`.
+    pub fn builder_with(cluster: &Cluster, dynamic_type: K::DynamicType) -> ReflectorBuilder<K> {
+        let options = WatchOptions::default();
+        ReflectorBuilder {
+            cluster: cluster.clone(),
+            dynamic_type,
+            namespace: None,
+            resync: Duration::ZERO,
+            options,
+        }
+    }
+}
+
+impl<K> Reflector<K> {
+    /// Waits until the first list is in the queue. [`DeltaFifo::synced`] waits until it is out again.
+    ///
+    /// # Errors
+    /// As soon as the status is blocked, with its cause. The Reflector goes on trying.
+    pub async fn synced(&self) -> Result<(), Error> {
+        self.board.synced().await
+    }
+
+    /// The status now.
+    pub fn status(&self) -> Status {
+        self.board.status()
+    }
+
+    /// The status now, and again after each change; a slow reader gets only the newest. The stream ends
+    /// after the Reflector has stopped.
+    pub fn status_changes(&self) -> impl Stream<Item = Status> + Send + Unpin + use<K> {
+        self.board.changes()
+    }
+
+    /// Asks for a list that begins after this call. [`Status::relists`] counts it when it is in the queue.
+    pub fn relist(&self) {
+        self.controls.relist.notify_one();
+    }
+
+    /// Closes the watch until [`resume`](Self::resume), as an outage would. When this returns, nothing more
+    /// is queued but resyncs.
+    pub async fn pause(&self) {
+        self.controls.paused.send_replace(true);
+        let halted = |cause: &Error| matches!(cause.kind(), ErrorKind::Paused | ErrorKind::Stopped);
+        let settled = || !*self.controls.paused.borrow() || self.status().cause().is_some_and(halted);
+        self.board.until(|| settled().then_some(())).await;
+    }
+
+    /// Watches again from where [`pause`](Self::pause) left off, or lists if that is too long ago.
+    pub fn resume(&self) {
+        self.controls.paused.send_replace(false);
+    }
+
+    /// Stops the watch, and waits until nothing more can be queued.
+    pub async fn shutdown(self) {
+        self.task.stop().await;
+    }
+}
+
+impl<K: Resource> ReflectorBuilder<K> {
+    /// Watches one namespace. A list then gives tombstones only for objects of that namespace.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Calls [`DeltaFifo::resync`] at this period, which asks nothing of the server. Zero, the default, is
+    /// never.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.resync = period;
+        self
+    }
+
+    watch_option_methods!();
+
+    /// Starts the Reflector.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn spawn(self, fifo: &DeltaFifo<K>) -> Reflector<K>
+    where
+        K: DeserializeOwned + Send + Sync + 'static,
+    {
+        let decoder = decoder_for::<K>(&self.dynamic_type, &self.options);
+        let protobuf = self.options.protobuf && decoder.reads_protobuf::<K>();
+        self.start(fifo, protobuf, move |object| decode(&decoder, object))
+    }
+
+    /// Starts a Reflector that queues objects as compressed JSON, and decodes none of them.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn spawn_packed(self, fifo: &DeltaFifo<PackedObject>) -> Reflector<K> {
+        let mut packer = Packer::new(decoder_for::<K>(&self.dynamic_type, &self.options));
+        self.start(fifo, false, move |object| Ok(PackedObject::pack(&mut packer, object)?))
+    }
+
+    fn start<T: Keyed + Send + Sync + 'static>(
+        self,
+        fifo: &DeltaFifo<T>,
+        protobuf: bool,
+        read: impl FnMut(&Object<'_>) -> Result<T, Refusal> + Send + 'static,
+    ) -> Reflector<K> {
+        let (board, controls): (Arc<Board>, Arc<Controls>) = Default::default();
+        let watch = Watch {
+            transport: self.cluster.transport,
+            collection: Collection::of::<K>(&self.dynamic_type, self.namespace.as_deref()),
+            options: self.options,
+            protobuf,
+            sink: Box::new(FifoSink::new(fifo, self.namespace, Box::new(read))),
+            post: board.add(""),
+            controls: controls.clone(),
+        };
+        let (watching, queue, period) = (watch.run(), fifo.queue.clone(), self.resync);
+        let task = Task::spawn(async move {
+            let resyncing = async {
+                loop {
+                    tokio::time::sleep(period).await;
+                    // Before the first list, the known objects are only what the user put there.
+                    if queue.has_synced() && !queue.is_full() {
+                        queue.resync();
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                () = queue.closed() => {}
+                () = resyncing, if !period.is_zero() => {}
+                () = watching => {}
+            }
+        });
+        Reflector { task, board, controls, resource: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Reflector<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reflector").field("state", &self.status().state()).finish_non_exhaustive()
+    }
+}
+
+impl<K: Resource> fmt::Debug for ReflectorBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReflectorBuilder").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,74 @@
+//! The handle to an index, for both wirings.
+
+use std::any::Any;
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use kube_informer_cache::{self as cache, Key};
+
+use crate::shared::Snapshot;
+
+/// Finds the objects of a store by the values that a function gives for each.
+///
+/// It changes in the same step as its store. Results come in no order. Clones share the index, and
+/// dropping the last one removes it. An informer's index keeps the informer running.
+pub struct Index<K, V> {
+    index: Arc<cache::Index<K, V>>,
+    owner: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
+    pub(crate) fn new(index: cache::Index<K, V>, owner: Option<Arc<dyn Any + Send + Sync>>) -> Self {
+        Self { index: Arc::new(index), owner }
+    }
+
+    /// The objects that have this value.
+    pub fn get<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Arc<K>>
+    where
+        V: Borrow<Q>,
+    {
+        self.index.get(value)
+    }
+
+    /// The objects that had this value in a snapshot. `None` if the snapshot is older than the index, or
+    /// is of another store.
+    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, snapshot: &Snapshot<K>, value: &Q) -> Option<Vec<Arc<K>>>
+    where
+        V: Borrow<Q>,
+    {
+        self.index.get_in(&snapshot.0, value)
+    }
+
+    /// The keys of the objects that have this value. In a packed store this decodes nothing.
+    pub fn keys<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Key>
+    where
+        V: Borrow<Q>,
+    {
+        self.index.keys(value)
+    }
+
+    /// The values that at least one object has.
+    pub fn values(&self) -> Vec<V> {
+        self.index.values()
+    }
+
+    /// The objects on which the index function panics, by key, each with the panic's message. They are in
+    /// the store and in other indexes, but not in this one.
+    pub fn failures(&self) -> Vec<(Key, String)> {
+        self.index.failures()
+    }
+}
+
+impl<K, V> Clone for Index<K, V> {
+    fn clone(&self) -> Self {
+        Self { index: self.index.clone(), owner: self.owner.clone() }
+    }
+}
+
+impl<K, V> fmt::Debug for Index<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index").finish_non_exhaustive()
+    }
+}

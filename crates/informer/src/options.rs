@@ -1,0 +1,135 @@
+//! The options that Reflectors and informers have in common.
+
+use std::time::Duration;
+
+use kube_informer_wire::Limits;
+
+use crate::shared::Shard;
+
+/// Two informers share a watch only if these are equal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct WatchOptions {
+    pub(crate) labels: String,
+    pub(crate) fields: String,
+    pub(crate) managed_fields: bool,
+    pub(crate) streaming_list: bool,
+    pub(crate) page_size: u32,
+    pub(crate) protobuf: bool,
+    pub(crate) gzip: bool,
+    pub(crate) relist_every: Option<Duration>,
+    pub(crate) limits: Limits,
+    pub(crate) shard: Option<Shard>,
+    /// A combination that the builder cannot honour. The watch reports it, and never starts.
+    pub(crate) conflict: Option<&'static str>,
+}
+
+impl Default for WatchOptions {
+    fn default() -> Self {
+        Self {
+            labels: String::new(),
+            fields: String::new(),
+            managed_fields: false,
+            streaming_list: true,
+            page_size: 500,
+            protobuf: true,
+            gzip: false,
+            relist_every: None,
+            limits: Limits::default(),
+            shard: None,
+            conflict: None,
+        }
+    }
+}
+
+impl WatchOptions {
+    /// Why no watch can be made with these options, if none can.
+    pub(crate) fn flaw(&self, namespace: Option<&str>) -> Option<String> {
+        // A server reads an empty namespace as all of them, and an unset variable should not mean that.
+        if namespace
+            .is_some_and(|namespace| matches!(namespace, "" | "." | "..") || namespace.contains(['/', '%']))
+        {
+            return Some("that is not the name of a namespace".to_owned());
+        }
+        self.conflict.map(str::to_owned).or_else(|| self.shard?.flaw())
+    }
+}
+
+/// Adds a selector to those given so far.
+pub(crate) fn require(selectors: &mut String, selector: &str) {
+    if !selectors.is_empty() && !selector.is_empty() {
+        selectors.push(',');
+    }
+    selectors.push_str(selector);
+}
+
+/// The builder methods for [`WatchOptions`], on a builder with a field `options`.
+macro_rules! watch_option_methods {
+    () => {
+        /// Watches only the objects that match a label selector, such as `team=ads,tier in (web,api)`.
+        /// Several calls must all match. An object that stops matching is announced as deleted.
+        pub fn labels(mut self, selector: impl AsRef<str>) -> Self {
+            $crate::options::require(&mut self.options.labels, selector.as_ref());
+            self
+        }
+
+        /// Watches only the objects that match a field selector, such as `spec.nodeName=node-7`.
+        /// Several calls must all match.
+        pub fn fields(mut self, selector: impl AsRef<str>) -> Self {
+            $crate::options::require(&mut self.options.fields, selector.as_ref());
+            self
+        }
+
+        /// Keeps `metadata.managedFields`. By default it is skipped unread, being most of an object's cost.
+        pub fn managed_fields(mut self, keep: bool) -> Self {
+            self.options.managed_fields = keep;
+            self
+        }
+
+        /// Whether to try a streaming list before a paged one. The default is to try.
+        pub fn streaming_list(mut self, try_it: bool) -> Self {
+            self.options.streaming_list = try_it;
+            self
+        }
+
+        /// The number of objects in a page of a paged list: 500 by default, and 0 for one page.
+        pub fn page_size(mut self, objects: u32) -> Self {
+            self.options.page_size = objects;
+            self
+        }
+
+        /// Whether to ask for protobuf where the type can be read from it. The default is to ask.
+        pub fn protobuf(mut self, ask: bool) -> Self {
+            self.options.protobuf = ask;
+            self
+        }
+
+        /// Asks the server to compress lists, which trades CPU for bandwidth. It is off by default.
+        pub fn gzip(mut self, ask: bool) -> Self {
+            self.options.gzip = ask;
+            self
+        }
+
+        /// Lists again this long after each list. That repairs the one fault that cannot be seen: a storage
+        /// restore that has overtaken our resourceVersion. Zero, the default, is never, and the shortest
+        /// period is a second.
+        pub fn relist_every(mut self, period: std::time::Duration) -> Self {
+            self.options.relist_every =
+                (!period.is_zero()).then(|| period.max(std::time::Duration::from_secs(1)));
+            self
+        }
+
+        /// The size on the wire above which an object is set aside. The default is 32 MiB.
+        pub fn max_object_bytes(mut self, bytes: usize) -> Self {
+            self.options.limits.max_bytes = bytes;
+            self
+        }
+
+        /// The nesting beyond which an object is set aside. The default is 128 levels.
+        pub fn max_depth(mut self, levels: usize) -> Self {
+            self.options.limits.max_depth = levels;
+            self
+        }
+    };
+}
+
+pub(crate) use watch_option_methods;

@@ -1,0 +1,54 @@
+//! One failed request, classified.
+
+use std::time::Duration;
+
+use kube_informer_wire as wire;
+
+use crate::error::ErrorKind;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Fault {
+    pub(crate) kind: ErrorKind,
+    pub(crate) code: Option<u16>,
+    pub(crate) message: String,
+    pub(crate) retry_after: Option<Duration>,
+}
+
+impl Fault {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, code: None, message: message.into(), retry_after: None }
+    }
+
+    /// An answer that no API server should give.
+    pub(crate) fn protocol(what: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::Server, format!("the answer breaks the protocol: {what}"))
+    }
+
+    /// From an HTTP error or an `ERROR` event, which mean the same.
+    pub(crate) fn from_status(status: &wire::Status) -> Self {
+        let ahead = status.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge");
+        let kind = match status.code {
+            _ if ahead || matches!(status.reason.as_str(), "Expired" | "Gone") => ErrorKind::Expired,
+            410 => ErrorKind::Expired,
+            401 => ErrorKind::Unauthorized,
+            403 => ErrorKind::Forbidden,
+            404 => ErrorKind::NotFound,
+            400 | 405 | 406 | 415 | 422 => ErrorKind::Invalid,
+            429 | 503 => ErrorKind::Busy,
+            _ => ErrorKind::Server,
+        };
+        let heading = format!("{} {}", status.code, status.reason);
+        let message = match status.message.as_str() {
+            "" => heading.trim_end().to_owned(),
+            words => format!("{}: {words}", heading.trim_end()),
+        };
+        let retry_after = status.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()));
+        Self { kind, code: Some(status.code), message, retry_after }
+    }
+
+    /// Whether retrying alone is unlikely to help.
+    pub(crate) fn needs_a_person(&self) -> bool {
+        use ErrorKind::{Config, Forbidden, Invalid, NotFound, Unauthorized};
+        matches!(self.kind, Config | Unauthorized | Forbidden | NotFound | Invalid)
+    }
+}

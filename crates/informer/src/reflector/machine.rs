@@ -1,0 +1,482 @@
+//! Every recovery rule of the Reflector, with no socket, clock or randomness of its own.
+//!
+//! The caller makes the request of a [`Step`], reports what happens to it, and gets the next step.
+
+use std::time::{Duration, Instant};
+
+use super::backoff::Backoff;
+use super::fault::Fault;
+use super::request::Request;
+use super::version;
+use crate::error::ErrorKind;
+use crate::options::WatchOptions;
+use crate::status::State;
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// The wait for an answer to a watch or a probe, and for the next byte of a streaming list.
+const PATIENCE: Duration = seconds(10);
+/// The same for a page of a list, which the server builds before it answers.
+const LIST_PATIENCE: Duration = seconds(30);
+/// The longest that one page may take, however steadily it trickles.
+const PAGE_LIMIT: Duration = seconds(600);
+/// How long a watch may overstay its timeout in silence.
+const GRACE: Duration = seconds(5);
+/// Without pings, only the server's ending of a watch shows that the connection lives, so it ends soon.
+const UNPINGED_TIMEOUT: (Duration, Duration) = (seconds(30), seconds(40));
+const UNPINGED_SILENCE: Duration = seconds(45);
+const PINGED_TIMEOUT: (Duration, Duration) = (seconds(180), seconds(300));
+/// A server refuses an old resourceVersion inside a 200, so an accepted watch is not yet proof of health.
+const SETTLING: Duration = Duration::from_millis(500);
+/// A watch that ends sooner than this is not followed at once by another.
+const BRIEF: Duration = seconds(1);
+const BRIEF_PAUSE: Duration = Duration::from_millis(100);
+/// After this many watches in a row that fail without progress, the resourceVersion itself is suspect.
+const BARREN_WATCHES: u32 = 3;
+/// How long a first list may fail for passing causes before `synced` stops waiting for it.
+const FIRST_LIST_PATIENCE: Duration = seconds(30);
+const LONGEST_RETRY_AFTER: Duration = seconds(120);
+
+/// What to do next.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Step {
+    pub(crate) delay: Duration,
+    pub(crate) request: Request,
+}
+
+/// How a request ended.
+#[derive(Debug, PartialEq)]
+pub(crate) enum End {
+    /// A whole page, or the answer to a probe.
+    Page {
+        resource_version: String,
+        token: Option<String>,
+    },
+    /// The server ended a watch between two events.
+    Closed,
+    Failed(Fault),
+    /// We dropped it, and know of nothing wrong.
+    Abandoned,
+    /// We dropped it in order to list again.
+    Relist(RelistCause),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RelistCause {
+    Expired,
+    /// The server is behind our resourceVersion.
+    Restored,
+    /// No watch could be resumed for some other reason.
+    Failed,
+    Requested,
+    Periodic,
+    /// Protobuf would have lost a field.
+    Encoding,
+}
+
+/// Why the state is not live, with the verb of the request that showed it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Trouble {
+    pub(crate) verb: &'static str,
+    pub(crate) fault: Fault,
+}
+
+/// The response that is being read.
+struct Open {
+    since: Instant,
+    heard: Instant,
+    had_bookmark: bool,
+    had_event: bool,
+}
+
+/// What a failed streaming list means if the plain list after it works.
+#[derive(PartialEq)]
+enum Streaming {
+    Usable,
+    Suspect,
+    Unusable,
+}
+
+pub(crate) struct Machine {
+    page_size: Option<u32>,
+    relist_every: Option<Duration>,
+    streaming: Streaming,
+    /// Whether the last response came over a connection that is checked by pings.
+    pinged: bool,
+
+    request: Request,
+    open: Option<Open>,
+    /// Whether objects belong to a list that is not complete.
+    listing: bool,
+    resource_version: String,
+    listed_at: Option<Instant>,
+    relist_cause: RelistCause,
+
+    backoff: Backoff,
+    /// Apart from `backoff`, so that the first relist after a 410 is prompt even after an outage.
+    expiry_backoff: Backoff,
+    timeouts: u32,
+    barren_watches: u32,
+    expired_tokens: u32,
+
+    state: State,
+    trouble: Option<Trouble>,
+    first_failure: Option<Instant>,
+}
+
+impl Machine {
+    pub(crate) fn new(options: &WatchOptions, jitter: f64) -> (Self, Step) {
+        let mut machine = Self {
+            page_size: Some(options.page_size).filter(|size| *size > 0),
+            relist_every: options.relist_every,
+            streaming: if options.streaming_list { Streaming::Usable } else { Streaming::Unusable },
+            pinged: false,
+            request: Request::Probe,
+            open: None,
+            listing: true,
+            resource_version: String::new(),
+            listed_at: None,
+            relist_cause: RelistCause::Failed,
+            backoff: Backoff::default(),
+            expiry_backoff: Backoff::default(),
+            timeouts: 0,
+            barren_watches: 0,
+            expired_tokens: 0,
+            state: State::Syncing,
+            trouble: None,
+            first_failure: None,
+        };
+        machine.request = machine.fresh_list(jitter);
+        let step = Step { delay: Duration::ZERO, request: machine.request.clone() };
+        (machine, step)
+    }
+
+    pub(crate) fn request(&self) -> &Request {
+        &self.request
+    }
+
+    pub(crate) fn is_listing(&self) -> bool {
+        self.listing
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
+        self.listed_at.is_some()
+    }
+
+    pub(crate) fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+
+    pub(crate) fn health(&self) -> (State, Option<&Trouble>) {
+        (self.state, self.trouble.as_ref())
+    }
+
+    pub(crate) fn relist_cause(&self) -> RelistCause {
+        self.relist_cause
+    }
+
+    /// How long to wait for the response's head. It doubles with each timeout, for a server that is slow.
+    pub(crate) fn patience(&self) -> Duration {
+        let usual = if matches!(self.request, Request::List { .. }) { LIST_PATIENCE } else { PATIENCE };
+        usual * (1 << self.timeouts.min(3))
+    }
+
+    /// The server answered 200.
+    pub(crate) fn opened(&mut self, now: Instant, pinged: bool) {
+        self.pinged = pinged;
+        self.open = Some(Open { since: now, heard: now, had_bookmark: false, had_event: false });
+    }
+
+    /// Bytes arrived.
+    pub(crate) fn heard(&mut self, now: Instant) {
+        if let Some(open) = &mut self.open {
+            open.heard = now;
+        }
+    }
+
+    /// A watch's event was applied, or its bookmark arrived.
+    pub(crate) fn advanced(&mut self, resource_version: &str, by_event: bool) {
+        if !resource_version.is_empty() {
+            resource_version.clone_into(&mut self.resource_version);
+        }
+        if let Some(open) = &mut self.open {
+            open.had_event |= by_event;
+            open.had_bookmark |= !by_event;
+        }
+        self.barren_watches = 0;
+        self.watch_works();
+    }
+
+    /// A complete list was applied.
+    pub(crate) fn listed(&mut self, resource_version: &str, now: Instant) {
+        resource_version.clone_into(&mut self.resource_version);
+        if self.streaming == Streaming::Suspect {
+            self.streaming = Streaming::Unusable;
+        }
+        (self.listing, self.listed_at) = (false, Some(now));
+        (self.barren_watches, self.expired_tokens) = (0, 0);
+        if !resource_version.is_empty() {
+            self.watch_works();
+        }
+    }
+
+    fn watch_works(&mut self) {
+        (self.state, self.trouble, self.timeouts) = (State::Live, None, 0);
+    }
+
+    /// When [`expire`](Self::expire) is due for the open response, if nothing more arrives.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        let open = self.open.as_ref()?;
+        [Some(self.silence_deadline(open)), self.settles_at(open), self.relists_at()]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn is_watching(&self) -> bool {
+        !self.listing && self.request.timeout().is_some()
+    }
+
+    fn silence_deadline(&self, open: &Open) -> Instant {
+        let overdue = open.since + self.request.timeout().unwrap_or(PAGE_LIMIT) + GRACE;
+        if !self.is_watching() {
+            return overdue.min(open.heard + self.patience());
+        }
+        // A reader that was held up may be past the timeout with events still to read.
+        let overdue = overdue.max(open.heard + GRACE);
+        if self.pinged { overdue } else { overdue.min(open.heard + UNPINGED_SILENCE) }
+    }
+
+    fn settles_at(&self, open: &Open) -> Option<Instant> {
+        (self.is_watching() && self.state != State::Live).then(|| open.since + SETTLING)
+    }
+
+    fn relists_at(&self) -> Option<Instant> {
+        self.listed_at?.checked_add(self.relist_every?).filter(|_| self.is_watching())
+    }
+
+    /// Acts on whatever deadline has passed, and says if the response is to be dropped.
+    pub(crate) fn expire(&mut self, now: Instant) -> Option<End> {
+        let open = self.open.as_ref()?;
+        if now >= self.silence_deadline(open) {
+            // A streaming list has the long timeout even without pings, so there silence may be innocent.
+            let innocent =
+                self.is_watching() && self.request.timeout().is_some_and(|limit| now < open.since + limit);
+            let silence = format!("no answer for {} s", (now - open.heard).as_secs());
+            return Some(if innocent {
+                End::Abandoned
+            } else {
+                End::Failed(Fault::new(ErrorKind::Timeout, silence))
+            });
+        }
+        if self.relists_at().is_some_and(|due| now >= due) {
+            return Some(End::Relist(RelistCause::Periodic));
+        }
+        if self.settles_at(open).is_some_and(|due| now >= due) {
+            self.watch_works();
+        }
+        None
+    }
+
+    /// The caller stops making requests for a while, so the state is not live until a watch works again.
+    pub(crate) fn suspended(&mut self, fault: Fault) {
+        self.state = if self.is_synced() { State::Stale } else { State::Syncing };
+        self.trouble = Some(Trouble { verb: "watch", fault });
+    }
+
+    /// The request is over. `jitter` is a random number in `0.0..1.0`.
+    pub(crate) fn ended(&mut self, end: End, now: Instant, jitter: f64) -> Step {
+        let open = self.open.take();
+        if let Some(open) = open.as_ref().filter(|_| self.is_watching()) {
+            // Time spent on a streaming list's objects says nothing about the watch after them.
+            let healthy = now - self.listed_at.map_or(open.since, |listed| listed.max(open.since));
+            self.backoff.was_healthy_for(healthy);
+            self.expiry_backoff.was_healthy_for(healthy);
+        }
+        let (delay, request) = match end {
+            End::Page { resource_version, token } => self.after_page(&resource_version, token, now, jitter),
+            End::Closed => self.after_close(open, now, jitter),
+            End::Failed(fault) => self.after_fault(fault, now, jitter),
+            End::Abandoned if self.listing => (Duration::ZERO, self.fresh_list(jitter)),
+            End::Abandoned => (Duration::ZERO, self.resume(jitter)),
+            End::Relist(cause) => (Duration::ZERO, self.relist(cause, jitter)),
+        };
+        self.request = request.clone();
+        Step { delay, request }
+    }
+
+    fn after_page(
+        &mut self,
+        version: &str,
+        token: Option<String>,
+        now: Instant,
+        jitter: f64,
+    ) -> (Duration, Request) {
+        match (&self.request, token) {
+            (Request::List { token: sent, .. }, Some(token)) if sent.as_ref() == Some(&token) => {
+                self.after_fault(Fault::protocol("a page repeats its own continue token"), now, jitter)
+            }
+            (Request::List { limit, .. }, Some(token)) => {
+                (Duration::ZERO, Request::List { limit: *limit, token: Some(token) })
+            }
+            // A watch from no version would begin at the present, and lose the deletes since the list.
+            (Request::List { .. }, None) if version.is_empty() => {
+                let fault = Fault::new(ErrorKind::Invalid, "the list has no resourceVersion to watch from");
+                (self.fail(fault, now, jitter), self.relist(RelistCause::Failed, jitter))
+            }
+            (Request::List { .. }, None) => (Duration::ZERO, self.watch(jitter)),
+            _ if version::covers(version, &self.resource_version) => (Duration::ZERO, self.watch(jitter)),
+            _ => {
+                let message = format!(
+                    "the server is at resourceVersion {version}, behind our {}",
+                    self.resource_version
+                );
+                self.after_expiry(Fault::new(ErrorKind::Expired, message), RelistCause::Restored, now, jitter)
+            }
+        }
+    }
+
+    fn after_close(&mut self, open: Option<Open>, now: Instant, jitter: f64) -> (Duration, Request) {
+        let Some(open) = open.filter(|_| !self.listing) else {
+            let fault =
+                Fault::new(ErrorKind::Disconnected, "the streaming list ended before its last object");
+            return self.after_fault(fault, now, jitter);
+        };
+        let lasted = now - open.since;
+        if lasted < BRIEF && !open.had_event {
+            self.barren_watches += 1;
+            let fault = Fault::new(ErrorKind::Disconnected, "the server ended the watch at once");
+            return self.after_fault(fault, now, jitter);
+        }
+        // Only a watch that spoke, and ended when it was asked to, shows that this is still the same server.
+        let on_time = self.request.timeout().is_some_and(|timeout| lasted + GRACE >= timeout);
+        let request = if on_time && (open.had_event || open.had_bookmark) {
+            self.watch(jitter)
+        } else {
+            self.resume(jitter)
+        };
+        (if lasted < BRIEF { BRIEF_PAUSE } else { Duration::ZERO }, request)
+    }
+
+    fn after_fault(&mut self, fault: Fault, now: Instant, jitter: f64) -> (Duration, Request) {
+        use ErrorKind::{
+            Busy, Config, Expired, Forbidden, Invalid, NotFound, Server, Timeout, Unauthorized, Unreachable,
+        };
+        let kind = fault.kind;
+        let streaming_list = self.listing && matches!(self.request, Request::StreamingList { .. });
+        if streaming_list && !matches!(kind, Busy | Config | Unauthorized | Unreachable) {
+            // The plain list either works, or fails in words that do not mention streaming.
+            if matches!(kind, Invalid | Server | Timeout) {
+                self.streaming = Streaming::Suspect;
+            }
+            return (fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER), self.first_page());
+        }
+        self.timeouts += u32::from(kind == Timeout);
+
+        if self.listing {
+            if kind == Expired && matches!(self.request, Request::List { token: Some(_), .. }) {
+                self.expired_tokens += 1;
+                return (self.fail(fault, now, jitter), self.first_page());
+            }
+            // A 429 comes before the first byte of a page, so the pages so far still hold.
+            let request =
+                if fault.code == Some(429) { self.request.clone() } else { self.fresh_list(jitter) };
+            return (self.fail(fault, now, jitter), request);
+        }
+        if kind == Expired {
+            return self.after_expiry(fault, RelistCause::Expired, now, jitter);
+        }
+        self.barren_watches += u32::from(kind == Server);
+        let probing = self.request == Request::Probe;
+        let request = if matches!(kind, NotFound | Invalid)
+            // A user with only the right to watch cannot probe, but can have a streaming list.
+            || (probing && kind == Forbidden)
+            || self.barren_watches >= BARREN_WATCHES
+        {
+            self.relist(RelistCause::Failed, jitter)
+        } else if fault.code == Some(429) && !probing {
+            self.watch(jitter)
+        } else {
+            self.resume(jitter)
+        };
+        (self.fail(fault, now, jitter), request)
+    }
+
+    fn after_expiry(
+        &mut self,
+        fault: Fault,
+        cause: RelistCause,
+        now: Instant,
+        jitter: f64,
+    ) -> (Duration, Request) {
+        self.report(fault, now);
+        let first = self.expiry_backoff.is_fresh();
+        let delay = self.expiry_backoff.next(jitter);
+        (if first { Duration::ZERO } else { delay }, self.relist(cause, jitter))
+    }
+
+    /// Reports a fault, and gives the wait that it calls for.
+    fn fail(&mut self, fault: Fault, now: Instant, jitter: f64) -> Duration {
+        let asked = fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        self.report(fault, now);
+        self.backoff.next(jitter).max(asked)
+    }
+
+    fn report(&mut self, fault: Fault, now: Instant) {
+        let failing_for = now - *self.first_failure.get_or_insert(now);
+        self.state = match self.is_synced() {
+            _ if fault.needs_a_person() => State::Blocked,
+            true => State::Stale,
+            false if fault.kind == ErrorKind::Unreachable || failing_for >= FIRST_LIST_PATIENCE => {
+                State::Blocked
+            }
+            false => State::Syncing,
+        };
+        // One cause meets the watch, the probe and the list in turn, and is still one piece of news.
+        let same = |known: &Trouble| (known.fault.kind, known.fault.code) == (fault.kind, fault.code);
+        if !self.trouble.as_ref().is_some_and(same) {
+            self.trouble = Some(Trouble { verb: self.request.verb(), fault });
+        }
+    }
+
+    fn relist(&mut self, cause: RelistCause, jitter: f64) -> Request {
+        (self.listing, self.relist_cause) = (true, cause);
+        self.fresh_list(jitter)
+    }
+
+    fn fresh_list(&mut self, jitter: f64) -> Request {
+        if self.streaming == Streaming::Unusable || self.expired_tokens > 0 {
+            return self.first_page();
+        }
+        self.streaming = Streaming::Usable;
+        Request::StreamingList { timeout: spread(PINGED_TIMEOUT, jitter) }
+    }
+
+    fn first_page(&self) -> Request {
+        Request::List { limit: self.page_size.filter(|_| self.expired_tokens < 2), token: None }
+    }
+
+    /// The way back to watching when the server may have changed under us.
+    fn resume(&mut self, jitter: f64) -> Request {
+        if self.resource_version.is_empty() {
+            self.relist(RelistCause::Failed, jitter)
+        } else {
+            Request::Probe
+        }
+    }
+
+    fn watch(&self, jitter: f64) -> Request {
+        let timeout = spread(if self.pinged { PINGED_TIMEOUT } else { UNPINGED_TIMEOUT }, jitter);
+        Request::Watch { from: self.resource_version.clone(), timeout }
+    }
+}
+
+/// Whole seconds within a range, so that watches which began together do not end together.
+fn spread((least, most): (Duration, Duration), jitter: f64) -> Duration {
+    seconds((least + (most - least).mul_f64(jitter)).as_secs())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,18 @@
+//! List, then watch. Both wirings run this, and differ only in their [`Sink`].
+
+mod backoff;
+mod driver;
+mod engine;
+mod fault;
+mod machine;
+mod report;
+mod request;
+mod sink;
+pub(crate) mod version;
+
+pub(crate) use driver::{Controls, Watch};
+pub(crate) use engine::News;
+pub(crate) use fault::Fault;
+pub(crate) use machine::RelistCause;
+pub(crate) use request::Collection;
+pub(crate) use sink::{Refusal, Sink, Staged, decode, decoder_for};

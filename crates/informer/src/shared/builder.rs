@@ -1,0 +1,133 @@
+//! The options of a shared informer.
+
+use std::any::TypeId;
+use std::fmt;
+use std::sync::Arc;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+
+use super::informer::Informer;
+use super::namespaces::NamespaceSet;
+use super::registry::{Identity, NamespaceSetId, Scope};
+use super::running::Running;
+use super::shard::Shard;
+use super::sink::Keeping;
+use crate::Transform;
+use crate::cluster::Cluster;
+use crate::options::{WatchOptions, watch_option_methods};
+
+const DECODED_OBJECTS: usize = 256;
+
+/// Makes an [`Informer`]. It comes from [`Cluster::informer`].
+///
+/// Options that cannot work, such as an empty namespace, give an informer that is blocked and says why.
+#[must_use]
+pub struct InformerBuilder<K: Resource> {
+    cluster: Cluster,
+    dynamic_type: K::DynamicType,
+    scope: Scope,
+    options: WatchOptions,
+    transform: Option<Transform<K>>,
+    /// Set if the store is packed.
+    decoded_objects: Option<usize>,
+}
+
+impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> {
+    pub(crate) fn new(cluster: Cluster, dynamic_type: K::DynamicType) -> Self {
+        let options = WatchOptions::default();
+        Self { cluster, dynamic_type, scope: Scope::Cluster, options, transform: None, decoded_objects: None }
+    }
+
+    /// Watches one namespace, in place of any chosen before.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.namespaces([namespace])
+    }
+
+    /// Watches these namespaces, in place of any chosen before. Each has a watch of its own, so one that is
+    /// forbidden or relisting does not disturb the others. An empty list watches nothing.
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.scope = Scope::Fixed(namespaces.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Like [`namespaces`](Self::namespaces), but follows the set as it changes.
+    pub fn namespace_set(mut self, set: &NamespaceSet) -> Self {
+        self.scope = Scope::Changing(NamespaceSetId(set.clone()));
+        self
+    }
+
+    watch_option_methods!();
+
+    /// Keeps only share `index` of `count`, counted from 0, by the FNV-1a hash of each object's uid. The
+    /// others are received, but not decoded. A lookup of one says `Absent`.
+    pub fn shard(mut self, index: u32, count: u32) -> Self {
+        self.options.shard = Some(Shard { index, count, by_namespace: false });
+        self
+    }
+
+    /// Like [`shard`](Self::shard), but by namespace, which keeps owners and their children together.
+    pub fn shard_by_namespace(mut self, index: u32, count: u32) -> Self {
+        self.options.shard = Some(Shard { index, count, by_namespace: true });
+        self
+    }
+
+    /// Edits each object before it is stored, usually to make it smaller. It must be quick, and if it
+    /// panics the object is set aside. An informer with a transform shares its watch with no other.
+    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        self.transform = Some(Arc::new(transform));
+        self
+    }
+
+    /// Keeps objects as compressed bytes, and only the 256 most useful of them decoded.
+    ///
+    /// It is for large clusters. Reading any other object costs a decode; keys, labels and indexes do not.
+    /// The bytes hold the fields that `K` leaves out too. It cannot go with a transform.
+    pub fn packed(self) -> Self {
+        self.packed_keeping(DECODED_OBJECTS)
+    }
+
+    /// Like [`packed`](Self::packed), with another number of objects kept decoded.
+    pub fn packed_keeping(mut self, decoded_objects: usize) -> Self {
+        self.decoded_objects = Some(decoded_objects);
+        self
+    }
+
+    /// Starts the informer, or joins a running one of this [`Cluster`] with the same type and options.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Informer<K> {
+        let Self { cluster, dynamic_type, scope, mut options, transform, decoded_objects } = self;
+        if transform.is_some() && decoded_objects.is_some() {
+            options.conflict = Some("a packed store keeps the server's bytes, so it cannot have a transform");
+        }
+        let identity = transform.is_none().then(|| Identity {
+            rust_type: TypeId::of::<K>(),
+            resource: (K::url_path(&dynamic_type, None), K::kind(&dynamic_type).into_owned()),
+            scope: scope.clone(),
+            options: options.clone(),
+            decoded_objects,
+        });
+        let start = || {
+            let keeping = transform.map(Keeping::Transformed).or(decoded_objects.map(Keeping::packed));
+            Running::start(
+                cluster.transport,
+                dynamic_type,
+                &scope,
+                options,
+                keeping.unwrap_or(Keeping::Whole),
+            )
+        };
+        Informer(match identity {
+            Some(identity) => cluster.informers.share(identity, start),
+            None => start(),
+        })
+    }
+}
+
+impl<K: Resource> fmt::Debug for InformerBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InformerBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,193 @@
+//! The handle to a shared informer.
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use futures::Stream;
+use kube::Resource;
+use kube::core::Selector;
+use kube_informer_cache::{self as cache, AsKey, Key, Lookup, Tables};
+
+use super::running::Running;
+use super::snapshot::Snapshot;
+use super::subscription::Subscription;
+use crate::error::{Error, ErrorKind};
+use crate::index::Index;
+use crate::status::Status;
+
+/// A read-only store that follows a collection on the server, with indexes and subscribers.
+///
+/// # What it promises
+///
+/// 1. Once faults stop, the store and its indexes equal the server's collection.
+/// 2. Whoever was told of an object is told when it goes, with its last known state.
+/// 3. A key's changes arrive in order, and never merge with another key's.
+/// 4. A new uid under an old name is a delete and then an add, never an update.
+/// 5. A [`snapshot`](Self::snapshot) is a state that the server really had, never half a relist.
+/// 6. A slow, stuck or panicking subscriber delays nobody else, and its backlog is bounded.
+/// 7. The [`status`](Self::status) says whether the store is syncing, live, stale or blocked.
+/// 8. An object that cannot be read is set aside by key. Its last good version stays, and the rest go on.
+///
+/// 1 and 5 hold for each watched namespace, and leave out what 8 sets aside. The one fault that cannot be
+/// seen is a storage restore that has overtaken our resourceVersion: only a [`relist`](Self::relist)
+/// repairs it.
+///
+/// Reads never wait for the network or for a relist, and lists come in no order. The store is at least as
+/// new as any event that a subscriber has been given.
+///
+/// The watch stops when the last `Informer`, [`Index`] and [`Subscription`] on it is dropped.
+#[must_use = "dropping the last handle stops the informer"]
+pub struct Informer<K>(pub(super) Arc<Running<K>>);
+
+impl<K> Informer<K> {
+    /// The object with this key, or its last good version.
+    ///
+    /// `None` is no proof that it does not exist. Use [`lookup`](Self::lookup) before acting on absence.
+    pub fn get(&self, key: impl AsKey) -> Option<Arc<K>> {
+        self.0.store.get(key.key_ref())
+    }
+
+    /// Tells an object that is absent from one that is unreadable, not listed yet, or not watched.
+    pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
+        self.0.store.lookup(key.key_ref())
+    }
+
+    /// The store as it is now, for reads that must agree with each other.
+    pub fn snapshot(&self) -> Snapshot<K> {
+        Snapshot(self.0.store.snapshot())
+    }
+
+    /// Every object.
+    pub fn list(&self) -> Vec<Arc<K>> {
+        self.snapshot().list()
+    }
+
+    /// Every object's key.
+    pub fn keys(&self) -> Vec<Key> {
+        self.snapshot().keys()
+    }
+
+    /// See [`Snapshot::in_namespace`].
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
+        self.snapshot().in_namespace(namespace)
+    }
+
+    /// See [`Snapshot::matching`].
+    pub fn matching(&self, selector: &Selector) -> Vec<Arc<K>>
+    where
+        K: Resource,
+    {
+        self.snapshot().matching(selector)
+    }
+
+    /// The number of objects.
+    pub fn len(&self) -> usize {
+        self.0.store.read(Tables::len)
+    }
+
+    /// Whether there is no object.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Adds an index, which is complete when this returns. `values` gives any number of values for an
+    /// object: an `Option`, a `Vec` or an iterator.
+    ///
+    /// The function runs for each change before anyone sees that change, so it must be quick. If it panics,
+    /// [`Index::failures`] names the object. `name` is for logs, and need not be unique.
+    pub fn index<V, I>(&self, name: &str, values: impl Fn(&K) -> I + Send + 'static) -> Index<K, V>
+    where
+        K: Send + Sync + 'static,
+        I: IntoIterator<Item = V>,
+        V: Clone + Eq + Hash + Send + Sync + 'static,
+    {
+        Index::new(cache::Index::new(&self.0.store, name, values), Some(self.0.clone()))
+    }
+
+    /// A stream of the current objects as `Added`, then `Synced`, then every change, with no gap or repeat.
+    #[track_caller]
+    pub fn subscribe(&self) -> Subscription<K>
+    where
+        K: Send + Sync + 'static,
+    {
+        Subscription::new(self.0.clone(), std::panic::Location::caller())
+    }
+
+    /// Waits until every namespace has had its first list.
+    ///
+    /// # Errors
+    /// As soon as one of them is blocked: by a 403, say, or by no server at all. The informer goes on
+    /// trying; to wait for as long as that takes, read [`status_changes`](Self::status_changes).
+    pub async fn synced(&self) -> Result<(), Error> {
+        self.0.board.synced().await
+    }
+
+    /// Waits until the store holds a write, or something later. `written` is the server's answer to it.
+    ///
+    /// A write that the selectors hide is only passed at the next event or bookmark, which can take a
+    /// minute, so use a timeout.
+    ///
+    /// # Errors
+    /// When `written` has no resourceVersion, or its namespace is unwatched or blocked.
+    pub async fn reached(&self, written: &impl Resource) -> Result<(), Error> {
+        let (meta, board) = (written.meta(), &self.0.board);
+        let Some(version) = meta.resource_version.as_deref().filter(|version| !version.is_empty()) else {
+            let text = "cannot wait for an object that has no resourceVersion: pass the server's answer to the write";
+            return Err(Error::new(ErrorKind::Invalid, text));
+        };
+        let namespace = meta.namespace.as_deref();
+        let reached = || board.has_reached(namespace, version).then_some(Ok(()));
+        board.until(|| reached().or_else(|| board.obstacle(namespace).map(Err))).await
+    }
+
+    /// Waits until `condition` holds for a key, and gives the object for which it held. The condition gets
+    /// `None` only for an object that is certainly absent. A state that passes quickly may be missed.
+    ///
+    /// # Errors
+    /// When the key's namespace is unwatched or blocked.
+    pub async fn wait_for(
+        &self,
+        key: impl AsKey,
+        mut condition: impl FnMut(Option<&K>) -> bool,
+    ) -> Result<Option<Arc<K>>, Error> {
+        let key = key.key_ref();
+        let look = || match self.0.store.lookup(key).certain() {
+            Ok(object) if condition(object.as_deref()) => Some(Ok(object)),
+            _ => self.0.board.obstacle(key.namespace()).map(Err),
+        };
+        self.0.board.until(look).await
+    }
+
+    /// The status now.
+    pub fn status(&self) -> Status {
+        self.0.board.status()
+    }
+
+    /// The status now, and again after each change; a slow reader gets only the newest. The stream does not
+    /// keep the informer running, and ends after it has stopped.
+    pub fn status_changes(&self) -> impl Stream<Item = Status> + Send + Unpin + use<K> {
+        self.0.board.changes()
+    }
+
+    /// Asks for a list of every namespace that begins after this call. Subscribers hear only of what
+    /// differs. [`Status::relists`] counts each list when it is in the store.
+    pub fn relist(&self) {
+        self.0.relist();
+    }
+}
+
+impl<K> Clone for Informer<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K> fmt::Debug for Informer<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Informer")
+            .field("len", &self.len())
+            .field("state", &self.status().state())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,20 @@
+//! The shared wiring: Reflectors feed a store, and the store feeds any number of subscribers.
+
+mod builder;
+mod informer;
+mod namespaces;
+mod packing;
+mod registry;
+mod running;
+mod shard;
+mod sink;
+mod snapshot;
+mod subscription;
+
+pub use builder::InformerBuilder;
+pub use informer::Informer;
+pub use namespaces::NamespaceSet;
+pub(crate) use registry::Registry;
+pub(crate) use shard::Shard;
+pub use snapshot::Snapshot;
+pub use subscription::Subscription;

@@ -1,0 +1,91 @@
+//! One subscriber's stream of events.
+
+use std::fmt;
+use std::panic::Location;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::Stream;
+use futures::stream::FusedStream;
+use kube_informer_cache::{Event, Subscriber};
+use tokio::time::{Sleep, sleep};
+
+use super::running::Running;
+use crate::metrics::{Share, with};
+
+/// A stream of [`Event`]s, which never ends. It comes from [`Informer::subscribe`](crate::Informer::subscribe).
+///
+/// Read it at any pace: what waits is merged per key, so it costs at most the live keys plus the keys that
+/// it was told of. `next()` is cancel-safe. It keeps its informer running, and dropping it unsubscribes.
+///
+/// Its backlog is the metric `kube_informer_subscriber_backlog`, labelled with the place of the call.
+#[must_use = "a subscription does nothing unless it is read"]
+pub struct Subscription<K> {
+    subscriber: Subscriber<K>,
+    resync: Option<(Duration, Pin<Box<Sleep>>)>,
+    _informer: Arc<Running<K>>,
+}
+
+impl<K> Subscription<K> {
+    pub(super) fn new(informer: Arc<Running<K>>, caller: &Location<'_>) -> Self
+    where
+        K: Send + Sync + 'static,
+    {
+        let subscriber = informer.store.subscribe();
+        let labels =
+            with(&informer.metric_labels, "subscriber", format!("{}:{}", caller.file(), caller.line()));
+        let (mut share, backlog) =
+            (Share::new("kube_informer_subscriber_backlog", labels), subscriber.backlog_gauge());
+        informer.samplers.lock().push(Box::new(move || backlog().map(|keys| share.set(keys)).is_some()));
+        Self { subscriber, resync: None, _informer: informer }
+    }
+
+    /// Repeats every object at this period, as an `Updated` whose `resync` is set. It asks nothing of the
+    /// server, and other subscribers do not see it. Zero, the default, is never.
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn resync(mut self, period: Duration) -> Self {
+        self.resync = (!period.is_zero()).then(|| (period, Box::pin(sleep(period))));
+        self
+    }
+
+    /// The number of keys that have something waiting.
+    pub fn backlog(&self) -> usize {
+        self.subscriber.backlog()
+    }
+}
+
+impl<K> Stream for Subscription<K> {
+    type Item = Event<K>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event<K>>> {
+        let this = self.get_mut();
+        // A backlog can be long, and a reader that never waits would keep the watch from running.
+        let budget = ready!(tokio::task::coop::poll_proceed(context));
+        if let Some((period, timer)) = &mut this.resync
+            && timer.as_mut().poll(context).is_ready()
+        {
+            this.subscriber.resync();
+            timer.set(sleep(*period));
+            context.waker().wake_by_ref();
+        }
+        let event = ready!(this.subscriber.poll(context));
+        budget.made_progress();
+        Poll::Ready(Some(event))
+    }
+}
+
+impl<K> FusedStream for Subscription<K> {
+    fn is_terminated(&self) -> bool {
+        false
+    }
+}
+
+impl<K> fmt::Debug for Subscription<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").field("backlog", &self.backlog()).finish_non_exhaustive()
+    }
+}
