@@ -3,7 +3,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use crate::object::Body;
-use crate::{DecodeError, Object, json};
+use crate::{DecodeError, Object, json, protobuf};
 
 /// What a [`Decoder`] reads.
 #[derive(Clone, Debug, Default)]
@@ -24,17 +24,21 @@ pub struct Decoder(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub(crate) json: json::Rewriter,
+    pub(crate) protobuf: protobuf::Reading,
 }
 
 impl Decoder {
     /// For one resource.
     pub fn new(options: DecoderOptions) -> Self {
-        Self(Arc::new(Inner { json: json::Rewriter::new(&options) }))
+        Self(Arc::new(Inner {
+            json: json::Rewriter::new(&options),
+            protobuf: protobuf::Reading::new(options),
+        }))
     }
 
     /// Whether to ask the server for protobuf.
     pub fn reads_protobuf<K: DeserializeOwned>(&self) -> bool {
-        false
+        self.0.protobuf.suits::<K>()
     }
 
     /// Decodes one object, whichever its encoding.
@@ -45,6 +49,10 @@ impl Decoder {
                 let mut text = Vec::new();
                 self.0.json.rewrite(bytes, layout, &mut text);
                 json::decode(&text, layout.depth)
+            }
+            Body::Protobuf(payload, type_meta) => {
+                self.0.protobuf.check_type(*type_meta)?;
+                self.0.protobuf.decode(payload, object.limits.max_depth)
             }
             Body::Dropped(_) => Err(object.too_large()),
         }

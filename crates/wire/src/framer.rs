@@ -1,4 +1,4 @@
-use crate::{Encoding, FrameError, Limits, Object, Status, json};
+use crate::{Encoding, FrameError, Limits, Object, Status, json, protobuf};
 
 /// What happened to an object. List items are `Added`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +69,8 @@ pub struct Framer(Box<Kind>);
 enum Kind {
     JsonList(json::ListFramer),
     JsonWatch(json::WatchFramer),
-    Protobuf,
+    ProtobufList(protobuf::ListFramer),
+    ProtobufWatch(protobuf::WatchFramer),
 }
 
 impl Framer {
@@ -77,7 +78,7 @@ impl Framer {
     pub fn list(encoding: Encoding, limits: Limits) -> Self {
         Self(Box::new(match encoding {
             Encoding::Json => Kind::JsonList(json::ListFramer::new(limits)),
-            Encoding::Protobuf => Kind::Protobuf,
+            Encoding::Protobuf => Kind::ProtobufList(protobuf::ListFramer::new(limits)),
         }))
     }
 
@@ -85,7 +86,7 @@ impl Framer {
     pub fn watch(encoding: Encoding, limits: Limits) -> Self {
         Self(Box::new(match encoding {
             Encoding::Json => Kind::JsonWatch(json::WatchFramer::new(limits)),
-            Encoding::Protobuf => Kind::Protobuf,
+            Encoding::Protobuf => Kind::ProtobufWatch(protobuf::WatchFramer::new(limits)),
         }))
     }
 
@@ -97,7 +98,8 @@ impl Framer {
         match &mut *self.0 {
             Kind::JsonList(framer) => framer.next(input),
             Kind::JsonWatch(framer) => framer.next(input),
-            Kind::Protobuf => Err(FrameError::new("protobuf was not asked for")),
+            Kind::ProtobufList(framer) => framer.next(input),
+            Kind::ProtobufWatch(framer) => framer.next(input),
         }
     }
 
@@ -106,7 +108,8 @@ impl Framer {
         match *self.0 {
             Kind::JsonList(framer) => framer.finish(),
             Kind::JsonWatch(framer) => framer.finish(),
-            Kind::Protobuf => Err(FrameError::new("protobuf was not asked for")),
+            Kind::ProtobufList(framer) => framer.finish(),
+            Kind::ProtobufWatch(framer) => framer.finish(),
         }
     }
 }

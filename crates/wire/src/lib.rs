@@ -13,6 +13,7 @@ mod inflate;
 mod json;
 mod object;
 mod pack;
+mod protobuf;
 mod spool;
 mod status;
 

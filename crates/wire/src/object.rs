@@ -1,7 +1,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use crate::{DecodeError, FrameError, json};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::{DecodeError, FrameError, json, protobuf};
 
 /// How a response body is encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,6 +82,8 @@ pub struct Object<'a> {
 #[derive(Clone)]
 pub(crate) enum Body<'a> {
     Json(&'a [u8], json::Layout),
+    /// The payload, and the type that its envelope named.
+    Protobuf(&'a [u8], protobuf::TypeMeta<'a>),
     /// Too large to keep: only the hash of its bytes is left.
     Dropped(u128),
 }
@@ -89,7 +93,7 @@ impl<'a> Object<'a> {
     pub fn parse(encoding: Encoding, bytes: &'a [u8], limits: Limits) -> Result<Self, FrameError> {
         match encoding {
             Encoding::Json => json::parse(bytes, limits),
-            Encoding::Protobuf => Err(FrameError::new("protobuf was not asked for")),
+            Encoding::Protobuf => protobuf::parse(bytes, limits),
         }
     }
 
@@ -97,6 +101,7 @@ impl<'a> Object<'a> {
     pub fn fingerprint(&self) -> u128 {
         match &self.body {
             Body::Json(bytes, layout) => layout.fingerprint(bytes),
+            Body::Protobuf(payload, _) => xxh3_128(payload),
             Body::Dropped(hash) => *hash,
         }
     }

@@ -37,7 +37,13 @@ struct Codec {
 pub struct Packed {
     codec: Arc<Codec>,
     bytes: Box<[u8]>,
-    depth: u32,
+    form: Form,
+}
+
+#[derive(Clone, Copy)]
+enum Form {
+    Json { depth: u32 },
+    Protobuf { max_depth: u32 },
 }
 
 impl Packer {
@@ -56,10 +62,17 @@ impl Packer {
     /// Compresses without decoding. Fails for an object beyond the limits.
     pub fn pack(&mut self, object: &Object<'_>) -> Result<Packed, DecodeError> {
         object.check_limits()?;
-        let depth = match &object.body {
+        let narrow = |depth| u32::try_from(depth).unwrap_or(u32::MAX);
+        let form = match &object.body {
             Body::Json(bytes, layout) => {
                 self.codec.decoder.0.json.rewrite(bytes, layout, &mut self.plain);
-                u32::try_from(layout.depth).unwrap_or(u32::MAX)
+                Form::Json { depth: narrow(layout.depth) }
+            }
+            Body::Protobuf(payload, type_meta) => {
+                let reading = &self.codec.decoder.0.protobuf;
+                reading.check_type(*type_meta)?;
+                reading.rewrite(payload, &mut self.plain)?;
+                Form::Protobuf { max_depth: narrow(object.limits.max_depth) }
             }
             Body::Dropped(_) => return Err(object.too_large()),
         };
@@ -71,7 +84,7 @@ impl Packer {
             }
             None => self.context.compress(&mut self.compressed, &self.plain, LEVEL),
         };
-        let packed = Packed { codec: self.codec.clone(), bytes: self.compressed.as_slice().into(), depth };
+        let packed = Packed { codec: self.codec.clone(), bytes: self.compressed.as_slice().into(), form };
         for buffer in [&mut self.plain, &mut self.compressed] {
             buffer.clear();
             buffer.shrink_to(IDLE_CAPACITY);
@@ -98,7 +111,11 @@ impl Packer {
 impl Packed {
     /// Decompresses and decodes.
     pub fn decode<K: DeserializeOwned>(&self) -> Result<K, DecodeError> {
-        json::decode(&self.unpack()?, self.depth as usize)
+        let plain = self.unpack()?;
+        match self.form {
+            Form::Json { depth } => json::decode(&plain, depth as usize),
+            Form::Protobuf { max_depth } => self.codec.decoder.0.protobuf.decode(&plain, max_depth as usize),
+        }
     }
 
     /// The compressed size in bytes.

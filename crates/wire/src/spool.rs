@@ -3,11 +3,18 @@ use xxhash_rust::xxh3::Xxh3Default;
 use crate::Limits;
 
 /// Bookmarks and errors must get through however low the user sets the size limit.
-const ALWAYS_KEPT: usize = 64 << 10;
+pub(crate) const ALWAYS_KEPT: usize = 64 << 10;
 /// One huge object must not cost memory for the rest of a long watch.
 const IDLE_CAPACITY: usize = 256 << 10;
 
-/// Collects a frame that spans chunks. Past the size limit it keeps only a hash.
+/// Where a complete frame's bytes are.
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'i> {
+    Chunk(&'i [u8]),
+    Spool,
+}
+
+/// Collects a frame that spans chunks. Past the size limit it keeps only its start and a hash.
 pub(crate) struct Spool {
     bytes: Vec<u8>,
     len: usize,
@@ -31,8 +38,14 @@ impl Spool {
             self.bytes.extend_from_slice(piece);
             return;
         }
-        let hasher = self.overflow.get_or_insert_default();
-        hasher.update(&std::mem::take(&mut self.bytes));
+        let hasher = self.overflow.get_or_insert_with(|| {
+            let mut hasher = Box::new(Xxh3Default::new());
+            hasher.update(&self.bytes);
+            self.bytes.extend(piece.iter().take(ALWAYS_KEPT));
+            self.bytes.truncate(ALWAYS_KEPT);
+            self.bytes.shrink_to_fit();
+            hasher
+        });
         hasher.update(piece);
     }
 
@@ -42,6 +55,11 @@ impl Spool {
             None => Ok(&self.bytes),
             Some(hasher) => Err(hasher.digest128()),
         }
+    }
+
+    /// All the bytes, or the first ones if there were too many.
+    pub(crate) fn start(&self) -> &[u8] {
+        &self.bytes
     }
 
     pub(crate) fn clear(&mut self) {

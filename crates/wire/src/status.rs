@@ -1,5 +1,7 @@
 use serde::Deserialize;
 
+use crate::protobuf;
+
 /// The server's account of a failure.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -29,7 +31,7 @@ pub struct Cause {
 impl Status {
     /// Reads JSON or enveloped protobuf. `None` if the body is no Status.
     pub fn parse(body: &[u8]) -> Option<Self> {
-        Self::from_json(body)
+        if body.starts_with(protobuf::MAGIC) { protobuf::parse_status(body) } else { Self::from_json(body) }
     }
 
     fn from_json(body: &[u8]) -> Option<Self> {
@@ -74,6 +76,6 @@ impl Status {
     }
 }
 
-fn retry_after(seconds: i64) -> Option<u32> {
+pub(crate) fn retry_after(seconds: i64) -> Option<u32> {
     u32::try_from(seconds).ok().filter(|&seconds| seconds > 0)
 }

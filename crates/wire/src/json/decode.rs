@@ -1,9 +1,10 @@
 use serde::de::DeserializeOwned;
 
+use super::skip::string_end;
 use crate::DecodeError;
 
 /// Any thread's stack has room for this many levels.
-const SHALLOW: usize = 32;
+pub(crate) const SHALLOW: usize = 32;
 /// Enough for the largest recursive type we know, `JSONSchemaProps` in a debug build. Untouched pages are free.
 const STACK_PER_LEVEL: usize = 32 << 10;
 
@@ -15,12 +16,12 @@ pub(crate) fn decode<K: DeserializeOwned>(text: &[u8], depth: usize) -> Result<K
         let mut parser = serde_json::Deserializer::from_str(text);
         parser.disable_recursion_limit();
         let value = K::deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
-        value.map_err(|error| explain::<K>(text, &error))
+        value.map_err(|error| explain(text, &error))
     })
 }
 
 /// Serde recurses once per level, partly in code that no deserializer sees (`flatten`), so the room comes first.
-pub(crate) fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
+fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
     if depth <= SHALLOW {
         return work();
     }
@@ -30,14 +31,49 @@ pub(crate) fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
 
 /// Names the field at fault. A column would be of no use: nobody sees the text.
 #[cold]
-fn explain<K: DeserializeOwned>(text: &str, error: &serde_json::Error) -> DecodeError {
+fn explain(text: &str, error: &serde_json::Error) -> DecodeError {
     let message = error.to_string();
     let position = format!(" at line {} column {}", error.line(), error.column());
     let message = message.strip_suffix(&position).unwrap_or(&message);
-    let mut parser = serde_json::Deserializer::from_str(text);
-    parser.disable_recursion_limit();
-    DecodeError::Invalid(match serde_path_to_error::deserialize::<_, K>(&mut parser) {
-        Err(located) if located.path().iter().len() > 0 => format!("{}: {message}", located.path()),
-        _ => message.to_owned(),
-    })
+    let line_start: usize =
+        text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
+    let path = path_at_end(&text.as_bytes()[..text.len().min(line_start + error.column())]);
+    DecodeError::Invalid(
+        path.strip_prefix('.').map_or_else(|| message.to_owned(), |path| format!("{path}: {message}")),
+    )
+}
+
+/// The path, like `.spec.containers[0]`, at which a text breaks off. Tracking it while decoding would compile
+/// every type's decoder a second time.
+fn path_at_end(mut text: &[u8]) -> String {
+    enum Step<'a> {
+        Key(Option<&'a [u8]>),
+        Index(usize),
+    }
+    let mut steps = Vec::new();
+    while let Some(byte) = text.split_off_first() {
+        match (byte, steps.last_mut()) {
+            // The parser stops just after the bracket of a value that has the wrong type.
+            (b'{' | b'[', _) if text.is_empty() => {}
+            (b'{', _) => steps.push(Step::Key(None)),
+            (b'[', _) => steps.push(Step::Index(0)),
+            (b'}' | b']', _) => drop(steps.pop()),
+            (b',', Some(Step::Key(key))) if !text.is_empty() => *key = None,
+            (b',', Some(Step::Index(index))) if !text.is_empty() => *index += 1,
+            (b'"', step) => {
+                let Some(end) = string_end(text, &mut false) else { break };
+                if let Some(Step::Key(key @ None)) = step {
+                    *key = Some(&text[..end - 1]);
+                }
+                text = &text[end..];
+            }
+            _ => {}
+        }
+    }
+    let steps = steps.iter().take(SHALLOW).map(|step| match step {
+        Step::Key(Some(key)) => format!(".{}", String::from_utf8_lossy(key)),
+        Step::Key(None) => String::new(),
+        Step::Index(index) => format!("[{index}]"),
+    });
+    steps.collect()
 }

@@ -7,7 +7,7 @@ use super::skip::Skipper;
 use super::tokens::{Members, Step, Text, next_token, unexpected};
 use crate::framer::{INITIAL_EVENTS_END, WatchType};
 use crate::object::Body;
-use crate::spool::Spool;
+use crate::spool::{Place, Spool};
 use crate::{EventType, Frame, FrameError, Limits, ListMeta, Object, Status};
 
 /// Reads one object after another, borrowing each from its chunk where it can.
@@ -15,13 +15,6 @@ struct Objects {
     peek: Peek,
     spool: Spool,
     limits: Limits,
-}
-
-/// Where a complete object's bytes are.
-#[derive(Clone, Copy)]
-enum Place<'i> {
-    Chunk(&'i [u8]),
-    Spool,
 }
 
 impl Objects {

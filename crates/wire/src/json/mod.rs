@@ -7,7 +7,8 @@ mod peek;
 mod skip;
 mod tokens;
 
-pub(crate) use decode::decode;
+pub(crate) use decode::{SHALLOW, decode};
 pub(crate) use framer::{ListFramer, WatchFramer};
 pub(crate) use layout::{Layout, Rewriter};
 pub(crate) use peek::parse;
+pub(crate) use skip::depth;

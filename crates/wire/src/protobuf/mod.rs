@@ -1,0 +1,14 @@
+//! Kubernetes protobuf, presented to serde as the JSON that the server would have sent.
+
+mod decode;
+mod entries;
+mod error;
+mod framer;
+mod peek;
+mod reader;
+mod schema;
+mod value;
+
+pub(crate) use decode::Reading;
+pub(crate) use framer::{ListFramer, WatchFramer};
+pub(crate) use peek::{MAGIC, TypeMeta, parse, parse_status};

@@ -1,0 +1,111 @@
+//! The protobuf wire format.
+
+use crate::FrameError;
+
+/// The bytes are not protobuf, or stop short.
+#[derive(Debug)]
+pub(super) struct Malformed;
+
+impl From<Malformed> for FrameError {
+    fn from(_: Malformed) -> Self {
+        Self::new("malformed protobuf: a field is broken or cut short")
+    }
+}
+
+pub(super) const VARINT: u64 = 0;
+pub(super) const FIXED64: u64 = 1;
+pub(super) const DELIMITED: u64 = 2;
+pub(super) const FIXED32: u64 = 5;
+
+/// A field's value, as far as the wire format tells.
+#[derive(Clone, Copy)]
+pub(super) enum Raw<'a> {
+    Varint(u64),
+    Bytes(&'a [u8]),
+    /// No Kubernetes type that we read has a fixed-width field.
+    Fixed,
+}
+
+#[inline]
+pub(super) fn varint(input: &mut &[u8]) -> Result<u64, Malformed> {
+    if let [byte @ 0..0x80, rest @ ..] = *input {
+        *input = rest;
+        return Ok(u64::from(*byte));
+    }
+    let mut value = 0;
+    for (index, byte) in input.iter().take(10).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if *byte < 0x80 {
+            *input = &input[index + 1..];
+            return Ok(value);
+        }
+    }
+    Err(Malformed)
+}
+
+pub(super) fn write_varint(mut value: u64, out: &mut Vec<u8>) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// Takes one field off `input`: its number and value.
+#[inline]
+pub(super) fn field<'a>(input: &mut &'a [u8]) -> Result<(u64, Raw<'a>), Malformed> {
+    field_of(input, Extent::Whole)
+}
+
+/// How much of a message is at hand.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Extent {
+    Whole,
+    /// Only its start was kept, so a value may stop short.
+    Start,
+}
+
+#[inline]
+pub(super) fn field_of<'a>(input: &mut &'a [u8], extent: Extent) -> Result<(u64, Raw<'a>), Malformed> {
+    let tag = varint(input)?;
+    let take = |input: &mut &'a [u8], len: u64| {
+        let len = usize::try_from(len).unwrap_or(usize::MAX);
+        input.split_off(..if extent == Extent::Start { len.min(input.len()) } else { len }).ok_or(Malformed)
+    };
+    let raw = match tag & 7 {
+        _ if tag >> 3 == 0 => return Err(Malformed),
+        VARINT => Raw::Varint(varint(input)?),
+        DELIMITED => {
+            let len = varint(input)?;
+            Raw::Bytes(take(input, len)?)
+        }
+        FIXED64 => take(input, 8).map(|_| Raw::Fixed)?,
+        FIXED32 => take(input, 4).map(|_| Raw::Fixed)?,
+        _ => return Err(Malformed),
+    };
+    Ok((tag >> 3, raw))
+}
+
+/// The length-delimited fields with these numbers, each empty when absent. Stops reading after the last of them.
+pub(super) fn pick<const N: usize>(
+    mut message: &[u8],
+    numbers: [u64; N],
+    extent: Extent,
+) -> Result<[&[u8]; N], Malformed> {
+    let mut found = [None; N];
+    while !message.is_empty() && found.contains(&None) {
+        let (number, raw) = field_of(&mut message, extent)?;
+        if let Some(index) = numbers.iter().position(|wanted| *wanted == number) {
+            let Raw::Bytes(bytes) = raw else { return Err(Malformed) };
+            found[index] = Some(bytes);
+        }
+    }
+    Ok(found.map(Option::unwrap_or_default))
+}
+
+/// Every field of a message, ending after an error.
+pub(super) fn fields(mut message: &[u8]) -> impl Iterator<Item = Result<(u64, Raw<'_>), Malformed>> {
+    std::iter::from_fn(move || {
+        (!message.is_empty()).then(|| field(&mut message).inspect_err(|_| message = &[]))
+    })
+}
