@@ -57,8 +57,7 @@ impl State {
         }
         let marked = self.put(resource, marked).value(resource);
         for (inner, object) in self.contents(resource, name) {
-            let write =
-                Write { resource: &inner, namespace: &object.namespace, status: false, dry_run: false };
+            let write = Write::plain(&inner, &object.namespace);
             _ = self.delete(write, &object.name, &json!({"gracePeriodSeconds": 0}));
         }
         self.remove_if_due(resource, name);

@@ -16,7 +16,7 @@ use crate::{Error, error::Result};
 impl State {
     pub(super) fn ensure_namespace(&mut self, name: &str) {
         let resource = self.store.builtin(NAMESPACES);
-        let write = Write { resource: &resource, namespace: "", status: false, dry_run: false };
+        let write = Write::plain(&resource, "");
         _ = self.create(write, json!({"metadata": {"name": name}}));
     }
 

@@ -10,6 +10,7 @@ mod list;
 mod load;
 mod object;
 mod patch;
+mod protobuf;
 mod resource;
 mod route;
 mod schema;

@@ -16,7 +16,7 @@ use super::{
     failure::{Failure, Outcome},
     list,
     object::{self, Form, meta},
-    patch,
+    patch, protobuf,
     resource::Resource,
     selector::Selection,
     watch,
@@ -30,6 +30,7 @@ type Response = http::Response<Body>;
 const MAX_BODY: usize = 3 << 20;
 const LOGGED_REQUESTS: usize = 10_000;
 const JSON: &str = "application/json";
+const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> Response {
     try_answer(shared, request).await.unwrap_or_else(|failure| {
@@ -150,6 +151,8 @@ fn act(
         request.header("content-type").unwrap_or(JSON).split(';').next().unwrap_or(JSON).trim();
     let decode = || match content_type {
         JSON => object::parse(body),
+        PROTOBUF if request.verb == Verb::Delete => protobuf::delete_options(body),
+        PROTOBUF => protobuf::object(body, resource),
         other => Err(Failure::unimplemented(format_args!("request bodies in {other}"))),
     };
     let mut write = Write {
@@ -157,6 +160,7 @@ fn act(
         namespace: request.namespace().unwrap_or_default(),
         status: request.target.as_ref().is_some_and(|target| target.subresource.is_some()),
         dry_run: request.option("dryRun").is_some(),
+        strict: request.option("fieldValidation") == Some("Strict"),
     };
     let (code, object) = match (request.verb, request.name()) {
         (Verb::Get, Some(name)) => (200, state.current(resource, write.namespace, name)?),

@@ -4,25 +4,36 @@ use serde_json::Value;
 
 use super::object::{items, text};
 
-/// Drops the fields that the schema does not know, and fills in its defaults.
-pub(super) fn shape(schema: &Value, object: &mut Value) {
-    shape_value(schema, object, true);
+/// Fills in the schema's defaults, drops the fields that it does not know, and gives their paths.
+pub(super) fn shape(schema: &Value, object: &mut Value) -> Vec<String> {
+    let mut unknown = Vec::new();
+    shape_value(schema, object, "", &mut unknown);
+    unknown
 }
 
-fn shape_value(schema: &Value, value: &mut Value, is_resource: bool) {
+fn child(path: &str, name: &str) -> String {
+    if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") }
+}
+
+fn shape_value(schema: &Value, value: &mut Value, path: &str, unknown: &mut Vec<String>) {
     match value {
         Value::Array(list) if schema["items"].is_object() => {
-            list.iter_mut().for_each(|item| shape_value(&schema["items"], item, false));
+            for (index, item) in list.iter_mut().enumerate() {
+                shape_value(&schema["items"], item, &format!("{path}[{index}]"), unknown);
+            }
         }
         Value::Object(fields) => {
-            let is_resource = is_resource || schema["x-kubernetes-embedded-resource"] == true;
+            let is_resource = path.is_empty() || schema["x-kubernetes-embedded-resource"] == true;
             let is_standard = |name: &str| is_resource && matches!(name, "apiVersion" | "kind" | "metadata");
             let open = schema["x-kubernetes-preserve-unknown-fields"] == true
                 || schema["additionalProperties"] == true;
             fields.retain(|name, field| match schema_of(schema, name) {
                 _ if is_standard(name) => true,
                 Some(inner) => !field.is_null() || inner["nullable"] == true,
-                None => open,
+                None => {
+                    unknown.extend((!open).then(|| child(path, name)));
+                    open
+                }
             });
             for (name, inner) in schema["properties"].as_object().into_iter().flatten() {
                 if let Some(default) = inner.get("default").filter(|default| !default.is_null()) {
@@ -31,7 +42,7 @@ fn shape_value(schema: &Value, value: &mut Value, is_resource: bool) {
             }
             for (name, field) in fields.iter_mut().filter(|(name, _)| !is_standard(name)) {
                 if let Some(inner) = schema_of(schema, name) {
-                    shape_value(inner, field, false);
+                    shape_value(inner, field, &child(path, name), unknown);
                 }
             }
         }
@@ -46,7 +57,6 @@ fn schema_of<'a>(schema: &'a Value, field: &str) -> Option<&'a Value> {
 /// The first field that breaks the schema, and how.
 pub(super) fn validate(schema: &Value, value: &Value, path: &str) -> Result<(), (String, String)> {
     let broken = |why: String| Err((path.to_owned(), why));
-    let child = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
     let is_integer = value.as_f64().is_some_and(|number| number.fract() == 0.0);
     let fits = match text(&schema["type"]) {
         _ if value.is_null() && schema["nullable"] == true => return Ok(()),
@@ -81,11 +91,11 @@ pub(super) fn validate(schema: &Value, value: &Value, path: &str) -> Result<(), 
     if let Some(fields) = value.as_object() {
         if let Some(missing) = items(&schema["required"]).iter().find(|name| !fields.contains_key(text(name)))
         {
-            return Err((child(text(missing)), "Required value".to_owned()));
+            return Err((child(path, text(missing)), "Required value".to_owned()));
         }
         for (name, field) in fields {
             if let Some(inner) = schema_of(schema, name) {
-                validate(inner, field, &child(name))?;
+                validate(inner, field, &child(path, name))?;
             }
         }
     }

@@ -20,6 +20,14 @@ pub(super) struct Write<'a> {
     /// To the status subresource.
     pub(super) status: bool,
     pub(super) dry_run: bool,
+    /// A field that the schema does not know is an error, where it would else be dropped.
+    pub(super) strict: bool,
+}
+
+impl<'a> Write<'a> {
+    pub(super) fn plain(resource: &'a Resource, namespace: &'a str) -> Self {
+        Self { resource, namespace, status: false, dry_run: false, strict: false }
+    }
 }
 
 const SET_BY_SERVER: [&str; 6] = [
@@ -65,7 +73,7 @@ impl State {
         {
             new["status"] = status;
         }
-        admit(resource, &mut new)?;
+        admit(write, &mut new)?;
         if self.current(resource, write.namespace, &name).is_ok() {
             return Err(Failure::already_exists(resource, &name));
         }
@@ -108,7 +116,7 @@ impl State {
         if new["metadata"]["managedFields"].is_null() {
             carry(&old["metadata"], &mut new["metadata"], "managedFields");
         }
-        admit(resource, &mut new)?;
+        admit(write, &mut new)?;
         if resource.has_generation && is_new_generation(resource, &old, &new) {
             new["metadata"]["generation"] =
                 old["metadata"]["generation"].as_i64().unwrap_or(0).saturating_add(1).into();
@@ -252,7 +260,8 @@ fn check_name(resource: &Resource, name: &str) -> Outcome<()> {
 }
 
 /// Defaults and validation, on every write.
-fn admit(resource: &Resource, object: &mut Value) -> Outcome<()> {
+fn admit(write: Write<'_>, object: &mut Value) -> Outcome<()> {
+    let resource = write.resource;
     let name = meta(object, "name").to_owned();
     let invalid = |field: &str, why: &str| Failure::invalid(&resource.kind, &name, field, why);
     for (key, value) in object["metadata"]["labels"].as_object().into_iter().flatten() {
@@ -274,7 +283,9 @@ fn admit(resource: &Resource, object: &mut Value) -> Outcome<()> {
     }
     match &resource.schema {
         Some(schema) => {
-            schema::shape(schema, object);
+            if let Some(unknown) = schema::shape(schema, object).first().filter(|_| write.strict) {
+                return Err(Failure::new(400, format!("strict decoding error: unknown field {unknown:?}")));
+            }
             schema::validate(schema, object, "").map_err(|(field, why)| invalid(&field, &why))
         }
         None if resource.id == CRDS => crd::admit(object),

@@ -1,0 +1,7 @@
+//! The testkit's tests. Those under `protocol` run against both servers, so that the embedded one cannot drift.
+
+mod embedded;
+mod kubectl;
+mod protocol;
+mod proxy;
+mod support;

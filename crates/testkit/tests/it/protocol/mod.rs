@@ -1,0 +1,5 @@
+mod custom;
+mod lifecycle;
+mod read;
+mod streaming;
+mod write;
