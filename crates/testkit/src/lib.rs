@@ -23,6 +23,7 @@ mod fault;
 mod listener;
 mod proxy;
 mod real;
+pub mod recording;
 mod request;
 mod server;
 
