@@ -1,3 +1,67 @@
-//! The command.
+//! `kubectl deltas`: see what changed in a cluster, who changed it, and what you missed.
 
-fn main() {}
+mod args;
+mod cluster;
+mod diff;
+mod lab;
+mod managers;
+mod mask;
+mod object;
+mod output;
+mod pop;
+mod record;
+mod replay;
+mod selector;
+mod serve;
+mod state;
+mod stderr;
+mod stop;
+mod summary;
+mod text;
+mod types;
+mod watch;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use args::{Cli, Command, WrongCall};
+use output::PipeClosed;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let cli = Cli::parse_from(args::with_verbosity_levels(std::env::args_os()));
+    stderr::log_at(cli.verbosity);
+    let code = match run(cli) {
+        Ok(()) => 0,
+        Err(error) if error.is::<PipeClosed>() => 0,
+        Err(error) => {
+            stderr::quote(format!("error: {}", cluster::describe(error.as_ref())));
+            if error.is::<WrongCall>() { 2 } else { 1 }
+        }
+    };
+    stderr::flush();
+    // Returning would wait for the lock on standard output, which a blocked writer holds.
+    std::process::exit(code);
+}
+
+fn run(Cli { command, connection, .. }: Cli) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Lab { experiment } => lab::run(experiment, connection).await,
+            Command::Watch(args) => watch::run(args, connection).await,
+            Command::Replay(args) => replay::run(args, connection).await,
+            Command::Serve(args) => serve::run(args).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "kubectl-deltas", &mut script);
+                output::print(&String::from_utf8_lossy(&script))
+            }
+        }
+    });
+    // A name lookup or a credential plugin that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

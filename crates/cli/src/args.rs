@@ -1,0 +1,360 @@
+//! The command line.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
+
+use crate::diff::FieldPath;
+
+const EXAMPLES: &str = "\
+Examples:
+  kubectl deltas lab                                  two experiments, no cluster needed
+  kubectl deltas watch deploy,pods -o diff            what changes, and who changes it
+  kubectl deltas watch cm -A --state cm.state         after a restart, only what you missed
+  kubectl deltas replay incident.rec pods -o diff     look at a recording again";
+
+const WATCH_EXAMPLES: &str = "\
+Examples:
+  kubectl deltas watch cm --pop-delay 4s
+  kubectl deltas watch deploy/web -o diff --focus spec.replicas
+  kubectl deltas watch nodes -o diff --watch-only --ignore status.images
+  kubectl deltas watch all -n shop --record incident.rec --for 10m
+  kubectl deltas watch pods -A -o json --state pods.state --until-synced";
+
+const REPLAY_EXAMPLES: &str = "\
+Examples:
+  kubectl deltas replay incident.rec
+  kubectl deltas replay incident.rec deploy/web -o diff
+  kubectl deltas replay incident.rec pods -l app=web -o json";
+
+/// See what changed in a cluster, who changed it, and what you missed.
+#[derive(Debug, Parser)]
+#[command(name = "kubectl-deltas", version, after_help = EXAMPLES, args_override_self = true)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+    /// Log to standard error: 1 to 3 for notes, 4 to 6 for requests, more for everything
+    #[arg(short = 'v', long = "v", alias = "verbose", global = true, value_name = "LEVEL")]
+    #[arg(default_value_t = 0, hide_default_value = true, help_heading = "Connection")]
+    pub(crate) verbosity: u8,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Run the two DeltaFIFO experiments, on an embedded server unless --kubeconfig or --context is given
+    Lab {
+        /// Run only this one
+        experiment: Option<Experiment>,
+    },
+    /// Print every change of some objects, through outages and restarts
+    #[command(after_help = WATCH_EXAMPLES)]
+    Watch(Watch),
+    /// Print a recording, through the same filters and outputs
+    #[command(after_help = REPLAY_EXAMPLES)]
+    Replay(Replay),
+    /// Run the embedded API server on loopback, for kubectl and anything else
+    #[command(after_help = "Example:\n  kubectl deltas serve --kubeconfig-out lab.kubeconfig")]
+    Serve(Serve),
+    /// Print a completion script
+    #[command(after_help = "Example:\n  source <(kubectl deltas completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Experiment {
+    /// A slow consumer gets one key's changes in one Pop
+    Coalesce,
+    /// A delete that the watch missed is found by the next list
+    Tombstone,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// The kubeconfig [default: the files in KUBECONFIG, ~/.kube/config, or the Pod's service account]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<OsString>,
+    /// The kubeconfig's context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// The kubeconfig's cluster to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) cluster: Option<String>,
+    /// The kubeconfig's user to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) user: Option<String>,
+    /// Act as this user
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub(crate) impersonate: Option<String>,
+    /// Act as a member of this group; may be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP")]
+    pub(crate) impersonate_groups: Vec<String>,
+    /// The namespace [default: the context's; in a replay, all]
+    #[arg(short, long, global = true, value_parser = namespace)]
+    pub(crate) namespace: Option<String>,
+}
+
+#[derive(Args, Debug)]
+pub(crate) struct Watch {
+    /// TYPE[,TYPE...] [NAME...], or TYPE/NAME..., as kubectl takes them
+    #[arg(required = true, value_name = "TYPE")]
+    pub(crate) targets: Vec<String>,
+    /// Remember what was printed; after a restart print only what changed meanwhile
+    #[arg(long, value_name = "FILE")]
+    pub(crate) state: Option<PathBuf>,
+    /// Also write a recording, or append to one
+    #[arg(long, value_name = "FILE")]
+    pub(crate) record: Option<PathBuf>,
+    /// Queue a Sync delta for every object this often
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) resync: Option<Duration>,
+    /// List again this often, which repairs even a storage restore that cannot be seen
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) relist: Option<Duration>,
+    /// Set aside an object that is larger than this, such as 64Mi
+    #[arg(long, value_name = "SIZE", default_value = "32Mi", value_parser = size)]
+    pub(crate) max_object_bytes: usize,
+    #[command(flatten)]
+    pub(crate) view: View,
+}
+
+#[derive(Args, Debug)]
+pub(crate) struct Replay {
+    /// A file written by `watch --record`
+    pub(crate) file: PathBuf,
+    /// Only these: TYPE[,TYPE...] [NAME...], or TYPE/NAME...
+    #[arg(value_name = "TYPE")]
+    pub(crate) targets: Vec<String>,
+    #[command(flatten)]
+    pub(crate) view: View,
+}
+
+#[derive(Args, Debug)]
+pub(crate) struct Serve {
+    /// Where to write a kubeconfig for the server
+    #[arg(long, value_name = "FILE")]
+    pub(crate) kubeconfig_out: PathBuf,
+    /// Start with this recording's first list, then play its changes
+    #[arg(long, value_name = "FILE")]
+    pub(crate) recording: Option<PathBuf>,
+    /// Wait this long before each recorded change
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration, requires = "recording")]
+    pub(crate) step: Duration,
+}
+
+/// What `watch` and `replay` have in common.
+#[derive(Args, Clone, Debug)]
+pub(crate) struct View {
+    /// Exit after the first list
+    #[arg(long)]
+    pub(crate) until_synced: bool,
+    /// Exit after this long, such as 5m
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    pub(crate) run_for: Option<Duration>,
+    /// Sleep after each Pop, such as 4s: the slow consumer
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) pop_delay: Option<Duration>,
+    /// With =false, a list's deltas are typed Sync, not Replaced
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = true, default_missing_value = "true", hide_possible_values = true)]
+    pub(crate) emit_replaced: bool,
+    /// Set aside an object that is nested deeper than this, at most 20000
+    #[arg(long, value_name = "LEVELS", default_value_t = 128)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(16..=20_000))]
+    pub(crate) max_depth: usize,
+
+    /// In every namespace
+    #[arg(short = 'A', long, help_heading = "Selection")]
+    pub(crate) all_namespaces: bool,
+    /// Only objects with these labels, such as app=web,tier!=db
+    #[arg(short = 'l', long, help_heading = "Selection")]
+    pub(crate) selector: Option<String>,
+    /// Only objects with these fields, such as spec.nodeName=node-7
+    #[arg(long, value_name = "SELECTOR", help_heading = "Selection")]
+    pub(crate) field_selector: Option<String>,
+    /// Do not print the first list
+    #[arg(long, help_heading = "Selection")]
+    pub(crate) watch_only: bool,
+
+    /// How to print a Pop
+    #[arg(short, long, value_name = "FORMAT", default_value = "pop", help_heading = "Output")]
+    pub(crate) output: Format,
+    /// In a diff, show only this field, such as spec.containers[web].image; may be repeated
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    pub(crate) focus: Vec<FieldPath>,
+    /// In a diff, leave this field out; may be repeated
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    pub(crate) ignore: Vec<FieldPath>,
+    /// In a diff, also show resourceVersion, heartbeat times and the last applied configuration
+    #[arg(long, help_heading = "Output")]
+    pub(crate) show_noise: bool,
+    /// Keep managedFields in the output
+    #[arg(long, help_heading = "Output")]
+    pub(crate) show_managed_fields: bool,
+    /// Do not mask Secret values in the output and the recording
+    #[arg(long, help_heading = "Output")]
+    pub(crate) show_secrets: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Format {
+    /// One line per Pop
+    Pop,
+    /// A YAML difference per change, with who made it
+    Diff,
+    /// One line of JSON per Pop, with whole objects
+    Json,
+}
+
+/// A wrong call that clap cannot see. The exit code is 2.
+#[derive(Debug)]
+pub(crate) struct WrongCall(pub(crate) String);
+
+impl std::fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for WrongCall {}
+
+/// A type as the user wrote it, and the one object of it that is wanted, if any.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Target {
+    pub(crate) type_name: String,
+    pub(crate) name: Option<String>,
+}
+
+impl View {
+    /// Checks what clap cannot, and reads the positional arguments.
+    pub(crate) fn targets(&self, words: &[String]) -> Result<Vec<Target>, WrongCall> {
+        if self.output != Format::Diff && !(self.focus.is_empty() && self.ignore.is_empty()) {
+            return Err(WrongCall("--focus and --ignore need -o diff".into()));
+        }
+        targets(words)
+    }
+}
+
+fn targets(words: &[String]) -> Result<Vec<Target>, WrongCall> {
+    let Some((types, names)) = words.split_first() else { return Ok(Vec::new()) };
+    let wrong = || {
+        WrongCall(format!("expected TYPE[,TYPE...] [NAME...] or TYPE/NAME..., not \"{}\"", words.join(" ")))
+    };
+    let pairs: Vec<(&str, Option<&str>)> = if types.contains('/') {
+        let split = words.iter().map(|word| word.split_once('/').map(|(kind, name)| (kind, Some(name))));
+        split.collect::<Option<_>>().ok_or_else(wrong)?
+    } else {
+        let types = types.split(',').filter(|kind| !kind.is_empty());
+        match names {
+            [] => types.map(|kind| (kind, None)).collect(),
+            _ => types.flat_map(|kind| names.iter().map(move |name| (kind, Some(&**name)))).collect(),
+        }
+    };
+    let is_bad = |&(kind, name): &(&str, Option<&str>)| {
+        kind.is_empty()
+            || kind.contains(',')
+            || name.is_some_and(|name| name.is_empty() || name.contains('/'))
+    };
+    // `pods, cm` would otherwise wait for a Pod named cm.
+    if pairs.is_empty() || pairs.iter().any(is_bad) || (types.ends_with(',') && !names.is_empty()) {
+        return Err(wrong());
+    }
+    let target =
+        |(kind, name): (&str, Option<&str>)| Target { type_name: kind.into(), name: name.map(Into::into) };
+    Ok(pairs.into_iter().map(target).collect())
+}
+
+/// kubectl's `-v` takes a number and most other tools' takes none. This gives a bare one its number.
+pub(crate) fn with_verbosity_levels(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut words: Vec<_> = words.collect();
+    for at in 0..words.len() {
+        let has_level = words.get(at + 1).and_then(|next| next.to_str()?.parse::<u8>().ok()).is_some();
+        match words[at].to_str() {
+            Some("--") => break,
+            Some("-v" | "--verbose") if !has_level => words[at] = "-v=4".into(),
+            Some("-vv" | "-vvv") => words[at] = "-v=9".into(),
+            _ => {}
+        }
+    }
+    words
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    parsed
+        .map(|length| length.min(CENTURY))
+        .ok_or_else(|| "expected a duration such as 500ms, 4s or 1h30m".into())
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let factor: Option<usize> = match unit.trim_end_matches('B') {
+        "" => Some(1),
+        "k" | "K" => Some(1_000),
+        "M" => Some(1_000_000),
+        "G" => Some(1_000_000_000),
+        "Ki" => Some(1 << 10),
+        "Mi" => Some(1 << 20),
+        "Gi" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes = factor.and_then(|factor| factor.checked_mul(digits.parse().ok()?));
+    bytes
+        .filter(|bytes| (1 << 10..=1 << 30).contains(bytes))
+        .ok_or_else(|| "expected a size from 1Ki to 1Gi".into())
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    // The server answers any other name with an empty list, and the watch would look merely quiet.
+    if text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        Ok(text.to_owned())
+    } else {
+        Err("expected one name of lower-case letters, digits and hyphens; -A is for all namespaces".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> Result<String, WrongCall> {
+        let words: Vec<_> = line.split(' ').map(String::from).collect();
+        let show = |target: Target| format!("{}/{}", target.type_name, target.name.unwrap_or_default());
+        Ok(targets(&words)?.into_iter().map(show).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn types_and_names_are_read_as_kubectl_reads_them() {
+        assert_eq!(read("cm,deploy").unwrap(), "cm/ deploy/");
+        assert_eq!(read("cm,svc a b").unwrap(), "cm/a cm/b svc/a svc/b");
+        assert_eq!(read("cm/a clusterrole/system:node").unwrap(), "cm/a clusterrole/system:node");
+        for wrong in ["cm/a b", "cm a/b", "cm/", "/a", "cm/a/b", "cm,svc/a", ",", "pods, cm"] {
+            assert!(read(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn v_works_with_and_without_a_level() {
+        for (line, level) in
+            [("-v watch cm", 4), ("watch -v cm", 4), ("watch cm -v 2", 2), ("watch cm --v=6", 6)]
+        {
+            let words = ["deltas"].into_iter().chain(line.split(' ')).map(OsString::from);
+            assert_eq!(Cli::try_parse_from(with_verbosity_levels(words)).unwrap().verbosity, level);
+        }
+    }
+
+    #[test]
+    fn durations_and_sizes_need_a_known_unit() {
+        assert_eq!(duration("1m30s"), Ok(Duration::from_secs(90)));
+        assert_eq!(duration("0.5s"), Ok(Duration::from_millis(500)));
+        assert!(duration("4").is_err() && duration("-4s").is_err());
+        assert_eq!(size("64Mi"), Ok(64 << 20));
+        assert!(size("64x").is_err() && size("0").is_err() && size("99999999999999Gi").is_err());
+    }
+}

@@ -1,0 +1,157 @@
+//! Reaching the cluster that the flags name, and asking it what it has.
+
+mod discovery;
+mod kubeconfig;
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use http::{StatusCode, header::ACCEPT};
+use kube::client::Body;
+use kube_informer::Cluster;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout_at};
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::{args::Connection, state::ClusterId, stderr::say};
+
+/// How long the server gets for a first answer, so that "no server" is reported within 10 seconds.
+const PATIENCE: Duration = Duration::from_secs(7);
+
+pub(crate) struct Server {
+    pub(crate) cluster: Cluster,
+    pub(crate) address: String,
+    origin: String,
+    authority: String,
+}
+
+/// Why a request gave no document.
+struct Failure {
+    code: Option<StatusCode>,
+    words: String,
+}
+
+impl Server {
+    /// Reads the kubeconfig and runs its credential plugin, which may wait for the user.
+    pub(crate) async fn connect(flags: &Connection) -> Result<Self> {
+        let first = kubeconfig::load(flags).await?;
+        let url = &first.config.cluster_url;
+        let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
+        let scheme = url.scheme_str().unwrap_or_default();
+        let address = format!("{scheme}://{}{}", host.unwrap_or_default(), url.path().trim_end_matches('/'));
+        let authority = first.config.root_cert.as_ref().map(|roots| xxh3_128(&roots.concat()));
+        let origin = first.origin.clone();
+
+        // Renewed credentials are welcome. A `kubectl config use-context` must not move a running watch.
+        let flags = Connection { context: first.context.clone(), ..flags.clone() };
+        let cluster = Cluster::from_loader(move || {
+            let (flags, first) = (flags.clone(), first.config.clone());
+            async move {
+                let again = kubeconfig::load(&flags).await.ok().map(|loaded| loaded.config);
+                Ok::<_, std::convert::Infallible>(again.unwrap_or(first))
+            }
+        });
+        let cluster = cluster.await.map_err(|error| anyhow!("{origin}: {}", describe(&error)))?;
+        let authority = authority.map(|hash| format!("{hash:032x}")).unwrap_or_default();
+        Ok(Self { cluster, address, origin, authority })
+    }
+
+    /// What tells this cluster from others.
+    pub(crate) async fn identity(&self) -> Result<ClusterId> {
+        let path = "/api/v1/namespaces/kube-system";
+        let uid = match self.get::<serde_json::Value>(path, "application/json", PATIENCE).await {
+            Ok(namespace) => namespace["metadata"]["uid"].as_str().map(String::from),
+            Err(Failure { code: Some(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND), .. }) => None,
+            Err(failure) => return Err(self.blame(&failure.words)),
+        };
+        Ok(ClusterId { uid, address: self.address.clone(), authority: self.authority.clone() })
+    }
+
+    /// An error that also says which server it was, and why that one.
+    pub(crate) fn blame(&self, words: &str) -> anyhow::Error {
+        anyhow!("{words} (server {}, from {})", self.address, self.origin)
+    }
+
+    /// Fetches a small document, trying again while the server says that it is busy.
+    async fn get<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        accept: &str,
+        limit: Duration,
+    ) -> Result<T, Failure> {
+        let deadline = Instant::now() + limit;
+        let mut outcome = Failure { code: None, words: format!("no answer within {} s", limit.as_secs()) };
+        let attempts = async {
+            loop {
+                match self.get_once(path, accept).await {
+                    Err(failure) if failure.is_busy() => outcome = failure,
+                    done => return done,
+                }
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
+        let done = timeout_at(deadline, attempts).await;
+        done.unwrap_or(Err(outcome))
+    }
+
+    /// As [`Self::get`], but a server that sheds load is there, so it is waited for.
+    async fn get_patiently<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Failure> {
+        loop {
+            match self.get(path, accept, PATIENCE).await {
+                Err(Failure { code: Some(StatusCode::TOO_MANY_REQUESTS), words }) => {
+                    say(format!("waiting for {}: {words}", self.address));
+                }
+                done => return done,
+            }
+        }
+    }
+
+    async fn get_once<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Failure> {
+        let broken = |error: &dyn std::error::Error| Failure { code: None, words: describe(error) };
+        let request = http::Request::get(path).header(ACCEPT, accept).body(Body::empty());
+        let request = request.map_err(|error| broken(&error))?;
+        let response = self.cluster.client().send(request).await.map_err(|error| broken(&error))?;
+        let code = response.status();
+        tracing::debug!("GET {path}: {code}");
+        let body = response.into_body().collect_bytes().await.map_err(|error| broken(&error))?;
+        let words = if code.is_success() {
+            match serde_json::from_slice(&body) {
+                Ok(document) => return Ok(document),
+                Err(_) => format!("its answer to GET {path} is not that of a Kubernetes API server"),
+            }
+        } else {
+            let status = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+            let text = String::from_utf8_lossy(&body);
+            let message: String =
+                status["message"].as_str().unwrap_or(text.trim()).chars().take(500).collect();
+            format!("GET {path}: {code}: {message}")
+        };
+        Err(Failure { code: Some(code), words })
+    }
+}
+
+impl Failure {
+    fn is_busy(&self) -> bool {
+        self.code.is_some_and(|code| code == StatusCode::TOO_MANY_REQUESTS || code.is_server_error())
+    }
+}
+
+/// An error and its causes on one line, without the repeats that wrappers make.
+pub(crate) fn describe(error: &dyn std::error::Error) -> String {
+    let mut line = error.to_string();
+    let mut source = error.source();
+    while let Some(cause) = source {
+        let words = cause.to_string();
+        if !line.contains(&words) {
+            line = format!("{line}: {words}");
+        }
+        source = cause.source();
+    }
+    // `kube` quotes what a credential plugin printed, and that may be a token.
+    for quoting in [": Output {", "failed to parse auth exec output"] {
+        if let Some(at) = line.find(quoting) {
+            line.truncate(if quoting.starts_with(':') { at } else { at + quoting.len() });
+        }
+    }
+    line
+}

@@ -1,0 +1,129 @@
+//! Field paths, and which fields a diff shows.
+
+use std::str::FromStr;
+
+const NOISE: [&str; 7] = [
+    "metadata.resourceVersion",
+    "metadata.annotations[kubectl.kubernetes.io/last-applied-configuration]",
+    "metadata.annotations[control-plane.alpha.kubernetes.io/leader]",
+    "metadata.annotations[endpoints.kubernetes.io/last-change-trigger-time]",
+    "status.conditions.lastHeartbeatTime",
+    "status.conditions.lastProbeTime",
+    "spec.renewTime",
+];
+
+/// A path such as `spec.containers[web].image`. `*` is any field or item, and a list's step may be left out.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FieldPath(Vec<String>);
+
+impl FromStr for FieldPath {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str = "expected a path such as spec.containers[*].image or metadata.labels[a.io/b]";
+        let mut chars = text.strip_prefix('.').unwrap_or(text).chars();
+        let (mut steps, mut step, mut closed) = (Vec::new(), String::new(), false);
+        while let Some(c) = chars.next() {
+            match c {
+                '\\' => step.push(chars.next().ok_or(EXPECTED)?),
+                '.' if step.is_empty() && !closed => return Err(EXPECTED),
+                '.' => steps.extend((!step.is_empty()).then(|| std::mem::take(&mut step))),
+                '[' => {
+                    steps.extend((!step.is_empty()).then(|| std::mem::take(&mut step)));
+                    let (inside, rest) = chars.as_str().split_once(']').ok_or(EXPECTED)?;
+                    steps.push(if inside.is_empty() { "*" } else { inside.trim_matches(['"', '\'']) }.into());
+                    chars = rest.chars();
+                }
+                // None of these is in a field's name, and a path that matches nothing would hide everything.
+                ']' | ',' | '{' | '}' | ' ' => return Err(EXPECTED),
+                c => step.push(c),
+            }
+            closed = c == '[';
+        }
+        match (step.is_empty(), closed) {
+            (true, false) => return Err(EXPECTED),
+            (true, true) => {}
+            (false, _) => steps.push(step),
+        }
+        Ok(Self(steps))
+    }
+}
+
+/// The fields that a diff shows.
+pub(crate) struct Fields {
+    focus: Vec<FieldPath>,
+    ignore: Vec<FieldPath>,
+}
+
+impl Fields {
+    pub(crate) fn new(focus: &[FieldPath], ignore: &[FieldPath], noise: bool, managed_fields: bool) -> Self {
+        let hidden =
+            NOISE.into_iter().filter(|_| !noise).chain((!managed_fields).then_some("metadata.managedFields"));
+        let hidden = hidden.filter_map(|path| path.parse::<FieldPath>().ok());
+        // Noise that a focus names is what the user came for.
+        let hidden =
+            hidden.filter(|path| !focus.iter().any(|it| path.0.last().is_some_and(|end| it.0.contains(end))));
+        Self { focus: focus.to_vec(), ignore: hidden.chain(ignore.iter().cloned()).collect() }
+    }
+
+    pub(super) fn root(&self) -> Cursor<'_> {
+        fn rests(paths: &[FieldPath]) -> Vec<&[String]> {
+            paths.iter().map(|path| &path.0[..]).collect()
+        }
+        Cursor { focus: (!self.focus.is_empty()).then(|| rests(&self.focus)), ignore: rests(&self.ignore) }
+    }
+}
+
+/// A place in an object, as what is left of each path there.
+pub(super) struct Cursor<'a> {
+    /// `None` once everything below is in focus.
+    focus: Option<Vec<&'a [String]>>,
+    ignore: Vec<&'a [String]>,
+}
+
+impl<'a> Cursor<'a> {
+    /// The cursor for a field, or `None` if the field is hidden.
+    pub(super) fn field(&self, name: &str) -> Option<Self> {
+        self.step(&[name], false)
+    }
+
+    /// The cursor for a list item, or `None` if the item is hidden.
+    pub(super) fn item(&self, position: usize, name: &str) -> Option<Self> {
+        self.step(&[&position.to_string(), name], true)
+    }
+
+    pub(super) fn in_focus(&self) -> bool {
+        self.focus.is_none()
+    }
+
+    fn step(&self, names: &[&str], optional: bool) -> Option<Self> {
+        let advance = |paths: &[&'a [String]]| {
+            let matching = paths.iter().filter(|path| path[0] == "*" || names.contains(&&*path[0]));
+            matching
+                .map(|path| &path[1..])
+                .chain(paths.iter().copied().filter(|_| optional))
+                .collect::<Vec<_>>()
+        };
+        let arrived = |paths: &Vec<&[String]>| paths.iter().any(|path| path.is_empty());
+        let ignore = advance(&self.ignore);
+        let focus = self.focus.as_deref().map(advance).filter(|paths| !arrived(paths));
+        (!arrived(&ignore) && !focus.as_ref().is_some_and(Vec::is_empty)).then_some(Self { focus, ignore })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_with_dots_can_be_written_in_each_usual_way() {
+        for text in [r"metadata.labels.a\.io/b", ".metadata.labels[a.io/b]", "metadata['labels'][\"a.io/b\"]"]
+        {
+            assert_eq!(text.parse::<FieldPath>().unwrap().0, ["metadata", "labels", "a.io/b"]);
+        }
+        for text in ["", "a..b", "a.", "a[b", "a,b", "{.a}"] {
+            assert!(text.parse::<FieldPath>().is_err(), "{text}");
+        }
+        assert_eq!(Fields::new(&[], &[], false, true).ignore.len(), NOISE.len());
+    }
+}

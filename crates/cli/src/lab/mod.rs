@@ -1,0 +1,83 @@
+//! `lab`: the two experiments, through the same Reflector, DeltaFifo and Indexer as `watch`.
+
+mod bench;
+mod coalesce;
+mod tombstone;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{Api, DeleteParams, ObjectMeta, PostParams};
+use kube_informer::Cluster;
+use kube_informer_testkit::Server as Embedded;
+
+use crate::{
+    args::{Connection, Experiment, WrongCall},
+    cluster::{Server, describe},
+    stderr::say,
+    stop,
+};
+use bench::{Bench, within_patience};
+
+const NAMESPACE: &str = "academy-lab";
+
+pub(crate) async fn run(only: Option<Experiment>, connection: Connection) -> Result<()> {
+    let mut signalled = std::pin::pin!(stop::signalled()?);
+    if connection.namespace.is_some() {
+        return Err(WrongCall("lab makes a namespace of its own, so it takes no --namespace".into()).into());
+    }
+    // An empty value, as from an unset variable, must not send the lab to the current context's cluster.
+    let names_cluster = connection.kubeconfig.as_ref().is_some_and(|path| !path.is_empty())
+        || connection.context.as_ref().is_some_and(|name| !name.is_empty());
+    let (cluster, embedded, place) = if names_cluster {
+        let connect = tokio::spawn(async move {
+            let server = Server::connect(&connection).await?;
+            server.discover().await.map(|_| server)
+        });
+        let server = tokio::select! {
+            server = connect => server??,
+            () = &mut signalled => return Ok(()),
+        };
+        (server.cluster, None, format!("the cluster at {}", server.address))
+    } else {
+        let server = Embedded::embedded().await?;
+        (Cluster::from_config(server.config())?, Some(server), "an embedded API server".into())
+    };
+
+    // On a cluster the server picks the name, so that we can never remove a namespace that is someone else's.
+    let metadata = match embedded {
+        Some(_) => ObjectMeta { name: Some(NAMESPACE.into()), ..Default::default() },
+        None => ObjectMeta { generate_name: Some(format!("{NAMESPACE}-")), ..Default::default() },
+    };
+    let namespaces = Api::<Namespace>::all(cluster.client());
+    let (params, namespace) = (PostParams::default(), Namespace { metadata, ..Default::default() });
+    let namespace = within_patience("create a namespace", namespaces.create(&params, &namespace)).await?;
+    let namespace = namespace.metadata.name.context("the server gave the namespace no name")?;
+    say(format!("using {place}, namespace {namespace}"));
+
+    let bench = Bench::new(cluster, embedded, namespace.clone());
+    let experiments = async {
+        if only != Some(Experiment::Tombstone) {
+            coalesce::run(&bench).await?;
+            bench.clear().await?;
+        }
+        if only != Some(Experiment::Coalesce) {
+            tombstone::run(&bench).await?;
+        }
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = experiments => outcome,
+        () = signalled => Ok(()),
+    };
+    if names_cluster {
+        // The namespace controller would do this too, but a bare control plane has none.
+        let _ = bench.clear().await;
+        let (action, params) = (format!("remove the namespace {namespace}"), DeleteParams::default());
+        match within_patience(&action, namespaces.delete(&namespace, &params)).await {
+            Ok(_) => say(format!("removed the namespace {namespace}")),
+            Err(error) if outcome.is_err() => say(describe(error.as_ref())),
+            Err(error) => return Err(error),
+        }
+    }
+    outcome
+}

@@ -1,0 +1,104 @@
+//! Who made a change, as far as `managedFields` tells. Where it does not, nobody is named.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// An entry of `managedFields`, without its fields.
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(default)]
+pub(crate) struct Stamp {
+    manager: String,
+    operation: String,
+    subresource: String,
+    time: Option<String>,
+}
+
+/// The managers whose entries are new or have a new time. A second write within one second does not show.
+pub(crate) fn by_stamps(old: &[Stamp], new: &[Stamp]) -> Vec<String> {
+    distinct(new.iter().filter(|stamp| !old.contains(stamp)).map(|stamp| stamp.manager.clone()))
+}
+
+/// The managers that own a field that changed, since writing a field makes one its owner.
+pub(crate) fn by_fields(old: Option<&Value>, new: &Value) -> Vec<String> {
+    let before = old.unwrap_or(&Value::Null);
+    let owners = entries(new).filter(|entry| owns_a_change(&entry["fieldsV1"], before, new));
+    let owners = distinct(owners.filter_map(|entry| entry["manager"].as_str()).map(String::from));
+    // Nobody owns a field that was removed.
+    if owners.is_empty() && entries(before).next().is_some() {
+        return by_stamps(&stamps(before), &stamps(new));
+    }
+    owners
+}
+
+fn entries(object: &Value) -> impl Iterator<Item = &Value> {
+    object["metadata"]["managedFields"].as_array().into_iter().flatten()
+}
+
+fn stamps(object: &Value) -> Vec<Stamp> {
+    entries(object).filter_map(|entry| Stamp::deserialize(entry).ok()).collect()
+}
+
+fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+    names.filter(|name| !name.is_empty()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+fn owns_a_change(owned: &Value, old: &Value, new: &Value) -> bool {
+    let Some(owned) = owned.as_object() else { return false };
+    owned.iter().any(|(step, below)| {
+        if step == "." {
+            return old.is_null() && !new.is_null();
+        }
+        let (old, new) = (follow(old, step), follow(new, step));
+        match below.as_object() {
+            // An empty set on a map can mean that only the map's presence is owned.
+            Some(set) if set.is_empty() => old != new && !(old.is_object() && has_owned_children(step)),
+            _ => owns_a_change(below, old, new),
+        }
+    })
+}
+
+fn has_owned_children(step: &str) -> bool {
+    matches!(step, "f:resources" | "f:securityContext" | "f:spec" | "f:status" | "f:annotations" | "f:labels")
+}
+
+/// Takes one step of the `FieldsV1` notation: a field, an item by its keys, or an item by its value.
+fn follow<'a>(value: &'a Value, step: &str) -> &'a Value {
+    let Some((how, what)) = step.split_once(':') else { return &Value::Null };
+    if how == "f" {
+        return &value[what];
+    }
+    let wanted: Value = serde_json::from_str(what).unwrap_or_default();
+    let is_it = |item: &&Value| match wanted.as_object() {
+        Some(keys) if how == "k" => keys.iter().all(|(key, expected)| item[key] == *expected),
+        _ => **item == wanted,
+    };
+    value.as_array().and_then(|list| list.iter().find(is_it)).unwrap_or(&Value::Null)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn deployment(replicas: u32, image: &str, node: &str) -> Value {
+        let entry =
+            |manager, fields| json!({"manager": manager, "time": "2026-01-05T10:00:04Z", "fieldsV1": fields});
+        json!({
+            "metadata": {"managedFields": [
+                entry("autoscaler", json!({"f:spec": {"f:replicas": {}}})),
+                entry("helm", json!({"f:spec": {"f:containers": {"k:{\"name\":\"web\"}": {".": {}, "f:image": {}}}}})),
+            ]},
+            "spec": {"replicas": replicas, "containers": [{"name": "web", "image": image}], "nodeName": node},
+        })
+    }
+
+    #[test]
+    fn writers_within_one_second_are_told_apart_and_an_unowned_change_blames_nobody() {
+        let old = deployment(1, "a", "");
+        assert_eq!(by_fields(Some(&old), &deployment(2, "a", "")), ["autoscaler"]);
+        assert_eq!(by_fields(Some(&old), &deployment(1, "b", "")), ["helm"]);
+        assert_eq!(by_fields(None, &old), ["autoscaler", "helm"]);
+        assert!(by_fields(Some(&old), &deployment(1, "a", "node-7")).is_empty());
+    }
+}

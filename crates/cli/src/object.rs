@@ -1,0 +1,148 @@
+//! An object on its way to an output. It stays bytes until something needs its content.
+
+use std::sync::Arc;
+
+use kube_informer::{Key, PackedObject};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{managers::Stamp, stderr::say};
+
+const PLACEHOLDER: &str = "in the state file";
+
+#[derive(Clone)]
+pub(crate) enum Object {
+    Packed(Arc<PackedObject>),
+    Text(Arc<Text>),
+}
+
+pub(crate) struct Text {
+    json: String,
+    identity: Identity,
+    masked: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    name: String,
+    namespace: String,
+    uid: String,
+    resource_version: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outline<T> {
+    metadata: T,
+}
+
+impl Object {
+    /// `masked` says that these are not a Secret's real values.
+    pub(crate) fn from_json(json: String, masked: bool) -> Self {
+        let identity = serde_json::from_str::<Outline<Identity>>(&json).unwrap_or_default().metadata;
+        Self::Text(Arc::new(Text { json, identity, masked }))
+    }
+
+    pub(crate) fn uid(&self) -> &str {
+        match self {
+            Self::Packed(packed) => packed.uid(),
+            Self::Text(text) => &text.identity.uid,
+        }
+    }
+
+    pub(crate) fn resource_version(&self) -> &str {
+        match self {
+            Self::Packed(packed) => packed.resource_version(),
+            Self::Text(text) => &text.identity.resource_version,
+        }
+    }
+
+    pub(crate) fn is_masked(&self) -> bool {
+        matches!(self, Self::Text(text) if text.masked)
+    }
+
+    /// The whole object. One that is framed like JSON but does not parse must not end the command, so it is
+    /// reported and gives its outline.
+    pub(crate) fn value(&self) -> Value {
+        self.decode().filter(Value::is_object).unwrap_or_else(|| {
+            let outline = self.outline();
+            // The parser's own message could quote a Secret.
+            say(format!("{} is not valid JSON; only its identity is shown", outline["metadata"]["name"]));
+            outline
+        })
+    }
+
+    /// Only what identifies the object, marked as not being all of it.
+    pub(crate) fn outline(&self) -> Value {
+        let key = match self {
+            Self::Packed(packed) => packed.key(),
+            Self::Text(text) => Key::new(Some(&text.identity.namespace), &text.identity.name),
+        };
+        let mut metadata =
+            json!({"name": key.name(), "uid": self.uid(), "resourceVersion": self.resource_version()});
+        if let Some(namespace) = key.namespace() {
+            metadata["namespace"] = namespace.into();
+        }
+        json!({"metadata": metadata, "unreadable": true})
+    }
+
+    /// Stands in the Indexer for an object of the state file, which keeps the content until it is needed.
+    pub(crate) fn placeholder(&self) -> anyhow::Result<PackedObject> {
+        let mut outline = self.outline();
+        outline["metadata"]["resourceVersion"] = PLACEHOLDER.into();
+        Ok(PackedObject::from_json(outline.to_string().as_bytes())?)
+    }
+
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.resource_version() == PLACEHOLDER
+    }
+
+    /// Reads only metadata.
+    pub(crate) fn stamps(&self) -> Vec<Stamp> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Managed {
+            managed_fields: Vec<Stamp>,
+        }
+        self.decode::<Outline<Managed>>().unwrap_or_default().metadata.managed_fields
+    }
+
+    fn decode<T: DeserializeOwned>(&self) -> Option<T> {
+        match self {
+            Self::Packed(packed) => packed.decode().ok(),
+            Self::Text(text) => {
+                // Whatever comes from a file has passed `is_deeper_than`, and the stack is made for that depth.
+                let mut parser = serde_json::Deserializer::from_str(&text.json);
+                parser.disable_recursion_limit();
+                T::deserialize(&mut parser).ok()
+            }
+        }
+    }
+}
+
+pub(crate) fn drop_managed_fields(object: &mut Value) {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
+    }
+}
+
+/// The stack on which objects of `max_depth` levels can be parsed, compared, printed and dropped.
+pub(crate) fn stack_for(max_depth: usize) -> usize {
+    (8 << 20) + max_depth * (8 << 10)
+}
+
+pub(crate) fn is_deeper_than(json: &str, limit: usize) -> bool {
+    let (mut depth, mut in_string, mut bytes) = (0usize, false, json.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b'{' | b'[' if !in_string && depth == limit => return true,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}

@@ -1,0 +1,141 @@
+//! Standard output: a Pop in each of the three formats.
+
+mod diff;
+
+use std::{
+    fmt::Write as _,
+    io::{self, Write as _},
+};
+
+use anstyle::Style;
+use kube_informer::DeltaKind;
+use kube_informer_testkit::recording::Resource;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{
+    args::{Format, View},
+    diff::Fields,
+    object::drop_managed_fields,
+    pop::{Change, Pop},
+    text::{BOLD, CYAN, DIM, GREEN, MAGENTA, Paint, RED, YELLOW, escape},
+    types::full_name,
+};
+
+pub(crate) struct Printer {
+    format: Format,
+    paint: Paint,
+    fields: Fields,
+    show_noise: bool,
+    show_managed_fields: bool,
+    /// Whether a `POP` line must say which type it is about.
+    pub(crate) several_types: bool,
+}
+
+/// Nobody reads standard output any more. The exit code is 0.
+#[derive(Debug)]
+pub(crate) struct PipeClosed;
+
+impl std::fmt::Display for PipeClosed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+impl std::error::Error for PipeClosed {}
+
+/// Writes and flushes. It blocks for as long as the reader does.
+pub(crate) fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => PipeClosed.into(),
+        _ => anyhow::Error::new(error).context("cannot write to standard output"),
+    })
+}
+
+impl Printer {
+    pub(crate) fn new(view: &View) -> Self {
+        Self {
+            format: view.output,
+            paint: Paint::for_stdout(),
+            fields: Fields::new(&view.focus, &view.ignore, view.show_noise, view.show_managed_fields),
+            show_noise: view.show_noise,
+            show_managed_fields: view.show_managed_fields,
+            several_types: false,
+        }
+    }
+
+    /// Whole lines, or nothing if the Pop has nothing to show.
+    pub(crate) fn render(&self, pop: &Pop, resource: &Resource) -> String {
+        match self.format {
+            _ if pop.shown().next().is_none() => String::new(),
+            Format::Pop => pop_lines(pop, self.several_types.then_some(resource), self.paint),
+            Format::Json => self.json(pop, resource),
+            Format::Diff => {
+                pop.shown().map(|(before, change)| self.diff(pop, resource, before, change)).collect()
+            }
+        }
+    }
+
+    fn json(&self, pop: &Pop, resource: &Resource) -> String {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Delta<'a> {
+            r#type: String,
+            tombstone: bool,
+            #[serde(skip_serializing_if = "<[_]>::is_empty")]
+            changed_values: &'a [String],
+            object: Value,
+        }
+        let [plural, key, group] = [&resource.plural, &pop.key, &resource.group].map(|it| Value::from(&**it));
+        let (time, initial) = (pop.time, pop.shows_first_list());
+        let mut line =
+            format!(r#"{{"time":"{time:.3}","resource":{plural},"key":{key},"initial":{initial},"deltas":["#);
+        // One at a time: a slow consumer's Pop can hold thousands, and parsed they are ten times the size.
+        for (at, (_, change)) in pop.shown().enumerate() {
+            let mut object = change.object.value();
+            if !self.show_managed_fields {
+                drop_managed_fields(&mut object);
+            }
+            let Change { kind, tombstone, changed_values, .. } = change;
+            let delta = Delta { r#type: kind.to_string(), tombstone: *tombstone, changed_values, object };
+            line.push_str(if at == 0 { "" } else { "," });
+            line.push_str(&serde_json::to_string(&delta).expect("a Value always serialises"));
+        }
+        format!("{}],\"group\":{}}}\n", escape(&line), escape(&group.to_string()))
+    }
+}
+
+/// `-o pop`. It reads no object's content.
+pub(crate) fn pop_lines(pop: &Pop, resource: Option<&Resource>, paint: Paint) -> String {
+    let types: Vec<_> = pop.shown().map(|(_, it)| paint.with(style(it), &it.kind.to_string())).collect();
+    let mut out =
+        format!("POP  n={}  key={}  types=[{}]", types.len(), paint.with(BOLD, &pop.key), types.join(" "));
+    if let Some(resource) = resource {
+        let _ = write!(out, "  resource={}", escape(&full_name(resource)));
+    }
+    for (before, change) in pop.shown() {
+        let (uid, version) = (change.object.uid(), change.object.resource_version());
+        let note = match before {
+            _ if change.tombstone => {
+                format!("tombstone: DeletedFinalStateUnknown, last seen at resourceVersion {version}")
+            }
+            Some(before) if before.uid() != uid => {
+                format!("recreated: a delete was not seen, uid {} is now {uid}", before.uid())
+            }
+            _ => continue,
+        };
+        let _ = write!(out, "\n     {}", paint.with(MAGENTA, &note));
+    }
+    out + "\n"
+}
+
+fn style(change: &Change) -> Style {
+    match change.kind {
+        DeltaKind::Added => GREEN,
+        DeltaKind::Updated => YELLOW,
+        DeltaKind::Deleted => RED,
+        DeltaKind::Replaced => CYAN,
+        DeltaKind::Sync => DIM,
+    }
+}

@@ -1,0 +1,55 @@
+//! Between our Pops and those of a recording.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kube_informer::DeltaKind;
+use kube_informer_testkit::recording;
+use serde_json::value::to_raw_value;
+
+use crate::{
+    object::{Object, is_deeper_than},
+    pop::{Change, Pop},
+    stderr::say,
+};
+
+/// With `managedFields` and with what is hidden, so that a replay can show all that the watch could have.
+pub(crate) fn to_recorded(pop: &Pop) -> Result<recording::Record> {
+    let mut recorded = recording::Pop::new(pop.time.into(), pop.source, &pop.key);
+    recorded.initial = pop.initial;
+    for change in &pop.changes {
+        let object = to_raw_value(&change.object.value())?;
+        let mut delta = recording::Delta::new(&change.kind.to_string(), object);
+        (delta.tombstone, delta.hidden, delta.masked) =
+            (change.tombstone, change.hidden, change.object.is_masked());
+        delta.changed_values.clone_from(&change.changed_values);
+        recorded.deltas.push(delta);
+    }
+    Ok(recording::Record::Pop(recorded))
+}
+
+/// An object deeper than `max_depth` is set aside as a watch would: only its delete is kept.
+pub(crate) fn from_recorded(recorded: recording::Pop, max_depth: usize) -> Pop {
+    let recording::Pop { time, resource, key, initial, deltas, .. } = recorded;
+    let change = |delta: recording::Delta| {
+        let kind = match &*delta.kind {
+            "Added" => DeltaKind::Added,
+            "Updated" => DeltaKind::Updated,
+            "Deleted" => DeltaKind::Deleted,
+            "Sync" => DeltaKind::Sync,
+            _ => DeltaKind::Replaced,
+        };
+        let mut object = Object::from_json(delta.object.get().to_owned(), delta.masked);
+        if is_deeper_than(delta.object.get(), max_depth) {
+            say(format!(
+                "set aside: {key} is nested deeper than {max_depth} levels; --max-depth raises the limit"
+            ));
+            object = (kind == DeltaKind::Deleted)
+                .then(|| Object::from_json(object.outline().to_string(), false))?;
+        }
+        let recording::Delta { tombstone, hidden, changed_values, .. } = delta;
+        Some(Change { kind, tombstone, hidden, object, changed_values })
+    };
+    let changes = deltas.into_iter().filter_map(change).collect();
+    let time = Timestamp::try_from(time).unwrap_or_default();
+    Pop { time, source: resource, key, initial, previous: None, changes }
+}

@@ -1,0 +1,189 @@
+//! The state file's bytes: a header, then records that are only ever appended.
+//!
+//! The header says how much of the file is known to be on disk. A bad record before that point is damage,
+//! and one after it is an append that a crash cut short.
+
+use std::{
+    fs::{self, File, OpenOptions, TryLockError},
+    io::{BufReader, ErrorKind, Read, Seek, SeekFrom},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+const NAME: &str = "kubectl-deltas-state ";
+const FIRST_LINE: &[u8] = b"kubectl-deltas-state 1\n";
+const HEADER: u64 = FIRST_LINE.len() as u64 + 16;
+/// A record's length and checksum.
+const FRAME: u64 = 12;
+
+/// Where a record's content lies.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    offset: u64,
+    pub(super) length: u32,
+}
+
+/// An open and locked state file.
+pub(super) struct Log {
+    file: File,
+    /// The end of the last good record.
+    length: u64,
+    /// Appended, but not written yet.
+    buffer: Vec<u8>,
+    has_torn_tail: bool,
+}
+
+impl Log {
+    /// Opens and locks the file, without changing it. `None` if there is none.
+    pub(super) fn lock(path: &Path) -> Result<Option<Self>> {
+        loop {
+            match fs::metadata(path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                found => ensure!(found?.is_file(), "it is not a regular file"),
+            }
+            let log = Self::locked(OpenOptions::new().read(true).write(true).open(path)?)?;
+            // Its owner may have put a compacted file in its place between our open and our lock.
+            if log.file.metadata()?.ino() == fs::metadata(path)?.ino() {
+                return Ok(Some(log));
+            }
+        }
+    }
+
+    fn locked(file: File) -> Result<Self> {
+        match file.try_lock() {
+            Ok(()) => Ok(Self { file, length: HEADER, buffer: Vec::new(), has_torn_tail: false }),
+            Err(TryLockError::WouldBlock) => bail!("it is in use by another process"),
+            Err(TryLockError::Error(error)) => Err(error).context("it cannot be locked"),
+        }
+    }
+
+    pub(super) fn is_empty_file(&self) -> Result<bool> {
+        Ok(self.file.metadata()?.len() == 0)
+    }
+
+    /// Checks the whole file, and gives each record to `take`.
+    pub(super) fn scan(&mut self, mut take: impl FnMut(Place, &[u8]) -> Result<()>) -> Result<()> {
+        let size = self.file.metadata()?.len();
+        let mut input = BufReader::new(&self.file);
+        input.seek(SeekFrom::Start(0))?;
+        let mut record = Vec::new();
+        input.by_ref().take(HEADER).read_to_end(&mut record)?;
+        let durable = read_header(&record)?;
+        ensure!(size >= durable, "it is corrupt: it is cut off at {size} of {durable} bytes");
+        while self.length + FRAME <= size {
+            let (mut length, mut checksum) = ([0; 4], [0; 8]);
+            input.read_exact(&mut length)?;
+            input.read_exact(&mut checksum)?;
+            let place = Place { offset: self.length + FRAME, length: u32::from_le_bytes(length) };
+            record.clear();
+            input.by_ref().take(place.length.into()).read_to_end(&mut record)?;
+            if record.len() != place.length as usize
+                || xxh3_64_with_seed(&record, place.offset) != u64::from_le_bytes(checksum)
+            {
+                break;
+            }
+            take(place, &record).with_context(|| format!("it is corrupt at byte {}", self.length))?;
+            self.length = place.offset + u64::from(place.length);
+        }
+        ensure!(self.length >= durable, "it is corrupt: wrong checksum at byte {}", self.length);
+        self.has_torn_tail = self.length < size;
+        Ok(())
+    }
+
+    /// Writes a new file with `fill` and puts it at `path` in one step. `replace` says that we hold the
+    /// lock on the file that is there.
+    pub(super) fn write_new<T>(
+        path: &Path,
+        replace: bool,
+        fill: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<(Self, T)> {
+        // A fixed name, so that crashes leave at most one behind. Its lock settles a race to create the state.
+        let mut name = PathBuf::from(path).into_os_string();
+        name.push(".deltas-new");
+        let temporary = PathBuf::from(name);
+        if let Some(_left_over) = Self::lock(&temporary)? {
+            fs::remove_file(&temporary)?;
+        }
+        let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&temporary)?;
+        let mut log = Self::locked(file)?;
+        let written = fill(&mut log).and_then(|filled| {
+            log.commit()?;
+            log.file.sync_all()?;
+            ensure!(replace || !path.exists(), "it is in use by another process");
+            fs::rename(&temporary, path)?;
+            Ok(filled)
+        });
+        let filled = written.inspect_err(|_| _ = fs::remove_file(&temporary))?;
+        // Not every file system can sync a folder.
+        let _ = path.parent().map(|folder| File::open(folder).and_then(|folder| folder.sync_all()));
+        Ok((log, filled))
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.length + self.buffer.len() as u64
+    }
+
+    pub(super) fn append(&mut self, record: &[u8]) -> Result<Place> {
+        let place = Place { offset: self.len() + FRAME, length: record.len().try_into()? };
+        self.buffer.extend(place.length.to_le_bytes());
+        self.buffer.extend(xxh3_64_with_seed(record, place.offset).to_le_bytes());
+        self.buffer.extend(record);
+        if self.buffer.len() > 1 << 20 {
+            self.flush()?;
+        }
+        Ok(place)
+    }
+
+    /// After this, what was appended survives the process.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_torn_tail) {
+            self.file.set_len(self.length)?;
+        }
+        let buffer = std::mem::take(&mut self.buffer);
+        self.file.write_all_at(&buffer, self.length).inspect_err(|_| _ = self.file.set_len(self.length))?;
+        self.length += buffer.len() as u64;
+        Ok(())
+    }
+
+    /// After this, it survives the machine.
+    pub(super) fn commit(&mut self) -> Result<()> {
+        self.flush()?;
+        self.file.sync_data()?;
+        let mut header = [FIRST_LINE, &self.length.to_le_bytes()].concat();
+        header.extend(xxh3_64(&header).to_le_bytes());
+        Ok(self.file.write_all_at(&header, 0)?)
+    }
+
+    /// Reads a record that has been flushed.
+    pub(super) fn read(&self, place: Place) -> Result<Vec<u8>> {
+        let mut record = vec![0; 8 + place.length as usize];
+        self.file.read_exact_at(&mut record, place.offset - 8)?;
+        let content = record.split_off(8);
+        // Compaction would otherwise give damaged bytes a good checksum.
+        ensure!(
+            record == xxh3_64_with_seed(&content, place.offset).to_le_bytes(),
+            "it was changed while in use"
+        );
+        Ok(content)
+    }
+}
+
+fn read_header(header: &[u8]) -> Result<u64> {
+    let first_line = String::from_utf8_lossy(header.split(|&byte| byte == b'\n').next().unwrap_or_default());
+    match first_line.strip_prefix(NAME).and_then(|version| version.parse::<u64>().ok()) {
+        None => bail!("it is corrupt, or not a file written by `kubectl deltas watch --state`"),
+        Some(version @ 2..) => {
+            bail!("it has format version {version}, newer than the 1 that this program reads")
+        }
+        Some(_) => {}
+    }
+    match header.strip_prefix(FIRST_LINE).map(<[u8]>::as_chunks) {
+        Some(([length, checksum], [])) if xxh3_64(&header[..header.len() - 8]).to_le_bytes() == *checksum => {
+            Ok(u64::from_le_bytes(*length))
+        }
+        _ => bail!("it is corrupt: wrong checksum in its header"),
+    }
+}

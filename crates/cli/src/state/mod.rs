@@ -1,0 +1,310 @@
+//! `--state`: what the reader of our output has been told, kept across restarts.
+//!
+//! A key has a confirmed object, which the reader surely has, and pending ones, which it may have. After a
+//! restart a key is left out only if nothing is pending and the confirmed object is the listed one.
+
+mod log;
+mod scope;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use kube_informer::DeltaKind;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::{
+    mask,
+    object::{Object, drop_managed_fields, is_deeper_than},
+    pop::{Change, Pop, UNKNOWN_VALUES},
+    stderr::say,
+};
+use log::{Log, Place};
+pub(crate) use scope::{ClusterId, Scope, Selection};
+
+const SCOPE: u8 = b'S';
+const PENDING: u8 = b'P';
+const CONFIRMED: u8 = b'C';
+const GONE: u8 = b'G';
+/// Dead records are allowed this much on top of the size of the live ones.
+const SLACK: u64 = 256 << 10;
+
+type Id = (usize, String);
+
+pub(crate) struct State {
+    path: PathBuf,
+    scope: Scope,
+    max_depth: usize,
+    /// `None` until the first list has come, so that a call that fails leaves no file behind.
+    log: Option<Log>,
+    is_new: bool,
+    entries: HashMap<Id, Entry>,
+    compact_at: u64,
+    uncommitted: bool,
+}
+
+#[derive(Default)]
+struct Entry {
+    confirmed: Option<Stored>,
+    pending: Vec<Stored>,
+    /// It comes from an earlier run, and has not been compared with the server's object yet.
+    restored: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Stored {
+    place: Place,
+    hash: u128,
+}
+
+impl Entry {
+    fn all(&self) -> impl DoubleEndedIterator<Item = &Stored> {
+        self.confirmed.iter().chain(&self.pending)
+    }
+}
+
+impl State {
+    /// Locks and checks the file, if there is one. It is not changed.
+    pub(crate) fn open(path: &Path, scope: Scope, max_depth: usize) -> Result<Self> {
+        let refused = || format!("state file {} is left as it is", path.display());
+        // Compaction renames over the file, which must not be a link's place.
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path)).with_context(refused)?;
+        let mut log = Log::lock(&path).with_context(refused)?;
+        let mut entries = HashMap::new();
+        let mut is_new = true;
+        match &mut log {
+            Some(log) if log.is_empty_file()? => {
+                say(format!("{} is empty: starting a new state", path.display()))
+            }
+            Some(log) => {
+                entries = load(log, &scope).with_context(refused)?;
+                is_new = false;
+            }
+            None => {}
+        }
+        Ok(Self { path, scope, max_depth, log, is_new, entries, compact_at: 0, uncommitted: false })
+    }
+
+    /// Whether no earlier run has left a state.
+    pub(crate) fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// Each key that the reader may believe in, with its last object: the known objects to list against.
+    pub(crate) fn known(&self) -> impl Iterator<Item = Result<(usize, &str, Object)>> {
+        self.entries.iter().filter_map(|((source, key), entry)| {
+            let object = self.read(*source, entry.all().next_back()?);
+            Some(object.map(|object| (*source, &**key, object)).with_context(|| self.name()))
+        })
+    }
+
+    /// Makes sure that the file exists, and that dead records are not most of it. Call it between batches.
+    pub(crate) fn prepare(&mut self) -> Result<()> {
+        let length = self.log.as_ref().map_or(0, Log::len);
+        if length < self.compact_at {
+            return Ok(());
+        }
+        let stored = self.entries.values().flat_map(Entry::all);
+        let live: u64 = stored.map(|stored| u64::from(stored.place.length)).sum();
+        if (self.is_new && self.compact_at == 0) || length > 2 * live + SLACK {
+            self.rewrite().with_context(|| format!("cannot write {}", self.name()))?;
+        }
+        self.compact_at = self.log.as_ref().map_or(0, Log::len).max(2 * live) + SLACK;
+        Ok(())
+    }
+
+    /// Turns the first Pop of a restored key into what changed meanwhile.
+    pub(crate) fn catch_up(&mut self, pop: &mut Pop) -> Result<()> {
+        let Some(entry) = self.entries.get_mut(&(pop.source, pop.key.clone())) else { return Ok(()) };
+        if pop.changes.is_empty() || !std::mem::take(&mut entry.restored) {
+            return Ok(());
+        }
+        let (is_sure, stored) = (entry.pending.is_empty(), entry.all().copied().collect::<Vec<_>>());
+        let has_confirmed = entry.confirmed.is_some();
+        let first = &mut pop.changes[0];
+        pop.previous = None;
+        // By content, since a restored cluster gives old resourceVersions to new writes.
+        let hash = first.outcome().map(|object| xxh3_128(self.storable(pop.source, object).as_bytes()));
+        let is_latest = hash == stored.last().map(|stored| stored.hash);
+        if is_sure && is_latest {
+            first.hidden = true;
+            return Ok(());
+        }
+
+        let told = stored.iter().map(|stored| self.read(pop.source, stored));
+        let told = told.collect::<Result<Vec<_>>>().with_context(|| self.name())?;
+        if let Some(last) = told.last().filter(|_| first.tombstone) {
+            first.object = last.clone();
+        }
+        let others = last_of_each_uid(told.iter()).into_iter().filter(|it| it.uid() != first.object.uid());
+        let mut before: Vec<_> = others.cloned().map(Change::tombstone).collect();
+        first.changed_values.clear();
+        // A diff needs a start. If the reader may have either of two, it gets the whole object.
+        let start = told
+            .first()
+            .filter(|it| has_confirmed && (is_sure || is_latest) && it.uid() == first.object.uid());
+        if let Some(start) = start.filter(|_| first.outcome().is_some()) {
+            if start.is_masked() {
+                first.changed_values.push(UNKNOWN_VALUES.into());
+            }
+            before.push(Change { hidden: true, ..Change::new(DeltaKind::Replaced, start.clone()) });
+        }
+        pop.changes.splice(..0, before);
+        Ok(())
+    }
+
+    /// Notes that a Pop is about to be printed. It counts after [`Self::commit`].
+    pub(crate) fn note(&mut self, pop: &Pop) -> Result<()> {
+        let id = (pop.source, pop.key.clone());
+        for object in last_of_each_uid(pop.changes.iter().map(|change| &change.object)) {
+            let json = self.storable(pop.source, object);
+            let hash = xxh3_128(json.as_bytes());
+            let entry = self.entries.entry(id.clone()).or_default();
+            let is_repeat = matches!(&pop.changes[..], [only] if only.outcome().is_some());
+            if is_repeat
+                && entry.pending.is_empty()
+                && entry.confirmed.is_some_and(|stored| stored.hash == hash)
+            {
+                continue;
+            }
+            let compressed = zstd::bulk::compress(json.as_bytes(), 1)?;
+            let record = [&record(PENDING, &id)[..], &hash.to_le_bytes(), &compressed].concat();
+            let place = self.write(|log| log.append(&record))?;
+            self.entries.entry(id.clone()).or_default().pending.push(Stored { place, hash });
+            self.uncommitted = true;
+        }
+        Ok(())
+    }
+
+    /// Puts the notes on disk. Print nothing that was noted before this has returned.
+    pub(crate) fn commit(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.uncommitted) { self.write(Log::commit) } else { Ok(()) }
+    }
+
+    /// Notes that a Pop has been printed and flushed. To lose this note only repeats the Pop.
+    pub(crate) fn confirm(&mut self, pop: &Pop) -> Result<()> {
+        let id = (pop.source, pop.key.clone());
+        if pop.changes.is_empty() || self.entries.get(&id).is_none_or(|entry| entry.pending.is_empty()) {
+            return Ok(());
+        }
+        let tag = if pop.changes.last().and_then(Change::outcome).is_some() { CONFIRMED } else { GONE };
+        self.write(|log| log.append(&record(tag, &id)).and_then(|_| log.flush()))?;
+        settle(&mut self.entries, id, tag);
+        Ok(())
+    }
+
+    pub(crate) fn close(mut self) -> Result<()> {
+        self.write(Log::commit)
+    }
+
+    fn name(&self) -> String {
+        format!("state file {}", self.path.display())
+    }
+
+    fn write<T>(&mut self, write: impl FnOnce(&mut Log) -> Result<T>) -> Result<T> {
+        let written = self.log.as_mut().context("it is not open").and_then(write);
+        written.with_context(|| format!("cannot write {}, which keeps its last good state", self.name()))
+    }
+
+    fn holds_secrets(&self, source: usize) -> bool {
+        self.scope.watches[source].resource == "secrets"
+    }
+
+    /// Masked even with `--show-secrets`. What is left of a Secret still has its uid and resourceVersion.
+    fn storable(&self, source: usize, object: &Object) -> String {
+        let mut value =
+            if self.holds_secrets(source) { mask::object(object).value() } else { object.value() };
+        drop_managed_fields(&mut value);
+        value.sort_all_objects();
+        value.to_string()
+    }
+
+    fn read(&self, source: usize, stored: &Stored) -> Result<Object> {
+        let record = self.log.as_ref().context("it is not open")?.read(stored.place)?;
+        let compressed =
+            parse(&record).and_then(|(_, _, rest)| rest.get(16..)).context("a record is cut off")?;
+        let json = String::from_utf8(zstd::stream::decode_all(compressed)?)?;
+        let too_deep = is_deeper_than(&json, self.max_depth);
+        let object = Object::from_json(json, self.holds_secrets(source));
+        Ok(if too_deep {
+            Object::from_json(object.outline().to_string(), object.is_masked())
+        } else {
+            object
+        })
+    }
+
+    fn rewrite(&mut self) -> Result<()> {
+        let (log, ()) = Log::write_new(&self.path, self.log.is_some(), |new| {
+            new.append(&[&[SCOPE][..], &serde_json::to_vec(&self.scope)?].concat())?;
+            let Some(old) = &self.log else { return Ok(()) };
+            for (id, entry) in &mut self.entries {
+                if let Some(stored) = &mut entry.confirmed {
+                    stored.place = new.append(&old.read(stored.place)?)?;
+                    new.append(&record(CONFIRMED, id))?;
+                }
+                for stored in &mut entry.pending {
+                    stored.place = new.append(&old.read(stored.place)?)?;
+                }
+            }
+            Ok(())
+        })?;
+        self.log = Some(log);
+        Ok(())
+    }
+}
+
+fn load(log: &mut Log, wanted: &Scope) -> Result<HashMap<Id, Entry>> {
+    let mut entries = HashMap::<Id, Entry>::new();
+    let mut scope = None::<Scope>;
+    log.scan(|place, record| {
+        let Some(scope) = &scope else {
+            scope = Some(serde_json::from_slice(record.strip_prefix(&[SCOPE]).context("no scope")?)?);
+            return Ok(());
+        };
+        match parse(record).filter(|(_, id, _)| id.0 < scope.watches.len()) {
+            Some((PENDING, id, rest)) => {
+                let hash = u128::from_le_bytes(*rest.first_chunk().context("no hash")?);
+                let entry = entries.entry(id).or_default();
+                entry.pending.push(Stored { place, hash });
+                entry.restored = true;
+            }
+            Some((tag @ (CONFIRMED | GONE), id, _)) => settle(&mut entries, id, tag),
+            _ => bail!("unknown record"),
+        }
+        Ok(())
+    })?;
+    scope.context("it is corrupt: it has no records")?.check_is(wanted)?;
+    Ok(entries)
+}
+
+fn settle(entries: &mut HashMap<Id, Entry>, id: Id, tag: u8) {
+    if tag == GONE {
+        entries.remove(&id);
+    } else if let Some(entry) = entries.get_mut(&id) {
+        entry.confirmed = std::mem::take(&mut entry.pending).pop().or(entry.confirmed);
+    }
+}
+
+/// In the order of their last appearance.
+fn last_of_each_uid<'a>(objects: impl DoubleEndedIterator<Item = &'a Object>) -> Vec<&'a Object> {
+    let mut seen = std::collections::HashSet::new();
+    let mut last: Vec<_> = objects.rev().filter(|object| seen.insert(object.uid())).collect();
+    last.reverse();
+    last
+}
+
+fn record(tag: u8, (source, key): &Id) -> Vec<u8> {
+    [&[tag][..], &(*source as u32).to_le_bytes(), &(key.len() as u32).to_le_bytes(), key.as_bytes()].concat()
+}
+
+fn parse(record: &[u8]) -> Option<(u8, Id, &[u8])> {
+    let (tag, rest) = record.split_first()?;
+    let (source, rest) = rest.split_first_chunk()?;
+    let (length, rest) = rest.split_first_chunk()?;
+    let (key, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    Some((*tag, (u32::from_le_bytes(*source) as usize, str::from_utf8(key).ok()?.to_owned()), rest))
+}

@@ -1,0 +1,67 @@
+//! What a state file is about. One about anything else would turn into false tombstones.
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ClusterId {
+    /// That of the namespace `kube-system`, if the user may read it.
+    pub(crate) uid: Option<String>,
+    pub(crate) address: String,
+    /// A hash of the certificate authority, or empty.
+    pub(crate) authority: String,
+}
+
+/// One watch. An empty string is no restriction.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Selection {
+    pub(crate) resource: String,
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    pub(crate) labels: String,
+    pub(crate) fields: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Scope {
+    pub(crate) cluster: ClusterId,
+    /// Sorted. A record names its watch by position.
+    pub(crate) watches: Vec<Selection>,
+}
+
+impl Scope {
+    pub(super) fn check_is(&self, wanted: &Scope) -> Result<()> {
+        let (ours, theirs) = (&self.cluster, &wanted.cluster);
+        let address = &ours.address;
+        match (&ours.uid, &theirs.uid) {
+            (Some(uid), Some(now)) => ensure!(
+                uid == now,
+                "it is from another cluster, at {address}: the uid of kube-system was {uid} and is {now}"
+            ),
+            _ => ensure!(
+                (address, &ours.authority) == (&theirs.address, &theirs.authority),
+                "it is from another cluster, at {address}: the address or the certificate authority differs, \
+                 and only the right to get the namespace kube-system could show that it is the same one"
+            ),
+        }
+        type Read = fn(&Selection) -> &String;
+        let aspects: [(&str, Read); 5] = [
+            ("type", |it| &it.resource),
+            ("name", |it| &it.name),
+            ("namespace", |it| &it.namespace),
+            ("label selector", |it| &it.labels),
+            ("field selector", |it| &it.fields),
+        ];
+        for (aspect, read) in aspects {
+            let [was, is] = [self, wanted].map(|scope| {
+                let all = scope.watches.iter().map(read).map(|it| if it.is_empty() { "(any)" } else { it });
+                all.collect::<std::collections::BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
+            });
+            if was != is {
+                bail!("it is for another {aspect}: {was}, not {is}");
+            }
+        }
+        ensure!(self.watches == wanted.watches, "it is for other pairs of type and name");
+        Ok(())
+    }
+}

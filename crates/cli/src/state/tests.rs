@@ -1,0 +1,151 @@
+use std::fs;
+
+use serde_json::json;
+
+use super::*;
+
+fn scope() -> Scope {
+    let [name, namespace, labels, fields] = Default::default();
+    Scope {
+        cluster: ClusterId { uid: Some("one".into()), address: "https://a".into(), authority: "ca".into() },
+        watches: vec![Selection { resource: "configmaps".into(), name, namespace, labels, fields }],
+    }
+}
+
+fn open(path: &Path) -> State {
+    let mut state = State::open(path, scope(), 128).unwrap();
+    state.prepare().unwrap();
+    state
+}
+
+/// Every object has the same resourceVersion, as after a restore.
+fn object(uid: &str, data: &str) -> Object {
+    let object = json!({"metadata": {"name": "a", "uid": uid, "resourceVersion": "7"}, "data": data});
+    Object::from_json(object.to_string(), false)
+}
+
+fn pop(changes: Vec<Change>) -> Pop {
+    Pop {
+        time: jiff::Timestamp::UNIX_EPOCH,
+        source: 0,
+        key: "a".into(),
+        initial: true,
+        previous: None,
+        changes,
+    }
+}
+
+fn tell(state: &mut State, kind: DeltaKind, object: Object, confirm: bool) {
+    let pop = pop(vec![Change::new(kind, object)]);
+    state.prepare().unwrap();
+    state.note(&pop).unwrap();
+    state.commit().unwrap();
+    if confirm {
+        state.confirm(&pop).unwrap();
+    }
+}
+
+/// What a restart prints if the server then has `listed`.
+fn restart(path: &Path, listed: Option<Object>) -> Vec<String> {
+    let mut state = open(path);
+    let known = state.known().next().map(|known| known.unwrap().2);
+    let change = listed.map(|it| Change::new(DeltaKind::Replaced, it)).or(known.map(Change::tombstone));
+    let mut pop = pop(change.into_iter().collect());
+    state.catch_up(&mut pop).unwrap();
+    pop.shown()
+        .map(|(_, it)| {
+            format!("{} {} {}", it.kind, it.object.uid(), it.object.value()["data"].as_str().unwrap())
+        })
+        .collect()
+}
+
+#[test]
+fn a_restart_prints_a_changed_object_even_under_the_same_resource_version() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("s");
+    tell(&mut open(&path), DeltaKind::Added, object("u1", "x"), true);
+    assert!(restart(&path, Some(object("u1", "x"))).is_empty());
+    assert_eq!(restart(&path, Some(object("u1", "y"))), ["Replaced u1 y"]);
+    assert_eq!(restart(&path, Some(object("u2", "x"))), ["Deleted u1 x", "Replaced u2 x"]);
+    assert_eq!(restart(&path, None), ["Deleted u1 x"]);
+}
+
+#[test]
+fn whatever_may_have_been_printed_before_a_crash_is_put_right() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("s");
+    tell(&mut open(&path), DeltaKind::Added, object("u1", "x"), false);
+    assert_eq!(restart(&path, None), ["Deleted u1 x"]);
+    assert_eq!(restart(&path, Some(object("u1", "x"))), ["Replaced u1 x"]);
+
+    tell(&mut open(&path), DeltaKind::Replaced, object("u1", "x"), true);
+    tell(&mut open(&path), DeltaKind::Updated, object("u1", "y"), false);
+    assert_eq!(restart(&path, Some(object("u1", "x"))), ["Replaced u1 x"]);
+
+    tell(&mut open(&path), DeltaKind::Added, object("u2", "z"), false);
+    assert_eq!(restart(&path, None), ["Deleted u1 y", "Deleted u2 z"]);
+
+    tell(&mut open(&path), DeltaKind::Deleted, object("u2", "z"), true);
+    assert!(restart(&path, None).is_empty());
+}
+
+#[test]
+fn any_changed_or_missing_byte_is_refused_and_a_torn_append_is_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("s");
+    let mut state = open(&path);
+    tell(&mut state, DeltaKind::Added, object("u1", "x"), true);
+    state.close().unwrap();
+    let good = fs::read(&path).unwrap();
+    for at in 0..good.len() {
+        let mut flipped = good.clone();
+        flipped[at] ^= 1;
+        for bad in [&flipped[..], &good[..at.max(1)]] {
+            fs::write(&path, bad).unwrap();
+            assert!(State::open(&path, scope(), 128).is_err(), "byte {at}");
+            assert_eq!(fs::read(&path).unwrap(), bad);
+        }
+    }
+
+    fs::write(&path, &good).unwrap();
+    tell(&mut open(&path), DeltaKind::Updated, object("u1", "y"), false);
+    let appended = fs::read(&path).unwrap().split_off(good.len());
+    for length in 0..appended.len() {
+        fs::write(&path, [&good, &appended[..length]].concat()).unwrap();
+        assert!(restart(&path, Some(object("u1", "x"))).is_empty());
+    }
+}
+
+#[test]
+fn compaction_bounds_the_file_and_keeps_the_lock_and_what_is_pending() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("s");
+    let mut state = open(&path);
+    let noise = |round: u32| {
+        (0..2000).map(|at| format!("{:x}", xxh3_128(&(round * 2000 + at).to_le_bytes()))).collect::<String>()
+    };
+    for round in 0..40 {
+        tell(&mut state, DeltaKind::Updated, object("u1", &noise(round)), true);
+    }
+    assert!(fs::metadata(&path).unwrap().len() < 3 * SLACK);
+    tell(&mut state, DeltaKind::Updated, object("u1", "x"), true);
+    tell(&mut state, DeltaKind::Added, object("u2", "y"), false);
+    state.rewrite().unwrap();
+    assert!(format!("{:#}", State::open(&path, scope(), 128).err().unwrap()).contains("in use"));
+    drop(state);
+    assert_eq!(restart(&path, None), ["Deleted u1 x", "Deleted u2 y"]);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_cluster_is_known_by_its_uid_and_only_failing_that_by_address_and_authority() {
+    let accepts = |uid: Option<&str>, address: &str, authority: &str| {
+        let cluster =
+            ClusterId { uid: uid.map(Into::into), address: address.into(), authority: authority.into() };
+        scope().check_is(&Scope { cluster, ..scope() }).is_ok()
+    };
+    assert!(accepts(Some("one"), "https://moved", "renewed"));
+    assert!(!accepts(Some("rebuilt"), "https://a", "ca"));
+    assert!(accepts(None, "https://a", "ca"));
+    assert!(!accepts(None, "https://b", "ca") && !accepts(None, "https://a", "rebuilt"));
+}

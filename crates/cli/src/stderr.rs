@@ -1,0 +1,118 @@
+//! Standard error: notices, progress and logs.
+//!
+//! A thread of its own writes them, so a reader that has stopped cannot keep a signal from being handled.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::{
+        LazyLock, OnceLock,
+        mpsc::{self, SyncSender},
+    },
+    time::Duration,
+};
+
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::text::escape;
+
+type Redactor = Box<dyn Fn(String) -> String + Send + Sync>;
+
+enum Message {
+    Line(String),
+    Quote(String),
+    Progress(String),
+    Flush(SyncSender<()>),
+}
+
+static REDACTOR: OnceLock<Redactor> = OnceLock::new();
+
+static QUEUE: LazyLock<SyncSender<Message>> = LazyLock::new(|| {
+    let (queue, messages) = mpsc::sync_channel(65_536);
+    std::thread::spawn(move || {
+        let mut erase = "";
+        for message in messages {
+            let mut write_line = |line: String| {
+                io::stderr()
+                    .write_all(format!("{}{}\n", std::mem::take(&mut erase), escape(&line)).as_bytes())
+            };
+            let _ = match message {
+                Message::Line(line) => write_line(line),
+                Message::Quote(line) => write_line(redact(line)),
+                Message::Progress(line) => {
+                    let before = std::mem::replace(&mut erase, if line.is_empty() { "" } else { "\r\x1b[K" });
+                    write!(io::stderr(), "{before}{}", escape(&line))
+                }
+                Message::Flush(done) => done.send(()).map_err(io::Error::other),
+            };
+        }
+    });
+    queue
+});
+
+fn redact(line: String) -> String {
+    match REDACTOR.get() {
+        Some(redactor) => redactor(line),
+        None => line,
+    }
+}
+
+/// Writes one line, with control characters spelled out.
+pub(crate) fn say(line: impl Into<String>) {
+    let _ = QUEUE.try_send(Message::Line(line.into()));
+}
+
+/// As [`say`], for a line that holds an error's words, which may quote a Secret.
+pub(crate) fn quote(line: impl Into<String>) {
+    let _ = QUEUE.try_send(Message::Quote(line.into()));
+}
+
+/// Whether [`progress`] can rewrite its line.
+pub(crate) fn is_terminal() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
+/// Shows a line that the next one overwrites. An empty one erases it.
+pub(crate) fn progress(line: String) {
+    let _ = QUEUE.try_send(Message::Progress(line));
+}
+
+/// Passes every later [`quote`] through `redactor`.
+pub(crate) fn redact_with(redactor: impl Fn(String) -> String + Send + Sync + 'static) {
+    let _ = REDACTOR.set(Box::new(redactor));
+}
+
+/// Waits until all that was said is written, or until it is clear that nobody reads it.
+pub(crate) fn flush() {
+    let (done, wait) = mpsc::sync_channel(1);
+    if QUEUE.try_send(Message::Flush(done)).is_ok() {
+        let _ = wait.recv_timeout(Duration::from_secs(2));
+    }
+}
+
+/// Turns on the logs that `-v` asks for.
+pub(crate) fn log_at(verbosity: u8) {
+    let level = match verbosity {
+        0 => return,
+        1..=3 => Level::INFO,
+        4..=6 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    // Only our own: the HTTP crates' logs hold headers and bodies.
+    let ours = Targets::new().with_target("kube_informer", level).with_target("kubectl_deltas", level);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| LogLine);
+    tracing_subscriber::registry().with(ours).with(lines).init();
+}
+
+struct LogLine;
+
+impl Write for LogLine {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        quote(String::from_utf8_lossy(line).trim_end());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

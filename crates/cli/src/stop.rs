@@ -1,0 +1,116 @@
+//! The ways in which the command is asked to stop, and the thread that has to be stopped.
+
+use std::{future::pending, io, os::fd::AsFd, time::Duration};
+
+use anyhow::{Context, Result};
+use tokio::{
+    io::Interest,
+    net::unix::pipe::Sender,
+    runtime::Handle,
+    signal::unix::{SignalKind, signal},
+    sync::{oneshot, watch},
+};
+
+use crate::stderr::say;
+
+/// How long a reader gets to take the Pop that is being written.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// Takes over Ctrl-C and SIGTERM now, and ends when one comes.
+pub(crate) fn signalled() -> Result<impl Future<Output = ()>> {
+    // With a handler, a file size limit is a write error and not the end of the process.
+    let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Ends when the reader of standard output has gone, even if there is nothing to write.
+pub(crate) async fn pipe_closed() {
+    // Unchecked, because the check would make it non-blocking. Nothing is written through this copy.
+    if let Ok(stdout) = io::stdout().as_fd().try_clone_to_owned().and_then(Sender::from_owned_fd_unchecked) {
+        while let Ok(ready) = stdout.ready(Interest::WRITABLE).await {
+            if ready.is_write_closed() {
+                return;
+            }
+            // Forgets that it is writable, so that the next wait is for news.
+            let _ = stdout.try_io(|| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into()));
+        }
+    }
+    pending().await
+}
+
+/// Ends after `length` from now, or never.
+pub(crate) fn after(length: Option<Duration>) -> impl Future<Output = ()> {
+    let timer = length.map(tokio::time::sleep);
+    async move {
+        match timer {
+            Some(timer) => timer.await,
+            None => pending().await,
+        }
+    }
+}
+
+/// A thread that may block on standard output while the rest of the command goes on.
+pub(crate) struct Worker {
+    stop: watch::Sender<bool>,
+    done: oneshot::Receiver<Result<()>>,
+}
+
+/// The worker's side.
+pub(crate) struct Stop {
+    asked: watch::Receiver<bool>,
+    runtime: Handle,
+}
+
+impl Worker {
+    pub(crate) fn spawn(
+        stack: usize,
+        work: impl FnOnce(Stop) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let ((stop, asked), (report, done)) = (watch::channel(false), oneshot::channel());
+        let handle = Stop { asked, runtime: Handle::current() };
+        let thread = std::thread::Builder::new().name("consumer".into()).stack_size(stack);
+        thread.spawn(move || report.send(work(handle))).context("cannot start a thread")?;
+        Ok(Self { stop, done })
+    }
+
+    /// Lets the work run to its end, or until `reason` ends and the work has had its grace.
+    pub(crate) async fn run_until(mut self, reason: impl Future<Output = Result<()>>) -> Result<()> {
+        let reason = tokio::select! {
+            outcome = &mut self.done => return outcome.context("the consumer panicked")?,
+            reason = reason => reason,
+        };
+        self.stop.send_replace(true);
+        match tokio::time::timeout(GRACE, self.done).await {
+            Ok(outcome) => outcome.context("the consumer panicked")??,
+            Err(_) => say("standard output is blocked, so its last line may be incomplete"),
+        }
+        reason
+    }
+}
+
+impl Stop {
+    pub(crate) fn is_asked(&self) -> bool {
+        *self.asked.borrow()
+    }
+
+    /// Blocks on `future`. `None` if asked to stop first.
+    pub(crate) fn wait_for<T>(&mut self, future: impl Future<Output = T>) -> Option<T> {
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = self.asked.wait_for(|asked| *asked) => None,
+                value = future => Some(value),
+            }
+        })
+    }
+
+    pub(crate) fn sleep(&mut self, length: Duration) {
+        self.wait_for(async { tokio::time::sleep(length).await });
+    }
+}

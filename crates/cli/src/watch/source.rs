@@ -1,0 +1,94 @@
+//! One watched type, wired by hand: a Reflector feeds a DeltaFifo whose known objects are an Indexer.
+
+use anyhow::Result;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube_informer::{Cluster, DeltaFifo, Indexer, PackedObject, Reflector};
+use kube_informer_testkit::recording::Resource;
+
+use crate::{
+    args::{Target, Watch},
+    selector,
+    state::Selection,
+    types::{Catalog, full_name},
+};
+
+/// At this many queued deltas the Reflector stops reading, and says that it is stale.
+const QUEUE_LIMIT: usize = 100_000;
+
+#[derive(Clone)]
+pub(super) struct Source {
+    pub(super) resource: Resource,
+    pub(super) selection: Selection,
+    pub(super) known: Indexer<PackedObject>,
+    pub(super) fifo: DeltaFifo<PackedObject>,
+}
+
+impl Source {
+    /// In an order that does not depend on how the types were spelled, since a state file relies on it.
+    pub(super) fn all(
+        targets: &[Target],
+        catalog: &Catalog,
+        namespace: &str,
+        args: &Watch,
+    ) -> Result<Vec<Self>> {
+        let [labels, fields] = [&args.view.selector, &args.view.field_selector].map(|selector| {
+            let mut terms = selector::terms(selector.as_deref().unwrap_or_default());
+            terms.sort_unstable();
+            terms.join(",")
+        });
+        let mut sources = Vec::new();
+        for target in targets {
+            for resource in catalog.resolve(&target.type_name, "the server")? {
+                let selection = Selection {
+                    resource: full_name(&resource),
+                    name: target.name.clone().unwrap_or_default(),
+                    namespace: if resource.namespaced { namespace.to_owned() } else { String::new() },
+                    labels: labels.clone(),
+                    fields: fields.clone(),
+                };
+                let known = Indexer::new();
+                let fifo = DeltaFifo::builder().known_objects(&known).emit_replaced(args.view.emit_replaced);
+                sources.push(Self { resource, selection, fifo: fifo.limit(QUEUE_LIMIT).build(), known });
+            }
+        }
+        sources.sort_by_key(|source| (source.selection.clone(), source.resource.version.clone()));
+        sources.dedup_by(|a, b| a.selection == b.selection && a.resource == b.resource);
+        Ok(sources)
+    }
+
+    pub(super) fn start(&self, cluster: &Cluster, args: &Watch) -> Reflector<DynamicObject> {
+        let Resource { group, version, kind, plural, .. } = &self.resource;
+        let resource =
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
+        let Selection { name, namespace, .. } = &self.selection;
+        let name = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        let by_name = (!name.is_empty()).then(|| format!("metadata.name={name}"));
+        let fields: Vec<_> =
+            args.view.field_selector.iter().chain(&by_name).filter(|it| !it.is_empty()).cloned().collect();
+
+        let mut builder = Reflector::<DynamicObject>::builder_with(cluster, resource)
+            .labels(args.view.selector.clone().unwrap_or_default())
+            .fields(fields.join(","))
+            // They say who made a change.
+            .managed_fields(true)
+            .max_object_bytes(args.max_object_bytes)
+            .max_depth(args.view.max_depth);
+        if !namespace.is_empty() {
+            builder = builder.namespace(namespace);
+        }
+        if let Some(period) = args.resync.filter(|period| !period.is_zero()) {
+            builder = builder.resync(period);
+        }
+        if let Some(period) = args.relist.filter(|period| !period.is_zero()) {
+            builder = builder.relist_every(period);
+        }
+        builder.spawn_packed(&self.fifo)
+    }
+
+    /// `configmaps/busy in namespace lab`.
+    pub(super) fn describe(&self) -> String {
+        let Selection { resource, name, namespace, .. } = &self.selection;
+        let what = if name.is_empty() { resource.clone() } else { format!("{resource}/{name}") };
+        if namespace.is_empty() { what } else { format!("{what} in namespace {namespace}") }
+    }
+}

@@ -1,0 +1,88 @@
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use serde_json::json;
+
+use crate::harness::{Running, World};
+
+fn yaml(world: &World, user: &str) -> String {
+    format!(
+        "current-context: c\nclusters:\n- name: k\n  cluster:\n    server: {}\nusers:\n- name: u\n  user: {user}\n\
+         contexts:\n- name: c\n  context:\n    cluster: k\n    user: u\n    namespace: shop\n",
+        world.server.url()
+    )
+}
+
+async fn lists_shop(world: &World, list: &str) {
+    let ended = Running::start(world.command("watch cm --until-synced").env("KUBECONFIG", list)).end().await;
+    assert!(ended.success().err.contains("configmaps in namespace shop"));
+}
+
+#[tokio::test]
+async fn a_kubeconfig_may_be_saved_in_any_usual_way() {
+    let world = World::new().await;
+    let plain = yaml(&world, "{token: \"\", client-certificate: \"\", client-key-data: \"\"}");
+    let json = json!({
+        "current-context": "c",
+        "clusters": [{"name": "k", "cluster": {"server": world.server.url().trim_start_matches("http://")}}],
+        "contexts": [{"name": "c", "context": {"cluster": "k", "namespace": "shop"}}],
+    });
+    let windows = format!("\u{feff}{}", plain.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [
+        plain.into_bytes(),
+        windows.into_bytes(),
+        utf16,
+        format!("{json:#}").replace("  ", "\t").into_bytes(),
+    ] {
+        fs::write(world.folder.path().join("k"), bytes).unwrap();
+        lists_shop(&world, "k").await;
+    }
+}
+
+#[tokio::test]
+async fn a_list_skips_missing_files_and_the_first_real_value_wins() {
+    let world = World::new().await;
+    let write = |name, text: &str| fs::write(world.folder.path().join(name), text).unwrap();
+    write("empty", "");
+    write("blank", "kind: Config\ncurrent-context: \"\"\nclusters: null\n");
+    write("first", &yaml(&world, "{}"));
+    write("second", &yaml(&world, "{}").replace("shop", "other"));
+    lists_shop(&world, "missing::empty:blank:first:second").await;
+}
+
+#[tokio::test]
+async fn paths_are_relative_to_the_kubeconfig_and_a_plugin_runs() {
+    let world = World::new().await;
+    let folder = world.folder.path().join("elsewhere");
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("token"), "abc\r\n").unwrap();
+    fs::write(folder.join("k"), yaml(&world, "{tokenFile: token}")).unwrap();
+    lists_shop(&world, "elsewhere/k").await;
+
+    // A link, because a script that was just written can be busy in another test's child.
+    std::os::unix::fs::symlink("/bin/sh", folder.join("plugin")).unwrap();
+    assert_ne!(fs::metadata(folder.join("plugin")).unwrap().permissions().mode() & 0o100, 0);
+    let plugin = |script: &str| {
+        let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin", "args": ["-c", script]});
+        fs::write(folder.join("k"), yaml(&world, &json!({"exec": exec}).to_string())).unwrap();
+    };
+    plugin(r#"touch ran; echo '{"status": {"token": "abc"}}'"#);
+    lists_shop(&world, "elsewhere/k").await;
+    assert!(world.folder.path().join("ran").exists());
+
+    for script in ["echo private-token; exit 3", "echo '{private-token'"] {
+        plugin(script);
+        let ended = world.run("watch cm --kubeconfig elsewhere/k -v=9").await.fails(1, "elsewhere/k");
+        assert!(!ended.err.contains("private-token"), "{}", ended.err);
+    }
+}
+
+#[tokio::test]
+async fn a_broken_kubeconfig_is_named_but_not_quoted() {
+    let world = World::new().await;
+    for bytes in [yaml(&world, "{token: private-token, oops").into_bytes(), vec![0xff, 0xfe, 1]] {
+        fs::write(world.folder.path().join("broken"), bytes).unwrap();
+        let ended = world.run("watch cm --kubeconfig broken").await.fails(1, "kubeconfig broken: not valid");
+        assert!(!ended.err.contains("private-token"), "{}", ended.err);
+    }
+}

@@ -1,0 +1,13 @@
+//! The built command, run as a user or a script would run it.
+
+mod errors;
+mod harness;
+mod kubeconfig;
+mod lab;
+mod limits;
+mod manners;
+mod real;
+mod replay;
+mod secrets;
+mod state;
+mod watch;

@@ -1,0 +1,174 @@
+use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, time::Duration};
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{BINARY, Running, World, first_byte, isolated, unread_pipe};
+
+#[tokio::test]
+async fn a_restart_prints_only_what_changed_meanwhile() {
+    let world = World::new().await;
+    for name in ["changed", "deleted", "recreated", "same"] {
+        world.put(name, "1").await;
+    }
+    world.create("Secret", "same", json!({})).await;
+    assert_eq!(world.run("watch cm,secrets --state s --until-synced --watch-only").await.success().out, "");
+    assert_eq!(fs::metadata(world.folder.path().join("s")).unwrap().permissions().mode() & 0o777, 0o600);
+
+    world.delete("deleted").await;
+    world.delete("recreated").await;
+    for name in ["added", "changed", "recreated"] {
+        world.put(name, "2").await;
+    }
+    let restart = "watch secret,configmaps --state s --until-synced --watch-only -o json";
+    let brief = |pop: &Value| {
+        let delta =
+            |it: &Value| format!(" {} {} {}", it["type"], it["tombstone"], it["object"]["data"]["value"]);
+        let deltas: String = pop["deltas"].as_array().unwrap().iter().map(delta).collect();
+        format!("{}{deltas}", pop["key"]).replace('"', "")
+    };
+    let expected = [
+        "default/added Replaced false 2",
+        "default/changed Replaced false 2",
+        "default/recreated Deleted true 1 Replaced false 2",
+        "default/deleted Deleted true 1",
+    ];
+    assert_eq!(world.run(restart).await.success().json().iter().map(brief).collect::<Vec<_>>(), expected);
+    assert_eq!(world.run(restart).await.success().out, "");
+}
+
+#[tokio::test]
+async fn an_object_printed_just_before_a_crash_gets_its_tombstone() {
+    let world = World::new().await;
+    world.put("a", &"x".repeat(900_000)).await;
+    let (reader, pipe) = unread_pipe();
+    let running = Running::start(world.command("watch cm -o diff --state s").stdout(pipe));
+    let _reader = first_byte(reader).await;
+    running.signal(Signal::KILL);
+    running.end().await;
+    world.delete("a").await;
+    let ended = world.run("watch cm --state s --until-synced").await.success();
+    assert_eq!(ended.pops(), ["n=1  key=default/a  types=[Deleted]"]);
+}
+
+#[tokio::test]
+async fn a_restored_cluster_that_reuses_a_resource_version_is_seen_through() {
+    let world = World::new().await;
+    world.put("a", "base").await;
+    let backup = world.server.backup().await.unwrap();
+    let mut objects = Vec::new();
+    for value in ["lost", "kept"] {
+        world.server.restore(&backup).await.unwrap();
+        world.put("a", value).await;
+        let ended = world.run("watch cm --state s --until-synced -o json").await.success();
+        objects.push(ended.json()[0]["deltas"][0]["object"].clone());
+    }
+    assert_eq!(objects[0]["metadata"], objects[1]["metadata"]);
+    assert_eq!(objects[1]["data"]["value"], "kept");
+}
+
+#[tokio::test]
+async fn a_busy_foreign_newer_or_corrupt_file_is_refused_and_left_as_it_is() {
+    let world = World::new().await;
+    world.put("a", "1").await;
+    let first = world.watch("cm --state s").await;
+    first.until_out("POP").await;
+    world.run("watch cm --state s").await.fails(1, "in use by another process");
+    first.stop().await;
+
+    let good = world.read("s");
+    let other = World::new().await;
+    let elsewhere = format!("cm --kubeconfig {}", other.server.kubeconfig().display());
+    let mut newer = good.clone();
+    newer["kubectl-deltas-state ".len()] = b'2';
+    for (content, line, cause) in [
+        (&good[..], "secrets", "another type"),
+        (&good, "cm,secrets", "another type"),
+        (&good, "cm a", "another name"),
+        (&good, "cm -A", "another namespace"),
+        (&good, "cm -l a=b", "another label selector"),
+        (&good, "cm --field-selector metadata.name=a", "another field selector"),
+        (&good, &elsewhere, "another cluster"),
+        (&good, "cm --record s", "in use"),
+        (&newer, "cm", "version 2"),
+        (&good[..good.len() / 2], "cm", "corrupt"),
+        (b"my notes\n", "cm", "not a file written by"),
+    ] {
+        fs::write(world.folder.path().join("s"), content).unwrap();
+        assert_eq!(world.run(&format!("watch {line} --state s")).await.fails(1, cause).out, "");
+        assert_eq!(world.read("s"), content);
+    }
+
+    fs::write(world.folder.path().join("s"), good).unwrap();
+    let proxy = world.server.proxy().await.unwrap();
+    let moved = format!("watch cm --state s --until-synced --kubeconfig {}", proxy.kubeconfig().display());
+    assert_eq!(world.run(&moved).await.success().out, "");
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_grow_is_an_error_and_keeps_the_last_good_state() {
+    let world = World::new().await;
+    world.put("a", "1").await;
+    world.run("watch cm --state s --until-synced").await.success();
+    let good = world.read("s");
+    world.put("b", &std::iter::repeat_with(fastrand::alphanumeric).take(100_000).collect::<String>()).await;
+
+    let mut limited = isolated("sh", world.folder.path());
+    limited.args(["-c", "ulimit -f 16; exec \"$0\" watch cm --state s", BINARY]);
+    let ended = Running::start(limited.env("KUBECONFIG", world.server.kubeconfig())).end().await;
+    assert_eq!(ended.fails(1, "cannot write state file").out, "");
+    assert_eq!(world.read("s"), good);
+    let ended = world.run("watch cm --state s --until-synced").await.success();
+    assert_eq!(ended.pops(), ["n=1  key=default/b  types=[Replaced]"]);
+}
+
+/// Kills the command at random moments while objects come, change and go.
+pub(crate) async fn survives_kills_during_churn(world: &World, kills: usize) {
+    let seed = fastrand::u64(..);
+    let (mut writes, mut timing) = (fastrand::Rng::with_seed(seed), fastrand::Rng::with_seed(!seed));
+    let done = std::cell::Cell::new(false);
+    let churn = async {
+        while !done.get() {
+            let name = format!("cm-{}", writes.u8(..30));
+            // Large enough to make the file compact itself.
+            let value: String = std::iter::repeat_with(|| writes.alphanumeric()).take(8000).collect();
+            world.put(&name, &value).await;
+            if writes.u8(..3) == 0 {
+                world.delete(&name).await;
+            }
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    let mut told = BTreeMap::new();
+    let crash = async {
+        for round in 0..kills {
+            let running = Running::start(&mut world.command("watch cm -o json --state s"));
+            if round % 4 != 3 {
+                running.until_out("\n").await;
+            }
+            tokio::time::sleep(Duration::from_millis(timing.u64(..150))).await;
+            running.signal(Signal::KILL);
+            let ended = running.end().await;
+            assert_eq!(ended.code, None, "{}", ended.err);
+            ended.apply_to(&mut told);
+        }
+        done.set(true);
+    };
+    tokio::join!(churn, crash);
+
+    let restart = "watch cm -o json --state s --until-synced";
+    world.run(restart).await.success().apply_to(&mut told);
+    let listed = world.api("ConfigMap").list(&Default::default()).await.unwrap();
+    let brief = |it: &Value| {
+        (it["metadata"]["uid"].to_string(), it["metadata"]["resourceVersion"].clone(), it["data"].clone())
+    };
+    let mut listed: Vec<_> = listed.iter().map(|object| brief(&json!(object))).collect();
+    listed.sort_by(|a, b| a.0.cmp(&b.0));
+    assert!(!listed.is_empty() && told.values().map(brief).eq(listed), "seed {seed}");
+    assert_eq!(world.run(restart).await.success().out, "");
+}
+
+#[tokio::test]
+async fn printed_deltas_add_up_to_the_servers_objects_across_kills() {
+    survives_kills_during_churn(&World::new().await, 12).await;
+}
