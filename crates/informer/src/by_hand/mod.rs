@@ -10,3 +10,5 @@ pub use fifo::{DeltaFifo, DeltaFifoBuilder, Keyed};
 pub use indexer::Indexer;
 pub use packed_object::PackedObject;
 pub use reflector::{Reflector, ReflectorBuilder};
+#[cfg(test)]
+pub(crate) use sink::FifoSink;

@@ -7,6 +7,8 @@ mod fault;
 mod machine;
 mod report;
 mod request;
+#[cfg(test)]
+mod simulation;
 mod sink;
 pub(crate) mod version;
 

@@ -16,5 +16,7 @@ pub use informer::Informer;
 pub use namespaces::NamespaceSet;
 pub(crate) use registry::Registry;
 pub(crate) use shard::Shard;
+#[cfg(test)]
+pub(crate) use sink::{Keeping, StoreSink};
 pub use snapshot::Snapshot;
 pub use subscription::Subscription;

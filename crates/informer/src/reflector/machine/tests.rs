@@ -1,1 +1,365 @@
 //! One test for each recovery rule.
+
+use kube_informer_wire::{Cause, Status};
+
+use super::*;
+
+/// A machine with a clock, and a server that answers as each test says.
+struct Run {
+    machine: Machine,
+    now: Instant,
+    delay: Duration,
+}
+
+impl Run {
+    fn with(options: WatchOptions) -> Self {
+        Self { machine: Machine::new(&options, 0.5).0, now: Instant::now(), delay: Duration::ZERO }
+    }
+
+    fn new() -> Self {
+        Self::with(WatchOptions::default())
+    }
+
+    fn paging() -> Self {
+        Self::with(WatchOptions { streaming_list: false, ..WatchOptions::default() })
+    }
+
+    /// In a watch from resourceVersion 10.
+    fn watching(pinged: bool) -> Self {
+        let mut run = Self::paging();
+        run.machine.opened(run.now, pinged);
+        run.last_page("10");
+        run.machine.opened(run.now, pinged);
+        run
+    }
+
+    fn end(&mut self, end: End) -> Request {
+        let Step { delay, request } = self.machine.ended(end, self.now, 0.5);
+        (self.delay, self.now) = (delay, self.now + delay);
+        request
+    }
+
+    fn page(&mut self, version: &str, token: Option<&str>) -> Request {
+        self.end(End::Page { resource_version: version.into(), token: token.map(Into::into) })
+    }
+
+    fn last_page(&mut self, version: &str) -> Request {
+        self.machine.listed(version, self.now);
+        self.page(version, None)
+    }
+
+    fn code(&mut self, code: u16) -> Request {
+        self.status(Status { code, ..Status::default() })
+    }
+
+    fn status(&mut self, status: Status) -> Request {
+        self.end(End::Failed(Fault::from_status(&status)))
+    }
+
+    fn fault(&mut self, kind: ErrorKind) -> Request {
+        self.end(End::Failed(Fault::new(kind, "test")))
+    }
+
+    /// Stays silent until the machine gives up on the response, and says how long that took.
+    fn silence(&mut self) -> (End, u64) {
+        let began = self.now;
+        loop {
+            self.now = self.machine.deadline().unwrap();
+            if let Some(end) = self.machine.expire(self.now) {
+                return (end, (self.now - began).as_secs());
+            }
+        }
+    }
+
+    fn state(&self) -> State {
+        self.machine.health().0
+    }
+}
+
+const FIRST_PAGE: Request = Request::List { limit: Some(500), token: None };
+
+fn is_streaming(request: Request) -> bool {
+    matches!(request, Request::StreamingList { .. })
+}
+
+fn watches_from(request: Request, version: &str) -> bool {
+    matches!(request, Request::Watch { from, .. } if from == version)
+}
+
+#[test]
+fn a_streaming_list_becomes_the_watch() {
+    let mut run = Run::new();
+    assert!(is_streaming(run.machine.request().clone()));
+    run.machine.opened(run.now, true);
+    assert_eq!(run.state(), State::Syncing);
+    run.machine.listed("10", run.now);
+    run.machine.advanced("12", true);
+    assert_eq!(run.state(), State::Live);
+    run.now += run.machine.request().timeout().unwrap();
+    assert!(watches_from(run.end(End::Closed), "12"));
+    assert_eq!((run.delay, run.state()), (Duration::ZERO, State::Live));
+}
+
+#[test]
+fn a_refusal_to_stream_is_remembered_and_is_no_error() {
+    for code in [422, 500] {
+        let mut run = Run::new();
+        assert_eq!(run.code(code), FIRST_PAGE);
+        assert_eq!((run.delay, run.machine.health()), (Duration::ZERO, (State::Syncing, None)));
+        run.last_page("10");
+        assert_eq!(run.code(410), FIRST_PAGE);
+    }
+}
+
+#[test]
+fn a_fault_that_the_plain_list_shares_is_no_refusal_to_stream() {
+    let mut run = Run::new();
+    run.code(500);
+    assert!(is_streaming(run.code(500)));
+}
+
+#[test]
+fn a_429_repeats_the_request_after_retry_after() {
+    let busy = || Status { code: 429, retry_after_seconds: Some(7), ..Status::default() };
+    let mut run = Run::new();
+    assert!(is_streaming(run.status(busy())));
+    assert_eq!((run.delay, run.state()), (seconds(7), State::Syncing));
+
+    let mut run = Run::paging();
+    let second_page = run.page("10", Some("next"));
+    assert_eq!(run.status(busy()), second_page);
+
+    assert!(watches_from(Run::watching(true).status(busy()), "10"));
+}
+
+#[test]
+fn an_absurd_retry_after_is_capped() {
+    let mut run = Run::new();
+    run.status(Status { code: 503, retry_after_seconds: Some(u32::MAX), ..Status::default() });
+    assert_eq!(run.delay, seconds(120));
+}
+
+#[test]
+fn a_streaming_list_without_its_marker_falls_back() {
+    let mut run = Run::new();
+    run.machine.opened(run.now, true);
+    let (end, waited) = run.silence();
+    assert_eq!((waited, run.end(end)), (10, FIRST_PAGE));
+
+    let mut run = Run::new();
+    run.machine.opened(run.now, true);
+    assert_eq!(run.end(End::Closed), FIRST_PAGE);
+    assert!(!run.machine.is_synced());
+}
+
+#[test]
+fn an_expired_token_starts_over_and_then_gives_up_paging() {
+    let mut run = Run::paging();
+    run.page("10", Some("next"));
+    assert_eq!(run.code(410), FIRST_PAGE);
+    run.page("11", Some("next"));
+    assert_eq!(run.code(410), Request::List { limit: None, token: None });
+    run.last_page("12");
+    assert_eq!(run.code(410), FIRST_PAGE);
+}
+
+#[test]
+fn a_token_that_repeats_does_not_loop() {
+    let mut run = Run::paging();
+    run.page("10", Some("same"));
+    assert_eq!(run.page("10", Some("same")), FIRST_PAGE);
+    assert!(run.delay > Duration::ZERO);
+}
+
+#[test]
+fn the_first_relist_after_a_410_is_prompt_even_after_an_outage() {
+    let mut run = Run::watching(true);
+    for _ in 0..10 {
+        run.fault(ErrorKind::Unreachable);
+    }
+    run.page("20", None);
+    assert_eq!(run.code(410), FIRST_PAGE);
+    assert_eq!((run.delay, run.state()), (Duration::ZERO, State::Stale));
+    run.last_page("20");
+    run.code(410);
+    assert!(run.delay > Duration::ZERO, "a second 410 straight after the relist has to wait");
+}
+
+#[test]
+fn a_too_large_version_and_reason_gone_both_relist() {
+    let cause =
+        Cause { reason: "ResourceVersionTooLarge".into(), field: String::new(), message: String::new() };
+    let ahead = Status { code: 504, causes: vec![cause], ..Status::default() };
+    for status in [ahead, Status { reason: "Gone".into(), ..Status::default() }] {
+        assert_eq!(Run::watching(true).status(status), FIRST_PAGE);
+    }
+}
+
+#[test]
+fn after_a_broken_connection_a_server_that_is_behind_is_noticed() {
+    let mut run = Run::watching(true);
+    assert_eq!(run.fault(ErrorKind::Disconnected), Request::Probe);
+    assert!(watches_from(run.page("10", Some("more")), "10"));
+    run.fault(ErrorKind::Disconnected);
+    assert_eq!(run.page("9", None), FIRST_PAGE);
+    assert_eq!(run.machine.relist_cause(), RelistCause::Restored);
+}
+
+#[test]
+fn a_watch_that_never_spoke_or_ended_early_is_followed_by_a_probe() {
+    let mut run = Run::watching(true);
+    run.now += run.machine.request().timeout().unwrap();
+    assert_eq!((run.end(End::Closed), run.state()), (Request::Probe, State::Live));
+
+    let mut run = Run::watching(true);
+    run.machine.advanced("11", true);
+    run.now += seconds(20);
+    assert_eq!((run.end(End::Closed), run.state()), (Request::Probe, State::Live));
+}
+
+#[test]
+fn an_accepted_watch_counts_as_live_only_once_it_has_settled() {
+    let mut run = Run::watching(true);
+    run.fault(ErrorKind::Disconnected);
+    run.page("10", None);
+    run.machine.opened(run.now, true);
+    assert_eq!((run.machine.expire(run.now), run.state()), (None, State::Stale));
+    assert_eq!((run.machine.expire(run.now + SETTLING), run.state()), (None, State::Live));
+}
+
+#[test]
+fn without_pings_silence_is_noticed_within_a_minute() {
+    let mut run = Run::watching(false);
+    let (end, waited) = run.silence();
+    run.end(end);
+    assert!(waited <= 45 && run.state() == State::Stale);
+
+    // A streaming list asks for a long timeout, so its silence is checked by a probe.
+    let mut run = Run::new();
+    run.machine.opened(run.now, false);
+    run.machine.listed("10", run.now);
+    let (end, waited) = run.silence();
+    assert_eq!((run.end(end), run.state()), (Request::Probe, State::Live));
+    assert!(waited + run.machine.patience().as_secs() <= 60);
+}
+
+#[test]
+fn a_watch_that_overstays_its_timeout_is_dropped() {
+    let mut run = Run::watching(true);
+    let timeout = run.machine.request().timeout().unwrap().as_secs();
+    assert!(matches!(run.silence(), (End::Failed(_), waited) if waited == timeout + 5));
+}
+
+#[test]
+fn a_slow_server_gets_more_time() {
+    let mut run = Run::paging();
+    let waits = [(); 5].map(|()| {
+        let patience = run.machine.patience().as_secs();
+        run.fault(ErrorKind::Timeout);
+        patience
+    });
+    assert_eq!(waits, [30, 60, 120, 240, 240]);
+}
+
+#[test]
+fn backoff_grows_to_30_seconds_and_health_undoes_it() {
+    for jitter in [0.0, 0.999] {
+        let mut backoff = Backoff::default();
+        let waits: Vec<Duration> = (0..100).map(|_| backoff.next(jitter)).collect();
+        assert!(
+            waits.is_sorted() && waits[0] <= seconds(1) && (seconds(15)..=seconds(30)).contains(&waits[99])
+        );
+        backoff.was_healthy_for(seconds(12));
+        assert_eq!(backoff.next(jitter), waits[0]);
+    }
+}
+
+#[test]
+fn a_cause_that_needs_a_person_blocks_and_is_reported_once() {
+    for code in [401, 403, 404] {
+        let mut run = Run::watching(true);
+        run.code(code);
+        let first = run.machine.health().1.cloned();
+        for _ in 0..10 {
+            run.code(code);
+            assert_eq!(run.machine.health(), (State::Blocked, first.as_ref()));
+        }
+        assert!(run.delay >= seconds(15));
+    }
+}
+
+#[test]
+fn a_first_list_that_keeps_failing_stops_being_waited_for() {
+    let mut run = Run::paging();
+    run.code(503);
+    assert_eq!(run.state(), State::Syncing);
+    run.now += FIRST_LIST_PATIENCE;
+    run.code(503);
+    assert_eq!(run.state(), State::Blocked);
+}
+
+#[test]
+fn a_version_that_the_server_chokes_on_is_given_up() {
+    let mut run = Run::watching(true);
+    for _ in 1..BARREN_WATCHES {
+        assert_eq!(run.code(500), Request::Probe);
+        run.page("10", None);
+    }
+    assert_eq!(run.code(500), FIRST_PAGE);
+}
+
+#[test]
+fn a_list_without_a_version_is_never_watched_from() {
+    let mut run = Run::paging();
+    assert_eq!((run.last_page(""), run.state()), (FIRST_PAGE, State::Blocked));
+    assert!(run.machine.is_synced() && run.delay > Duration::ZERO);
+}
+
+#[test]
+fn a_periodic_relist_comes_a_period_after_the_list() {
+    let mut run = Run::with(WatchOptions { relist_every: Some(seconds(20)), ..WatchOptions::default() });
+    run.machine.opened(run.now, true);
+    run.machine.listed("10", run.now);
+    assert_eq!(run.silence(), (End::Relist(RelistCause::Periodic), 20));
+}
+
+/// A server that gives one fixed answer to each kind of request, instantly, in every combination.
+#[test]
+fn nothing_ever_loops_hot() {
+    // 200 works, and 1 to 3 are a 200 that then closes: at once, after a bookmark, or cut short.
+    const ANSWERS: [u16; 11] = [200, 1, 2, 3, 400, 401, 403, 404, 410, 429, 500];
+    for combination in 0..ANSWERS.len().pow(4) {
+        let answers = [0, 1, 2, 3].map(|kind| ANSWERS[combination / ANSWERS.len().pow(kind) % ANSWERS.len()]);
+        let mut run = Run::new();
+        let began = run.now;
+        for _ in 0..60 {
+            let request = run.machine.request().clone();
+            let kind = match request {
+                Request::StreamingList { .. } => 0,
+                Request::List { .. } => 1,
+                Request::Probe => 2,
+                Request::Watch { .. } => 3,
+            };
+            if answers[kind] <= 200 {
+                run.machine.opened(run.now, true);
+            }
+            match (answers[kind], kind) {
+                (200 | 2, 0) => {
+                    run.machine.listed("10", run.now);
+                    if answers[kind] == 200 { run.code(410) } else { run.end(End::Closed) }
+                }
+                (200, 1) => run.last_page("10"),
+                (200, 2) => run.page("10", None),
+                (1 | 2, 2) => run.page("9", None),
+                (200 | 2, 3) => {
+                    run.machine.advanced("10", false);
+                    run.end(End::Closed)
+                }
+                (1, 0 | 3) => run.end(End::Closed),
+                (1..=3, _) => run.fault(ErrorKind::Disconnected),
+                (code, _) => run.code(code),
+            };
+        }
+        assert!(run.now - began > seconds(60), "60 requests in {:?} for {answers:?}", run.now - began);
+    }
+}

@@ -1,0 +1,126 @@
+//! A seeded simulation: the real engine, sinks, queues and stores against a model server, with random
+//! writes, faults and consumer speeds. It checks the eight promises.
+//!
+//! `SIMULATION_SEEDS=0..1000000` chooses the seeds.
+
+mod by_hand;
+mod network;
+mod server;
+mod shared;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use kube_informer_cache::catch_panic;
+
+use self::by_hand::ByHand;
+use self::network::Client;
+use self::server::{Server, Thing};
+use self::shared::Shared;
+use super::{Collection, Sink};
+use crate::options::WatchOptions;
+use crate::status::State;
+
+const STORMY_TICKS: usize = 250;
+/// Longer than the longest backoff and the longest watch together, twice.
+const CALM: Duration = Duration::from_secs(800);
+
+/// What sits behind the Reflector, with the checks that apply to it.
+trait Wiring: Sized {
+    fn new(rng: &mut Rng) -> (Self, Box<dyn Sink>);
+    /// After each step of the Reflector.
+    fn check(&mut self, server: &Server);
+    /// Consumers do a random amount of work.
+    fn consume(&mut self, rng: &mut Rng, server: &Server);
+    /// Consumers finish all of their work.
+    fn drain(&mut self, server: &Server);
+    fn check_converged(&self, server: &Server);
+}
+
+/// How often the runs met the cases that matter, so that a model which avoids them cannot pass.
+#[derive(Debug, Default)]
+struct Coverage {
+    relists: u64,
+    restores_noticed: u64,
+    restores_overtaken: u64,
+    ended_with_unreadable: u64,
+    silences: u64,
+}
+
+fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
+    let mut rng = Rng::with_seed(seed);
+    let mut server = Server::new(&mut rng);
+    let (mut wiring, sink) = W::new(&mut rng);
+    let options =
+        WatchOptions { streaming_list: rng.u8(..4) > 0, page_size: rng.u32(0..4), ..WatchOptions::default() };
+    let mut client = Client::new(Collection::of::<Thing>(&(), None), &options, sink, &mut rng);
+    let (writes, faults, appetite) = (rng.f64() * 0.5, rng.f64() * 0.2, rng.f64());
+
+    for _ in 0..STORMY_TICKS {
+        if rng.f64() < writes {
+            server.write(&mut rng);
+        }
+        if rng.f64() < faults {
+            client.suffer(&mut server, &mut rng);
+        }
+        client.tick(&mut server, &mut rng, faults, coverage);
+        wiring.check(&server);
+        if rng.f64() < appetite {
+            wiring.consume(&mut rng, &server);
+        }
+    }
+
+    let mut calm = |client: &mut Client, server: &mut Server| {
+        let until = client.now + CALM;
+        while client.now < until {
+            client.tick(server, &mut rng, 0.0, coverage);
+            wiring.check(server);
+            wiring.drain(server);
+        }
+    };
+    calm(&mut client, &mut server);
+    // The one exception to convergence, and its one remedy.
+
+    if server.overtaken {
+        client.relist(&mut Rng::with_seed(seed));
+        calm(&mut client, &mut server);
+    }
+    coverage.restores_overtaken += u64::from(server.ever_overtaken);
+
+    wiring.check_converged(&server);
+    assert_eq!(client.engine.machine.health().0, State::Live, "promise 7: live once faults stop");
+    let set_aside: Vec<&str> = client.engine.set_aside.keys().map(|key| key.name()).collect();
+    let unreadable: Vec<&str> =
+        server.now().values().filter(|object| object.bad).map(|object| object.name).collect();
+    assert_eq!(set_aside, unreadable, "promise 8: exactly the bad objects are reported");
+    coverage.ended_with_unreadable += u64::from(!unreadable.is_empty());
+}
+
+fn simulate<W: Wiring>() {
+    let range = std::env::var("SIMULATION_SEEDS").unwrap_or_else(|_| "0..2000".to_owned());
+    let bounds =
+        range.split_once("..").and_then(|(from, to)| from.parse::<u64>().ok().zip(to.parse::<u64>().ok()));
+    let (from, to) = bounds.expect("SIMULATION_SEEDS looks like 0..2000");
+    let mut coverage = Coverage::default();
+    for seed in from..to {
+        if let Err(message) = catch_panic(|| run::<W>(seed, &mut coverage)) {
+            panic!("seed {seed} fails (SIMULATION_SEEDS={seed}..{}): {message}", seed + 1);
+        }
+    }
+    println!("seeds {range}: {coverage:?}");
+    let Coverage { relists, restores_noticed, restores_overtaken, ended_with_unreadable, silences } =
+        coverage;
+    let least =
+        [relists, restores_noticed, restores_overtaken, ended_with_unreadable, silences].into_iter().min();
+    assert!(to - from < 1000 || least > Some(10), "the model avoids a case");
+}
+
+#[test]
+fn the_by_hand_wiring_keeps_its_promises() {
+    simulate::<ByHand>();
+}
+
+#[test]
+fn the_shared_wiring_keeps_its_promises() {
+    simulate::<Shared>();
+}

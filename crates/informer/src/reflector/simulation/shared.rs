@@ -1,0 +1,163 @@
+//! A shared store with subscribers that come late, read slowly or not at all, and resync.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use fastrand::Rng;
+use kube_informer_cache::{AsKey, Index, Store, Subscriber};
+
+use super::Wiring;
+use super::server::{BAD, NAMES, Server, Thing};
+use crate::options::WatchOptions;
+use crate::reflector::{Sink, decoder_for};
+use crate::shared::{Keeping, StoreSink};
+use crate::{Event, Lookup};
+
+struct Reader {
+    subscriber: Subscriber<Thing>,
+    told: BTreeMap<String, Arc<Thing>>,
+    synced: bool,
+}
+
+impl Reader {
+    fn read(&mut self, server: &Server) -> bool {
+        let Poll::Ready(event) = self.subscriber.poll(&mut Context::from_waker(Waker::noop())) else {
+            return false;
+        };
+        match event {
+            Event::Added(new) => {
+                assert!(
+                    self.told.insert(new.name().to_owned(), new).is_none(),
+                    "promise 2: an add with no delete before"
+                );
+            }
+            Event::Updated { old, new, resync, .. } => {
+                let known = self
+                    .told
+                    .insert(new.name().to_owned(), new.clone())
+                    .expect("promise 3: an update with no add");
+                assert_eq!(known.serial, old.serial, "promise 3: `old` is not what was last delivered");
+                assert_eq!(old.uid(), new.uid(), "promise 4: a new uid as an update");
+                assert!(resync || server.restores > 0 || old.serial <= new.serial, "promise 3: back in time");
+            }
+            Event::Deleted(gone) => {
+                let known =
+                    self.told.remove(gone.key().as_str()).expect("promise 6: the delete of an unknown key");
+                assert_eq!(known.uid(), gone.last_known().uid(), "promise 2: the delete of another object");
+                assert!(
+                    !server.surely_has(known.uid()),
+                    "promise 8: {} is announced as deleted, and exists",
+                    gone.key()
+                );
+            }
+            _ => assert!(!std::mem::replace(&mut self.synced, true), "a second Synced"),
+        }
+        true
+    }
+}
+
+pub(super) struct Shared {
+    store: Arc<Store<Thing>>,
+    by_node: Option<Index<Thing, u8>>,
+    readers: Vec<Reader>,
+}
+
+impl Shared {
+    fn subscribe(&mut self) {
+        self.readers.push(Reader {
+            subscriber: self.store.subscribe(),
+            told: BTreeMap::new(),
+            synced: false,
+        });
+    }
+}
+
+impl Wiring for Shared {
+    fn new(rng: &mut Rng) -> (Self, Box<dyn Sink>) {
+        let store = Store::new();
+        let keeping = if rng.u8(..16) == 0 { Keeping::packed(2) } else { Keeping::Whole };
+        let sink = StoreSink::new(
+            store.open_feed(""),
+            decoder_for::<Thing>(&(), &WatchOptions::default()),
+            &keeping,
+        );
+        let mut shared = Self { store, by_node: None, readers: Vec::new() };
+        // The first reads only when all is over.
+        shared.subscribe();
+        shared.subscribe();
+        (shared, Box::new(sink))
+    }
+
+    fn check(&mut self, server: &Server) {
+        let snapshot = self.store.snapshot();
+        let digest = NAMES.map(|name| match snapshot.lookup(name.key_ref()) {
+            Lookup::Found(thing) => thing.serial,
+            Lookup::Unreadable { .. } => BAD,
+            Lookup::Absent if snapshot.is_synced() => 0,
+            Lookup::NotSynced if !snapshot.is_synced() => 0,
+            other => panic!("promise 8: {other:?} while synced is {}", snapshot.is_synced()),
+        });
+        assert!(
+            server.overtaken || server.had.contains(&digest),
+            "promise 5: the server never had {digest:?}"
+        );
+        for reader in &self.readers {
+            assert!(
+                reader.subscriber.backlog() <= snapshot.len() + reader.told.len(),
+                "promise 6: the backlog's bound"
+            );
+        }
+    }
+
+    fn consume(&mut self, rng: &mut Rng, server: &Server) {
+        let reader = rng.usize(1..self.readers.len());
+        match rng.u8(..40) {
+            0 if self.readers.len() < 4 => self.subscribe(),
+            1 => self.by_node = Some(Index::new(&self.store, "node", |thing: &Thing| Some(thing.node))),
+            2 => self.readers[reader].subscriber.resync(),
+            _ => drop(self.readers[reader].read(server)),
+        }
+    }
+
+    fn drain(&mut self, server: &Server) {
+        self.readers.iter_mut().for_each(|reader| while reader.read(server) {});
+    }
+
+    fn check_converged(&self, server: &Server) {
+        let objects = self.store.snapshot().list();
+        if let Some(by_node) = &self.by_node {
+            check_index(&objects, |node| by_node.get(&node));
+        }
+        check_same_objects("the store", objects, server);
+        for reader in &self.readers {
+            assert!(reader.synced, "no Synced");
+            check_same_objects("a subscriber", reader.told.values().cloned().collect(), server);
+        }
+    }
+}
+
+/// A bad object may be missing, or be there as an earlier version of itself.
+pub(super) fn check_same_objects(who: &str, objects: Vec<Arc<Thing>>, server: &Server) {
+    for name in NAMES {
+        let (held, real) = (objects.iter().find(|thing| thing.name() == name), server.now().get(name));
+        let same = match (held, real) {
+            (Some(held), Some(real)) => held.uid() == real.uid && (real.bad || held.serial == real.serial),
+            (Some(_), None) => panic!("promise 2: {who} never heard that {name} was deleted"),
+            (None, real) => real.is_none_or(|real| real.bad),
+        };
+        assert!(same, "promise 1: {who} has {held:?} for {name}");
+    }
+}
+
+pub(super) fn check_index(objects: &[Arc<Thing>], indexed: impl Fn(u8) -> Vec<Arc<Thing>>) {
+    let serials = |things: &mut dyn Iterator<Item = &Arc<Thing>>| {
+        let mut serials: Vec<u64> = things.map(|thing| thing.serial).collect();
+        serials.sort_unstable();
+        serials
+    };
+    for node in 0..3 {
+        let expected = serials(&mut objects.iter().filter(|thing| thing.node == node));
+        assert_eq!(serials(&mut indexed(node).iter()), expected, "promise 1: the index for node {node}");
+    }
+}
