@@ -100,10 +100,10 @@ impl Collection {
             (true, Some(_)) => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
             (true, None) => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
         };
-        let accept = match protobuf {
-            true => format!("application/vnd.kubernetes.protobuf{form}, application/json{form}"),
-            false => format!("application/json{form}"),
-        };
+        let protobuf = if protobuf { format!("application/vnd.kubernetes.protobuf{form}, ") } else { String::new() };
+        // An aggregated server may not know the metadata-only form, and whole objects decode as well.
+        let fallback = if self.metadata_only { ", application/json" } else { "" };
+        let accept = format!("{protobuf}application/json{form}{fallback}");
         let mut http = http::Request::get(format!("{}?{}", self.path, query.finish())).header(ACCEPT, accept);
         if options.gzip {
             http = http.header(ACCEPT_ENCODING, "gzip");
