@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask --help`.
 
+mod api;
 mod assets;
 mod e2e;
 
@@ -16,12 +17,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Check the public API against its listings
+    Api(api::Args),
     /// Run the tests that need a real etcd and kube-apiserver
     E2e(e2e::Args),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Api(args) => api::run(&args),
         Task::E2e(args) => e2e::run(&args),
     }
 }

@@ -100,7 +100,8 @@ impl Collection {
             (true, Some(_)) => ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
             (true, None) => ";as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
         };
-        let protobuf = if protobuf { format!("application/vnd.kubernetes.protobuf{form}, ") } else { String::new() };
+        let protobuf =
+            if protobuf { format!("application/vnd.kubernetes.protobuf{form}, ") } else { String::new() };
         // An aggregated server may not know the metadata-only form, and whole objects decode as well.
         let fallback = if self.metadata_only { ", application/json" } else { "" };
         let accept = format!("{protobuf}application/json{form}{fallback}");

@@ -1,0 +1,96 @@
+//! `cargo xtask api`: the libraries' public API must equal the listings in `api/`.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+/// The crate whose types `kube_informer` re-exports, and that is otherwise internal.
+const CACHE: &str = "kube_informer_cache";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Write the listings anew
+    #[arg(long)]
+    update: bool,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let folder = document()?;
+    let mut informer = listing(&folder, "kube_informer")?;
+    let names: Vec<String> = informer
+        .iter()
+        .filter_map(|line| Some(line.strip_prefix("pub use kube_informer::")?.to_owned()))
+        .collect();
+    let reexported =
+        |line: &String| subject(line).is_some_and(|subject| names.iter().any(|name| name == subject));
+    informer.extend(listing(&folder, CACHE)?.into_iter().filter(reexported));
+    let informer = informer.iter().map(|line| as_exported(line)).collect();
+
+    let mut differs = false;
+    for (name, lines) in
+        [("kube-informer", informer), ("kube-informer-testkit", listing(&folder, "kube_informer_testkit")?)]
+    {
+        let path = crate::root().join(format!("api/{name}.txt"));
+        if args.update {
+            fs::write(&path, lines.join("\n") + "\n")?;
+        }
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let (listed, actual): (BTreeSet<&str>, BTreeSet<&str>) =
+            (text.lines().collect(), lines.iter().map(String::as_str).collect());
+        listed.difference(&actual).for_each(|line| eprintln!("{name} lost: {line}"));
+        actual.difference(&listed).for_each(|line| eprintln!("{name} gained: {line}"));
+        differs |= listed != actual;
+    }
+    if differs {
+        bail!(
+            "the public API has changed. What is lost breaks users; record what is gained with `cargo xtask api --update`"
+        );
+    }
+    eprintln!("the public API equals its listings");
+    Ok(())
+}
+
+/// Makes rustdoc's JSON, and gives its folder.
+fn document() -> Result<PathBuf> {
+    let metadata = crate::output(crate::cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
+    let mut doc = crate::cargo();
+    doc.env("RUSTDOC", crate::root().join("xtask/rustdoc-json"))
+        .env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json");
+    crate::run(doc.args(["doc", "--no-deps", "--quiet"]))?;
+    Ok(Path::new(target).join("doc"))
+}
+
+fn listing(folder: &Path, library: &str) -> Result<Vec<String>> {
+    let api = public_api::Builder::from_rustdoc_json(folder.join(format!("{library}.json")))
+        .omit_blanket_impls(true)
+        .build()
+        .context("cannot read rustdoc's JSON, whose format is that of the workspace's rust-version")?;
+    // Whether these hold follows from private fields, and nothing is promised about them.
+    let promised = |line: &String| {
+        !["Freeze for", "UnwindSafe for", "UnsafeUnpin for"].iter().any(|auto| line.contains(auto))
+    };
+    Ok(api.items().map(ToString::to_string).filter(promised).collect())
+}
+
+/// The cache crate's item that a line of its listing is about.
+fn subject(line: &str) -> Option<&str> {
+    let about = line
+        .split_once(" for ")
+        .filter(|_| line.starts_with("impl"))
+        .map_or(line, |(_, implementer)| implementer);
+    about.split_once(CACHE)?.1.strip_prefix("::")?.split(|c: char| !c.is_alphanumeric()).next()
+}
+
+/// Where in the cache crate a type lives is nothing to a user, so its path is written as it is exported.
+fn as_exported(line: &str) -> String {
+    let prefix = format!("{CACHE}::");
+    let mut pieces = line.split(&prefix);
+    let start = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(start, |line, path| {
+        line + "kube_informer::" + path.trim_start_matches(|c: char| !c.is_uppercase())
+    })
+}
