@@ -187,7 +187,7 @@ pub(crate) struct View {
     /// In a diff, leave this field out; may be repeated
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub(crate) ignore: Vec<FieldPath>,
-    /// In a diff, also show resourceVersion, heartbeat times and the last applied configuration
+    /// In a diff, also show resourceVersion, generation, heartbeat times and the last applied configuration
     #[arg(long, help_heading = "Output")]
     pub(crate) show_noise: bool,
     /// Keep managedFields in the output

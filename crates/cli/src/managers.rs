@@ -18,16 +18,18 @@ pub(crate) fn by_stamps(old: &[Stamp], new: &[Stamp]) -> Vec<String> {
     distinct(new.iter().filter(|stamp| !old.contains(stamp)).map(|stamp| stamp.manager.clone()))
 }
 
-/// The managers that own a field that changed, since writing a field makes one its owner.
+/// Adds the managers that own a value that changed, since writing a field makes one its owner.
 pub(crate) fn by_fields(old: Option<&Value>, new: &Value) -> Vec<String> {
     let before = old.unwrap_or(&Value::Null);
-    let owners = entries(new).filter(|entry| owns_a_change(&entry["fieldsV1"], before, new));
-    let owners = distinct(owners.filter_map(|entry| entry["manager"].as_str()).map(String::from));
-    // Nobody owns a field that was removed.
-    if owners.is_empty() && entries(before).next().is_some() {
-        return by_stamps(&stamps(before), &stamps(new));
-    }
-    owners
+    let (old_stamps, new_stamps) = (stamps(before), stamps(new));
+    // A state file keeps no entries, and then every one would look new.
+    let has_stamps = !old_stamps.is_empty();
+    let newest = new_stamps.iter().filter_map(|stamp| stamp.time.as_deref()).max();
+    // An owner with an older time was not at work just now: admission changed its field.
+    let recent = entries(new).filter(|entry| !has_stamps || entry["time"].as_str() == newest);
+    let owners = recent.filter(|entry| owns_a_change(&entry["fieldsV1"], before, new));
+    let stamped = if has_stamps { by_stamps(&old_stamps, &new_stamps) } else { Vec::new() };
+    distinct(owners.filter_map(|entry| entry["manager"].as_str()).map(String::from).chain(stamped))
 }
 
 fn entries(object: &Value) -> impl Iterator<Item = &Value> {
@@ -50,15 +52,13 @@ fn owns_a_change(owned: &Value, old: &Value, new: &Value) -> bool {
         }
         let (old, new) = (follow(old, step), follow(new, step));
         match below.as_object() {
-            // An empty set on a map can mean that only the map's presence is owned.
-            Some(set) if set.is_empty() => old != new && !(old.is_object() && has_owned_children(step)),
+            // On a map or a list, an empty set can mean that only its presence is owned.
+            Some(set) if set.is_empty() => {
+                old != new && !new.is_null() && !old.is_object() && !old.is_array()
+            }
             _ => owns_a_change(below, old, new),
         }
     })
-}
-
-fn has_owned_children(step: &str) -> bool {
-    matches!(step, "f:resources" | "f:securityContext" | "f:spec" | "f:status" | "f:annotations" | "f:labels")
 }
 
 /// Takes one step of the `FieldsV1` notation: a field, an item by its keys, or an item by its value.
@@ -100,5 +100,16 @@ mod tests {
         assert_eq!(by_fields(Some(&old), &deployment(1, "b", "")), ["helm"]);
         assert_eq!(by_fields(None, &old), ["autoscaler", "helm"]);
         assert!(by_fields(Some(&old), &deployment(1, "a", "node-7")).is_empty());
+    }
+
+    #[test]
+    fn whoever_made_a_map_is_not_blamed_when_another_removes_its_last_owned_entry() {
+        let object = |owned, data| {
+            let entry =
+                json!({"manager": "creator", "time": "2026-01-05T10:00:04Z", "fieldsV1": {"f:data": owned}});
+            json!({"metadata": {"managedFields": [entry]}, "data": data})
+        };
+        let old = object(json!({".": {}, "f:a": {}}), json!({"a": "1", "b": "2"}));
+        assert!(by_fields(Some(&old), &object(json!({}), json!({"b": "2"}))).is_empty());
     }
 }

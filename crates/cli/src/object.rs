@@ -1,10 +1,13 @@
 //! An object on its way to an output. It stays bytes until something needs its content.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube_informer::{Key, PackedObject};
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
 use crate::{managers::Stamp, stderr::say};
 
@@ -25,10 +28,10 @@ pub(crate) struct Text {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Identity {
-    name: String,
-    namespace: String,
-    uid: String,
-    resource_version: String,
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,14 +50,14 @@ impl Object {
     pub(crate) fn uid(&self) -> &str {
         match self {
             Self::Packed(packed) => packed.uid(),
-            Self::Text(text) => &text.identity.uid,
+            Self::Text(text) => text.identity.uid.as_deref().unwrap_or_default(),
         }
     }
 
     pub(crate) fn resource_version(&self) -> &str {
         match self {
             Self::Packed(packed) => packed.resource_version(),
-            Self::Text(text) => &text.identity.resource_version,
+            Self::Text(text) => text.identity.resource_version.as_deref().unwrap_or_default(),
         }
     }
 
@@ -73,11 +76,30 @@ impl Object {
         })
     }
 
+    /// The whole object on one line. Only its top and its metadata are taken apart, which is quick, keeps every
+    /// number as the server wrote it, and gives the same text for a listed and a watched object.
+    pub(crate) fn json(&self, managed_fields: bool) -> String {
+        type Fields = BTreeMap<String, Box<RawValue>>;
+        let rewritten = self.decode::<Fields>().and_then(|mut fields| {
+            if let Some(raw) = fields.get_mut("metadata")
+                && let Ok(mut metadata) = serde_json::from_str::<Fields>(raw.get())
+            {
+                metadata.retain(|name, _| managed_fields || name != "managedFields");
+                *raw = to_raw_value(&metadata).ok()?;
+            }
+            serde_json::to_string(&fields).ok()
+        });
+        rewritten.map_or_else(|| self.value().to_string(), compact)
+    }
+
     /// Only what identifies the object, marked as not being all of it.
     pub(crate) fn outline(&self) -> Value {
         let key = match self {
             Self::Packed(packed) => packed.key(),
-            Self::Text(text) => Key::new(Some(&text.identity.namespace), &text.identity.name),
+            Self::Text(text) => Key::new(
+                text.identity.namespace.as_deref(),
+                text.identity.name.as_deref().unwrap_or_default(),
+            ),
         };
         let mut metadata =
             json!({"name": key.name(), "uid": self.uid(), "resourceVersion": self.resource_version()});
@@ -121,10 +143,13 @@ impl Object {
     }
 }
 
-pub(crate) fn drop_managed_fields(object: &mut Value) {
-    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-        metadata.remove("managedFields");
+/// JSON without the white space that a proxy may have put in.
+fn compact(mut json: String) -> String {
+    if json.contains(['\n', '\r', '\t']) {
+        // Inside a string these are always escaped.
+        json.retain(|c| !matches!(c, '\n' | '\r' | '\t'));
     }
+    json
 }
 
 /// The stack on which objects of `max_depth` levels can be parsed, compared, printed and dropped.
@@ -145,4 +170,22 @@ pub(crate) fn is_deeper_than(json: &str, limit: usize) -> bool {
         }
     }
     false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_is_one_line_with_the_servers_own_numbers() {
+        let sent = "{\"spec\":[\n1e999,\n0.30000000000000004441],\"metadata\":{\"managedFields\":[],\"name\":\"a\"}}";
+        let expected = r#"{"metadata":{"name":"a"},"spec":[1e999,0.30000000000000004441]}"#;
+        assert_eq!(Object::from_json(sent.into(), false).json(false), expected);
+    }
+
+    #[test]
+    fn brackets_in_strings_are_no_depth() {
+        assert!(!is_deeper_than(r#"{"a":["[[\"[[\\"]}"#, 2));
+        assert!(is_deeper_than(r#"{"a":["\\",[]]}"#, 2));
+    }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use kube_informer::DeltaKind;
 use kube_informer_testkit::recording;
-use serde_json::value::to_raw_value;
+use serde_json::value::RawValue;
 
 use crate::{
     object::{Object, is_deeper_than},
@@ -17,7 +17,7 @@ pub(crate) fn to_recorded(pop: &Pop) -> Result<recording::Record> {
     let mut recorded = recording::Pop::new(pop.time.into(), pop.source, &pop.key);
     recorded.initial = pop.initial;
     for change in &pop.changes {
-        let object = to_raw_value(&change.object.value())?;
+        let object = RawValue::from_string(change.object.json(true))?;
         let mut delta = recording::Delta::new(&change.kind.to_string(), object);
         (delta.tombstone, delta.hidden, delta.masked) =
             (change.tombstone, change.hidden, change.object.is_masked());

@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
-const NOISE: [&str; 7] = [
+const NOISE: [&str; 8] = [
     "metadata.resourceVersion",
+    "metadata.generation",
     "metadata.annotations[kubectl.kubernetes.io/last-applied-configuration]",
     "metadata.annotations[control-plane.alpha.kubernetes.io/leader]",
     "metadata.annotations[endpoints.kubernetes.io/last-change-trigger-time]",

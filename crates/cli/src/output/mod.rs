@@ -10,13 +10,11 @@ use std::{
 use anstyle::Style;
 use kube_informer::DeltaKind;
 use kube_informer_testkit::recording::Resource;
-use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
     args::{Format, View},
     diff::Fields,
-    object::drop_managed_fields,
     pop::{Change, Pop},
     text::{BOLD, CYAN, DIM, GREEN, MAGENTA, Paint, RED, YELLOW, escape},
     types::full_name,
@@ -78,31 +76,22 @@ impl Printer {
     }
 
     fn json(&self, pop: &Pop, resource: &Resource) -> String {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Delta<'a> {
-            r#type: String,
-            tombstone: bool,
-            #[serde(skip_serializing_if = "<[_]>::is_empty")]
-            changed_values: &'a [String],
-            object: Value,
-        }
+        let delta = |(_, change): (_, &Change)| {
+            let Change { kind, tombstone, changed_values, object, .. } = change;
+            let changed = match &changed_values[..] {
+                [] => String::new(),
+                paths => format!(r#","changedValues":{}"#, Value::from(paths)),
+            };
+            let object = object.json(self.show_managed_fields);
+            format!(r#"{{"type":"{kind}","tombstone":{tombstone}{changed},"object":{object}}}"#)
+        };
+        let deltas = pop.shown().map(delta).collect::<Vec<_>>().join(",");
         let [plural, key, group] = [&resource.plural, &pop.key, &resource.group].map(|it| Value::from(&**it));
         let (time, initial) = (pop.time, pop.shows_first_list());
-        let mut line =
-            format!(r#"{{"time":"{time:.3}","resource":{plural},"key":{key},"initial":{initial},"deltas":["#);
-        // One at a time: a slow consumer's Pop can hold thousands, and parsed they are ten times the size.
-        for (at, (_, change)) in pop.shown().enumerate() {
-            let mut object = change.object.value();
-            if !self.show_managed_fields {
-                drop_managed_fields(&mut object);
-            }
-            let Change { kind, tombstone, changed_values, .. } = change;
-            let delta = Delta { r#type: kind.to_string(), tombstone: *tombstone, changed_values, object };
-            line.push_str(if at == 0 { "" } else { "," });
-            line.push_str(&serde_json::to_string(&delta).expect("a Value always serialises"));
-        }
-        format!("{}],\"group\":{}}}\n", escape(&line), escape(&group.to_string()))
+        let line = format!(
+            r#"{{"time":"{time:.3}","resource":{plural},"key":{key},"initial":{initial},"deltas":[{deltas}],"group":{group}}}"#
+        );
+        escape(&line).into_owned() + "\n"
     }
 }
 

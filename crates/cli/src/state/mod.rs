@@ -19,7 +19,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{
     mask,
-    object::{Object, drop_managed_fields, is_deeper_than},
+    object::{Object, is_deeper_than},
     pop::{Change, Pop, UNKNOWN_VALUES},
     stderr::say,
 };
@@ -128,15 +128,24 @@ impl State {
         let first = &mut pop.changes[0];
         pop.previous = None;
         // By content, since a restored cluster gives old resourceVersions to new writes.
-        let hash = first.outcome().map(|object| xxh3_128(self.storable(pop.source, object).as_bytes()));
-        let is_latest = hash == stored.last().map(|stored| stored.hash);
+        let listed = first.outcome().map(|object| self.storable(pop.source, object));
+        if is_sure && listed.as_ref().map(|json| xxh3_128(json.as_bytes())) == stored.last().map(|it| it.hash)
+        {
+            first.hidden = true;
+            return Ok(());
+        }
+        let told = stored.iter().map(|stored| self.read(pop.source, stored));
+        let told = told.collect::<Result<Vec<_>>>().with_context(|| self.name())?;
+        // An upgraded server may spell the same object in another way.
+        let is_latest = listed.zip(told.last()).is_some_and(|(json, last)| {
+            last.resource_version() == first.object.resource_version()
+                && last.value() == Object::from_json(json, false).value()
+        });
         if is_sure && is_latest {
             first.hidden = true;
             return Ok(());
         }
 
-        let told = stored.iter().map(|stored| self.read(pop.source, stored));
-        let told = told.collect::<Result<Vec<_>>>().with_context(|| self.name())?;
         if let Some(last) = told.last().filter(|_| first.tombstone) {
             first.object = last.clone();
         }
@@ -216,11 +225,7 @@ impl State {
 
     /// Masked even with `--show-secrets`. What is left of a Secret still has its uid and resourceVersion.
     fn storable(&self, source: usize, object: &Object) -> String {
-        let mut value =
-            if self.holds_secrets(source) { mask::object(object).value() } else { object.value() };
-        drop_managed_fields(&mut value);
-        value.sort_all_objects();
-        value.to_string()
+        if self.holds_secrets(source) { mask::object(object).json(false) } else { object.json(false) }
     }
 
     fn read(&self, source: usize, stored: &Stored) -> Result<Object> {

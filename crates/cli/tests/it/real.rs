@@ -27,7 +27,7 @@ async fn coalesce(world: &World) {
     kubectl(world, "create namespace academy-lab").await;
     let delay = (started.elapsed().as_secs_f64() * 30.0).clamp(4.0, 40.0);
     let probe = world.watch(&format!("cm -n academy-lab --pop-delay {delay:.0}s")).await;
-    kubectl(world, "-n academy-lab create configmap busy").await;
+    kubectl(world, "-n academy-lab create configmap busy --from-literal=count=0").await;
     probe.until_out("[Added]").await;
     for count in 1..=4 {
         kubectl(world, &format!(r#"-n academy-lab patch cm busy -p {{"data":{{"count":"{count}"}}}}"#)).await;
@@ -42,7 +42,11 @@ async fn coalesce(world: &World) {
     ];
     assert_eq!(ended.pops(), expected);
     assert!(ended.err.contains("(3 coalesced)"), "{}", ended.err);
-    assert!(ended.err.contains("5  configmaps academy-lab/busy  by kubectl-patch"), "{}", ended.err);
+    assert!(
+        ended.err.contains("5  configmaps academy-lab/busy  by kubectl-create, kubectl-patch"),
+        "{}",
+        ended.err
+    );
 }
 
 async fn tombstone(world: &World, streams: bool) {
