@@ -215,9 +215,12 @@ impl Machine {
         if self.streaming == Streaming::Suspect {
             self.streaming = Streaming::Unusable;
         }
+        // Lists may go on working while watches go on failing, and that must not flicker between live and not.
+        let unproven =
+            self.is_synced() && self.relist_cause == RelistCause::Failed && self.request.timeout().is_none();
         (self.listing, self.listed_at) = (false, Some(now));
         (self.barren_watches, self.expired_tokens) = (0, 0);
-        if !resource_version.is_empty() {
+        if !resource_version.is_empty() && !unproven {
             self.watch_works();
         }
     }

@@ -363,3 +363,13 @@ fn nothing_ever_loops_hot() {
         assert!(run.now - began > seconds(60), "60 requests in {:?} for {answers:?}", run.now - began);
     }
 }
+
+#[test]
+fn a_list_does_not_vouch_for_a_watch_that_keeps_failing() {
+    let mut run = Run::watching(true);
+    assert_eq!(run.code(405), FIRST_PAGE);
+    assert!(watches_from(run.last_page("11"), "11"));
+    assert_eq!(run.state(), State::Blocked);
+    run.machine.opened(run.now, true);
+    assert_eq!((run.machine.expire(run.now + SETTLING), run.state()), (None, State::Live));
+}
