@@ -14,6 +14,8 @@ use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
+use super::lane::Lane;
+
 /// A server allows 100 streams on a connection, and a watch holds one for minutes.
 const STREAMS_PER_LANE: usize = 64;
 /// Together they find a silent connection within 12 s, which leaves time to replace it within 15.
@@ -27,19 +29,12 @@ const STREAM_WINDOW: u32 = 2 << 20;
 /// Room for every stream's window, so that watches which are not being read cannot stop the others.
 const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (STREAMS_PER_LANE as u32 + 1);
 
-type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
-
-/// A hyper client keeps one HTTP/2 connection to a server, so more connections take more clients.
-#[derive(Clone)]
-struct Lane {
-    client: hyper_util::client::legacy::Client<Connector, Body>,
-    /// One reference for each response that is open.
-    load: Arc<()>,
-}
+pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
 pub(super) struct Pool {
     connector: Connector,
-    lanes: Mutex<Vec<Lane>>,
+    /// Each open response holds a reference to its lane.
+    lanes: Mutex<Vec<Arc<Lane>>>,
 }
 
 impl Pool {
@@ -48,14 +43,14 @@ impl Pool {
         let pool = Arc::new(Self { connector: connector(config)?, lanes: Mutex::default() });
         let lanes = pool.clone();
         let send = service_fn(move |request: Request<Body>| {
-            let Lane { client, load } = lanes.lane();
+            let lane = lanes.lane();
             async move {
-                let response = client.request(request).await?;
-                let holding_load = move |frame| {
-                    let _ = &load;
+                let response = lane.send(request).await?;
+                let holding_the_lane = move |frame| {
+                    let _ = &lane;
                     frame
                 };
-                Ok::<_, BoxError>(response.map(|body| body.map_frame(holding_load)))
+                Ok::<_, BoxError>(response.map(|body| body.map_frame(holding_the_lane)))
             }
         });
         let service = ServiceBuilder::new()
@@ -66,9 +61,9 @@ impl Pool {
         Ok((kube::Client::new(service, &config.default_namespace), pool))
     }
 
-    fn lane(&self) -> Lane {
+    fn lane(&self) -> Arc<Lane> {
         let mut lanes = self.lanes.lock();
-        if let Some(lane) = lanes.iter().find(|lane| Arc::strong_count(&lane.load) <= STREAMS_PER_LANE) {
+        if let Some(lane) = lanes.iter().find(|lane| Arc::strong_count(lane) <= STREAMS_PER_LANE) {
             return lane.clone();
         }
         let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
@@ -80,7 +75,7 @@ impl Pool {
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(CONNECTION_WINDOW)
             .build(self.connector.clone());
-        let lane = Lane { client, load: Arc::new(()) };
+        let lane = Arc::new(Lane::new(client));
         lanes.push(lane.clone());
         lane
     }
