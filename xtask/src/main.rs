@@ -3,6 +3,7 @@
 mod api;
 mod assets;
 mod e2e;
+mod soak;
 
 use std::{
     env,
@@ -21,12 +22,15 @@ enum Task {
     Api(api::Args),
     /// Run the tests that need a real etcd and kube-apiserver
     E2e(e2e::Args),
+    /// Run churn and faults against a real server for minutes
+    Soak(soak::Args),
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Api(args) => api::run(&args),
         Task::E2e(args) => e2e::run(&args),
+        Task::Soak(args) => soak::run(&args),
     }
 }
 
