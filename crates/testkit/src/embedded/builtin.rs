@@ -57,6 +57,26 @@ node.k8s.io/v1 RuntimeClass runtimeclasses -
 discovery.k8s.io/v1 EndpointSlice endpointslices ng
 ";
 
+/// What a real server also has, as `group/plural`. A 404 for one of these would be a wrong answer.
+const LEFT_OUT: &str = "
+/bindings /componentstatuses /watch
+admissionregistration.k8s.io/validatingadmissionpolicies admissionregistration.k8s.io/validatingadmissionpolicybindings
+apiregistration.k8s.io/apiservices
+authentication.k8s.io/selfsubjectreviews authentication.k8s.io/tokenreviews
+authorization.k8s.io/localsubjectaccessreviews authorization.k8s.io/selfsubjectaccessreviews
+authorization.k8s.io/selfsubjectrulesreviews authorization.k8s.io/subjectaccessreviews
+autoscaling/horizontalpodautoscalers
+flowcontrol.apiserver.k8s.io/flowschemas flowcontrol.apiserver.k8s.io/prioritylevelconfigurations
+networking.k8s.io/ipaddresses networking.k8s.io/servicecidrs
+resource.k8s.io/deviceclasses resource.k8s.io/resourceclaims resource.k8s.io/resourceclaimtemplates
+resource.k8s.io/resourceslices
+storage.k8s.io/csistoragecapacities storage.k8s.io/volumeattributesclasses
+";
+
+pub(super) fn is_left_out(group: &str, plural: &str) -> bool {
+    LEFT_OUT.split_whitespace().any(|entry| entry.split_once('/') == Some((group, plural)))
+}
+
 fn selectable(id: &str) -> &'static str {
     match id {
         "pods" => {

@@ -10,7 +10,7 @@ use hyper::body::{Frame, Incoming};
 use serde_json::{Value, json};
 
 use super::{
-    Shared, State,
+    Shared, State, builtin,
     delete::Deleted,
     discovery,
     failure::{Failure, Outcome},
@@ -74,6 +74,9 @@ async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> O
     let Some(target) = &request.target else { return describe(&state, &request) };
     let in_version = |known: &Resource| known.group == target.group && known.version == target.version;
     let Some(resource) = state.store.find(|known| in_version(known) && known.plural == target.plural) else {
+        if builtin::is_left_out(&target.group, &target.plural) {
+            return Err(Failure::unimplemented(request.path()));
+        }
         let built_in = state.store.find(|known| in_version(known) && !known.custom).is_some();
         return if built_in { Err(Failure::no_such_resource()) } else { Ok(page_not_found()) };
     };

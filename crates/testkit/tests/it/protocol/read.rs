@@ -15,6 +15,7 @@ on_both_servers!(
     metadata_only_has_one_accept_per_verb,
     unknown_types_are_404,
     discovery_agrees_with_the_embedded_server,
+    the_embedded_server_denies_no_type_that_exists,
 );
 
 async fn pages_show_one_revision(server: &Server) {
@@ -203,4 +204,20 @@ async fn discovery_agrees_with_the_embedded_server(server: &Server) {
         }
     }
     assert!(compared > 40);
+}
+
+async fn the_embedded_server_denies_no_type_that_exists(server: &Server) {
+    let embedded = Server::embedded().await.unwrap();
+    let (ours, theirs) = (Http::new(embedded.config()), Http::new(server.config()));
+    let groups = theirs.get("/apis").await.ok();
+    let versions =
+        groups["groups"].as_array().unwrap().iter().flat_map(|group| group["versions"].as_array().unwrap());
+    let paths = versions.map(|version| format!("/apis/{}", version["groupVersion"].as_str().unwrap()));
+    for path in paths.chain(["/api/v1".into()]) {
+        for resource in theirs.get(&path).await.ok()["resources"].as_array().unwrap() {
+            let plural = resource["name"].as_str().unwrap().split('/').next().unwrap();
+            let code = ours.get(&format!("{path}/{plural}")).await.code;
+            assert!(matches!(code, 200 | 501), "{path}/{plural}: {code}");
+        }
+    }
 }
