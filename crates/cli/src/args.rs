@@ -266,19 +266,36 @@ fn targets(words: &[String]) -> Result<Vec<Target>, WrongCall> {
     Ok(pairs.into_iter().map(target).collect())
 }
 
-/// kubectl's `-v` takes a number and most other tools' takes none. This gives a bare one its number.
-pub(crate) fn with_verbosity_levels(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut words: Vec<_> = words.collect();
-    for at in 0..words.len() {
-        let has_level = words.get(at + 1).and_then(|next| next.to_str()?.parse::<u8>().ok()).is_some();
-        match words[at].to_str() {
-            Some("--") => break,
-            Some("-v" | "--verbose") if !has_level => words[at] = "-v=4".into(),
-            Some("-vv" | "-vvv") => words[at] = "-v=9".into(),
-            _ => {}
+/// Rewrites what kubectl's users type, and clap would refuse or misread, into what clap takes.
+pub(crate) fn normalize(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    const SWITCHES: [&str; 7] = [
+        "-A",
+        "--all-namespaces",
+        "--watch-only",
+        "--until-synced",
+        "--show-managed-fields",
+        "--show-secrets",
+        "--show-noise",
+    ];
+    let (mut words, mut normal) = (words.peekable(), Vec::new());
+    while let Some(word) = words.next() {
+        let text = word.to_str().unwrap_or_default();
+        let next = words.peek().and_then(|next| next.to_str()).unwrap_or_default();
+        match text.split_once('=').unwrap_or((text, "")) {
+            ("--", "") => return normal.into_iter().chain([word]).chain(words).collect(),
+            ("-v" | "--verbose", "") if next.parse::<u8>().is_err() => normal.push("-v=4".into()),
+            ("-vv" | "-vvv", "") => normal.push("-v=9".into()),
+            // Else this would wait for an object named false.
+            ("--emit-replaced", "") if matches!(next, "true" | "false") => {
+                normal.push(format!("--emit-replaced={next}").into());
+                words.next();
+            }
+            (switch, "true") if SWITCHES.contains(&switch) => normal.push(switch.into()),
+            (switch, "false") if SWITCHES.contains(&switch) => normal.retain(|earlier| earlier != switch),
+            _ => normal.push(word),
         }
     }
-    words
+    normal
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -345,8 +362,18 @@ mod tests {
             [("-v watch cm", 4), ("watch -v cm", 4), ("watch cm -v 2", 2), ("watch cm --v=6", 6)]
         {
             let words = ["deltas"].into_iter().chain(line.split(' ')).map(OsString::from);
-            assert_eq!(Cli::try_parse_from(with_verbosity_levels(words)).unwrap().verbosity, level);
+            assert_eq!(Cli::try_parse_from(normalize(words)).unwrap().verbosity, level);
         }
+    }
+
+    #[test]
+    fn a_switch_takes_a_value_as_in_kubectl() {
+        let line =
+            "deltas watch cm --all-namespaces=true --show-secrets --show-secrets=false --emit-replaced false";
+        let cli = Cli::try_parse_from(normalize(line.split(' ').map(OsString::from))).unwrap();
+        let Command::Watch(Watch { targets, view, .. }) = cli.command else { panic!() };
+        assert_eq!(targets, ["cm"]);
+        assert!(view.all_namespaces && !view.show_secrets && !view.emit_replaced);
     }
 
     #[test]

@@ -31,7 +31,7 @@ use output::PipeClosed;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let cli = Cli::parse_from(args::with_verbosity_levels(std::env::args_os()));
+    let cli = Cli::parse_from(args::normalize(std::env::args_os()));
     stderr::log_at(cli.verbosity);
     let code = match run(cli) {
         Ok(()) => 0,

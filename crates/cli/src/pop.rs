@@ -43,6 +43,11 @@ impl Change {
         matches!(self.kind, DeltaKind::Replaced | DeltaKind::Sync)
     }
 
+    /// Whether another object has taken the name, with no delete in between. A relist can find that.
+    pub(crate) fn recreates(&self, before: Option<&Object>) -> bool {
+        before.is_some_and(|before| before.uid() != self.object.uid())
+    }
+
     /// What the key holds afterwards.
     pub(crate) fn outcome(&self) -> Option<&Object> {
         (self.kind != DeltaKind::Deleted).then_some(&self.object)

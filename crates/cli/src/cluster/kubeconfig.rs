@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use kube::config::{Config, KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use crate::args::Connection;
 
@@ -111,11 +112,7 @@ fn contexts(file: &Kubeconfig) -> String {
 }
 
 fn parse(bytes: &[u8], path: &Path) -> Result<Kubeconfig> {
-    let mut file = Kubeconfig::from_yaml(&decode(bytes)?).map_err(|error| match error {
-        // The full message shows the lines around the fault, and those may hold a token.
-        KubeconfigError::Parse(error) => anyhow!("not valid: {}", error.without_snippet()),
-        error => anyhow!("{error}"),
-    })?;
+    let mut file = first_document(&decode(bytes)?)?;
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
     let resolve = |field: &mut Option<String>| {
@@ -168,6 +165,22 @@ fn parse(bytes: &[u8], path: &Path) -> Result<Kubeconfig> {
         }
     }
     Ok(file)
+}
+
+fn first_document(text: &str) -> Result<Kubeconfig> {
+    // A snippet of the lines at fault may hold a token.
+    let options =
+        || serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins, with_snippet: false };
+    match serde_saphyr::from_multiple_with_options(text, options()) {
+        Ok(documents) => Ok(documents.into_iter().next().unwrap_or_default()),
+        Err(error) => {
+            // kubectl takes a key twice, as after `echo current-context: x >>`. Only an untyped read does here.
+            let untyped = serde_saphyr::from_str_with_options::<serde_json::Value>(text, options()).ok();
+            untyped
+                .and_then(|it| serde_json::from_value(it).ok())
+                .ok_or_else(|| anyhow!("not valid: {error}"))
+        }
+    }
 }
 
 /// kubectl writes `""` for what is not set.

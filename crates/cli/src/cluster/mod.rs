@@ -41,6 +41,16 @@ impl Server {
         let address = format!("{scheme}://{}{}", host.unwrap_or_default(), url.path().trim_end_matches('/'));
         let authority = first.config.root_cert.as_ref().map(|roots| xxh3_128(&roots.concat()));
         let origin = first.origin.clone();
+        let plugin = first.config.auth_info.exec.as_ref().map(|exec| {
+            let hint = exec
+                .install_hint
+                .iter()
+                .flat_map(|hint| hint.split_whitespace())
+                .collect::<Vec<_>>()
+                .join(" ");
+            let command = exec.command.as_deref().unwrap_or_default();
+            format!("; its credential plugin is {command}{}{hint}", if hint.is_empty() { "" } else { ": " })
+        });
 
         // Renewed credentials are welcome. A `kubectl config use-context` must not move a running watch.
         let flags = Connection { context: first.context.clone(), ..flags.clone() };
@@ -51,7 +61,9 @@ impl Server {
                 Ok::<_, std::convert::Infallible>(again.unwrap_or(first))
             }
         });
-        let cluster = cluster.await.map_err(|error| anyhow!("{origin}: {}", describe(&error)))?;
+        let cluster = cluster
+            .await
+            .map_err(|error| anyhow!("{origin}: {}{}", describe(&error), plugin.unwrap_or_default()))?;
         let authority = authority.map(|hash| format!("{hash:032x}")).unwrap_or_default();
         Ok(Self { cluster, address, origin, authority })
     }
@@ -148,10 +160,10 @@ pub(crate) fn describe(error: &dyn std::error::Error) -> String {
         source = cause.source();
     }
     // `kube` quotes what a credential plugin printed, and that may be a token.
-    for quoting in [": Output {", "failed to parse auth exec output"] {
-        if let Some(at) = line.find(quoting) {
-            line.truncate(if quoting.starts_with(':') { at } else { at + quoting.len() });
+    for (before, quoted) in [("", ": Output {"), ("failed to parse auth exec output", ": ")] {
+        if let Some(at) = line.find(&format!("{before}{quoted}")) {
+            line.truncate(at + before.len());
         }
     }
-    line
+    line.replace("ServiceError: client error (Connect)", "cannot connect")
 }

@@ -13,7 +13,7 @@ use kube_informer_testkit::Server as Embedded;
 use crate::{
     args::{Connection, Experiment, WrongCall},
     cluster::{Server, describe},
-    stderr::say,
+    stderr::{self, say},
     stop,
 };
 use bench::{Bench, within_patience};
@@ -53,6 +53,7 @@ pub(crate) async fn run(only: Option<Experiment>, connection: Connection) -> Res
     let namespace = within_patience("create a namespace", namespaces.create(&params, &namespace)).await?;
     let namespace = namespace.metadata.name.context("the server gave the namespace no name")?;
     say(format!("using {place}, namespace {namespace}"));
+    stderr::flush();
 
     let bench = Bench::new(cluster, embedded, namespace.clone());
     let experiments = async {

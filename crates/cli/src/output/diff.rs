@@ -29,7 +29,7 @@ impl Printer {
         if let Some(old) = &mut old {
             mask::mark_changed(&change.changed_values, old, &mut new);
         }
-        let recreated = before.is_some_and(|before| before.uid() != change.object.uid());
+        let recreated = change.recreates(before);
         let note = if change.tombstone {
             let version = change.object.resource_version();
             Some(format!(

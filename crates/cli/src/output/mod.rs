@@ -15,6 +15,7 @@ use serde_json::Value;
 use crate::{
     args::{Format, View},
     diff::Fields,
+    object::Object,
     pop::{Change, Pop},
     text::{BOLD, CYAN, DIM, GREEN, MAGENTA, Paint, RED, YELLOW, escape},
     types::full_name,
@@ -76,14 +77,15 @@ impl Printer {
     }
 
     fn json(&self, pop: &Pop, resource: &Resource) -> String {
-        let delta = |(_, change): (_, &Change)| {
+        let delta = |(before, change): (Option<&Object>, &Change)| {
             let Change { kind, tombstone, changed_values, object, .. } = change;
             let changed = match &changed_values[..] {
                 [] => String::new(),
                 paths => format!(r#","changedValues":{}"#, Value::from(paths)),
             };
+            let recreated = if change.recreates(before) { r#","recreated":true"# } else { "" };
             let object = object.json(self.show_managed_fields);
-            format!(r#"{{"type":"{kind}","tombstone":{tombstone}{changed},"object":{object}}}"#)
+            format!(r#"{{"type":"{kind}","tombstone":{tombstone}{recreated}{changed},"object":{object}}}"#)
         };
         let deltas = pop.shown().map(delta).collect::<Vec<_>>().join(",");
         let [plural, key, group] = [&resource.plural, &pop.key, &resource.group].map(|it| Value::from(&**it));
@@ -109,7 +111,7 @@ pub(crate) fn pop_lines(pop: &Pop, resource: Option<&Resource>, paint: Paint) ->
             _ if change.tombstone => {
                 format!("tombstone: DeletedFinalStateUnknown, last seen at resourceVersion {version}")
             }
-            Some(before) if before.uid() != uid => {
+            Some(before) if change.recreates(Some(before)) => {
                 format!("recreated: a delete was not seen, uid {} is now {uid}", before.uid())
             }
             _ => continue,

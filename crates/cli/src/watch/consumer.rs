@@ -1,6 +1,9 @@
 //! The loop that pops, prints and applies.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use futures::future::select_all;
@@ -71,7 +74,12 @@ impl Consumer {
                 }
                 state.commit()?;
             }
+            let began = Instant::now();
             for ((source, deltas), pop) in batch.into_iter().zip(pops) {
+                // For a slow reader it is better to end between two lines. The rest stays pending.
+                if stop.is_asked() && began.elapsed() > Duration::from_secs(1) {
+                    return Ok(());
+                }
                 let Source { resource, known, .. } = &self.sources[source];
                 if let Some(recorder) = &mut self.recorder {
                     recorder.write(&to_recorded(&pop)?)?;

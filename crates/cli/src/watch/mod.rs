@@ -67,6 +67,8 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<()> {
         }
     }
 
+    // On a terminal, the progress line has to be gone before the first Pop is printed.
+    stderr::flush();
     let summary = Arc::new(Mutex::new(Summary::default()));
     let consumer = Consumer {
         sources: sources.clone(),

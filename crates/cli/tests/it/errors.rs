@@ -1,5 +1,9 @@
 use kube_informer_testkit::Fault;
-use tokio::net::TcpListener;
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::TcpListener,
+};
 
 use crate::harness::World;
 
@@ -48,4 +52,48 @@ async fn a_server_that_accepts_and_stays_silent_is_a_failure_even_with_for() {
         std::fs::read_to_string(world.server.kubeconfig()).unwrap().replace(world.server.url(), &url);
     std::fs::write(world.folder.path().join("k"), kubeconfig).unwrap();
     world.run("watch cm --kubeconfig k --for 1s --state s").await.fails(1, "no answer").fails(1, &url);
+}
+
+/// A server with the older discovery, one group that fails, one that hangs, and errors that quote a Secret.
+async fn serve_badly(listener: TcpListener) {
+    let group = |name| json!({"name": name, "versions": [{"version": "v1"}]});
+    let secrets =
+        json!({"name": "secrets", "kind": "Secret", "namespaced": true, "verbs": ["list", "watch"]});
+    let mut unanswered = Vec::new();
+    loop {
+        let mut stream = BufReader::new(listener.accept().await.unwrap().0);
+        let mut head = String::new();
+        while stream.read_line(&mut head).await.unwrap_or(0) > 2 {}
+        let (code, body) = match head.split(' ').nth(1).unwrap_or_default() {
+            "/api" => (200, json!({"versions": ["v1"]})),
+            "/apis" => (200, json!({"groups": [group("failing.io"), group("hanging.io")]})),
+            "/api/v1" => (200, json!({"resources": [secrets]})),
+            "/apis/failing.io/v1" => (503, json!({})),
+            "/apis/hanging.io/v1" => {
+                unanswered.push(stream);
+                continue;
+            }
+            _ => (403, json!({"kind": "Status", "message": "denied {\"data\":{\"a\":\"cHJpdmF0ZQ==\"}}"})),
+        };
+        let answer =
+            format!("HTTP/1.1 {code} X\r\nContent-Type: application/json\r\nConnection: close\r\n\r\n{body}");
+        let _ = stream.write_all(answer.as_bytes()).await;
+    }
+}
+
+#[tokio::test]
+async fn a_broken_group_costs_only_itself_and_an_error_gives_no_secret_away() {
+    let world = World::new().await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let kubeconfig = std::fs::read_to_string(world.server.kubeconfig()).unwrap();
+    std::fs::write(world.folder.path().join("k"), kubeconfig.replace(world.server.url(), &url)).unwrap();
+    tokio::spawn(serve_badly(listener));
+    let (unknown, denied) = tokio::join!(
+        world.run("watch widgets --kubeconfig k"),
+        world.run("watch secrets --kubeconfig k -v=9")
+    );
+    unknown.fails(1, "discovery failed for failing.io/v1, hanging.io/v1");
+    let denied = denied.fails(1, "403 Forbidden: denied");
+    assert!(!denied.err.contains("cHJpdmF0ZQ"), "{}", denied.err);
 }

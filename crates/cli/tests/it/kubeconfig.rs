@@ -1,4 +1,4 @@
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use serde_json::json;
 
@@ -45,7 +45,7 @@ async fn a_list_skips_missing_files_and_the_first_real_value_wins() {
     let write = |name, text: &str| fs::write(world.folder.path().join(name), text).unwrap();
     write("empty", "");
     write("blank", "kind: Config\ncurrent-context: \"\"\nclusters: null\n");
-    write("first", &yaml(&world, "{}"));
+    write("first", &format!("current-context: overridden\n{}", yaml(&world, "{}")));
     write("second", &yaml(&world, "{}").replace("shop", "other"));
     lists_shop(&world, "missing::empty:blank:first:second").await;
 }
@@ -61,7 +61,6 @@ async fn paths_are_relative_to_the_kubeconfig_and_a_plugin_runs() {
 
     // A link, because a script that was just written can be busy in another test's child.
     std::os::unix::fs::symlink("/bin/sh", folder.join("plugin")).unwrap();
-    assert_ne!(fs::metadata(folder.join("plugin")).unwrap().permissions().mode() & 0o100, 0);
     let plugin = |script: &str| {
         let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin", "args": ["-c", script]});
         fs::write(folder.join("k"), yaml(&world, &json!({"exec": exec}).to_string())).unwrap();
@@ -72,7 +71,7 @@ async fn paths_are_relative_to_the_kubeconfig_and_a_plugin_runs() {
 
     for script in ["echo private-token; exit 3", "echo '{private-token'"] {
         plugin(script);
-        let ended = world.run("watch cm --kubeconfig elsewhere/k -v=9").await.fails(1, "elsewhere/k");
+        let ended = world.run("watch cm --kubeconfig elsewhere/k -v=9").await.fails(1, "elsewhere/./plugin");
         assert!(!ended.err.contains("private-token"), "{}", ended.err);
     }
 }

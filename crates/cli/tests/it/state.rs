@@ -1,4 +1,9 @@
-use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    time::Duration,
+};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -120,6 +125,22 @@ async fn a_file_that_cannot_grow_is_an_error_and_keeps_the_last_good_state() {
     assert_eq!(world.read("s"), good);
     let ended = world.run("watch cm --state s --until-synced").await.success();
     assert_eq!(ended.pops(), ["n=1  key=default/b  types=[Replaced]"]);
+}
+
+#[tokio::test]
+async fn a_change_is_appended_and_the_rest_is_not_written_again() {
+    let world = World::new().await;
+    for at in 0..200 {
+        world.put(&format!("cm-{at}"), "1").await;
+    }
+    world.run("watch cm --state s --until-synced").await.success();
+    let inode = || fs::metadata(world.folder.path().join("s")).unwrap().ino();
+    let before = (world.read("s").len(), inode());
+    let running = world.watch("cm --state s").await;
+    world.put("cm-7", "2").await;
+    running.until_out("cm-7").await;
+    running.stop().await;
+    assert!((1..600).contains(&(world.read("s").len() - before.0)) && inode() == before.1);
 }
 
 /// Kills the command at random moments while objects come, change and go.

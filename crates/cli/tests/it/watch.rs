@@ -89,3 +89,22 @@ async fn an_outage_is_announced_and_outlived() {
     running.until_out("key=default/a").await;
     running.stop().await;
 }
+
+#[tokio::test]
+async fn every_output_says_when_a_relist_finds_a_new_object_under_an_old_name() {
+    let world = World::new().await;
+    world.put("a", "1").await;
+    let mut watches = Vec::new();
+    for format in ["pop", "diff", "json"] {
+        let running = world.watch(&format!("cm -o {format}")).await;
+        running.until_out("Replaced").await;
+        watches.push(running);
+    }
+    world.server.stop().await.unwrap();
+    let metadata = json!({"name": "a", "namespace": "default", "uid": "another"});
+    world.server.load(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})).unwrap();
+    world.server.restart().await.unwrap();
+    for running in watches {
+        running.until_out("recreated").await;
+    }
+}
