@@ -152,7 +152,8 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.node {
-            Node::Null => visitor.visit_unit(),
+            // The server stores protobuf too, so its JSON has null for an empty collection.
+            Node::Null | Node::List(_, []) | Node::Map(_, []) => visitor.visit_unit(),
             Node::Text(text) => visitor.visit_borrowed_str(text),
             Node::List(..) | Node::One(Type::Strings, _) => self.deserialize_seq(visitor),
             Node::Map(..) | Node::One(Type::Message(_), _) => self.deserialize_map(visitor),

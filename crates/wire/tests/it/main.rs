@@ -4,4 +4,5 @@ mod fixtures;
 mod json;
 mod packing;
 mod protobuf;
+mod real_server;
 mod support;

@@ -134,7 +134,7 @@ fn zero_is_absent_only_where_json_omits_it() {
     let spec = [text(10, "\u{e9}"), int(11, 0), int(25, 0)];
     assert_eq!(
         pod::<Value>(&spec).unwrap()["spec"],
-        json!({"containers": [], "nodeName": "\u{e9}", "priority": 0})
+        json!({"containers": null, "nodeName": "\u{e9}", "priority": 0})
     );
     assert_eq!(pod::<Pod>(&[int(25, -5)]).unwrap().spec.unwrap().priority, Some(-5));
     let times = message(1, &[text(8, ""), message(9, &[int(1, 0), int(2, 0)])]);
