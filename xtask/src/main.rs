@@ -2,8 +2,10 @@
 
 mod api;
 mod assets;
+mod bench;
 mod e2e;
 mod soak;
+mod schema;
 
 use std::{
     env,
@@ -24,6 +26,10 @@ enum Task {
     E2e(e2e::Args),
     /// Run churn and faults against a real server for minutes
     Soak(soak::Args),
+    /// Measure kube-informer against client-go and kube-rs
+    Bench(bench::Args),
+    /// Regenerate the protobuf field table from k8s.io/api
+    Schema(schema::Args),
 }
 
 fn main() -> Result<()> {
@@ -31,6 +37,8 @@ fn main() -> Result<()> {
         Task::Api(args) => api::run(&args),
         Task::E2e(args) => e2e::run(&args),
         Task::Soak(args) => soak::run(&args),
+        Task::Bench(args) => bench::run(&args),
+        Task::Schema(args) => schema::run(&args),
     }
 }
 

@@ -1,0 +1,181 @@
+//! The rows without a server. `peers/go/bench/memory.go` does the same with client-go.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Resource;
+use kube::api::ObjectMeta;
+use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::watcher;
+use kube_informer::{AsKey, DeltaFifo, Event, Indexer, Keyed};
+use kube_informer_cache::{Feed, Index, KeyRef, Reading, Store, Version};
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use crate::session::report;
+
+const KEYS: usize = 10_000;
+const NODES: usize = 500;
+const UPDATES: usize = 2_000_000;
+/// Coprime with `KEYS` and `NODES`, so that stepping by it visits each in a scattered order.
+const STRIDE: usize = 7919;
+
+#[derive(Clone, Resource)]
+#[resource(inherit = ConfigMap)]
+struct Small {
+    metadata: ObjectMeta,
+    node: String,
+    serial: usize,
+}
+
+/// Each update is a new copy of one of these.
+struct Templates(Vec<Small>);
+
+fn node(number: usize) -> String {
+    format!("node-{}", number % NODES)
+}
+
+impl Templates {
+    fn new() -> Self {
+        let template = |number| {
+            let (name, namespace) = (Some(format!("object-{number}")), Some(format!("ns-{}", number % 50)));
+            Small {
+                metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() },
+                node: node(number),
+                serial: 0,
+            }
+        };
+        Self((0..KEYS).map(template).collect())
+    }
+
+    fn update(&self, serial: usize) -> Small {
+        Small { serial, ..self.0[serial * STRIDE % KEYS].clone() }
+    }
+}
+
+/// What a Reflector's sink does with a decoded object.
+fn put(feed: &mut Feed<Small>, object: Small) {
+    let meta = &object.metadata;
+    let name = meta.name.as_deref().unwrap_or_default();
+    let (key, version) =
+        (feed.key(KeyRef::new(meta.namespace.as_deref(), name)), Version::new(name, object.serial as u128));
+    feed.put(key, version, Reading::whole(Arc::new(object)));
+}
+
+/// Reports the time per update, once the store is seen to hold the last update of every key.
+fn conclude(start: Instant, indexed: impl Fn(&str) -> Vec<Arc<Small>>, deliveries: usize) -> Result<()> {
+    let time = start.elapsed().as_secs_f64() / UPDATES as f64;
+    let newest =
+        (0..NODES).flat_map(|number| indexed(&node(number))).filter(|object| object.serial >= UPDATES - KEYS);
+    ensure!(newest.count() == KEYS, "the store lacks some updates");
+    report(json!({"time": time, "deliveries": deliveries}));
+    Ok(())
+}
+
+pub(crate) fn fifo(runtime: &Runtime) -> Result<()> {
+    let (templates, store) = (Templates::new(), Indexer::new());
+    let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
+    let fifo = DeltaFifo::builder().known_objects(&store).build();
+    let (start, mut deliveries) = (Instant::now(), 0);
+    thread::scope(|scope| {
+        scope.spawn(|| (0..UPDATES).for_each(|serial| fifo.update(templates.update(serial))));
+        runtime.block_on(async {
+            while deliveries < UPDATES
+                && let Some(deltas) = fifo.pop().await
+            {
+                store.apply(&deltas);
+                deliveries += deltas.len();
+            }
+        });
+    });
+    conclude(start, |node| by_node.get(node), deliveries)
+}
+
+pub(crate) fn informer(runtime: &Runtime) -> Result<()> {
+    let (templates, store) = (Templates::new(), Store::new());
+    let by_node = Index::new(&store, "node", |object: &Small| Some(object.node.clone()));
+    let (mut feed, subscriber) = (store.open_feed(""), store.subscribe());
+    feed.commit_list();
+    let (start, mut deliveries, mut finished) = (Instant::now(), 0, 0);
+    thread::scope(|scope| {
+        scope.spawn(|| (0..UPDATES).for_each(|serial| put(&mut feed, templates.update(serial))));
+        runtime.block_on(async {
+            while finished < KEYS {
+                if let Event::Added(object) | Event::Updated { new: object, .. } =
+                    poll_fn(|cx| subscriber.poll(cx)).await
+                {
+                    deliveries += 1;
+                    finished += usize::from(object.serial >= UPDATES - KEYS);
+                }
+            }
+        });
+    });
+    conclude(start, |node| by_node.get(node), deliveries)
+}
+
+/// Times reads of a full store while another thread makes about 10,000 updates a second.
+fn reads(
+    mut write: impl FnMut(Small) + Send,
+    by_key: impl Fn(usize) -> usize,
+    by_node: impl Fn(&str) -> Vec<Arc<Small>>,
+) {
+    let (templates, done) = (Templates::new(), AtomicBool::new(false));
+    let nodes: Vec<String> = (0..NODES).map(node).collect();
+    (0..KEYS).for_each(|serial| write(templates.update(serial)));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let (start, mut serial) = (Instant::now(), 0);
+            while !done.load(Ordering::Relaxed) {
+                while serial < start.elapsed().as_micros() as usize / 100 {
+                    write(templates.update(serial));
+                    serial += 1;
+                }
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        let key = time(|round| by_key(round * STRIDE % KEYS));
+        let index = time(|round| {
+            let objects = by_node(&nodes[round * STRIDE % NODES]);
+            assert_eq!(objects.len(), KEYS / NODES);
+            objects.iter().map(|object| object.serial).sum()
+        });
+        done.store(true, Ordering::Relaxed);
+        report(json!({"key": key, "index": index}));
+    });
+}
+
+fn time(read: impl Fn(usize) -> usize) -> f64 {
+    let (start, mut rounds) = (Instant::now(), 0);
+    while start.elapsed() < Duration::from_millis(500) {
+        std::hint::black_box((rounds..rounds + 1000).map(&read).sum::<usize>());
+        rounds += 1000;
+    }
+    start.elapsed().as_secs_f64() / rounds as f64
+}
+
+pub(crate) fn our_reads() -> Result<()> {
+    let store = Store::new();
+    let by_node = Index::new(&store, "node", |object: &Small| Some(object.node.clone()));
+    let mut feed = store.open_feed("");
+    // Text, as the peers have it. A `Key` would bring its hash along.
+    let keys: Vec<String> = Templates::new().0.iter().map(|object| object.key().to_string()).collect();
+    let by_key = |number: usize| store.get(keys[number].key_ref()).expect("a stored key").serial;
+    reads(|object| put(&mut feed, object), by_key, |node| by_node.get(node));
+    Ok(())
+}
+
+pub(crate) fn kube_rs_reads() -> Result<()> {
+    let (store, mut writer) = reflector::store::<Small>();
+    let keys: Vec<ObjectRef<Small>> = Templates::new().0.iter().map(ObjectRef::from_obj).collect();
+    reads(
+        |object| writer.apply_watcher_event(&watcher::Event::Apply(object)),
+        |number| store.get(&keys[number]).expect("a stored key").serial,
+        |node| store.state_filter(|object| object.node == node),
+    );
+    Ok(())
+}
