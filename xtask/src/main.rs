@@ -4,8 +4,8 @@ mod api;
 mod assets;
 mod bench;
 mod e2e;
-mod soak;
 mod schema;
+mod soak;
 
 use std::{
     env,
