@@ -15,6 +15,7 @@ mod panic;
 mod store;
 mod subscriber;
 mod tables;
+mod work_queue;
 
 pub use delta::{Delta, DeltaKind, Gone};
 pub use delta_fifo::{DeltaFifo, Deltas, FifoOptions};
@@ -27,3 +28,4 @@ pub use panic::catch_panic;
 pub use store::Store;
 pub use subscriber::Subscriber;
 pub use tables::{Lookup, LookupError, Tables};
+pub use work_queue::{Hold, Work, WorkQueue, WorkQueueBuilder, discard_old_work};

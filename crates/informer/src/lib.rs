@@ -84,6 +84,7 @@ pub use error::{Error, ErrorKind};
 pub use index::Index;
 pub use kube;
 pub use kube_informer_cache::{AsKey, Delta, DeltaKind, Deltas, Event, Gone, Key, Lookup, LookupError};
+pub use kube_informer_cache::{Work, WorkQueue, WorkQueueBuilder};
 pub use shared::{Informer, InformerBuilder, NamespaceSet, Snapshot, Subscription};
 pub use status::{State, Status};
 

@@ -1,0 +1,87 @@
+//! Keys that wait for a time, and the pace at which keys may go.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::state::Priority;
+use crate::key::{Key, KeyMap};
+
+/// Stands for any longer delay, which `Instant` might not hold.
+const NEVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+pub(super) fn after(now: Instant, delay: Duration) -> Instant {
+    now + delay.min(NEVER)
+}
+
+/// At most one time for each key.
+#[derive(Default)]
+pub(super) struct Timers {
+    by_time: BTreeMap<(Instant, Key), Priority>,
+    by_key: KeyMap<Instant>,
+}
+
+impl Timers {
+    /// Of two requests for a key, the earlier time and the higher priority count.
+    pub(super) fn set(&mut self, key: Key, due: Instant, priority: Priority) {
+        let (due, priority) = match self.cancel(&key) {
+            Some((other_due, other_priority)) => (due.min(other_due), priority.max(other_priority)),
+            None => (due, priority),
+        };
+        self.by_key.insert(key.clone(), due);
+        self.by_time.insert((due, key), priority);
+    }
+
+    pub(super) fn cancel(&mut self, key: &Key) -> Option<(Instant, Priority)> {
+        let (key, due) = self.by_key.remove_entry(key)?;
+        Some((due, self.by_time.remove(&(due, key))?))
+    }
+
+    pub(super) fn contains(&self, key: &Key) -> bool {
+        self.by_key.contains_key(key)
+    }
+
+    pub(super) fn next(&self) -> Option<Instant> {
+        self.by_time.first_key_value().map(|((due, _), _)| *due)
+    }
+
+    pub(super) fn pop_due(&mut self, now: Instant) -> Option<(Key, Priority)> {
+        let ((_, key), priority) =
+            self.by_time.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
+        self.by_key.remove(&key);
+        Some((key, priority))
+    }
+}
+
+/// A token bucket, kept as the time at which it will be full again.
+///
+/// A token is taken when a key goes, and never reserved ahead, so no backlog of promises builds up.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Pace {
+    interval: Duration,
+    slack: Duration,
+    full_at: Option<Instant>,
+}
+
+impl Pace {
+    pub(super) const UNLIMITED: Self =
+        Self { interval: Duration::ZERO, slack: Duration::ZERO, full_at: None };
+
+    pub(super) fn new(per_second: f64, burst: u32) -> Self {
+        assert!(per_second > 0.0, "a rate limit must be above zero, and {per_second} is not");
+        let interval = Duration::try_from_secs_f64(per_second.recip()).unwrap_or(NEVER).min(NEVER);
+        Self { interval, slack: interval.saturating_mul(burst.saturating_sub(1)), full_at: None }
+    }
+
+    /// The first time, from `wanted` on, at which there is a token.
+    pub(super) fn ready_at(&self, wanted: Instant) -> Instant {
+        let until_full =
+            self.full_at.map_or(Duration::ZERO, |full_at| full_at.saturating_duration_since(wanted));
+        wanted + until_full.saturating_sub(self.slack)
+    }
+
+    pub(super) fn take(&mut self, now: Instant) {
+        self.full_at = Some(self.full_at.map_or(now, |full_at| full_at.max(now)) + self.interval);
+    }
+}

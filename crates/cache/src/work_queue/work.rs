@@ -1,0 +1,96 @@
+//! The guards that keep a key from other workers.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::WorkQueue;
+use super::state::{Outcome, Priority};
+use crate::key::Key;
+
+/// One key of a [`WorkQueue`], which no other worker gets while this exists.
+///
+/// Dropping it is a [`retry`](Self::retry), so a `?`, a panic or a cancelled task loses nothing.
+#[must_use = "dropping it counts as a failure: call `done`"]
+pub struct Work {
+    hold: Hold,
+    priority: Priority,
+    failures: u32,
+    outcome: Outcome,
+}
+
+impl Work {
+    pub(super) fn new(queue: &WorkQueue, key: Key, priority: Priority, failures: u32) -> Self {
+        Self {
+            hold: Hold { queue: queue.clone(), key, armed: true },
+            priority,
+            failures,
+            outcome: Outcome::Failed,
+        }
+    }
+
+    /// The key to work on.
+    pub fn key(&self) -> &Key {
+        &self.hold.key
+    }
+
+    /// How often the key has failed since its last success, not counting attempts made between retries.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// The work succeeded. The key's backoff is reset, and a pending retry is called off.
+    pub fn done(mut self) {
+        self.outcome = Outcome::Done { again_after: None };
+    }
+
+    /// Like [`done`](Self::done), and queues the key again after a delay, at the priority that it had.
+    pub fn requeue_after(mut self, delay: Duration) {
+        self.outcome = Outcome::Done { again_after: Some(delay) };
+    }
+
+    /// The work failed. The key is queued again after its backoff, at the priority that it had.
+    pub fn retry(self) {}
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        let Self { hold, priority, outcome, .. } = self;
+        hold.queue.change(|state, now| state.finish(&hold.key, *priority, *outcome, now));
+    }
+}
+
+impl fmt::Debug for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Work").field("key", self.key()).field("failures", &self.failures).finish()
+    }
+}
+
+/// Keeps a key from being handed out after its work has ended, until this is dropped.
+pub struct Hold {
+    queue: WorkQueue,
+    key: Key,
+    armed: bool,
+}
+
+impl Hold {
+    /// Takes over the key from `work`, which `end` then ends.
+    pub fn after(mut work: Work, end: impl FnOnce(Work)) -> Self {
+        work.hold.armed = false;
+        let hold = Self { queue: work.hold.queue.clone(), key: work.key().clone(), armed: true };
+        end(work);
+        hold
+    }
+
+    /// Ends work that could not be done yet. Its key is queued again, and its backoff stays as it is.
+    pub fn put_back(mut work: Work) {
+        work.outcome = Outcome::PutBack;
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        if self.armed {
+            self.queue.change(|state, _| state.release(&self.key));
+        }
+    }
+}
