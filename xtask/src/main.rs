@@ -3,6 +3,7 @@
 mod api;
 mod assets;
 mod bench;
+mod conformance;
 mod e2e;
 mod schema;
 mod soak;
@@ -22,6 +23,8 @@ use clap::Parser;
 enum Task {
     /// Check the public API against its listings
     Api(api::Args),
+    /// Compare our DeltaFIFO and Indexer with client-go's on seeded operation sequences
+    Conformance(conformance::Args),
     /// Run the tests that need a real etcd and kube-apiserver
     E2e(e2e::Args),
     /// Run churn and faults against a real server for minutes
@@ -35,6 +38,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Api(args) => api::run(&args),
+        Task::Conformance(args) => conformance::run(&args),
         Task::E2e(args) => e2e::run(&args),
         Task::Soak(args) => soak::run(&args),
         Task::Bench(args) => bench::run(&args),
