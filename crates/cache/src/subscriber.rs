@@ -28,6 +28,8 @@ struct Slot<K> {
 struct Departure<K> {
     last_known: Item<K>,
     tombstone: bool,
+    /// The state that the subscriber knows, where it is to hear of the update from that first.
+    updated_from: Option<Item<K>>,
 }
 
 #[derive(PartialEq)]
@@ -40,13 +42,15 @@ enum Marker {
 pub(crate) struct Backlog<K> {
     queue: KeyQueue<Slot<K>>,
     marker: Marker,
+    fleeting: bool,
     waker: Option<Waker>,
 }
 
 impl<K> Backlog<K> {
     /// The backlog of a new subscriber: everything in `tables`.
     pub(crate) fn new(tables: &Tables<K>) -> Self {
-        let mut backlog = Self { queue: KeyQueue::default(), marker: Marker::NotYet, waker: None };
+        let mut backlog =
+            Self { queue: KeyQueue::default(), marker: Marker::NotYet, fleeting: false, waker: None };
         for (key, item) in tables.sorted_items() {
             backlog.enqueue(key, None, item, false);
         }
@@ -61,7 +65,8 @@ impl<K> Backlog<K> {
                 (Action::Put(new, _), _) => self.put(key, old, new),
                 (Action::Remove(final_state), Some(old)) => {
                     let last_known = final_state.as_ref().unwrap_or(old).clone();
-                    self.remove(key, Departure { last_known, tombstone: final_state.is_none() });
+                    let tombstone = final_state.is_none();
+                    self.remove(key, Departure { last_known, tombstone, updated_from: None });
                 }
                 (Action::Remove(_), None) | (Action::SetAside(_), _) => {}
             }
@@ -100,8 +105,10 @@ impl<K> Backlog<K> {
             return self.queue.push(key.clone(), slot);
         };
         slot.new = None;
-        if slot.old.take().is_some() {
-            slot.gone = Some(departure);
+        if let Some(old) = slot.old.take() {
+            slot.gone = Some(Departure { updated_from: self.fleeting.then_some(old), ..departure });
+        } else if self.fleeting {
+            slot.gone.get_or_insert(departure);
         } else if slot.gone.is_none() {
             // The subscriber never heard of this object, so the add and the delete cancel.
             self.queue.remove(key);
@@ -127,7 +134,15 @@ impl<K> Subscriber<K> {
             backlog.waker = Some(context.waker().clone());
             return Poll::Pending;
         };
-        if let Some(Departure { last_known, tombstone }) = slot.gone.take() {
+        if let Some(gone) = &mut slot.gone
+            && let Some(old) = gone.updated_from.take()
+        {
+            let new = gone.last_known.clone();
+            backlog.queue.push_front(key, slot);
+            drop(backlog);
+            return Poll::Ready(Event::updated(old.into_object(), new.into_object()));
+        }
+        if let Some(Departure { last_known, tombstone, .. }) = slot.gone.take() {
             if slot.new.is_some() {
                 backlog.queue.push_front(key.clone(), slot);
             }
@@ -142,6 +157,12 @@ impl<K> Subscriber<K> {
             Some(_) if slot.resync => Event::resynced(new),
             Some(old) => Event::updated(old.into_object(), new),
         })
+    }
+
+    /// From now on a delete swallows nothing: an unread add leaves its delete, and an unread update stays.
+    /// The backlog is then bounded only by the keys that came and went, so read it eagerly.
+    pub fn keep_fleeting_states(&self) {
+        self.backlog.lock().fleeting = true;
     }
 
     /// Queues every object again. Call it from the task that polls: it wakes nobody.

@@ -31,6 +31,11 @@
 //! # }
 //! ```
 //!
+//! # Controllers
+//!
+//! A [`Controller`] turns the changes of shared informers into calls of your reconcile function, through a
+//! [`WorkQueue`].
+//!
 //! # By hand
 //!
 //! client-go's classic wiring keeps every change: a [`Reflector`] feeds a [`DeltaFifo`], and your loop
@@ -68,6 +73,7 @@
 mod board;
 mod by_hand;
 mod cluster;
+mod controller;
 mod error;
 mod index;
 mod metrics;
@@ -80,6 +86,7 @@ mod transport;
 
 pub use by_hand::{DeltaFifo, DeltaFifoBuilder, Indexer, Keyed, PackedObject, Reflector, ReflectorBuilder};
 pub use cluster::Cluster;
+pub use controller::{Action, Context, Controller, LeaderElection, ReconcileError, Source};
 pub use error::{Error, ErrorKind};
 pub use index::Index;
 pub use kube;

@@ -3,6 +3,7 @@
 mod builder;
 mod informer;
 mod namespaces;
+mod origin;
 mod packing;
 mod registry;
 mod running;
@@ -14,6 +15,7 @@ mod subscription;
 pub use builder::InformerBuilder;
 pub use informer::Informer;
 pub use namespaces::NamespaceSet;
+pub(crate) use origin::Origin;
 pub(crate) use registry::Registry;
 pub(crate) use shard::Shard;
 #[cfg(test)]

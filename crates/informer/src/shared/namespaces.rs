@@ -72,6 +72,11 @@ impl NamespaceSet {
         members.followers.push(Arc::downgrade(follower));
     }
 
+    pub(super) fn unchanging<T>(&self, look: impl FnOnce() -> T) -> T {
+        let _members = self.0.lock();
+        look()
+    }
+
     pub(super) fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
 use super::namespaces::Follower;
+use super::origin::Origin;
 use super::registry::Scope;
 use super::sink::{Keeping, StoreSink};
 use crate::board::{Board, Post};
@@ -28,6 +29,7 @@ type MakeWatch<K> = Box<dyn Fn(Option<&str>, Feed<K>, Post) -> Watch + Send + Sy
 pub(crate) struct Running<K> {
     pub(super) store: Arc<Store<K>>,
     pub(super) board: Arc<Board>,
+    pub(super) origin: Origin,
     pub(super) metric_labels: Vec<Label>,
     pub(super) samplers: Arc<Mutex<Vec<Sampler>>>,
     watches: Mutex<HashMap<String, (Task, Arc<Controls>)>>,
@@ -46,6 +48,8 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
         keeping: Keeping<K>,
     ) -> Arc<Self> {
         let store: Arc<Store<K>> = Store::new();
+        let dynamic_type = Arc::new(dynamic_type);
+        let origin = Origin::of::<K>(&dynamic_type, &transport, scope, &options);
         let metric_labels =
             crate::metrics::labels(&Collection::of::<K>(&dynamic_type, None).resource, &options);
         let (mut objects, counted) =
@@ -70,6 +74,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
         let running = Arc::new(Self {
             store,
             board: Arc::default(),
+            origin,
             metric_labels,
             _sampling: Task::spawn(sample(samplers.clone())),
             samplers,

@@ -52,6 +52,12 @@ impl<K> Subscription<K> {
         self
     }
 
+    /// For a controller, whose reconciles read the store and so may have seen what this stream has not.
+    pub(crate) fn with_fleeting_states(self) -> Self {
+        self.subscriber.keep_fleeting_states();
+        self
+    }
+
     /// The number of keys that have something waiting.
     pub fn backlog(&self) -> usize {
         self.subscriber.backlog()

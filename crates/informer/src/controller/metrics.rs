@@ -1,0 +1,44 @@
+//! A controller's metrics, under controller-runtime's names where it has them.
+
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+pub(super) struct ControllerMetrics {
+    pub(super) succeeded: Counter,
+    pub(super) requeued: Counter,
+    pub(super) failed: [Counter; 2],
+    pub(super) panics: Counter,
+    pub(super) source_panics: Counter,
+    pub(super) write_timeouts: Counter,
+    pub(super) time: Histogram,
+    active_workers: Gauge,
+}
+
+impl ControllerMetrics {
+    pub(super) fn new(name: &str, workers: usize) -> Self {
+        let labels = [("controller", name.to_owned())];
+        let total = |result: &'static str| counter!("controller_runtime_reconcile_total", "controller" => name.to_owned(), "result" => result);
+        gauge!("controller_runtime_max_concurrent_reconciles", &labels).set(workers as f64);
+        Self {
+            succeeded: total("success"),
+            requeued: total("requeue_after"),
+            failed: [total("error"), counter!("controller_runtime_reconcile_errors_total", &labels)],
+            panics: counter!("controller_runtime_reconcile_panics_total", &labels),
+            source_panics: counter!("kube_informer_source_panics_total", &labels),
+            write_timeouts: counter!("kube_informer_write_timeouts_total", &labels),
+            time: histogram!("controller_runtime_reconcile_time_seconds", &labels),
+            active_workers: gauge!("controller_runtime_active_workers", &labels),
+        }
+    }
+
+    /// Counts a worker as active until the guard drops.
+    pub(super) fn activate(&self) -> impl Drop {
+        struct Active<'a>(&'a Gauge);
+        impl Drop for Active<'_> {
+            fn drop(&mut self) {
+                self.0.decrement(1);
+            }
+        }
+        self.active_workers.increment(1);
+        Active(&self.active_workers)
+    }
+}
