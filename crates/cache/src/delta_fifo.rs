@@ -275,9 +275,10 @@ impl<K> DeltaFifo<K> {
         self.until(|state| !state.full || state.closed).await;
     }
 
-    /// Waits until the queue has synced.
-    pub async fn synced(&self) {
-        self.until(State::has_synced).await;
+    /// Waits until the queue has synced, or never will, and says which.
+    pub async fn synced(&self) -> bool {
+        self.until(|state| state.has_synced() || (state.closed && !state.populated)).await;
+        self.has_synced()
     }
 
     /// Waits until the queue is closed.

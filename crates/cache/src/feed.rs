@@ -9,10 +9,10 @@ use crate::index::StagedValues;
 use crate::item::{Item, Unpack};
 use crate::key::{Key, KeyMap, KeyRef};
 use crate::store::Store;
-use crate::tables::{Action, Change};
+use crate::tables::{Action, Aside, Change};
 
 /// Which object this is, and which state of it. Both come from the bytes, without decoding.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Version {
     uid: u64,
     /// Two halves, because a `u128` would align every entry to 16 bytes.
@@ -38,7 +38,12 @@ impl<K> Reading<K> {
 
     /// It did not.
     pub fn unreadable(reason: Arc<str>) -> Self {
-        Self(Action::SetAside(reason))
+        Self(Action::SetAside(Aside::Unreadable(reason)))
+    }
+
+    /// It belongs to another shard.
+    pub fn elsewhere() -> Self {
+        Self(Action::SetAside(Aside::Elsewhere))
     }
 }
 
@@ -111,7 +116,7 @@ impl<K> Feed<K> {
 
     /// Whether the store has this very version. If so it counts as listed, and need not be read.
     pub fn keep(&mut self, key: KeyRef<'_>, version: Version) -> bool {
-        let held = self.held.get_mut(&key).filter(|held| held.version.fingerprint == version.fingerprint);
+        let held = self.held.get_mut(&key).filter(|held| held.version == version);
         held.map(|held| held.list = self.list).is_some()
     }
 

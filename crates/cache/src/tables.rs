@@ -28,7 +28,7 @@ pub enum Lookup<K> {
     },
     /// The first list has not arrived yet.
     NotSynced,
-    /// The key's namespace is not one of those watched.
+    /// The key's namespace is not watched, or its object belongs to another shard.
     Unwatched,
 }
 
@@ -43,7 +43,9 @@ impl<K> Lookup<K> {
             Self::Absent => Ok(None),
             Self::Unreadable { reason, .. } => Err(LookupError(reason)),
             Self::NotSynced => Err(LookupError("the informer has not synced yet".into())),
-            Self::Unwatched => Err(LookupError("the informer does not watch the key's namespace".into())),
+            Self::Unwatched => {
+                Err(LookupError("the key is outside the informer's namespaces or shard".into()))
+            }
         }
     }
 }
@@ -71,7 +73,15 @@ pub(crate) enum Action<K> {
     Put(Item<K>, StagedValues),
     /// With the final state, where that is known.
     Remove(Option<Item<K>>),
-    SetAside(Arc<str>),
+    SetAside(Aside),
+}
+
+/// Why an object that exists is not in the store in its current version.
+#[derive(Clone)]
+pub(crate) enum Aside {
+    Unreadable(Arc<str>),
+    /// It belongs to another shard.
+    Elsewhere,
 }
 
 impl<K> Change<K> {
@@ -127,7 +137,7 @@ pub struct Tables<K> {
     pub(crate) objects: SharedKeyMap<Item<K>>,
     pub(crate) indexes: Vec<(IndexId, AnyBuckets)>,
     namespaces: Buckets<String>,
-    unreadable: SharedKeyMap<Arc<str>>,
+    aside: SharedKeyMap<Aside>,
     /// The watched namespaces, with "" for all of them, and whether each has had its first list.
     scopes: SharedMap<String, bool>,
     unsynced: usize,
@@ -139,7 +149,7 @@ impl<K> Default for Tables<K> {
             objects: SharedKeyMap::default(),
             indexes: Vec::new(),
             namespaces: Buckets::default(),
-            unreadable: SharedKeyMap::default(),
+            aside: SharedKeyMap::default(),
             scopes: SharedMap::default(),
             unsynced: 0,
         }
@@ -152,7 +162,7 @@ impl<K> Clone for Tables<K> {
             objects: self.objects.clone(),
             indexes: self.indexes.clone(),
             namespaces: self.namespaces.clone(),
-            unreadable: self.unreadable.clone(),
+            aside: self.aside.clone(),
             scopes: self.scopes.clone(),
             unsynced: self.unsynced,
         }
@@ -174,12 +184,12 @@ impl<K> Tables<K> {
                 self.namespaces.remove(key.namespace().unwrap_or_default(), key);
             }
             Action::SetAside(reason) => {
-                self.unreadable.insert(key.clone(), reason.clone());
+                self.aside.insert(key.clone(), reason.clone());
                 return;
             }
         }
-        if !self.unreadable.is_empty() {
-            self.unreadable.remove(key);
+        if !self.aside.is_empty() {
+            self.aside.remove(key);
         }
     }
 
@@ -195,9 +205,9 @@ impl<K> Tables<K> {
 
     /// Every key of a namespace, readable or not, in order.
     pub(crate) fn all_keys_of(&self, namespace: &str) -> Vec<Key> {
-        let unreadable = self.unreadable.keys().filter(|key| key.namespace() == Some(namespace));
+        let aside = self.aside.keys().filter(|key| key.namespace() == Some(namespace));
         let mut keys: Vec<Key> =
-            self.namespaces.get(namespace).into_iter().flatten().chain(unreadable).cloned().collect();
+            self.namespaces.get(namespace).into_iter().flatten().chain(aside).cloned().collect();
         keys.sort_unstable();
         keys.dedup();
         keys
@@ -219,15 +229,15 @@ impl<K> Tables<K> {
     /// All of a lookup but the decoding, which a caller that holds a lock does after releasing it.
     pub(crate) fn find(&self, key: KeyRef<'_>) -> impl FnOnce() -> Lookup<K> + use<K> {
         let item = self.objects.get(&key).cloned();
-        let reason = self.unreadable.get(&key).cloned();
+        let reason = self.aside.get(&key).cloned();
         let scope = || self.scopes.get("").or_else(|| self.scopes.get(key.namespace()?)).copied();
         let synced = if item.is_some() { Some(true) } else { scope() };
         move || match (item.map(Item::into_object), reason, synced) {
-            (last_good, Some(reason), _) => Lookup::Unreadable { reason, last_good },
+            (last_good, Some(Aside::Unreadable(reason)), _) => Lookup::Unreadable { reason, last_good },
             (Some(object), None, _) => Lookup::Found(object),
             (None, None, Some(true)) => Lookup::Absent,
             (None, None, Some(false)) => Lookup::NotSynced,
-            (None, None, None) => Lookup::Unwatched,
+            (_, Some(Aside::Elsewhere), _) | (None, None, None) => Lookup::Unwatched,
         }
     }
 

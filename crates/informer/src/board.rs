@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::Stream;
 use parking_lot::Mutex;
@@ -16,6 +17,8 @@ pub(crate) struct Board {
     /// By namespace, with "" for all of them.
     watches: Mutex<BTreeMap<String, Arc<Mutex<Status>>>>,
     status_changed: watch::Sender<()>,
+    /// For an informer that is dropped while it has no watch to say so.
+    stopped: AtomicBool,
     /// Also wakes for every batch of events, which `status_changed` must not.
     anything_changed: Notify,
 }
@@ -35,9 +38,7 @@ impl Post {
     pub(crate) fn progress(&self, resource_version: &str, listed: usize) {
         let mut status = self.status.lock();
         status.listed = listed;
-        if !resource_version.is_empty() {
-            resource_version.clone_into(status.resource_version.get_or_insert_default());
-        }
+        resource_version.clone_into(&mut status.resource_version);
         drop(status);
         self.board.anything_changed.notify_waiters();
     }
@@ -45,13 +46,15 @@ impl Post {
 
 impl Drop for Post {
     fn drop(&mut self) {
-        self.status(|status| {
-            status.state = State::Stopped;
-            status.causes = vec![Error::new(ErrorKind::Stopped, "the watch has ended")];
-            if status.synced {
-                status.stale_since.get_or_insert_with(std::time::SystemTime::now);
-            }
-        });
+        self.status(stop);
+    }
+}
+
+fn stop(status: &mut Status) {
+    status.state = State::Stopped;
+    status.causes = vec![Error::new(ErrorKind::Stopped, "the watch has ended")];
+    if status.synced {
+        status.stale_since.get_or_insert_with(std::time::SystemTime::now);
     }
 }
 
@@ -68,13 +71,23 @@ impl Board {
         self.announce();
     }
 
+    pub(crate) fn stop(&self) {
+        self.stopped.store(true, Ordering::Relaxed);
+        self.announce();
+    }
+
     fn announce(&self) {
         self.status_changed.send_replace(());
         self.anything_changed.notify_waiters();
     }
 
     pub(crate) fn status(&self) -> Status {
-        Status::worst(self.watches.lock().values().map(|status| status.lock().clone()).collect())
+        let mut status =
+            Status::worst(self.watches.lock().values().map(|status| status.lock().clone()).collect());
+        if self.stopped.load(Ordering::Relaxed) {
+            stop(&mut status);
+        }
+        status
     }
 
     /// The status now, and again after each change. It ends after `Stopped`.

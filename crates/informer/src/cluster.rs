@@ -89,6 +89,7 @@ impl Cluster {
     }
 
     /// A client for `kube::Api`, on the same connections and credentials. It retries nothing by itself.
+    /// Pings find a dead connection, in place of the configuration's `read_timeout` and `write_timeout`.
     pub fn client(&self) -> kube::Client {
         self.client.clone()
     }

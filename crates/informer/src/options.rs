@@ -44,10 +44,9 @@ impl Default for WatchOptions {
 impl WatchOptions {
     /// Why no watch can be made with these options, if none can.
     pub(crate) fn flaw(&self, namespace: Option<&str>) -> Option<String> {
-        // A server reads an empty namespace as all of them, and an unset variable should not mean that.
-        if namespace
-            .is_some_and(|namespace| matches!(namespace, "" | "." | "..") || namespace.contains(['/', '%']))
-        {
+        // A server reads "" as all namespaces and "a,b" as an empty one, and would complain of neither.
+        let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        if namespace.is_some_and(|namespace| namespace.is_empty() || !namespace.bytes().all(allowed)) {
             return Some("that is not the name of a namespace".to_owned());
         }
         self.conflict.map(str::to_owned).or_else(|| self.shard?.flaw())

@@ -61,7 +61,7 @@ pub struct Status {
     pub(crate) synced: bool,
     pub(crate) relists: u64,
     pub(crate) set_aside: OrdMap<Key, Error>,
-    pub(crate) resource_version: Option<String>,
+    pub(crate) resource_version: String,
     pub(crate) listed: usize,
 }
 
@@ -75,7 +75,7 @@ impl Status {
             worse.synced &= other.synced;
             worse.relists += other.relists;
             worse.set_aside.extend(other.set_aside);
-            worse.resource_version = None;
+            worse.resource_version.clear();
             worse.listed += other.listed;
             worse
         };
@@ -126,11 +126,12 @@ impl Status {
         self.set_aside.values()
     }
 
-    /// The resourceVersion that the watch has reached. Several namespaces have no common one.
+    /// The resourceVersion that the watch has reached. There is none while it is expired, or
+    /// over several namespaces.
     ///
     /// Its advance does not count as a change of status.
     pub fn resource_version(&self) -> Option<&str> {
-        self.resource_version.as_deref()
+        Some(self.resource_version.as_str()).filter(|version| !version.is_empty())
     }
 
     /// The number of objects received in the list under way, or else in the last one, to show progress.

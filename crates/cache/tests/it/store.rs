@@ -162,7 +162,7 @@ fn an_index_follows_objects_between_values_and_leaves_no_empty_entry() {
 fn a_panic_in_an_index_function_is_reported_by_key_and_harms_nothing_else() {
     let (store, mut feed, subscriber) = synced();
     let fussy =
-        Index::new(&store, "fussy", |object: &u32| Some(if *object == 2 { panic!("not two") } else { () }));
+        Index::new(&store, "fussy", |object: &u32| Some(if *object == 2 { panic!("not two") } else { 0 }));
     let plain = Index::new(&store, "plain", |_: &u32| Some(()));
     put(&mut feed, "a", "uid", 2);
     assert_eq!(fussy.failures(), [(Key::from("a"), "not two".to_owned())]);

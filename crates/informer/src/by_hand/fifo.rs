@@ -7,6 +7,7 @@ use kube::Resource;
 use kube_informer_cache::{self as cache, Deltas, FifoOptions, Key};
 
 use super::indexer::Indexer;
+use crate::error::{Error, ErrorKind};
 
 /// An object that knows its [`Key`]: any `kube::Resource`, and [`PackedObject`](crate::PackedObject).
 ///
@@ -196,8 +197,14 @@ impl<K> DeltaFifo<K> {
     }
 
     /// Waits until [`has_synced`](Self::has_synced).
-    pub async fn synced(&self) {
-        self.queue.synced().await;
+    ///
+    /// Of several Reflectors that feed one queue, only the first to list counts here.
+    ///
+    /// # Errors
+    /// When the queue is closed before any list.
+    pub async fn synced(&self) -> Result<(), Error> {
+        let closed = || Error::new(ErrorKind::Stopped, "the queue was closed before its first list");
+        self.queue.synced().await.then_some(()).ok_or_else(closed)
     }
 
     /// Stops the Reflectors that feed the queue. Consumers get what is queued, and then `None`.

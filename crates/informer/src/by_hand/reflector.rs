@@ -15,7 +15,7 @@ use super::packed_object::PackedObject;
 use super::sink::FifoSink;
 use crate::board::Board;
 use crate::cluster::Cluster;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::options::{WatchOptions, watch_option_methods};
 use crate::reflector::{Collection, Controls, Refusal, Watch, decode, decoder_for};
 use crate::status::Status;
@@ -93,9 +93,11 @@ impl<K> Reflector<K> {
     /// is queued but resyncs.
     pub async fn pause(&self) {
         self.controls.paused.send_replace(true);
-        let halted = |cause: &Error| matches!(cause.kind(), ErrorKind::Paused | ErrorKind::Stopped);
-        let settled = || !*self.controls.paused.borrow() || self.status().cause().is_some_and(halted);
-        self.board.until(|| settled().then_some(())).await;
+        let (mut working, mut paused) = (self.controls.working.subscribe(), self.controls.paused.subscribe());
+        tokio::select! {
+            _ = working.wait_for(|working| !*working) => {}
+            _ = paused.wait_for(|paused| !*paused) => {}
+        }
     }
 
     /// Watches again from where [`pause`](Self::pause) left off, or lists if that is too long ago.

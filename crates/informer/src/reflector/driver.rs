@@ -38,6 +38,8 @@ const ERROR_TEXT_LIMIT: usize = 300;
 pub(crate) struct Controls {
     pub(crate) relist: Notify,
     pub(crate) paused: watch::Sender<bool>,
+    /// Set before each look at `paused`, so that whoever sets that and then finds this clear has won.
+    pub(crate) working: watch::Sender<bool>,
 }
 
 /// Everything that one watch needs.
@@ -84,6 +86,12 @@ struct Driver {
     controls: Arc<Controls>,
 }
 
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.controls.working.send_replace(false);
+    }
+}
+
 /// By tokio's clock, so that tests with paused time work.
 fn now() -> std::time::Instant {
     Instant::now().into_std()
@@ -93,6 +101,7 @@ impl Driver {
     async fn run(mut self, mut step: Step) {
         let mut paused = self.controls.paused.subscribe();
         loop {
+            self.controls.working.send_replace(true);
             let end = tokio::select! {
                 biased;
                 _ = paused.wait_for(|paused| *paused).map(drop) => None,
@@ -112,6 +121,7 @@ impl Driver {
             }
             self.reporter.publish(&mut self.engine, None);
             if pausing {
+                self.controls.working.send_replace(false);
                 // The sender lives in `self.controls`, so this cannot fail.
                 let _ = paused.wait_for(|paused| !*paused).await;
             }
@@ -149,7 +159,12 @@ impl Driver {
 
     /// A successful response, and whether pings check its connection.
     async fn ask(&mut self, request: &Request) -> Result<(Response<Body>, bool), Fault> {
-        let request = self.engine.collection.http(request, &self.options, self.engine.protobuf);
+        let request = self.engine.collection.http(
+            request,
+            &self.options,
+            self.engine.protobuf,
+            self.engine.machine.selects(),
+        );
         let request = request.map_err(|error| Fault::new(ErrorKind::Invalid, describe(&error)))?;
         let (response, pinged) =
             self.transport.send(request).await.map_err(|error| self.transport.explain(&error))?;

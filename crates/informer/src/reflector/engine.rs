@@ -13,7 +13,6 @@ use super::request::{Collection, Request};
 use super::sink::{Refusal, Sink, Staged};
 use crate::error::{Error, ErrorKind};
 use crate::options::WatchOptions;
-use crate::shared::Shard;
 
 /// Why [`Engine::feed`] stopped before the end of its input.
 pub(crate) enum Halt {
@@ -42,7 +41,7 @@ pub(crate) struct Engine {
     pub(crate) news: News,
     sink: Box<dyn Sink>,
     limits: Limits,
-    shard: Option<Shard>,
+
     /// What `set_aside` will be when the list under way is complete.
     staged_aside: OrdMap<Key, Error>,
 }
@@ -66,7 +65,7 @@ impl Engine {
             news: News::default(),
             sink,
             limits: options.limits,
-            shard: options.shard,
+
             staged_aside: OrdMap::new(),
         };
         (engine, step)
@@ -152,15 +151,9 @@ impl Engine {
         Ok(())
     }
 
-    /// The object's key, unless it belongs to another shard.
-    fn key_of<'a>(&self, object: &'a Object<'_>) -> Option<KeyRef<'a>> {
-        let ours = self.shard.is_none_or(|shard| shard.holds(&object.meta));
-        ours.then(|| KeyRef::new(Some(&object.meta.namespace), &object.meta.name))
-    }
-
     fn stage(&mut self, object: &Object<'_>) -> Result<(), End> {
         self.listed += 1;
-        let Some(key) = self.key_of(object) else { return Ok(()) };
+        let key = key_of(object);
         let error = match named(object).and_then(|()| self.sink.stage(key, object)) {
             Ok(Staged::Read) => None,
             Ok(Staged::Unchanged) if self.set_aside.is_empty() => None,
@@ -180,7 +173,7 @@ impl Engine {
     }
 
     fn apply(&mut self, event: EventType, object: &Object<'_>) -> Result<(), End> {
-        let Some(key) = self.key_of(object) else { return Ok(()) };
+        let key = key_of(object);
         match named(object).and_then(|()| self.sink.apply(event, key, object)) {
             Ok(()) if self.set_aside.is_empty() => {}
             Ok(()) => self.news.set_aside_changed |= self.set_aside.remove(&key.to_key()).is_some(),
@@ -219,6 +212,10 @@ impl Engine {
         }
         Ok(Error::unreadable(key, text))
     }
+}
+
+fn key_of<'a>(object: &'a Object<'_>) -> KeyRef<'a> {
+    KeyRef::new(Some(&object.meta.namespace), &object.meta.name)
 }
 
 fn named(object: &Object<'_>) -> Result<(), Refusal> {

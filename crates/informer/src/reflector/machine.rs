@@ -30,9 +30,9 @@ const UNPINGED_SILENCE: Duration = seconds(45);
 const PINGED_TIMEOUT: (Duration, Duration) = (seconds(180), seconds(300));
 /// A server refuses an old resourceVersion inside a 200, so an accepted watch is not yet proof of health.
 const SETTLING: Duration = Duration::from_millis(500);
-/// A watch that ends sooner than this is not followed at once by another.
+/// A watch that ends sooner than this, with no event, has failed.
 const BRIEF: Duration = seconds(1);
-const BRIEF_PAUSE: Duration = Duration::from_millis(100);
+
 /// After this many watches in a row that fail without progress, the resourceVersion itself is suspect.
 const BARREN_WATCHES: u32 = 3;
 /// How long a first list may fail for passing causes before `synced` stops waiting for it.
@@ -105,6 +105,8 @@ pub(crate) struct Machine {
     streaming: Streaming,
     /// Whether the last response came over a connection that is checked by pings.
     pinged: bool,
+    /// Whether a probe without selectors was forbidden.
+    probe_selects: bool,
 
     request: Request,
     open: Option<Open>,
@@ -133,6 +135,7 @@ impl Machine {
             relist_every: options.relist_every,
             streaming: if options.streaming_list { Streaming::Usable } else { Streaming::Unusable },
             pinged: false,
+            probe_selects: false,
             request: Request::Probe,
             open: None,
             listing: true,
@@ -155,6 +158,11 @@ impl Machine {
 
     pub(crate) fn request(&self) -> &Request {
         &self.request
+    }
+
+    /// Whether the request carries the selectors. With them, a probe may make the server scan for a match.
+    pub(crate) fn selects(&self) -> bool {
+        self.request != Request::Probe || self.probe_selects
     }
 
     pub(crate) fn is_listing(&self) -> bool {
@@ -304,7 +312,13 @@ impl Machine {
             End::Failed(fault) => self.after_fault(fault, now, jitter),
             End::Abandoned if self.listing => (Duration::ZERO, self.fresh_list(jitter)),
             End::Abandoned => (Duration::ZERO, self.resume(jitter)),
-            End::Relist(cause) => (Duration::ZERO, self.relist(cause, jitter)),
+            End::Relist(cause) => {
+                if cause == RelistCause::Encoding && self.is_synced() {
+                    let why = "protobuf would lose a field, so everything is listed again as JSON";
+                    self.report(Fault::new(ErrorKind::Server, why), now);
+                }
+                (Duration::ZERO, self.relist(cause, jitter))
+            }
         };
         self.request = request.clone();
         Step { delay, request }
@@ -360,12 +374,14 @@ impl Machine {
         } else {
             self.resume(jitter)
         };
-        (if lasted < BRIEF { BRIEF_PAUSE } else { Duration::ZERO }, request)
+        // A server that shuts down ends all of its watches at once, and they should not come back at once.
+        (if on_time { Duration::ZERO } else { BRIEF.mul_f64(0.1 + 0.9 * jitter) }, request)
     }
 
     fn after_fault(&mut self, fault: Fault, now: Instant, jitter: f64) -> (Duration, Request) {
         use ErrorKind::{
-            Busy, Config, Expired, Forbidden, Invalid, NotFound, Server, Timeout, Unauthorized, Unreachable,
+            Busy, Config, Disconnected, Expired, Forbidden, Invalid, NotFound, Server, Timeout, Unauthorized,
+            Unreachable,
         };
         let kind = fault.kind;
         let streaming_list = self.listing && matches!(self.request, Request::StreamingList { .. });
@@ -373,6 +389,9 @@ impl Machine {
             // The plain list either works, or fails in words that do not mention streaming.
             if matches!(kind, Invalid | Server | Timeout) {
                 self.streaming = Streaming::Suspect;
+            }
+            if matches!(kind, Disconnected | Timeout) {
+                self.report(fault.clone(), now);
             }
             return (fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER), self.first_page());
         }
@@ -393,11 +412,14 @@ impl Machine {
         }
         self.barren_watches += u32::from(kind == Server);
         let probing = self.request == Request::Probe;
-        let request = if matches!(kind, NotFound | Invalid)
-            // A user with only the right to watch cannot probe, but can have a streaming list.
-            || (probing && kind == Forbidden)
-            || self.barren_watches >= BARREN_WATCHES
-        {
+        if probing && kind == Forbidden {
+            // Rights may hang on the selectors, or be only to watch. The list will say if there are none.
+            let tried_selectors = std::mem::replace(&mut self.probe_selects, true);
+            let request =
+                if tried_selectors { self.relist(RelistCause::Failed, jitter) } else { Request::Probe };
+            return (Duration::ZERO, request);
+        }
+        let request = if matches!(kind, NotFound | Invalid) || self.barren_watches >= BARREN_WATCHES {
             self.relist(RelistCause::Failed, jitter)
         } else if fault.code == Some(429) && !probing {
             self.watch(jitter)
@@ -415,6 +437,8 @@ impl Machine {
         jitter: f64,
     ) -> (Duration, Request) {
         self.report(fault, now);
+        // After a restore it is higher than that of new writes, and would seem to include them.
+        self.resource_version.clear();
         let first = self.expiry_backoff.is_fresh();
         let delay = self.expiry_backoff.next(jitter);
         (if first { Duration::ZERO } else { delay }, self.relist(cause, jitter))
@@ -429,12 +453,12 @@ impl Machine {
 
     fn report(&mut self, fault: Fault, now: Instant) {
         let failing_for = now - *self.first_failure.get_or_insert(now);
+        let unanswered = fault.kind == ErrorKind::Timeout && matches!(self.request, Request::List { .. });
+        let no_server = fault.kind == ErrorKind::Unreachable || unanswered;
         self.state = match self.is_synced() {
             _ if fault.needs_a_person() => State::Blocked,
             true => State::Stale,
-            false if fault.kind == ErrorKind::Unreachable || failing_for >= FIRST_LIST_PATIENCE => {
-                State::Blocked
-            }
+            false if no_server || failing_for >= FIRST_LIST_PATIENCE => State::Blocked,
             false => State::Syncing,
         };
         // One cause meets the watch, the probe and the list in turn, and is still one piece of news.

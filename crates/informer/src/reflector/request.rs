@@ -72,6 +72,7 @@ impl Collection {
         request: &Request,
         options: &WatchOptions,
         protobuf: bool,
+        selects: bool,
     ) -> Result<http::Request<Body>, http::Error> {
         let mut query = form_urlencoded::Serializer::new(String::new());
         match request {
@@ -90,7 +91,7 @@ impl Collection {
             query.append_pair("timeoutSeconds", &timeout.as_secs().to_string());
         }
         for (name, selector) in [("labelSelector", &options.labels), ("fieldSelector", &options.fields)] {
-            if !selector.is_empty() {
+            if selects && !selector.is_empty() {
                 query.append_pair(name, selector);
             }
         }

@@ -60,7 +60,8 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     watch_option_methods!();
 
     /// Keeps only share `index` of `count`, counted from 0, by the FNV-1a hash of each object's uid. The
-    /// others are received, but not decoded. A lookup of one says `Absent`.
+    /// others are received, but not decoded. Only their keys are kept, so that a lookup of one says
+    /// `Unwatched` and not `Absent`.
     pub fn shard(mut self, index: u32, count: u32) -> Self {
         self.options.shard = Some(Shard { index, count, by_namespace: false });
         self

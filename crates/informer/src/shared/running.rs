@@ -67,7 +67,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
             collection: Collection::of::<K>(&dynamic_type, namespace),
             options: options.clone(),
             protobuf,
-            sink: Box::new(StoreSink::new(feed, decoder.clone(), &keeping)),
+            sink: Box::new(StoreSink::new(feed, decoder.clone(), &keeping, options.shard)),
             post,
             controls: Arc::default(),
         });
@@ -96,6 +96,12 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
 impl<K> Running<K> {
     pub(super) fn relist(&self) {
         self.watches.lock().values().for_each(|(_, controls)| controls.relist.notify_one());
+    }
+}
+
+impl<K> Drop for Running<K> {
+    fn drop(&mut self) {
+        self.board.stop();
     }
 }
 

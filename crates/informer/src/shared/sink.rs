@@ -8,6 +8,7 @@ use kube_informer_wire::{Decoder, EventType, Object};
 use serde::de::DeserializeOwned;
 
 use super::packing::{Packing, Recent};
+use super::shard::Shard;
 use crate::Transform;
 use crate::reflector::{Refusal, Sink, Staged, decode};
 
@@ -29,16 +30,26 @@ pub(crate) struct StoreSink<K> {
     decoder: Decoder,
     transform: Option<Transform<K>>,
     packing: Option<Packing<K>>,
+    shard: Option<Shard>,
 }
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> StoreSink<K> {
-    pub(crate) fn new(feed: Feed<K>, decoder: Decoder, keeping: &Keeping<K>) -> Self {
+    pub(crate) fn new(feed: Feed<K>, decoder: Decoder, keeping: &Keeping<K>, shard: Option<Shard>) -> Self {
         let (transform, packing) = match keeping {
             Keeping::Whole => (None, None),
             Keeping::Transformed(transform) => (Some(transform.clone()), None),
             Keeping::Packed(recent) => (None, Some(Packing::new(decoder.clone(), recent.clone()))),
         };
-        Self { feed, decoder, transform, packing }
+        Self { feed, decoder, transform, packing, shard }
+    }
+
+    fn is_ours(&self, object: &Object<'_>) -> bool {
+        self.shard.is_none_or(|shard| shard.holds(&object.meta))
+    }
+
+    /// Of another shard's object, only its identity matters.
+    fn version_of(&self, object: &Object<'_>) -> Version {
+        Version::new(&object.meta.uid, if self.is_ours(object) { object.fingerprint() } else { 0 })
     }
 
     fn decode(&self, bytes: &Object<'_>) -> Result<Arc<K>, Refusal> {
@@ -51,6 +62,9 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> StoreSink<K> {
     }
 
     fn read(&mut self, bytes: &Object<'_>, live: bool) -> Result<Reading<K>, Refusal> {
+        if !self.is_ours(bytes) {
+            return Ok(Reading::elsewhere());
+        }
         let object = self.decode(bytes)?;
         Ok(match &mut self.packing {
             Some(packing) => self.feed.packed(&object, packing.pack(bytes, &object, live)?),
@@ -83,17 +97,13 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> StoreSink<K> {
     }
 }
 
-fn version_of(object: &Object<'_>) -> Version {
-    Version::new(&object.meta.uid, object.fingerprint())
-}
-
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for StoreSink<K> {
     fn begin_list(&mut self) {
         self.feed.begin_list();
     }
 
     fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<Staged, Refusal> {
-        let version = version_of(object);
+        let version = self.version_of(object);
         if self.feed.keep(key, version) {
             return Ok(Staged::Unchanged);
         }
@@ -105,14 +115,15 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for StoreSink<
     }
 
     fn apply(&mut self, event: EventType, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), Refusal> {
+        let version = self.version_of(object);
         if event != EventType::Deleted {
-            return self.take(key, version_of(object), object, true);
+            return self.take(key, version, object, true);
         }
-        let final_state = match self.decode(object) {
-            Err(needs_json @ Refusal::NeedsJson(_)) => return Err(needs_json),
-            decoded => decoded.ok(),
+        let final_state = match self.is_ours(object).then(|| self.decode(object)) {
+            Some(Err(needs_json @ Refusal::NeedsJson(_))) => return Err(needs_json),
+            decoded => decoded.and_then(Result::ok),
         };
-        self.feed.delete(self.feed.key(key), version_of(object), final_state);
+        self.feed.delete(self.feed.key(key), version, final_state);
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use http::header::{UPGRADE, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
 use crate::error::{Error, ErrorKind, describe};
@@ -23,6 +23,10 @@ use crate::reflector::Fault;
 
 /// Three hundred watches that all get a 401 must not run an exec plugin three hundred times.
 const RENEWAL_SPACING: Duration = Duration::from_secs(1);
+/// How long a request waits for a renewal.
+const RENEWAL_WAIT: Duration = Duration::from_secs(5);
+/// How long a renewal may hang before another is tried. It leaves time for a login in a browser.
+const RENEWAL_LIMIT: Duration = Duration::from_secs(120);
 const AGENT: &str = concat!("kube-informer/", env!("CARGO_PKG_VERSION"));
 
 /// Reads the configuration again.
@@ -111,9 +115,13 @@ impl Transport {
         mut request: Request<Body>,
     ) -> Result<(Response<Body>, bool), kube::Error> {
         if self.current().worn.load(Ordering::Relaxed) {
-            let turn = self.renewed.clone().lock_owned().await;
-            // In a task, so that a request's deadline does not cut a slow login short and start another.
-            let _ = tokio::spawn(self.clone().renew(turn)).await;
+            let renewing = async {
+                let turn = self.renewed.clone().lock_owned().await;
+                // In a task, so that a request's deadline does not cut a slow login short and start another.
+                tokio::spawn(timeout(RENEWAL_LIMIT, self.clone().renew(turn))).await
+            };
+            // Going on with the old credentials gives the server's refusal, which is the true cause.
+            let _ = timeout(RENEWAL_WAIT, renewing).await;
         }
         let stack = self.current();
         if stack

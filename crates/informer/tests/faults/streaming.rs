@@ -1,6 +1,6 @@
 //! However the server answers a streaming list, the first sync and a relist both work.
 
-use kube_informer::State;
+use kube_informer::{ErrorKind, State};
 use kube_informer_testkit::{Server, StreamingLists};
 
 use crate::{scene::Scene, witness::Witness};
@@ -13,8 +13,10 @@ async fn syncs_and_relists(real: bool, answer: StreamingLists) {
     witness.until("live", |status| status.is_live()).await;
     assert_eq!(lists_served(&scene).await == before, answer == StreamingLists::Accept);
     witness.converges().await;
+    // Silence is no refusal: it cannot be told from a dead connection, so the status names it.
+    let silence = (answer == StreamingLists::NeverEnd).then_some(ErrorKind::Timeout);
     let quiet = |(state, cause): &(State, Option<_>)| {
-        matches!(state, State::Syncing | State::Live) && cause.is_none()
+        matches!(state, State::Syncing | State::Live) && (cause.is_none() || *cause == silence)
     };
     assert!(witness.conditions().iter().all(quiet), "a refusal is no fault: {:?}", witness.conditions());
 

@@ -194,3 +194,13 @@ async fn later_pages_carry_only_the_token_and_nothing_is_queued_before_the_last(
         assert_eq!(request.query("continue").is_some(), page == 1);
     }
 }
+
+#[tokio::test]
+async fn pausing_and_waiting_end_even_if_the_reflector_never_runs() {
+    let server = Server::embedded().await.unwrap();
+    let (fifo, _) = wiring();
+    let reflector = Reflector::<ConfigMap>::builder(&cluster(&server)).namespace("").spawn(&fifo);
+    soon(reflector.pause()).await;
+    let (synced, ()) = soon(futures::future::join(fifo.synced(), async { fifo.close() })).await;
+    assert_eq!(synced.unwrap_err().kind(), ErrorKind::Stopped);
+}

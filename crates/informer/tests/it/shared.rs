@@ -158,11 +158,17 @@ async fn shards_are_disjoint_and_together_whole(server: Server) {
             soon(shard.reached(&last)).await.unwrap();
             assert!(shard.len() < keys.len());
             together.extend(shard.keys());
+            assert!(keys.iter().all(|key| matches!(shard.lookup(key), Lookup::Found(_) | Lookup::Unwatched)));
+            assert_eq!(shard.lookup("one/none"), Lookup::Absent);
         }
         together.sort();
         assert_eq!(together, keys);
     }
     assert!(by_namespace.iter().all(|shard| shard.len() % 15 == 0));
+    Maps(kube::Api::namespaced(server.client(), "one")).delete("m0").await;
+    for shard in by_uid.iter().chain(&by_namespace) {
+        soon(shard.wait_for("one/m0", |map| map.is_none())).await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -238,7 +244,7 @@ async fn options_that_cannot_work_say_why() {
         (lab(&cluster).shard(3, 3), "no shard 3 among 3"),
         (lab(&cluster).shard(0, 0), "no shard 0 among 0"),
         (lab(&cluster).namespace(""), "not the name of a namespace"),
-        (lab(&cluster).namespace("a/b"), "not the name of a namespace"),
+        (lab(&cluster).namespace("a,b"), "not the name of a namespace"),
         (lab(&cluster).packed().transform(|_| {}), "cannot have a transform"),
         (lab(&cluster).labels("a in ("), "400"),
     ] {
@@ -253,4 +259,28 @@ async fn no_server_is_an_error_that_names_the_address() {
     server.stop().await.unwrap();
     let error = soon(lab(&cluster(&server)).start().synced()).await.unwrap_err();
     assert!(error.kind() == ErrorKind::Unreachable && error.to_string().contains(server.url()), "{error:?}");
+}
+
+#[tokio::test]
+async fn the_status_of_an_informer_with_no_namespace_ends_too() {
+    let server = Server::embedded().await.unwrap();
+    let informer = lab(&cluster(&server)).namespaces([""; 0]).start();
+    let statuses = informer.status_changes();
+    assert!(informer.status().is_live());
+    drop(informer);
+    assert_eq!(soon(statuses.collect::<Vec<_>>()).await.last().unwrap().state(), State::Stopped);
+}
+
+#[tokio::test]
+async fn a_renewal_that_hangs_holds_up_no_request() {
+    let server = Server::embedded().await.unwrap();
+    let first = std::sync::Mutex::new(Some(server.config()));
+    let load = move || {
+        let config = first.lock().unwrap().take();
+        async { if config.is_some() { config.ok_or("") } else { std::future::pending().await } }
+    };
+    let cluster = Cluster::from_loader(load).await.unwrap();
+    server.inject(Fault::status(401).times(1)).unwrap();
+    let informer = lab(&cluster).start();
+    until(|| informer.status().is_live()).await;
 }

@@ -202,7 +202,7 @@ fn after_a_broken_connection_a_server_that_is_behind_is_noticed() {
     assert!(watches_from(run.page("10", Some("more")), "10"));
     run.fault(ErrorKind::Disconnected);
     assert_eq!(run.page("9", None), FIRST_PAGE);
-    assert_eq!(run.machine.relist_cause(), RelistCause::Restored);
+    assert_eq!((run.machine.relist_cause(), run.machine.resource_version()), (RelistCause::Restored, ""));
 }
 
 #[test]
@@ -215,6 +215,7 @@ fn a_watch_that_never_spoke_or_ended_early_is_followed_by_a_probe() {
     run.machine.advanced("11", true);
     run.now += seconds(20);
     assert_eq!((run.end(End::Closed), run.state()), (Request::Probe, State::Live));
+    assert!(run.delay > Duration::ZERO);
 }
 
 #[test]
@@ -372,4 +373,36 @@ fn a_list_does_not_vouch_for_a_watch_that_keeps_failing() {
     assert_eq!(run.state(), State::Blocked);
     run.machine.opened(run.now, true);
     assert_eq!((run.machine.expire(run.now + SETTLING), run.state()), (None, State::Live));
+}
+
+#[test]
+fn a_relist_is_live_only_while_it_was_asked_for_and_is_getting_on() {
+    let mut run = Run::new();
+    run.machine.opened(run.now, true);
+    run.machine.listed("10", run.now);
+    run.end(End::Relist(RelistCause::Requested));
+    assert_eq!(run.state(), State::Live);
+    assert_eq!((run.fault(ErrorKind::Disconnected), run.state()), (FIRST_PAGE, State::Stale));
+
+    let mut run = Run::watching(true);
+    assert_eq!((run.end(End::Relist(RelistCause::Encoding)), run.state()), (FIRST_PAGE, State::Stale));
+}
+
+#[test]
+fn a_server_that_never_answers_blocks_the_first_list() {
+    let mut run = Run::new();
+    run.fault(ErrorKind::Timeout);
+    assert!(matches!(run.machine.health(), (State::Syncing, Some(_))));
+    run.fault(ErrorKind::Timeout);
+    assert_eq!(run.state(), State::Blocked);
+}
+
+#[test]
+fn a_forbidden_probe_tries_the_selectors_and_then_a_list_before_it_counts() {
+    let mut run = Run::watching(true);
+    assert_eq!((run.end(End::Abandoned), run.machine.selects()), (Request::Probe, false));
+    assert_eq!((run.code(403), run.machine.selects()), (Request::Probe, true));
+    assert_eq!((run.code(403), run.state()), (FIRST_PAGE, State::Live));
+    run.code(403);
+    assert_eq!(run.state(), State::Blocked);
 }

@@ -112,7 +112,7 @@ impl Client {
     }
 
     pub(super) fn tick(&mut self, server: &mut Server, rng: &mut Rng, faults: f64, coverage: &mut Coverage) {
-        if server.astray && server.version() >= self.held() {
+        if server.astray && (1..=server.version()).contains(&self.held()) {
             (server.overtaken, server.ever_overtaken) = (true, true);
         }
         let was_listing = self.engine.machine.is_listing();

@@ -81,6 +81,7 @@ impl Wiring for Shared {
             store.open_feed(""),
             decoder_for::<Thing>(&(), &WatchOptions::default()),
             &keeping,
+            None,
         );
         let mut shared = Self { store, by_node: None, readers: Vec::new() };
         // The first reads only when all is over.
