@@ -78,7 +78,7 @@ impl Origin {
         let name = key.name().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
         require(&mut options.fields, &format!("metadata.name={name}"));
         let list = Request::List { limit: None, token: None };
-        let request = (self.collection)(key.namespace()).http(&list, &options, false);
+        let request = (self.collection)(key.namespace()).http(&list, &options, false, true);
         let request = request.map_err(kube::Error::HttpError)?.map(|_| Vec::new());
         let transport = self.transport.clone();
         let send = tower::service_fn(move |request| {
