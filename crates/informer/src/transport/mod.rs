@@ -182,6 +182,9 @@ impl Transport {
         // The outer errors only say which layer passed it on.
         let root = causes(error).last().filter(|_| !matches!(error, kube::Error::Auth(_)));
         let what = root.map_or_else(|| describe(error), ToString::to_string);
+        // h2's words for any connection that ends under a stream, our own giving up on a ping included.
+        let what =
+            what.replace("stream closed because of a broken pipe", "it closed, or left a ping unanswered");
         let server = self.current().config.as_ref().map_or("the server".to_owned(), |config| {
             config.cluster_url.to_string().trim_end_matches('/').to_owned()
         });
