@@ -95,16 +95,16 @@ async fn an_object_nested_ten_thousand_deep_is_set_aside(real: bool) {
     scene.server.install_crd(&object(definition("red"))).await.unwrap();
     let widgets = Api::<DynamicObject>::default_namespaced_with(scene.server.client(), &kind());
     // As text, since no parser in this test could take it. The object and its spec are two of the levels.
-    // It begins with a list, because a real server takes minutes to track the owners of maps this deep.
-    let nest = format!("{}1{}", r#"[{"a":"#.repeat(4_999), "}]".repeat(4_999));
-    let send = async |method: &str, path: &str, content_type: &str, body: Value| {
+    // Lists, and a replace below, because a real server takes minutes to merge or track maps this deep.
+    let nest = format!("{}1{}", "[".repeat(9_998), "]".repeat(9_998));
+    let send = async |method: &str, path: &str, body: Value| {
         let request =
             http::Request::builder().method(method).uri(format!("{}{path}", widgets.resource_url()));
         let body = body.to_string().replace("\"NEST\"", &nest).into_bytes();
-        let request = request.header("content-type", content_type).body(body).unwrap();
+        let request = request.header("content-type", "application/json").body(body).unwrap();
         scene.server.client().request_text(request).await.unwrap();
     };
-    let create = async |name, spec| send("POST", "", "application/json", widget(name, spec)).await;
+    let create = async |name, spec| send("POST", "", widget(name, spec)).await;
     create("deep", json!({"a": "NEST"})).await;
     create("turns-deep", json!({"a": 1})).await;
 
@@ -115,7 +115,9 @@ async fn an_object_nested_ten_thousand_deep_is_set_aside(real: bool) {
         witness.until("live", |status| status.is_live() && status.set_aside().len() == 1).await;
     }
     packed.synced().await.unwrap();
-    send("PATCH", "/turns-deep", "application/merge-patch+json", json!({"spec": {"a": "NEST"}})).await;
+    let mut deeper = widget("turns-deep", json!({"a": "NEST"}));
+    deeper["metadata"] = json!(widgets.get("turns-deep").await.unwrap().metadata);
+    send("PUT", "/turns-deep", deeper).await;
     create("after", json!({})).await;
     for informer in witnesses.iter().map(|witness| &witness.informer).chain([&packed]) {
         let arrived = async {
@@ -129,7 +131,7 @@ async fn an_object_nested_ten_thousand_deep_is_set_aside(real: bool) {
     }
 
     for path in ["/deep", "/turns-deep"] {
-        send("DELETE", path, "application/json", json!({})).await;
+        send("DELETE", path, json!({})).await;
     }
     for witness in &witnesses {
         witness.converges().await;
