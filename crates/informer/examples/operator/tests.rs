@@ -25,6 +25,7 @@ async fn eventually(what: &str, holds: impl AsyncFn() -> kube::Result<bool>) {
 
 /// Makes a Pool, takes a Pod from it, shrinks it, deletes it, and stops the operator.
 async fn live_one_life(server: &Server, operator: kube::Config) -> anyhow::Result<()> {
+    let _ = tracing_subscriber::fmt().with_test_writer().try_init();
     let (stop, stopped) = oneshot::channel::<()>();
     let running = tokio::spawn(pool::run(Cluster::from_config(operator)?, stopped));
     let pools = Api::<Pool>::default_namespaced(server.client());

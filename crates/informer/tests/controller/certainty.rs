@@ -1,0 +1,153 @@
+//! What is not deleted never looks deleted.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::Api;
+use kube_informer::{Action, Controller, ErrorKind, NamespaceSet};
+use kube_informer_testkit::{Fault, Verb};
+use serde_json::json;
+
+use crate::support::{Journal, World, object, owner, soon, until, value};
+
+#[tokio::test]
+async fn an_unreadable_object_is_not_reconciled_until_it_is_mended() {
+    let world = World::new().await;
+    world.create("broken-later", "1").await;
+    world.create("never-read", "bad").await;
+    let maps = world.cluster.informer::<ConfigMap>().transform(|map| assert_ne!(value(map), "bad")).start();
+    let journal = Journal::of(Controller::new(&maps).owns(&world.informers().1));
+    journal.expect(&["broken-later=1"]).await;
+    world.set("broken-later", "bad").await;
+    until(async || maps.status().set_aside().len() == 2).await;
+
+    for name in ["broken-later", "never-read"] {
+        world.child(name, owner("v1", "ConfigMap", name)).await;
+    }
+    journal.expect_silence().await;
+    world.set("never-read", "mended").await;
+    journal.expect(&["never-read=mended"]).await;
+}
+
+#[tokio::test]
+async fn the_objects_of_a_removed_namespace_are_not_reconciled() {
+    let world = World::new().await;
+    world.namespace("leaving").await;
+    world.create("leaving/a", "1").await;
+    let child: Secret = object(json!({ "name": "child", "ownerReferences": owner("v1", "ConfigMap", "a") }));
+    Api::namespaced(world.server.client(), "leaving").create(&Default::default(), &child).await.unwrap();
+    let set = NamespaceSet::from_iter(["default", "leaving"]);
+    let secrets = world.cluster.informer::<Secret>().namespace_set(&set).start();
+    let maps = world.cluster.informer::<ConfigMap>().namespace_set(&set).start();
+    let journal = Journal::of(Controller::new(&maps).owns(&secrets));
+    world.create("settled", "1").await;
+    journal.up_to("settled=1").await;
+    tokio::time::sleep(crate::support::A_WHILE).await;
+    world.set("settled", "2").await;
+    journal.up_to("settled=2").await;
+
+    set.remove("leaving");
+    world.create("after", "1").await;
+    journal.expect(&["after=1"]).await;
+    set.insert("leaving");
+    journal.expect(&["leaving/a=1"]).await;
+}
+
+#[tokio::test]
+async fn a_new_namespace_waits_for_its_children_and_the_others_go_on() {
+    let world = World::new().await;
+    world.namespace("new").await;
+    world.create("new/a", "1").await;
+    world.create("b", "1").await;
+    let set = NamespaceSet::from_iter(["default"]);
+    let maps = world.cluster.informer::<ConfigMap>().namespace_set(&set).start();
+    let secrets = world.cluster.informer::<Secret>().namespace_set(&set).start();
+    let journal = Journal::of(Controller::new(&maps).owns(&secrets));
+    journal.expect(&["b=1"]).await;
+
+    world.server.inject(Fault::stall().resource("secrets").namespace("new")).unwrap();
+    set.insert("new");
+    until(async || maps.get("new/a").is_some()).await;
+    world.set("b", "2").await;
+    journal.expect(&["b=2"]).await;
+    world.server.clear_faults();
+    journal.expect(&["new/a=1"]).await;
+}
+
+async fn shards_reconcile_only_their_own_keys(world: World, by_namespace: bool) {
+    let keys: Vec<String> = (0..16).map(|n| format!("{}-team/map", char::from(b'a' + n))).collect();
+    for key in &keys {
+        world.namespace(key.trim_end_matches("/map")).await;
+        world.create(key, "1").await;
+    }
+    let mut seen = Vec::new();
+    for index in 0..2 {
+        let maps = world.cluster.informer::<ConfigMap>().labels("v");
+        let maps =
+            if by_namespace { maps.shard_by_namespace(index, 2) } else { maps.shard(index, 2) }.start();
+        soon(maps.synced()).await.unwrap();
+        let (send, mut triggers) = tokio::sync::mpsc::unbounded_channel::<String>();
+        let triggers = futures::stream::poll_fn(move |context| triggers.poll_recv(context));
+        let journal = Journal::of(Controller::new(&maps).triggers(triggers));
+        let mut own = maps.keys();
+        own.sort();
+        let entries: Vec<String> = own.iter().map(|key| format!("{key}=1")).collect();
+        let entries: Vec<&str> = entries.iter().map(String::as_str).collect();
+        journal.expect(&entries).await;
+        keys.iter().for_each(|key| send.send(key.clone()).unwrap());
+        journal.expect(&entries).await;
+
+        if let Some(namespace) = own.first().and_then(|key| key.namespace()) {
+            send.send(format!("{namespace}/never-made")).unwrap();
+            journal.expect(&[&format!("{namespace}/never-made gone")]).await;
+        }
+        seen.extend(own);
+    }
+    seen.sort();
+    assert!(seen.iter().map(|key| key.as_str()).eq(&keys));
+}
+
+#[tokio::test]
+async fn a_key_of_another_shard_is_not_reconciled() {
+    shards_reconcile_only_their_own_keys(World::new().await, true).await;
+    shards_reconcile_only_their_own_keys(World::new().await, false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_real_server_tells_another_shards_key_from_a_deleted_one() {
+    shards_reconcile_only_their_own_keys(World::real().await, false).await;
+}
+
+#[tokio::test]
+async fn a_delete_in_a_shard_by_uid_waits_for_the_servers_word() {
+    let world = World::new().await;
+    let shards = [0, 1].map(|index| world.cluster.informer::<ConfigMap>().shard(index, 2).start());
+    world.create("a", "1").await;
+    for shard in &shards {
+        soon(shard.synced()).await.unwrap();
+    }
+    until(async || shards.iter().any(|shard| !shard.is_empty())).await;
+    let journal = Journal::of(Controller::new(shards.iter().find(|shard| !shard.is_empty()).unwrap()));
+    journal.expect(&["a=1"]).await;
+
+    world.server.inject(Fault::status(500).verbs([Verb::List])).unwrap();
+    world.delete("a").await;
+    journal.expect_silence().await;
+    world.server.clear_faults();
+    journal.expect(&["a gone"]).await;
+}
+
+#[tokio::test]
+async fn children_in_a_shard_that_would_hide_some_are_refused() {
+    let world = World::new().await;
+    let maps = world.cluster.informer::<ConfigMap>().shard_by_namespace(0, 2).start();
+    let secrets = || world.cluster.informer::<Secret>();
+    for (secrets, refused) in [
+        (secrets().shard(0, 2), true),
+        (secrets().shard_by_namespace(1, 2), true),
+        (secrets().shard_by_namespace(0, 2), false),
+    ] {
+        let controller = Controller::new(&maps).owns(&secrets.start()).shutdown_on(async {});
+        let outcome = controller.run(async |_, _| Ok(Action::done())).await;
+        assert_eq!(outcome.map_err(|error| error.kind()).err(), refused.then_some(ErrorKind::Invalid));
+    }
+}

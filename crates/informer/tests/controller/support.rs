@@ -1,0 +1,148 @@
+//! A server with short ways to write to it, and a journal of reconciles.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube::api::Patch;
+use kube::{Api, Resource, ResourceExt};
+use kube_informer::{Action, Cluster, Controller, Informer};
+use kube_informer_testkit::Server;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+/// Long enough for a wrong reconcile to show, where only its absence can be checked.
+pub(crate) const A_WHILE: Duration = Duration::from_millis(500);
+
+pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(120), work).await.expect("it never happened")
+}
+
+pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    soon(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    })
+    .await;
+}
+
+pub(crate) fn object<K: DeserializeOwned>(metadata: Value) -> K {
+    serde_json::from_value(json!({ "metadata": metadata })).unwrap()
+}
+
+pub(crate) fn owner(api_version: &str, kind: &str, name: &str) -> Value {
+    json!([{ "apiVersion": api_version, "kind": kind, "name": name, "uid": format!("uid-of-{name}") }])
+}
+
+/// ConfigMaps are the primaries and Secrets their children, both in the namespace `default`.
+pub(crate) struct World {
+    pub(crate) server: Server,
+    pub(crate) cluster: Cluster,
+    pub(crate) maps: Api<ConfigMap>,
+    pub(crate) secrets: Api<Secret>,
+}
+
+impl World {
+    pub(crate) async fn new() -> Self {
+        Self::on(Server::embedded().await.unwrap())
+    }
+
+    pub(crate) async fn real() -> Self {
+        Self::on(Server::real().await.unwrap())
+    }
+
+    fn on(server: Server) -> Self {
+        let cluster = Cluster::from_config(server.config()).unwrap();
+        let (maps, secrets) =
+            (Api::default_namespaced(cluster.client()), Api::default_namespaced(cluster.client()));
+        Self { server, cluster, maps, secrets }
+    }
+
+    pub(crate) fn informers(&self) -> (Informer<ConfigMap>, Informer<Secret>) {
+        informers(&self.cluster)
+    }
+
+    pub(crate) async fn namespace(&self, name: &str) {
+        let namespace: Namespace = object(json!({ "name": name }));
+        Api::all(self.server.client()).create(&Default::default(), &namespace).await.unwrap();
+    }
+
+    /// `key` is a name in `default`, or `namespace/name`. `value` is the label `v`.
+    pub(crate) async fn create(&self, key: &str, value: &str) -> ConfigMap {
+        let (namespace, name) = key.split_once('/').unwrap_or(("default", key));
+        let map = object(json!({ "name": name, "labels": { "v": value } }));
+        Api::namespaced(self.cluster.client(), namespace).create(&Default::default(), &map).await.unwrap()
+    }
+
+    pub(crate) async fn set(&self, name: &str, value: &str) -> ConfigMap {
+        patch(&self.maps, name, json!({ "labels": { "v": value } })).await
+    }
+
+    pub(crate) async fn delete(&self, name: &str) {
+        self.maps.delete(name, &Default::default()).await.unwrap();
+    }
+
+    pub(crate) async fn child(&self, name: &str, owners: Value) -> Secret {
+        let secret = object(json!({ "name": name, "ownerReferences": owners }));
+        self.secrets.create(&Default::default(), &secret).await.unwrap()
+    }
+}
+
+pub(crate) fn informers(cluster: &Cluster) -> (Informer<ConfigMap>, Informer<Secret>) {
+    (cluster.informer().namespace("default").start(), cluster.informer().namespace("default").start())
+}
+
+pub(crate) async fn patch<K>(api: &Api<K>, name: &str, metadata: Value) -> K
+where
+    K: Clone + DeserializeOwned + std::fmt::Debug,
+{
+    api.patch(name, &Default::default(), &Patch::Merge(json!({ "metadata": metadata }))).await.unwrap()
+}
+
+pub(crate) fn value(object: &impl Resource) -> String {
+    object.labels().get("v").cloned().unwrap_or_default()
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Journal(Arc<Mutex<Vec<String>>>);
+
+impl Journal {
+    /// Runs a controller that notes each reconcile as `name=value` or `name gone`, in the queue's order.
+    pub(crate) fn of<K: Resource + Send + Sync + 'static>(controller: Controller<K>) -> Self {
+        let journal = Self::default();
+        let notes = journal.clone();
+        tokio::spawn(controller.workers(1).run(async move |key, ctx| {
+            let name = key.as_str().trim_start_matches("default/");
+            notes.note(
+                ctx.object().map_or(format!("{name} gone"), |object| format!("{name}={}", value(&*object))),
+            );
+            Ok(Action::done())
+        }));
+        journal
+    }
+
+    pub(crate) fn note(&self, entry: impl Into<String>) {
+        self.0.lock().push(entry.into());
+    }
+
+    /// Exactly these entries come next.
+    pub(crate) async fn expect(&self, expected: &[&str]) {
+        until(async || self.0.lock().len() >= expected.len()).await;
+        assert_eq!(self.0.lock().drain(..expected.len()).collect::<Vec<String>>(), expected);
+    }
+
+    /// Takes the entries up to this one.
+    pub(crate) async fn up_to(&self, last: &str) -> Vec<String> {
+        let position = || self.0.lock().iter().position(|entry| entry == last);
+        until(async || position().is_some()).await;
+        let end = position().unwrap();
+        self.0.lock().drain(..=end).collect()
+    }
+
+    pub(crate) async fn expect_silence(&self) {
+        tokio::time::sleep(A_WHILE).await;
+        assert_eq!(*self.0.lock(), [""; 0]);
+    }
+}
