@@ -31,7 +31,12 @@ pub(super) fn apply(content_type: &str, body: &[u8], target: &mut Value) -> Outc
     if content_type == JSON {
         let steps: json_patch::Patch = serde_json::from_value(patch)
             .map_err(|cause| Failure::new(400, format!("bad JSON patch: {cause}")))?;
-        return json_patch::patch(target, &steps).map_err(|cause| Failure::new(422, cause));
+        for step in steps.0 {
+            if !tests_for_absence(&step, target) {
+                json_patch::patch(target, &[step]).map_err(|cause| Failure::new(422, cause))?;
+            }
+        }
+        return Ok(());
     }
     if !patch.is_object() {
         return Err(Failure::new(400, "a merge patch must be a JSON object"));
@@ -43,6 +48,15 @@ pub(super) fn apply(content_type: &str, body: &[u8], target: &mut Value) -> Outc
     }
     json_patch::merge(target, &patch);
     Ok(())
+}
+
+/// Unlike RFC 6902, a real server lets a missing field pass a test for null. kube's `finalizer` relies on it.
+fn tests_for_absence(step: &json_patch::PatchOperation, target: &Value) -> bool {
+    let json_patch::PatchOperation::Test(test) = step else { return false };
+    let parent = test.path.parent().and_then(|parent| target.pointer(parent.as_str()));
+    test.value.is_null()
+        && parent.is_some_and(Value::is_object)
+        && target.pointer(test.path.as_str()).is_none()
 }
 
 /// Without directives, and with no list on both sides, a strategic merge patch is a merge patch.

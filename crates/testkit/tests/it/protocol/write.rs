@@ -84,6 +84,10 @@ async fn patches_merge_and_test(server: &Server) {
         |y| json!([{"op": "test", "path": "/data/y", "value": y}, {"op": "remove", "path": "/data/z"}]);
     http.patch(&path, JSON_PATCH, steps("0")).await.fails(422, "Invalid");
     assert_eq!(http.patch(&path, JSON_PATCH, steps("2")).await.ok()["data"], json!({"y": "2"}));
+    let is_null = |path| json!([{"op": "test", "path": path, "value": null}]);
+    http.patch(&path, JSON_PATCH, is_null("/metadata/finalizers")).await.ok();
+    http.patch(&path, JSON_PATCH, is_null("/data/y")).await.fails(422, "Invalid");
+    http.patch(&path, JSON_PATCH, is_null("/missing/field")).await.fails(422, "Invalid");
     let strategic =
         http.patch(&path, "application/strategic-merge-patch+json", json!({"data": {"w": "4"}})).await;
     assert_eq!(strategic.ok()["data"], json!({"w": "4", "y": "2"}));
