@@ -22,9 +22,6 @@ use crate::error::describe;
 pub(super) type Reconcile<K> =
     Box<dyn FnOnce(Key, Context<K>) -> BoxFuture<'static, Result<Action, ReconcileError>> + Send>;
 
-/// How long the server has to say whether an object is in another shard.
-const SHARD_CHECK: Duration = Duration::from_secs(30);
-
 /// What all the attempts of a controller share.
 pub(super) struct Attempts<K> {
     pub(super) primary: Informer<K>,
@@ -75,7 +72,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
     }
 
     async fn attempt(&self, key: &Key, reconcile: Reconcile<K>, writes: &Writes) -> Ending {
-        let object = match self.find(key).await {
+        let object = match self.find(key) {
             Ok(object) => object,
             Err(ending) => return ending,
         };
@@ -93,7 +90,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
     }
 
     /// The key's object, or `None` if that is certainly gone.
-    async fn find(&self, key: &Key) -> Result<Option<Arc<K>>, Ending> {
+    fn find(&self, key: &Key) -> Result<Option<Arc<K>>, Ending> {
         let origin = self.primary.origin();
         let (lookup, too_early) = origin.between_namespace_changes(|| {
             (self.primary.lookup(key), self.caches.iter().any(|cache| cache.awaits_list(key.namespace())))
@@ -104,15 +101,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
             // Children that are not listed yet would look missing.
             _ if too_early => Err(Ending::TooEarly),
             Lookup::Found(object) => Ok(Some(object)),
-            // A key does not tell its uid, and an object that is made again may land in another shard.
-            Lookup::Absent if origin.is_sharded_by_uid() => {
-                let why = match timeout(SHARD_CHECK, origin.exists(key)).await {
-                    Ok(Ok(exists)) => return if exists { Err(Ending::NotOurs) } else { Ok(None) },
-                    Ok(Err(error)) => describe(&error),
-                    Err(_) => "the server did not answer".to_owned(),
-                };
-                Err(Ending::Failed(format!("cannot tell whether it is in another shard: {why}")))
-            }
+            // The shard that has the namespace reconciles the delete.
             Lookup::Absent
                 if origin.is_sharded_by_namespace() && !origin.shard_holds(key.namespace(), None) =>
             {

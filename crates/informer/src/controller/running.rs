@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::{BoxFuture, try_join_all};
-use futures::{FutureExt, StreamExt};
 use kube_informer_cache::{Lookup, discard_old_work};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -82,31 +82,36 @@ async fn live<K: Send + Sync + 'static>(
     result
 }
 
-/// Waits for the first list for as long as it is under way, but for no failing one beyond `patience`.
+/// Waits for the first list, unless it fails and then makes no progress for as long as `patience`.
 async fn synced(cache: &dyn Cache, patience: Duration) -> Result<(), Error> {
-    let hopeless = |cause: &Error| matches!(cause.kind(), ErrorKind::Invalid | ErrorKind::Stopped);
-    let outcome = |gives_up: fn(&Error) -> bool| {
-        let judge = move |status: Status| match status.causes().find(|cause| gives_up(cause)) {
-            _ if status.is_synced() => Some(Ok(())),
-            cause => cause.cloned().map(Err),
-        };
-        first(cache, judge)
-            .map(|outcome| outcome.unwrap_or(Err(Error::new(ErrorKind::Stopped, "the watch has ended"))))
+    let hopeless = |status: &Status| {
+        status.causes().find(|cause| matches!(cause.kind(), ErrorKind::Invalid | ErrorKind::Stopped)).cloned()
     };
-    if let Ok(outcome) = timeout(patience, outcome(hopeless)).await {
-        return outcome;
+    loop {
+        let before = until(cache, |status| status.is_synced() || status.cause().is_some()).await;
+        let settled = until(cache, |status| status.is_synced() || hopeless(status).is_some());
+        let status = timeout(patience, settled).await.unwrap_or_else(|_| cache.status());
+        if status.is_synced() {
+            return Ok(());
+        }
+        // A cause stays in the status while the next list is under way, which may be a long one.
+        let stuck = || status.cause().filter(|_| status.listed() == before.listed()).cloned();
+        if let Some(cause) = hopeless(&status).or_else(stuck) {
+            return Err(cause);
+        }
+        tracing::warn!("still waiting for the first list of {}: {status}", cache.origin().resource);
     }
-    tracing::warn!("still waiting for the first list of {}", cache.origin().resource);
-    outcome(|_| true).await
 }
 
-/// The first answer that `judge` gives for a status, unless the informer stops before that.
-fn first<T: Send>(
-    cache: &dyn Cache,
-    judge: impl Fn(Status) -> Option<T> + Send,
-) -> impl Future<Output = Option<T>> {
-    let mut answers = cache.statuses().filter_map(move |status| std::future::ready(judge(status)));
-    async move { answers.next().await }
+/// The first status for which `holds`, or the last one if the informer stops before that.
+async fn until(cache: &dyn Cache, holds: impl Fn(&Status) -> bool) -> Status {
+    let mut statuses = cache.statuses();
+    while let Some(status) = statuses.next().await {
+        if holds(&status) {
+            return status;
+        }
+    }
+    cache.status()
 }
 
 struct Dispatcher<K> {
@@ -164,11 +169,11 @@ async fn forget_old_deletes<K>(attempts: &Attempts<K>) {
 /// After an outage the lease can be won before the watches are back, with caches that lack the last
 /// leader's writes.
 async fn catch_up(caches: &[Box<dyn Cache>], patience: Duration) {
-    let back = |status: Status| {
+    let back = |status: &Status| {
         let unreachable = |cause: &Error| cause.kind() == ErrorKind::Unreachable;
-        (status.state() != State::Stale && !status.causes().any(unreachable)).then_some(())
+        status.state() != State::Stale && !status.causes().any(unreachable)
     };
-    let all_back = futures::future::join_all(caches.iter().map(|cache| first(&**cache, back)));
+    let all_back = futures::future::join_all(caches.iter().map(|cache| until(&**cache, back)));
     if timeout(patience, all_back).await.is_err() {
         tracing::warn!("leading with a stale cache");
     }

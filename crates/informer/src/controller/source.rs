@@ -71,6 +71,7 @@ impl<K> fmt::Debug for Source<K> {
 /// An informer, whatever its type.
 pub(super) trait Cache: Send + Sync {
     fn origin(&self) -> &Origin;
+    fn status(&self) -> Status;
     fn statuses(&self) -> BoxStream<'static, Status>;
     fn awaits_list(&self, namespace: Option<&str>) -> bool;
     fn listed<'a>(&'a self, namespace: Option<&'a str>) -> BoxFuture<'a, ()>;
@@ -79,6 +80,10 @@ pub(super) trait Cache: Send + Sync {
 impl<K: Send + Sync + 'static> Cache for Informer<K> {
     fn origin(&self) -> &Origin {
         self.origin()
+    }
+
+    fn status(&self) -> Status {
+        self.status()
     }
 
     fn statuses(&self) -> BoxStream<'static, Status> {

@@ -51,7 +51,7 @@ impl Writes {
         let ObjectMeta { namespace, uid, resource_version, .. } = object;
         let (namespace, uid, resource_version) = (namespace.clone(), uid.clone(), resource_version.clone());
         let object = ObjectMeta { namespace, uid, resource_version, ..ObjectMeta::default() };
-        let note = Note { key, object, change, hidden };
+        let mut note = Note { key, object, change, hidden, was_cached: false };
         if note.look(informer).is_none() {
             let informer = informer.clone();
             let seen = Box::pin(async move { informer.until(|| note.look(&informer)).await });
@@ -69,10 +69,11 @@ struct Note {
     object: ObjectMeta,
     change: Change,
     hidden: bool,
+    was_cached: bool,
 }
 
 impl Note {
-    fn look<K: Resource>(&self, informer: &Informer<K>) -> Option<Seen> {
+    fn look<K: Resource>(&mut self, informer: &Informer<K>) -> Option<Seen> {
         // Asked before the lookup, so that the lookup is at least as new as the answer.
         let reached = informer.has_reached(&self.object);
         let cached = match informer.lookup(&self.key) {
@@ -89,6 +90,7 @@ impl Note {
                 (Some(cached), Some(noted)) => cached == noted,
                 _ => true,
             });
+        self.was_cached |= cached.is_some();
         let version = &self.object.resource_version;
         match (self.change, cached) {
             // An aggregated API's versions may have no order, which leaves equality.
@@ -99,7 +101,9 @@ impl Note {
             (Change::Wrote, None) => reached.then_some(Seen::Vanished),
             (Change::Deleted, Some(cached)) => cached.deletion_timestamp.is_some().then_some(Seen::Shown),
             // Absence proves nothing while the object's own add is still on its way.
-            (Change::Deleted, None) => (reached || self.hidden || version.is_none()).then_some(Seen::Shown),
+            (Change::Deleted, None) => {
+                (reached || self.was_cached || self.hidden || version.is_none()).then_some(Seen::Shown)
+            }
         }
     }
 }

@@ -16,5 +16,5 @@ pub(crate) use driver::{Controls, Watch};
 pub(crate) use engine::News;
 pub(crate) use fault::Fault;
 pub(crate) use machine::RelistCause;
-pub(crate) use request::{Collection, Request};
+pub(crate) use request::Collection;
 pub(crate) use sink::{Refusal, Sink, Staged, decode, decoder_for};

@@ -1,23 +1,17 @@
 //! What a controller needs to know about an informer, beyond what its users can ask.
 
-use std::sync::Arc;
-
 use futures::StreamExt;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube::core::{ObjectList, PartialObjectMeta};
-use kube_informer_cache::{Key, Lookup};
+use kube_informer_cache::Lookup;
 use kube_informer_wire::Meta;
 
 use super::informer::Informer;
 use super::namespaces::NamespaceSet;
 use super::registry::Scope;
 use super::shard::Shard;
-use crate::options::{WatchOptions, require};
-use crate::reflector::{Collection, Request};
-use crate::transport::Transport;
-
-type CollectionIn = Box<dyn Fn(Option<&str>) -> Collection + Send + Sync>;
+use crate::options::WatchOptions;
+use crate::reflector::Collection;
 
 /// Where an informer's objects come from, and which of them it keeps.
 pub(crate) struct Origin {
@@ -27,26 +21,20 @@ pub(crate) struct Origin {
     pub(crate) resource: String,
     pub(crate) options: WatchOptions,
     namespaces: Option<NamespaceSet>,
-    transport: Arc<Transport>,
-    collection: CollectionIn,
 }
 
 impl Origin {
-    pub(super) fn of<K: Resource + 'static>(
-        dynamic_type: &Arc<K::DynamicType>,
-        transport: &Arc<Transport>,
+    pub(super) fn of<K: Resource>(
+        dynamic_type: &K::DynamicType,
         scope: &Scope,
         options: &WatchOptions,
     ) -> Self {
-        let owned_type = dynamic_type.clone();
         Self {
             group: K::group(dynamic_type).into_owned(),
             kind: K::kind(dynamic_type).into_owned(),
             resource: Collection::of::<K>(dynamic_type, None).resource,
             options: options.clone(),
             namespaces: if let Scope::Changing(set) = scope { Some(set.0.clone()) } else { None },
-            transport: transport.clone(),
-            collection: Box::new(move |namespace| Collection::of::<K>(&owned_type, namespace)),
         }
     }
 
@@ -70,23 +58,6 @@ impl Origin {
 
     pub(crate) fn is_sharded_by_namespace(&self) -> bool {
         matches!(self.options.shard, Some(Shard { by_namespace: true, count: 2.., .. }))
-    }
-
-    /// Asks the server whether the selectors match an object with this key, in whatever shard.
-    pub(crate) async fn exists(&self, key: &Key) -> Result<bool, kube::Error> {
-        let mut options = WatchOptions { gzip: false, ..self.options.clone() };
-        let name = key.name().replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        require(&mut options.fields, &format!("metadata.name={name}"));
-        let list = Request::List { limit: None, token: None };
-        let request = (self.collection)(key.namespace()).http(&list, &options, false, true);
-        let request = request.map_err(kube::Error::HttpError)?.map(|_| Vec::new());
-        let transport = self.transport.clone();
-        let send = tower::service_fn(move |request| {
-            let transport = transport.clone();
-            async move { transport.send(request).await.map(|(response, _)| response) }
-        });
-        let found: ObjectList<PartialObjectMeta> = kube::Client::new(send, "").request(request).await?;
-        Ok(!found.items.is_empty())
     }
 }
 

@@ -48,8 +48,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
         keeping: Keeping<K>,
     ) -> Arc<Self> {
         let store: Arc<Store<K>> = Store::new();
-        let dynamic_type = Arc::new(dynamic_type);
-        let origin = Origin::of::<K>(&dynamic_type, &transport, scope, &options);
+        let origin = Origin::of::<K>(&dynamic_type, scope, &options);
         let metric_labels =
             crate::metrics::labels(&Collection::of::<K>(&dynamic_type, None).resource, &options);
         let (mut objects, counted) =

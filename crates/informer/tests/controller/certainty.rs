@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
-use kube_informer::{Action, Controller, ErrorKind, NamespaceSet};
-use kube_informer_testkit::{Fault, Verb};
+use kube_informer::{Action, Cluster, Controller, ErrorKind, NamespaceSet};
+use kube_informer_testkit::Fault;
 use serde_json::json;
 
 use crate::support::{Journal, World, object, owner, soon, until, value};
@@ -38,11 +38,10 @@ async fn the_objects_of_a_removed_namespace_are_not_reconciled() {
     let secrets = world.cluster.informer::<Secret>().namespace_set(&set).start();
     let maps = world.cluster.informer::<ConfigMap>().namespace_set(&set).start();
     let journal = Journal::of(Controller::new(&maps).owns(&secrets));
+    // The object and its child may each have led to a reconcile.
+    journal.up_to("leaving/a=1").await;
     world.create("settled", "1").await;
     journal.up_to("settled=1").await;
-    tokio::time::sleep(crate::support::A_WHILE).await;
-    world.set("settled", "2").await;
-    journal.up_to("settled=2").await;
 
     set.remove("leaving");
     world.create("after", "1").await;
@@ -118,22 +117,26 @@ async fn a_real_server_tells_another_shards_key_from_a_deleted_one() {
 }
 
 #[tokio::test]
-async fn a_delete_in_a_shard_by_uid_waits_for_the_servers_word() {
+async fn an_object_that_is_made_again_in_another_shard_is_not_reconciled_as_deleted() {
     let world = World::new().await;
-    let shards = [0, 1].map(|index| world.cluster.informer::<ConfigMap>().shard(index, 2).start());
-    world.create("a", "1").await;
-    for shard in &shards {
-        soon(shard.synced()).await.unwrap();
-    }
-    until(async || shards.iter().any(|shard| !shard.is_empty())).await;
-    let journal = Journal::of(Controller::new(shards.iter().find(|shard| !shard.is_empty()).unwrap()));
-    journal.expect(&["a=1"]).await;
+    // By FNV-1a, the uids "foobar" and "a" are in shard 1, and "ab" is in shard 0.
+    let load = |name: &str, uid: &str| {
+        let map: ConfigMap = object(json!({ "namespace": "default", "name": name, "uid": uid }));
+        world.server.load(&map).unwrap();
+    };
+    load("moves", "foobar");
+    load("will-go", "a");
+    let proxy = world.server.proxy().await.unwrap();
+    let maps = Cluster::from_config(proxy.config()).unwrap().informer::<ConfigMap>().shard(1, 2).start();
+    let journal = Journal::of(Controller::new(&maps));
+    journal.expect(&["moves=", "will-go="]).await;
 
-    world.server.inject(Fault::status(500).verbs([Verb::List])).unwrap();
-    world.delete("a").await;
-    journal.expect_silence().await;
-    world.server.clear_faults();
-    journal.expect(&["a gone"]).await;
+    proxy.refuse().await.unwrap();
+    load("moves", "ab");
+    world.delete("will-go").await;
+    world.server.compact().await.unwrap();
+    proxy.heal().await.unwrap();
+    journal.expect(&["will-go gone"]).await;
 }
 
 #[tokio::test]
