@@ -19,7 +19,10 @@ pub(crate) async fn run(args: Serve) -> Result<()> {
 
     let play = async {
         if let Some(mut playback) = playback {
-            say(format!("playing {}", count(playback.remaining() as u64, "recorded change")));
+            say(format!(
+                "stored the recording's first list; {} to play",
+                count(playback.remaining() as u64, "change")
+            ));
             while playback.remaining() > 0 {
                 tokio::time::sleep(args.step).await;
                 playback.step()?;

@@ -165,5 +165,7 @@ pub(crate) fn describe(error: &dyn std::error::Error) -> String {
             line.truncate(at + before.len());
         }
     }
+    // rustls adds a link for programmers to the commonest notice of all, that the server has gone.
+    line.truncate(line.find(": https://docs.rs/rustls/").unwrap_or(line.len()));
     line.replace("ServiceError: client error (Connect)", "cannot connect")
 }

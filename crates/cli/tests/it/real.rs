@@ -110,6 +110,12 @@ async fn both_experiments_hold_with_streaming_lists_refused() {
 
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn both_experiments_hold_with_streaming_lists_refused_by_an_old_etcd() {
+    both_experiments(StreamingLists::OldEtcd).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn printed_deltas_add_up_to_the_servers_objects_across_kills() {
     crate::state::survives_kills_during_churn(&World::on(Server::real().await.unwrap()), 40).await;
 }
