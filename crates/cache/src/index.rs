@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::item::Item;
 use crate::key::{Key, KeyMap};
 use crate::panic::catch_panic;
+use crate::shared_map::SharedKeySet;
 use crate::store::Store;
 use crate::tables::{Action, AnyBuckets, Buckets, Change, Tables};
 
@@ -193,7 +194,12 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         V: Borrow<Q>,
     {
         self.store.read(|tables| {
-            self.buckets(tables).and_then(|all| all.get(value)).into_iter().flatten().cloned().collect()
+            self.buckets(tables)
+                .and_then(|all| all.get(value))
+                .into_iter()
+                .flat_map(SharedKeySet::keys)
+                .cloned()
+                .collect()
         })
     }
 

@@ -269,7 +269,5 @@ pub(crate) type ByKeyHash = BuildHasherDefault<KeyHasher>;
 /// A hash map that can be searched by [`Key`] or [`KeyRef`].
 pub type KeyMap<V> = hashbrown::HashMap<Key, V, ByKeyHash>;
 
-/// Like [`KeyMap`], but a clone costs nothing and shares what neither side changes.
-pub(crate) type SharedKeyMap<V> = imbl::GenericHashMap<Key, V, ByKeyHash, DefaultSharedPtr>;
-pub(crate) type SharedKeySet = imbl::GenericHashSet<Key, ByKeyHash, DefaultSharedPtr>;
+/// A map whose clone costs nothing, and shares what neither side changes.
 pub(crate) type SharedMap<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;

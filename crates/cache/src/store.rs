@@ -138,7 +138,7 @@ impl<K> Store<K> {
 
     pub(crate) fn add_index(&self, mut index: Box<dyn Maintain<K>>, mut buckets: AnyBuckets) {
         let mut writer = self.writer.lock();
-        for (key, item) in &self.snapshot().objects {
+        for (key, item) in self.snapshot().objects.iter() {
             index.prepare(&mut Change::new(key.clone(), Action::Put(item.clone(), StagedValues::new())));
         }
         index.publish(&mut buckets);

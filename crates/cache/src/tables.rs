@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use crate::index::{IndexId, StagedValues};
 use crate::item::Item;
-use crate::key::{Key, KeyRef, SharedKeyMap, SharedKeySet, SharedMap};
+use crate::key::{Key, KeyRef, SharedMap};
+use crate::shared_map::{SharedKeyMap, SharedKeySet};
 
 /// What a store knows about a key.
 #[derive(Debug, PartialEq)]
@@ -102,7 +103,7 @@ impl<V> Default for Buckets<V> {
 
 impl<V: Clone + Eq + Hash> Buckets<V> {
     pub(crate) fn insert(&mut self, value: V, key: &Key) {
-        self.0.entry(value).or_default().insert(key.clone());
+        self.0.entry(value).or_default().insert(key, ());
     }
 
     pub(crate) fn remove<Q: Eq + Hash + ?Sized>(&mut self, value: &Q, key: &Key)
@@ -172,19 +173,18 @@ impl<K> Clone for Tables<K> {
 impl<K> Tables<K> {
     pub(crate) fn apply(&mut self, Change { key, action, old }: &mut Change<K>) {
         match action {
-            Action::Put(item, _) => match self.objects.get_mut(key) {
-                Some(held) => *old = Some(std::mem::replace(held, item.clone())),
-                None => {
-                    self.objects.insert(key.clone(), item.clone());
+            Action::Put(item, _) => {
+                *old = self.objects.insert(key, item.clone());
+                if old.is_none() {
                     self.namespaces.insert(key.namespace().unwrap_or_default().to_owned(), key);
                 }
-            },
+            }
             Action::Remove(_) => {
                 *old = self.objects.remove(key);
                 self.namespaces.remove(key.namespace().unwrap_or_default(), key);
             }
             Action::SetAside(reason) => {
-                self.aside.insert(key.clone(), reason.clone());
+                self.aside.insert(key, reason.clone());
                 return;
             }
         }
@@ -206,8 +206,14 @@ impl<K> Tables<K> {
     /// Every key of a namespace, readable or not, in order.
     pub(crate) fn all_keys_of(&self, namespace: &str) -> Vec<Key> {
         let aside = self.aside.keys().filter(|key| key.namespace() == Some(namespace));
-        let mut keys: Vec<Key> =
-            self.namespaces.get(namespace).into_iter().flatten().chain(aside).cloned().collect();
+        let mut keys: Vec<Key> = self
+            .namespaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(SharedKeySet::keys)
+            .chain(aside)
+            .cloned()
+            .collect();
         keys.sort_unstable();
         keys.dedup();
         keys
@@ -222,7 +228,7 @@ impl<K> Tables<K> {
     pub(crate) fn items_of(&self, keys: Option<&SharedKeySet>) -> Vec<Item<K>> {
         let Some(keys) = keys else { return Vec::new() };
         let mut items = Vec::with_capacity(keys.len());
-        items.extend(keys.iter().filter_map(|key| self.objects.get(key).cloned()));
+        items.extend(keys.keys().filter_map(|key| self.objects.get(key).cloned()));
         items
     }
 
