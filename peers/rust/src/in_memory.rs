@@ -15,7 +15,7 @@ use kube::runtime::watcher;
 use kube_informer::{AsKey, DeltaFifo, Event, Indexer, Keyed};
 use kube_informer_cache::{Feed, Index, KeyRef, Reading, Store, Version};
 use serde_json::json;
-use tokio::runtime::Runtime;
+use tokio::task::coop::{consume_budget, cooperative};
 
 use crate::session::report;
 
@@ -77,45 +77,55 @@ fn conclude(start: Instant, indexed: impl Fn(&str) -> Vec<Arc<Small>>, deliverie
     Ok(())
 }
 
-pub(crate) fn fifo(runtime: &Runtime) -> Result<()> {
-    let (templates, store) = (Templates::new(), Indexer::new());
-    let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
-    let fifo = DeltaFifo::builder().known_objects(&store).build();
-    let (start, mut deliveries) = (Instant::now(), 0);
-    thread::scope(|scope| {
-        scope.spawn(|| (0..UPDATES).for_each(|serial| fifo.update(templates.update(serial))));
-        runtime.block_on(async {
-            while deliveries < UPDATES
-                && let Some(deltas) = fifo.pop().await
-            {
-                store.apply(&deltas);
-                deliveries += deltas.len();
-            }
-        });
+/// Starts a task that makes the updates. Like a Reflector's, it yields when tokio's budget is spent.
+fn produce(mut write: impl FnMut(Small) + Send + 'static) -> Instant {
+    let (templates, start) = (Templates::new(), Instant::now());
+    tokio::spawn(async move {
+        for serial in 0..UPDATES {
+            write(templates.update(serial));
+            consume_budget().await;
+        }
     });
-    conclude(start, |node| by_node.get(node), deliveries)
+    start
 }
 
-pub(crate) fn informer(runtime: &Runtime) -> Result<()> {
-    let (templates, store) = (Templates::new(), Store::new());
+pub(crate) async fn fifo() -> Result<()> {
+    let store = Indexer::new();
+    let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
+    let fifo = DeltaFifo::builder().known_objects(&store).build();
+    let writer = fifo.clone();
+    let start = produce(move |object| writer.update(object));
+    let consumer = tokio::spawn(async move {
+        let mut deliveries = 0;
+        while deliveries < UPDATES
+            && let Some(deltas) = fifo.pop().await
+        {
+            store.apply(&deltas);
+            deliveries += deltas.len();
+        }
+        deliveries
+    });
+    conclude(start, |node| by_node.get(node), consumer.await?)
+}
+
+pub(crate) async fn informer() -> Result<()> {
+    let store = Store::new();
     let by_node = Index::new(&store, "node", |object: &Small| Some(object.node.clone()));
     let (mut feed, subscriber) = (store.open_feed(""), store.subscribe());
     feed.commit_list();
-    let (start, mut deliveries, mut finished) = (Instant::now(), 0, 0);
-    thread::scope(|scope| {
-        scope.spawn(|| (0..UPDATES).for_each(|serial| put(&mut feed, templates.update(serial))));
-        runtime.block_on(async {
-            while finished < KEYS {
-                if let Event::Added(object) | Event::Updated { new: object, .. } =
-                    poll_fn(|cx| subscriber.poll(cx)).await
-                {
-                    deliveries += 1;
-                    finished += usize::from(object.serial >= UPDATES - KEYS);
-                }
+    let start = produce(move |object| put(&mut feed, object));
+    let consumer = tokio::spawn(async move {
+        let (mut deliveries, mut finished) = (0, 0);
+        while finished < KEYS {
+            let event = cooperative(poll_fn(|context| subscriber.poll(context))).await;
+            if let Event::Added(object) | Event::Updated { new: object, .. } = event {
+                deliveries += 1;
+                finished += usize::from(object.serial >= UPDATES - KEYS);
             }
-        });
+        }
+        deliveries
     });
-    conclude(start, |node| by_node.get(node), deliveries)
+    conclude(start, |node| by_node.get(node), consumer.await?)
 }
 
 /// Times reads of a full store while another thread makes about 10,000 updates a second.

@@ -46,8 +46,8 @@ pub fn main() -> Result<()> {
         ("ours", "slim") => runtime.block_on(ours::run::<SlimPod>(&args)),
         ("ours", "apps") => runtime.block_on(ours::run::<App>(&args)),
         ("ours", "floor") => runtime.block_on(ours::floor()),
-        ("ours", "fifo") => in_memory::fifo(&runtime),
-        ("ours", "informer") => in_memory::informer(&runtime),
+        ("ours", "fifo") => runtime.block_on(in_memory::fifo()),
+        ("ours", "informer") => runtime.block_on(in_memory::informer()),
         ("ours", "reads") => in_memory::our_reads(),
         #[cfg(feature = "full")]
         ("ours", "parsers") => runtime.block_on(parsers::run()),
