@@ -119,6 +119,9 @@ impl Candidate {
             (Some(LeaseSpec { holder_identity: Some(holder), lease_duration_seconds, .. }), _)
                 if !holder.is_empty() && *holder != self.identity =>
             {
+                if self.rival.is_none() {
+                    tracing::info!("standing by: {holder} leads");
+                }
                 let seconds = lease_duration_seconds.and_then(|seconds| u64::try_from(seconds).ok());
                 seconds.map_or(self.duration, Duration::from_secs)
             }
