@@ -97,3 +97,7 @@ pub use status::{State, Status};
 
 /// A user's edit of each object.
 type Transform<K> = std::sync::Arc<dyn Fn(&mut K) + Send + Sync>;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
