@@ -182,9 +182,7 @@ impl Transport {
         // The outer errors only say which layer passed it on.
         let root = causes(error).last().filter(|_| !matches!(error, kube::Error::Auth(_)));
         let what = root.map_or_else(|| describe(error), ToString::to_string);
-        // h2's words for any connection that ends under a stream, our own giving up on a ping included.
-        let what =
-            what.replace("stream closed because of a broken pipe", "it closed, or left a ping unanswered");
+        let what = plain_words(&what);
         let server = self.current().config.as_ref().map_or("the server".to_owned(), |config| {
             config.cluster_url.to_string().trim_end_matches('/').to_owned()
         });
@@ -194,6 +192,14 @@ impl Transport {
         };
         Fault::new(kind, message)
     }
+}
+
+/// Rewords what the layers below say about the commonest fault of all, that the server has gone.
+fn plain_words(what: &str) -> String {
+    // rustls adds a link for programmers.
+    let what = what.split_once(": https://docs.rs/rustls/").map_or(what, |(words, _)| words);
+    // h2's words for any connection that ends under a stream, our own giving up on a ping included.
+    what.replace("stream closed because of a broken pipe", "it closed, or left a ping unanswered")
 }
 
 /// The error and what lies under it. `io::Error::source` skips a level, so that one is unwrapped by hand.
@@ -221,5 +227,21 @@ fn kind_of(error: &kube::Error) -> ErrorKind {
         ErrorKind::Unreachable
     } else {
         ErrorKind::Disconnected
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_lost_connection_is_explained_without_a_link() {
+        let words = "peer closed connection without sending TLS close_notify";
+        let link = "https://docs.rs/rustls/latest/rustls/manual/_03_howto/index.html#unexpected-eof";
+        let cause = std::io::Error::new(std::io::ErrorKind::UnexpectedEof, format!("{words}: {link}"));
+        let config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
+        let fault =
+            Transport::from_config(config, None).unwrap().explain(&kube::Error::Service(cause.into()));
+        assert_eq!(fault.message, format!("lost the connection to http://127.0.0.1:1: {words}"));
     }
 }
