@@ -1,10 +1,11 @@
 //! An object that stays compressed in a DeltaFIFO and an Indexer.
 
+use std::cell::RefCell;
 use std::fmt;
 
 use kube_informer_cache::Key;
 use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Encoding, Limits, Object, Packed, Packer};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::fifo::{Keyed, sealed};
 use crate::error::{Error, ErrorKind};
@@ -34,12 +35,11 @@ impl PackedObject {
     /// # Errors
     /// When `json` is not an object with a `metadata.name`.
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
-        #[derive(serde::Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Type {
-            api_version: Option<String>,
-            kind: Option<String>,
-        }
+        // A compressor costs more to set up than an object does to pack. With no type, it changes no object.
+        thread_local!(static PACKER: RefCell<Packer> = {
+            let options = DecoderOptions { managed_fields: true, ..DecoderOptions::default() };
+            RefCell::new(Packer::new(Decoder::new(options)))
+        });
         let unreadable =
             |why: &dyn fmt::Display| Error::new(ErrorKind::Unreadable, format!("not an object: {why}"));
         let unlimited = Limits { max_bytes: usize::MAX, max_depth: usize::MAX };
@@ -47,11 +47,8 @@ impl PackedObject {
         if object.meta.name.is_empty() {
             return Err(unreadable(&"it has no metadata.name"));
         }
-        let Type { api_version, kind } = serde_json::from_slice(json).map_err(|error| unreadable(&error))?;
-        let (api_version, kind) = (api_version.unwrap_or_default(), kind.unwrap_or_default());
-        let decoder =
-            Decoder::new(DecoderOptions { api_version, kind, managed_fields: true, metadata_only: false });
-        Self::pack(&mut Packer::new(decoder), &object).map_err(|error| unreadable(&error))
+        serde_json::from_slice::<IgnoredAny>(json).map_err(|error| unreadable(&error))?;
+        PACKER.with_borrow_mut(|packer| Self::pack(packer, &object)).map_err(|error| unreadable(&error))
     }
 
     /// `namespace/name`, or `name`.
@@ -98,5 +95,30 @@ impl fmt::Debug for PackedObject {
             .field("key", &self.key)
             .field("resource_version", &self.resource_version)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn objects_of_any_type_come_back_as_they_went_in() {
+        let object = |n: usize| {
+            let metadata = json!({"name": format!("o{n}"), "managedFields": [{"manager": "m"}]});
+            match n % 3 {
+                0 => json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}),
+                1 => json!({"apiVersion": "example.com/v2", "kind": "Widget", "metadata": metadata}),
+                _ => json!({"metadata": metadata}),
+            }
+        };
+        // Enough for the compressor to change its dictionary on the way.
+        let packed: Vec<_> =
+            (0..600).map(|n| PackedObject::from_json(object(n).to_string().as_bytes()).unwrap()).collect();
+        for (n, packed) in packed.iter().enumerate() {
+            assert_eq!(packed.decode::<Value>().unwrap(), object(n));
+        }
     }
 }
