@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube_informer::{Key, PackedObject};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
@@ -40,10 +43,39 @@ struct Outline<T> {
     metadata: T,
 }
 
+impl Identity {
+    /// Reads no further than `metadata`, which leaves out most of an object.
+    fn of(json: &str) -> Self {
+        struct Finder<'a>(&'a mut Identity);
+        impl<'de> Visitor<'de> for Finder<'_> {
+            type Value = ();
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("an object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+                while let Some(name) = fields.next_key::<String>()? {
+                    if name == "metadata" {
+                        *self.0 = fields.next_value()?;
+                        break;
+                    }
+                    fields.next_value::<IgnoredAny>()?;
+                }
+                Ok(())
+            }
+        }
+        let mut identity = Self::default();
+        // To stop early is an error to the parser.
+        let _ = serde_json::Deserializer::from_str(json).deserialize_map(Finder(&mut identity));
+        identity
+    }
+}
+
 impl Object {
     /// `masked` says that these are not a Secret's real values.
     pub(crate) fn from_json(json: String, masked: bool) -> Self {
-        let identity = serde_json::from_str::<Outline<Identity>>(&json).unwrap_or_default().metadata;
+        let identity = Identity::of(&json);
         Self::Text(Arc::new(Text { json, identity, masked }))
     }
 
@@ -145,7 +177,8 @@ impl Object {
 
 /// JSON without the white space that a proxy may have put in.
 fn compact(mut json: String) -> String {
-    if json.contains(['\n', '\r', '\t']) {
+    // One at a time, since that is a `memchr` each.
+    if ['\n', '\r', '\t'].into_iter().any(|space| json.contains(space)) {
         // Inside a string these are always escaped.
         json.retain(|c| !matches!(c, '\n' | '\r' | '\t'));
     }
@@ -181,6 +214,14 @@ mod tests {
         let sent = "{\"spec\":[\n1e999,\n0.30000000000000004441],\"metadata\":{\"managedFields\":[],\"name\":\"a\"}}";
         let expected = r#"{"metadata":{"name":"a"},"spec":[1e999,0.30000000000000004441]}"#;
         assert_eq!(Object::from_json(sent.into(), false).json(false), expected);
+    }
+
+    #[test]
+    fn identity_is_that_of_the_top_level_metadata_wherever_it_stands() {
+        let json =
+            r#"{"a":{"metadata":{"uid":"inner"}},"metadata":{"uid":"u","resourceVersion":"7"},"z":[]}"#;
+        let object = Object::from_json(json.into(), false);
+        assert_eq!((object.uid(), object.resource_version()), ("u", "7"));
     }
 
     #[test]

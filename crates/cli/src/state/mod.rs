@@ -9,13 +9,15 @@ mod scope;
 mod tests;
 
 use std::{
+    cell::RefCell,
     collections::HashMap,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
-use kube_informer::DeltaKind;
+use kube_informer::{DeltaKind, PackedObject};
 use xxhash_rust::xxh3::xxh3_128;
+use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{
     mask,
@@ -45,6 +47,8 @@ pub(crate) struct State {
     entries: HashMap<Id, Entry>,
     compact_at: u64,
     uncommitted: bool,
+    compressor: Compressor<'static>,
+    decompressor: RefCell<Decompressor<'static>>,
 }
 
 #[derive(Default)]
@@ -53,6 +57,8 @@ struct Entry {
     pending: Vec<Stored>,
     /// It comes from an earlier run, and has not been compared with the server's object yet.
     restored: bool,
+    /// The Pop in hand is the confirmed object and nothing else, so there is nothing to note.
+    unchanged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -86,7 +92,18 @@ impl State {
             }
             None => {}
         }
-        Ok(Self { path, scope, max_depth, log, is_new, entries, compact_at: 0, uncommitted: false })
+        Ok(Self {
+            path,
+            scope,
+            max_depth,
+            log,
+            is_new,
+            entries,
+            compact_at: 0,
+            uncommitted: false,
+            compressor: Compressor::new(1)?,
+            decompressor: RefCell::new(Decompressor::new()?),
+        })
     }
 
     /// Whether no earlier run has left a state.
@@ -94,11 +111,12 @@ impl State {
         self.is_new
     }
 
-    /// Each key that the reader may believe in, with its last object: the known objects to list against.
-    pub(crate) fn known(&self) -> impl Iterator<Item = Result<(usize, &str, Object)>> {
+    /// Each key that the reader may believe in, with a placeholder: the known objects to list against.
+    pub(crate) fn known(&self) -> impl Iterator<Item = Result<(usize, &str, PackedObject)>> {
         self.entries.iter().filter_map(|((source, key), entry)| {
-            let object = self.read(*source, entry.all().next_back()?);
-            Some(object.map(|object| (*source, &**key, object)).with_context(|| self.name()))
+            let json = self.read_json(entry.all().next_back()?);
+            let placeholder = json.and_then(|json| Object::from_json(json, false).placeholder());
+            Some(placeholder.map(|it| (*source, &**key, it)).with_context(|| self.name()))
         })
     }
 
@@ -119,7 +137,8 @@ impl State {
 
     /// Turns the first Pop of a restored key into what changed meanwhile.
     pub(crate) fn catch_up(&mut self, pop: &mut Pop) -> Result<()> {
-        let Some(entry) = self.entries.get_mut(&(pop.source, pop.key.clone())) else { return Ok(()) };
+        let id = (pop.source, pop.key.clone());
+        let Some(entry) = self.entries.get_mut(&id) else { return Ok(()) };
         if pop.changes.is_empty() || !std::mem::take(&mut entry.restored) {
             return Ok(());
         }
@@ -132,6 +151,7 @@ impl State {
         if is_sure && listed.as_ref().map(|json| xxh3_128(json.as_bytes())) == stored.last().map(|it| it.hash)
         {
             first.hidden = true;
+            self.entries.entry(id).or_default().unchanged = pop.changes.len() == 1;
             return Ok(());
         }
         let told = stored.iter().map(|stored| self.read(pop.source, stored));
@@ -153,9 +173,11 @@ impl State {
         let mut before: Vec<_> = others.cloned().map(Change::tombstone).collect();
         first.changed_values.clear();
         // A diff needs a start. If the reader may have either of two, it gets the whole object.
+        let has_no_third = is_latest
+            && told.iter().skip(1).all(|it| it.resource_version() == first.object.resource_version());
         let start = told
             .first()
-            .filter(|it| has_confirmed && (is_sure || is_latest) && it.uid() == first.object.uid());
+            .filter(|it| has_confirmed && (is_sure || has_no_third) && it.uid() == first.object.uid());
         if let Some(start) = start.filter(|_| first.outcome().is_some()) {
             if start.is_masked() {
                 first.changed_values.push(UNKNOWN_VALUES.into());
@@ -169,6 +191,9 @@ impl State {
     /// Notes that a Pop is about to be printed. It counts after [`Self::commit`].
     pub(crate) fn note(&mut self, pop: &Pop) -> Result<()> {
         let id = (pop.source, pop.key.clone());
+        if self.entries.get_mut(&id).is_some_and(|entry| std::mem::take(&mut entry.unchanged)) {
+            return Ok(());
+        }
         for object in last_of_each_uid(pop.changes.iter().map(|change| &change.object)) {
             let json = self.storable(pop.source, object);
             let hash = xxh3_128(json.as_bytes());
@@ -180,7 +205,7 @@ impl State {
             {
                 continue;
             }
-            let compressed = zstd::bulk::compress(json.as_bytes(), 1)?;
+            let compressed = self.compressor.compress(json.as_bytes())?;
             let record = [&record(PENDING, &id)[..], &hash.to_le_bytes(), &compressed].concat();
             let place = self.write(|log| log.append(&record))?;
             self.entries.entry(id.clone()).or_default().pending.push(Stored { place, hash });
@@ -228,11 +253,19 @@ impl State {
         if self.holds_secrets(source) { mask::object(object).json(false) } else { object.json(false) }
     }
 
-    fn read(&self, source: usize, stored: &Stored) -> Result<Object> {
+    fn read_json(&self, stored: &Stored) -> Result<String> {
         let record = self.log.as_ref().context("it is not open")?.read(stored.place)?;
         let compressed =
             parse(&record).and_then(|(_, _, rest)| rest.get(16..)).context("a record is cut off")?;
-        let json = String::from_utf8(zstd::stream::decode_all(compressed)?)?;
+        let size = zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten();
+        let mut json = Vec::new();
+        json.try_reserve_exact(size.context("a record does not give its size")?.try_into()?)?;
+        self.decompressor.borrow_mut().decompress_to_buffer(compressed, &mut json)?;
+        Ok(String::from_utf8(json)?)
+    }
+
+    fn read(&self, source: usize, stored: &Stored) -> Result<Object> {
+        let json = self.read_json(stored)?;
         let too_deep = is_deeper_than(&json, self.max_depth);
         let object = Object::from_json(json, self.holds_secrets(source));
         Ok(if too_deep {

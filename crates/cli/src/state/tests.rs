@@ -48,7 +48,7 @@ fn tell(state: &mut State, kind: DeltaKind, object: Object, confirm: bool) {
 /// What a restart prints if the server then has `listed`.
 fn restart(path: &Path, listed: Option<Object>) -> Vec<String> {
     let mut state = open(path);
-    let known = state.known().next().map(|known| known.unwrap().2);
+    let known = state.known().next().map(|known| Object::Packed(known.unwrap().2.into()));
     let change = listed.map(|it| Change::new(DeltaKind::Replaced, it)).or(known.map(Change::tombstone));
     let mut pop = pop(change.into_iter().collect());
     state.catch_up(&mut pop).unwrap();
@@ -87,6 +87,42 @@ fn whatever_may_have_been_printed_before_a_crash_is_put_right() {
 
     tell(&mut open(&path), DeltaKind::Deleted, object("u2", "z"), true);
     assert!(restart(&path, None).is_empty());
+}
+
+#[test]
+fn a_diff_has_no_start_if_the_reader_may_have_a_version_in_between() {
+    let version = |version: &str, data: &str| {
+        let object = json!({"metadata": {"name": "a", "uid": "u", "resourceVersion": version}, "data": data});
+        Object::from_json(object.to_string(), false)
+    };
+    for (pending, start) in [(&[("3", "x")][..], Some("1")), (&[("2", "y"), ("3", "x")], None)] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("s");
+        tell(&mut open(&path), DeltaKind::Added, version("1", "x"), true);
+        for (number, data) in pending {
+            tell(&mut open(&path), DeltaKind::Updated, version(number, data), false);
+        }
+        let mut pop = pop(vec![Change::new(DeltaKind::Replaced, version("3", "x"))]);
+        open(&path).catch_up(&mut pop).unwrap();
+        assert_eq!(pop.shown().next().unwrap().0.map(Object::resource_version), start);
+    }
+}
+
+#[test]
+fn an_unchanged_object_writes_nothing_and_its_next_change_is_noted() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("s");
+    tell(&mut open(&path), DeltaKind::Added, object("u1", "x"), true);
+    let (mut state, before) = (open(&path), fs::read(&path).unwrap());
+    let mut listed = pop(vec![Change::new(DeltaKind::Replaced, object("u1", "x"))]);
+    state.catch_up(&mut listed).unwrap();
+    state.note(&listed).unwrap();
+    state.commit().unwrap();
+    state.confirm(&listed).unwrap();
+    assert_eq!(fs::read(&path).unwrap(), before);
+    tell(&mut state, DeltaKind::Updated, object("u1", "y"), false);
+    drop(state);
+    assert_eq!(restart(&path, None), ["Deleted u1 y"]);
 }
 
 #[test]

@@ -110,8 +110,8 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
     if let Some((path, cluster)) = args.state.as_ref().zip(identity?) {
         let scope = Scope { cluster, watches: sources.iter().map(|it| it.selection.clone()).collect() };
         for known in state.insert(State::open(path, scope, args.view.max_depth)?).known() {
-            let (source, key, object) = known?;
-            sources[source].known.insert(key, object.placeholder()?);
+            let (source, key, placeholder) = known?;
+            sources[source].known.insert(key, placeholder);
         }
     }
     let recorder = args.record.as_ref().map(Writer::append).transpose()?;
