@@ -9,11 +9,17 @@ use crate::{object::Object, pop::Pop};
 /// Not base64, so the server refuses a masked Secret that is applied by mistake.
 pub(crate) const MASK: &str = "***";
 const VALUE_FIELDS: [&str; 2] = ["data", "stringData"];
-/// Annotations that hold a copy of the whole object.
-const COPIES: [&str; 3] = [
-    "kubectl.kubernetes.io/last-applied-configuration",
+/// Parts of the names of annotations that hold a copy of the object or of a value, or a digest to try guesses on.
+const REVEALING: [&str; 9] = [
+    "last-applied",
     "kapp.k14s.io/original",
     "objectset.rio.cattle.io/applied",
+    "openshift.io/token-secret.value",
+    "hash",
+    "checksum",
+    "digest",
+    "sha256",
+    "md5",
 ];
 /// A shorter value turns up in other text by chance.
 const TELLING_LENGTH: usize = 8;
@@ -41,7 +47,7 @@ pub(crate) fn object(secret: &Object) -> Object {
     if let Some(Value::Object(annotations)) = secret.pointer_mut("/metadata/annotations") {
         for (name, value) in annotations {
             let text = value.as_str().unwrap_or_default();
-            if COPIES.contains(&&**name)
+            if is_revealing(name)
                 || embedded_data(text).is_some()
                 || spellings.iter().any(|it| text.contains(it))
             {
@@ -57,6 +63,11 @@ pub(crate) fn object(secret: &Object) -> Object {
         }
     }
     Object::from_json(secret.to_string(), true)
+}
+
+fn is_revealing(annotation: &str) -> bool {
+    let name = annotation.to_ascii_lowercase().replace("hashicorp", "");
+    REVEALING.iter().any(|part| name.contains(part))
 }
 
 fn changed(before: &Value, after: &Value) -> Vec<String> {
@@ -132,6 +143,10 @@ mod tests {
                 "kubectl.kubernetes.io/last-applied-configuration": "old-value",
                 "another.tool/copy": "{\"stringData\":{\"a\":\"old-value\"}}",
                 "token": "is correct-horse",
+                "reconcile.external-secrets.io/data-hash": "3cb4e732",
+                "checksum/config": "3cb4e732",
+                "banzaicloud.com/last-applied": "UEsDBBQ",
+                "vault.hashicorp.com/role": "ads",
                 "team": "ads",
             }},
             "data": {"a": STANDARD.encode("correct-horse")},
@@ -139,7 +154,7 @@ mod tests {
         });
         let masked = object(&Object::from_json(secret.to_string(), false)).value();
         let annotations = masked["metadata"]["annotations"].as_object().unwrap();
-        assert_eq!(annotations.values().filter(|value| *value != MASK).collect::<Vec<_>>(), ["ads"]);
+        assert_eq!(annotations.values().filter(|value| *value != MASK).collect::<Vec<_>>(), ["ads", "ads"]);
         assert_eq!((&masked["data"], &masked["stringData"]), (&json!({"a": MASK}), &json!({"b": MASK})));
 
         let error = "bad correct-horse in {\"kind\":\"Secret\",\"data\":{\"new\":\"eA==\"}}";
