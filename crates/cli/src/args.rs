@@ -3,6 +3,7 @@
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
+use secrecy::SecretString;
 
 use crate::diff::FieldPath;
 
@@ -85,12 +86,39 @@ pub(crate) struct Connection {
     /// The kubeconfig's user to use
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) user: Option<String>,
+    /// The API server's address, in place of the kubeconfig's
+    #[arg(short, long, global = true, value_name = "URL")]
+    pub(crate) server: Option<String>,
+    /// Check the server's certificate against the authorities in this file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) certificate_authority: Option<String>,
+    /// Do not check the server's certificate
+    #[arg(long, global = true)]
+    pub(crate) insecure_skip_tls_verify: bool,
+    /// The name that the server's certificate must have
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) tls_server_name: Option<String>,
+    /// A bearer token, in place of the kubeconfig's token or plugin
+    #[arg(long, global = true, allow_hyphen_values = true)]
+    pub(crate) token: Option<SecretString>,
+    /// A client certificate, in place of the kubeconfig's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) client_certificate: Option<String>,
+    /// The client certificate's key
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) client_key: Option<String>,
     /// Act as this user
     #[arg(long = "as", global = true, value_name = "USER")]
     pub(crate) impersonate: Option<String>,
     /// Act as a member of this group; may be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP")]
     pub(crate) impersonate_groups: Vec<String>,
+    /// Act with this uid
+    #[arg(long = "as-uid", global = true, value_name = "UID")]
+    pub(crate) impersonate_uid: Option<String>,
+    /// How long the server gets for its first answer [default: 7s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = seconds_or_duration)]
+    pub(crate) request_timeout: Option<Duration>,
     /// The namespace [default: the context's; in a replay, all]
     #[arg(short, long, global = true, value_parser = namespace)]
     pub(crate) namespace: Option<String>,
@@ -181,7 +209,8 @@ pub(crate) struct View {
     /// How to print a Pop
     #[arg(short, long, value_name = "FORMAT", default_value = "pop", help_heading = "Output")]
     pub(crate) output: Format,
-    /// In a diff, show only this field, such as spec.containers[web].image; may be repeated
+    // Not a doc comment, where the brackets would be a link.
+    #[arg(help = "In a diff, show only this field, such as spec.containers[web].image; may be repeated")]
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub(crate) focus: Vec<FieldPath>,
     /// In a diff, leave this field out; may be repeated
@@ -268,7 +297,8 @@ fn targets(words: &[String]) -> Result<Vec<Target>, WrongCall> {
 
 /// Rewrites what kubectl's users type, and clap would refuse or misread, into what clap takes.
 pub(crate) fn normalize(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    const SWITCHES: [&str; 7] = [
+    const SWITCHES: [&str; 8] = [
+        "--insecure-skip-tls-verify",
         "-A",
         "--all-namespaces",
         "--watch-only",
@@ -307,6 +337,10 @@ fn duration(text: &str) -> Result<Duration, String> {
     parsed
         .map(|length| length.min(CENTURY))
         .ok_or_else(|| "expected a duration such as 500ms, 4s or 1h30m".into())
+}
+
+fn seconds_or_duration(text: &str) -> Result<Duration, String> {
+    duration(text).or_else(|error| duration(&format!("{text}s")).map_err(|_| error))
 }
 
 fn size(text: &str) -> Result<usize, String> {

@@ -6,11 +6,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail};
-use kube::config::{Config, KubeConfigOptions, Kubeconfig};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use kube::config::{Config, KubeConfigOptions, Kubeconfig, NamedCluster, NamedContext};
+use secrecy::ExposeSecret;
+use serde_json::json;
 use serde_saphyr::DuplicateKeyPolicy;
 
+use super::overrides::{self, given};
 use crate::args::Connection;
+
+const SERVICE_ACCOUNT_AUTHORITY: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
 /// A configuration, and where it came from.
 #[derive(Clone)]
@@ -22,6 +27,7 @@ pub(super) struct Loaded {
 }
 
 pub(super) async fn load(flags: &Connection) -> Result<Loaded> {
+    overrides::check(flags)?;
     let explicit = flags.kubeconfig.as_ref().filter(|path| !path.is_empty());
     let paths: Vec<PathBuf> = match (explicit, env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
         (Some(path), _) => vec![path.into()],
@@ -39,66 +45,124 @@ pub(super) async fn load(flags: &Connection) -> Result<Loaded> {
         merged = Some(merged.unwrap_or_default().merge(file)?);
     }
 
-    let wanted = flags.context.clone().filter(|name| !name.is_empty());
-    let context = wanted.or_else(|| merged.as_ref()?.current_context.clone());
+    let context = given(&flags.context).or_else(|| merged.as_ref()?.current_context.clone());
+    let names_server = given(&flags.server).or(given(&flags.cluster)).is_some();
     let mut loaded = match (merged, context) {
-        (Some(file), Some(context)) => {
+        (Some(file), context) if context.is_some() || names_server => {
             select(file, context, flags, &names).await.with_context(|| format!("kubeconfig {names}"))?
         }
+        (None, None) if names_server => select(Kubeconfig::default(), None, flags, &names).await?,
         (_, None) if explicit.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
             let origin = "the Pod's service account".to_owned();
-            let config = Config::incluster();
+            let config = in_cluster(flags).await;
             let config =
                 config.map_err(|error| anyhow!("no kubeconfig at {names}, and {origin}: {error}"))?;
             Loaded { config, context: None, origin }
         }
-        (Some(file), None) => {
+        (Some(file), _) => {
             bail!("kubeconfig {names}: it has no current-context, so give --context; {}", contexts(&file))
         }
         (None, Some(context)) => bail!("no context \"{context}\": there is no kubeconfig at {names}"),
         (None, None) => bail!("no kubeconfig at {names}; give --kubeconfig or set KUBECONFIG"),
     };
 
+    let is_encrypted = loaded.config.cluster_url.scheme_str() == Some("https");
     let user = &mut loaded.config.auth_info;
-    if flags.impersonate.is_some() {
-        user.impersonate.clone_from(&flags.impersonate);
-    }
-    if !flags.impersonate_groups.is_empty() {
-        user.impersonate_groups = Some(flags.impersonate_groups.clone());
-    }
+    overrides::apply_to_user(flags, user, is_encrypted)?;
     // `kube` would send the file's last line break too. A 401 brings us back here, so renewal still works.
     if let Some(token) = user.token_file.as_ref().and_then(|path| fs::read_to_string(path).ok())
         && token.trim() != token
     {
         (user.token, user.token_file) = (Some(token.trim().into()), None);
     }
+    // `kube` panics on a token that no header can hold.
+    if let Some(token) = user.token.as_ref().map(|token| token.expose_secret().trim().to_owned()) {
+        ensure!(
+            !token.contains(char::is_control),
+            "{}: the token has a line break or a control character",
+            loaded.origin
+        );
+        user.token = Some(token.into());
+    }
     Ok(loaded)
 }
 
-async fn select(file: Kubeconfig, context: String, flags: &Connection, names: &str) -> Result<Loaded> {
-    let Some(entry) = file.contexts.iter().find(|entry| entry.name == context) else {
-        bail!("it has no context \"{context}\"; {}", contexts(&file));
-    };
-    if let Some(user) = &flags.user
-        && !file.auth_infos.iter().any(|entry| entry.name == *user)
-    {
-        bail!("it has no user \"{user}\"");
+async fn in_cluster(flags: &Connection) -> Result<Config> {
+    let own = Config::incluster()?;
+    if !overrides::changes_tls(flags) {
+        return Ok(own);
     }
-    let cluster = flags.cluster.as_ref().or(entry.context.as_ref().map(|context| &context.cluster));
-    let cluster = file.clusters.iter().find(|entry| Some(&entry.name) == cluster);
-    let names_proxy = cluster.is_some_and(|entry| entry.cluster.iter().any(|it| it.proxy_url.is_some()));
-    let options = KubeConfigOptions {
-        context: Some(context.clone()),
-        cluster: flags.cluster.clone(),
-        user: flags.user.clone(),
+    let cluster =
+        json!({"server": own.cluster_url.to_string(), "certificate-authority": SERVICE_ACCOUNT_AUTHORITY});
+    let file = serde_json::from_value(json!({"clusters": [{"name": "", "cluster": cluster}]}))?;
+    let mut config = select(file, None, flags, "").await?.config;
+    (config.auth_info, config.default_namespace, config.proxy_url) =
+        (own.auth_info, own.default_namespace, None);
+    Ok(config)
+}
+
+/// Puts the context's cluster and user, or those that the flags name, together.
+async fn select(
+    file: Kubeconfig,
+    context: Option<String>,
+    flags: &Connection,
+    names: &str,
+) -> Result<Loaded> {
+    let mut chosen = match &context {
+        None => Default::default(),
+        Some(name) => match file.contexts.iter().find(|entry| entry.name == *name) {
+            Some(entry) => entry.context.clone().unwrap_or_default(),
+            None => bail!("it has no context \"{name}\"; {}", contexts(&file)),
+        },
     };
-    let config = Config::from_custom_kubeconfig(file, &options).await;
-    let mut config = config.map_err(|error| anyhow!("context \"{context}\": {error}"))?;
+    if let Some(user) = given(&flags.user) {
+        ensure!(file.auth_infos.iter().any(|entry| entry.name == user), "no user \"{user}\"");
+        chosen.user = Some(user);
+    }
+    let [named, server] = [&flags.cluster, &flags.server].map(given);
+    chosen.cluster = named.clone().unwrap_or(chosen.cluster);
+    let mut origin = match &context {
+        Some(context) => format!("context \"{context}\" of {names}"),
+        None if named.is_some() => format!("cluster \"{}\" of {names}", chosen.cluster),
+        None => "--server".to_owned(),
+    };
+    let mut cluster = match file.clusters.iter().find(|entry| entry.name == chosen.cluster) {
+        Some(entry) => entry.cluster.clone().unwrap_or_default(),
+        None if server.is_some() && named.is_none() => Default::default(),
+        None => bail!("no cluster \"{}\"", chosen.cluster),
+    };
+    overrides::apply_to_cluster(flags, &mut cluster);
+    let names_proxy = cluster.proxy_url.is_some();
+    let subject = match (&server, &context) {
+        (Some(_), _) => "--server".to_owned(),
+        (None, Some(context)) => format!("context \"{context}\""),
+        (None, None) => format!("cluster \"{}\"", chosen.cluster),
+    };
+    if server.is_some() && origin != subject {
+        origin = format!("{subject} and {origin}");
+    }
+
+    let file = Kubeconfig {
+        clusters: vec![NamedCluster {
+            name: chosen.cluster.clone(),
+            cluster: Some(cluster),
+            ..Default::default()
+        }],
+        contexts: vec![NamedContext { context: Some(chosen), ..Default::default() }],
+        current_context: Some(String::new()),
+        ..file
+    };
+    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+    let mut config = config.map_err(|error| anyhow!("{subject}: {}", super::describe(&error)))?;
+    ensure!(
+        config.root_cert.as_ref().is_none_or(|roots| !roots.is_empty()),
+        "{subject}: the certificate authority holds no PEM certificate"
+    );
     // HTTPS_PROXY is not for plain HTTP, nor for this machine.
     if !names_proxy && (config.cluster_url.scheme_str() == Some("http") || is_local(&config.cluster_url)) {
         config.proxy_url = None;
     }
-    Ok(Loaded { config, origin: format!("context \"{context}\" of {names}"), context: Some(context) })
+    Ok(Loaded { config, origin, context })
 }
 
 fn is_local(url: &http::Uri) -> bool {
@@ -135,12 +199,6 @@ fn parse(bytes: &[u8], path: &Path) -> Result<Kubeconfig> {
         [&mut cluster.server, &mut cluster.proxy_url, &mut cluster.tls_server_name]
             .into_iter()
             .for_each(unset_if_empty);
-        if let Some(server) = cluster.server.as_mut().filter(|server| !server.contains("://")) {
-            let has_tls = cluster.certificate_authority.is_some()
-                || cluster.certificate_authority_data.is_some()
-                || cluster.insecure_skip_tls_verify == Some(true);
-            server.insert_str(0, if has_tls { "https://" } else { "http://" });
-        }
     }
     for user in file.auth_infos.iter_mut().filter_map(|entry| entry.auth_info.as_mut()) {
         [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
@@ -149,8 +207,7 @@ fn parse(bytes: &[u8], path: &Path) -> Result<Kubeconfig> {
         [&mut user.username, &mut user.impersonate].into_iter().for_each(unset_if_empty);
         unwrap_lines(&mut user.client_certificate_data);
         for (field, is_base64) in [(&mut user.client_key_data, true), (&mut user.token, false)] {
-            let mut plain =
-                field.take().map(|secret| secrecy::ExposeSecret::expose_secret(&secret).to_owned());
+            let mut plain = field.take().map(|secret| secret.expose_secret().to_owned());
             if is_base64 {
                 unwrap_lines(&mut plain)
             } else {

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod kubeconfig;
+mod overrides;
 
 use std::time::Duration;
 
@@ -9,20 +10,28 @@ use anyhow::{Result, anyhow};
 use http::{StatusCode, header::ACCEPT};
 use kube::client::Body;
 use kube_informer::Cluster;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep, timeout_at};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{args::Connection, state::ClusterId, stderr::say};
+pub(crate) use overrides::given;
 
 /// How long the server gets for a first answer, so that "no server" is reported within 10 seconds.
 const PATIENCE: Duration = Duration::from_secs(7);
+/// This much later, it must have begun to answer for each type.
+const LIST_ALLOWANCE: Duration = Duration::from_secs(2);
+/// What a type still gets when discovery has used up that time.
+const LEAST_PATIENCE: Duration = Duration::from_secs(3);
+const RESENDS: u32 = 4;
 
 pub(crate) struct Server {
     pub(crate) cluster: Cluster,
     pub(crate) address: String,
     origin: String,
     authority: String,
+    connected: Instant,
+    patience: Duration,
 }
 
 /// Why a request gave no document.
@@ -34,6 +43,7 @@ struct Failure {
 impl Server {
     /// Reads the kubeconfig and runs its credential plugin, which may wait for the user.
     pub(crate) async fn connect(flags: &Connection) -> Result<Self> {
+        let patience = flags.request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(PATIENCE);
         let first = kubeconfig::load(flags).await?;
         let url = &first.config.cluster_url;
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
@@ -65,18 +75,26 @@ impl Server {
             .await
             .map_err(|error| anyhow!("{origin}: {}{}", describe(&error), plugin.unwrap_or_default()))?;
         let authority = authority.map(|hash| format!("{hash:032x}")).unwrap_or_default();
-        Ok(Self { cluster, address, origin, authority })
+        Ok(Self { cluster, address, origin, authority, connected: Instant::now(), patience })
     }
 
     /// What tells this cluster from others.
     pub(crate) async fn identity(&self) -> Result<ClusterId> {
         let path = "/api/v1/namespaces/kube-system";
-        let uid = match self.get::<serde_json::Value>(path, "application/json", PATIENCE).await {
+        let uid = match self.get_patiently::<serde_json::Value>(path, "application/json").await {
             Ok(namespace) => namespace["metadata"]["uid"].as_str().map(String::from),
             Err(Failure { code: Some(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND), .. }) => None,
             Err(failure) => return Err(self.blame(&failure.words)),
         };
         Ok(ClusterId { uid, address: self.address.clone(), authority: self.authority.clone() })
+    }
+
+    /// Whether the server leaves even the cheapest list of a collection unanswered. A long list may take long to
+    /// begin, above all with a selector, but one object without a selector does not. A refusal is an answer.
+    pub(crate) async fn is_stalled(&self, collection: &str) -> bool {
+        let deadline = (self.connected + self.patience + LIST_ALLOWANCE).max(Instant::now() + LEAST_PATIENCE);
+        let path = format!("{collection}?limit=1");
+        timeout_at(deadline, self.get_once::<IgnoredAny>(&path, "application/json")).await.is_err()
     }
 
     /// An error that also says which server it was, and why that one.
@@ -92,7 +110,8 @@ impl Server {
         limit: Duration,
     ) -> Result<T, Failure> {
         let deadline = Instant::now() + limit;
-        let mut outcome = Failure { code: None, words: format!("no answer within {} s", limit.as_secs()) };
+        let mut outcome =
+            Failure { code: None, words: format!("GET {path}: no answer within {} s", limit.as_secs_f32()) };
         let attempts = async {
             loop {
                 match self.get_once(path, accept).await {
@@ -109,7 +128,7 @@ impl Server {
     /// As [`Self::get`], but a server that sheds load is there, so it is waited for.
     async fn get_patiently<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Failure> {
         loop {
-            match self.get(path, accept, PATIENCE).await {
+            match self.get(path, accept, self.patience).await {
                 Err(Failure { code: Some(StatusCode::TOO_MANY_REQUESTS), words }) => {
                     say(format!("waiting for {}: {words}", self.address));
                 }
@@ -120,9 +139,18 @@ impl Server {
 
     async fn get_once<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Failure> {
         let broken = |error: &dyn std::error::Error| Failure { code: None, words: describe(error) };
-        let request = http::Request::get(path).header(ACCEPT, accept).body(Body::empty());
-        let request = request.map_err(|error| broken(&error))?;
-        let response = self.cluster.client().send(request).await.map_err(|error| broken(&error))?;
+        let mut resends = 0;
+        let response = loop {
+            let request = http::Request::get(path).header(ACCEPT, accept).body(Body::empty());
+            match self.cluster.client().send(request.map_err(|error| broken(&error))?).await {
+                Ok(response) => break response,
+                // A server closes the connection after a 401, under the requests that share it.
+                Err(kube::Error::Service(_) | kube::Error::HyperError(_)) if resends < RESENDS => {
+                    resends += 1
+                }
+                Err(error) => return Err(broken(&error)),
+            }
+        };
         let code = response.status();
         tracing::debug!("GET {path}: {code}");
         let body = response.into_body().collect_bytes().await.map_err(|error| broken(&error))?;
@@ -165,7 +193,9 @@ pub(crate) fn describe(error: &dyn std::error::Error) -> String {
             line.truncate(at + before.len());
         }
     }
-    // rustls adds a link for programmers to the commonest notice of all, that the server has gone.
-    line.truncate(line.find(": https://docs.rs/rustls/").unwrap_or(line.len()));
+    // After a refusal's own words it gives them again, as a Rust value.
+    line.truncate(line.find(" (Status { status:").unwrap_or(line.len()));
     line.replace("ServiceError: client error (Connect)", "cannot connect")
+        .replace("ServiceError: client error (SendRequest)", "lost the connection")
+        .replace("ApiError: ", "")
 }

@@ -12,7 +12,7 @@ use kube_informer_testkit::Server as Embedded;
 
 use crate::{
     args::{Connection, Experiment, WrongCall},
-    cluster::{Server, describe},
+    cluster::{Server, describe, given},
     stderr::{self, say},
     stop,
 };
@@ -28,6 +28,10 @@ pub(crate) async fn run(only: Option<Experiment>, connection: Connection) -> Res
     // An empty value, as from an unset variable, must not send the lab to the current context's cluster.
     let names_cluster = connection.kubeconfig.as_ref().is_some_and(|path| !path.is_empty())
         || connection.context.as_ref().is_some_and(|name| !name.is_empty());
+    if !names_cluster && given(&connection.server).or(given(&connection.cluster)).is_some() {
+        let words = "lab writes to a cluster only with --kubeconfig or --context; --server and --cluster are not enough";
+        return Err(WrongCall(words.into()).into());
+    }
     let (cluster, embedded, place) = if names_cluster {
         let connect = tokio::spawn(async move {
             let server = Server::connect(&connection).await?;

@@ -11,7 +11,7 @@ use kube_informer_testkit::recording::Writer;
 use parking_lot::Mutex;
 
 use crate::{
-    args::{Connection, Target, Watch},
+    args::{Connection, Target, Watch, WrongCall},
     cluster::Server,
     mask,
     object::{Object, stack_for},
@@ -37,6 +37,10 @@ struct Plan {
 
 pub(crate) async fn run(args: Watch, connection: Connection) -> Result<()> {
     let targets = args.view.targets(&args.targets)?;
+    let [state, record] = [&args.state, &args.record].map(|path| std::path::absolute(path.as_ref()?).ok());
+    if state.is_some() && state == record {
+        return Err(WrongCall("--state and --record need a file each".into()).into());
+    }
     let mut signalled = pin!(stop::signalled()?);
     let time_is_up = stop::after(args.view.run_for);
     let args = Arc::new(args);
@@ -58,8 +62,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<()> {
         mask_messages(&sources);
     }
 
-    let mut notices =
-        Notices::new(sources.iter().map(|it| (it.describe(), it.start(&server.cluster, &args))));
+    let mut notices = Notices::new(sources.iter().map(|it| (it, it.start(&server.cluster, &args))));
     tokio::select! {
         listed = notices.first_lists(&server) => listed?,
         reason = &mut asked_to_stop => {

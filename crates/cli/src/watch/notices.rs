@@ -8,12 +8,13 @@ use std::{
 use anyhow::{Result, anyhow};
 use futures::{
     StreamExt,
-    stream::{BoxStream, SelectAll},
+    stream::{BoxStream, FuturesUnordered, SelectAll},
 };
 use kube::api::DynamicObject;
 use kube_informer::{Error, ErrorKind, Key, Reflector, State, Status};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
+use super::source::Source;
 use crate::{
     cluster::{Server, describe},
     stderr::{self, quote, say},
@@ -33,6 +34,7 @@ pub(super) struct Notices {
 /// A Reflector, and what has been said about it.
 struct Watched {
     name: String,
+    path: String,
     reflector: Reflector<DynamicObject>,
     cause: Option<Error>,
     stale_since: Option<Instant>,
@@ -41,9 +43,10 @@ struct Watched {
 }
 
 impl Notices {
-    pub(super) fn new(reflectors: impl Iterator<Item = (String, Reflector<DynamicObject>)>) -> Self {
-        let watch = |(name, reflector)| Watched {
-            name,
+    pub(super) fn new<'a>(reflectors: impl Iterator<Item = (&'a Source, Reflector<DynamicObject>)>) -> Self {
+        let watch = |(source, reflector): (&Source, _)| Watched {
+            name: source.describe(),
+            path: source.path(),
             reflector,
             cause: None,
             stale_since: None,
@@ -58,6 +61,8 @@ impl Notices {
     pub(super) async fn first_lists(&mut self, server: &Server) -> Result<()> {
         let started = Instant::now();
         let mut next_progress = LONG;
+        let mut probes = FuturesUnordered::new();
+        let mut probed = false;
         loop {
             let statuses: Vec<_> = self.watches.iter().map(|it| it.reflector.status()).collect();
             if statuses.iter().all(Status::is_synced) {
@@ -74,6 +79,12 @@ impl Notices {
                     quote(format!("still trying: {}", describe(cause)));
                 }
             }
+            if started.elapsed() >= LONG && !std::mem::replace(&mut probed, true) {
+                for (at, watch) in self.watches.iter().enumerate().filter(|(_, it)| it.is_unanswered()) {
+                    let path = watch.path.clone();
+                    probes.push(async move { (at, server.is_stalled(&path).await) });
+                }
+            }
             if started.elapsed() >= next_progress {
                 let listed = count(statuses.iter().map(|it| it.listed() as u64).sum(), "object");
                 let line = format!("listing: {listed} after {} s", started.elapsed().as_secs());
@@ -84,7 +95,17 @@ impl Notices {
                     next_progress = started.elapsed() + PROGRESS_IN_LOGS;
                 }
             }
-            let _ = timeout(Duration::from_millis(200), self.changes.next()).await;
+            tokio::select! {
+                Some(_) = self.changes.next() => {}
+                Some((at, is_stalled)) = probes.next() => {
+                    let watch = &self.watches[at];
+                    if is_stalled && watch.is_unanswered() {
+                        let words = format!("list {}: no answer, not even to a list of one object", watch.name);
+                        return Err(server.blame(&words));
+                    }
+                }
+                () = sleep(Duration::from_millis(200)) => {}
+            }
         }
         for watch in &mut self.watches {
             say(format!(
@@ -115,6 +136,14 @@ impl Notices {
 }
 
 impl Watched {
+    /// Whether the first list has brought neither an object nor a refusal.
+    fn is_unanswered(&self) -> bool {
+        let status = self.reflector.status();
+        !status.is_synced()
+            && status.listed() == 0
+            && status.cause().is_none_or(|cause| cause.code().is_none())
+    }
+
     fn report(&mut self) {
         let status = self.reflector.status();
         let (name, now) = (&self.name, jiff::Timestamp::now());

@@ -85,6 +85,16 @@ impl Source {
         builder.spawn_packed(&self.fifo)
     }
 
+    /// The URL path of its list.
+    pub(super) fn path(&self) -> String {
+        let Resource { group, version, plural, .. } = &self.resource;
+        let root = if group.is_empty() { "/api".to_owned() } else { format!("/apis/{group}") };
+        match &*self.selection.namespace {
+            "" => format!("{root}/{version}/{plural}"),
+            namespace => format!("{root}/{version}/namespaces/{namespace}/{plural}"),
+        }
+    }
+
     /// `configmaps/busy in namespace lab`.
     pub(super) fn describe(&self) -> String {
         let Selection { resource, name, namespace, .. } = &self.selection;

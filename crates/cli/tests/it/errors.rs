@@ -1,4 +1,4 @@
-use kube_informer_testkit::Fault;
+use kube_informer_testkit::{Fault, Verb};
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
@@ -10,9 +10,19 @@ use crate::harness::World;
 #[tokio::test]
 async fn a_wrong_call_is_exit_2() {
     let world = World::new().await;
-    for line in
-        ["", "watch", "watch cm -o yaml", "watch cm --for 5", "watch cm/a b", "watch cm --focus a", "lab x"]
-    {
+    for line in [
+        "",
+        "watch",
+        "watch cm -o yaml",
+        "watch cm --for 5",
+        "watch cm/a b",
+        "watch cm --focus a",
+        "lab x",
+        "watch cm --state f --record ./f",
+        "lab --server 127.0.0.1:1",
+        "watch cm --as-group g",
+        "watch cm --certificate-authority ca --insecure-skip-tls-verify",
+    ] {
         assert_eq!(world.run(line).await.fails(2, "").out, "", "{line}");
     }
 }
@@ -52,6 +62,24 @@ async fn a_server_that_accepts_and_stays_silent_is_a_failure_even_with_for() {
         std::fs::read_to_string(world.server.kubeconfig()).unwrap().replace(world.server.url(), &url);
     std::fs::write(world.folder.path().join("k"), kubeconfig).unwrap();
     world.run("watch cm --kubeconfig k --for 1s --state s").await.fails(1, "no answer").fails(1, &url);
+    world.run("watch cm --kubeconfig k --request-timeout 1").await.fails(1, "no answer within 1 s");
+}
+
+#[tokio::test]
+async fn a_type_whose_lists_all_stall_is_a_failure() {
+    let world = World::new().await;
+    world.server.inject(Fault::stall().resource("secrets")).unwrap();
+    world.run("watch cm,secrets").await.fails(1, "list secrets in namespace default: no answer, not even");
+}
+
+#[tokio::test]
+async fn a_first_list_that_is_slow_to_begin_is_waited_for() {
+    let world = World::new().await;
+    world.put("a", "1").await;
+    // The streaming list is silent for 10 s, which is longer than a stalled server gets.
+    world.server.inject(Fault::stall().verbs([Verb::Watch])).unwrap();
+    let ended = world.run("watch cm --until-synced").await.success();
+    assert!(ended.pops().len() == 1 && ended.err.contains("listing: 0 objects"), "{ended:?}");
 }
 
 /// A server with the older discovery, one group that fails, one that hangs, and errors that quote a Secret.

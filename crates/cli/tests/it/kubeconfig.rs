@@ -85,3 +85,46 @@ async fn a_broken_kubeconfig_is_named_but_not_quoted() {
         assert!(!ended.err.contains("private-token"), "{}", ended.err);
     }
 }
+
+#[tokio::test]
+async fn flags_take_the_place_of_a_kubeconfigs_fields_or_of_all_of_it() {
+    let world = World::new().await;
+    let url = world.server.url();
+    let credentials = || {
+        let requests = world.server.requests().unwrap();
+        requests.last().unwrap().header("authorization").map(String::from)
+    };
+    let run = async |flags: &str| {
+        let line = format!("watch cm --until-synced {flags}");
+        Running::start(world.command(&line).env("KUBECONFIG", "k")).end().await
+    };
+    run(&format!("-s {}", url.trim_start_matches("http://"))).await.success();
+
+    let write = |text: String| fs::write(world.folder.path().join("k"), text).unwrap();
+    write(yaml(&world, "{token: own}").replace(url, "https://127.0.0.1:1"));
+    assert!(run(&format!("--server {url}")).await.success().err.contains("namespace shop"));
+    assert_eq!(credentials(), None, "the kubeconfig's token went to another server in the clear");
+
+    write(yaml(&world, "{exec: {command: absent}}"));
+    run("--token given --server=").await.success();
+    assert_eq!(credentials().as_deref(), Some("Bearer given"));
+
+    write(yaml(&world, "{token: own}").replace("current-context: c", ""));
+    run("--cluster k --user u").await.success();
+    assert_eq!(credentials().as_deref(), Some("Bearer own"));
+    run("--cluster k --certificate-authority k").await.fails(1, "holds no PEM certificate");
+    run("--cluster other").await.fails(1, "no cluster \"other\"");
+    run("--cluster k --user other").await.fails(1, "no user \"other\"");
+    run("--cluster k --certificate-authority absent").await.fails(1, "--certificate-authority absent");
+}
+
+#[tokio::test]
+async fn a_token_may_end_in_a_line_break_but_not_hold_one() {
+    let world = World::new().await;
+    let write = |user| fs::write(world.folder.path().join("k"), yaml(&world, user)).unwrap();
+    write(r#"{token: "abc\n"}"#);
+    lists_shop(&world, "k").await;
+    write(r#"{token: "private\ntoken"}"#);
+    let ended = world.run("watch cm --kubeconfig k").await.fails(1, "the token has a line break");
+    assert!(!ended.err.contains("private"), "{}", ended.err);
+}

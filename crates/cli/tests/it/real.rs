@@ -157,6 +157,17 @@ async fn a_real_servers_types_errors_and_odd_objects_are_handled() {
     listed("componentstatuses").await.fails(1, "cannot be watched");
     listed("cm --context nobody").await.fails(1, "User \"nobody\" cannot list resource \"configmaps\"");
     listed("cm --as somebody").await.fails(1, "User \"somebody\" cannot list");
+    // Which request loses its connection to another's 401 is a matter of chance.
+    for _ in 0..20 {
+        listed("cm,deploy --token wrong --state refused").await.fails(1, "401 Unauthorized");
+    }
+    let lab = world.run("lab --context nobody").await.fails(1, "namespace: namespaces is forbidden");
+    assert!(!lab.err.contains("Status {"), "{}", lab.err);
+    let bare = format!("cm --kubeconfig /dev/null --server {}", world.server.url());
+    listed(&bare).await.fails(1, "certificate");
+    let token = world.server.nobody().unwrap().token.unwrap();
+    let token = secrecy::ExposeSecret::expose_secret(&token);
+    listed(&format!("{bare} --insecure-skip-tls-verify --token {token}")).await.fails(1, "User \"nobody\"");
     listed("cm -l a=b=c").await.fails(1, "expected: ',' or 'end of string'");
 
     for format in ["pop", "json", "diff"] {

@@ -84,6 +84,7 @@ async fn a_busy_foreign_newer_or_corrupt_file_is_refused_and_left_as_it_is() {
     let good = world.read("s");
     let other = World::new().await;
     let elsewhere = format!("cm --kubeconfig {}", other.server.kubeconfig().display());
+    std::os::unix::fs::symlink("s", world.folder.path().join("link")).unwrap();
     let mut newer = good.clone();
     newer["kubectl-deltas-state ".len()] = b'2';
     for (content, line, cause) in [
@@ -94,7 +95,7 @@ async fn a_busy_foreign_newer_or_corrupt_file_is_refused_and_left_as_it_is() {
         (&good, "cm -l a=b", "another label selector"),
         (&good, "cm --field-selector metadata.name=a", "another field selector"),
         (&good, &elsewhere, "another cluster"),
-        (&good, "cm --record s", "in use"),
+        (&good, "cm --record link", "in use"),
         (&newer, "cm", "version 2"),
         (&good[..good.len() / 2], "cm", "corrupt"),
         (b"my notes\n", "cm", "not a file written by"),
