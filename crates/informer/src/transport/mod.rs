@@ -1,6 +1,8 @@
 //! The way to the server, rebuilt whenever its credentials may have been renewed.
 
 #[cfg(feature = "rustls-tls")]
+mod batching;
+#[cfg(feature = "rustls-tls")]
 mod lane;
 #[cfg(feature = "rustls-tls")]
 mod pool;

@@ -10,10 +10,10 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ClientBuilder, ConfigExt};
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
+use super::batching::Batching;
 use super::lane::Lane;
 
 /// A server allows 100 streams on a connection, and a watch holds one for minutes.
@@ -29,7 +29,7 @@ const STREAM_WINDOW: u32 = 2 << 20;
 /// Room for every stream's window, so that watches which are not being read cannot stop the others.
 const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (STREAMS_PER_LANE as u32 + 1);
 
-pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
+pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<Batching>>, BoxError>;
 
 pub(super) struct Pool {
     connector: Connector,
@@ -100,6 +100,7 @@ fn connector(config: &kube::Config) -> Result<Connector, BoxError> {
     if let Some(name) = &config.tls_server_name {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
     }
+    let tcp = tcp.map_response(|stream| TokioIo::new(Batching::new(stream.into_inner())));
     let https = tls.enable_all_versions().wrap_connector(tcp);
     let limit = config.connect_timeout.map_or(CONNECT_TIMEOUT, |limit| limit.min(CONNECT_TIMEOUT));
     Ok(BoxCloneSyncService::new(service_fn(move |uri: Uri| {
