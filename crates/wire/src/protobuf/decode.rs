@@ -101,7 +101,7 @@ struct Root<'a> {
 
 impl<'a> Root<'a> {
     fn entries(self, wanted: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
-        Ok(Entries::new(self.value, wanted)?.with_type(self.api_version, self.kind))
+        Ok(Entries::new(&self.value, wanted)?.with_type(self.api_version, self.kind))
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
-    pub(super) fn new(value: Value<'a>) -> Result<Self, Error> {
+    pub(super) fn new(value: &Value<'a>) -> Result<Self, Error> {
         let (of, rest) = match value.node {
             Node::List(of, rest) => (of, rest),
             Node::One(Type::Strings, Raw::Bytes(rest)) => {
@@ -55,9 +55,12 @@ impl<'de> SeqAccess<'de> for Items<'de> {
         }
         let (_, raw) = reader::field(&mut self.rest)?;
         self.index += 1;
-        match seed.deserialize(Value { node: Node::One(self.of, raw), place: self.place }) {
+        match seed.deserialize(&Value { node: Node::One(self.of, raw), place: self.place }) {
             Ok(value) => Ok(Some(value)),
-            Err(error) => Err(error.under(format_args!("[{}]", self.index - 1))),
+            Err(mut error) => {
+                error.under(format_args!("[{}]", self.index - 1));
+                Err(error)
+            }
         }
     }
 
@@ -70,9 +73,9 @@ impl<'de> SeqAccess<'de> for Items<'de> {
 /// One type for both messages and maps, so that each visitor is compiled once.
 pub(super) struct Entries<'a> {
     source: Source<'a>,
-    place: Place,
+    skip_managed_fields: bool,
     key: &'a str,
-    value: Node<'a>,
+    value: Value<'a>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "it lives on the stack, and nearly all are messages")]
@@ -84,7 +87,7 @@ enum Source<'a> {
 impl<'a> Entries<'a> {
     /// `wanted` has every key that the visitor reads, if it says so.
     #[inline]
-    pub(super) fn new(value: Value<'a>, wanted: Option<&'static [&'static str]>) -> Result<Self, Error> {
+    pub(super) fn new(value: &Value<'a>, wanted: Option<&'static [&'static str]>) -> Result<Self, Error> {
         let source = match value.node {
             Node::One(Type::Message(message), Raw::Bytes(bytes)) => Source::Message(Walk {
                 message,
@@ -97,7 +100,13 @@ impl<'a> Entries<'a> {
             Node::Map(of, rest) => Source::Map(of, rest),
             _ => return Err(other_shape("a map")),
         };
-        Ok(Self { source, place: value.place.descend(1)?, key: "", value: Node::Null })
+        let place = value.place.descend(1)?;
+        Ok(Self {
+            source,
+            skip_managed_fields: place.skip_managed_fields,
+            key: "",
+            value: Value { node: Node::Null, place },
+        })
     }
 
     pub(super) fn with_type(mut self, api_version: &'a str, kind: &'a str) -> Self {
@@ -110,9 +119,12 @@ impl<'a> Entries<'a> {
     /// Moves `key` and `value` to the next entry, if there is one.
     #[inline(never)]
     fn advance(&mut self) -> Result<bool, Error> {
-        let entry = match &mut self.source {
-            Source::Message(walk) => walk.next(self.place.skip_managed_fields && self.place.depth == 2)?,
-            Source::Map(_, []) => None,
+        (self.key, self.value.node) = match &mut self.source {
+            Source::Message(walk) => {
+                let skip_managed_fields = self.skip_managed_fields && self.value.place.depth == 2;
+                return walk.next(skip_managed_fields, &mut self.key, &mut self.value.node);
+            }
+            Source::Map(_, []) => return Ok(false),
             Source::Map(of, rest) => {
                 let (_, Raw::Bytes(entry)) = reader::field(rest)? else { return Err(misfit()) };
                 let [Raw::Bytes(key), value] = parts(entry, [Raw::Bytes(b""), Raw::Fixed])? else {
@@ -121,11 +133,9 @@ impl<'a> Entries<'a> {
                 let key = str::from_utf8(key)
                     .map_err(|_| Error::needs_json(format_args!("the key {:?} is not UTF-8", text(key))))?;
                 // Go leaves out a nil value, which JSON has as null.
-                Some((key, if let Raw::Fixed = value { Node::Null } else { Node::One(*of, value) }))
+                (key, if let Raw::Fixed = value { Node::Null } else { Node::One(*of, value) })
             }
         };
-        let Some(entry) = entry else { return Ok(false) };
-        (self.key, self.value) = entry;
         Ok(true)
     }
 }
@@ -143,9 +153,13 @@ impl<'de> MapAccess<'de> for Entries<'de> {
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        let skip_managed_fields = self.place.skip_managed_fields && self.key == "metadata";
-        let value = Value { node: self.value, place: Place { skip_managed_fields, ..self.place } };
-        seed.deserialize(value).map_err(|error| error.under(format_args!(".{}", self.key)))
+        self.value.place.skip_managed_fields = self.skip_managed_fields && self.key == "metadata";
+        // Changed in place: a `map_err` would copy the value, which may be kilobytes.
+        let mut outcome = seed.deserialize(&self.value);
+        if let Err(error) = &mut outcome {
+            error.under(format_args!(".{}", self.key));
+        }
+        outcome
     }
 }
 
@@ -211,14 +225,24 @@ impl<'a> Level<'a> {
 }
 
 impl<'a> Walk<'a> {
-    #[inline]
-    fn next(&mut self, skip_managed_fields: bool) -> Result<Option<(&'a str, Node<'a>)>, Error> {
+    /// Writes the next entry in place, if there is one.
+    #[inline(always)]
+    fn next(
+        &mut self,
+        skip_managed_fields: bool,
+        key: &mut &'a str,
+        value: &mut Node<'a>,
+    ) -> Result<bool, Error> {
+        let mut found = |name, node| {
+            (*key, *value) = (name, node);
+            Ok(true)
+        };
         if let Some(kind) = self.kind {
             if let Some(api_version) = self.api_version.take() {
-                return Ok(Some(("apiVersion", Node::Text(api_version))));
+                return found("apiVersion", Node::Text(api_version));
             }
             self.kind = None;
-            return Ok(Some(("kind", Node::Text(kind))));
+            return found("kind", Node::Text(kind));
         }
         loop {
             let level = &mut self.level;
@@ -233,16 +257,16 @@ impl<'a> Walk<'a> {
                 // Protobuf has no way to write an empty collection, where JSON insists on the key.
                 match field.shape {
                     Shape::List if !field.omit_empty => {
-                        return Ok(Some((field.name, Node::List(field.of, &[]))));
+                        return found(field.name, Node::List(field.of, &[]));
                     }
                     Shape::Map if !field.omit_empty => {
-                        return Ok(Some((field.name, Node::Map(field.of, &[]))));
+                        return found(field.name, Node::Map(field.of, &[]));
                     }
                     _ => {}
                 }
             }
             if start.is_empty() {
-                let [Some(parent), grandparent] = self.outer else { return Ok(None) };
+                let [Some(parent), grandparent] = self.outer else { return Ok(false) };
                 (self.level, self.outer) = (parent, [grandparent, None]);
                 continue;
             }
@@ -280,7 +304,7 @@ impl<'a> Walk<'a> {
                     }
                 }
             };
-            return Ok(Some((field.name, node)));
+            return found(field.name, node);
         }
     }
 

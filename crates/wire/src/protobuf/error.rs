@@ -22,9 +22,8 @@ impl Error {
 
     /// Adds a step, `.key` or `[index]`, to the front of the path.
     #[cold]
-    pub(super) fn under(mut self, step: fmt::Arguments<'_>) -> Self {
+    pub(super) fn under(&mut self, step: fmt::Arguments<'_>) {
         self.0.1.insert_str(0, &step.to_string());
-        self
     }
 }
 

@@ -52,8 +52,16 @@ pub(super) fn write_varint(mut value: u64, out: &mut Vec<u8>) {
 }
 
 /// Takes one field off `input`: its number and value.
-#[inline]
+#[inline(always)]
 pub(super) fn field<'a>(input: &mut &'a [u8]) -> Result<(u64, Raw<'a>), Malformed> {
+    // Most fields are short strings or messages with a low number.
+    if let [tag @ 8..0x80, len @ 0..0x80, rest @ ..] = *input
+        && u64::from(tag & 7) == DELIMITED
+        && let Some((bytes, rest)) = rest.split_at_checked(usize::from(*len))
+    {
+        *input = rest;
+        return Ok((u64::from(tag >> 3), Raw::Bytes(bytes)));
+    }
     field_of(input, Extent::Whole)
 }
 
@@ -65,8 +73,8 @@ pub(super) enum Extent {
     Start,
 }
 
-#[inline]
-pub(super) fn field_of<'a>(input: &mut &'a [u8], extent: Extent) -> Result<(u64, Raw<'a>), Malformed> {
+#[inline(always)]
+fn field_of<'a>(input: &mut &'a [u8], extent: Extent) -> Result<(u64, Raw<'a>), Malformed> {
     let tag = varint(input)?;
     let take = |input: &mut &'a [u8], len: u64| {
         let len = usize::try_from(len).unwrap_or(usize::MAX);

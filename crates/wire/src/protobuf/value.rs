@@ -147,7 +147,8 @@ impl<'a> Value<'a> {
     }
 }
 
-impl<'de> de::Deserializer<'de> for Value<'de> {
+/// By reference, so that a value is not copied at every step.
+impl<'de> de::Deserializer<'de> for &Value<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -164,7 +165,7 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
                 Leaf::Int(value) => visitor.visit_i64(value),
                 Leaf::Text(std::borrow::Cow::Borrowed(text)) => visitor.visit_borrowed_str(text),
                 Leaf::Text(std::borrow::Cow::Owned(text)) => visitor.visit_string(text),
-                Leaf::Json(text) => Self::embedded(text, visitor),
+                Leaf::Json(text) => Value::embedded(text, visitor),
             },
         }
     }
@@ -186,7 +187,9 @@ impl<'de> de::Deserializer<'de> for Value<'de> {
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let mut items = Items::new(self)?;
-        visitor.visit_seq(&mut items).and_then(|value| items.end().map(|()| value))
+        let value = visitor.visit_seq(&mut items)?;
+        items.end()?;
+        Ok(value)
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
