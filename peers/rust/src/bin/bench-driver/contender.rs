@@ -26,7 +26,8 @@ pub(super) const GO: &str = "client-go";
 pub(super) const KUBE: &str = "kube-rs";
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// Who runs, and how: words that are each a flag of the program, or the name of an allocator.
+/// Who runs, and how: words that are each a flag of the program, or the name of an allocator, or `no-thp`
+/// to keep mimalloc from using transparent huge pages.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Entry(pub(super) &'static str, pub(super) &'static str);
 
@@ -49,7 +50,8 @@ impl Programs {
             how.split_whitespace().partition(|word| word.ends_with("malloc"));
         let mut child = Command::new(self.0.join(format!("bench-{}", allocator.first().unwrap_or(&"go"))))
             .args([who, what, &format!("--objects={objects}")])
-            .args(flags.iter().map(|flag| format!("--{flag}")))
+            .args(flags.iter().filter(|flag| **flag != "no-thp").map(|flag| format!("--{flag}")))
+            .env("MIMALLOC_ALLOW_THP", if flags.contains(&"no-thp") { "0" } else { "1" })
             .env("KUBECONFIG", kubeconfig)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

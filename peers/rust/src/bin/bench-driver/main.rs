@@ -2,6 +2,7 @@
 
 mod chart;
 mod contender;
+mod etcd;
 mod objects;
 mod replay;
 mod report;
@@ -14,7 +15,7 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
-use self::{contender::Programs, trials::Trials};
+use self::{contender::Programs, samples::Samples, trials::Trials};
 
 /// Measures kube-informer against client-go and kube-rs.
 #[derive(Parser)]
@@ -34,8 +35,11 @@ struct Args {
     /// Only kube-informer, for tuning: no peers, and so no ratios
     #[arg(long)]
     no_peers: bool,
+    /// Take the figures that this run does not measure from an earlier --json file
+    #[arg(long, value_name = "FILE")]
+    base: Option<PathBuf>,
     /// Rewrite the tables and the chart in docs/performance.md
-    #[arg(long, conflicts_with_all = ["only", "no_peers", "runs"])]
+    #[arg(long, conflicts_with_all = ["no_peers", "runs"])]
     docs: bool,
     /// Measure nothing: start the loaded server, print its kubeconfig, and keep it up until input ends
     #[arg(long)]
@@ -66,27 +70,39 @@ fn main() -> Result<()> {
         std::io::stdin().lines().count();
         return Ok(());
     }
+    let base = match &args.base {
+        Some(path) => report::samples_in(path).with_context(|| format!("cannot read {}", path.display()))?,
+        None => Samples::default(),
+    };
     let mut trials = Trials::new(Programs::beside_this_one()?, args.runs.into(), !args.no_peers);
     let chosen =
         Trial::value_variants().iter().filter(|trial| args.only.is_empty() || args.only.contains(trial));
     let (in_memory, served): (Vec<Trial>, Vec<Trial>) =
         chosen.partition(|trial| matches!(trial, Trial::Fifo | Trial::Informer | Trial::Read));
+    // After every trial, so that a failure late in a long run loses little.
+    let publish = |trials: &Trials| publish(&args, &trials.samples().over(&base));
+    let mut tables = String::new();
     if !served.is_empty() {
         let cluster = runtime.block_on(workload::Cluster::start(&args.assets))?;
         for trial in served {
             trials.against_server(trial, &cluster, &runtime)?;
+            tables = publish(&trials)?;
         }
     }
     for trial in in_memory {
         trials.in_memory(trial)?;
+        tables = publish(&trials)?;
     }
-
-    let samples = trials.into_samples();
-    let rows = report::rows(&samples);
-    let tables = report::tables(&rows, &samples);
     println!("{tables}");
+    Ok(())
+}
+
+/// Writes the files that were asked for, and gives the tables.
+fn publish(args: &Args, samples: &Samples) -> Result<String> {
+    let rows = report::rows(samples);
+    let tables = report::tables(&rows, samples);
     if let Some(path) = &args.json {
-        let text = format!("{:#}\n", report::json(&rows, &samples));
+        let text = format!("{:#}\n", report::json(&rows, samples));
         fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
     if args.docs {
@@ -94,5 +110,5 @@ fn main() -> Result<()> {
         fs::write(&page, report::splice(&fs::read_to_string(&page)?, &tables)?)?;
         fs::write(page.with_extension("svg"), chart::svg(&rows))?;
     }
-    Ok(())
+    Ok(tables)
 }

@@ -4,8 +4,9 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 pub(super) const NAMESPACES: usize = 50;
-const DEPLOYMENTS: usize = 200;
+pub(super) const DEPLOYMENTS: usize = 200;
 const NODES: usize = 500;
+const EPOCH: usize = 1_790_000_000;
 const TEAMS: &str = "billing catalog search login storage orders video fraud mobile platform";
 const ROLES: &str = "api worker gateway importer scheduler frontend consumer cache reporter exporter";
 const SETTINGS: &str = "LOG_LEVEL LOG_ENCODING POSTGRES_HOST POSTGRES_MAX_CONNS CACHE_URL QUEUE_BROKERS QUEUE_GROUP \
@@ -24,7 +25,7 @@ fn hex(random: &mut Rng, count: usize) -> String {
 }
 
 pub(super) fn time(seconds: usize) -> String {
-    jiff::Timestamp::constant(1_790_000_000 + seconds as i64, 0).to_string()
+    jiff::Timestamp::constant((EPOCH + seconds) as i64, 0).to_string()
 }
 
 fn settings(random: &mut Rng, count: usize) -> Vec<Value> {
@@ -43,12 +44,57 @@ fn resources(millicores: u32, mebibytes: u32) -> Value {
     })
 }
 
+/// What tells a Pod from the others of its Deployment. Each value has the same length in every Pod.
+pub(super) struct Own {
+    pub(super) suffix: String,
+    /// The API server makes up its own for a Pod that is created through it.
+    pub(super) uid: String,
+    pub(super) token_volume: String,
+    pub(super) node: String,
+    pub(super) host_ip: String,
+    pub(super) pod_ip: String,
+    pub(super) container_ids: [String; 2],
+    /// Scheduled, sandbox ready, started, and ready.
+    pub(super) times: [usize; 4],
+}
+
+impl Own {
+    pub(super) fn of(number: usize) -> Self {
+        let random = &mut Rng::with_seed((DEPLOYMENTS + number) as u64);
+        let address = |net: u8, host: usize| format!("10.{net}.{}.{}", 100 + host / 150, 100 + host % 150);
+        let (host_ip, born) = (address(0, random.usize(..NODES)), random.usize(..2_000_000));
+        Self {
+            suffix: format!("-{}", letters(random, 5)),
+            uid: uid(random),
+            token_volume: format!("kube-api-access-{}", letters(random, 5)),
+            node: format!("ip-{}.ec2.internal", host_ip.replace('.', "-")),
+            host_ip,
+            pod_ip: address(1, number),
+            container_ids: [(); 2].map(|()| format!("containerd://{}", hex(random, 64))),
+            times: [0, 2, 3, 12].map(|delay| born + delay),
+        }
+    }
+
+    /// Each value as protobuf has it.
+    pub(super) fn as_stored(&self) -> Vec<Vec<u8>> {
+        let texts = [&self.suffix, &self.uid, &self.token_volume, &self.node, &self.host_ip, &self.pod_ip];
+        let texts = texts.into_iter().chain(&self.container_ids).map(|text| text.clone().into_bytes());
+        let varint = |seconds| {
+            (0..5).map(|at| ((EPOCH + seconds) >> (7 * at)) as u8 & 0x7f | u8::from(at < 4) << 7).collect()
+        };
+        texts.chain(self.times.map(varint)).collect()
+    }
+}
+
+fn uid(random: &mut Rng) -> String {
+    [8, 4, 4, 4, 12].map(|count| hex(random, count)).join("-")
+}
+
 /// A Deployment's Pod with a sidecar, and the status that its kubelet gives it.
 pub(super) fn pod(number: usize) -> (Value, Value) {
     let deployment = number % DEPLOYMENTS;
-    // What all the Pods of a Deployment have in common, and what is this one's own.
-    let (shared, own) =
-        (&mut Rng::with_seed(deployment as u64), &mut Rng::with_seed((DEPLOYMENTS + number) as u64));
+    let shared = &mut Rng::with_seed(deployment as u64);
+    let Own { suffix, token_volume, node, host_ip, pod_ip, container_ids, times, .. } = Own::of(number);
     let team = one_of(shared, TEAMS);
     let app = format!("{team}-{}-{deployment}", one_of(shared, ROLES));
     let (template_hash, port) = (letters(shared, 10), shared.u16(8000..8444));
@@ -57,7 +103,6 @@ pub(super) fn pod(number: usize) -> (Value, Value) {
 
     let downward = |path: &str| json!({"apiVersion": "v1", "fieldPath": path});
     let probe = |path: &str, port: u16| json!({"httpGet": {"path": path, "port": port}, "periodSeconds": 10});
-    let token_volume = format!("kube-api-access-{}", letters(own, 5));
     let token = json!({"name": token_volume, "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true});
     let count = shared.usize(2..=10);
     let mut env = settings(shared, count);
@@ -79,14 +124,11 @@ pub(super) fn pod(number: usize) -> (Value, Value) {
         }),
     ];
 
-    let (node, born) = (own.usize(..NODES), own.usize(..2_000_000));
-    let host_ip = format!("10.0.{}.{}", node / 250, node % 250 + 1);
-    let pod_ip = format!("10.64.{}.{}", number / 256, number % 256);
-    let owner_uid = [8, 4, 4, 4, 12].map(|count| hex(shared, count)).join("-");
+    let owner_uid = uid(shared);
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {
-            "name": format!("{replica_set}-{}", letters(own, 5)), "generateName": format!("{replica_set}-"),
+            "name": format!("{replica_set}{suffix}"), "generateName": format!("{replica_set}-"),
             "namespace": format!("ns-{}", deployment % NAMESPACES),
             "labels": {
                 "app.kubernetes.io/name": app, "app.kubernetes.io/version": version,
@@ -103,7 +145,7 @@ pub(super) fn pod(number: usize) -> (Value, Value) {
         },
         "spec": {
             "containers": containers, "serviceAccountName": app,
-            "nodeName": format!("ip-{}.ec2.internal", host_ip.replace('.', "-")),
+            "nodeName": node,
             "securityContext": {"runAsNonRoot": true, "runAsUser": 1000},
             "tolerations": [{"key": "dedicated", "operator": "Equal", "value": team, "effect": "NoSchedule"}],
             "volumes": [
@@ -118,22 +160,22 @@ pub(super) fn pod(number: usize) -> (Value, Value) {
     });
 
     let conditions = ["PodScheduled", "Initialized", "PodReadyToStartContainers", "ContainersReady", "Ready"];
-    let conditions = conditions.iter().zip([0, 0, 2, 12, 12]).map(|(condition, delay)| {
-        json!({"type": condition, "status": "True", "lastTransitionTime": time(born + delay)})
+    let conditions = conditions.iter().zip([0, 0, 1, 3, 3]).map(|(condition, moment)| {
+        json!({"type": condition, "status": "True", "lastTransitionTime": time(times[moment])})
     });
-    let container_statuses = containers.map(|container| {
+    let container_statuses = containers.iter().zip(container_ids).map(|(container, id)| {
         let repository = container["image"].as_str().and_then(|image| image.split(':').next()).unwrap_or_default();
         json!({
             "name": container["name"], "image": container["image"], "volumeMounts": container["volumeMounts"],
             "imageID": format!("{repository}@sha256:{}", hex(shared, 64)),
-            "containerID": format!("containerd://{}", hex(own, 64)),
-            "ready": true, "started": true, "restartCount": 0, "state": {"running": {"startedAt": time(born + 3)}},
+            "containerID": id,
+            "ready": true, "started": true, "restartCount": 0, "state": {"running": {"startedAt": time(times[2])}},
         })
     });
     let status = json!({
-        "phase": "Running", "startTime": time(born),
+        "phase": "Running", "startTime": time(times[0]),
         "hostIP": host_ip, "hostIPs": [{"ip": host_ip}], "podIP": pod_ip, "podIPs": [{"ip": pod_ip}],
-        "conditions": conditions.collect::<Vec<_>>(), "containerStatuses": container_statuses,
+        "conditions": conditions.collect::<Vec<_>>(), "containerStatuses": container_statuses.collect::<Vec<_>>(),
     });
     (pod, status)
 }

@@ -1,6 +1,6 @@
 //! From samples to ratios, tables and JSON.
 
-use std::fmt::Write;
+use std::{fmt::Write, fs, path::Path};
 
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
@@ -8,28 +8,27 @@ use serde_json::{Map, Value, json};
 use super::{
     contender::{Entry, GO, KUBE, OURS},
     samples::{Samples, Series},
-    trials::{DEFAULT, ON_MALLOC, PACKED, SCALE, WITH_GZIP},
+    trials::SCALE,
 };
 
 const BOTH: &[&str] = &[GO, KUBE];
-/// A ratio's key, its words, our figure and entry, the peers' figure, which peers count, and the goal.
-type Definition =
-    (&'static str, &'static str, &'static str, Entry, &'static str, &'static [&'static str], f64);
+/// A ratio's key, its words, our figure, the peers' figure, which peers count, and the goal.
+type Definition = (&'static str, &'static str, &'static str, &'static str, &'static [&'static str], f64);
 #[rustfmt::skip]
 const RATIOS: [Definition; 13] = [
-    ("sync_cpu", "First sync, CPU", "sync.cpu", DEFAULT, "sync.cpu", BOTH, 0.65),
-    ("sync_rss", "First sync, peak RSS", "sync.rss", DEFAULT, "sync.rss", &[KUBE], 1.0),
-    ("packed_cpu", "Packed sync, CPU", "packed.cpu", PACKED, "sync.cpu", BOTH, 0.5),
-    ("packed_rss", "Packed sync, peak RSS", "packed.rss", PACKED, "sync.rss", BOTH, 0.15),
-    ("slim_cpu", "Slim struct against whole Pods, CPU", "slim.cpu", DEFAULT, "sync.cpu", BOTH, 0.3),
-    ("relist_cpu", "Unchanged relist, CPU", "relist.cpu", DEFAULT, "relist.cpu", BOTH, 0.2),
-    ("relist_extra_rss", "Unchanged relist, added RSS", "relist.rss", DEFAULT, "relist.rss", BOTH, 0.05),
-    ("update_cpu", "5,000 status updates, CPU", "update.cpu", DEFAULT, "update.cpu", BOTH, 0.5),
-    ("custom_resource_cpu", "10,000 custom resources, CPU", "apps.cpu", DEFAULT, "apps.cpu", &[KUBE], 0.6),
-    ("fifo_time", "DeltaFIFO to Indexer, per update", "fifo.time", DEFAULT, "fifo.time", &[GO], 0.33),
-    ("informer_time", "Store to subscriber, per update", "informer.time", DEFAULT, "informer.time", &[GO], 0.33),
-    ("read_time", "Get by key during writes", "reads.key", DEFAULT, "reads.key", BOTH, 1.0),
-    ("read_time", "Get by index during writes", "reads.index", DEFAULT, "reads.index", BOTH, 1.0),
+    ("sync_cpu", "First sync, CPU", "sync.cpu", "sync.cpu", BOTH, 0.65),
+    ("sync_rss", "First sync, peak RSS", "sync.rss", "sync.rss", &[KUBE], 1.0),
+    ("packed_cpu", "Packed sync, CPU", "packed.cpu", "sync.cpu", BOTH, 0.5),
+    ("packed_rss", "Packed sync, peak RSS", "packed.rss", "sync.rss", BOTH, 0.15),
+    ("slim_cpu", "Slim struct against whole Pods, CPU", "slim.cpu", "sync.cpu", BOTH, 0.3),
+    ("relist_cpu", "Unchanged relist, CPU", "relist.cpu", "relist.cpu", BOTH, 0.2),
+    ("relist_extra_rss", "Unchanged relist, added RSS", "relist.rss", "relist.rss", BOTH, 0.05),
+    ("update_cpu", "5,000 status updates, CPU", "update.cpu", "update.cpu", BOTH, 0.5),
+    ("custom_resource_cpu", "10,000 custom resources, CPU", "apps.cpu", "apps.cpu", &[KUBE], 0.6),
+    ("fifo_time", "DeltaFIFO to Indexer, per update", "fifo.time", "fifo.time", &[GO], 0.33),
+    ("informer_time", "Store to subscriber, per update", "informer.time", "informer.time", &[GO], 0.33),
+    ("read_time", "Get by key during writes", "reads.key", "reads.key", BOTH, 1.0),
+    ("read_time", "Get by index during writes", "reads.index", "reads.index", BOTH, 1.0),
 ];
 
 pub(super) struct Row {
@@ -56,13 +55,13 @@ fn amount(figure: &str, value: f64) -> String {
     }
 }
 
-/// With a peer's configuration, where it had a choice.
+/// With the contender's configuration, where it had a choice.
 fn cell(samples: &Samples, series: Option<&Series>) -> String {
     let Some(series @ Series { figure, entry: Entry(who, how), .. }) = series else { return String::new() };
     let choices = samples.0.iter().filter(|other| other.figure == *figure && other.entry.0 == *who).count();
     let amount = amount(figure, series.median());
     match *how {
-        _ if *who == OURS || choices == 1 => amount,
+        _ if choices == 1 => amount,
         "" => format!("{amount} (streaming)"),
         _ => format!("{amount} ({how})"),
     }
@@ -73,8 +72,8 @@ fn cells(samples: &Samples, ours: Option<&Series>, theirs: &str) -> [String; 3] 
 }
 
 pub(super) fn rows(samples: &Samples) -> Vec<Row> {
-    let against_peers = RATIOS.into_iter().filter_map(|(key, words, figure, entry, theirs, peers, goal)| {
-        let ours = samples.of(figure, entry)?;
+    let against_peers = RATIOS.into_iter().filter_map(|(key, words, figure, theirs, peers, goal)| {
+        let ours = samples.best(figure, OURS)?;
         let peers = peers.iter().filter_map(|who| samples.best(theirs, who));
         let better = peers.min_by(|a, b| a.median().total_cmp(&b.median()));
         let ratio = better.map(|peer| (ours.median() / peer.median(), peer.entry.0));
@@ -82,7 +81,7 @@ pub(super) fn rows(samples: &Samples) -> Vec<Row> {
     });
     let scale = [("cpu", "200,000 packed Pods, CPU per Pod"), ("rss", "200,000 packed Pods, RSS per Pod")];
     let against_ourselves = scale.into_iter().filter_map(|(figure, words)| {
-        let median = |name: &str| Some(samples.of(&format!("{name}.{figure}"), PACKED)?.median());
+        let median = |name: &str| Some(samples.best(&format!("{name}.{figure}"), OURS)?.median());
         let (from, to) = (median("scale_from")?, median("scale_to")?);
         let ours = format!("{} in all, from {}", amount(figure, to), amount(figure, from));
         let ratio = Some((to / SCALE as f64 / from, "ours at 20,000"));
@@ -92,30 +91,28 @@ pub(super) fn rows(samples: &Samples) -> Vec<Row> {
 }
 
 #[rustfmt::skip]
-const DETAILS: [(&str, &str, Entry); 23] = [
-    ("The floor: fetch the protobuf list and drop it, CPU", "floor.cpu", DEFAULT),
-    ("The floor, wall time", "floor.wall", DEFAULT),
-    ("The floor, size of the list", "floor.bytes", DEFAULT),
-    ("First sync, wall time", "sync.wall", DEFAULT),
-    ("Packed sync, wall time", "packed.wall", PACKED),
-    ("Unchanged relist, wall time", "relist.wall", DEFAULT),
-    ("5,000 status updates, wall time", "update.wall", DEFAULT),
-    ("10,000 custom resources, wall time", "apps.wall", DEFAULT),
-    ("The same slim struct for both, CPU", "slim.cpu", DEFAULT),
-    ("The same slim struct for both, peak RSS", "slim.rss", DEFAULT),
-    ("The same slim struct for both, wall time", "slim.wall", DEFAULT),
-    ("First sync on the system's malloc, CPU", "sync.cpu", ON_MALLOC),
-    ("First sync on the system's malloc, peak RSS", "sync.rss", ON_MALLOC),
-    ("First sync as a paged list with gzip, CPU", "sync.cpu", WITH_GZIP),
-    ("Cold get of a Pod, default store", "whole_reads.get", DEFAULT),
-    ("Cold get of a Pod, packed store", "packed_reads.get", PACKED),
-    ("Full scan, default store", "whole_reads.scan", DEFAULT),
-    ("Full scan, packed store", "packed_reads.scan", PACKED),
-    ("Store to subscriber: events for 2,000,000 updates", "informer.deliveries", DEFAULT),
-    ("One custom resource on the wire", "parsers.bytes", DEFAULT),
-    ("Parsing it with `serde_json`", "parsers.serde_json", DEFAULT),
-    ("Parsing it with `sonic-rs`", "parsers.sonic-rs", DEFAULT),
-    ("Parsing it with `simd-json`", "parsers.simd-json", DEFAULT),
+const DETAILS: [(&str, &str); 21] = [
+    ("The floor: fetch the protobuf list and drop it, CPU", "floor.cpu"),
+    ("The floor, wall time", "floor.wall"),
+    ("The floor, size of the list", "floor.bytes"),
+    ("First sync, wall time", "sync.wall"),
+    ("Packed sync, wall time", "packed.wall"),
+    ("Unchanged relist, wall time", "relist.wall"),
+    ("5,000 status updates, wall time", "update.wall"),
+    ("10,000 custom resources, wall time", "apps.wall"),
+    ("The same slim struct for both, CPU", "slim.cpu"),
+    ("The same slim struct for both, peak RSS", "slim.rss"),
+    ("The same slim struct for both, wall time", "slim.wall"),
+    ("First sync as a paged list with gzip, CPU", "gzip.cpu"),
+    ("Cold get of a Pod, default store", "whole_reads.get"),
+    ("Cold get of a Pod, packed store", "packed_reads.get"),
+    ("Full scan, default store", "whole_reads.scan"),
+    ("Full scan, packed store", "packed_reads.scan"),
+    ("Store to subscriber: events for 2,000,000 updates", "informer.deliveries"),
+    ("One custom resource on the wire", "parsers.bytes"),
+    ("Parsing it with `serde_json`", "parsers.serde_json"),
+    ("Parsing it with `sonic-rs`", "parsers.sonic-rs"),
+    ("Parsing it with `simd-json`", "parsers.simd-json"),
 ];
 
 /// Markdown.
@@ -127,10 +124,9 @@ pub(super) fn tables(rows: &[Row], samples: &Samples) -> String {
         let _ = writeln!(text, "| `{key}` | {words} | {} | {ratio} | {goal}{verdict} |", cells.join(" | "));
     }
     text += "\n| Also measured | kube-informer | client-go | kube-rs |\n|---|---|---|---|\n";
-    for (words, figure, entry) in DETAILS {
-        if let Some(ours) = samples.of(figure, entry) {
-            let theirs = if entry == DEFAULT { figure } else { "" };
-            let _ = writeln!(text, "| {words} | {} |", cells(samples, Some(ours), theirs).join(" | "));
+    for (words, figure) in DETAILS {
+        if let Some(ours) = samples.best(figure, OURS) {
+            let _ = writeln!(text, "| {words} | {} |", cells(samples, Some(ours), figure).join(" | "));
         }
     }
     text
@@ -150,6 +146,19 @@ pub(super) fn json(rows: &[Row], samples: &Samples) -> Value {
     json!({"ratios": ratios, "samples": series.collect::<Vec<_>>()})
 }
 
+/// Reads what [`json`] wrote.
+pub(super) fn samples_in(path: &Path) -> Result<Samples> {
+    let file: Value = serde_json::from_slice(&fs::read(path)?)?;
+    let series = |series: &Value| {
+        let text = |key: &str| Some(series[key].as_str()?.to_owned());
+        let entry = Entry(text("contender")?.leak(), text("configuration")?.leak());
+        let values: Vec<f64> = series["runs"].as_array()?.iter().map(Value::as_f64).collect::<Option<_>>()?;
+        (!values.is_empty()).then_some(Series { figure: text("figure")?, entry, values })
+    };
+    let all = file["samples"].as_array().and_then(|all| all.iter().map(series).collect());
+    all.map(Samples).context("the benchmark did not write it")
+}
+
 /// Replaces what stands between the page's two markers.
 pub(super) fn splice(page: &str, tables: &str) -> Result<String> {
     const START: &str = "<!-- cargo xtask bench --docs writes from here -->\n";
@@ -163,7 +172,7 @@ pub(super) fn splice(page: &str, tables: &str) -> Result<String> {
 fn a_ratio_is_against_the_better_peer_and_the_worse_of_two_rows_counts() {
     let mut samples = Samples::default();
     for (figure, values) in [("reads.key", [3.0, 4.0, 8.0]), ("reads.index", [1.0, 9.0, 2.0])] {
-        let entries = [DEFAULT, Entry(GO, ""), Entry(KUBE, "")];
+        let entries = [Entry(OURS, ""), Entry(GO, ""), Entry(KUBE, "")];
         entries.into_iter().zip(values).for_each(|(entry, value)| samples.add(figure, entry, value));
     }
     assert_eq!(json(&rows(&samples), &samples)["ratios"], json!({"read_time": 0.75}));

@@ -5,6 +5,7 @@ use super::contender::Entry;
 #[derive(Default)]
 pub(super) struct Samples(pub(super) Vec<Series>);
 
+#[derive(Clone)]
 pub(super) struct Series {
     /// Such as `sync.cpu`. Times are in seconds and sizes in bytes.
     pub(super) figure: String,
@@ -27,6 +28,12 @@ impl Samples {
             Some(series) => series.values.push(value),
             None => self.0.push(Series { figure, entry, values: vec![value] }),
         }
+    }
+
+    /// These, and the figures of `base` that these lack.
+    pub(super) fn over(&self, base: &Self) -> Self {
+        let kept = base.0.iter().filter(|old| self.0.iter().all(|new| new.figure != old.figure));
+        Self(self.0.iter().chain(kept).cloned().collect())
     }
 
     pub(super) fn of(&self, figure: &str, entry: Entry) -> Option<&Series> {

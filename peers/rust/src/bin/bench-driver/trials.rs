@@ -13,24 +13,22 @@ use super::{
     workload::{APPS, Cluster, PODS, UPDATES},
 };
 
-/// The library's default settings, on the runtime that `#[tokio::main]` gives.
-pub(super) const DEFAULT: Entry = Entry(OURS, "mimalloc");
-pub(super) const PACKED: Entry = Entry(OURS, "mimalloc packed");
-/// Shown beside the ratios, and not part of any.
-pub(super) const ON_MALLOC: Entry = Entry(OURS, "malloc");
-pub(super) const WITH_GZIP: Entry = Entry(OURS, "mimalloc paged gzip");
+/// The library's default settings, on the runtime that `#[tokio::main]` gives. The allocator is the program's choice.
+const DEFAULTS: [Entry; 3] = [Entry(OURS, "mimalloc"), Entry(OURS, "mimalloc no-thp"), Entry(OURS, "malloc")];
+const DEFAULT: Entry = DEFAULTS[0];
+const PACKED: [Entry; 2] = [Entry(OURS, "mimalloc packed"), Entry(OURS, "malloc packed")];
+const WITH_GZIP: Entry = Entry(OURS, "mimalloc paged gzip");
 
 /// All use protobuf. Without `list` or `paged` it is a streaming list, which this server never compresses.
 const GO_ENTRIES: [Entry; 4] =
     [Entry(GO, ""), Entry(GO, "list"), Entry(GO, "paged"), Entry(GO, "paged gzip")];
-const KUBE_ENTRIES: [Entry; 7] = [
+const KUBE_ENTRIES: [Entry; 6] = [
     Entry(KUBE, "mimalloc"),
-    Entry(KUBE, "mimalloc one-thread"),
     Entry(KUBE, "mimalloc one-thread paged"),
-    Entry(KUBE, "mimalloc one-thread paged gzip"),
-    Entry(KUBE, "mimalloc paged"),
-    Entry(KUBE, "malloc one-thread"),
+    Entry(KUBE, "mimalloc no-thp one-thread paged"),
+    Entry(KUBE, "mimalloc no-thp one-thread paged gzip"),
     Entry(KUBE, "malloc one-thread paged"),
+    Entry(KUBE, "malloc one-thread"),
 ];
 pub(super) const SCALE: usize = 10;
 
@@ -48,16 +46,16 @@ impl Trials {
         Self { programs, runs, peers, samples: Samples::default(), digests: HashMap::new() }
     }
 
-    pub(super) fn into_samples(self) -> Samples {
-        self.samples
+    pub(super) fn samples(&self) -> &Samples {
+        &self.samples
     }
 
     fn field(&self, groups: &[&[Entry]]) -> Vec<Entry> {
         groups.concat().into_iter().filter(|entry| self.peers || entry.0 == OURS).collect()
     }
 
-    /// Contenders take turns, so that a slow minute on the machine is shared. After the first round a peer's
-    /// configuration stays only if it came near that peer's best in one of `figures`.
+    /// Contenders take turns, so that a slow minute on the machine is shared. After the first round a
+    /// configuration stays only if it came near its contender's best in one of `figures`.
     fn rounds(
         &mut self,
         groups: &[&[Entry]],
@@ -65,6 +63,7 @@ impl Trials {
         run: impl Fn(&mut Self, Entry) -> Result<()>,
     ) -> Result<()> {
         let mut entries = self.field(groups);
+        let alone = entries.len() == 1;
         for round in 1..=self.runs {
             eprintln!("{}: run {round} of {}", figures[0], self.runs);
             entries.iter().try_for_each(|entry| run(self, *entry))?;
@@ -74,7 +73,7 @@ impl Trials {
                     let pair = self.samples.of(figure, *entry).zip(self.samples.best(figure, entry.0));
                     pair.is_some_and(|(own, best)| own.median() <= best.median() * margin)
                 };
-                round > 1 || entry.0 == OURS || figures.iter().any(near_best)
+                round > 1 || alone || figures.iter().any(near_best)
             });
         }
         Ok(())
@@ -145,29 +144,33 @@ impl Trials {
                 self.rounds(&[&[DEFAULT]], &["floor"], |trials, entry| {
                     trials.once("floor", entry, kubeconfig)
                 })?;
-                let entries = [&[DEFAULT, ON_MALLOC, WITH_GZIP][..], &GO_ENTRIES, &KUBE_ENTRIES];
+                self.rounds(&[&[WITH_GZIP]], &["gzip"], |trials, entry| {
+                    let mut contender = trials.sync("gzip", entry, "pods", PODS, kubeconfig)?;
+                    trials.check(&mut contender, "Pods", PODS, PODS)
+                })?;
+                let entries = [&DEFAULTS[..], &GO_ENTRIES, &KUBE_ENTRIES];
                 let figures = ["sync.cpu", "sync.rss", "relist.cpu", "relist.rss"];
                 self.rounds(&entries, &figures, |trials, entry| trials.sync_and_relist(entry, kubeconfig))
             }
-            Trial::Packed => self.rounds(&[&[PACKED]], &["packed"], |trials, entry| {
+            Trial::Packed => self.rounds(&[&PACKED], &["packed.cpu", "packed.rss"], |trials, entry| {
                 let mut contender = trials.sync("packed", entry, "pods", PODS, kubeconfig)?;
                 trials.note("packed_reads", entry, &contender.ask("scan")?)?;
                 trials.check(&mut contender, "Pods", PODS, PODS)
             }),
-            Trial::Slim => self.rounds(&[&[DEFAULT], &KUBE_ENTRIES[..5]], &["slim.cpu"], |trials, entry| {
+            Trial::Slim => self.rounds(&[&DEFAULTS, &KUBE_ENTRIES], &["slim.cpu"], |trials, entry| {
                 let mut contender = trials.sync("slim", entry, "slim", PODS, kubeconfig)?;
                 trials.check(&mut contender, "Pods", PODS, PODS)
             }),
             Trial::CustomResource => {
                 self.once("parsers", DEFAULT, kubeconfig)?;
-                self.rounds(&[&[DEFAULT], &KUBE_ENTRIES], &["apps.cpu"], |trials, entry| {
+                self.rounds(&[&DEFAULTS, &KUBE_ENTRIES], &["apps.cpu"], |trials, entry| {
                     let mut contender = trials.sync("apps", entry, "apps", APPS, kubeconfig)?;
                     trials.check(&mut contender, "Apps", APPS, APPS)
                 })
             }
             Trial::Scale => {
                 let replay = runtime.block_on(Replay::record(cluster))?;
-                self.rounds(&[&[PACKED]], &["scale"], |trials, entry| {
+                self.rounds(&[&PACKED[..1]], &["scale"], |trials, entry| {
                     for (name, copies) in [("scale_from", 1), ("scale_to", SCALE)] {
                         replay.serve(copies, |kubeconfig| {
                             trials.sync(name, entry, "pods", PODS * copies, kubeconfig)
@@ -183,9 +186,6 @@ impl Trials {
 
     fn sync_and_relist(&mut self, entry: Entry, kubeconfig: &Path) -> Result<()> {
         let mut contender = self.sync("sync", entry, "pods", PODS, kubeconfig)?;
-        if entry.0 == OURS && entry != DEFAULT {
-            return self.check(&mut contender, "Pods", PODS, PODS);
-        }
         let before = contender.ask("expect 0")?.get("cpu")?;
         contender.reset_peak()?;
         let (resident, start) = (contender.peak()?, Instant::now());
@@ -193,7 +193,7 @@ impl Trials {
         self.samples.add("relist.wall", entry, start.elapsed().as_secs_f64());
         self.samples.add("relist.cpu", entry, after.get("cpu")? - before);
         self.samples.add("relist.rss", entry, (contender.peak()? - resident).max(0.0));
-        if entry == DEFAULT {
+        if entry.0 == OURS {
             self.note("whole_reads", entry, &contender.ask("scan")?)?;
         }
         // The peers announce every unchanged Pod again. We must not.
@@ -203,7 +203,7 @@ impl Trials {
     /// Everyone syncs and is frozen, the Pods change, and then each catches up alone.
     fn update(&mut self, cluster: &Cluster, runtime: &Runtime) -> Result<()> {
         let mut contenders = Vec::new();
-        for entry in self.field(&[&[DEFAULT], &GO_ENTRIES[..1], &KUBE_ENTRIES[..2]]) {
+        for entry in self.field(&[&DEFAULTS[..2], &GO_ENTRIES[..1], &KUBE_ENTRIES[1..3]]) {
             let contender = self.programs.start(entry, "pods", PODS, cluster.server.kubeconfig())?;
             contender.report()?;
             contenders.push((entry, contender));

@@ -16,7 +16,7 @@ use kube_informer_testkit::Server;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::objects::{self, NAMESPACES};
+use super::objects::{self, DEPLOYMENTS, NAMESPACES};
 
 pub(super) const PODS: usize = 20_000;
 pub(super) const APPS: usize = 10_000;
@@ -62,6 +62,7 @@ impl Cluster {
             let server = assets.start_in(loading.path()).await?;
             load(&server).await?;
             drop(server);
+            super::etcd::copy_pods(&assets.etcd, &loading.path().join("etcd")).await?;
             fs::rename(loading.path().join("etcd"), &loaded)?;
         }
         let data = TempDir::with_prefix("bench-")?;
@@ -111,7 +112,7 @@ async fn load(server: &Server) -> Result<()> {
         .await
     })
     .await?;
-    each(PODS, async |number| {
+    each(DEPLOYMENTS, async |number| {
         let (pod, status) = objects::pod(number);
         create("/api/v1", "pods", "kube-controller-manager", &pod).await?;
         set_status(&client, &pod, status).await
@@ -123,7 +124,7 @@ async fn load(server: &Server) -> Result<()> {
     .await
 }
 
-fn text<'a>(object: &'a Value, field: &str) -> &'a str {
+pub(super) fn text<'a>(object: &'a Value, field: &str) -> &'a str {
     object["metadata"][field].as_str().unwrap_or_default()
 }
 
@@ -143,14 +144,16 @@ async fn set_status(client: &Client, pod: &Value, status: Value) -> Result<()> {
 async fn send(client: &Client, method: Method, path: &str, body: &Value) -> Result<()> {
     let content_type =
         if method == Method::PATCH { "application/strategic-merge-patch+json" } else { "application/json" };
-    for _ in 0..120 {
+    for attempt in 0..120 {
         let request = http::Request::builder().method(&method).uri(path).header("content-type", content_type);
         let request = request.header("accept", "application/vnd.kubernetes.protobuf, application/json");
         let response = client.send(request.body(body.to_string().into_bytes().into())?).await?;
         let (code, answer) = (response.status(), response.collect().await?.to_bytes());
         match code {
             _ if code.is_success() => return Ok(()),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+            // On a busy machine a write can time out, and yet have happened.
+            StatusCode::CONFLICT if method == Method::POST && attempt > 0 => return Ok(()),
+            _ if code == StatusCode::TOO_MANY_REQUESTS || code.is_server_error() => {
                 tokio::time::sleep(Duration::from_secs(1)).await
             }
             _ => bail!(
