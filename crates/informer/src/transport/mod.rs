@@ -16,6 +16,7 @@ use futures::future::BoxFuture;
 use http::header::{UPGRADE, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 use kube::client::Body;
+use kube_informer_cache::catch_panic;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
@@ -65,7 +66,12 @@ impl Stack {
     }
 
     /// This may run an exec plugin, and so may block.
-    fn build(mut config: kube::Config) -> Result<Self, BoxError> {
+    fn build(config: kube::Config) -> Result<Self, BoxError> {
+        // kube panics on a token that cannot stand in a header, such as one with a line break.
+        catch_panic(|| Self::assemble(config))?
+    }
+
+    fn assemble(mut config: kube::Config) -> Result<Self, BoxError> {
         // Hidden retries would hide a too-large resourceVersion, and keep the status from telling the truth.
         config.default_retry = false;
         #[cfg(feature = "rustls-tls")]

@@ -284,3 +284,11 @@ async fn a_renewal_that_hangs_holds_up_no_request() {
     let informer = lab(&cluster).start();
     until(|| informer.status().is_live()).await;
 }
+
+#[tokio::test]
+async fn a_token_with_a_line_break_is_an_error() {
+    let mut config = Server::embedded().await.unwrap().config();
+    config.auth_info.token = Some("two\nlines".into());
+    let error = Cluster::from_config(config).unwrap_err();
+    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("token"), "{error:?}");
+}
