@@ -47,7 +47,7 @@ pub enum ErrorKind {
     Expired,
     /// Any other error from the server, or an answer that breaks the protocol.
     Server,
-    /// One object cannot be read. [`Error::key`] names it.
+    /// One object cannot be read or indexed. [`Error::key`] names it.
     Unreadable,
     /// The DeltaFIFO is at its limit.
     QueueFull,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use kube_informer_cache::{self as cache, Key};
 
+use crate::error::Error;
 use crate::shared::Snapshot;
 
 /// Finds the objects of a store by the values that a function gives for each.
@@ -54,10 +55,14 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         self.index.values()
     }
 
-    /// The objects on which the index function panics, by key, each with the panic's message. They are in
+    /// An error for each object on which the index function panics, in the order of their keys. They are in
     /// the store and in other indexes, but not in this one.
-    pub fn failures(&self) -> Vec<(Key, String)> {
-        self.index.failures()
+    pub fn failures(&self) -> Vec<Error> {
+        let error = |(key, message): (Key, String)| {
+            let text = format!("the index function panicked on {key}: {message}");
+            Error::unreadable(key, text)
+        };
+        self.index.failures().into_iter().map(error).collect()
     }
 }
 

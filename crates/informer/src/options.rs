@@ -124,6 +124,9 @@ macro_rules! watch_option_methods {
         }
 
         /// The nesting beyond which an object is set aside. The default is 128 levels.
+        ///
+        /// Decoding is safe at any depth. Cloning, comparing and dropping a decoded object recurse too, so
+        /// for thousands of levels give your threads a larger stack.
         pub fn max_depth(mut self, levels: usize) -> Self {
             self.options.limits.max_depth = levels;
             self

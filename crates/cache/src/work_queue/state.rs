@@ -38,10 +38,15 @@ struct Busy {
     again: Option<(Priority, Instant)>,
 }
 
+/// When a queued key was added.
+struct Added {
+    first: Instant,
+    last: Instant,
+}
+
 pub(super) struct State {
-    /// Each slot is the time at which its key was added.
-    normal: KeyQueue<Instant>,
-    low: KeyQueue<Instant>,
+    normal: KeyQueue<Added>,
+    low: KeyQueue<Added>,
     low_passed_over: u32,
     busy: KeyMap<Busy>,
     delayed: Timers,
@@ -115,13 +120,16 @@ impl State {
 
     /// Says whether the key was in neither lane.
     fn enqueue(&mut self, key: Key, priority: Priority, since: Instant) -> bool {
-        if self.normal.get(&key).is_some() || (priority == Priority::Low && self.low.get(&key).is_some()) {
+        let stays_low = self.low.get_mut(&key).filter(|_| priority == Priority::Low);
+        if let Some(added) = self.normal.get_mut(&key).or(stays_low) {
+            added.last = since;
             return false;
         }
-        let promoted = self.low.remove(&key);
+        let promoted = self.low.remove(&key).map(|added| added.first);
+        let added = Added { first: promoted.unwrap_or(since), last: since };
         match priority {
-            Priority::Normal => self.normal.push(key, promoted.unwrap_or(since)),
-            Priority::Low => self.low.push(key, since),
+            Priority::Normal => self.normal.push(key, added),
+            Priority::Low => self.low.push(key, added),
         }
         if promoted.is_none() {
             self.measure(|metrics| metrics.depth.increment(1));
@@ -164,14 +172,14 @@ impl State {
         }
         let low_waits = self.low.len() > 0;
         let lows_turn = low_waits && (self.normal.len() == 0 || self.low_passed_over >= TURNS_BEFORE_LOW);
-        let (priority, (key, since)) =
+        let (priority, (key, added)) =
             if lows_turn { (Priority::Low, self.low.pop()?) } else { (Priority::Normal, self.normal.pop()?) };
         self.low_passed_over = if low_waits && !lows_turn { self.low_passed_over + 1 } else { 0 };
         self.pace.take(now);
         self.busy.insert(key.clone(), Busy { working_since: Some(now), again: None });
         self.measure(|metrics| {
             metrics.depth.decrement(1);
-            metrics.queue_duration.record(now - since);
+            metrics.queue_duration.record(now - added.first);
         });
         let failures = self.failures.get(&key).copied().unwrap_or(0);
         Some((key, priority, failures))
@@ -219,10 +227,10 @@ impl State {
         (self.delayed, self.retries) = Default::default();
     }
 
-    /// The queued keys that were added before a time.
+    /// The queued keys that were last added before a time.
     pub(super) fn queued_before(&self, time: Instant) -> Vec<Key> {
-        let old = |lane: &KeyQueue<Instant>| -> Vec<Key> {
-            lane.keys().filter(|key| lane.get(key).is_some_and(|since| *since < time)).cloned().collect()
+        let old = |lane: &KeyQueue<Added>| -> Vec<Key> {
+            lane.keys().filter(|key| lane.get(key).is_some_and(|added| added.last < time)).cloned().collect()
         };
         [old(&self.normal), old(&self.low)].concat()
     }

@@ -192,11 +192,13 @@ async fn drain_waits_for_what_was_accepted_and_accepts_no_more() {
 async fn only_old_and_obsolete_keys_are_discarded() {
     let queue = WorkQueue::new();
     queue.add("gone/old");
+    queue.add("gone/again");
+    queue.add_low_priority("gone/promoted");
     queue.add_low_priority("here/old");
     advance(3 * SECOND).await;
-    queue.add("gone/new");
+    ["gone/again", "gone/promoted", "gone/new"].into_iter().for_each(|key| queue.add(key));
     discard_old_work(&queue, 2 * SECOND, |key| key.namespace() == Some("gone"));
-    assert_eq!(finish_all(&queue), ["gone/new", "here/old"]);
+    assert_eq!(finish_all(&queue), ["gone/again", "gone/promoted", "gone/new", "here/old"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

@@ -10,6 +10,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::fifo::{Keyed, sealed};
 use crate::error::{Error, ErrorKind};
 
+/// Twice what an API server stores. Decoding reserves stack for each level, so there has to be a limit.
+const DEEPEST: usize = 20_000;
+
 /// An object's JSON, compressed and never decoded until it is asked for. See
 /// [`ReflectorBuilder::spawn_packed`](crate::ReflectorBuilder::spawn_packed).
 pub struct PackedObject {
@@ -33,7 +36,7 @@ impl PackedObject {
     /// Packs one object, whole, for instance to put saved objects back into an Indexer.
     ///
     /// # Errors
-    /// When `json` is not an object with a `metadata.name`.
+    /// When `json` is not an object with a `metadata.name`, or is nested over 20,000 levels deep.
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
         // A compressor costs more to set up than an object does to pack. With no type, it changes no object.
         thread_local!(static PACKER: RefCell<Packer> = {
@@ -42,8 +45,8 @@ impl PackedObject {
         });
         let unreadable =
             |why: &dyn fmt::Display| Error::new(ErrorKind::Unreadable, format!("not an object: {why}"));
-        let unlimited = Limits { max_bytes: usize::MAX, max_depth: usize::MAX };
-        let object = Object::parse(Encoding::Json, json, unlimited).map_err(|error| unreadable(&error))?;
+        let limits = Limits { max_bytes: usize::MAX, max_depth: DEEPEST };
+        let object = Object::parse(Encoding::Json, json, limits).map_err(|error| unreadable(&error))?;
         if object.meta.name.is_empty() {
             return Err(unreadable(&"it has no metadata.name"));
         }

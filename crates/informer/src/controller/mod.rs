@@ -160,9 +160,10 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     }
 
     /// Shuts down when `signal` is ready: no more reconciles begin, those under way finish, the lease is
-    /// given up, and [`run`](Self::run) returns.
+    /// given up, and [`run`](Self::run) returns. Of several signals, the first to be ready counts.
     pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
-        self.shutdown = Box::pin(signal.map(drop));
+        self.shutdown =
+            Box::pin(futures::future::select(self.shutdown, Box::pin(signal.map(drop))).map(drop));
         self
     }
 

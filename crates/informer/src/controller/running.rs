@@ -16,7 +16,7 @@ use super::attempt::{Attempts, Reconcile};
 use super::election::Standing;
 use super::metrics::ControllerMetrics;
 use super::source::Cache;
-use crate::{Error, ErrorKind, State, Status};
+use crate::{Error, ErrorKind, Status};
 
 /// How long a standby remembers a delete, in case the leader is gone and never saw it.
 const STANDBY_MEMORY: Duration = Duration::from_secs(600);
@@ -169,10 +169,7 @@ async fn forget_old_deletes<K>(attempts: &Attempts<K>) {
 /// After an outage the lease can be won before the watches are back, with caches that lack the last
 /// leader's writes.
 async fn catch_up(caches: &[Box<dyn Cache>], patience: Duration) {
-    let back = |status: &Status| {
-        let unreachable = |cause: &Error| cause.kind() == ErrorKind::Unreachable;
-        status.state() != State::Stale && !status.causes().any(unreachable)
-    };
+    let back = |status: &Status| status.stale_since().is_none();
     let all_back = futures::future::join_all(caches.iter().map(|cache| until(&**cache, back)));
     if timeout(patience, all_back).await.is_err() {
         tracing::warn!("leading with a stale cache");

@@ -230,3 +230,22 @@ async fn a_new_leader_waits_for_a_watch_that_is_down() {
     proxy.heal().await.unwrap();
     journal.expect(&["a=old"]).await;
 }
+
+#[tokio::test]
+async fn a_new_leader_waits_for_a_watch_that_is_blocked() {
+    let world = World::new().await;
+    world.create("a", "1").await;
+    let maps = world.informers().0;
+    soon(maps.synced()).await.unwrap();
+    world.server.inject(Fault::status(403).resource("configmaps").verbs([Verb::List, Verb::Watch])).unwrap();
+    world.server.close_watches().unwrap();
+    until(async || maps.status().state() == kube_informer::State::Blocked).await;
+    world.set("a", "2").await;
+
+    let election = LeaderElection::new(&world.cluster, "lock");
+    let journal = Journal::of(Controller::new(&maps).leader_election(&election).start_timeout(Duration::MAX));
+    until(async || election.is_leader()).await;
+    journal.expect_silence().await;
+    world.server.clear_faults();
+    journal.up_to("a=2").await;
+}

@@ -188,3 +188,11 @@ async fn dropping_the_run_cancels_its_reconciles() {
     running.abort();
     soon(watched.closed()).await;
 }
+
+#[tokio::test]
+async fn any_of_several_signals_shuts_down() {
+    let world = World::new().await;
+    let controller = Controller::new(&world.informers().0).shutdown_on(async {});
+    let run = controller.shutdown_on(std::future::pending::<()>()).run(async |_, _| Ok(Action::done()));
+    assert_eq!(soon(run).await, Ok(()));
+}

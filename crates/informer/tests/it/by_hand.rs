@@ -136,6 +136,8 @@ async fn packed_objects_decode_whole_and_saved_ones_get_tombstones() {
     let packed = PackedObject::from_json(saved.to_string().as_bytes()).unwrap();
     assert_eq!(packed.decode::<Value>().unwrap(), saved);
     assert!(PackedObject::from_json(b"{}").is_err());
+    let deep = format!(r#"{{"metadata":{{"name":"a"}},"x":{}{}}}"#, "[".repeat(30_000), "]".repeat(30_000));
+    assert!(PackedObject::from_json(deep.as_bytes()).is_err());
     store.insert(packed.key(), packed);
 
     let builder =

@@ -74,6 +74,8 @@ async fn a_transform_that_panics_and_an_oversized_object_are_set_aside() {
     let informer = builder.transform(|map| assert_ne!(map.name_any(), "fatal")).start();
     soon(informer.synced()).await.unwrap();
     assert_eq!(informer.keys(), ["lab/fine"]);
+    let failures = informer.index("fussy", |_| -> Option<()> { panic!("no") }).failures();
+    assert_eq!(failures[0].to_string(), "the index function panicked on lab/fine: no");
     assert_eq!(set_aside(informer.status()), ["lab/fatal", "lab/large"]);
 }
 

@@ -136,8 +136,17 @@ pub(super) fn first_status(resource: &Resource, sent: Option<Value>) -> Option<V
         NAMESPACES => Some(json!({"phase": "Active"})),
         "pods" | "persistentvolumes" | "persistentvolumeclaims" => Some(json!({"phase": "Pending"})),
         // A kubelet registers its node with a status.
-        "nodes" => sent,
-        _ => None,
+        "nodes" => sent.or(Some(json!({}))),
+        "services" | "ingresses.networking.k8s.io" => Some(json!({"loadBalancer": {}})),
+        "replicationcontrollers" | "replicasets.apps" => Some(json!({"replicas": 0})),
+        "statefulsets.apps" => Some(json!({"replicas": 0, "availableReplicas": 0})),
+        "daemonsets.apps" => Some(
+            json!({"currentNumberScheduled": 0, "desiredNumberScheduled": 0, "numberMisscheduled": 0, "numberReady": 0}),
+        ),
+        "poddisruptionbudgets.policy" => Some(
+            json!({"currentHealthy": 0, "desiredHealthy": 0, "disruptionsAllowed": 0, "expectedPods": 0}),
+        ),
+        _ => Some(json!({})),
     }
 }
 

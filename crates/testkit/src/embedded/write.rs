@@ -269,6 +269,20 @@ fn admit(write: Write<'_>, object: &mut Value) -> Outcome<()> {
             return Err(invalid("metadata.labels", &format!("Invalid value: {key:?}: {value}")));
         }
     }
+    let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
+    if let Some((key, _)) = annotations.find(|(key, _)| !is_label_key(&key.to_lowercase())) {
+        return Err(invalid("metadata.annotations", &format!("Invalid value: {key:?}")));
+    }
+    let needs_a_domain = matches!(resource.group.as_str(), "" | "apps" | "batch");
+    for finalizer in items(&object["metadata"]["finalizers"]).iter().map(text) {
+        let standard = matches!(finalizer, "kubernetes" | "orphan" | "foregroundDeletion");
+        if !is_label_key(finalizer) || (needs_a_domain && !standard && !finalizer.contains('/')) {
+            let why = format!(
+                "Invalid value: {finalizer:?}: must be a qualified name, such as example.com/cleanup"
+            );
+            return Err(invalid("metadata.finalizers", &why));
+        }
+    }
     let owners = items(&object["metadata"]["ownerReferences"]);
     for field in ["apiVersion", "kind", "name", "uid"] {
         if owners.iter().any(|owner| text(&owner[field]).is_empty()) {

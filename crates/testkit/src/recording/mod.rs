@@ -17,6 +17,11 @@ mod file;
 mod format;
 mod playback;
 
-pub use file::{Error, Reader, Writer};
-pub use format::{Delta, Pop, Record, Resource};
+pub use file::Error;
 pub use playback::Playback;
+// For the command, which pins this crate's version. The file's format is the stable thing, not these types.
+#[doc(hidden)]
+pub use {
+    file::{Reader, Writer},
+    format::{Delta, Pop, Record, Resource},
+};

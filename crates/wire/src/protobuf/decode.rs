@@ -1,7 +1,7 @@
 use serde::de::{self, DeserializeOwned, Visitor};
 
 use super::entries::{Entries, MANAGED_FIELDS};
-use super::error::Error;
+use super::error::{Error, insisting_on_json};
 use super::peek::{TypeMeta, text};
 use super::reader::{self, Malformed, Raw};
 use super::schema::Message;
@@ -58,7 +58,8 @@ impl Reading {
         let max_depth = u32::try_from(max_depth).unwrap_or(u32::MAX);
         let place = Place { depth: 0, max_depth, skip_managed_fields: !self.options.managed_fields };
         let value = Value::message(message, payload, place);
-        Ok(K::deserialize(Root { value, api_version: &self.options.api_version, kind: &self.options.kind })?)
+        let root = Root { value, api_version: &self.options.api_version, kind: &self.options.kind };
+        insisting_on_json(|| K::deserialize(root))
     }
 
     /// Appends the payload, less `managedFields` unless that is wanted.

@@ -1,9 +1,27 @@
+use std::cell::Cell;
 use std::fmt::{self, Display};
 
 use serde::de::{self, Expected, Unexpected};
 
 use super::reader::Malformed;
 use crate::DecodeError;
+
+thread_local! {
+    /// Whether the decode under way on this thread has asked for JSON.
+    static WANTED_JSON: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a decode. A lenient `Deserialize` may turn any error into a default, and so would lose a value that JSON has.
+pub(super) fn insisting_on_json<K>(decode: impl FnOnce() -> Result<K, Error>) -> Result<K, DecodeError> {
+    let outer = WANTED_JSON.replace(false);
+    let decoded = decode().map_err(DecodeError::from);
+    if WANTED_JSON.replace(outer) && !matches!(decoded, Err(DecodeError::NeedsJson(_))) {
+        return Err(DecodeError::NeedsJson(
+            "the Rust type passed over a value that only JSON can give".into(),
+        ));
+    }
+    decoded
+}
 
 /// Boxed, because every value of a decode passes through a `Result` with it.
 #[derive(Debug)]
@@ -17,6 +35,7 @@ impl Error {
 
     #[cold]
     pub(super) fn needs_json(why: impl Display) -> Self {
+        WANTED_JSON.set(true);
         Self::new(DecodeError::NeedsJson(why.to_string()))
     }
 

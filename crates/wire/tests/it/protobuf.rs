@@ -178,6 +178,16 @@ fn a_server_newer_than_the_table_loses_no_field_silently() {
     assert_eq!(pod::<Slim<Open>>(&spec).unwrap_err(), refusal);
     assert_eq!(pod::<Slim<Value>>(&spec).unwrap_err(), refusal);
     assert!(pod::<Slim<Newer>>(&spec[..1]).is_ok(), "nothing unknown was sent");
+
+    #[derive(Debug)]
+    struct Lenient(Option<Value>);
+    impl<'de> Deserialize<'de> for Lenient {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            Ok(Self(Value::deserialize(deserializer).ok()))
+        }
+    }
+    assert!(matches!(pod::<Slim<Lenient>>(&spec), Err(DecodeError::NeedsJson(_))));
+    assert!(pod::<Slim<Lenient>>(&spec[..1]).unwrap().spec.0.is_some());
 }
 
 #[test]

@@ -5,6 +5,7 @@ use crate::support::*;
 
 on_both_servers!(
     creates_are_checked,
+    a_new_object_has_an_empty_status,
     a_stale_write_conflicts,
     a_write_that_changes_nothing_is_no_event,
     patches_merge_and_test,
@@ -31,6 +32,8 @@ async fn creates_are_checked(server: &Server) {
         (named("Not_Valid"), 422),
         (json!({}), 422),
         (json!({"metadata": {"name": "b", "labels": {"a b": "c"}}}), 422),
+        (json!({"metadata": {"name": "b", "annotations": {"a b": "c"}}}), 422),
+        (json!({"metadata": {"name": "b", "finalizers": ["cleanup"]}}), 422),
         (json!({"metadata": {"name": "b", "ownerReferences": [{"name": "x"}]}}), 422),
         (json!({"metadata": {"name": "b", "namespace": "default"}}), 400),
         (json!({"metadata": {"name": "b", "labels": 3}}), 400),
@@ -43,6 +46,36 @@ async fn creates_are_checked(server: &Server) {
         assert_eq!(http.post(&maps, object.clone()).await.code, code, "{object}");
     }
     assert_eq!(names(&http.get(&maps).await.ok()), ["a"]);
+}
+
+async fn a_new_object_has_an_empty_status(server: &Server) {
+    let (http, _) = scene(server).await;
+    let labels = json!({"a": "b"});
+    let template = |restart: &str| {
+        let containers = json!([{"name": "c", "image": "i"}]);
+        json!({"metadata": {"labels": labels}, "spec": {"containers": containers, "restartPolicy": restart}})
+    };
+    let workload = json!({"selector": {"matchLabels": labels}, "template": template("Always")});
+    let scheduled = json!({"currentNumberScheduled": 0, "desiredNumberScheduled": 0, "numberMisscheduled": 0, "numberReady": 0});
+    let budget =
+        json!({"currentHealthy": 0, "desiredHealthy": 0, "disruptionsAllowed": 0, "expectedPods": 0});
+    for (prefix, plural, spec, status) in [
+        ("apis/apps/v1", "deployments", workload.clone(), json!({})),
+        ("apis/apps/v1", "replicasets", workload.clone(), json!({"replicas": 0})),
+        ("apis/apps/v1", "statefulsets", workload.clone(), json!({"replicas": 0, "availableReplicas": 0})),
+        ("apis/apps/v1", "daemonsets", workload, scheduled),
+        ("apis/batch/v1", "jobs", json!({"template": template("Never")}), json!({})),
+        ("apis/policy/v1", "poddisruptionbudgets", json!({"minAvailable": 1}), budget),
+        ("api/v1", "services", json!({"ports": [{"port": 80}]}), json!({"loadBalancer": {}})),
+    ] {
+        let path = format!("/{prefix}/namespaces/default/{plural}");
+        let created = http.post(&path, json!({"metadata": {"name": "fresh"}, "spec": spec})).await.ok();
+        assert_eq!(created["status"], status, "{plural}");
+        if plural != "poddisruptionbudgets" {
+            let unqualified = json!({"metadata": {"name": "held", "finalizers": ["cleanup"]}, "spec": spec});
+            http.post(&path, unqualified).await.fails(422, "Invalid");
+        }
+    }
 }
 
 async fn a_stale_write_conflicts(server: &Server) {
