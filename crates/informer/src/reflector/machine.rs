@@ -110,6 +110,8 @@ pub(crate) struct Machine {
 
     request: Request,
     open: Option<Open>,
+    /// How long the last response had been silent when it ended, until the next one opens.
+    unanswered_for: Duration,
     /// Whether objects belong to a list that is not complete.
     listing: bool,
     resource_version: String,
@@ -138,6 +140,7 @@ impl Machine {
             probe_selects: false,
             request: Request::Probe,
             open: None,
+            unanswered_for: Duration::ZERO,
             listing: true,
             resource_version: String::new(),
             listed_at: None,
@@ -188,12 +191,15 @@ impl Machine {
     /// How long to wait for the response's head. It doubles with each timeout, for a server that is slow.
     pub(crate) fn patience(&self) -> Duration {
         let usual = if matches!(self.request, Request::List { .. }) { LIST_PATIENCE } else { PATIENCE };
-        usual * (1 << self.timeouts.min(3))
+        let patience = usual * (1 << self.timeouts.min(3));
+        // The silence of the last response and of this request add up, and together must keep the bound.
+        let left = (UNPINGED_SILENCE + PATIENCE).saturating_sub(self.unanswered_for).max(GRACE);
+        if self.state == State::Live && !self.pinged { patience.min(left) } else { patience }
     }
 
     /// The server answered 200.
     pub(crate) fn opened(&mut self, now: Instant, pinged: bool) {
-        self.pinged = pinged;
+        (self.pinged, self.unanswered_for) = (pinged, Duration::ZERO);
         self.open = Some(Open { since: now, heard: now, had_bookmark: false, had_event: false });
     }
 
@@ -300,6 +306,9 @@ impl Machine {
     /// The request is over. `jitter` is a random number in `0.0..1.0`.
     pub(crate) fn ended(&mut self, end: End, now: Instant, jitter: f64) -> Step {
         let open = self.open.take();
+        if let Some(open) = &open {
+            self.unanswered_for = now - open.heard;
+        }
         if let Some(open) = open.as_ref().filter(|_| self.is_watching()) {
             // Time spent on a streaming list's objects says nothing about the watch after them.
             let healthy = now - self.listed_at.map_or(open.since, |listed| listed.max(open.since));
@@ -390,7 +399,7 @@ impl Machine {
             if matches!(kind, Invalid | Server | Timeout) {
                 self.streaming = Streaming::Suspect;
             }
-            if matches!(kind, Disconnected | Timeout) {
+            if matches!(kind, Disconnected | Timeout) || fault.retry_after.is_some() {
                 self.report(fault.clone(), now);
             }
             return (fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER), self.first_page());

@@ -406,3 +406,13 @@ fn a_forbidden_probe_tries_the_selectors_and_then_a_list_before_it_counts() {
     run.code(403);
     assert_eq!(run.state(), State::Blocked);
 }
+
+#[test]
+fn a_relist_on_a_silent_network_does_not_stretch_the_bound() {
+    let mut run = Run::watching(false);
+    run.now += seconds(35);
+    assert_eq!((run.end(End::Relist(RelistCause::Requested)), run.state()), (FIRST_PAGE, State::Live));
+    assert_eq!(run.machine.patience(), seconds(20));
+    run.fault(ErrorKind::Timeout);
+    assert_eq!((run.state(), run.machine.patience()), (State::Stale, seconds(60)));
+}
