@@ -83,6 +83,8 @@ func pods() {
 	var expire atomic.Bool
 	listWatch := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			// Stopping a watch can lead straight here, and one relist is enough.
+			expire.Store(false)
 			if *paged {
 				options.ResourceVersion, options.Limit = "", 500
 			}

@@ -1,7 +1,7 @@
 //! A socket that wakes its reader less often while a lot is arriving.
 //!
-//! A server writes a list in pieces of a few kB, more slowly than we read them. Waking for each piece costs several
-//! times as much CPU as decoding it. So a busy socket naps: the kernel is told to stay quiet until it has a batch,
+//! A server writes a list in pieces of a few kB, more slowly than we read them. Waking for each piece can cost more
+//! CPU than decoding it. So a busy socket naps: the kernel is told to stay quiet until it has a batch,
 //! and a timer collects whatever falls short of one. A quiet socket never naps, and so adds no delay.
 
 use std::io::{self, IoSlice, Read};
@@ -84,7 +84,7 @@ impl Batching {
 
 /// Sets how many bytes must be waiting before the socket counts as readable.
 #[cfg(target_os = "linux")]
-#[allow(unsafe_code, reason = "no safe wrapper has this option; docs/performance.md has the gain")]
+#[allow(unsafe_code, reason = "neither socket2 nor rustix wraps this option")]
 fn wake_at(stream: &TcpStream, bytes: usize) -> io::Result<()> {
     use std::os::fd::AsRawFd;
     let (value, size) = (bytes as libc::c_int, size_of::<libc::c_int>() as libc::socklen_t);
