@@ -191,3 +191,12 @@ fn only_a_status_parses_as_one() {
         assert_eq!(Status::parse(body.as_bytes()), None);
     }
 }
+
+#[test]
+fn a_float_is_read_to_its_last_digit() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for number in (0..1000).map(|_| random.f64() * 1e9) {
+        let text = format!(r#"{{"metadata":{{"name":"a"}},"n":{number}}}"#);
+        assert_eq!(decoder("v1", "ConfigMap").decode::<Value>(&parse(&text)).unwrap()["n"], number);
+    }
+}
