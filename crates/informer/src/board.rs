@@ -35,12 +35,16 @@ impl Post {
         self.board.announce();
     }
 
-    pub(crate) fn progress(&self, resource_version: &str, listed: usize) {
+    /// `applied` says that events have changed the content.
+    pub(crate) fn progress(&self, resource_version: &str, listed: usize, applied: bool) {
         let mut status = self.status.lock();
         status.listed = listed;
-        resource_version.clone_into(&mut status.resource_version);
-        drop(status);
-        self.board.anything_changed.notify_waiters();
+        // Nobody can see a list that is under way, and waking a thread costs more than decoding an object.
+        if applied || status.resource_version != resource_version {
+            resource_version.clone_into(&mut status.resource_version);
+            drop(status);
+            self.board.anything_changed.notify_waiters();
+        }
     }
 }
 
@@ -154,4 +158,26 @@ impl Board {
 
 fn obstacle(status: &Status) -> Option<Error> {
     matches!(status.state, State::Blocked | State::Stopped).then(|| status.cause().cloned()).flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn waiters_wake_for_events_and_bookmarks_but_not_for_a_list_under_way() {
+        let board = Arc::new(Board::default());
+        let post = board.add("");
+        let wakes = |version, listed, applied| {
+            let woken = board.anything_changed.notified();
+            post.progress(version, listed, applied);
+            woken.now_or_never().is_some()
+        };
+        assert!(!wakes("", 7, false));
+        assert_eq!(board.status().listed, 7);
+        assert!(wakes("5", 7, false));
+        assert!(wakes("5", 7, true));
+    }
 }

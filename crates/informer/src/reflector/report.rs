@@ -28,7 +28,7 @@ impl Reporter {
     pub(super) fn publish(&mut self, engine: &mut Engine, held: Option<&Trouble>) {
         let news = std::mem::take(&mut engine.news);
         self.metrics.count(&news, engine.set_aside.len());
-        self.post.progress(engine.machine.resource_version(), engine.listed);
+        self.post.progress(engine.machine.resource_version(), engine.listed, news.events != [0; 3]);
 
         let synced = engine.machine.is_synced();
         let (state, trouble) = if held.is_some() { (State::Stale, held) } else { engine.machine.health() };
