@@ -101,7 +101,11 @@ impl<K> Feed<K> {
         reading: Reading<K>,
         changes: &mut impl Extend<Change<K>>,
     ) {
-        let before = self.held.insert(key.clone(), Held { version, list: self.list });
+        let held = Held { version, list: self.list };
+        let before = match self.held.get_mut(&key) {
+            Some(before) => Some(std::mem::replace(before, held)),
+            None => self.held.insert(key.clone(), held),
+        };
         if before.is_some_and(|before| before.version.uid != version.uid) {
             changes.extend([Change::new(key.clone(), Action::Remove(None))]);
         }

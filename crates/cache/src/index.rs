@@ -6,12 +6,14 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use hashbrown::HashSet;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::item::Item;
 use crate::key::{Key, KeyMap};
 use crate::panic::catch_panic;
+use crate::rows::Row;
 use crate::shared_map::SharedKeySet;
 use crate::store::Store;
 use crate::tables::{Action, AnyBuckets, Buckets, Change, Tables};
@@ -26,15 +28,17 @@ pub(crate) type StagedValues = Vec<(IndexId, Box<dyn Any + Send>)>;
 type Values<V> = SmallVec<[V; 1]>;
 /// An index function's values, or the message of its panic.
 type Extracted<V> = Result<Values<V>, String>;
+/// `None` for no values.
+type Shared<V> = Option<Arc<Values<V>>>;
 type Failures = Arc<Mutex<KeyMap<String>>>;
 
 /// The writing side of an index. Users' functions run in `stage` and `prepare`, which block no reader.
 pub(crate) trait Maintain<K>: Send {
     fn id(&self) -> IndexId;
     fn stage(&self, object: &K) -> Box<dyn Any + Send>;
-    fn prepare(&mut self, change: &mut Change<K>);
-    /// Writes what was prepared.
-    fn publish(&mut self, buckets: &mut AnyBuckets);
+    fn prepare(&mut self, changes: &mut [Change<K>]);
+    /// Writes what was prepared for these changes, once they have been applied.
+    fn publish(&mut self, changes: &[Change<K>], buckets: &mut AnyBuckets);
 }
 
 struct Maintainer<F, V> {
@@ -43,14 +47,26 @@ struct Maintainer<F, V> {
     function: F,
     /// Remembered, not worked out again from the old object: that may be packed, and a function that
     /// answers differently the second time would leave entries behind.
-    values: KeyMap<Values<V>>,
-    /// Each key with its values before and after.
-    moves: Vec<(Key, Values<V>, Values<V>)>,
+    by_row: Vec<Shared<V>>,
+    /// One copy of each set of values that is in use. Hundreds of Pods have the same node.
+    distinct: HashSet<Arc<Values<V>>, foldhash::fast::RandomState>,
+    /// The values for each change that is being made.
+    prepared: SmallVec<[Shared<V>; 2]>,
     failures: Failures,
     has_failures: bool,
 }
 
-impl<F, V> Maintainer<F, V> {
+impl<F, V: Eq + Hash> Maintainer<F, V> {
+    fn share(&mut self, values: Values<V>) -> Shared<V> {
+        if values.is_empty() {
+            return None;
+        }
+        Some(match self.distinct.get(&values) {
+            Some(known) => known.clone(),
+            None => self.distinct.get_or_insert(Arc::new(values)).clone(),
+        })
+    }
+
     fn extract<K, I: IntoIterator<Item = V>>(&self, object: &K) -> Extracted<V>
     where
         F: Fn(&K) -> I,
@@ -86,49 +102,60 @@ where
         Box::new(self.extract(object))
     }
 
-    fn prepare(&mut self, change: &mut Change<K>) {
-        let extracted: Extracted<V> = match &mut change.action {
-            Action::Put(Item::Whole(object), _) => self.extract(&**object),
-            Action::Put(Item::Packed(packed), staged) => {
-                let position = staged.iter().position(|(id, _)| *id == self.id);
-                match position.and_then(|position| staged.swap_remove(position).1.downcast().ok()) {
-                    Some(extracted) => *extracted,
-                    None => self.extract(&*packed.unpack()),
+    fn prepare(&mut self, changes: &mut [Change<K>]) {
+        self.prepared = SmallVec::with_capacity(changes.len());
+        for Change { key, action, .. } in changes {
+            let extracted: Extracted<V> = match action {
+                Action::Put(Item::Whole(object), _) => self.extract(&**object),
+                Action::Put(Item::Packed(packed), staged) => {
+                    let position = staged.iter().position(|(id, _)| *id == self.id);
+                    match position.and_then(|position| staged.swap_remove(position).1.downcast().ok()) {
+                        Some(extracted) => *extracted,
+                        None => self.extract(&*packed.unpack()),
+                    }
                 }
+                Action::Remove(_) => Ok(Values::new()),
+                Action::SetAside(_) => {
+                    self.prepared.push(None);
+                    continue;
+                }
+            };
+            if self.has_failures || extracted.is_err() {
+                self.note(key, extracted.as_ref().err().cloned());
             }
-            Action::Remove(_) => Ok(Values::new()),
-            Action::SetAside(_) => return,
-        };
-        let key = &change.key;
-        if self.has_failures || extracted.is_err() {
-            self.note(key, extracted.as_ref().err().cloned());
+            let values = self.share(extracted.unwrap_or_default());
+            self.prepared.push(values);
         }
-        let after = extracted.unwrap_or_default();
-        if self.values.get(key).map_or(after.is_empty(), |before| *before == after) {
-            return;
-        }
-        let before = if after.is_empty() {
-            self.values.remove(key)
-        } else {
-            self.values.insert(key.clone(), after.clone())
-        };
-        self.moves.push((key.clone(), before.unwrap_or_default(), after));
     }
 
-    fn publish(&mut self, shared: &mut AnyBuckets) {
-        if self.moves.is_empty() {
-            return;
-        }
-        if Arc::get_mut(shared).is_none() {
-            *shared = Arc::new(typed::<V>(shared).clone());
-        }
-        let buckets: &mut Buckets<V> =
-            Arc::get_mut(shared).and_then(|buckets| buckets.downcast_mut()).expect("unshared just above");
-        for (key, before, after) in std::mem::take(&mut self.moves) {
-            before.iter().for_each(|value| buckets.remove(value, &key));
-            after.into_iter().for_each(|value| buckets.insert(value, &key));
+    fn publish(&mut self, changes: &[Change<K>], buckets: &mut AnyBuckets) {
+        for (Change { key, row, .. }, after) in changes.iter().zip(std::mem::take(&mut self.prepared)) {
+            let Some(position) = row.map(Row::position) else { continue };
+            if self.by_row.len() <= position {
+                self.by_row.resize(position + 1, None);
+            }
+            let held = &mut self.by_row[position];
+            if held.as_ref().map(Arc::as_ptr) == after.as_ref().map(Arc::as_ptr) {
+                continue;
+            }
+            let buckets: &mut Buckets<V> = unshared(buckets);
+            if let Some(before) = std::mem::replace(held, after) {
+                before.iter().for_each(|value| buckets.remove(value, key));
+                // The last two are this one and the set's own.
+                if Arc::strong_count(&before) == 2 {
+                    self.distinct.remove(&before);
+                }
+            }
+            held.iter().flat_map(|after| after.iter()).for_each(|value| buckets.insert(value.clone(), key));
         }
     }
+}
+
+fn unshared<V: Clone + Send + Sync + 'static>(buckets: &mut AnyBuckets) -> &mut Buckets<V> {
+    if Arc::get_mut(buckets).is_none() {
+        *buckets = Arc::new(typed::<V>(buckets).clone());
+    }
+    Arc::get_mut(buckets).and_then(|buckets| buckets.downcast_mut()).expect("unshared just above")
 }
 
 fn typed<V: 'static>(buckets: &AnyBuckets) -> &Buckets<V> {
@@ -157,8 +184,9 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
             id,
             name: name.to_owned(),
             function,
-            values: KeyMap::default(),
-            moves: Vec::new(),
+            by_row: Vec::new(),
+            distinct: HashSet::default(),
+            prepared: SmallVec::new(),
             failures: failures.clone(),
             has_failures: false,
         };
@@ -220,4 +248,22 @@ impl<K, V> Drop for Index<K, V> {
     fn drop(&mut self) {
         self.store.remove_index(self.id);
     }
+}
+
+#[test]
+fn an_index_keeps_no_value_that_no_object_has() {
+    let (store, values) = (Store::new(), [Arc::new(0), Arc::new(1), Arc::new(2)]);
+    let index = Index::new(&store, "same", |object: &Arc<i32>| Some(object.clone()));
+    let set = |key: &str, value: Option<usize>| {
+        store.set(key.into(), value.map(|value| Arc::new(values[value].clone())));
+        values.each_ref().map(|value| Arc::strong_count(value) > 1)
+    };
+    set("a", Some(0));
+    set("b", Some(0));
+    assert_eq!(set("a", Some(1)), [true, true, false]);
+    assert_eq!(set("b", None), [false, true, false]);
+    // It gets the row that `b` had.
+    assert_eq!(set("c", Some(2)), [false, true, true]);
+    assert_eq!(index.keys(&values[2]), ["c"]);
+    assert_eq!(set("a", None), [false, false, true]);
 }

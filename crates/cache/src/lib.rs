@@ -12,6 +12,7 @@ mod item;
 mod key;
 mod key_queue;
 mod panic;
+mod rows;
 mod shared_map;
 mod store;
 mod subscriber;

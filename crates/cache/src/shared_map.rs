@@ -69,9 +69,16 @@ impl<V> SharedKeyMap<V> {
 }
 
 impl<V: Clone> SharedKeyMap<V> {
+    #[inline]
     fn table_mut(&mut self, key: &Key) -> &mut KeyMap<V> {
         let tables = Arc::make_mut(&mut self.tables);
         Arc::make_mut(&mut tables[table_of(key, tables.len())])
+    }
+
+    /// This unshares the key's table, whether or not it has the key.
+    #[inline]
+    pub(crate) fn get_mut(&mut self, key: &Key) -> Option<&mut V> {
+        self.table_mut(key).get_mut(key)
     }
 
     /// Gives what the key held.

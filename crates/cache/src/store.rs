@@ -12,6 +12,7 @@ use crate::feed::Feed;
 use crate::index::{IndexId, Maintain, StagedValues};
 use crate::item::Item;
 use crate::key::{Key, KeyRef};
+use crate::rows::Rows;
 use crate::subscriber::{Backlog, Subscriber};
 use crate::tables::{Action, AnyBuckets, Change, Lookup, Tables};
 
@@ -28,6 +29,7 @@ struct Writer<K> {
     /// In the order of `Tables::indexes`.
     indexes: Vec<Box<dyn Maintain<K>>>,
     subscribers: Vec<Arc<Mutex<Backlog<K>>>>,
+    rows: Rows,
     /// The token of the one feed that may write each scope.
     feeds: HashMap<String, Arc<()>>,
 }
@@ -35,7 +37,12 @@ struct Writer<K> {
 impl<K> Store<K> {
     /// An empty store.
     pub fn new() -> Arc<Self> {
-        let writer = Writer { indexes: Vec::new(), subscribers: Vec::new(), feeds: HashMap::new() };
+        let writer = Writer {
+            indexes: Vec::new(),
+            subscribers: Vec::new(),
+            rows: Rows::default(),
+            feeds: HashMap::new(),
+        };
         Arc::new(Self { tables: RwLock::default(), writer: Mutex::new(writer) })
     }
 
@@ -51,7 +58,7 @@ impl<K> Store<K> {
 
     /// The key's last good object.
     pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
-        self.read(|tables| tables.objects.get(&key).cloned()).map(Item::into_object)
+        self.read(|tables| tables.item(&key)).map(Item::into_object)
     }
 
     /// What is known about the key.
@@ -104,13 +111,13 @@ impl<K> Store<K> {
 
     fn write(&self, writer: &mut Writer<K>, changes: &mut [Change<K>], also: impl FnOnce(&mut Tables<K>)) {
         for index in &mut writer.indexes {
-            changes.iter_mut().for_each(|change| index.prepare(change));
+            index.prepare(changes);
         }
         let in_place = changes.len() <= IN_PLACE;
         let edit = |tables: &mut Tables<K>| {
-            changes.iter_mut().for_each(|change| tables.apply(change));
+            changes.iter_mut().for_each(|change| tables.apply(change, &mut writer.rows));
             for (index, (_, buckets)) in writer.indexes.iter_mut().zip(&mut tables.indexes) {
-                index.publish(buckets);
+                index.publish(changes, buckets);
             }
             also(tables);
             tables.is_synced()
@@ -138,10 +145,12 @@ impl<K> Store<K> {
 
     pub(crate) fn add_index(&self, mut index: Box<dyn Maintain<K>>, mut buckets: AnyBuckets) {
         let mut writer = self.writer.lock();
-        for (key, item) in self.snapshot().objects.iter() {
-            index.prepare(&mut Change::new(key.clone(), Action::Put(item.clone(), StagedValues::new())));
+        for (key, (item, row)) in self.snapshot().objects.iter() {
+            let action = Action::Put(item.clone(), StagedValues::new());
+            let mut changes = [Change { row: Some(*row), ..Change::new(key.clone(), action) }];
+            index.prepare(&mut changes);
+            index.publish(&changes, &mut buckets);
         }
-        index.publish(&mut buckets);
         self.tables.write().indexes.push((index.id(), buckets));
         writer.indexes.push(index);
     }

@@ -16,7 +16,8 @@ use crate::tables::{Action, Change, Tables};
 /// What a subscriber has yet to hear about one key.
 struct Slot<K> {
     /// The delete of the object that the subscriber knows. It goes out before `new`.
-    gone: Option<Departure<K>>,
+    /// Boxed, because a list puts a slot for every object in every backlog.
+    gone: Option<Box<Departure<K>>>,
     /// The state that the subscriber knows, while that object exists.
     old: Option<Item<K>>,
     new: Option<Item<K>>,
@@ -60,7 +61,7 @@ impl<K> Backlog<K> {
 
     /// Merges changes that the store has applied. Gives the waker to call once the lock is released.
     pub(crate) fn take_in(&mut self, changes: &[Change<K>], synced: bool) -> Option<Waker> {
-        for Change { key, action, old } in changes {
+        for Change { key, action, old, .. } in changes {
             match (action, old) {
                 (Action::Put(new, _), _) => self.put(key, old, new),
                 (Action::Remove(final_state), Some(old)) => {
@@ -101,14 +102,14 @@ impl<K> Backlog<K> {
     fn remove(&mut self, key: &Key, departure: Departure<K>) {
         let Some(slot) = self.queue.get_mut(key) else {
             let initial = self.marker == Marker::NotYet;
-            let slot = Slot { gone: Some(departure), old: None, new: None, resync: false, initial };
+            let slot = Slot { gone: Some(Box::new(departure)), old: None, new: None, resync: false, initial };
             return self.queue.push(key.clone(), slot);
         };
         slot.new = None;
         if let Some(old) = slot.old.take() {
-            slot.gone = Some(Departure { updated_from: self.fleeting.then_some(old), ..departure });
+            slot.gone = Some(Box::new(Departure { updated_from: self.fleeting.then_some(old), ..departure }));
         } else if self.fleeting {
-            slot.gone.get_or_insert(departure);
+            slot.gone.get_or_insert_with(|| Box::new(departure));
         } else if slot.gone.is_none() {
             // The subscriber never heard of this object, so the add and the delete cancel.
             self.queue.remove(key);
@@ -142,7 +143,7 @@ impl<K> Subscriber<K> {
             drop(backlog);
             return Poll::Ready(Event::updated(old.into_object(), new.into_object()));
         }
-        if let Some(Departure { last_known, tombstone, .. }) = slot.gone.take() {
+        if let Some(Departure { last_known, tombstone, .. }) = slot.gone.take().map(|gone| *gone) {
             if slot.new.is_some() {
                 backlog.queue.push_front(key.clone(), slot);
             }

@@ -6,9 +6,12 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use equivalent::Equivalent;
+
 use crate::index::{IndexId, StagedValues};
 use crate::item::Item;
 use crate::key::{Key, KeyRef, SharedMap};
+use crate::rows::{Row, Rows};
 use crate::shared_map::{SharedKeyMap, SharedKeySet};
 
 /// What a store knows about a key.
@@ -68,6 +71,8 @@ pub(crate) struct Change<K> {
     pub(crate) action: Action<K>,
     /// What the key held before. Filled in when the change is applied.
     pub(crate) old: Option<Item<K>>,
+    /// The row that the key has, or had until this change. Filled in likewise.
+    pub(crate) row: Option<Row>,
 }
 
 pub(crate) enum Action<K> {
@@ -87,7 +92,7 @@ pub(crate) enum Aside {
 
 impl<K> Change<K> {
     pub(crate) fn new(key: Key, action: Action<K>) -> Self {
-        Self { key, action, old: None }
+        Self { key, action, old: None, row: None }
     }
 }
 
@@ -135,7 +140,7 @@ pub(crate) type AnyBuckets = Arc<dyn Any + Send + Sync>;
 
 /// See the module.
 pub struct Tables<K> {
-    pub(crate) objects: SharedKeyMap<Item<K>>,
+    pub(crate) objects: SharedKeyMap<(Item<K>, Row)>,
     pub(crate) indexes: Vec<(IndexId, AnyBuckets)>,
     namespaces: Buckets<String>,
     aside: SharedKeyMap<Aside>,
@@ -171,16 +176,20 @@ impl<K> Clone for Tables<K> {
 }
 
 impl<K> Tables<K> {
-    pub(crate) fn apply(&mut self, Change { key, action, old }: &mut Change<K>) {
+    pub(crate) fn apply(&mut self, Change { key, action, old, row }: &mut Change<K>, rows: &mut Rows) {
         match action {
-            Action::Put(item, _) => {
-                *old = self.objects.insert(key, item.clone());
-                if old.is_none() {
+            Action::Put(item, _) => match self.objects.get_mut(key) {
+                Some(held) => {
+                    (*old, *row) = (Some(std::mem::replace(&mut held.0, item.clone())), Some(held.1))
+                }
+                None => {
+                    self.objects.insert(key, (item.clone(), *row.insert(rows.take())));
                     self.namespaces.insert(key.namespace().unwrap_or_default().to_owned(), key);
                 }
-            }
+            },
             Action::Remove(_) => {
-                *old = self.objects.remove(key);
+                (*old, *row) = self.objects.remove(key).unzip();
+                row.iter().for_each(|row| rows.give_back(*row));
                 self.namespaces.remove(key.namespace().unwrap_or_default(), key);
             }
             Action::SetAside(reason) => {
@@ -219,8 +228,14 @@ impl<K> Tables<K> {
         keys
     }
 
+    #[inline]
+    pub(crate) fn item(&self, key: &(impl Hash + Equivalent<Key>)) -> Option<Item<K>> {
+        self.objects.get(key).map(|(item, _)| item.clone())
+    }
+
     pub(crate) fn sorted_items(&self) -> Vec<(&Key, &Item<K>)> {
-        let mut items: Vec<(&Key, &Item<K>)> = self.objects.iter().collect();
+        let mut items: Vec<(&Key, &Item<K>)> =
+            self.objects.iter().map(|(key, (item, _))| (key, item)).collect();
         items.sort_unstable_by_key(|(key, _)| *key);
         items
     }
@@ -228,13 +243,13 @@ impl<K> Tables<K> {
     pub(crate) fn items_of(&self, keys: Option<&SharedKeySet>) -> Vec<Item<K>> {
         let Some(keys) = keys else { return Vec::new() };
         let mut items = Vec::with_capacity(keys.len());
-        items.extend(keys.keys().filter_map(|key| self.objects.get(key).cloned()));
+        items.extend(keys.keys().filter_map(|key| self.item(key)));
         items
     }
 
     /// All of a lookup but the decoding, which a caller that holds a lock does after releasing it.
     pub(crate) fn find(&self, key: KeyRef<'_>) -> impl FnOnce() -> Lookup<K> + use<K> {
-        let item = self.objects.get(&key).cloned();
+        let item = self.item(&key);
         let reason = self.aside.get(&key).cloned();
         let scope = || self.scopes.get("").or_else(|| self.scopes.get(key.namespace()?)).copied();
         let synced = if item.is_some() { Some(true) } else { scope() };
@@ -254,12 +269,12 @@ impl<K> Tables<K> {
 
     /// The key's last good object.
     pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
-        self.objects.get(&key).cloned().map(Item::into_object)
+        self.item(&key).map(Item::into_object)
     }
 
     /// Every item, in no order.
     pub fn items(&self) -> impl Iterator<Item = &Item<K>> {
-        self.objects.values()
+        self.objects.values().map(|(item, _)| item)
     }
 
     /// Every object, in no order.
