@@ -10,12 +10,13 @@ use crate::{DecodeError, Decoder, Object, json};
 
 const LEVEL: i32 = 1;
 const DICTIONARY_BYTES: usize = 32 << 10;
-const SAMPLES: usize = 256;
+/// Training begins at this many objects, or this many bytes of them. It holds up the watch, for 0.15 ms per kB.
+const ENOUGH_SAMPLES: (usize, usize) = (256, 256 << 10);
 /// Training time grows with the samples, and a large object compresses well enough on its own.
 const SAMPLE_BYTES: usize = 8 << 10;
 const IDLE_CAPACITY: usize = 256 << 10;
 
-/// Compresses the objects of one resource, with a dictionary that it trains on the first few hundred.
+/// Compresses the objects of one resource, with a dictionary that it trains on the first of them.
 pub struct Packer {
     codec: Arc<Codec>,
     context: CCtx<'static>,
@@ -95,7 +96,8 @@ impl Packer {
     fn learn(&mut self) {
         let Some(samples) = &mut self.samples else { return };
         samples.push(self.plain[..self.plain.len().min(SAMPLE_BYTES)].to_vec());
-        if samples.len() < SAMPLES {
+        if samples.len() < ENOUGH_SAMPLES.0 && samples.iter().map(Vec::len).sum::<usize>() < ENOUGH_SAMPLES.1
+        {
             return;
         }
         // Training fails on samples too small to learn from. Those do without a dictionary.

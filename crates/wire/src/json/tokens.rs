@@ -37,6 +37,7 @@ enum State {
     Open,
     FirstKey,
     NextKey,
+    KeyStart,
     InKey,
     Colon,
     Value,
@@ -57,7 +58,33 @@ impl Members {
         matches!(self.state, State::Open)
     }
 
-    pub(super) fn next(&mut self, input: &mut &[u8]) -> Result<Option<Step<'_>>, FrameError> {
+    #[inline]
+    pub(super) fn next<'k, 'i: 'k>(
+        &'k mut self,
+        input: &mut &'i [u8],
+    ) -> Result<Option<Step<'k>>, FrameError> {
+        // What a server writes: no spaces, and a plain key that is all in this chunk.
+        match (self.state, *input) {
+            (State::Comma, [b',', b'"', rest @ ..]) => {
+                (self.state, *input) = (State::KeyStart, rest);
+                return Ok(Some(Step::KeyStart));
+            }
+            (State::KeyStart, text) => {
+                let len = text.iter().take_while(|byte| !matches!(byte, b'"' | b'\\')).count();
+                if let (key, [b'"', b':', b'"' | b'{' | b'[' | b'0'..=b'9', ..]) = text.split_at(len) {
+                    (self.state, *input) = (State::Comma, &text[len + 2..]);
+                    return Ok(Some(Step::Value(key)));
+                }
+                self.key.clear();
+                self.key.push(b'"');
+                self.state = State::InKey;
+            }
+            _ => {}
+        }
+        self.next_in_any_form(input)
+    }
+
+    fn next_in_any_form(&mut self, input: &mut &[u8]) -> Result<Option<Step<'_>>, FrameError> {
         loop {
             if let State::InKey = self.state {
                 let end = string_end(input, &mut self.escaped);
@@ -72,11 +99,7 @@ impl Members {
             let Some(token) = next_token(input) else { return Ok(None) };
             let (state, step) = match (self.state, token) {
                 (State::Open, b'{') => (State::FirstKey, None),
-                (State::FirstKey | State::NextKey, b'"') => {
-                    self.key.clear();
-                    self.key.push(b'"');
-                    (State::InKey, Some(Step::KeyStart))
-                }
+                (State::FirstKey | State::NextKey, b'"') => (State::KeyStart, Some(Step::KeyStart)),
                 (State::FirstKey | State::Comma, b'}') => (State::Open, Some(Step::End)),
                 (State::Colon, b':') => (State::Value, None),
                 (State::Comma, b',') => (State::NextKey, None),

@@ -34,7 +34,7 @@ impl Reading {
     /// The same field numbers mean other things in another kind.
     pub(crate) fn check_type(&self, sent: TypeMeta<'_>) -> Result<(), DecodeError> {
         match self.message.and_then(|message| message.kind) {
-            Some((api_version, kind))
+            Some([api_version, kind])
                 if (api_version.as_bytes(), kind.as_bytes()) == (sent.api_version, sent.kind) =>
             {
                 Ok(())
@@ -58,7 +58,7 @@ impl Reading {
         let max_depth = u32::try_from(max_depth).unwrap_or(u32::MAX);
         let place = Place { depth: 0, max_depth, skip_managed_fields: !self.options.managed_fields };
         let value = Value::message(message, payload, place);
-        let root = Root { value, api_version: &self.options.api_version, kind: &self.options.kind };
+        let root = Root { value, type_meta: &[&self.options.api_version, &self.options.kind] };
         insisting_on_json(|| K::deserialize(root))
     }
 
@@ -96,21 +96,14 @@ fn without_managed_fields(metadata: &[u8]) -> Result<[&[u8]; 2], Malformed> {
 /// The object itself, which goes by the resource's type even when only its metadata was sent.
 struct Root<'a> {
     value: Value<'a>,
-    api_version: &'a str,
-    kind: &'a str,
-}
-
-impl<'a> Root<'a> {
-    fn entries(self, wanted: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
-        Ok(Entries::new(&self.value, wanted)?.with_type(self.api_version, self.kind))
-    }
+    type_meta: &'a [&'a str; 2],
 }
 
 impl<'de> de::Deserializer<'de> for Root<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_map(&mut self.entries(None)?)
+        Entries::visit(&self.value, None, Some(self.type_meta), visitor)
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -119,7 +112,7 @@ impl<'de> de::Deserializer<'de> for Root<'de> {
         wanted: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        visitor.visit_map(&mut self.entries(Some(wanted))?)
+        Entries::visit(&self.value, Some(wanted), Some(self.type_meta), visitor)
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(

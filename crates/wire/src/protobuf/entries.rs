@@ -1,142 +1,197 @@
-//! Messages and maps as serde maps, and repeated fields as serde sequences.
+//! Messages and maps as serde maps.
 
 use serde::de::value::BorrowedStrDeserializer;
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
 
-use super::error::Error;
+use super::error::{Error, misfit, other_shape, passed_under};
 use super::peek::text;
 use super::reader::{self, Raw};
 use super::schema::{Field, Message, Shape, Type};
-use super::value::{Node, Place, Value, misfit, parts};
+use super::value::{Node, Value, parts};
 
 /// `ObjectMeta.managedFields`
 pub(super) const MANAGED_FIELDS: u64 = 17;
 
-#[cold]
-fn other_shape(wanted: &str) -> Error {
-    Error::needs_json(format_args!("the Rust type wants {wanted}, and the field table has something else"))
-}
-
-pub(super) struct Items<'a> {
-    of: Type,
-    rest: &'a [u8],
-    place: Place,
-    index: usize,
-}
-
-impl<'a> Items<'a> {
-    pub(super) fn new(value: &Value<'a>) -> Result<Self, Error> {
-        let (of, rest) = match value.node {
-            Node::List(of, rest) => (of, rest),
-            Node::One(Type::Strings, Raw::Bytes(rest)) => {
-                if reader::fields(rest).any(|field| !matches!(field, Ok((1, _)))) {
-                    return Err(misfit());
-                }
-                (Type::String, rest)
-            }
-            _ => return Err(other_shape("a list")),
-        };
-        Ok(Self { of, rest, place: value.place.descend(1)?, index: 0 })
-    }
-
-    /// A tuple or an array may stop asking before the end.
-    pub(super) fn end(&self) -> Result<(), Error> {
-        if self.rest.is_empty() { Ok(()) } else { Err(other_shape("fewer items")) }
-    }
-}
-
-impl<'de> SeqAccess<'de> for Items<'de> {
-    type Error = Error;
-
-    #[inline]
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
-        if self.rest.is_empty() {
-            return Ok(None);
-        }
-        let (_, raw) = reader::field(&mut self.rest)?;
-        self.index += 1;
-        match seed.deserialize(&Value { node: Node::One(self.of, raw), place: self.place }) {
-            Ok(value) => Ok(Some(value)),
-            Err(mut error) => {
-                error.under(format_args!("[{}]", self.index - 1));
-                Err(error)
-            }
-        }
-    }
-
-    /// Exact, so that a `Vec` of large structs has no spare capacity.
-    fn size_hint(&self) -> Option<usize> {
-        Some(reader::fields(self.rest).count())
-    }
-}
-
 /// One type for both messages and maps, so that each visitor is compiled once.
 pub(super) struct Entries<'a> {
-    source: Source<'a>,
-    skip_managed_fields: bool,
+    /// `Type::Message` for a message. For a map, the type of its values.
+    of: Type,
+    is_map: bool,
+    /// Every key that the visitor reads, if it says so.
+    wanted: Option<&'static [&'static str]>,
+    level: Level<'a>,
+    /// The messages that `level` is inlined in, innermost first.
+    outer: [Option<Level<'a>>; 2],
+    /// `apiVersion` and `kind`, as far as they are still to be given.
+    type_meta: &'a [&'a str],
+    /// Empty unless the visitor is at an entry.
     key: &'a str,
     value: Value<'a>,
 }
 
-#[allow(clippy::large_enum_variant, reason = "it lives on the stack, and nearly all are messages")]
-enum Source<'a> {
-    Message(Walk<'a>),
-    Map(Type, &'a [u8]),
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    /// By number. A map has none.
+    fields: &'static [Option<Field>],
+    bytes: &'a [u8],
+    /// A lower number than this would be out of order.
+    lowest: u64,
+    /// A bit for each collection that JSON would have even if it is empty, and that has not come yet.
+    owed: u64,
+}
+
+impl<'a> Level<'a> {
+    #[inline]
+    fn new(message: &'static Message, bytes: &'a [u8]) -> Self {
+        let fields = message.fields();
+        Self { fields: &fields.by_number, bytes, lowest: 0, owed: fields.always_written }
+    }
+
+    /// A level that is no message.
+    #[inline]
+    fn flat(bytes: &'a [u8]) -> Self {
+        Self { fields: &[], bytes, lowest: 0, owed: 0 }
+    }
 }
 
 impl<'a> Entries<'a> {
-    /// `wanted` has every key that the visitor reads, if it says so.
+    /// Hands a message or a map to a visitor. `type_meta` takes the place of the message's own.
+    ///
+    /// The result is not looked at on its way out, which would copy a value that may be kilobytes.
     #[inline]
-    pub(super) fn new(value: &Value<'a>, wanted: Option<&'static [&'static str]>) -> Result<Self, Error> {
-        let source = match value.node {
-            Node::One(Type::Message(message), Raw::Bytes(bytes)) => Source::Message(Walk {
-                message,
-                wanted,
-                api_version: message.kind.map(|(api_version, _)| api_version),
-                kind: message.kind.map(|(_, kind)| kind),
-                level: Level::new(message, bytes),
-                outer: [None; 2],
-            }),
-            Node::Map(of, rest) => Source::Map(of, rest),
+    pub(super) fn visit<V: Visitor<'a>>(
+        value: &Value<'a>,
+        wanted: Option<&'static [&'static str]>,
+        type_meta: Option<&'a [&'a str; 2]>,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        let (of, is_map, level, type_meta) = match value.node {
+            Node::One(of @ Type::Message(message), Raw::Bytes(bytes)) => {
+                (of, false, Level::new(message, bytes), type_meta.or(message.kind.as_ref()))
+            }
+            Node::Map(of, bytes) => (of, true, Level::flat(bytes), None),
             _ => return Err(other_shape("a map")),
         };
-        let place = value.place.descend(1)?;
-        Ok(Self {
-            source,
-            skip_managed_fields: place.skip_managed_fields,
-            key: "",
-            value: Value { node: Node::Null, place },
+        // A visitor may go by the kind, so that comes first: at the end of a level that has nothing else.
+        let (level, outer, type_meta) = match type_meta {
+            Some(both) => (Level::flat(&[]), [Some(level), None], &both[..]),
+            None => (level, [None; 2], &[][..]),
+        };
+        let value = Value { node: Node::Null, place: value.place.descend(1)? };
+        visitor.visit_map(&mut Self { of, is_map, wanted, level, outer, type_meta, key: "", value })
+    }
+
+    /// Moves `key` and `value` to the next entry, if there is one. It runs hundreds of times for a Pod, so all
+    /// but a single value is left to other functions.
+    #[inline(never)]
+    fn advance(&mut self) -> Result<bool, Error> {
+        self.key = "";
+        loop {
+            let mut rest = self.level.bytes;
+            if rest.is_empty() {
+                if self.level.owed == 0 && self.outer[0].is_none() {
+                    return Ok(false);
+                }
+                if self.conclude() {
+                    return Ok(true);
+                }
+                continue;
+            }
+            let (number, raw) = reader::field(&mut rest)?;
+            match usize::try_from(number).ok().and_then(|number| self.level.fields.get(number)) {
+                Some(Some(field)) if field.shape == Shape::One && number >= self.level.lowest => {
+                    (self.level.bytes, self.level.lowest) = (rest, number + 1);
+                    if !(field.omit_empty && matches!(raw, Raw::Varint(0) | Raw::Bytes([]))) {
+                        return Ok(self.found(field.name, Node::One(field.of, raw)));
+                    }
+                }
+                _ if self.is_map => return self.next_in_map(),
+                field if self.next_compound(field.and_then(Option::as_ref))? => return Ok(true),
+                _ => {}
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn found(&mut self, key: &'a str, node: Node<'a>) -> bool {
+        (self.key, self.value.node) = (key, node);
+        true
+    }
+
+    #[inline(never)]
+    fn next_in_map(&mut self) -> Result<bool, Error> {
+        let (_, Raw::Bytes(entry)) = reader::field(&mut self.level.bytes)? else { return Err(misfit()) };
+        let [Raw::Bytes(key), value] = parts(entry, [Raw::Bytes(b""), Raw::Fixed])? else {
+            return Err(misfit());
+        };
+        let key = reader::utf8(key)
+            .ok_or_else(|| Error::needs_json(format_args!("the key {:?} is not UTF-8", text(key))))?;
+        // Go leaves out a nil value, which JSON has as null.
+        Ok(self.found(key, if let Raw::Fixed = value { Node::Null } else { Node::One(self.of, value) }))
+    }
+
+    /// Takes a collection, an inlined message or an unknown field, and says whether that gave an entry.
+    #[inline(never)]
+    fn next_compound(&mut self, field: Option<&'static Field>) -> Result<bool, Error> {
+        let start = self.level.bytes;
+        let mut rest = start;
+        let (number, raw) = reader::field(&mut rest)?;
+        if number < self.level.lowest {
+            return Err(Error::needs_json("its fields are repeated or out of order"));
+        }
+        (self.level.bytes, self.level.lowest) = (rest, number + u64::from(field.is_some()));
+        let Some(field) = field else { return self.pass_unknown(number).map(|()| false) };
+        if field.shape == Shape::Inline {
+            let (Type::Message(inner), Raw::Bytes(bytes), None) = (field.of, raw, self.outer[1]) else {
+                return Err(misfit());
+            };
+            self.outer = [Some(self.level), self.outer[0]];
+            self.level = Level::new(inner, bytes);
+            return Ok(false);
+        }
+        let mut count = 1;
+        while !rest.is_empty() && reader::field(&mut rest)?.0 == number {
+            (self.level.bytes, count) = (rest, count + 1);
+        }
+        self.level.owed &= !1_u64.unbounded_shl(number as u32);
+        let (run, place) = (&start[..start.len() - self.level.bytes.len()], self.value.place);
+        Ok(match field.shape {
+            _ if place.skip_managed_fields && place.depth == 2 && field.name == "managedFields" => false,
+            Shape::Map => self.found(field.name, Node::Map(field.of, run)),
+            _ => self.found(field.name, Node::List(field.of, run, count)),
         })
     }
 
-    pub(super) fn with_type(mut self, api_version: &'a str, kind: &'a str) -> Self {
-        if let Source::Message(walk) = &mut self.source {
-            (walk.api_version, walk.kind) = (Some(api_version), Some(kind));
+    /// After a level's last field: gives an entry that JSON has and protobuf leaves out, or else leaves the level.
+    #[inline(never)]
+    fn conclude(&mut self) -> bool {
+        let owed = self.level.owed;
+        self.level.owed &= owed.wrapping_sub(1);
+        if owed != 0
+            && let Some(field) = &self.level.fields[owed.trailing_zeros() as usize]
+        {
+            let is_map = field.shape == Shape::Map;
+            let empty = if is_map { Node::Map(field.of, &[]) } else { Node::List(field.of, &[], 0) };
+            return self.found(field.name, empty);
         }
-        self
+        if let Some(text) = self.type_meta.split_off_first() {
+            return self
+                .found(if self.type_meta.is_empty() { "kind" } else { "apiVersion" }, Node::Text(text));
+        }
+        if let [Some(parent), grandparent] = self.outer {
+            (self.level, self.outer) = (parent, [grandparent, None]);
+        }
+        false
     }
 
-    /// Moves `key` and `value` to the next entry, if there is one.
-    #[inline(never)]
-    fn advance(&mut self) -> Result<bool, Error> {
-        (self.key, self.value.node) = match &mut self.source {
-            Source::Message(walk) => {
-                let skip_managed_fields = self.skip_managed_fields && self.value.place.depth == 2;
-                return walk.next(skip_managed_fields, &mut self.key, &mut self.value.node);
-            }
-            Source::Map(_, []) => return Ok(false),
-            Source::Map(of, rest) => {
-                let (_, Raw::Bytes(entry)) = reader::field(rest)? else { return Err(misfit()) };
-                let [Raw::Bytes(key), value] = parts(entry, [Raw::Bytes(b""), Raw::Fixed])? else {
-                    return Err(misfit());
-                };
-                let key = str::from_utf8(key)
-                    .map_err(|_| Error::needs_json(format_args!("the key {:?} is not UTF-8", text(key))))?;
-                // Go leaves out a nil value, which JSON has as null.
-                (key, if let Raw::Fixed = value { Node::Null } else { Node::One(*of, value) })
-            }
-        };
-        Ok(true)
+    /// A field that the table lacks has no name. It is safe to drop only if the visitor reads no such field.
+    #[cold]
+    fn pass_unknown(&self, number: u64) -> Result<(), Error> {
+        let Type::Message(message) = self.of else { return Err(misfit()) };
+        if self.wanted.is_some_and(|wanted| wanted.iter().all(|key| message.has(key))) {
+            return Ok(());
+        }
+        Err(Error::needs_json(format_args!("field {number} of {} is not in the field table", message.name)))
     }
 }
 
@@ -153,13 +208,16 @@ impl<'de> MapAccess<'de> for Entries<'de> {
 
     #[inline]
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        self.value.place.skip_managed_fields = self.skip_managed_fields && self.key == "metadata";
-        // Changed in place: a `map_err` would copy the value, which may be kilobytes.
-        let mut outcome = seed.deserialize(&self.value);
-        if let Err(error) = &mut outcome {
-            error.under(format_args!(".{}", self.key));
+        seed.deserialize(&self.value)
+    }
+}
+
+impl Drop for Entries<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.key.is_empty() {
+            passed_under(format_args!(".{}", self.key));
         }
-        outcome
     }
 }
 
@@ -194,129 +252,5 @@ impl<'de> Deserializer<'de> for Key<'de> {
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit
         unit_struct seq tuple tuple_struct map struct identifier ignored_any
-    }
-}
-
-/// Steps through a message and its part of the table together. Both are in the order of field numbers.
-struct Walk<'a> {
-    message: &'static Message,
-    wanted: Option<&'static [&'static str]>,
-    /// These two come first, and are `None` once given.
-    api_version: Option<&'a str>,
-    kind: Option<&'a str>,
-    level: Level<'a>,
-    /// The messages that `level` is inlined in, innermost first.
-    outer: [Option<Level<'a>>; 2],
-}
-
-#[derive(Clone, Copy)]
-struct Level<'a> {
-    fields: &'static [Field],
-    bytes: &'a [u8],
-    /// A lower number than this would be out of order.
-    lowest: u64,
-}
-
-impl<'a> Level<'a> {
-    #[inline]
-    fn new(message: &'static Message, bytes: &'a [u8]) -> Self {
-        Self { fields: message.fields(), bytes, lowest: 0 }
-    }
-}
-
-impl<'a> Walk<'a> {
-    /// Writes the next entry in place, if there is one.
-    #[inline(always)]
-    fn next(
-        &mut self,
-        skip_managed_fields: bool,
-        key: &mut &'a str,
-        value: &mut Node<'a>,
-    ) -> Result<bool, Error> {
-        let mut found = |name, node| {
-            (*key, *value) = (name, node);
-            Ok(true)
-        };
-        if let Some(kind) = self.kind {
-            if let Some(api_version) = self.api_version.take() {
-                return found("apiVersion", Node::Text(api_version));
-            }
-            self.kind = None;
-            return found("kind", Node::Text(kind));
-        }
-        loop {
-            let level = &mut self.level;
-            let start = level.bytes;
-            let mut rest = start;
-            let (number, raw) =
-                if rest.is_empty() { (u64::MAX, Raw::Fixed) } else { reader::field(&mut rest)? };
-            while let [field, others @ ..] = level.fields
-                && field.number < number
-            {
-                level.fields = others;
-                // Protobuf has no way to write an empty collection, where JSON insists on the key.
-                match field.shape {
-                    Shape::List if !field.omit_empty => {
-                        return found(field.name, Node::List(field.of, &[]));
-                    }
-                    Shape::Map if !field.omit_empty => {
-                        return found(field.name, Node::Map(field.of, &[]));
-                    }
-                    _ => {}
-                }
-            }
-            if start.is_empty() {
-                let [Some(parent), grandparent] = self.outer else { return Ok(false) };
-                (self.level, self.outer) = (parent, [grandparent, None]);
-                continue;
-            }
-            if number < level.lowest {
-                return Err(Error::needs_json("its fields are repeated or out of order"));
-            }
-            (level.bytes, level.lowest) = (rest, number);
-            let Some((field, others)) =
-                level.fields.split_first().filter(|(field, _)| field.number == number)
-            else {
-                self.pass_unknown(number)?;
-                continue;
-            };
-            (level.fields, level.lowest) = (others, number + 1);
-            let node = match (field.shape, field.of, raw) {
-                (Shape::One, ..) if field.omit_empty && matches!(raw, Raw::Varint(0) | Raw::Bytes([])) => {
-                    continue;
-                }
-                (Shape::One, ..) => Node::One(field.of, raw),
-                (Shape::Inline, Type::Message(inner), Raw::Bytes(bytes)) if self.outer[1].is_none() => {
-                    self.outer = [Some(self.level), self.outer[0]];
-                    self.level = Level::new(inner, bytes);
-                    continue;
-                }
-                (Shape::Inline, ..) => return Err(misfit()),
-                (Shape::List | Shape::Map, ..) => {
-                    while !rest.is_empty() && reader::field(&mut rest)?.0 == number {
-                        level.bytes = rest;
-                    }
-                    let run = &start[..start.len() - level.bytes.len()];
-                    match field.shape {
-                        _ if skip_managed_fields && number == MANAGED_FIELDS => continue,
-                        Shape::List => Node::List(field.of, run),
-                        _ => Node::Map(field.of, run),
-                    }
-                }
-            };
-            return found(field.name, node);
-        }
-    }
-
-    /// A field that the table lacks has no name. It is safe to drop only if the visitor reads no such field.
-    #[cold]
-    fn pass_unknown(&self, number: u64) -> Result<(), Error> {
-        if self.wanted.is_some_and(|wanted| wanted.iter().all(|key| self.message.has(key))) {
-            return Ok(());
-        }
-        Err(Error::needs_json(format_args!(
-            "field {number} of {} is not in the field table",
-            self.message.name
-        )))
     }
 }

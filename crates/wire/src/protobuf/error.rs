@@ -1,4 +1,4 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt::{self, Display};
 
 use serde::de::{self, Expected, Unexpected};
@@ -9,12 +9,17 @@ use crate::DecodeError;
 thread_local! {
     /// Whether the decode under way on this thread has asked for JSON.
     static WANTED_JSON: Cell<bool> = const { Cell::new(false) };
+    /// The steps, `.key` or `[index]`, that the newest error has passed on its way out. A visitor that holds
+    /// an error back and reads on gets a path that is incomplete.
+    static PATH: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs a decode. A lenient `Deserialize` may turn any error into a default, and so would lose a value that JSON has.
 pub(super) fn insisting_on_json<K>(decode: impl FnOnce() -> Result<K, Error>) -> Result<K, DecodeError> {
     let outer = WANTED_JSON.replace(false);
-    let decoded = decode().map_err(DecodeError::from);
+    let decoded = decode();
+    let path = PATH.take();
+    let decoded = decoded.map_err(|error| error.at(&path));
     if WANTED_JSON.replace(outer) && !matches!(decoded, Err(DecodeError::NeedsJson(_))) {
         return Err(DecodeError::NeedsJson(
             "the Rust type passed over a value that only JSON can give".into(),
@@ -23,14 +28,31 @@ pub(super) fn insisting_on_json<K>(decode: impl FnOnce() -> Result<K, Error>) ->
     decoded
 }
 
+/// A map or a list was left in the middle of this step, as it is by an error.
+#[cold]
+pub(super) fn passed_under(step: fmt::Arguments<'_>) {
+    PATH.with_borrow_mut(|path| path.push(step.to_string()));
+}
+
+#[cold]
+pub(super) fn misfit() -> Error {
+    Error::needs_json("its encoding is not the one in the field table")
+}
+
+#[cold]
+pub(super) fn other_shape(wanted: &str) -> Error {
+    Error::needs_json(format_args!("the Rust type wants {wanted}, and the field table has something else"))
+}
+
 /// Boxed, because every value of a decode passes through a `Result` with it.
 #[derive(Debug)]
-pub(super) struct Error(Box<(DecodeError, String)>);
+pub(super) struct Error(Box<DecodeError>);
 
 impl Error {
     #[cold]
     pub(super) fn new(error: DecodeError) -> Self {
-        Self(Box::new((error, String::new())))
+        PATH.take();
+        Self(Box::new(error))
     }
 
     #[cold]
@@ -39,22 +61,22 @@ impl Error {
         Self::new(DecodeError::NeedsJson(why.to_string()))
     }
 
-    /// Adds a step, `.key` or `[index]`, to the front of the path.
+    /// `steps` has the innermost first.
     #[cold]
-    pub(super) fn under(&mut self, step: fmt::Arguments<'_>) {
-        self.0.1.insert_str(0, &step.to_string());
+    fn at(mut self, steps: &[String]) -> DecodeError {
+        let path: String = steps.iter().rev().map(String::as_str).collect();
+        if let (DecodeError::NeedsJson(message) | DecodeError::Invalid(message), Some(path)) =
+            (&mut *self.0, path.strip_prefix('.'))
+        {
+            *message = format!("{path}: {message}");
+        }
+        *self.0
     }
 }
 
 impl From<Error> for DecodeError {
     fn from(error: Error) -> Self {
-        let (mut error, path) = *error.0;
-        if let (Self::NeedsJson(message) | Self::Invalid(message), Some(path)) =
-            (&mut error, path.strip_prefix('.'))
-        {
-            *message = format!("{path}: {message}");
-        }
-        error
+        *error.0
     }
 }
 
@@ -67,7 +89,7 @@ impl From<Malformed> for Error {
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.0.fmt(f)
+        self.0.fmt(f)
     }
 }
 

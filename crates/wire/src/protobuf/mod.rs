@@ -4,6 +4,7 @@ mod decode;
 mod entries;
 mod error;
 mod framer;
+mod items;
 mod peek;
 mod reader;
 mod schema;

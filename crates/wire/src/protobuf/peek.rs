@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::reader::{Extent, Malformed, Raw, fields, pick};
+use super::reader::{self, Extent, Malformed, Raw, fields, pick};
 use crate::framer::INITIAL_EVENTS_END;
 use crate::object::Body;
 use crate::status::retry_after;
@@ -59,7 +59,7 @@ pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
             .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(|_| '\u{fffd}')))
             .collect()
     }
-    str::from_utf8(bytes).map_or_else(|_| mend(bytes), Cow::Borrowed)
+    reader::utf8(bytes).map_or_else(|| mend(bytes), Cow::Borrowed)
 }
 
 pub(super) fn ends_initial_events(bookmark: &[u8]) -> Result<bool, Malformed> {

@@ -26,21 +26,34 @@ pub(super) enum Raw<'a> {
     Fixed,
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn varint(input: &mut &[u8]) -> Result<u64, Malformed> {
-    if let [byte @ 0..0x80, rest @ ..] = *input {
-        *input = rest;
-        return Ok(u64::from(*byte));
+    #[inline(never)]
+    fn long(input: &[u8]) -> Option<(u64, usize)> {
+        let mut value = 0;
+        input.iter().take(10).enumerate().find_map(|(index, byte)| {
+            value |= u64::from(byte & 0x7f) << (7 * index);
+            (*byte < 0x80).then_some((value, index + 1))
+        })
     }
-    let mut value = 0;
-    for (index, byte) in input.iter().take(10).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * index);
-        if *byte < 0x80 {
-            *input = &input[index + 1..];
-            return Ok(value);
-        }
+    let (value, rest) = match *input {
+        [byte @ 0..0x80, rest @ ..] => (u64::from(*byte), rest),
+        [low, high @ 0..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
+        all => long(all).map(|(value, len)| (value, &all[len..])).ok_or(Malformed)?,
+    };
+    *input = rest;
+    Ok(value)
+}
+
+/// `str::from_utf8`, which is slow to start, with a short cut for what nearly every string is.
+#[inline]
+#[allow(unsafe_code, reason = "a Pod decodes in 7% fewer instructions")]
+pub(super) fn utf8(bytes: &[u8]) -> Option<&str> {
+    if bytes.is_ascii() {
+        // SAFETY: ASCII is valid UTF-8.
+        return Some(unsafe { str::from_utf8_unchecked(bytes) });
     }
-    Err(Malformed)
+    str::from_utf8(bytes).ok()
 }
 
 pub(super) fn write_varint(mut value: u64, out: &mut Vec<u8>) {

@@ -15,7 +15,7 @@ static MESSAGES: LazyLock<HashMap<&str, Message>> = LazyLock::new(|| {
         (text, rest) = after.split_at(lines.map(str::len).sum());
         let mut words = heading.split_ascii_whitespace();
         if let Some(name) = words.next().filter(|name| *name != "#") {
-            let kind = words.next().zip(words.next());
+            let kind = words.next().zip(words.next()).map(<[&str; 2]>::from);
             messages.insert(name, Message { name, kind, text, fields: OnceLock::new() });
         }
     }
@@ -25,14 +25,20 @@ static MESSAGES: LazyLock<HashMap<&str, Message>> = LazyLock::new(|| {
 pub(super) struct Message {
     pub(super) name: &'static str,
     /// Its `apiVersion` and `kind`, which JSON has and protobuf leaves to the envelope.
-    pub(super) kind: Option<(&'static str, &'static str)>,
+    pub(super) kind: Option<[&'static str; 2]>,
     /// Parsed on first use: a program meets few of the messages.
     text: &'static str,
-    fields: OnceLock<Box<[Field]>>,
+    fields: OnceLock<Fields>,
 }
 
+pub(super) struct Fields {
+    pub(super) by_number: Box<[Option<Field>]>,
+    /// A bit for each list or map that JSON has even when it is empty, which protobuf cannot write.
+    pub(super) always_written: u64,
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct Field {
-    pub(super) number: u64,
     pub(super) name: &'static str,
     pub(super) shape: Shape,
     pub(super) omit_empty: bool,
@@ -69,28 +75,43 @@ pub(super) enum Type {
 
 impl Message {
     pub(super) fn of_kind(api_version: &str, kind: &str) -> Option<&'static Self> {
-        MESSAGES.values().find(|message| message.kind == Some((api_version, kind)))
+        MESSAGES.values().find(|message| message.kind == Some([api_version, kind]))
     }
 
     #[inline]
-    pub(super) fn fields(&self) -> &[Field] {
-        self.fields.get_or_init(|| {
-            self.text.lines().map(|line| Field::parse(line).expect("a generated line")).collect()
-        })
+    pub(super) fn fields(&self) -> &Fields {
+        self.fields.get_or_init(|| Fields::parse(self.text).expect("generated lines"))
     }
 
     /// Whether the table knows this JSON key.
     pub(super) fn has(&self, key: &str) -> bool {
         (self.kind.is_some() && matches!(key, "apiVersion" | "kind"))
-            || self.fields().iter().any(|field| match (field.shape, field.of) {
+            || self.fields().by_number.iter().flatten().any(|field| match (field.shape, field.of) {
                 (Shape::Inline, Type::Message(inner)) => inner.has(key),
                 _ => field.name == key,
             })
     }
 }
 
+impl Fields {
+    fn parse(text: &'static str) -> Option<Self> {
+        let (mut by_number, mut always_written) = (Vec::new(), 0);
+        for line in text.lines() {
+            let (number, field) =
+                Field::parse(line).filter(|(number, _)| *number as usize >= by_number.len())?;
+            if matches!(field.shape, Shape::List | Shape::Map) && !field.omit_empty {
+                always_written |= 1_u64.checked_shl(number)?;
+            }
+            by_number.resize(number as usize, None);
+            by_number.push(Some(field));
+        }
+        Some(Self { by_number: by_number.into(), always_written })
+    }
+}
+
 impl Field {
-    fn parse(line: &'static str) -> Option<Self> {
+    /// With its number.
+    fn parse(line: &'static str) -> Option<(u32, Self)> {
         let mut words = line.split_ascii_whitespace();
         let (number, name, shape) = (words.next()?.parse().ok()?, words.next()?, words.next()?);
         let omit_empty = shape.ends_with('?');
@@ -116,7 +137,7 @@ impl Field {
             "unsupported" => Type::Unsupported,
             message => Type::Message(MESSAGES.get(message)?),
         };
-        Some(Self { number, name, shape, omit_empty, of })
+        Some((number, Self { name, shape, omit_empty, of }))
     }
 }
 
@@ -124,6 +145,6 @@ impl Field {
 fn every_line_of_the_table_parses_and_is_in_order() {
     assert!(MESSAGES.len() > 500);
     for message in MESSAGES.values() {
-        assert!(message.fields().is_sorted_by(|a, b| a.number < b.number), "{}", message.name);
+        assert!(Fields::parse(message.text).is_some(), "{}", message.name);
     }
 }

@@ -1,13 +1,17 @@
 //! One protobuf value as a `serde::Deserializer`.
 
+use std::io::Cursor;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use jiff::fmt::StdIoWrite;
 use jiff::fmt::temporal::DateTimePrinter;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, Visitor};
 
-use super::entries::{Entries, Items};
-use super::error::Error;
+use super::entries::Entries;
+use super::error::{Error, misfit};
+use super::items::Items;
 use super::peek::text;
 use super::reader::{self, Raw};
 use super::schema::{Message, Type};
@@ -23,8 +27,8 @@ pub(super) struct Value<'a> {
 pub(super) enum Node<'a> {
     /// Not looked at until serde asks for it.
     One(Type, Raw<'a>),
-    /// All the occurrences of a repeated field, tags included.
-    List(Type, &'a [u8]),
+    /// All the occurrences of a repeated field, tags included, and how many they are.
+    List(Type, &'a [u8], usize),
     Map(Type, &'a [u8]),
     Text(&'a str),
     Null,
@@ -35,7 +39,7 @@ pub(super) enum Node<'a> {
 pub(super) struct Place {
     pub(super) depth: u32,
     pub(super) max_depth: u32,
-    /// This is the object or its metadata, and `managedFields` is not wanted.
+    /// The `managedFields` of the object's own metadata are not wanted.
     pub(super) skip_managed_fields: bool,
 }
 
@@ -61,19 +65,23 @@ enum Leaf<'a> {
     Bool(bool),
     Int(i64),
     Text(std::borrow::Cow<'a, str>),
+    /// A time's text, and its length.
+    Time([u8; TIME_BYTES], usize),
     Json(&'a str),
 }
+
+/// Room for the longest, `-009999-01-02T01:59:59.000000Z`.
+const TIME_BYTES: usize = 32;
 
 /// Kept apart from the visitors, so that it is compiled once and not once per type.
 #[inline(never)]
 fn leaf<'a>(of: Type, raw: Raw<'a>, place: Place) -> Result<Leaf<'a>, Error> {
-    let owned = |text: String| Leaf::Text(text.into());
     Ok(match (of, raw) {
         (Type::String, Raw::Bytes(bytes)) => Leaf::Text(text(bytes)),
         (Type::Bool, Raw::Varint(value)) => Leaf::Bool(value != 0),
         (Type::Int32, Raw::Varint(value)) => Leaf::Int((value as i32).into()),
         (Type::Int64, Raw::Varint(value)) => Leaf::Int(value as i64),
-        (Type::Bytes, Raw::Bytes(bytes)) => owned(BASE64_STANDARD.encode(bytes)),
+        (Type::Bytes, Raw::Bytes(bytes)) => Leaf::Text(BASE64_STANDARD.encode(bytes).into()),
         (Type::Time | Type::MicroTime | Type::Json, Raw::Bytes([])) => Leaf::Null,
         (Type::Time | Type::MicroTime, Raw::Bytes(bytes)) => {
             let [Raw::Varint(seconds), Raw::Varint(nanos)] = parts(bytes, [Raw::Varint(0); 2])? else {
@@ -81,7 +89,10 @@ fn leaf<'a>(of: Type, raw: Raw<'a>, place: Place) -> Result<Leaf<'a>, Error> {
             };
             let (digits, nanos) = if let Type::Time = of { (0, 0) } else { (6, nanos as i32) };
             let time = Timestamp::new(seconds as i64, nanos).map_err(Error::needs_json)?;
-            owned(DateTimePrinter::new().precision(Some(digits)).timestamp_to_string(&time))
+            let mut text = Cursor::new([0; TIME_BYTES]);
+            let printer = DateTimePrinter::new().precision(Some(digits));
+            printer.print_timestamp(&time, StdIoWrite(&mut text)).map_err(Error::needs_json)?;
+            Leaf::Time(*text.get_ref(), text.position() as usize)
         }
         (Type::Quantity, Raw::Bytes(bytes)) => match parts(bytes, [Raw::Bytes(b"0")])? {
             [Raw::Bytes(quantity)] => Leaf::Text(text(quantity)),
@@ -122,21 +133,17 @@ pub(super) fn parts<'a, const N: usize>(
     Ok(values)
 }
 
-#[cold]
-pub(super) fn misfit() -> Error {
-    Error::needs_json("its encoding is not the one in the field table")
-}
-
 impl<'a> Value<'a> {
     pub(super) fn message(message: &'static Message, bytes: &'a [u8], place: Place) -> Self {
         Self { node: Node::One(Type::Message(message), Raw::Bytes(bytes)), place }
     }
 
+    #[inline]
     fn is_null(&self) -> bool {
         match self.node {
             Node::One(Type::Time | Type::MicroTime, Raw::Bytes(bytes)) => bytes.is_empty(),
             Node::One(Type::Json, Raw::Bytes(bytes)) => matches!(bytes, b"" | b"\x0a\x00" | b"\x0a\x04null"),
-            Node::Null | Node::List(_, []) | Node::Map(_, []) => true,
+            Node::Null | Node::List(_, [], _) | Node::Map(_, []) => true,
             _ => false,
         }
     }
@@ -154,7 +161,7 @@ impl<'de> de::Deserializer<'de> for &Value<'de> {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.node {
             // The server stores protobuf too, so its JSON has null for an empty collection.
-            Node::Null | Node::List(_, []) | Node::Map(_, []) => visitor.visit_unit(),
+            Node::Null | Node::List(_, [], _) | Node::Map(_, []) => visitor.visit_unit(),
             Node::Text(text) => visitor.visit_borrowed_str(text),
             Node::List(..) | Node::One(Type::Strings, _) => self.deserialize_seq(visitor),
             Node::Map(..) | Node::One(Type::Message(_), _) => self.deserialize_map(visitor),
@@ -165,6 +172,7 @@ impl<'de> de::Deserializer<'de> for &Value<'de> {
                 Leaf::Int(value) => visitor.visit_i64(value),
                 Leaf::Text(std::borrow::Cow::Borrowed(text)) => visitor.visit_borrowed_str(text),
                 Leaf::Text(std::borrow::Cow::Owned(text)) => visitor.visit_string(text),
+                Leaf::Time(bytes, len) => visitor.visit_str(&text(&bytes[..len])),
                 Leaf::Json(text) => Value::embedded(text, visitor),
             },
         }
@@ -173,11 +181,27 @@ impl<'de> de::Deserializer<'de> for &Value<'de> {
     #[inline]
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         if let Node::One(Type::String, Raw::Bytes(bytes)) = self.node
-            && let Ok(text) = str::from_utf8(bytes)
+            && let Some(text) = reader::utf8(bytes)
         {
             return visitor.visit_borrowed_str(text);
         }
         self.deserialize_any(visitor)
+    }
+
+    #[inline]
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.node {
+            Node::One(Type::Bool, Raw::Varint(value)) => visitor.visit_bool(value != 0),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
+    #[inline]
+    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        match self.node {
+            Node::One(Type::Int32, Raw::Varint(value @ ..0x8000_0000)) => visitor.visit_u64(value),
+            _ => self.deserialize_any(visitor),
+        }
     }
 
     #[inline]
@@ -193,7 +217,7 @@ impl<'de> de::Deserializer<'de> for &Value<'de> {
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_map(&mut Entries::new(self, None)?)
+        Entries::visit(self, None, None, visitor)
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -202,7 +226,7 @@ impl<'de> de::Deserializer<'de> for &Value<'de> {
         wanted: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
-        visitor.visit_map(&mut Entries::new(self, Some(wanted))?)
+        Entries::visit(self, Some(wanted), None, visitor)
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -231,7 +255,7 @@ impl<'de> de::Deserializer<'de> for &Value<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit unit_struct
+        i8 i16 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit unit_struct
         tuple tuple_struct identifier
     }
 }

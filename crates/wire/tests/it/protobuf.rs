@@ -294,3 +294,51 @@ fn a_packed_object_has_managed_fields_only_when_asked() {
     });
     assert!(sizes[0] < sizes[1]);
 }
+
+#[test]
+fn an_error_names_its_own_path_and_none_of_an_earlier_one() {
+    #[derive(Debug, Deserialize)]
+    struct Picky {
+        spec: Spec,
+    }
+    #[derive(Debug, Deserialize)]
+    struct Spec {
+        containers: Vec<Container>,
+    }
+    #[derive(Debug, Deserialize)]
+    struct Container {
+        name: char,
+    }
+    let containers = |names: &[&str]| {
+        let spec: Vec<Vec<u8>> = names.iter().map(|name| message(2, &[text(1, name)])).collect();
+        pod::<Picky>(&spec).map(|pod| pod.spec.containers[0].name).map_err(|error| error.to_string())
+    };
+    assert!(containers(&["a", "long"]).unwrap_err().starts_with("spec.containers[1].name: "));
+    assert!(containers(&["long", "a"]).unwrap_err().starts_with("spec.containers[0].name: "));
+    assert_eq!(containers(&["a", "b"]), Ok('a'));
+}
+
+#[test]
+fn the_type_comes_before_every_other_key() {
+    struct Keys(Vec<String>);
+    impl<'de> Deserialize<'de> for Keys {
+        fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+            deserializer.deserialize_map(Keys(Vec::new()))
+        }
+    }
+    impl<'de> serde::de::Visitor<'de> for Keys {
+        type Value = Self;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+            while let Some((key, serde::de::IgnoredAny)) = map.next_entry()? {
+                self.0.push(key);
+            }
+            Ok(self)
+        }
+    }
+    assert_eq!(pod::<Keys>(&[]).unwrap().0, ["apiVersion", "kind", "metadata", "spec"]);
+}
