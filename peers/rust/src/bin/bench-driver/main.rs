@@ -48,10 +48,8 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Trial {
-    /// First sync and relist of whole Pods
+    /// First sync of whole, packed and slim Pods, and a relist
     Sync,
-    Packed,
-    Slim,
     CustomResource,
     Scale,
     /// After those above, because it changes the Pods

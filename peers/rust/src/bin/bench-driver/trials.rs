@@ -69,7 +69,7 @@ impl Trials {
             entries.iter().try_for_each(|entry| run(self, *entry))?;
             entries.retain(|entry| {
                 let near_best = |figure: &&str| {
-                    let margin = if figure.ends_with("rss") { 1.0 } else { 1.05 };
+                    let margin = if figure.ends_with("rss") { 1.0 } else { 1.2 };
                     let pair = self.samples.of(figure, *entry).zip(self.samples.best(figure, entry.0));
                     pair.is_some_and(|(own, best)| own.median() <= best.median() * margin)
                 };
@@ -148,19 +148,25 @@ impl Trials {
                     let mut contender = trials.sync("gzip", entry, "pods", PODS, kubeconfig)?;
                     trials.check(&mut contender, "Pods", PODS, PODS)
                 })?;
-                let entries = [&DEFAULTS[..], &GO_ENTRIES, &KUBE_ENTRIES];
-                let figures = ["sync.cpu", "sync.rss", "relist.cpu", "relist.rss"];
-                self.rounds(&entries, &figures, |trials, entry| trials.sync_and_relist(entry, kubeconfig))
+                // All in the same rounds, because the packed and slim figures are divided by the peers' whole ones.
+                let entries = [&DEFAULTS[..], &PACKED, &GO_ENTRIES, &KUBE_ENTRIES];
+                let figures = [
+                    "sync.cpu",
+                    "sync.rss",
+                    "relist.cpu",
+                    "relist.rss",
+                    "packed.cpu",
+                    "packed.rss",
+                    "slim.cpu",
+                ];
+                self.rounds(&entries, &figures, |trials, entry| match entry.0 {
+                    OURS if PACKED.contains(&entry) => trials.packed(entry, kubeconfig),
+                    GO => trials.sync_and_relist(entry, kubeconfig),
+                    _ => trials
+                        .sync_and_relist(entry, kubeconfig)
+                        .and_then(|()| trials.slim(entry, kubeconfig)),
+                })
             }
-            Trial::Packed => self.rounds(&[&PACKED], &["packed.cpu", "packed.rss"], |trials, entry| {
-                let mut contender = trials.sync("packed", entry, "pods", PODS, kubeconfig)?;
-                trials.note("packed_reads", entry, &contender.ask("scan")?)?;
-                trials.check(&mut contender, "Pods", PODS, PODS)
-            }),
-            Trial::Slim => self.rounds(&[&DEFAULTS, &KUBE_ENTRIES], &["slim.cpu"], |trials, entry| {
-                let mut contender = trials.sync("slim", entry, "slim", PODS, kubeconfig)?;
-                trials.check(&mut contender, "Pods", PODS, PODS)
-            }),
             Trial::CustomResource => {
                 self.once("parsers", DEFAULT, kubeconfig)?;
                 self.rounds(&[&DEFAULTS, &KUBE_ENTRIES], &["apps.cpu"], |trials, entry| {
@@ -182,6 +188,17 @@ impl Trials {
             Trial::Update => self.update(cluster, runtime),
             Trial::Fifo | Trial::Informer | Trial::Read => self.in_memory(trial),
         }
+    }
+
+    fn packed(&mut self, entry: Entry, kubeconfig: &Path) -> Result<()> {
+        let mut contender = self.sync("packed", entry, "pods", PODS, kubeconfig)?;
+        self.note("packed_reads", entry, &contender.ask("scan")?)?;
+        self.check(&mut contender, "Pods", PODS, PODS)
+    }
+
+    fn slim(&mut self, entry: Entry, kubeconfig: &Path) -> Result<()> {
+        let mut contender = self.sync("slim", entry, "slim", PODS, kubeconfig)?;
+        self.check(&mut contender, "Pods", PODS, PODS)
     }
 
     fn sync_and_relist(&mut self, entry: Entry, kubeconfig: &Path) -> Result<()> {
