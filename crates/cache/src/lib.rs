@@ -3,20 +3,31 @@
 //! This crate is internal. It has no stable API, and `kube-informer` pins its exact version. It knows
 //! neither the network nor Kubernetes' types: keys and uids arrive as values.
 
+#[path = "event/delta.rs"]
 mod delta;
+#[path = "queue/delta_fifo.rs"]
 mod delta_fifo;
 mod event;
+#[path = "store/writer.rs"]
 mod feed;
+#[path = "store/index.rs"]
 mod index;
+#[path = "table/entry.rs"]
 mod item;
 mod key;
+#[path = "key/queue.rs"]
 mod key_queue;
 mod panic;
+#[path = "table/rows.rs"]
 mod rows;
+#[path = "key/shared_map.rs"]
 mod shared_map;
 mod store;
+#[path = "store/backlog.rs"]
 mod subscriber;
+#[path = "table/mod.rs"]
 mod tables;
+#[path = "queue/work_queue/mod.rs"]
 mod work_queue;
 
 pub use delta::{Delta, DeltaKind, Gone};

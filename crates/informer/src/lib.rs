@@ -70,16 +70,21 @@
 //! `rustls-tls` and `ring` are on by default. They, `aws-lc-rs`, `webpki-roots` and `openssl-tls` turn on
 //! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`.
 
+#[path = "health/watches.rs"]
 mod board;
 mod by_hand;
 mod cluster;
 mod controller;
+#[path = "health/error.rs"]
 mod error;
 mod index;
+#[path = "reflector/metrics.rs"]
 mod metrics;
+#[path = "scope/options.rs"]
 mod options;
 mod reflector;
 mod shared;
+#[path = "health/status.rs"]
 mod status;
 mod task;
 mod transport;

@@ -2,10 +2,13 @@
 
 mod attempt;
 mod context;
+#[path = "../lease/mod.rs"]
 mod election;
 mod metrics;
 mod running;
+#[path = "../scope/selection.rs"]
 mod selector;
+#[path = "trigger.rs"]
 mod source;
 mod writes;
 

@@ -3,6 +3,7 @@
 mod backoff;
 mod driver;
 mod engine;
+#[path = "../transport/error.rs"]
 mod fault;
 mod machine;
 mod report;

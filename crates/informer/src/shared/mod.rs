@@ -2,11 +2,14 @@
 
 mod builder;
 mod informer;
+#[path = "../scope/namespaces.rs"]
 mod namespaces;
 mod origin;
 mod packing;
+#[path = "../cluster/registry.rs"]
 mod registry;
 mod running;
+#[path = "../scope/shard.rs"]
 mod shard;
 mod sink;
 mod snapshot;

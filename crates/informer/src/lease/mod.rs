@@ -5,6 +5,7 @@
 //! that renewal, which is later.
 
 mod candidate;
+#[path = "leadership.rs"]
 mod standing;
 
 use std::fmt;
