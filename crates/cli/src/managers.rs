@@ -1,5 +1,6 @@
 //! Who made a change, as far as `managedFields` tells. Where it does not, nobody is named.
 
+use kube_informer_model::field_set::owns_a_change;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -42,37 +43,6 @@ fn stamps(object: &Value) -> Vec<Stamp> {
 
 fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     names.filter(|name| !name.is_empty()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-}
-
-fn owns_a_change(owned: &Value, old: &Value, new: &Value) -> bool {
-    let Some(owned) = owned.as_object() else { return false };
-    owned.iter().any(|(step, below)| {
-        if step == "." {
-            return old.is_null() && !new.is_null();
-        }
-        let (old, new) = (follow(old, step), follow(new, step));
-        match below.as_object() {
-            // On a map or a list, an empty set can mean that only its presence is owned.
-            Some(set) if set.is_empty() => {
-                old != new && !new.is_null() && !old.is_object() && !old.is_array()
-            }
-            _ => owns_a_change(below, old, new),
-        }
-    })
-}
-
-/// Takes one step of the `FieldsV1` notation: a field, an item by its keys, or an item by its value.
-fn follow<'a>(value: &'a Value, step: &str) -> &'a Value {
-    let Some((how, what)) = step.split_once(':') else { return &Value::Null };
-    if how == "f" {
-        return &value[what];
-    }
-    let wanted: Value = serde_json::from_str(what).unwrap_or_default();
-    let is_it = |item: &&Value| match wanted.as_object() {
-        Some(keys) if how == "k" => keys.iter().all(|(key, expected)| item[key] == *expected),
-        _ => **item == wanted,
-    };
-    value.as_array().and_then(|list| list.iter().find(is_it)).unwrap_or(&Value::Null)
 }
 
 #[cfg(test)]

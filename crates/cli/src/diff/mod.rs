@@ -4,10 +4,11 @@ mod path;
 mod yaml;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
+use kube_informer_model::list_key::{self, name_of};
 use serde_json::{Map, Value};
 use similar::{Algorithm, DiffOp, DiffTag};
 
@@ -16,9 +17,6 @@ pub(crate) use path::{FieldPath, Fields};
 
 /// Below this a value is one line of JSON, or indentation alone would grow with the square of the depth.
 const DEEPEST: usize = 40;
-/// Fields that identify a list's items, best first.
-const ITEM_KEYS: [&str; 9] =
-    ["name", "type", "mountPath", "containerPort", "port", "key", "ip", "uid", "manager"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mark {
@@ -115,7 +113,7 @@ fn whole(label: Label, value: &Value, mark: Mark, at: &Cursor, indent: usize) ->
             fields.into_iter().filter_map(field).collect()
         }
         Value::Array(list) if !list.is_empty() && indent < DEEPEST => {
-            let key = item_key(list, &[]);
+            let key = list_key::find(list, &[]);
             let item = |(position, value)| {
                 Some(whole(Label::Item, value, mark, &at.item(position, &name_of(value, key))?, indent + 1))
             };
@@ -171,27 +169,8 @@ fn edits<T: std::hash::Hash + Ord>(old: &[T], new: &[T]) -> Vec<DiffOp> {
     )
 }
 
-/// A field that every item of both lists has, with a value of its own.
-fn item_key(old: &[Value], new: &[Value]) -> Option<&'static str> {
-    let identifies = |key: &str, list: &[Value]| {
-        let mut seen = HashSet::new();
-        list.iter().all(|item| {
-            (item[key].is_string() || item[key].is_number()) && seen.insert(name_of(item, Some(key)))
-        })
-    };
-    ITEM_KEYS.into_iter().find(|key| identifies(key, old) && identifies(key, new))
-}
-
-fn name_of(item: &Value, key: Option<&str>) -> String {
-    match key.map(|key| &item[key]) {
-        Some(Value::String(name)) => name.clone(),
-        Some(other) => other.to_string(),
-        None => String::new(),
-    }
-}
-
 fn lists(old: &[Value], new: &[Value], at: &Cursor, indent: usize) -> Vec<Line> {
-    let key = item_key(old, new);
+    let key = list_key::find(old, new);
     let [old_names, new_names] = [old, new].map(|list| {
         let name = |item| if key.is_some() { name_of(item, key) } else { item.to_string() };
         list.iter().map(name).collect::<Vec<_>>()

@@ -26,7 +26,7 @@ use crate::{
     stderr::say,
 };
 use log::{Log, Place};
-pub(crate) use scope::{ClusterId, Scope, Selection};
+pub(crate) use scope::{ClusterId, Scope, Selection, sorted_terms};
 
 const SCOPE: u8 = b'S';
 const PENDING: u8 = b'P';

@@ -22,6 +22,20 @@ pub(crate) struct Selection {
     pub(crate) fields: String,
 }
 
+/// A selector as a [`Selection`] holds it: its terms, sorted.
+///
+/// State files are compared by this text, so it is part of their format and must not follow the parser.
+pub(crate) fn sorted_terms(selector: &str) -> String {
+    let (mut inside, mut escaped) = (false, false);
+    let is_separator = |c| {
+        inside = (inside || c == '(') && c != ')';
+        !std::mem::replace(&mut escaped, c == '\\') && c == ',' && !inside
+    };
+    let mut terms: Vec<_> = selector.split(is_separator).map(str::trim).collect();
+    terms.sort_unstable();
+    terms.join(",")
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Scope {
     pub(crate) cluster: ClusterId,

@@ -3,12 +3,12 @@
 use anyhow::Result;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube_informer::{Cluster, DeltaFifo, Indexer, PackedObject, Reflector};
+use kube_informer_model::FieldSelector;
 use kube_informer_testkit::recording::Resource;
 
 use crate::{
     args::{Target, Watch},
-    selector,
-    state::Selection,
+    state::{Selection, sorted_terms},
     types::{Catalog, full_name},
 };
 
@@ -31,11 +31,8 @@ impl Source {
         namespace: &str,
         args: &Watch,
     ) -> Result<Vec<Self>> {
-        let [labels, fields] = [&args.view.selector, &args.view.field_selector].map(|selector| {
-            let mut terms = selector::terms(selector.as_deref().unwrap_or_default());
-            terms.sort_unstable();
-            terms.join(",")
-        });
+        let [labels, fields] = [&args.view.selector, &args.view.field_selector]
+            .map(|selector| sorted_terms(selector.as_deref().unwrap_or_default()));
         let mut sources = Vec::new();
         for target in targets {
             for resource in catalog.resolve(&target.type_name, "the server")? {
@@ -61,8 +58,7 @@ impl Source {
         let resource =
             ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
         let Selection { name, namespace, .. } = &self.selection;
-        let name = name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        let by_name = (!name.is_empty()).then(|| format!("metadata.name={name}"));
+        let by_name = (!name.is_empty()).then(|| format!("metadata.name={}", FieldSelector::escape(name)));
         let fields: Vec<_> =
             args.view.field_selector.iter().chain(&by_name).filter(|it| !it.is_empty()).cloned().collect();
 

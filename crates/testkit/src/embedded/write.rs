@@ -1,5 +1,6 @@
 //! Create and update: what the server checks, keeps and fills in.
 
+use kube_informer_model::name::{is_label_key, is_label_value, is_subdomain};
 use serde_json::{Value, json};
 
 use super::{
@@ -8,7 +9,6 @@ use super::{
     object::{self, carry, items, meta, take, text},
     resource::{CRDS, NAMESPACES, Resource},
     schema,
-    selector::{is_label_key, is_label_value, is_subdomain},
 };
 
 /// Where and how a request writes.
