@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use kube_informer::DeltaKind;
-use kube_informer_testkit::recording;
+use kube_informer_recording as recording;
 use serde_json::value::RawValue;
 
 use crate::{

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use kube_informer::DeltaKind;
-use kube_informer_testkit::recording::{Reader, Record, Resource};
+use kube_informer_recording::{Reader, Record, Resource};
 use parking_lot::Mutex;
 
 use crate::{
@@ -94,7 +94,6 @@ impl Player {
                         self.show(from_recorded(pop, self.args.view.max_depth), resource, &mut stop)?;
                     }
                 }
-                _ => {}
             }
         }
         if reader.is_cut_off() {

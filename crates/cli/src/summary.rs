@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeSet, HashMap},
 };
 
-use kube_informer_testkit::recording::Resource;
+use kube_informer_recording::Resource;
 
 use crate::{managers, object::Object, pop::Pop, text::count, types::full_name};
 

@@ -1,7 +1,7 @@
 //! From a type as the user wrote it to the resources that it means.
 
 use anyhow::{Result, bail};
-use kube_informer_testkit::recording::Resource;
+use kube_informer_recording::Resource;
 
 pub(crate) struct Entry {
     pub(crate) resource: Resource,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
-use kube_informer_testkit::recording::Resource;
+use kube_informer_recording::Resource;
 use serde_json::Value;
 use tokio::time::Instant;
 

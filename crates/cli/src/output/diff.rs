@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anstyle::Style;
 use kube_informer::DeltaKind;
-use kube_informer_testkit::recording::Resource;
+use kube_informer_recording::Resource;
 
 use super::{Printer, style};
 use crate::{

@@ -9,7 +9,7 @@ use std::{
 
 use anstyle::Style;
 use kube_informer::DeltaKind;
-use kube_informer_testkit::recording::Resource;
+use kube_informer_recording::Resource;
 use serde_json::Value;
 
 use crate::{

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Result;
 use futures::future::select_all;
 use kube_informer::{Deltas, PackedObject};
-use kube_informer_testkit::recording::{Record, Writer};
+use kube_informer_recording::{Record, Writer};
 use parking_lot::Mutex;
 
 use super::source::Source;

@@ -7,7 +7,7 @@ mod source;
 use std::{pin::pin, sync::Arc};
 
 use anyhow::Result;
-use kube_informer_testkit::recording::Writer;
+use kube_informer_recording::Writer;
 use parking_lot::Mutex;
 
 use crate::{

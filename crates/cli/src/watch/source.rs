@@ -4,7 +4,7 @@ use anyhow::Result;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube_informer::{Cluster, DeltaFifo, Indexer, PackedObject, Reflector};
 use kube_informer_model::FieldSelector;
-use kube_informer_testkit::recording::Resource;
+use kube_informer_recording::Resource;
 
 use crate::{
     args::{Target, Watch},

@@ -13,15 +13,8 @@
 //! # Ok(()) }
 //! ```
 
-mod file;
-mod format;
+mod error;
 mod playback;
 
-pub use file::Error;
+pub use error::Error;
 pub use playback::Playback;
-// For the command, which pins this crate's version. The file's format is the stable thing, not these types.
-#[doc(hidden)]
-pub use {
-    file::{Reader, Writer},
-    format::{Delta, Pop, Record, Resource},
-};

@@ -8,9 +8,10 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::api::{ApiResource, GroupVersionKind};
+use kube_informer_recording::{Delta, Reader, Record, Resource};
 use serde_json::Value;
 
-use super::{Delta, Error, Reader, Record, Resource};
+use super::Error;
 use crate::Server;
 
 /// A type's `group/plural`, and an object's key.
@@ -37,8 +38,8 @@ impl<'a> Playback<'a> {
         let path = path.as_ref();
         let mut plan = Plan::default();
         let mut names = Vec::new();
-        for record in Reader::open(path)? {
-            match record? {
+        for record in Reader::open(path).map_err(Error::wrap)? {
+            match record.map_err(Error::wrap)? {
                 Record::Run(resources) => {
                     for Resource { group, version, kind, plural, namespaced, .. } in &resources {
                         let kind = GroupVersionKind::gvk(group, version, kind);

@@ -5,19 +5,18 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub(super) const FORMAT: &str = "kubectl-deltas-recording";
-pub(super) const VERSION: u64 = 1;
+pub(crate) const FORMAT: &str = "kubectl-deltas-recording";
+pub(crate) const VERSION: u64 = 1;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Header {
-    pub(super) format: String,
-    pub(super) version: u64,
+pub(crate) struct Header {
+    pub(crate) format: String,
+    pub(crate) version: u64,
 }
 
 /// One line of a recording.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub enum Record {
     /// A run of the recorder begins, over these types. A file holds one run after another.
     Run(Vec<Resource>),
@@ -27,7 +26,6 @@ pub enum Record {
 
 /// A recorded type.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Resource {
     /// The API group, empty for the core group.
     pub group: String,
@@ -54,7 +52,6 @@ impl Resource {
 
 /// What one Pop of a DeltaFIFO gave.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Pop {
     /// When it was popped.
     #[serde(with = "rfc3339")]
@@ -79,7 +76,6 @@ impl Pop {
 /// One change of one object.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Delta {
     /// `Added`, `Updated`, `Replaced`, `Sync` or `Deleted`.
     #[serde(rename = "type")]

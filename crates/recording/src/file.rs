@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::format::{FORMAT, Header, Record, VERSION};
+use crate::format::{FORMAT, Header, Record, VERSION};
 
 const DELTA_TYPES: [&str; 5] = ["Added", "Updated", "Replaced", "Sync", "Deleted"];
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -20,7 +20,8 @@ pub struct Error {
 }
 
 impl Error {
-    pub(super) fn new(path: &Path, problem: impl ToString) -> Self {
+    /// An error about the file at `path`.
+    pub fn new(path: &Path, problem: impl ToString) -> Self {
         Self { path: path.to_owned(), problem: problem.to_string() }
     }
 }
@@ -202,7 +203,7 @@ mod tests {
     use serde_json::value::RawValue;
 
     use super::*;
-    use crate::recording::{Delta, Pop, Resource};
+    use crate::{Delta, Pop, Resource};
 
     fn record(path: &Path, keys: &[&str]) {
         let mut writer = Writer::append(path).unwrap();
