@@ -23,4 +23,5 @@ pub use framer::{EventType, Frame, Framer, ListMeta};
 pub use inflate::Inflater;
 pub use object::{Encoding, Limits, Meta, Object};
 pub use pack::{Packed, Packer};
+pub use protobuf::parse_delete_options;
 pub use status::{Cause, Status};

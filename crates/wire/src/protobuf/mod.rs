@@ -1,6 +1,7 @@
 //! Kubernetes protobuf, presented to serde as the JSON that the server would have sent.
 
 mod decode;
+mod delete_options;
 mod entries;
 mod error;
 mod framer;
@@ -11,5 +12,6 @@ mod schema;
 mod value;
 
 pub(crate) use decode::Reading;
+pub use delete_options::parse_delete_options;
 pub(crate) use framer::{ListFramer, WatchFramer};
 pub(crate) use peek::{MAGIC, TypeMeta, parse, parse_status};
