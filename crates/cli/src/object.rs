@@ -3,10 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kube_informer::{Key, PackedObject};
-use serde::{
-    Deserialize, Deserializer,
-    de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor},
-};
+use kube_informer_wire::{self as wire, Encoding, Limits, Meta};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{
     Value, json,
     value::{RawValue, to_raw_value},
@@ -24,17 +22,8 @@ pub(crate) enum Object {
 
 pub(crate) struct Text {
     json: String,
-    identity: Identity,
+    meta: Meta<'static>,
     masked: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Identity {
-    name: Option<String>,
-    namespace: Option<String>,
-    uid: Option<String>,
-    resource_version: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,53 +32,25 @@ struct Outline<T> {
     metadata: T,
 }
 
-impl Identity {
-    /// Reads no further than `metadata`, which leaves out most of an object.
-    fn of(json: &str) -> Self {
-        struct Finder<'a>(&'a mut Identity);
-        impl<'de> Visitor<'de> for Finder<'_> {
-            type Value = ();
-
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
-                while let Some(name) = fields.next_key::<String>()? {
-                    if name == "metadata" {
-                        *self.0 = fields.next_value()?;
-                        break;
-                    }
-                    fields.next_value::<IgnoredAny>()?;
-                }
-                Ok(())
-            }
-        }
-        let mut identity = Self::default();
-        // To stop early is an error to the parser.
-        let _ = serde_json::Deserializer::from_str(json).deserialize_map(Finder(&mut identity));
-        identity
-    }
-}
-
 impl Object {
     /// `masked` says that these are not a Secret's real values.
     pub(crate) fn from_json(json: String, masked: bool) -> Self {
-        let identity = Identity::of(&json);
-        Self::Text(Arc::new(Text { json, identity, masked }))
+        let parsed = wire::Object::parse(Encoding::Json, json.as_bytes(), Limits::default());
+        let meta = parsed.map(|object| object.meta.into_owned()).unwrap_or_default();
+        Self::Text(Arc::new(Text { json, meta, masked }))
     }
 
     pub(crate) fn uid(&self) -> &str {
         match self {
             Self::Packed(packed) => packed.uid(),
-            Self::Text(text) => text.identity.uid.as_deref().unwrap_or_default(),
+            Self::Text(text) => &text.meta.uid,
         }
     }
 
     pub(crate) fn resource_version(&self) -> &str {
         match self {
             Self::Packed(packed) => packed.resource_version(),
-            Self::Text(text) => text.identity.resource_version.as_deref().unwrap_or_default(),
+            Self::Text(text) => &text.meta.resource_version,
         }
     }
 
@@ -128,10 +89,7 @@ impl Object {
     pub(crate) fn outline(&self) -> Value {
         let key = match self {
             Self::Packed(packed) => packed.key(),
-            Self::Text(text) => Key::new(
-                text.identity.namespace.as_deref(),
-                text.identity.name.as_deref().unwrap_or_default(),
-            ),
+            Self::Text(text) => Key::new(Some(&text.meta.namespace), &text.meta.name),
         };
         let mut metadata =
             json!({"name": key.name(), "uid": self.uid(), "resourceVersion": self.resource_version()});
@@ -166,7 +124,7 @@ impl Object {
         match self {
             Self::Packed(packed) => packed.decode().ok(),
             Self::Text(text) => {
-                // Whatever comes from a file has passed `is_deeper_than`, and the stack is made for that depth.
+                // Whatever comes from a file has passed `fits_depth`, and the stack is made for that depth.
                 let mut parser = serde_json::Deserializer::from_str(&text.json);
                 parser.disable_recursion_limit();
                 T::deserialize(&mut parser).ok()
@@ -190,19 +148,9 @@ pub(crate) fn stack_for(max_depth: usize) -> usize {
     (8 << 20) + max_depth * (8 << 10)
 }
 
-pub(crate) fn is_deeper_than(json: &str, limit: usize) -> bool {
-    let (mut depth, mut in_string, mut bytes) = (0usize, false, json.bytes());
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => _ = bytes.next(),
-            b'{' | b'[' if !in_string && depth == limit => return true,
-            b'{' | b'[' if !in_string => depth += 1,
-            b'}' | b']' if !in_string => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    false
+/// Whether the text is safe to parse on that stack. One whose depth cannot be told is not.
+pub(crate) fn fits_depth(json: &str, max_depth: usize) -> bool {
+    wire::json_depth(json.as_bytes()).is_some_and(|depth| depth <= max_depth)
 }
 
 #[cfg(test)]
@@ -226,7 +174,7 @@ mod tests {
 
     #[test]
     fn brackets_in_strings_are_no_depth() {
-        assert!(!is_deeper_than(r#"{"a":["[[\"[[\\"]}"#, 2));
-        assert!(is_deeper_than(r#"{"a":["\\",[]]}"#, 2));
+        assert!(fits_depth(r#"{"a":["[[\"[[\\"]}"#, 2));
+        assert!(!fits_depth(r#"{"a":["\\",[]]}"#, 2));
     }
 }

@@ -7,7 +7,7 @@ use kube_informer_recording as recording;
 use serde_json::value::RawValue;
 
 use crate::{
-    object::{Object, is_deeper_than},
+    object::{Object, fits_depth},
     pop::{Change, Pop},
     stderr::say,
 };
@@ -39,7 +39,7 @@ pub(crate) fn from_recorded(recorded: recording::Pop, max_depth: usize) -> Pop {
             _ => DeltaKind::Replaced,
         };
         let mut object = Object::from_json(delta.object.get().to_owned(), delta.masked);
-        if is_deeper_than(delta.object.get(), max_depth) {
+        if !fits_depth(delta.object.get(), max_depth) {
             say(format!(
                 "set aside: {key} is nested deeper than {max_depth} levels; --max-depth raises the limit"
             ));

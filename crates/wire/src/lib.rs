@@ -21,6 +21,7 @@ pub use decode::{Decoder, DecoderOptions};
 pub use error::{DecodeError, FrameError};
 pub use framer::{EventType, Frame, Framer, ListMeta};
 pub use inflate::Inflater;
+pub use json::depth as json_depth;
 pub use object::{Encoding, Limits, Meta, Object};
 pub use pack::{Packed, Packer};
 pub use protobuf::parse_delete_options;

@@ -21,7 +21,7 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{
     mask,
-    object::{Object, is_deeper_than},
+    object::{Object, fits_depth},
     pop::{Change, Pop, UNKNOWN_VALUES},
     stderr::say,
 };
@@ -266,7 +266,7 @@ impl State {
 
     fn read(&self, source: usize, stored: &Stored) -> Result<Object> {
         let json = self.read_json(stored)?;
-        let too_deep = is_deeper_than(&json, self.max_depth);
+        let too_deep = !fits_depth(&json, self.max_depth);
         let object = Object::from_json(json, self.holds_secrets(source));
         Ok(if too_deep {
             Object::from_json(object.outline().to_string(), object.is_masked())

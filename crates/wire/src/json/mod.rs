@@ -11,4 +11,4 @@ pub(crate) use decode::{SHALLOW, decode};
 pub(crate) use framer::{ListFramer, WatchFramer};
 pub(crate) use layout::{Layout, Rewriter};
 pub(crate) use peek::parse;
-pub(crate) use skip::depth;
+pub use skip::depth;

@@ -4,8 +4,8 @@ use wide::u8x16;
 
 const BLOCK: usize = 64;
 
-/// The depth of a text that is one value and nothing more.
-pub(crate) fn depth(text: &[u8]) -> Option<usize> {
+/// The levels of maps and arrays in a JSON text, found without recursion. `None` unless it is exactly one value.
+pub fn depth(text: &[u8]) -> Option<usize> {
     let (mut skipper, mut rest) = (Skipper::default(), text.trim_ascii());
     // Only what follows a number tells that it has ended.
     let depth = skipper.skip(&mut rest).or_else(|| skipper.skip(&mut &b" "[..]))?;
