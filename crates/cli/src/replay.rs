@@ -12,15 +12,17 @@ use parking_lot::Mutex;
 
 use crate::{
     args::{Connection, Replay, Target},
-    mask,
-    object::{Object, stack_for},
     output::{Printer, print},
-    pop::Pop,
-    record::from_recorded,
     selector::Selector,
     stderr::say,
     stop::{self, Stop, Worker},
     summary::Summary,
+    timeline::{
+        mask,
+        object::{Object, stack_for},
+        pop::Pop,
+        record::from_recorded,
+    },
     types::{Catalog, Entry, full_name, is_secret},
 };
 

@@ -7,7 +7,11 @@ use std::{
 
 use kube_informer_recording::Resource;
 
-use crate::{managers, object::Object, pop::Pop, text::count, types::full_name};
+use crate::{
+    text::count,
+    timeline::{managers, object::Object, pop::Pop},
+    types::full_name,
+};
 
 /// Short-lived keys would otherwise grow the table for as long as the command runs.
 const TRACKED_KEYS: usize = 20_000;

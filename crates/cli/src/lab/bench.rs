@@ -11,10 +11,9 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    object::Object,
     output::{pop_lines, print},
-    pop::Pop,
     text::{BOLD, DIM, GREEN, Paint},
+    timeline::{object::Object, pop::Pop},
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -164,7 +163,7 @@ mod tests {
     use kube_informer::DeltaKind;
 
     use super::*;
-    use crate::pop::Change;
+    use crate::timeline::pop::Change;
 
     #[test]
     fn an_ordinary_delete_does_not_pass_for_a_tombstone() {

@@ -9,10 +9,12 @@ use kube_informer_recording::Resource;
 use super::{Printer, style};
 use crate::{
     diff::{self, Line, Mark},
-    managers, mask,
-    object::Object,
-    pop::{Change, Pop, UNKNOWN_VALUES},
     text::{BOLD, CYAN, DIM, GREEN, MAGENTA, RED, YELLOW},
+    timeline::{
+        managers, mask,
+        object::Object,
+        pop::{Change, Pop, UNKNOWN_VALUES},
+    },
     types::full_name,
 };
 

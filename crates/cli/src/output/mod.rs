@@ -15,9 +15,11 @@ use serde_json::Value;
 use crate::{
     args::{Format, View},
     diff::Fields,
-    object::Object,
-    pop::{Change, Pop},
     text::{BOLD, CYAN, DIM, GREEN, MAGENTA, Paint, RED, YELLOW, escape},
+    timeline::{
+        object::Object,
+        pop::{Change, Pop},
+    },
     types::full_name,
 };
 

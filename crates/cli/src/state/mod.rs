@@ -20,10 +20,12 @@ use xxhash_rust::xxh3::xxh3_128;
 use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{
-    mask,
-    object::{Object, fits_depth},
-    pop::{Change, Pop, UNKNOWN_VALUES},
     stderr::say,
+    timeline::{
+        mask,
+        object::{Object, fits_depth},
+        pop::{Change, Pop, UNKNOWN_VALUES},
+    },
 };
 use log::{Log, Place};
 pub(crate) use scope::{ClusterId, Scope, Selection, sorted_terms};

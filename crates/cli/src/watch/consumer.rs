@@ -14,14 +14,11 @@ use parking_lot::Mutex;
 use super::source::Source;
 use crate::{
     args::View,
-    mask,
-    object::Object,
     output::{Printer, print},
-    pop::Pop,
-    record::to_recorded,
     state::State,
     stop::Stop,
     summary::Summary,
+    timeline::{mask, object::Object, pop::Pop, record::to_recorded},
     types::is_secret,
 };
 

@@ -13,14 +13,16 @@ use parking_lot::Mutex;
 use crate::{
     args::{Connection, Target, Watch, WrongCall},
     cluster::Server,
-    mask,
-    object::{Object, stack_for},
     output::PipeClosed,
     state::{Scope, State},
     stderr::{self, say},
     stop::{self, Worker},
     summary::Summary,
     text::count,
+    timeline::{
+        mask,
+        object::{Object, stack_for},
+    },
     types::is_secret,
 };
 use consumer::Consumer;

@@ -10,7 +10,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::{managers::Stamp, stderr::say};
+use crate::{stderr::say, timeline::managers::Stamp};
 
 const PLACEHOLDER: &str = "in the state file";
 

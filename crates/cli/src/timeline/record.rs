@@ -7,9 +7,11 @@ use kube_informer_recording as recording;
 use serde_json::value::RawValue;
 
 use crate::{
-    object::{Object, fits_depth},
-    pop::{Change, Pop},
     stderr::say,
+    timeline::{
+        object::{Object, fits_depth},
+        pop::{Change, Pop},
+    },
 };
 
 /// With `managedFields` and with what is hidden, so that a replay can show all that the watch could have.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube_informer::{Delta, DeltaKind, Deltas, PackedObject};
 
-use crate::object::Object;
+use crate::timeline::object::Object;
 
 pub(crate) struct Pop {
     pub(crate) time: Timestamp,

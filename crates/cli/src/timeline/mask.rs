@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use kube_informer::DeltaKind;
 use serde_json::Value;
 
-use crate::{object::Object, pop::Pop};
+use crate::timeline::{object::Object, pop::Pop};
 
 /// Not base64, so the server refuses a masked Secret that is applied by mistake.
 pub(crate) const MASK: &str = "***";
