@@ -2,16 +2,14 @@
 
 mod args;
 mod cluster;
-mod diff;
 mod lab;
-mod output;
+mod render;
 mod replay;
 mod selector;
 mod serve;
 mod state;
 mod stderr;
 mod stop;
-mod summary;
 mod text;
 mod timeline;
 mod types;
@@ -21,7 +19,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use args::{Cli, Command, WrongCall};
-use output::PipeClosed;
+use render::PipeClosed;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -53,7 +51,7 @@ fn run(Cli { command, connection, .. }: Cli) -> Result<()> {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kubectl-deltas", &mut script);
-                output::print(&String::from_utf8_lossy(&script))
+                render::print(&String::from_utf8_lossy(&script))
             }
         }
     });

@@ -12,11 +12,10 @@ use parking_lot::Mutex;
 
 use crate::{
     args::{Connection, Replay, Target},
-    output::{Printer, print},
+    render::{Printer, print, summary::Summary},
     selector::Selector,
     stderr::say,
     stop::{self, Stop, Worker},
-    summary::Summary,
     timeline::{
         mask,
         object::{Object, stack_for},

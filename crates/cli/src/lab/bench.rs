@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    output::{pop_lines, print},
+    render::{pop_lines, print},
     text::{BOLD, DIM, GREEN, Paint},
     timeline::{object::Object, pop::Pop},
 };

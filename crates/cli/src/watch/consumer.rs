@@ -14,10 +14,9 @@ use parking_lot::Mutex;
 use super::source::Source;
 use crate::{
     args::View,
-    output::{Printer, print},
+    render::{Printer, print, summary::Summary},
     state::State,
     stop::Stop,
-    summary::Summary,
     timeline::{mask, object::Object, pop::Pop, record::to_recorded},
     types::is_secret,
 };

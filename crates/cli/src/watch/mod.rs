@@ -13,11 +13,10 @@ use parking_lot::Mutex;
 use crate::{
     args::{Connection, Target, Watch, WrongCall},
     cluster::Server,
-    output::PipeClosed,
+    render::{PipeClosed, summary::Summary},
     state::{Scope, State},
     stderr::{self, say},
     stop::{self, Worker},
-    summary::Summary,
     text::count,
     timeline::{
         mask,

@@ -1,6 +1,8 @@
 //! Standard output: a Pop in each of the three formats.
 
-mod diff;
+mod change;
+pub(crate) mod diff;
+pub(crate) mod summary;
 
 use std::{
     fmt::Write as _,
@@ -14,7 +16,7 @@ use serde_json::Value;
 
 use crate::{
     args::{Format, View},
-    diff::Fields,
+    render::diff::Fields,
     text::{BOLD, CYAN, DIM, GREEN, MAGENTA, Paint, RED, YELLOW, escape},
     timeline::{
         object::Object,

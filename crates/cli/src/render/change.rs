@@ -8,7 +8,7 @@ use kube_informer_recording::Resource;
 
 use super::{Printer, style};
 use crate::{
-    diff::{self, Line, Mark},
+    render::diff::{self, Line, Mark},
     text::{BOLD, CYAN, DIM, GREEN, MAGENTA, RED, YELLOW},
     timeline::{
         managers, mask,
