@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use secrecy::SecretString;
 
-use crate::render::diff::FieldPath;
+use crate::field_path::FieldPath;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -2,6 +2,7 @@
 
 mod args;
 mod cluster;
+mod field_path;
 mod lab;
 mod render;
 mod replay;
@@ -9,6 +10,7 @@ mod selector;
 mod serve;
 mod state;
 mod stderr;
+mod stdout;
 mod stop;
 mod text;
 mod timeline;
@@ -19,7 +21,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use args::{Cli, Command, WrongCall};
-use render::PipeClosed;
+use stdout::PipeClosed;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -51,7 +53,7 @@ fn run(Cli { command, connection, .. }: Cli) -> Result<()> {
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kubectl-deltas", &mut script);
-                render::print(&String::from_utf8_lossy(&script))
+                stdout::print(&String::from_utf8_lossy(&script))
             }
         }
     });

@@ -12,9 +12,10 @@ use parking_lot::Mutex;
 
 use crate::{
     args::{Connection, Replay, Target},
-    render::{Printer, print, summary::Summary},
+    render::{Printer, summary::Summary},
     selector::Selector,
     stderr::say,
+    stdout::print,
     stop::{self, Stop, Worker},
     timeline::{
         mask,

@@ -11,7 +11,8 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    render::{pop_lines, print},
+    render::pop_lines,
+    stdout::print,
     text::{BOLD, DIM, GREEN, Paint},
     timeline::{object::Object, pop::Pop},
 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::bench::{Bench, count_of, expect};
-use crate::render::print;
+use crate::stdout::print;
 
 const SLEEP: Duration = Duration::from_secs(1);
 const PATCHES: u32 = 4;

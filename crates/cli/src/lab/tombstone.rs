@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::bench::{Bench, Probe, brief, count_of, expect, within_patience};
-use crate::{render::print, text::escape, timeline::pop::Pop};
+use crate::{stdout::print, text::escape, timeline::pop::Pop};
 
 pub(super) async fn run(bench: &Bench) -> Result<()> {
     bench.title("Tombstone: a delete that the watch missed is found by the next list")?;

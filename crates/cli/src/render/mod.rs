@@ -1,13 +1,10 @@
-//! Standard output: a Pop in each of the three formats.
+//! How changes are shown: a Pop in each of the three formats, and the summary.
 
 mod change;
-pub(crate) mod diff;
+mod diff;
 pub(crate) mod summary;
 
-use std::{
-    fmt::Write as _,
-    io::{self, Write as _},
-};
+use std::fmt::Write as _;
 
 use anstyle::Style;
 use kube_informer::DeltaKind;
@@ -33,27 +30,6 @@ pub(crate) struct Printer {
     show_managed_fields: bool,
     /// Whether a `POP` line must say which type it is about.
     pub(crate) several_types: bool,
-}
-
-/// Nobody reads standard output any more. The exit code is 0.
-#[derive(Debug)]
-pub(crate) struct PipeClosed;
-
-impl std::fmt::Display for PipeClosed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("standard output is closed")
-    }
-}
-
-impl std::error::Error for PipeClosed {}
-
-/// Writes and flushes. It blocks for as long as the reader does.
-pub(crate) fn print(text: &str) -> anyhow::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => PipeClosed.into(),
-        _ => anyhow::Error::new(error).context("cannot write to standard output"),
-    })
 }
 
 impl Printer {

@@ -14,8 +14,9 @@ use parking_lot::Mutex;
 use super::source::Source;
 use crate::{
     args::View,
-    render::{Printer, print, summary::Summary},
+    render::{Printer, summary::Summary},
     state::State,
+    stdout::print,
     stop::Stop,
     timeline::{mask, object::Object, pop::Pop, record::to_recorded},
     types::is_secret,

@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use crate::{
     args::{Connection, Target, Watch, WrongCall},
     cluster::Server,
-    render::{PipeClosed, summary::Summary},
+    render::summary::Summary,
     state::{Scope, State},
     stderr::{self, say},
+    stdout::PipeClosed,
     stop::{self, Worker},
     text::count,
     timeline::{

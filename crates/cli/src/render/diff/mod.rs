@@ -1,6 +1,6 @@
 //! The difference between two objects, as lines of YAML: what changed, under the fields that lead to it.
 
-mod path;
+mod fields;
 mod yaml;
 
 use std::{
@@ -12,8 +12,8 @@ use kube_informer_model::list_key::{self, name_of};
 use serde_json::{Map, Value};
 use similar::{Algorithm, DiffOp, DiffTag};
 
-use path::Cursor;
-pub(crate) use path::{FieldPath, Fields};
+use fields::Cursor;
+pub(crate) use fields::Fields;
 
 /// Below this a value is one line of JSON, or indentation alone would grow with the square of the depth.
 const DEEPEST: usize = 40;

@@ -1,6 +1,6 @@
-//! Field paths, and which fields a diff shows.
+//! Which fields a diff shows.
 
-use std::str::FromStr;
+use crate::field_path::FieldPath;
 
 const NOISE: [&str; 8] = [
     "metadata.resourceVersion",
@@ -12,43 +12,6 @@ const NOISE: [&str; 8] = [
     "status.conditions.lastProbeTime",
     "spec.renewTime",
 ];
-
-/// A path such as `spec.containers[web].image`. `*` is any field or item, and a list's step may be left out.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct FieldPath(Vec<String>);
-
-impl FromStr for FieldPath {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const EXPECTED: &str = "expected a path such as spec.containers[*].image or metadata.labels[a.io/b]";
-        let mut chars = text.strip_prefix('.').unwrap_or(text).chars();
-        let (mut steps, mut step, mut closed) = (Vec::new(), String::new(), false);
-        while let Some(c) = chars.next() {
-            match c {
-                '\\' => step.push(chars.next().ok_or(EXPECTED)?),
-                '.' if step.is_empty() && !closed => return Err(EXPECTED),
-                '.' => steps.extend((!step.is_empty()).then(|| std::mem::take(&mut step))),
-                '[' => {
-                    steps.extend((!step.is_empty()).then(|| std::mem::take(&mut step)));
-                    let (inside, rest) = chars.as_str().split_once(']').ok_or(EXPECTED)?;
-                    steps.push(if inside.is_empty() { "*" } else { inside.trim_matches(['"', '\'']) }.into());
-                    chars = rest.chars();
-                }
-                // None of these is in a field's name, and a path that matches nothing would hide everything.
-                ']' | ',' | '{' | '}' | ' ' => return Err(EXPECTED),
-                c => step.push(c),
-            }
-            closed = c == '[';
-        }
-        match (step.is_empty(), closed) {
-            (true, false) => return Err(EXPECTED),
-            (true, true) => {}
-            (false, _) => steps.push(step),
-        }
-        Ok(Self(steps))
-    }
-}
 
 /// The fields that a diff shows.
 pub(crate) struct Fields {
@@ -117,14 +80,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_with_dots_can_be_written_in_each_usual_way() {
-        for text in [r"metadata.labels.a\.io/b", ".metadata.labels[a.io/b]", "metadata['labels'][\"a.io/b\"]"]
-        {
-            assert_eq!(text.parse::<FieldPath>().unwrap().0, ["metadata", "labels", "a.io/b"]);
-        }
-        for text in ["", "a..b", "a.", "a[b", "a,b", "{.a}"] {
-            assert!(text.parse::<FieldPath>().is_err(), "{text}");
-        }
+    fn every_path_of_noise_parses() {
         assert_eq!(Fields::new(&[], &[], false, true).ignore.len(), NOISE.len());
     }
 }
