@@ -15,21 +15,21 @@
 //! A [`Server`] is either embedded in this process or a real etcd and kube-apiserver, with the same methods.
 //! A [`Proxy`] in front of either breaks the network, and a [`Fault`] makes the embedded one answer badly.
 
-mod builder;
 mod embedded;
 mod endpoint;
 mod error;
 mod fault;
 mod listener;
+mod options;
 mod proxy;
 mod real;
 pub mod recording;
 mod request;
 mod server;
 
-pub use builder::{Builder, StreamingLists};
 pub use error::Error;
 pub use fault::Fault;
+pub use options::StreamingLists;
 pub use proxy::Proxy;
 pub use request::{Request, Verb};
-pub use server::{Backup, Server};
+pub use server::{Backup, Builder, Server};

@@ -31,10 +31,11 @@ use tokio::sync::Notify;
 pub(crate) use self::store::Store;
 use self::{gate::Gate, watch::Watcher};
 use crate::{
-    Builder, Error, Fault, Request, StreamingLists,
+    Error, Fault, Request, StreamingLists,
     error::Result,
     fault::Effect,
     listener::{Listener, Order},
+    options::Options,
 };
 
 pub(crate) struct Embedded {
@@ -59,7 +60,7 @@ struct State {
 }
 
 impl Embedded {
-    pub(crate) fn start(options: &Builder) -> Result<Self> {
+    pub(crate) fn start(options: &Options) -> Result<Self> {
         let mut state = State { store: Store::new(options.history.unwrap_or(10_000)), watchers: Vec::new() };
         for namespace in ["default", "kube-node-lease", "kube-public", "kube-system"] {
             state.ensure_namespace(namespace);

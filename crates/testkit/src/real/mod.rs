@@ -18,9 +18,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::process::Process;
 use crate::{
-    Builder, Error, StreamingLists,
+    Error, StreamingLists,
     endpoint::{Credentials, Endpoint},
     error::{Doing, Result},
+    options::Options,
 };
 
 /// A start takes seconds, but minutes on a machine that is also compiling.
@@ -43,7 +44,7 @@ pub(crate) struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub(crate) async fn start(options: &Builder) -> Result<Self> {
+    pub(crate) async fn start(options: &Options) -> Result<Self> {
         let (api_program, etcd_program) = match &options.programs {
             Some(given) => given.clone(),
             None => (programs::api_server()?, programs::etcd(options.streaming_lists).await?),

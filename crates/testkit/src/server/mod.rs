@@ -1,3 +1,5 @@
+mod builder;
+
 use std::{fmt, path::Path, time::Duration};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -10,12 +12,14 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use crate::{
-    Builder, Error, Fault, Proxy, Request,
+    Error, Fault, Proxy, Request,
     embedded::{Embedded, Store},
     endpoint::Endpoint,
     error::Result,
+    options::Options,
     real::{ControlPlane, PATIENCE},
 };
+pub use builder::Builder;
 
 /// An API server on loopback, for one test: embedded in this process, or a real etcd and kube-apiserver.
 ///
@@ -61,7 +65,7 @@ impl Server {
         Builder::default()
     }
 
-    pub(crate) async fn embed(options: &Builder) -> Result<Self> {
+    async fn embed(options: &Options) -> Result<Self> {
         let embedded = Embedded::start(options)?;
         Ok(Self {
             endpoint: Endpoint::new(embedded.port(), None).await?,
@@ -69,7 +73,7 @@ impl Server {
         })
     }
 
-    pub(crate) async fn launch(options: &Builder) -> Result<Self> {
+    async fn launch(options: &Options) -> Result<Self> {
         let plane = ControlPlane::start(options).await?;
         Ok(Self { endpoint: plane.endpoint().await?, backend: Backend::Real(Box::new(plane)) })
     }
