@@ -2,38 +2,23 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
+use crate::layout::Rewriter;
 use crate::object::Body;
-use crate::{DecodeError, Object, json, protobuf};
-
-/// What a [`Decoder`] reads.
-#[derive(Clone, Debug, Default)]
-pub struct DecoderOptions {
-    /// Filled in where an object has none. Empty leaves objects as they are.
-    pub api_version: String,
-    /// Filled in where an object has none. Empty leaves objects as they are.
-    pub kind: String,
-    /// Keep `metadata.managedFields`. Otherwise it is skipped unread.
-    pub managed_fields: bool,
-    /// The objects are `PartialObjectMetadata`. They get the real `apiVersion` and `kind` all the same.
-    pub metadata_only: bool,
-}
+use crate::{DecodeError, DecoderOptions, Object, json, protobuf};
 
 /// Turns the objects of one resource into Rust values. Cheap to clone.
 #[derive(Clone)]
 pub struct Decoder(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
-    pub(crate) json: json::Rewriter,
+    pub(crate) json: Rewriter,
     pub(crate) protobuf: protobuf::Reading,
 }
 
 impl Decoder {
     /// For one resource.
     pub fn new(options: DecoderOptions) -> Self {
-        Self(Arc::new(Inner {
-            json: json::Rewriter::new(&options),
-            protobuf: protobuf::Reading::new(options),
-        }))
+        Self(Arc::new(Inner { json: Rewriter::new(&options), protobuf: protobuf::Reading::new(options) }))
     }
 
     /// Whether to ask the server for protobuf.

@@ -8,21 +8,27 @@
 
 mod decode;
 mod error;
+mod frame;
 mod framer;
 mod inflate;
 mod json;
+mod layout;
 mod object;
+mod options;
 mod pack;
+mod parse;
 mod protobuf;
 mod spool;
 mod status;
 
-pub use decode::{Decoder, DecoderOptions};
+pub use decode::Decoder;
 pub use error::{DecodeError, FrameError};
-pub use framer::{EventType, Frame, Framer, ListMeta};
+pub use frame::{EventType, Frame, ListMeta};
+pub use framer::Framer;
 pub use inflate::Inflater;
 pub use json::depth as json_depth;
 pub use object::{Encoding, Limits, Meta, Object};
+pub use options::DecoderOptions;
 pub use pack::{Packed, Packer};
 pub use protobuf::parse_delete_options;
 pub use status::{Cause, Status};

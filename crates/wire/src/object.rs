@@ -3,7 +3,8 @@ use std::fmt;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{DecodeError, FrameError, json, protobuf};
+use crate::DecodeError;
+use crate::layout::Layout;
 
 /// How a response body is encoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,22 +82,21 @@ pub struct Object<'a> {
 
 #[derive(Clone)]
 pub(crate) enum Body<'a> {
-    Json(&'a [u8], json::Layout),
+    Json(&'a [u8], Layout),
     /// The payload, and the type that its envelope named.
-    Protobuf(&'a [u8], protobuf::TypeMeta<'a>),
+    Protobuf(&'a [u8], TypeMeta<'a>),
     /// Too large to keep: only the hash of its bytes is left.
     Dropped(u128),
 }
 
-impl<'a> Object<'a> {
-    /// Reads one object on its own, as a `GET` returns it.
-    pub fn parse(encoding: Encoding, bytes: &'a [u8], limits: Limits) -> Result<Self, FrameError> {
-        match encoding {
-            Encoding::Json => json::parse(bytes, limits),
-            Encoding::Protobuf => protobuf::parse(bytes, limits),
-        }
-    }
+/// The type that a protobuf envelope names.
+#[derive(Clone, Copy)]
+pub(crate) struct TypeMeta<'a> {
+    pub(crate) api_version: &'a [u8],
+    pub(crate) kind: &'a [u8],
+}
 
+impl Object<'_> {
     /// A 128-bit hash of the content, equal for the same object in a list and in a watch.
     pub fn fingerprint(&self) -> u128 {
         match &self.body {

@@ -1,7 +1,5 @@
 use serde::Deserialize;
 
-use crate::protobuf;
-
 /// The server's account of a failure.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
@@ -29,12 +27,7 @@ pub struct Cause {
 }
 
 impl Status {
-    /// Reads JSON or enveloped protobuf. `None` if the body is no Status.
-    pub fn parse(body: &[u8]) -> Option<Self> {
-        if body.starts_with(protobuf::MAGIC) { protobuf::parse_status(body) } else { Self::from_json(body) }
-    }
-
-    fn from_json(body: &[u8]) -> Option<Self> {
+    pub(crate) fn from_json(body: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Json {
             kind: Option<String>,

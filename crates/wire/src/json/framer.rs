@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::peek::Peek;
 use super::skip::Skipper;
 use super::tokens::{Members, Step, Text, next_token, unexpected};
-use crate::framer::{INITIAL_EVENTS_END, WatchType};
+use crate::frame::{INITIAL_EVENTS_END, WatchType};
 use crate::object::Body;
 use crate::spool::{Place, Spool};
 use crate::{EventType, Frame, FrameError, Limits, ListMeta, Object, Status};

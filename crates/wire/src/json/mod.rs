@@ -2,13 +2,11 @@
 
 mod decode;
 mod framer;
-mod layout;
 mod peek;
 mod skip;
 mod tokens;
 
 pub(crate) use decode::{SHALLOW, decode};
 pub(crate) use framer::{ListFramer, WatchFramer};
-pub(crate) use layout::{Layout, Rewriter};
 pub(crate) use peek::parse;
 pub use skip::depth;

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Layout;
 use super::skip::Skipper;
 use super::tokens::{Members, Step, Text, next_token, unexpected};
+use crate::layout::Layout;
 use crate::object::Body;
 use crate::{FrameError, Limits, Meta, Object};
 

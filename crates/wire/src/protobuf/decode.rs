@@ -2,10 +2,11 @@ use serde::de::{self, DeserializeOwned, Visitor};
 
 use super::entries::{Entries, MANAGED_FIELDS};
 use super::error::{Error, insisting_on_json};
-use super::peek::{TypeMeta, text};
+use super::peek::text;
 use super::reader::{self, Malformed, Raw};
 use super::schema::Message;
 use super::value::{Place, Value};
+use crate::object::TypeMeta;
 use crate::{DecodeError, DecoderOptions};
 
 /// How to read the protobuf of one resource.

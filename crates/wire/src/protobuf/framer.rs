@@ -1,7 +1,7 @@
-use super::peek::{self, MAGIC, TypeMeta, text};
+use super::peek::{self, MAGIC, text};
 use super::reader::{self, DELIMITED, Extent, Malformed, VARINT, pick};
-use crate::framer::WatchType;
-use crate::object::Body;
+use crate::frame::WatchType;
+use crate::object::{Body, TypeMeta};
 use crate::spool::{ALWAYS_KEPT, Place, Spool};
 use crate::{EventType, Frame, FrameError, Limits, ListMeta, Object};
 

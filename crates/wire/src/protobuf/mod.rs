@@ -14,4 +14,4 @@ mod value;
 pub(crate) use decode::Reading;
 pub use delete_options::parse_delete_options;
 pub(crate) use framer::{ListFramer, WatchFramer};
-pub(crate) use peek::{MAGIC, TypeMeta, parse, parse_status};
+pub(crate) use peek::{MAGIC, parse, parse_status};

@@ -3,19 +3,12 @@
 use std::borrow::Cow;
 
 use super::reader::{self, Extent, Malformed, Raw, fields, pick};
-use crate::framer::INITIAL_EVENTS_END;
-use crate::object::Body;
+use crate::frame::INITIAL_EVENTS_END;
+use crate::object::{Body, TypeMeta};
 use crate::status::retry_after;
 use crate::{Cause, FrameError, Limits, Meta, Object, Status};
 
 pub(crate) const MAGIC: &[u8] = b"k8s\0";
-
-/// The type that an envelope names.
-#[derive(Clone, Copy)]
-pub(crate) struct TypeMeta<'a> {
-    pub(super) api_version: &'a [u8],
-    pub(super) kind: &'a [u8],
-}
 
 impl<'a> TypeMeta<'a> {
     pub(super) fn parse(message: &'a [u8]) -> Result<Self, Malformed> {

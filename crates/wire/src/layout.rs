@@ -1,4 +1,4 @@
-//! Where an object's removable members are, and what the object looks like without them.
+//! Where a JSON object's removable members are, and what the object looks like without them.
 
 use std::ops::Range;
 
@@ -9,9 +9,9 @@ use crate::DecoderOptions;
 /// Byte ranges that can each be cut out, comma included, leaving valid JSON. Empty when the member is absent.
 #[derive(Clone, Default)]
 pub(crate) struct Layout {
-    pub(super) api_version: Range<usize>,
-    pub(super) kind: Range<usize>,
-    pub(super) managed_fields: Range<usize>,
+    pub(crate) api_version: Range<usize>,
+    pub(crate) kind: Range<usize>,
+    pub(crate) managed_fields: Range<usize>,
     pub(crate) depth: usize,
 }
 
