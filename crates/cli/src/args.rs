@@ -239,15 +239,15 @@ pub(crate) enum Format {
 
 /// A wrong call that clap cannot see. The exit code is 2.
 #[derive(Debug)]
-pub(crate) struct WrongCall(pub(crate) String);
+pub(crate) struct UsageError(pub(crate) String);
 
-impl std::fmt::Display for WrongCall {
+impl std::fmt::Display for UsageError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for WrongCall {}
+impl std::error::Error for UsageError {}
 
 /// A type as the user wrote it, and the one object of it that is wanted, if any.
 #[derive(Debug, PartialEq)]
@@ -258,18 +258,18 @@ pub(crate) struct Target {
 
 impl View {
     /// Checks what clap cannot, and reads the positional arguments.
-    pub(crate) fn targets(&self, words: &[String]) -> Result<Vec<Target>, WrongCall> {
+    pub(crate) fn targets(&self, words: &[String]) -> Result<Vec<Target>, UsageError> {
         if self.output != Format::Diff && !(self.focus.is_empty() && self.ignore.is_empty()) {
-            return Err(WrongCall("--focus and --ignore need -o diff".into()));
+            return Err(UsageError("--focus and --ignore need -o diff".into()));
         }
         targets(words)
     }
 }
 
-fn targets(words: &[String]) -> Result<Vec<Target>, WrongCall> {
+fn targets(words: &[String]) -> Result<Vec<Target>, UsageError> {
     let Some((types, names)) = words.split_first() else { return Ok(Vec::new()) };
     let wrong = || {
-        WrongCall(format!("expected TYPE[,TYPE...] [NAME...] or TYPE/NAME..., not \"{}\"", words.join(" ")))
+        UsageError(format!("expected TYPE[,TYPE...] [NAME...] or TYPE/NAME..., not \"{}\"", words.join(" ")))
     };
     let pairs: Vec<(&str, Option<&str>)> = if types.contains('/') {
         let split = words.iter().map(|word| word.split_once('/').map(|(kind, name)| (kind, Some(name))));
@@ -374,7 +374,7 @@ fn namespace(text: &str) -> Result<String, String> {
 mod tests {
     use super::*;
 
-    fn read(line: &str) -> Result<String, WrongCall> {
+    fn read(line: &str) -> Result<String, UsageError> {
         let words: Vec<_> = line.split(' ').map(String::from).collect();
         let show = |target: Target| format!("{}/{}", target.type_name, target.name.unwrap_or_default());
         Ok(targets(&words)?.into_iter().map(show).collect::<Vec<_>>().join(" "))

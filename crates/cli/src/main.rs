@@ -20,7 +20,7 @@ mod watch;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
-use args::{Cli, Command, WrongCall};
+use args::{Cli, Command, UsageError};
 use stdout::PipeClosed;
 
 #[global_allocator]
@@ -34,7 +34,7 @@ fn main() {
         Err(error) if error.is::<PipeClosed>() => 0,
         Err(error) => {
             stderr::quote(format!("error: {}", cluster::describe(error.as_ref())));
-            if error.is::<WrongCall>() { 2 } else { 1 }
+            if error.is::<UsageError>() { 2 } else { 1 }
         }
     };
     stderr::flush();

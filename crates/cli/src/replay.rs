@@ -23,7 +23,7 @@ use crate::{
         pop::Pop,
         record::from_recorded,
     },
-    types::{Catalog, Entry, full_name, is_secret},
+    types::{Catalog, CatalogEntry, full_name, is_secret},
 };
 
 pub(crate) async fn run(args: Replay, connection: Connection) -> Result<()> {
@@ -113,8 +113,11 @@ impl Player {
         run: &[Resource],
         unresolved: &mut HashMap<usize, Option<anyhow::Error>>,
     ) -> Vec<(String, Option<String>)> {
-        let entry =
-            |it: &Resource| Entry { resource: it.clone(), categories: vec!["all".into()], watchable: true };
+        let entry = |it: &Resource| CatalogEntry {
+            resource: it.clone(),
+            categories: vec!["all".into()],
+            watchable: true,
+        };
         let catalog = Catalog { entries: run.iter().map(entry).collect(), unavailable: Vec::new() };
         let everything = [Target { type_name: "all".into(), name: None }];
         let mut wanted = Vec::new();

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use kube_informer_recording::Resource;
 
-pub(crate) struct Entry {
+pub(crate) struct CatalogEntry {
     pub(crate) resource: Resource,
     pub(crate) categories: Vec<String>,
     pub(crate) watchable: bool,
@@ -12,7 +12,7 @@ pub(crate) struct Entry {
 /// The types of a server or a recording, most preferred first.
 #[derive(Default)]
 pub(crate) struct Catalog {
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Vec<CatalogEntry>,
     /// Group versions whose types could not be learned.
     pub(crate) unavailable: Vec<String>,
 }
@@ -60,7 +60,7 @@ impl Catalog {
         bail!(message)
     }
 
-    fn find(&self, name: &str, qualifier: &str) -> Option<&Entry> {
+    fn find(&self, name: &str, qualifier: &str) -> Option<&CatalogEntry> {
         let (version, group) = qualifier.split_once('.').unwrap_or((qualifier, ""));
         let places: [&dyn Fn(&Resource) -> bool; 3] = [
             &|it| it.version == version && it.group == group,
@@ -97,7 +97,7 @@ mod tests {
         let entry = |group, version, kind, plural, alias: &str, category: &str| {
             let mut resource = Resource::new(group, version, kind, plural, true);
             resource.aliases.push(alias.into());
-            Entry { resource, categories: vec![category.into()], watchable: plural != "bindings" }
+            CatalogEntry { resource, categories: vec![category.into()], watchable: plural != "bindings" }
         };
         let entries = vec![
             entry("", "v1", "Pod", "pods", "po", "all"),

@@ -13,16 +13,16 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// Why a recording cannot be read, written or served. It names the file and quotes no recorded object.
 #[derive(Debug, thiserror::Error)]
-#[error("recording {}: {problem}", path.display())]
+#[error("recording {}: {message}", path.display())]
 pub struct Error {
     path: PathBuf,
-    problem: String,
+    message: String,
 }
 
 impl Error {
     /// An error about the file at `path`.
-    pub fn new(path: &Path, problem: impl ToString) -> Self {
-        Self { path: path.to_owned(), problem: problem.to_string() }
+    pub fn new(path: &Path, message: impl ToString) -> Self {
+        Self { path: path.to_owned(), message: message.to_string() }
     }
 }
 
@@ -42,7 +42,7 @@ impl Reader {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         let mut input = BufReader::new(File::open(path).map_err(|error| Error::new(path, error))?);
-        check_header(&mut input).map_err(|problem| Error::new(path, problem))?;
+        check_header(&mut input).map_err(|message| Error::new(path, message))?;
         Ok(Self { path: path.to_owned(), input, line: 1, resources: 0, cut_off: false, failed: false })
     }
 

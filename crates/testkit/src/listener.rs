@@ -17,18 +17,18 @@ const STACK_BYTES: usize = 128 << 20;
 const SETTLE: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Copy)]
-pub(crate) enum Order {
+pub(crate) enum Command {
     DropConnections,
     /// Drops the connections and refuses new ones.
     Close,
     Open,
 }
 
-type Orders = (Order, oneshot::Sender<io::Result<()>>);
+type Envelope = (Command, oneshot::Sender<io::Result<()>>);
 
 pub(crate) struct Listener {
     pub(crate) port: u16,
-    orders: Option<mpsc::UnboundedSender<Orders>>,
+    commands: Option<mpsc::UnboundedSender<Envelope>>,
     thread: Option<thread::JoinHandle<()>>,
 }
 
@@ -39,7 +39,7 @@ impl Listener {
     {
         let socket = bind(port).doing(format_args!("listen on 127.0.0.1:{port}"))?;
         let port = socket.local_addr().doing("read the listener's address")?.port();
-        let (orders, inbox) = mpsc::unbounded_channel();
+        let (commands, inbox) = mpsc::unbounded_channel();
         let (report, started) = std::sync::mpsc::channel();
         let body = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
             Err(error) => _ = report.send(Err(error)),
@@ -56,16 +56,16 @@ impl Listener {
         let thread = thread::Builder::new().name("testkit".into()).stack_size(STACK_BYTES).spawn(body);
         let thread = thread.doing("start the testkit's thread")?;
         started.recv().unwrap_or_else(|_| Err(ended())).doing(format_args!("listen on 127.0.0.1:{port}"))?;
-        Ok(Self { port, orders: Some(orders), thread: Some(thread) })
+        Ok(Self { port, commands: Some(commands), thread: Some(thread) })
     }
 
-    pub(crate) async fn order(&self, order: Order) -> Result<()> {
+    pub(crate) async fn send(&self, command: Command) -> Result<()> {
         let (reply, done) = oneshot::channel();
-        if let Some(orders) = &self.orders {
-            _ = orders.send((order, reply));
+        if let Some(commands) = &self.commands {
+            _ = commands.send((command, reply));
         }
         done.await.unwrap_or_else(|_| Err(ended())).doing(format_args!("control 127.0.0.1:{}", self.port))?;
-        if !matches!(order, Order::Open) {
+        if !matches!(command, Command::Open) {
             tokio::time::sleep(SETTLE).await;
         }
         Ok(())
@@ -74,7 +74,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.orders = None;
+        self.commands = None;
         if let Some(thread) = self.thread.take() {
             _ = thread.join();
         }
@@ -95,7 +95,7 @@ fn bind(port: u16) -> io::Result<TcpSocket> {
 async fn run<F>(
     port: u16,
     listener: TcpListener,
-    mut inbox: mpsc::UnboundedReceiver<Orders>,
+    mut inbox: mpsc::UnboundedReceiver<Envelope>,
     serve: impl Fn(TcpStream) -> F,
 ) where
     F: Future<Output = ()> + Send + 'static,
@@ -118,21 +118,21 @@ async fn run<F>(
             },
             Some(_) = connections.join_next() => {}
             next = inbox.recv() => {
-                let Some((order, reply)) = next else { return };
+                let Some((command, reply)) = next else { return };
                 let mut outcome = Ok(());
-                match order {
-                    Order::DropConnections => connections.shutdown().await,
-                    Order::Close => {
+                match command {
+                    Command::DropConnections => connections.shutdown().await,
+                    Command::Close => {
                         if listener.take().is_some() {
                             reserved = bind(port).ok();
                         }
                         connections.shutdown().await;
                     }
-                    Order::Open if listener.is_none() => {
+                    Command::Open if listener.is_none() => {
                         let socket = reserved.take().map_or_else(|| bind(port), Ok);
                         outcome = socket.and_then(|socket| socket.listen(1024)).map(|open| listener = Some(open));
                     }
-                    Order::Open => {}
+                    Command::Open => {}
                 }
                 _ = reply.send(outcome);
             }

@@ -13,7 +13,7 @@ use tokio::{
 use crate::{
     endpoint::Endpoint,
     error::Result,
-    listener::{Listener, Order},
+    listener::{Command, Listener},
 };
 
 /// A network that can be broken, between some clients and a [`Server`](crate::Server).
@@ -22,12 +22,12 @@ use crate::{
 /// test's own writes through the server's client. Dropping it closes its port and its connections.
 pub struct Proxy {
     endpoint: Endpoint,
-    weather: Arc<watch::Sender<Weather>>,
+    network: Arc<watch::Sender<Network>>,
     listener: Listener,
 }
 
 #[derive(Default)]
-struct Weather {
+struct Network {
     accepted: u64,
     stalled: bool,
     /// Connections numbered below this never carry anything again.
@@ -38,11 +38,11 @@ struct Weather {
 
 impl Proxy {
     pub(crate) async fn start(server: &Endpoint) -> Result<Self> {
-        let weather = Arc::new(watch::Sender::new(Weather::default()));
-        let (shared, upstream) = (weather.clone(), server.port);
+        let network = Arc::new(watch::Sender::new(Network::default()));
+        let (shared, upstream) = (network.clone(), server.port);
         let listener = Listener::start(0, move |client| forward(client, upstream, shared.clone()))?;
         let endpoint = Endpoint::new(listener.port, server.credentials.clone()).await?;
-        Ok(Self { endpoint, weather, listener })
+        Ok(Self { endpoint, network, listener })
     }
 
     /// A new client that goes through the proxy. Panics outside a tokio runtime.
@@ -67,47 +67,47 @@ impl Proxy {
 
     /// How many connections the proxy has accepted since it started.
     pub fn connections(&self) -> u64 {
-        self.weather.borrow().accepted
+        self.network.borrow().accepted
     }
 
     /// Closes every open connection. New ones work.
     pub async fn drop_connections(&self) -> Result<()> {
-        self.listener.order(Order::DropConnections).await
+        self.listener.send(Command::DropConnections).await
     }
 
     /// Closes every open connection and refuses new ones until [`heal`](Self::heal).
     pub async fn refuse(&self) -> Result<()> {
-        self.listener.order(Order::Close).await
+        self.listener.send(Command::Close).await
     }
 
     /// Holds back every byte, both ways, on open and new connections, until [`heal`](Self::heal) lets them flow.
     pub fn stall(&self) {
-        self.weather.send_modify(|weather| weather.stalled = true);
+        self.network.send_modify(|network| network.stalled = true);
     }
 
     /// The open connections go silent for good without closing, as behind a load balancer that forgot them.
     /// New ones work.
     pub fn silence_connections(&self) {
-        self.weather.send_modify(|weather| weather.lost_below = weather.accepted);
+        self.network.send_modify(|network| network.lost_below = network.accepted);
     }
 
     /// Passes this many more bytes from the server, then closes the connection that carried the last of them. Once.
     pub fn cut_after(&self, bytes: usize) {
-        self.weather.send_modify(|weather| weather.cut_after = Some(bytes));
+        self.network.send_modify(|network| network.cut_after = Some(bytes));
     }
 
     /// Delays everything from the server by this long, in order, until [`heal`](Self::heal).
     pub fn lag(&self, delay: Duration) {
-        self.weather.send_modify(|weather| weather.lag = delay);
+        self.network.send_modify(|network| network.lag = delay);
     }
 
     /// Ends refusing, stalling and lagging, and forgets a cut that has not happened yet.
     pub async fn heal(&self) -> Result<()> {
-        self.weather.send_modify(|weather| {
-            *weather =
-                Weather { accepted: weather.accepted, lost_below: weather.lost_below, ..Weather::default() };
+        self.network.send_modify(|network| {
+            *network =
+                Network { accepted: network.accepted, lost_below: network.lost_below, ..Network::default() };
         });
-        self.listener.order(Order::Open).await
+        self.listener.send(Command::Open).await
     }
 }
 
@@ -117,16 +117,16 @@ impl fmt::Debug for Proxy {
     }
 }
 
-async fn forward(mut client: TcpStream, upstream: u16, weather: Arc<watch::Sender<Weather>>) {
+async fn forward(mut client: TcpStream, upstream: u16, network: Arc<watch::Sender<Network>>) {
     let mut number = 0;
-    weather.send_modify(|weather| {
-        number = weather.accepted;
-        weather.accepted += 1;
+    network.send_modify(|network| {
+        number = network.accepted;
+        network.accepted += 1;
     });
     let Ok(mut server) = TcpStream::connect(("127.0.0.1", upstream)).await else { return };
     _ = server.set_nodelay(true);
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let link = Link { number, weather };
+    let link = Link { number, network };
     tokio::select! {
         () = link.requests(from_client, to_server) => {}
         () = link.responses(from_server, to_client) => {}
@@ -135,23 +135,23 @@ async fn forward(mut client: TcpStream, upstream: u16, weather: Arc<watch::Sende
 
 struct Link {
     number: u64,
-    weather: Arc<watch::Sender<Weather>>,
+    network: Arc<watch::Sender<Network>>,
 }
 
 impl Link {
     fn is_lost(&self) -> bool {
-        self.number < self.weather.borrow().lost_below
+        self.number < self.network.borrow().lost_below
     }
 
     async fn flowing(&self) {
-        _ = self.weather.subscribe().wait_for(|now| !now.stalled && self.number >= now.lost_below).await;
+        _ = self.network.subscribe().wait_for(|now| !now.stalled && self.number >= now.lost_below).await;
     }
 
     async fn requests(&self, mut from: ReadHalf<'_>, mut to: WriteHalf<'_>) {
         let mut buffer = vec![0; 16 << 10];
         while let Ok(length @ 1..) = from.read(&mut buffer).await {
             // Reading on is how a silenced connection learns that its client has left.
-            let unstalled = self.weather.subscribe().wait_for(|now| !now.stalled).await.is_ok();
+            let unstalled = self.network.subscribe().wait_for(|now| !now.stalled).await.is_ok();
             if unstalled && !self.is_lost() && to.write_all(&buffer[..length]).await.is_err() {
                 return;
             }
@@ -188,15 +188,15 @@ impl Link {
     }
 
     async fn delay(&self, arrived: Instant) {
-        let mut weather = self.weather.subscribe();
+        let mut network = self.network.subscribe();
         loop {
-            let lag = weather.borrow_and_update().lag;
+            let lag = network.borrow_and_update().lag;
             if arrived.elapsed() >= lag {
                 return;
             }
             tokio::select! {
                 () = sleep_until(arrived + lag.min(Duration::from_secs(1 << 30))) => {}
-                _ = weather.changed() => {}
+                _ = network.changed() => {}
             }
         }
     }
@@ -204,10 +204,10 @@ impl Link {
     /// Counts a chunk against the pending cut, and says where in the chunk it falls, if it does.
     fn spend(&self, length: usize) -> Option<usize> {
         let mut cut = None;
-        self.weather.send_if_modified(|weather| {
-            match weather.cut_after {
-                Some(left) if left <= length => cut = weather.cut_after.take(),
-                Some(left) => weather.cut_after = Some(left - length),
+        self.network.send_if_modified(|network| {
+            match network.cut_after {
+                Some(left) if left <= length => cut = network.cut_after.take(),
+                Some(left) => network.cut_after = Some(left - length),
                 None => {}
             }
             false

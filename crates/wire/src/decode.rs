@@ -12,13 +12,16 @@ pub struct Decoder(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
     pub(crate) json: Rewriter,
-    pub(crate) protobuf: protobuf::Reading,
+    pub(crate) protobuf: protobuf::MessageDecoder,
 }
 
 impl Decoder {
     /// For one resource.
     pub fn new(options: DecoderOptions) -> Self {
-        Self(Arc::new(Inner { json: Rewriter::new(&options), protobuf: protobuf::Reading::new(options) }))
+        Self(Arc::new(Inner {
+            json: Rewriter::new(&options),
+            protobuf: protobuf::MessageDecoder::new(options),
+        }))
     }
 
     /// Whether to ask the server for protobuf.

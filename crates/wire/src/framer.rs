@@ -1,9 +1,9 @@
 use crate::{Encoding, Frame, FrameError, Limits, ListMeta, json, protobuf};
 
 /// Cuts one response body into frames, in whatever chunks it arrives. After an error, drop it.
-pub struct Framer(Box<Kind>);
+pub struct Framer(Box<Variant>);
 
-enum Kind {
+enum Variant {
     JsonList(json::ListFramer),
     JsonWatch(json::WatchFramer),
     ProtobufList(protobuf::ListFramer),
@@ -14,16 +14,16 @@ impl Framer {
     /// For the body of a LIST.
     pub fn list(encoding: Encoding, limits: Limits) -> Self {
         Self(Box::new(match encoding {
-            Encoding::Json => Kind::JsonList(json::ListFramer::new(limits)),
-            Encoding::Protobuf => Kind::ProtobufList(protobuf::ListFramer::new(limits)),
+            Encoding::Json => Variant::JsonList(json::ListFramer::new(limits)),
+            Encoding::Protobuf => Variant::ProtobufList(protobuf::ListFramer::new(limits)),
         }))
     }
 
     /// For the body of a WATCH.
     pub fn watch(encoding: Encoding, limits: Limits) -> Self {
         Self(Box::new(match encoding {
-            Encoding::Json => Kind::JsonWatch(json::WatchFramer::new(limits)),
-            Encoding::Protobuf => Kind::ProtobufWatch(protobuf::WatchFramer::new(limits)),
+            Encoding::Json => Variant::JsonWatch(json::WatchFramer::new(limits)),
+            Encoding::Protobuf => Variant::ProtobufWatch(protobuf::WatchFramer::new(limits)),
         }))
     }
 
@@ -33,20 +33,20 @@ impl Framer {
     #[allow(clippy::should_implement_trait, reason = "the frame borrows from the framer")]
     pub fn next<'a, 'i: 'a>(&'a mut self, input: &mut &'i [u8]) -> Result<Option<Frame<'a>>, FrameError> {
         match &mut *self.0 {
-            Kind::JsonList(framer) => framer.next(input),
-            Kind::JsonWatch(framer) => framer.next(input),
-            Kind::ProtobufList(framer) => framer.next(input),
-            Kind::ProtobufWatch(framer) => framer.next(input),
+            Variant::JsonList(framer) => framer.next(input),
+            Variant::JsonWatch(framer) => framer.next(input),
+            Variant::ProtobufList(framer) => framer.next(input),
+            Variant::ProtobufWatch(framer) => framer.next(input),
         }
     }
 
     /// Call at the clean end of the body. Fails if that is inside a frame, or if a list was no whole list.
     pub fn finish(self) -> Result<ListMeta, FrameError> {
         match *self.0 {
-            Kind::JsonList(framer) => framer.finish(),
-            Kind::JsonWatch(framer) => framer.finish(),
-            Kind::ProtobufList(framer) => framer.finish(),
-            Kind::ProtobufWatch(framer) => framer.finish(),
+            Variant::JsonList(framer) => framer.finish(),
+            Variant::JsonWatch(framer) => framer.finish(),
+            Variant::ProtobufList(framer) => framer.finish(),
+            Variant::ProtobufWatch(framer) => framer.finish(),
         }
     }
 }

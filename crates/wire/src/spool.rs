@@ -9,7 +9,7 @@ const IDLE_CAPACITY: usize = 256 << 10;
 
 /// Where a complete frame's bytes are.
 #[derive(Clone, Copy)]
-pub(crate) enum Place<'i> {
+pub(crate) enum Location<'i> {
     Chunk(&'i [u8]),
     Spool,
 }

@@ -8,8 +8,8 @@ use kube_informer_recording::Resource;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Server;
-use crate::types::{Catalog, Entry};
+use super::ApiServer;
+use crate::types::{Catalog, CatalogEntry};
 
 const AGGREGATED: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;q=0.9";
@@ -19,11 +19,11 @@ const GROUP_PATIENCE: Duration = Duration::from_secs(5);
 struct GroupVersion {
     group: String,
     version: String,
-    entries: Option<Vec<Entry>>,
+    entries: Option<Vec<CatalogEntry>>,
     stale: bool,
 }
 
-impl Server {
+impl ApiServer {
     /// Every type, in kubectl's order of priority: the core group first, and preferred versions first.
     pub(crate) async fn discover(&self) -> Result<Catalog> {
         let (core, named) = tokio::join!(
@@ -56,7 +56,7 @@ impl Server {
         Ok(catalog)
     }
 
-    async fn fetch(&self, of: &GroupVersion, deadline: Instant) -> Option<Vec<Entry>> {
+    async fn fetch(&self, of: &GroupVersion, deadline: Instant) -> Option<Vec<CatalogEntry>> {
         let GroupVersion { group, version, .. } = of;
         let path =
             if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
@@ -103,14 +103,14 @@ fn read_root(root: &Value) -> Vec<GroupVersion> {
     found
 }
 
-fn entry(mut resource: Resource, singular: &str, item: &Value) -> Entry {
+fn entry(mut resource: Resource, singular: &str, item: &Value) -> CatalogEntry {
     let strings = |field: &str| items(&item[field]).map(|name| text(name).to_owned()).collect::<Vec<_>>();
     resource.aliases = strings("shortNames");
     if !singular.is_empty() && !singular.eq_ignore_ascii_case(&resource.kind) {
         resource.aliases.push(singular.to_owned());
     }
     let watchable = ["list", "watch"].iter().all(|verb| items(&item["verbs"]).any(|has| has == verb));
-    Entry { resource, categories: strings("categories"), watchable }
+    CatalogEntry { resource, categories: strings("categories"), watchable }
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -25,7 +25,7 @@ const LIST_ALLOWANCE: Duration = Duration::from_secs(2);
 const LEAST_PATIENCE: Duration = Duration::from_secs(3);
 const RESENDS: u32 = 4;
 
-pub(crate) struct Server {
+pub(crate) struct ApiServer {
     pub(crate) cluster: Cluster,
     pub(crate) address: String,
     origin: String,
@@ -40,7 +40,7 @@ struct Failure {
     words: String,
 }
 
-impl Server {
+impl ApiServer {
     /// Reads the kubeconfig and runs its credential plugin, which may wait for the user.
     pub(crate) async fn connect(flags: &Connection) -> Result<Self> {
         let patience = flags.request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(PATIENCE);
@@ -90,7 +90,7 @@ impl Server {
     }
 
     /// Whether the server leaves even the cheapest list of a collection unanswered. A long list may take long to
-    /// begin, above all with a selector, but one object without a selector does not. A refusal is an answer.
+    /// begin, above all with a selector, but one object without a selector does not. An error status is an answer.
     pub(crate) async fn is_stalled(&self, collection: &str) -> bool {
         let deadline = (self.connected + self.patience + LIST_ALLOWANCE).max(Instant::now() + LEAST_PATIENCE);
         let path = format!("{collection}?limit=1");
@@ -193,7 +193,7 @@ pub(crate) fn describe(error: &dyn std::error::Error) -> String {
             line.truncate(at + before.len());
         }
     }
-    // After a refusal's own words it gives them again, as a Rust value.
+    // After an error's own words it gives them again, as a Rust value.
     line.truncate(line.find(" (Status { status:").unwrap_or(line.len()));
     line.replace("ServiceError: client error (Connect)", "cannot connect")
         .replace("ServiceError: client error (SendRequest)", "lost the connection")

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use kube::config::{AuthInfo, Cluster};
 use secrecy::ExposeSecret;
 
-use crate::args::{Connection, WrongCall};
+use crate::args::{Connection, UsageError};
 
 /// An empty value, as from an unset variable, is no value.
 pub(crate) fn given(flag: &Option<String>) -> Option<String> {
@@ -20,7 +20,7 @@ pub(super) fn changes_tls(flags: &Connection) -> bool {
 pub(super) fn check(flags: &Connection) -> Result<()> {
     if flags.insecure_skip_tls_verify && given(&flags.certificate_authority).is_some() {
         let words = "--certificate-authority and --insecure-skip-tls-verify exclude each other";
-        return Err(WrongCall(words.into()).into());
+        return Err(UsageError(words.into()).into());
     }
     for (flag, path) in [
         ("--certificate-authority", &flags.certificate_authority),
@@ -82,7 +82,7 @@ pub(super) fn apply_to_user(flags: &Connection, user: &mut AuthInfo, is_encrypte
     ensure!(
         user.impersonate.is_some()
             || (flags.impersonate_groups.is_empty() && given(&flags.impersonate_uid).is_none()),
-        WrongCall("--as-group and --as-uid need --as".into())
+        UsageError("--as-group and --as-uid need --as".into())
     );
     Ok(())
 }

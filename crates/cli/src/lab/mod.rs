@@ -11,8 +11,8 @@ use kube_informer::Cluster;
 use kube_informer_testkit::Server as Embedded;
 
 use crate::{
-    args::{Connection, Experiment, WrongCall},
-    cluster::{Server, describe, given},
+    args::{Connection, Experiment, UsageError},
+    cluster::{ApiServer, describe, given},
     stderr::{self, say},
     stop,
 };
@@ -23,18 +23,18 @@ const NAMESPACE: &str = "academy-lab";
 pub(crate) async fn run(only: Option<Experiment>, connection: Connection) -> Result<()> {
     let mut signalled = std::pin::pin!(stop::signalled()?);
     if connection.namespace.is_some() {
-        return Err(WrongCall("lab makes a namespace of its own, so it takes no --namespace".into()).into());
+        return Err(UsageError("lab makes a namespace of its own, so it takes no --namespace".into()).into());
     }
     // An empty value, as from an unset variable, must not send the lab to the current context's cluster.
     let names_cluster = connection.kubeconfig.as_ref().is_some_and(|path| !path.is_empty())
         || connection.context.as_ref().is_some_and(|name| !name.is_empty());
     if !names_cluster && given(&connection.server).or(given(&connection.cluster)).is_some() {
         let words = "lab writes to a cluster only with --kubeconfig or --context; --server and --cluster are not enough";
-        return Err(WrongCall(words.into()).into());
+        return Err(UsageError(words.into()).into());
     }
     let (cluster, embedded, place) = if names_cluster {
         let connect = tokio::spawn(async move {
-            let server = Server::connect(&connection).await?;
+            let server = ApiServer::connect(&connection).await?;
             server.discover().await.map(|_| server)
         });
         let server = tokio::select! {

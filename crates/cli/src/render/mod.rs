@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     args::{Format, View},
-    render::diff::Fields,
+    render::diff::ShownFields,
     text::{BOLD, CYAN, DIM, GREEN, MAGENTA, Paint, RED, YELLOW, escape},
     timeline::{
         object::Object,
@@ -25,7 +25,7 @@ use crate::{
 pub(crate) struct Printer {
     format: Format,
     paint: Paint,
-    fields: Fields,
+    fields: ShownFields,
     show_noise: bool,
     show_managed_fields: bool,
     /// Whether a `POP` line must say which type it is about.
@@ -37,7 +37,7 @@ impl Printer {
         Self {
             format: view.output,
             paint: Paint::for_stdout(),
-            fields: Fields::new(&view.focus, &view.ignore, view.show_noise, view.show_managed_fields),
+            fields: ShownFields::new(&view.focus, &view.ignore, view.show_noise, view.show_managed_fields),
             show_noise: view.show_noise,
             show_managed_fields: view.show_managed_fields,
             several_types: false,

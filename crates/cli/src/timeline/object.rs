@@ -72,10 +72,10 @@ impl Object {
     /// The whole object on one line. Only its top and its metadata are taken apart, which is quick, keeps every
     /// number as the server wrote it, and gives the same text for a listed and a watched object.
     pub(crate) fn json(&self, managed_fields: bool) -> String {
-        type Fields = BTreeMap<String, Box<RawValue>>;
-        let rewritten = self.decode::<Fields>().and_then(|mut fields| {
+        type Members = BTreeMap<String, Box<RawValue>>;
+        let rewritten = self.decode::<Members>().and_then(|mut fields| {
             if let Some(raw) = fields.get_mut("metadata")
-                && let Ok(mut metadata) = serde_json::from_str::<Fields>(raw.get())
+                && let Ok(mut metadata) = serde_json::from_str::<Members>(raw.get())
             {
                 metadata.retain(|name, _| managed_fields || name != "managedFields");
                 *raw = to_raw_value(&metadata).ok()?;

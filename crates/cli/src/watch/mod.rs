@@ -11,8 +11,8 @@ use kube_informer_recording::Writer;
 use parking_lot::Mutex;
 
 use crate::{
-    args::{Connection, Target, Watch, WrongCall},
-    cluster::Server,
+    args::{Connection, Target, UsageError, Watch},
+    cluster::ApiServer,
     render::summary::Summary,
     state::{Scope, State},
     stderr::{self, say},
@@ -31,7 +31,7 @@ use source::Source;
 
 /// All that is settled before the first list is asked for.
 struct Plan {
-    server: Server,
+    server: ApiServer,
     sources: Vec<Source>,
     state: Option<State>,
     recorder: Option<Writer>,
@@ -41,7 +41,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<()> {
     let targets = args.view.targets(&args.targets)?;
     let [state, record] = [&args.state, &args.record].map(|path| std::path::absolute(path.as_ref()?).ok());
     if state.is_some() && state == record {
-        return Err(WrongCall("--state and --record need a file each".into()).into());
+        return Err(UsageError("--state and --record need a file each".into()).into());
     }
     let mut signalled = pin!(stop::signalled()?);
     let time_is_up = stop::after(args.view.run_for);
@@ -101,7 +101,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<()> {
 }
 
 async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) -> Result<Plan> {
-    let server = Server::connect(&connection).await?;
+    let server = ApiServer::connect(&connection).await?;
     let identity = async { if args.state.is_some() { server.identity().await.map(Some) } else { Ok(None) } };
     let (catalog, identity) = tokio::join!(server.discover(), identity);
     let namespace = match connection.namespace.as_deref() {

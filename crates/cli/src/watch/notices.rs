@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::source::Source;
 use crate::{
-    cluster::{Server, describe},
+    cluster::{ApiServer, describe},
     stderr::{self, quote, say},
     text::count,
 };
@@ -58,7 +58,7 @@ impl Notices {
     }
 
     /// Waits until every first list is in its queue. Fails for a cause that waiting will not mend.
-    pub(super) async fn first_lists(&mut self, server: &Server) -> Result<()> {
+    pub(super) async fn first_lists(&mut self, server: &ApiServer) -> Result<()> {
         let started = Instant::now();
         let mut next_progress = LONG;
         let mut probes = FuturesUnordered::new();
@@ -136,7 +136,7 @@ impl Notices {
 }
 
 impl Watched {
-    /// Whether the first list has brought neither an object nor a refusal.
+    /// Whether the first list has brought neither an object nor an error.
     fn is_unanswered(&self) -> bool {
         let status = self.reflector.status();
         !status.is_synced()

@@ -34,7 +34,7 @@ use crate::{
     Error, Fault, Request, StreamingLists,
     error::Result,
     fault::Effect,
-    listener::{Listener, Order},
+    listener::{Command, Listener},
     options::Options,
 };
 
@@ -93,7 +93,7 @@ impl Embedded {
     }
 
     pub(crate) async fn stop(&self) -> Result<()> {
-        self.listener.order(Order::Close).await
+        self.listener.send(Command::Close).await
     }
 
     pub(crate) async fn restart(&self, storage: Option<Store>) -> Result<()> {
@@ -107,7 +107,7 @@ impl Embedded {
             state.store.restart();
         }
         self.set_frozen(false);
-        self.listener.order(Order::Open).await
+        self.listener.send(Command::Open).await
     }
 
     pub(crate) fn set_frozen(&self, frozen: bool) {

@@ -46,7 +46,7 @@ fn explain(text: &str, error: &serde_json::Error) -> DecodeError {
 /// The path, like `.spec.containers[0]`, at which a text breaks off. Tracking it while decoding would compile
 /// every type's decoder a second time.
 fn path_at_end(mut text: &[u8]) -> String {
-    enum Step<'a> {
+    enum Segment<'a> {
         Key(Option<&'a [u8]>),
         Index(usize),
     }
@@ -55,14 +55,14 @@ fn path_at_end(mut text: &[u8]) -> String {
         match (byte, steps.last_mut()) {
             // The parser stops just after the bracket of a value that has the wrong type.
             (b'{' | b'[', _) if text.is_empty() => {}
-            (b'{', _) => steps.push(Step::Key(None)),
-            (b'[', _) => steps.push(Step::Index(0)),
+            (b'{', _) => steps.push(Segment::Key(None)),
+            (b'[', _) => steps.push(Segment::Index(0)),
             (b'}' | b']', _) => drop(steps.pop()),
-            (b',', Some(Step::Key(key))) if !text.is_empty() => *key = None,
-            (b',', Some(Step::Index(index))) if !text.is_empty() => *index += 1,
+            (b',', Some(Segment::Key(key))) if !text.is_empty() => *key = None,
+            (b',', Some(Segment::Index(index))) if !text.is_empty() => *index += 1,
             (b'"', step) => {
                 let Some(end) = string_end(text, &mut false) else { break };
-                if let Some(Step::Key(key @ None)) = step {
+                if let Some(Segment::Key(key @ None)) = step {
                     *key = Some(&text[..end - 1]);
                 }
                 text = &text[end..];
@@ -71,9 +71,9 @@ fn path_at_end(mut text: &[u8]) -> String {
         }
     }
     let steps = steps.iter().take(SHALLOW).map(|step| match step {
-        Step::Key(Some(key)) => format!(".{}", String::from_utf8_lossy(key)),
-        Step::Key(None) => String::new(),
-        Step::Index(index) => format!("[{index}]"),
+        Segment::Key(Some(key)) => format!(".{}", String::from_utf8_lossy(key)),
+        Segment::Key(None) => String::new(),
+        Segment::Index(index) => format!("[{index}]"),
     });
     steps.collect()
 }

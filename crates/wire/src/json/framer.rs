@@ -7,7 +7,7 @@ use super::skip::Skipper;
 use super::tokens::{Members, Step, Text, next_token, unexpected};
 use crate::frame::{INITIAL_EVENTS_END, WatchType};
 use crate::object::Body;
-use crate::spool::{Place, Spool};
+use crate::spool::{Location, Spool};
 use crate::{EventType, Frame, FrameError, Limits, ListMeta, Object, Status};
 
 /// Reads one object after another, borrowing each from its chunk where it can.
@@ -23,21 +23,21 @@ impl Objects {
     }
 
     /// The spool must be cleared before each object.
-    fn read<'i>(&mut self, input: &mut &'i [u8]) -> Result<Option<Place<'i>>, FrameError> {
+    fn read<'i>(&mut self, input: &mut &'i [u8]) -> Result<Option<Location<'i>>, FrameError> {
         let start = *input;
         let ended = self.peek.read(input, self.spool.len())?;
         let piece = &start[..start.len() - input.len()];
         if ended && self.spool.len() == 0 {
-            return Ok(Some(Place::Chunk(piece)));
+            return Ok(Some(Location::Chunk(piece)));
         }
         self.spool.push(piece);
-        Ok(ended.then_some(Place::Spool))
+        Ok(ended.then_some(Location::Spool))
     }
 
-    fn get<'a>(&'a self, place: Place<'a>) -> Object<'a> {
-        let (contents, size) = match place {
-            Place::Chunk(bytes) => (Ok(bytes), bytes.len()),
-            Place::Spool => (self.spool.contents(), self.spool.len()),
+    fn get<'a>(&'a self, location: Location<'a>) -> Object<'a> {
+        let (contents, size) = match location {
+            Location::Chunk(bytes) => (Ok(bytes), bytes.len()),
+            Location::Spool => (self.spool.contents(), self.spool.len()),
         };
         let body = contents.map_or_else(Body::Dropped, |bytes| Body::Json(bytes, self.peek.layout.clone()));
         Object { meta: self.peek.meta(), body, size, limits: self.limits }
@@ -93,9 +93,9 @@ impl ListFramer {
     ) -> Result<Option<Frame<'a>>, FrameError> {
         loop {
             if let ListState::Item = self.state {
-                let Some(place) = self.objects.read(input)? else { return Ok(None) };
+                let Some(location) = self.objects.read(input)? else { return Ok(None) };
                 self.state = ListState::AfterItem;
-                return Ok(Some(Frame::Object(EventType::Added, self.objects.get(place))));
+                return Ok(Some(Frame::Object(EventType::Added, self.objects.get(location))));
             }
             let Some(state) = self.step(input)? else { return Ok(None) };
             self.state = state;
@@ -213,15 +213,15 @@ impl WatchFramer {
         if self.event.is_idle() {
             self.objects.spool.clear();
         }
-        let mut place = std::mem::take(&mut self.spooled).then_some(Place::Spool);
+        let mut location = std::mem::take(&mut self.spooled).then_some(Location::Spool);
         loop {
             let state = match self.state {
                 WatchState::Event => match self.event.next(input)? {
                     None => None,
-                    Some(Step::End) => return self.frame(place).map(Some),
+                    Some(Step::End) => return self.frame(location).map(Some),
                     Some(Step::KeyStart) => Some(WatchState::Event),
                     Some(Step::Value(b"type")) => Some(WatchState::Type),
-                    Some(Step::Value(b"object")) if place.is_none() => Some(WatchState::Object),
+                    Some(Step::Value(b"object")) if location.is_none() => Some(WatchState::Object),
                     Some(Step::Value(_)) => Some(WatchState::Other),
                 },
                 WatchState::Type => {
@@ -229,25 +229,26 @@ impl WatchFramer {
                 }
                 WatchState::Other => self.skipper.skip(input).map(|_| WatchState::Event),
                 WatchState::Object => {
-                    place = self.objects.read(input)?;
-                    place.map(|_| WatchState::Event)
+                    location = self.objects.read(input)?;
+                    location.map(|_| WatchState::Event)
                 }
             };
             let Some(state) = state else { break };
             self.state = state;
         }
         // The chunk ended between the object and the end of its event.
-        if let Some(Place::Chunk(bytes)) = place {
+        if let Some(Location::Chunk(bytes)) = location {
             self.objects.spool.push(bytes);
         }
-        self.spooled = place.is_some();
+        self.spooled = location.is_some();
         Ok(None)
     }
 
-    fn frame<'a>(&'a mut self, place: Option<Place<'a>>) -> Result<Frame<'a>, FrameError> {
+    fn frame<'a>(&'a mut self, location: Option<Location<'a>>) -> Result<Frame<'a>, FrameError> {
         let event_type = WatchType::parse(self.event_type.get().as_bytes())?;
         self.event_type.clear();
-        let object = self.objects.get(place.ok_or_else(|| FrameError::new("a watch event has no object"))?);
+        let object =
+            self.objects.get(location.ok_or_else(|| FrameError::new("a watch event has no object"))?);
         let bytes = match object.body {
             Body::Json(bytes, _) => bytes,
             _ => &[],

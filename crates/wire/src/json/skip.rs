@@ -15,7 +15,7 @@ pub fn depth(text: &[u8]) -> Option<usize> {
 /// Passes over one value, in as many pieces as it comes in.
 #[derive(Default)]
 pub(super) struct Skipper {
-    state: State,
+    state: SkipState,
     depth: usize,
     deepest: usize,
     in_string: bool,
@@ -23,7 +23,7 @@ pub(super) struct Skipper {
 }
 
 #[derive(Default)]
-enum State {
+enum SkipState {
     #[default]
     Start,
     Scalar,
@@ -34,21 +34,21 @@ enum State {
 impl Skipper {
     /// Call first with `input` at the value's first byte. Gives the value's depth once `input` is past its last.
     pub(super) fn skip(&mut self, input: &mut &[u8]) -> Option<usize> {
-        if let State::Start = self.state {
+        if let SkipState::Start = self.state {
             let (first, rest) = input.split_first()?;
             *input = rest;
             self.state = match first {
-                b'"' => State::String,
+                b'"' => SkipState::String,
                 b'{' | b'[' => {
                     (self.depth, self.deepest) = (1, 1);
-                    State::Nested
+                    SkipState::Nested
                 }
-                _ => State::Scalar,
+                _ => SkipState::Scalar,
             };
         }
         let end = match self.state {
-            State::String => string_end(input, &mut self.escaped),
-            State::Nested => self.nested_end(input),
+            SkipState::String => string_end(input, &mut self.escaped),
+            SkipState::Nested => self.nested_end(input),
             _ => input.iter().position(|byte| !(byte.is_ascii_alphanumeric() || b"+-.".contains(byte))),
         };
         *input = &input[end.unwrap_or(input.len())..];

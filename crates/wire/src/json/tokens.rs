@@ -26,13 +26,13 @@ pub(super) fn unexpected(input: &[u8], wanted: &str) -> FrameError {
 /// Walks the members of one JSON object. The caller reads each value itself.
 #[derive(Default)]
 pub(super) struct Members {
-    state: State,
+    state: MembersState,
     key: Vec<u8>,
     escaped: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-enum State {
+enum MembersState {
     #[default]
     Open,
     FirstKey,
@@ -55,7 +55,7 @@ pub(super) enum Step<'k> {
 
 impl Members {
     pub(super) fn is_idle(&self) -> bool {
-        matches!(self.state, State::Open)
+        matches!(self.state, MembersState::Open)
     }
 
     #[inline]
@@ -65,19 +65,19 @@ impl Members {
     ) -> Result<Option<Step<'k>>, FrameError> {
         // What a server writes: no spaces, and a plain key that is all in this chunk.
         match (self.state, *input) {
-            (State::Comma, [b',', b'"', rest @ ..]) => {
-                (self.state, *input) = (State::KeyStart, rest);
+            (MembersState::Comma, [b',', b'"', rest @ ..]) => {
+                (self.state, *input) = (MembersState::KeyStart, rest);
                 return Ok(Some(Step::KeyStart));
             }
-            (State::KeyStart, text) => {
+            (MembersState::KeyStart, text) => {
                 let len = text.iter().take_while(|byte| !matches!(byte, b'"' | b'\\')).count();
                 if let (key, [b'"', b':', b'"' | b'{' | b'[' | b'0'..=b'9', ..]) = text.split_at(len) {
-                    (self.state, *input) = (State::Comma, &text[len + 2..]);
+                    (self.state, *input) = (MembersState::Comma, &text[len + 2..]);
                     return Ok(Some(Step::Value(key)));
                 }
                 self.key.clear();
                 self.key.push(b'"');
-                self.state = State::InKey;
+                self.state = MembersState::InKey;
             }
             _ => {}
         }
@@ -86,7 +86,7 @@ impl Members {
 
     fn next_in_any_form(&mut self, input: &mut &[u8]) -> Result<Option<Step<'_>>, FrameError> {
         loop {
-            if let State::InKey = self.state {
+            if let MembersState::InKey = self.state {
                 let end = string_end(input, &mut self.escaped);
                 let (piece, rest) = input.split_at(end.unwrap_or(input.len()));
                 self.key.extend_from_slice(&piece[..piece.len().min(MAX_KEY - self.key.len())]);
@@ -94,26 +94,28 @@ impl Members {
                 if end.is_none() {
                     return Ok(None);
                 }
-                self.state = State::Colon;
+                self.state = MembersState::Colon;
             }
             let Some(token) = next_token(input) else { return Ok(None) };
             let (state, step) = match (self.state, token) {
-                (State::Open, b'{') => (State::FirstKey, None),
-                (State::FirstKey | State::NextKey, b'"') => (State::KeyStart, Some(Step::KeyStart)),
-                (State::FirstKey | State::Comma, b'}') => (State::Open, Some(Step::End)),
-                (State::Colon, b':') => (State::Value, None),
-                (State::Comma, b',') => (State::NextKey, None),
-                (State::Value, b',' | b':' | b'}' | b']') => return Err(unexpected(input, "a value")),
-                (State::Value, _) => {
-                    self.state = State::Comma;
+                (MembersState::Open, b'{') => (MembersState::FirstKey, None),
+                (MembersState::FirstKey | MembersState::NextKey, b'"') => {
+                    (MembersState::KeyStart, Some(Step::KeyStart))
+                }
+                (MembersState::FirstKey | MembersState::Comma, b'}') => (MembersState::Open, Some(Step::End)),
+                (MembersState::Colon, b':') => (MembersState::Value, None),
+                (MembersState::Comma, b',') => (MembersState::NextKey, None),
+                (MembersState::Value, b',' | b':' | b'}' | b']') => return Err(unexpected(input, "a value")),
+                (MembersState::Value, _) => {
+                    self.state = MembersState::Comma;
                     if self.key.contains(&b'\\') {
                         self.key = format!("\"{}\"", unquote(&self.key)).into_bytes();
                     }
                     return Ok(Some(Step::Value(&self.key[1..self.key.len() - 1])));
                 }
-                (State::Open, _) => return Err(unexpected(input, "an object")),
-                (State::Colon, _) => return Err(unexpected(input, "`:`")),
-                (State::Comma, _) => return Err(unexpected(input, "`,` or `}`")),
+                (MembersState::Open, _) => return Err(unexpected(input, "an object")),
+                (MembersState::Colon, _) => return Err(unexpected(input, "`:`")),
+                (MembersState::Comma, _) => return Err(unexpected(input, "`,` or `}`")),
                 _ => return Err(unexpected(input, "a key")),
             };
             *input = &input[1..];

@@ -5,18 +5,18 @@ use super::error::{Error, insisting_on_json};
 use super::peek::text;
 use super::reader::{self, Malformed, Raw};
 use super::schema::Message;
-use super::value::{Place, Value};
+use super::value::{Nesting, Value};
 use crate::object::TypeMeta;
 use crate::{DecodeError, DecoderOptions};
 
-/// How to read the protobuf of one resource.
-pub(crate) struct Reading {
+/// Decodes the protobuf of one resource.
+pub(crate) struct MessageDecoder {
     /// `None` for a kind that the table lacks.
     message: Option<&'static Message>,
     options: DecoderOptions,
 }
 
-impl Reading {
+impl MessageDecoder {
     pub(crate) fn new(options: DecoderOptions) -> Self {
         let message = match options.metadata_only {
             true => Message::of_kind("meta.k8s.io/v1", "PartialObjectMetadata"),
@@ -57,8 +57,8 @@ impl Reading {
         let message =
             self.message.ok_or_else(|| DecodeError::NeedsJson("the kind is not built in".into()))?;
         let max_depth = u32::try_from(max_depth).unwrap_or(u32::MAX);
-        let place = Place { depth: 0, max_depth, skip_managed_fields: !self.options.managed_fields };
-        let value = Value::message(message, payload, place);
+        let nesting = Nesting { depth: 0, max_depth, skip_managed_fields: !self.options.managed_fields };
+        let value = Value::message(message, payload, nesting);
         let root = Root { value, type_meta: &[&self.options.api_version, &self.options.kind] };
         insisting_on_json(|| K::deserialize(root))
     }

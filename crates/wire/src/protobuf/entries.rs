@@ -77,7 +77,7 @@ impl<'a> Entries<'a> {
             Some(both) => (Level::flat(&[]), [Some(level), None], &both[..]),
             None => (level, [None; 2], &[][..]),
         };
-        let value = Value { node: Node::Null, place: value.place.descend(1)? };
+        let value = Value { node: Node::Null, nesting: value.nesting.descend(1)? };
         visitor.visit_map(&mut Self { of, is_map, wanted, level, outer, type_meta, key: "", value })
     }
 
@@ -154,9 +154,9 @@ impl<'a> Entries<'a> {
             (self.level.bytes, count) = (rest, count + 1);
         }
         self.level.owed &= !1_u64.unbounded_shl(number as u32);
-        let (run, place) = (&start[..start.len() - self.level.bytes.len()], self.value.place);
+        let (run, nesting) = (&start[..start.len() - self.level.bytes.len()], self.value.nesting);
         Ok(match field.shape {
-            _ if place.skip_managed_fields && place.depth == 2 && field.name == "managedFields" => false,
+            _ if nesting.skip_managed_fields && nesting.depth == 2 && field.name == "managedFields" => false,
             Shape::Map => self.found(field.name, Node::Map(field.of, run)),
             _ => self.found(field.name, Node::List(field.of, run, count)),
         })

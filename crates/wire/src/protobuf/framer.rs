@@ -2,7 +2,7 @@ use super::peek::{self, MAGIC, text};
 use super::reader::{self, DELIMITED, Extent, Malformed, VARINT, pick};
 use crate::frame::WatchType;
 use crate::object::{Body, TypeMeta};
-use crate::spool::{ALWAYS_KEPT, Place, Spool};
+use crate::spool::{ALWAYS_KEPT, Location, Spool};
 use crate::{EventType, Frame, FrameError, Limits, ListMeta, Object};
 
 /// Reads values whose length is known beforehand, borrowing each from its chunk where it can.
@@ -23,21 +23,21 @@ impl Values {
         self.len = len;
     }
 
-    fn read<'i>(&mut self, input: &mut &'i [u8]) -> Option<Place<'i>> {
+    fn read<'i>(&mut self, input: &mut &'i [u8]) -> Option<Location<'i>> {
         let (piece, rest) = input.split_at(input.len().min(self.len - self.spool.len()));
         *input = rest;
         if piece.len() == self.len {
-            return Some(Place::Chunk(piece));
+            return Some(Location::Chunk(piece));
         }
         self.spool.push(piece);
-        (self.spool.len() == self.len).then_some(Place::Spool)
+        (self.spool.len() == self.len).then_some(Location::Spool)
     }
 
-    fn bytes<'a>(&'a self, place: Place<'a>) -> (&'a [u8], Extent) {
-        match place {
-            Place::Chunk(bytes) => (bytes, Extent::Whole),
-            Place::Spool if self.spool.contents().is_ok() => (self.spool.start(), Extent::Whole),
-            Place::Spool => (self.spool.start(), Extent::Start),
+    fn bytes<'a>(&'a self, location: Location<'a>) -> (&'a [u8], Extent) {
+        match location {
+            Location::Chunk(bytes) => (bytes, Extent::Whole),
+            Location::Spool if self.spool.contents().is_ok() => (self.spool.start(), Extent::Whole),
+            Location::Spool => (self.spool.start(), Extent::Start),
         }
     }
 
@@ -54,7 +54,7 @@ impl Values {
 
 /// A list is the magic number, then an envelope {1: type, 2: {1: list metadata, 2: item, repeated}}.
 pub(crate) struct ListFramer {
-    state: State,
+    state: ListState,
     /// The tag and length read so far.
     header: Vec<u8>,
     values: Values,
@@ -68,7 +68,7 @@ pub(crate) struct ListFramer {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum ListState {
     Magic,
     Header,
     Type,
@@ -82,7 +82,7 @@ impl ListFramer {
         let mut values = Values::new(limits);
         values.expect(MAGIC.len());
         Self {
-            state: State::Magic,
+            state: ListState::Magic,
             header: Vec::new(),
             values,
             payload_left: None,
@@ -98,15 +98,15 @@ impl ListFramer {
         input: &mut &'i [u8],
     ) -> Result<Option<Frame<'a>>, FrameError> {
         loop {
-            while self.state == State::Header {
+            while self.state == ListState::Header {
                 let Some(byte) = input.split_off_first() else { return Ok(None) };
                 self.header.push(*byte);
                 self.read_header()?;
             }
-            let Some(place) = self.values.read(input) else { return Ok(None) };
-            let state = std::mem::replace(&mut self.state, State::Header);
-            if state == State::Item {
-                let (payload, extent) = self.values.bytes(place);
+            let Some(location) = self.values.read(input) else { return Ok(None) };
+            let state = std::mem::replace(&mut self.state, ListState::Header);
+            if state == ListState::Item {
+                let (payload, extent) = self.values.bytes(location);
                 let type_meta = TypeMeta {
                     api_version: &self.api_version,
                     kind: self.kind.as_deref().unwrap_or_default(),
@@ -116,17 +116,17 @@ impl ListFramer {
                     self.values.object(payload, type_meta, extent)?,
                 )));
             }
-            let (bytes, _) = self.values.bytes(place);
+            let (bytes, _) = self.values.bytes(location);
             match state {
-                State::Magic if bytes != MAGIC => return Err(peek::no_magic()),
-                State::Type => {
+                ListState::Magic if bytes != MAGIC => return Err(peek::no_magic()),
+                ListState::Type => {
                     let TypeMeta { api_version, kind } = TypeMeta::parse(bytes)?;
                     let no_list =
                         || FrameError::new(format!("the body is no list: its kind is {:?}", text(kind)));
                     self.kind = Some(kind.strip_suffix(b"List").ok_or_else(no_list)?.to_vec());
                     self.api_version = api_version.to_vec();
                 }
-                State::Metadata => {
+                ListState::Metadata => {
                     let [resource_version, continue_token] =
                         pick(bytes, [2, 3], Extent::Whole)?.map(|bytes| text(bytes).into());
                     self.meta = ListMeta { resource_version, continue_token };
@@ -136,7 +136,7 @@ impl ListFramer {
         }
     }
 
-    /// Moves on from `State::Header` once `header` is complete.
+    /// Moves on from `ListState::Header` once `header` is complete.
     fn read_header(&mut self) -> Result<(), FrameError> {
         const LONGEST: usize = 20;
         let mut bytes = &self.header[..];
@@ -158,7 +158,7 @@ impl ListFramer {
             (_, 1) if len > ALWAYS_KEPT => {
                 return Err(FrameError::new("the list's own metadata is too large"));
             }
-            (false, 1) => State::Type,
+            (false, 1) => ListState::Type,
             (false, 2) if self.kind.is_none() => {
                 return Err(FrameError::new("the body is no list: it has no kind"));
             }
@@ -166,16 +166,16 @@ impl ListFramer {
                 (self.payload_left, self.has_payload) = (Some(len), true);
                 return Ok(());
             }
-            (true, 1) => State::Metadata,
-            (true, 2) => State::Item,
-            _ => State::Other,
+            (true, 1) => ListState::Metadata,
+            (true, 2) => ListState::Item,
+            _ => ListState::Other,
         };
         self.values.expect(len);
         Ok(())
     }
 
     pub(crate) fn finish(self) -> Result<ListMeta, FrameError> {
-        let between_fields = self.state == State::Header && self.header.is_empty();
+        let between_fields = self.state == ListState::Header && self.header.is_empty();
         if !between_fields || !self.has_payload || self.payload_left.is_some_and(|left| left > 0) {
             return Err(FrameError::new("the body ended before the list did"));
         }
@@ -215,10 +215,10 @@ impl WatchFramer {
             }
             self.values.expect(u32::from_be_bytes(self.length) as usize);
         }
-        let Some(place) = self.values.read(input) else { return Ok(None) };
+        let Some(location) = self.values.read(input) else { return Ok(None) };
         self.filled = 0;
 
-        let (event, extent) = self.values.bytes(place);
+        let (event, extent) = self.values.bytes(location);
         let [event_type, wrapper] = pick(event, [1, 2], extent)?;
         let event_type = WatchType::parse(event_type)?;
         let [enveloped] = pick(wrapper, [1], extent)?;

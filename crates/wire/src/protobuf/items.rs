@@ -5,12 +5,12 @@ use serde::de::{DeserializeSeed, SeqAccess};
 use super::error::{Error, misfit, other_shape, passed_under};
 use super::reader::{self, Raw};
 use super::schema::Type;
-use super::value::{Node, Place, Value};
+use super::value::{Nesting, Node, Value};
 
 pub(super) struct Items<'a> {
     of: Type,
     rest: &'a [u8],
-    place: Place,
+    nesting: Nesting,
     count: usize,
     /// How many have been given, until the visitor has been told that there are no more.
     given: usize,
@@ -24,7 +24,7 @@ impl<'a> Items<'a> {
             Node::One(Type::Strings, Raw::Bytes(rest)) => (Type::String, rest, count_strings(rest)?),
             _ => return Err(other_shape("a list")),
         };
-        Ok(Self { of, rest, place: value.place.descend(1)?, count, given: 0 })
+        Ok(Self { of, rest, nesting: value.nesting.descend(1)?, count, given: 0 })
     }
 
     /// A tuple or an array may stop asking before the end.
@@ -50,7 +50,7 @@ impl<'de> SeqAccess<'de> for Items<'de> {
         }
         let (_, raw) = reader::field(&mut self.rest)?;
         self.given += 1;
-        seed.deserialize(&Value { node: Node::One(self.of, raw), place: self.place }).map(Some)
+        seed.deserialize(&Value { node: Node::One(self.of, raw), nesting: self.nesting }).map(Some)
     }
 
     /// Exact, so that a `Vec` of large structs has no spare capacity.

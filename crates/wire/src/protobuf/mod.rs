@@ -11,7 +11,7 @@ mod reader;
 mod schema;
 mod value;
 
-pub(crate) use decode::Reading;
+pub(crate) use decode::MessageDecoder;
 pub use delete_options::parse_delete_options;
 pub(crate) use framer::{ListFramer, WatchFramer};
 pub(crate) use peek::{MAGIC, parse, parse_status};

@@ -20,7 +20,7 @@ use crate::{DecodeError, json};
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     pub(super) node: Node<'a>,
-    pub(super) place: Place,
+    pub(super) nesting: Nesting,
 }
 
 #[derive(Clone, Copy)]
@@ -36,15 +36,15 @@ pub(super) enum Node<'a> {
 
 /// Where in its object a value stands.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Nesting {
     pub(super) depth: u32,
     pub(super) max_depth: u32,
     /// The `managedFields` of the object's own metadata are not wanted.
     pub(super) skip_managed_fields: bool,
 }
 
-impl Place {
-    /// The place of what lies `levels` further in.
+impl Nesting {
+    /// The nesting of what lies `levels` further in.
     #[inline]
     pub(super) fn descend(self, levels: usize) -> Result<Self, Error> {
         let (depth, limit) = (self.depth as usize + levels, self.max_depth as usize);
@@ -75,7 +75,7 @@ const TIME_BYTES: usize = 32;
 
 /// Kept apart from the visitors, so that it is compiled once and not once per type.
 #[inline(never)]
-fn leaf<'a>(of: Type, raw: Raw<'a>, place: Place) -> Result<Leaf<'a>, Error> {
+fn leaf<'a>(of: Type, raw: Raw<'a>, nesting: Nesting) -> Result<Leaf<'a>, Error> {
     Ok(match (of, raw) {
         (Type::String, Raw::Bytes(bytes)) => Leaf::Text(text(bytes)),
         (Type::Bool, Raw::Varint(value)) => Leaf::Bool(value != 0),
@@ -111,7 +111,7 @@ fn leaf<'a>(of: Type, raw: Raw<'a>, place: Place) -> Result<Leaf<'a>, Error> {
                 let (Some(depth), Ok(text)) = (json::depth(bytes), str::from_utf8(bytes)) else {
                     return Err(Error::needs_json("an embedded object is not JSON"));
                 };
-                place.descend(depth)?;
+                nesting.descend(depth)?;
                 Leaf::Json(text)
             }
             _ => return Err(misfit()),
@@ -134,8 +134,8 @@ pub(super) fn parts<'a, const N: usize>(
 }
 
 impl<'a> Value<'a> {
-    pub(super) fn message(message: &'static Message, bytes: &'a [u8], place: Place) -> Self {
-        Self { node: Node::One(Type::Message(message), Raw::Bytes(bytes)), place }
+    pub(super) fn message(message: &'static Message, bytes: &'a [u8], nesting: Nesting) -> Self {
+        Self { node: Node::One(Type::Message(message), Raw::Bytes(bytes)), nesting }
     }
 
     #[inline]
@@ -165,7 +165,7 @@ impl<'de> de::Deserializer<'de> for &Value<'de> {
             Node::Text(text) => visitor.visit_borrowed_str(text),
             Node::List(..) | Node::One(Type::Strings, _) => self.deserialize_seq(visitor),
             Node::Map(..) | Node::One(Type::Message(_), _) => self.deserialize_map(visitor),
-            Node::One(of, raw) => match leaf(of, raw, self.place)? {
+            Node::One(of, raw) => match leaf(of, raw, self.nesting)? {
                 Leaf::Null => visitor.visit_unit(),
                 Leaf::Bool(value) => visitor.visit_bool(value),
                 Leaf::Int(value @ 0..) => visitor.visit_u64(value as u64),

@@ -14,12 +14,12 @@ const NOISE: [&str; 8] = [
 ];
 
 /// The fields that a diff shows.
-pub(crate) struct Fields {
+pub(crate) struct ShownFields {
     focus: Vec<FieldPath>,
     ignore: Vec<FieldPath>,
 }
 
-impl Fields {
+impl ShownFields {
     pub(crate) fn new(focus: &[FieldPath], ignore: &[FieldPath], noise: bool, managed_fields: bool) -> Self {
         let hidden =
             NOISE.into_iter().filter(|_| !noise).chain((!managed_fields).then_some("metadata.managedFields"));
@@ -81,6 +81,6 @@ mod tests {
 
     #[test]
     fn every_path_of_noise_parses() {
-        assert_eq!(Fields::new(&[], &[], false, true).ignore.len(), NOISE.len());
+        assert_eq!(ShownFields::new(&[], &[], false, true).ignore.len(), NOISE.len());
     }
 }

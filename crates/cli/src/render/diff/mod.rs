@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use similar::{Algorithm, DiffOp, DiffTag};
 
 use fields::Cursor;
-pub(crate) use fields::Fields;
+pub(crate) use fields::ShownFields;
 
 /// Below this a value is one line of JSON, or indentation alone would grow with the square of the depth.
 const DEEPEST: usize = 40;
@@ -34,7 +34,7 @@ pub(crate) struct Line {
 }
 
 /// No lines if nothing that `fields` shows has changed. An absent side gives the whole of the other.
-pub(crate) fn lines(old: Option<&Value>, new: Option<&Value>, fields: &Fields) -> Vec<Line> {
+pub(crate) fn lines(old: Option<&Value>, new: Option<&Value>, fields: &ShownFields) -> Vec<Line> {
     let empty = Map::new();
     let [old, new] = [old, new].map(|side| side.and_then(Value::as_object).unwrap_or(&empty));
     maps(old, new, &fields.root(), 0)
@@ -235,7 +235,7 @@ mod tests {
         let show = |line: Line| {
             format!("{}{}{}", [" ", "-", "+", "~"][line.mark as usize], "  ".repeat(line.indent), line.text)
         };
-        lines(Some(old), Some(new), &Fields::new(&focus, &ignore, false, false))
+        lines(Some(old), Some(new), &ShownFields::new(&focus, &ignore, false, false))
             .into_iter()
             .map(show)
             .collect()
