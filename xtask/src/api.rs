@@ -1,17 +1,20 @@
-//! `cargo xtask api`: the libraries' public API must equal the listings in `api/`.
+//! `cargo xtask api`: the libraries' public API must equal the listings in `api/`, and hold every line of
+//! those in `released/*/api/`.
 
-use std::collections::BTreeSet;
-use std::fs;
+mod record;
+
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
+
+use crate::workspace::Workspace;
 
 /// The crate whose types `kube_informer` re-exports, and that is otherwise internal.
 const CACHE: &str = "kube_informer_cache";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Write the listings anew
+    /// Write the listings in api/ anew
     #[arg(long)]
     update: bool,
 }
@@ -27,41 +30,21 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         |line: &String| subject(line).is_some_and(|subject| names.iter().any(|name| name == subject));
     informer.extend(listing(&folder, CACHE)?.into_iter().filter(reexported));
     let informer = informer.iter().map(|line| as_exported(line)).collect();
+    let testkit = listing(&folder, "kube_informer_testkit")?;
 
-    let mut differs = false;
-    for (name, lines) in
-        [("kube-informer", informer), ("kube-informer-testkit", listing(&folder, "kube_informer_testkit")?)]
-    {
-        let path = crate::root().join(format!("api/{name}.txt"));
-        if args.update {
-            fs::write(&path, lines.join("\n") + "\n")?;
-        }
-        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (listed, actual): (BTreeSet<&str>, BTreeSet<&str>) =
-            (text.lines().collect(), lines.iter().map(String::as_str).collect());
-        listed.difference(&actual).for_each(|line| eprintln!("{name} lost: {line}"));
-        actual.difference(&listed).for_each(|line| eprintln!("{name} gained: {line}"));
-        differs |= listed != actual;
-    }
-    if differs {
-        bail!(
-            "the public API has changed. What is lost breaks users; record what is gained with `cargo xtask api --update`"
-        );
-    }
-    eprintln!("the public API equals its listings");
+    let actual = [("kube-informer", informer), ("kube-informer-testkit", testkit)].into();
+    record::check(crate::root(), &actual, args.update)?;
+    eprintln!("the public API equals its listings, and holds all that was released");
     Ok(())
 }
 
 /// Makes rustdoc's JSON, and gives its folder.
 fn document() -> Result<PathBuf> {
-    let metadata = crate::output(crate::cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
     let mut doc = crate::cargo();
     doc.env("RUSTDOC", crate::root().join("xtask/rustdoc-json"))
         .env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json");
     crate::run(doc.args(["doc", "--no-deps", "--quiet"]))?;
-    Ok(Path::new(target).join("doc"))
+    Ok(Workspace::read()?.target_directory.join("doc"))
 }
 
 fn listing(folder: &Path, library: &str) -> Result<Vec<String>> {

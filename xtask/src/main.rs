@@ -6,7 +6,10 @@ mod bench;
 mod conformance;
 mod e2e;
 mod schema;
+#[cfg(test)]
+mod scratch;
 mod soak;
+mod workspace;
 
 use std::{
     env,
@@ -21,7 +24,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Check the public API against its listings
+    /// Check the public API against its listings and the releases
     Api(api::Args),
     /// Compare our DeltaFIFO and Indexer with client-go's on seeded operation sequences
     Conformance(conformance::Args),
