@@ -5,6 +5,7 @@ mod assets;
 mod bench;
 mod conformance;
 mod e2e;
+mod features;
 mod schema;
 #[cfg(test)]
 mod scratch;
@@ -26,6 +27,8 @@ use clap::Parser;
 enum Task {
     /// Check the public API against its listings and the releases
     Api(api::Args),
+    /// Check each feature set, and each library by itself
+    Features,
     /// Compare our DeltaFIFO and Indexer with client-go's on seeded operation sequences
     Conformance(conformance::Args),
     /// Run the tests that need a real etcd and kube-apiserver
@@ -41,6 +44,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Api(args) => api::run(&args),
+        Task::Features => features::run(),
         Task::Conformance(args) => conformance::run(&args),
         Task::E2e(args) => e2e::run(&args),
         Task::Soak(args) => soak::run(&args),
