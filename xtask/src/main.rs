@@ -6,6 +6,7 @@ mod bench;
 mod conformance;
 mod e2e;
 mod features;
+mod layers;
 mod schema;
 #[cfg(test)]
 mod scratch;
@@ -29,6 +30,8 @@ enum Task {
     Api(api::Args),
     /// Check each feature set, and each library by itself
     Features,
+    /// Check the direction of imports between modules
+    Layers,
     /// Compare our DeltaFIFO and Indexer with client-go's on seeded operation sequences
     Conformance(conformance::Args),
     /// Run the tests that need a real etcd and kube-apiserver
@@ -45,6 +48,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Api(args) => api::run(&args),
         Task::Features => features::run(),
+        Task::Layers => layers::run(),
         Task::Conformance(args) => conformance::run(&args),
         Task::E2e(args) => e2e::run(&args),
         Task::Soak(args) => soak::run(&args),
