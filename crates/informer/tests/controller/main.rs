@@ -1,5 +1,25 @@
 //! Controllers against the embedded server, and against the real one where that makes a difference.
 
+/// Makes two tests of each named `async fn(World)`.
+macro_rules! on_both_servers {
+    ($($name:ident),* $(,)?) => {
+        mod embedded {
+            $(#[tokio::test]
+            async fn $name() {
+                super::$name(crate::support::World::new().await).await;
+            })*
+        }
+        mod real {
+            $(#[tokio::test]
+            #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+            async fn $name() {
+                super::$name(crate::support::World::real().await).await;
+            })*
+        }
+    };
+}
+
+mod absence;
 mod certainty;
 mod election;
 mod examples;

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::Stream;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::api::Patch;
 use kube::{Api, Resource, ResourceExt};
@@ -84,6 +86,15 @@ impl World {
         self.maps.delete(name, &Default::default()).await.unwrap();
     }
 
+    /// The Lease named `lock`.
+    pub(crate) async fn lease(&self) -> Option<LeaseSpec> {
+        Api::<Lease>::default_namespaced(self.server.client()).get_opt("lock").await.unwrap()?.spec
+    }
+
+    pub(crate) async fn lease_is_held(&self) -> bool {
+        self.lease().await.and_then(|lease| lease.holder_identity).is_some_and(|holder| !holder.is_empty())
+    }
+
     pub(crate) async fn child(&self, name: &str, owners: Value) -> Secret {
         let secret = object(json!({ "name": name, "ownerReferences": owners }));
         self.secrets.create(&Default::default(), &secret).await.unwrap()
@@ -92,6 +103,13 @@ impl World {
 
 pub(crate) fn informers(cluster: &Cluster) -> (Informer<ConfigMap>, Informer<Secret>) {
     (cluster.informer().namespace("default").start(), cluster.informer().namespace("default").start())
+}
+
+/// A function that wakes a key, and the stream to give to `Controller::triggers`.
+pub(crate) fn triggers() -> (impl Fn(&str), impl Stream<Item = String> + Send) {
+    let (send, mut keys) = tokio::sync::mpsc::unbounded_channel();
+    let wake = move |key: &str| send.send(key.to_owned()).unwrap();
+    (wake, futures::stream::poll_fn(move |context| keys.poll_recv(context)))
 }
 
 pub(crate) async fn patch<K>(api: &Api<K>, name: &str, metadata: Value) -> K
@@ -125,6 +143,17 @@ impl Journal {
 
     pub(crate) fn note(&self, entry: impl Into<String>) {
         self.0.lock().push(entry.into());
+    }
+
+    /// Notes the entry when the result is dropped, as it is when a reconcile is cancelled.
+    pub(crate) fn note_on_drop(&self, entry: &'static str) -> impl Send + use<> {
+        struct Guard(Journal, &'static str);
+        impl Drop for Guard {
+            fn drop(&mut self) {
+                self.0.note(self.1);
+            }
+        }
+        Guard(self.clone(), entry)
     }
 
     /// Exactly these entries come next.
