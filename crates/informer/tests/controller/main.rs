@@ -28,5 +28,6 @@ mod lifecycle;
 mod outages;
 mod sources;
 mod support;
+mod wake_ups;
 mod warnings;
 mod writes;
