@@ -23,9 +23,12 @@ mod absence;
 mod certainty;
 mod election;
 mod examples;
+#[path = "../it/hook.rs"]
+mod hook;
 mod keys;
 mod lifecycle;
 mod outages;
+mod packed;
 mod sources;
 mod support;
 mod wake_ups;

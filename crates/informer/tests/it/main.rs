@@ -20,8 +20,10 @@ macro_rules! on_both_servers {
 }
 
 mod by_hand;
+mod hook;
 mod namespaces;
 mod observability;
+mod packed;
 mod shared;
 mod support;
 mod unreadable;
