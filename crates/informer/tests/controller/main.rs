@@ -21,6 +21,7 @@ macro_rules! on_both_servers {
 
 mod absence;
 mod certainty;
+mod deafness;
 mod election;
 mod examples;
 #[path = "../it/hook.rs"]
@@ -31,6 +32,7 @@ mod outages;
 mod packed;
 mod sources;
 mod support;
+mod unreadable;
 mod wake_ups;
 mod warnings;
 mod writes;

@@ -1,0 +1,95 @@
+//! A controller that can no longer hear changes ends, and lets another replica lead.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube_informer::{Action, Cluster, Controller, ErrorKind, Informer, LeaderElection, State};
+use tokio::runtime::{Builder, Runtime};
+
+use crate::support::{Journal, World, soon, until};
+
+/// An informer whose watch runs on a runtime of its own.
+fn elsewhere(world: &World) -> (Informer<ConfigMap>, Runtime) {
+    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let _entered = runtime.enter();
+    (Cluster::from_config(world.server.config()).unwrap().informer().start(), runtime)
+}
+
+/// The Lease is too long to expire, so only a release frees it.
+fn election(world: &World) -> LeaderElection {
+    LeaderElection::new(&world.cluster, "lock").lease_duration(Duration::from_secs(3600))
+}
+
+async fn ends_and_releases_the_lease(world: &World, controller: Controller<ConfigMap>, stop: impl FnOnce()) {
+    world.create("a", "1").await;
+    let journal = Journal::default();
+    let notes = journal.clone();
+    let running = tokio::spawn(controller.leader_election(&election(world)).run(async move |key, _| {
+        notes.note(key.name());
+        Ok(Action::done())
+    }));
+    journal.expect(&["a"]).await;
+    assert!(world.lease_is_held().await);
+    stop();
+    assert_eq!(soon(running).await.unwrap().unwrap_err().kind(), ErrorKind::Stopped);
+    assert!(!world.lease_is_held().await);
+}
+
+#[tokio::test]
+async fn the_run_ends_when_the_primarys_runtime_is_shut_down() {
+    let world = World::new().await;
+    let (maps, runtime) = elsewhere(&world);
+    ends_and_releases_the_lease(&world, Controller::new(&maps), || runtime.shutdown_background()).await;
+}
+
+#[tokio::test]
+async fn the_run_ends_when_the_childrens_runtime_is_shut_down() {
+    let world = World::new().await;
+    let (children, runtime) = elsewhere(&world);
+    let controller = Controller::new(&world.informers().0).owns(&children);
+    ends_and_releases_the_lease(&world, controller, || runtime.shutdown_background()).await;
+}
+
+#[tokio::test]
+async fn the_run_ends_when_the_watch_of_one_namespace_panics() {
+    let world = World::new().await;
+    let (client, broken) = (world.cluster.client(), Arc::new(AtomicBool::new(false)));
+    let breaks = broken.clone();
+    // The watch's own task polls this future.
+    let fragile = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let (client, fatal) =
+            (client.clone(), breaks.load(SeqCst) && request.uri().path().contains("/other/"));
+        async move {
+            assert!(!fatal, "the client's own panic");
+            client.send(request).await
+        }
+    });
+    let cluster = Cluster::from_client(kube::Client::new(fragile, "default"));
+    let maps = cluster.informer().namespaces(["default", "other"]).start();
+    ends_and_releases_the_lease(&world, Controller::new(&maps), || {
+        broken.store(true, SeqCst);
+        maps.relist();
+    })
+    .await;
+    assert_eq!(maps.status().state(), State::Stopped);
+}
+
+#[tokio::test]
+async fn a_standby_ends_too_and_leaves_the_leaders_lease_alone() {
+    let world = World::new().await;
+    let leader = election(&world);
+    Journal::of(Controller::new(&world.informers().0).leader_election(&leader));
+    until(async || leader.is_leader()).await;
+    let requests =
+        || world.server.requests().unwrap().iter().filter(|r| r.resource() == Some("leases")).count();
+    let (before, (maps, runtime)) = (requests(), elsewhere(&world));
+    let standby = Controller::new(&maps).leader_election(&election(&world));
+    let running = tokio::spawn(standby.run(async |_, _| Ok(Action::done())));
+    until(async || requests() > before).await;
+
+    runtime.shutdown_background();
+    assert_eq!(soon(running).await.unwrap().unwrap_err().kind(), ErrorKind::Stopped);
+    assert!(world.lease_is_held().await);
+}
