@@ -20,6 +20,8 @@ macro_rules! on_both_servers {
 }
 
 mod absence;
+#[path = "../it/bystander.rs"]
+mod bystander;
 mod certainty;
 mod deafness;
 mod election;
@@ -30,8 +32,10 @@ mod keys;
 mod lifecycle;
 mod outages;
 mod packed;
+mod renewals;
 mod sources;
 mod support;
+mod turns;
 mod unreadable;
 mod wake_ups;
 mod warnings;

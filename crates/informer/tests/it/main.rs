@@ -20,10 +20,12 @@ macro_rules! on_both_servers {
 }
 
 mod by_hand;
+mod bystander;
 mod hook;
 mod namespaces;
 mod observability;
 mod packed;
 mod shared;
 mod support;
+mod turns;
 mod unreadable;
