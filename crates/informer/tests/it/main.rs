@@ -22,6 +22,7 @@ macro_rules! on_both_servers {
 mod by_hand;
 mod bystander;
 mod hook;
+mod index_functions;
 mod namespaces;
 mod observability;
 mod packed;
