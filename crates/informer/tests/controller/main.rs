@@ -33,6 +33,7 @@ mod lifecycle;
 mod outages;
 mod packed;
 mod renewals;
+mod retries;
 mod sources;
 mod support;
 mod turns;

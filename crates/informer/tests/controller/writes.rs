@@ -1,7 +1,7 @@
 //! Read your own writes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -10,7 +10,7 @@ use kube_informer::{Action, Cluster, Context, Controller, Informer, ReconcileErr
 use kube_informer_testkit::Proxy;
 use serde_json::json;
 
-use crate::support::{Journal, World, informers, object, patch, soon, until, value};
+use crate::support::{A_WHILE, Journal, World, informers, object, patch, soon, until, value};
 
 /// A controller of the ConfigMap `a`, with Secrets that it sees through a proxy.
 struct Scene {
@@ -147,6 +147,69 @@ async fn a_child_that_another_deleted_before_any_event_showed_it_wakes_its_maker
     scene.world.secrets.delete("child", &Default::default()).await.unwrap();
     scene.world.server.compact().await.unwrap();
     scene.expect_after_healing("a sees 0").await;
+}
+
+#[tokio::test]
+async fn a_child_that_came_and_went_before_it_was_noted_wakes_its_maker_once() {
+    let world = World::new().await;
+    world.create("a", "1").await;
+    let ((maps, secrets), api, journal) = (world.informers(), world.secrets.clone(), Journal::default());
+    soon(secrets.synced()).await.unwrap();
+    let (notes, began) = (journal.clone(), Arc::new(AtomicBool::new(false)));
+    tokio::spawn(Controller::new(&maps).run(async move |key, ctx| {
+        if !began.swap(true, SeqCst) {
+            let child = create(&api, "1").await;
+            secrets.reached(&child).await?;
+            api.delete("child", &Default::default()).await?;
+            secrets.wait_for("default/child", |child| child.is_none()).await?;
+            ctx.wrote(&secrets, &child);
+        }
+        notes.note(key.name());
+        Ok(Action::done())
+    }));
+    journal.expect(&["a", "a"]).await;
+    journal.expect_silence().await;
+}
+
+/// Each reconcile writes a Secret that the informer never shows, and another one that moves the watch past it.
+async fn a_write_that_a_field_selector_hides_makes_no_loop(noted_before_the_watch_passes: bool) {
+    let world = World::new().await;
+    world.create("a", "1").await;
+    world.child("hidden", json!([])).await;
+    let shown = Secret { type_: Some("example.com/shown".into()), ..object(json!({ "name": "shown" })) };
+    world.secrets.create(&Default::default(), &shown).await.unwrap();
+    let secrets = world.cluster.informer::<Secret>().fields("type=example.com/shown").start();
+    soon(secrets.synced()).await.unwrap();
+
+    let (api, reconciles) = (world.secrets.clone(), Arc::new(AtomicU32::new(0)));
+    let count = reconciles.clone();
+    tokio::spawn(Controller::new(&world.informers().0).run(async move |_, ctx| {
+        let change = json!({ "labels": { "v": count.load(SeqCst).to_string() } });
+        let hidden = patch(&api, "hidden", change.clone()).await;
+        if noted_before_the_watch_passes {
+            ctx.wrote(&secrets, &hidden);
+        }
+        secrets.reached(&patch(&api, "shown", change).await).await?;
+        if !noted_before_the_watch_passes {
+            ctx.wrote(&secrets, &hidden);
+        }
+        count.fetch_add(1, SeqCst);
+        Ok(Action::done())
+    }));
+    until(async || reconciles.load(SeqCst) > 0).await;
+    tokio::time::sleep(2 * A_WHILE).await;
+    // Once, it cannot be told from a child that came and went.
+    assert!(reconciles.load(SeqCst) <= 2, "{reconciles:?} reconciles");
+}
+
+#[tokio::test]
+async fn a_hidden_write_that_the_watch_has_passed_makes_no_loop() {
+    a_write_that_a_field_selector_hides_makes_no_loop(false).await;
+}
+
+#[tokio::test]
+async fn a_hidden_write_that_the_watch_passes_later_makes_no_loop() {
+    a_write_that_a_field_selector_hides_makes_no_loop(true).await;
 }
 
 #[tokio::test]

@@ -1,0 +1,147 @@
+//! Who is retried first, and what may cut a backoff short.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use kube_informer::{Action, Cluster, Controller, WorkQueue};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::support::{Journal, World, informers, owner, patch, until, value};
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_fails_once_is_retried_ahead_of_those_that_always_fail() {
+    for broken in [200, 10_000] {
+        let queue = WorkQueue::new();
+        (0..broken).for_each(|n| queue.add(format!("broken-{n}")));
+        for _ in 0..3 * broken {
+            queue.pop().await.unwrap().retry();
+        }
+
+        queue.add("healthy");
+        let mut turns = Vec::new();
+        for turn in 0.. {
+            let work = queue.pop().await.unwrap();
+            turns.extend((work.key().name() == "healthy").then_some(turn));
+            work.retry();
+            if let [failed, retried] = turns[..] {
+                assert!(retried - failed <= 2, "{} of {broken} broken keys went first", retried - failed - 1);
+                break;
+            }
+        }
+    }
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// What each reconcile of the ConfigMap `a` does. It always writes new words, and notes that.
+#[derive(Clone, Copy, Default)]
+struct Habit {
+    writes_to_a_child: bool,
+    /// Otherwise the echo comes after the reconcile has ended.
+    echo_comes_before_the_note: bool,
+    /// In the first reconcile, another writer sets the label `v` to 2.
+    other_writes_before: bool,
+    other_writes_after: bool,
+    succeeds_at_first: bool,
+}
+
+struct Scene {
+    world: World,
+    journal: Journal,
+    _proxy: kube_informer_testkit::Proxy,
+}
+
+async fn reporting_its_error(habit: Habit, backoff: Duration) -> Scene {
+    let world = World::new().await;
+    world.create("a", "1").await;
+    world.child("child", json!([])).await;
+    let proxy = world.server.proxy().await.unwrap();
+    let (maps, secrets) = informers(&Cluster::from_config(proxy.config()).unwrap());
+    until(async || maps.status().is_live() && secrets.status().is_live()).await;
+    proxy.lag(Duration::from_millis(50));
+
+    let (journal, attempts) = (Journal::default(), Arc::new(AtomicU32::new(0)));
+    let (notes, map_api, secret_api) = (journal.clone(), world.maps.clone(), world.secrets.clone());
+    let controller =
+        Controller::new(&maps).owns(&secrets).queue(WorkQueue::builder().backoff(backoff, backoff));
+    tokio::spawn(controller.run(async move |_, ctx| {
+        let attempt = attempts.fetch_add(1, SeqCst);
+        let other_writes = async |wanted: bool| {
+            if wanted && attempt == 0 {
+                patch(&map_api, "a", json!({ "labels": { "v": "2" } })).await;
+            }
+        };
+        let mut words = json!({ "annotations": { "error": format!("attempt {attempt} failed") } });
+        other_writes(habit.other_writes_before).await;
+        if habit.writes_to_a_child {
+            words["ownerReferences"] = owner("v1", "ConfigMap", "a");
+            ctx.wrote(&secrets, &patch(&secret_api, "child", words).await);
+        } else {
+            let written = patch(&map_api, "a", words).await;
+            if habit.echo_comes_before_the_note {
+                maps.reached(&written).await?;
+            }
+            ctx.wrote(&maps, &written);
+        }
+        other_writes(habit.other_writes_after).await;
+        notes.note(value(&*ctx.object().unwrap()));
+        if habit.succeeds_at_first && attempt == 0 { Ok(Action::done()) } else { Err("no luck".into()) }
+    }));
+    journal.expect(&["1"]).await;
+    Scene { world, journal, _proxy: proxy }
+}
+
+async fn only_anothers_write_ends_the_backoff(habit: Habit) {
+    let scene = reporting_its_error(habit, HOUR).await;
+    scene.journal.expect_silence().await;
+    scene.world.set("a", "2").await;
+    scene.journal.expect(&["2"]).await;
+    scene.journal.expect_silence().await;
+}
+
+#[tokio::test]
+async fn the_echo_of_a_failed_reconciles_write_waits_and_anothers_write_does_not() {
+    only_anothers_write_ends_the_backoff(Habit::default()).await;
+}
+
+#[tokio::test]
+async fn an_echo_that_comes_before_its_note_waits_too() {
+    only_anothers_write_ends_the_backoff(Habit { echo_comes_before_the_note: true, ..Habit::default() })
+        .await;
+}
+
+#[tokio::test]
+async fn the_echo_of_a_write_to_a_child_waits_too() {
+    only_anothers_write_ends_the_backoff(Habit { writes_to_a_child: true, ..Habit::default() }).await;
+}
+
+#[tokio::test]
+async fn anothers_write_during_the_reconcile_is_not_taken_for_the_echo() {
+    for (before, early) in [(true, true), (true, false), (false, true), (false, false)] {
+        let habit = Habit {
+            other_writes_before: before,
+            other_writes_after: !before,
+            echo_comes_before_the_note: early,
+            ..Habit::default()
+        };
+        let scene = reporting_its_error(habit, HOUR).await;
+        scene.journal.expect(&["2"]).await;
+        scene.journal.expect_silence().await;
+    }
+}
+
+#[tokio::test]
+async fn an_echo_that_waits_is_reconciled_at_the_backoffs_end() {
+    let (backoff, began) = (Duration::from_millis(700), Instant::now());
+    let scene = reporting_its_error(Habit::default(), backoff).await;
+    scene.journal.expect(&["1", "1"]).await;
+    assert!(began.elapsed() >= 2 * backoff, "three attempts in {:?}", began.elapsed());
+}
+
+#[tokio::test]
+async fn the_echo_of_a_successful_reconciles_write_does_not_wait() {
+    let scene = reporting_its_error(Habit { succeeds_at_first: true, ..Habit::default() }, HOUR).await;
+    scene.journal.expect(&["1"]).await;
+}
