@@ -21,6 +21,7 @@ macro_rules! on_both_servers {
 
 mod by_hand;
 mod bystander;
+mod cluster_scoped;
 mod hook;
 mod index_functions;
 mod namespaces;
