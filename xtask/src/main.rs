@@ -4,6 +4,7 @@ mod api;
 mod assets;
 mod bench;
 mod conformance;
+mod costs;
 mod e2e;
 mod features;
 mod layers;
@@ -40,6 +41,8 @@ enum Task {
     Soak(soak::Args),
     /// Measure kube-informer against client-go and kube-rs
     Bench(bench::Args),
+    /// Check that no cost grows faster than its job
+    Costs(costs::Args),
     /// Regenerate the protobuf field table from k8s.io/api
     Schema(schema::Args),
 }
@@ -53,6 +56,7 @@ fn main() -> Result<()> {
         Task::E2e(args) => e2e::run(&args),
         Task::Soak(args) => soak::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Costs(args) => costs::run(&args),
         Task::Schema(args) => schema::run(&args),
     }
 }
