@@ -34,6 +34,7 @@ mod outages;
 mod packed;
 mod renewals;
 mod retries;
+mod shutdown;
 mod sources;
 mod support;
 mod turns;
