@@ -1,44 +1,24 @@
-//! The in-memory half of `kube-informer`: keys, deltas, the queues, the store and its indexes.
+//! The in-memory half of `kube-informer`: keys, the table of entries, the store around it, and the queues.
 //!
-//! This crate is internal. It has no stable API, and `kube-informer` pins its exact version. It knows
-//! neither the network nor Kubernetes' types: keys and uids arrive as values.
+//! This crate is internal. It has no stable API, and `kube-informer` pins its exact version. It knows no
+//! network, and of Kubernetes' types only the metadata.
 
-#[path = "event/delta.rs"]
-mod delta;
-#[path = "queue/delta_fifo.rs"]
-mod delta_fifo;
 mod event;
-#[path = "store/writer.rs"]
-mod feed;
-#[path = "store/index.rs"]
-mod index;
-#[path = "table/entry.rs"]
-mod item;
 mod key;
-#[path = "key/queue.rs"]
-mod key_queue;
 mod panic;
-#[path = "table/rows.rs"]
-mod rows;
-#[path = "key/shared_map.rs"]
-mod shared_map;
+mod queue;
 mod store;
-#[path = "store/backlog.rs"]
-mod subscriber;
-#[path = "table/mod.rs"]
-mod tables;
-#[path = "queue/work_queue/mod.rs"]
-mod work_queue;
+mod table;
+mod turn;
 
-pub use delta::{Delta, DeltaKind, Gone};
-pub use delta_fifo::{DeltaFifo, Deltas, FifoOptions};
-pub use event::Event;
-pub use feed::{Feed, Reading, Version};
-pub use index::Index;
-pub use item::{Item, Labels, Unpack};
-pub use key::{AsKey, Key, KeyMap, KeyRef};
+pub use event::{Delta, DeltaKind, Event, Gone};
+pub use key::{AsKey, Key, KeyMap, KeyRef, shrink};
 pub use panic::catch_panic;
-pub use store::Store;
-pub use subscriber::Subscriber;
-pub use tables::{Lookup, LookupError, Tables};
-pub use work_queue::{Hold, Work, WorkQueue, WorkQueueBuilder, discard_old_work};
+pub use queue::{DeltaFifo, Deltas, FifoOptions};
+pub use queue::{Hold, Work, WorkQueue, WorkQueueBuilder, discard_old_work};
+pub use store::{
+    Awaited, ChangeStream, Changes, Closed, Index, MergeClock, Origin, Store, Subscriber, Writer,
+};
+pub use table::{Body, Change, Fingerprint, Head, HeadMaker, Packed, StoredHead};
+pub use table::{Lookup, LookupError, SetAside, Table, Unreadable};
+pub use turn::{give_way, in_turns, set_turn_length};

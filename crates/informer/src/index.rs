@@ -8,15 +8,14 @@ use std::sync::Arc;
 
 use kube_informer_cache::{self as cache, Key};
 
-use crate::error::Error;
-use crate::shared::Snapshot;
+use crate::health::Error;
 
 /// Finds the objects of a store by the values that a function gives for each.
 ///
 /// It changes in the same step as its store. Results come in no order. Clones share the index, and
 /// dropping the last one removes it. An informer's index keeps the informer running.
 pub struct Index<K, V> {
-    index: Arc<cache::Index<K, V>>,
+    pub(crate) index: Arc<cache::Index<K, V>>,
     owner: Option<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -31,15 +30,6 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         V: Borrow<Q>,
     {
         self.index.get(value)
-    }
-
-    /// The objects that had this value in a snapshot. `None` if the snapshot is older than the index, or
-    /// is of another store.
-    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, snapshot: &Snapshot<K>, value: &Q) -> Option<Vec<Arc<K>>>
-    where
-        V: Borrow<Q>,
-    {
-        self.index.get_in(&snapshot.0, value)
     }
 
     /// The keys of the objects that have this value. In a packed store this decodes nothing.

@@ -70,38 +70,29 @@
 //! `rustls-tls` and `ring` are on by default. They, `aws-lc-rs`, `webpki-roots` and `openssl-tls` turn on
 //! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`.
 
-#[path = "health/watches.rs"]
-mod board;
 mod by_hand;
 mod cluster;
 mod controller;
-#[path = "health/error.rs"]
-mod error;
+mod health;
 mod index;
-#[path = "reflector/metrics.rs"]
-mod metrics;
-#[path = "scope/options.rs"]
-mod options;
+mod lease;
 mod reflector;
+mod scope;
 mod shared;
-#[path = "health/status.rs"]
-mod status;
 mod task;
 mod transport;
 
 pub use by_hand::{DeltaFifo, DeltaFifoBuilder, Indexer, Keyed, PackedObject, Reflector, ReflectorBuilder};
 pub use cluster::Cluster;
-pub use controller::{Action, Context, Controller, LeaderElection, ReconcileError, Source};
-pub use error::{Error, ErrorKind};
+pub use controller::{Action, Context, Controller, ReconcileError, Source};
+pub use health::{Error, ErrorKind, State, Status};
 pub use index::Index;
 pub use kube;
 pub use kube_informer_cache::{AsKey, Delta, DeltaKind, Deltas, Event, Gone, Key, Lookup, LookupError};
 pub use kube_informer_cache::{Work, WorkQueue, WorkQueueBuilder};
-pub use shared::{Informer, InformerBuilder, NamespaceSet, Snapshot, Subscription};
-pub use status::{State, Status};
-
-/// A user's edit of each object.
-type Transform<K> = std::sync::Arc<dyn Fn(&mut K) + Send + Sync>;
+pub use lease::LeaderElection;
+pub use scope::NamespaceSet;
+pub use shared::{Informer, InformerBuilder, Snapshot, Subscription};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

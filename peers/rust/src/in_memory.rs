@@ -13,7 +13,7 @@ use kube::api::ObjectMeta;
 use kube::runtime::reflector::{self, ObjectRef};
 use kube::runtime::watcher;
 use kube_informer::{AsKey, DeltaFifo, Event, Indexer, Keyed};
-use kube_informer_cache::{Feed, Index, KeyRef, Reading, Store, Version};
+use kube_informer_cache::{Body, Fingerprint, Index, KeyRef, Store, Writer};
 use serde_json::json;
 use tokio::task::coop::{consume_budget, cooperative};
 
@@ -24,6 +24,8 @@ const NODES: usize = 500;
 const UPDATES: usize = 2_000_000;
 /// Coprime with `KEYS` and `NODES`, so that stepping by it visits each in a scattered order.
 const STRIDE: usize = 7919;
+/// The store copies it at each write. A sink borrows it from the event, so making one is no part of the work.
+const RESOURCE_VERSION: &str = "1000000";
 
 #[derive(Clone, Resource)]
 #[resource(inherit = ConfigMap)]
@@ -59,12 +61,12 @@ impl Templates {
 }
 
 /// What a Reflector's sink does with a decoded object.
-fn put(feed: &mut Feed<Small>, object: Small) {
-    let meta = &object.metadata;
-    let name = meta.name.as_deref().unwrap_or_default();
-    let (key, version) =
-        (feed.key(KeyRef::new(meta.namespace.as_deref(), name)), Version::new(name, object.serial as u128));
-    feed.put(key, version, Reading::whole(Arc::new(object)));
+fn put(writer: &mut Writer<Small>, object: Small) {
+    let object = Arc::new(object);
+    let name = object.metadata.name.as_deref().unwrap_or_default();
+    let key = KeyRef::new(object.metadata.namespace.as_deref(), name);
+    let fingerprint = Fingerprint::new(name, object.serial as u128);
+    writer.put(key, fingerprint, Body::Decoded(object.clone()), Some(&object), RESOURCE_VERSION);
 }
 
 /// Reports the time per update, once the store is seen to hold the last update of every key.
@@ -111,14 +113,16 @@ pub(crate) async fn fifo() -> Result<()> {
 pub(crate) async fn informer() -> Result<()> {
     let store = Store::new();
     let by_node = Index::new(&store, "node", |object: &Small| Some(object.node.clone()));
-    let (mut feed, subscriber) = (store.open_feed(""), store.subscribe());
-    feed.commit_list();
-    let start = produce(move |object| put(&mut feed, object));
+    let (mut writer, mut subscriber) = (store.open(None), store.subscribe());
+    writer.prepare().await;
+    ensure!(writer.commit(RESOURCE_VERSION), "the empty first list was refused");
+    writer.settle().await;
+    let start = produce(move |object| put(&mut writer, object));
     let consumer = tokio::spawn(async move {
         let (mut deliveries, mut finished) = (0, 0);
         while finished < KEYS {
-            let event = cooperative(poll_fn(|context| subscriber.poll(context))).await;
-            if let Event::Added(object) | Event::Updated { new: object, .. } = event {
+            let (event, _) = cooperative(poll_fn(|context| subscriber.poll(context))).await;
+            if let Some(Event::Added(object) | Event::Updated { new: object, .. }) = event {
                 deliveries += 1;
                 finished += usize::from(object.serial >= UPDATES - KEYS);
             }
@@ -171,11 +175,11 @@ fn time(read: impl Fn(usize) -> usize) -> f64 {
 pub(crate) fn our_reads() -> Result<()> {
     let store = Store::new();
     let by_node = Index::new(&store, "node", |object: &Small| Some(object.node.clone()));
-    let mut feed = store.open_feed("");
+    let mut writer = store.open(None);
     // Text, as the peers have it. A `Key` would bring its hash along.
     let keys: Vec<String> = Templates::new().0.iter().map(|object| object.key().to_string()).collect();
     let by_key = |number: usize| store.get(keys[number].key_ref()).expect("a stored key").serial;
-    reads(|object| put(&mut feed, object), by_key, |node| by_node.get(node));
+    reads(|object| put(&mut writer, object), by_key, |node| by_node.get(node));
     Ok(())
 }
 

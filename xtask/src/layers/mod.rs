@@ -18,7 +18,7 @@ use tree::Tree;
 /// Each package's top-level modules, bottom first. Those of one layer may not import each other.
 #[rustfmt::skip]
 const ORDERS: &[(&str, Order)] = &[
-    ("kube-informer-cache", &[&["panic", "slice", "key"], &["event"], &["table"], &["store"], &["queue"]]),
+    ("kube-informer-cache", &[&["panic", "turn", "key"], &["event"], &["table"], &["store"], &["queue"]]),
     ("kube-informer", &[
         &["task"], &["health"], &["scope"], &["transport"], &["reflector"], &["cluster"], &["index"],
         &["by_hand", "shared"], &["lease"], &["controller"],

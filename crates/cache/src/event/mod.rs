@@ -1,8 +1,10 @@
-//! What a subscriber is told.
+//! What consumers are told: a subscriber's events, and a DeltaFIFO's deltas.
+
+mod delta;
 
 use std::sync::Arc;
 
-use crate::delta::Gone;
+pub use self::delta::{Delta, DeltaKind, Gone};
 
 /// What a subscriber is told.
 ///

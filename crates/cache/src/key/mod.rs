@@ -1,4 +1,7 @@
-//! The name under which an object is queued and stored.
+//! The name under which an object is queued and stored, and the collections that go by it.
+
+pub(crate) mod queue;
+pub(crate) mod shared_map;
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -268,6 +271,14 @@ pub(crate) type ByKeyHash = BuildHasherDefault<KeyHasher>;
 
 /// A hash map that can be searched by [`Key`] or [`KeyRef`].
 pub type KeyMap<V> = hashbrown::HashMap<Key, V, ByKeyHash>;
+
+/// Gives memory back once most of a map's keys have gone. Call it after a removal.
+pub fn shrink<V>(map: &mut KeyMap<V>) {
+    // By the allocation, because removals lower `capacity()` without freeing anything.
+    if map.allocation_size() / 8 > (map.len() + 16) * size_of::<(Key, V)>() {
+        map.shrink_to_fit();
+    }
+}
 
 /// A map whose clone costs nothing, and shares what neither side changes.
 pub(crate) type SharedMap<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;

@@ -5,21 +5,20 @@
 
 use hashlink::LinkedHashMap;
 
-use crate::key::{ByKeyHash, Key};
+use super::{ByKeyHash, Key};
 
 /// Linked, so that a key can leave from the middle and leave nothing behind.
-pub(crate) struct KeyQueue<V>(LinkedHashMap<Key, V, ByKeyHash>);
+///
+/// A burst is no reason to keep memory: room for more than `KEPT` keys goes back once it is mostly unused.
+pub(crate) struct KeyQueue<V, const KEPT: usize>(LinkedHashMap<Key, V, ByKeyHash>);
 
-/// An emptied queue larger than this gives its memory back: a list's burst is no reason to keep it.
-const KEPT_CAPACITY: usize = 16 * 1024;
-
-impl<V> Default for KeyQueue<V> {
+impl<V, const KEPT: usize> Default for KeyQueue<V, KEPT> {
     fn default() -> Self {
         Self(LinkedHashMap::default())
     }
 }
 
-impl<V> KeyQueue<V> {
+impl<V, const KEPT: usize> KeyQueue<V, KEPT> {
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -43,7 +42,16 @@ impl<V> KeyQueue<V> {
     }
 
     pub(crate) fn remove(&mut self, key: &Key) -> Option<V> {
-        self.0.remove(key)
+        let removed = self.0.remove(key);
+        self.shrink();
+        removed
+    }
+
+    #[inline]
+    fn shrink(&mut self) {
+        if self.0.capacity() > KEPT.max(16 * self.0.len()) {
+            self.0.shrink_to_fit();
+        }
     }
 
     pub(crate) fn front(&self) -> Option<&V> {
@@ -52,9 +60,7 @@ impl<V> KeyQueue<V> {
 
     pub(crate) fn pop(&mut self) -> Option<(Key, V)> {
         let popped = self.0.pop_front();
-        if self.0.is_empty() && self.0.capacity() > KEPT_CAPACITY {
-            *self = Self::default();
-        }
+        self.shrink();
         popped
     }
 

@@ -2,26 +2,22 @@
 //!
 //! It is about √n flat hash tables, each shared until one side changes it. A lookup costs what it does in one flat
 //! table, where a persistent trie follows a pointer per level. The first write after a snapshot copies one table
-//! and the list of them.
+//! and the list of them. It grows and shrinks by linear hashing, one table at a time, so no write moves every key.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
 use equivalent::Equivalent;
 
-use crate::key::{ByKeyHash, Key, KeyMap};
+use super::{ByKeyHash, Key, KeyMap, shrink};
 
 /// Up to this many keys to a table, copying one is too cheap to be worth more tables.
 const SMALL_TABLE: usize = 64;
-const GROWTH: usize = 4;
 
 pub(crate) struct SharedKeyMap<V> {
-    /// A power of two of them.
     tables: Arc<[Arc<KeyMap<V>>]>,
     len: usize,
 }
-
-pub(crate) type SharedKeySet = SharedKeyMap<()>;
 
 impl<V> Default for SharedKeyMap<V> {
     fn default() -> Self {
@@ -38,7 +34,19 @@ impl<V> Clone for SharedKeyMap<V> {
 /// From the middle of the hash: a table places by its low bits, and tags by its high ones.
 #[inline]
 fn table_of(key: &impl Hash, tables: usize) -> usize {
-    (ByKeyHash::default().hash_one(key) >> 32) as usize & (tables - 1)
+    let position = (ByKeyHash::default().hash_one(key) >> 32) as usize & (tables.next_power_of_two() - 1);
+    if position < tables { position } else { parent_of(position) }
+}
+
+/// The table from which this one is split off.
+#[inline]
+fn parent_of(table: usize) -> usize {
+    table - (1 << table.ilog2())
+}
+
+/// The number of keys that this many tables are meant for.
+fn room_in(tables: usize) -> usize {
+    tables * SMALL_TABLE.max(tables)
 }
 
 impl<V> SharedKeyMap<V> {
@@ -63,14 +71,20 @@ impl<V> SharedKeyMap<V> {
         self.iter().map(|(key, _)| key)
     }
 
-    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
-        self.iter().map(|(_, value)| value)
+    #[inline]
+    pub(crate) fn get_key_value(&self, key: &(impl Hash + Equivalent<Key>)) -> Option<(&Key, &V)> {
+        self.tables[table_of(key, self.tables.len())].get_key_value(key)
+    }
+
+    /// The flat tables, for work that is done a piece at a time.
+    pub(crate) fn pieces(&self) -> Vec<Arc<KeyMap<V>>> {
+        self.tables.to_vec()
     }
 }
 
 impl<V: Clone> SharedKeyMap<V> {
     #[inline]
-    fn table_mut(&mut self, key: &Key) -> &mut KeyMap<V> {
+    fn table_mut(&mut self, key: &impl Hash) -> &mut KeyMap<V> {
         let tables = Arc::make_mut(&mut self.tables);
         Arc::make_mut(&mut tables[table_of(key, tables.len())])
     }
@@ -81,19 +95,23 @@ impl<V: Clone> SharedKeyMap<V> {
         self.table_mut(key).get_mut(key)
     }
 
-    /// Gives what the key held.
-    pub(crate) fn insert(&mut self, key: &Key, value: V) -> Option<V> {
-        let table = self.table_mut(key);
-        if let Some(held) = table.get_mut(key) {
-            return Some(std::mem::replace(held, value));
-        }
-        table.insert(key.clone(), value);
+    /// Likewise.
+    #[inline]
+    pub(crate) fn get_key_value_mut(
+        &mut self,
+        key: &(impl Hash + Equivalent<Key>),
+    ) -> Option<(&Key, &mut V)> {
+        self.table_mut(key).get_key_value_mut(key)
+    }
+
+    /// Adds a key that the map lacks.
+    pub(crate) fn insert(&mut self, key: &Key, value: V) {
+        let replaced = self.table_mut(key).insert(key.clone(), value);
+        debug_assert!(replaced.is_none());
         self.len += 1;
-        let tables = self.tables.len();
-        if self.len > tables * SMALL_TABLE.max(tables * GROWTH) {
-            self.spread_over(tables * GROWTH);
+        if self.len > room_in(self.tables.len()) {
+            self.split();
         }
-        None
     }
 
     pub(crate) fn remove(&mut self, key: &Key) -> Option<V> {
@@ -101,20 +119,34 @@ impl<V: Clone> SharedKeyMap<V> {
         self.len -= 1;
         let table = self.table_mut(key);
         let removed = table.remove(key);
-        // Memory, and the cost of a copy, follow the keys back down.
-        if table.len() * 2 * GROWTH < table.capacity() {
-            table.shrink_to_fit();
+        shrink(table);
+        while self.tables.len() > 1 && self.len < room_in(self.tables.len()) / 4 {
+            self.join();
         }
         removed
     }
 
-    fn spread_over(&mut self, count: usize) {
-        let mut tables = vec![KeyMap::default(); count];
-        for (key, value) in self.iter() {
-            tables[table_of(key, count)].insert(key.clone(), value.clone());
-        }
-        self.tables = tables.into_iter().map(Arc::new).collect();
+    fn split(&mut self) {
+        let mut tables = self.pieces();
+        let new = tables.len();
+        let parent = std::mem::take(&mut tables[parent_of(new)]);
+        let (moved, kept): (KeyMap<V>, KeyMap<V>) =
+            copies(&parent).partition(|(key, _)| table_of(key, new + 1) == new);
+        tables[parent_of(new)] = Arc::new(kept);
+        tables.push(Arc::new(moved));
+        self.tables = tables.into();
     }
+
+    fn join(&mut self) {
+        let last = self.tables.len() - 1;
+        let mut tables = self.tables[..last].to_vec();
+        Arc::make_mut(&mut tables[parent_of(last)]).extend(copies(&self.tables[last]));
+        self.tables = tables.into();
+    }
+}
+
+fn copies<V: Clone>(table: &KeyMap<V>) -> impl Iterator<Item = (Key, V)> {
+    table.iter().map(|(key, value)| (key.clone(), value.clone()))
 }
 
 #[test]
@@ -125,7 +157,10 @@ fn every_snapshot_keeps_its_state_through_growth_and_shrinkage() {
     for step in 0..30_000 {
         let key = Key::from(random.u32(..3000).to_string());
         if step < 10_000 && random.u8(..4) > 0 {
-            assert_eq!(map.insert(&key, step), model.insert(key, step));
+            match model.insert(key.clone(), step) {
+                Some(held) => assert_eq!(std::mem::replace(map.get_mut(&key).unwrap(), step), held),
+                None => map.insert(&key, step),
+            }
         } else {
             assert_eq!(map.remove(&key), model.remove(&key));
         }
@@ -133,7 +168,8 @@ fn every_snapshot_keeps_its_state_through_growth_and_shrinkage() {
             snapshots.push((map.clone(), model.clone()));
         }
     }
-    assert_eq!(map.tables.len(), 64);
+    assert_eq!(map.tables.len(), 1);
+    assert!(snapshots.iter().any(|(map, _)| map.tables.len() > 30));
     for (map, model) in snapshots {
         assert_eq!((map.len(), map.iter().count()), (model.len(), model.len()));
         assert!(model.iter().all(|(key, value)| map.get(key) == Some(value)));

@@ -6,15 +6,16 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::{SmallVec, smallvec};
 use tokio::sync::Notify;
 
-use crate::delta::{Delta, Gone};
+use crate::event::{Delta, Gone};
+use crate::key::queue::KeyQueue;
 use crate::key::{AsKey, Key, KeyMap};
-use crate::key_queue::KeyQueue;
 use crate::store::Store;
 
 /// How a [`DeltaFifo`] behaves.
@@ -27,7 +28,7 @@ pub struct FifoOptions<K> {
     pub limit: usize,
 }
 
-/// See the module.
+/// The deltas that a producer has written and no consumer has taken, by key.
 pub struct DeltaFifo<K> {
     options: FifoOptions<K>,
     state: Mutex<State<K>>,
@@ -38,7 +39,7 @@ pub struct DeltaFifo<K> {
 }
 
 struct State<K> {
-    queue: KeyQueue<Slot<K>>,
+    queue: KeyQueue<Slot<K>, { 16 * 1024 }>,
     /// The newest state of each key whose guard is alive. `None` is deleted.
     in_flight: KeyMap<Option<Arc<K>>>,
     deltas: usize,
@@ -47,7 +48,8 @@ struct State<K> {
     populated: bool,
     /// Keys of the first list that are queued or in flight.
     initial_left: usize,
-    consumers_wait: bool,
+    /// Those that nobody has woken yet. One that has given up is still counted, which costs a wake-up for nothing.
+    idle_consumers: usize,
     closed: bool,
 }
 
@@ -80,7 +82,7 @@ impl<K> DeltaFifo<K> {
             full: false,
             populated: false,
             initial_left: 0,
-            consumers_wait: false,
+            idle_consumers: 0,
             closed: false,
         };
         Arc::new(Self { options, state: Mutex::new(state), poppable: Notify::new(), changed: Notify::new() })
@@ -192,27 +194,34 @@ impl<K> DeltaFifo<K> {
     /// Ends a change that may have filled the queue or made a key ready.
     fn release(&self, mut state: MutexGuard<'_, State<K>>) {
         state.full |= state.deltas >= self.options.limit;
-        let wake = (state.closed || state.queue.len() > 0) && std::mem::take(&mut state.consumers_wait);
+        let closed = state.closed;
+        // One is enough: whoever takes a key comes here too, and wakes the next.
+        let wake = state.idle_consumers > 0 && state.queue.len() > 0;
+        state.idle_consumers -= usize::from(wake);
         drop(state);
-        if wake {
+        if closed {
             self.poppable.notify_waiters();
+        } else if wake {
+            self.poppable.notify_one();
         }
     }
 
     /// Waits for the oldest key that is not in flight. `None` once the queue is closed and empty.
     pub async fn pop(self: &Arc<Self>) -> Option<Deltas<K>> {
         loop {
-            // Made before the look, so that no wake-up falls between the two.
-            let woken = self.poppable.notified();
+            let mut woken = pin!(self.poppable.notified());
             {
                 let mut state = self.state.lock();
                 if let Some(deltas) = self.take(&mut state) {
+                    self.release(state);
                     return Some(deltas);
                 }
                 if state.closed && state.queue.len() == 0 {
                     return None;
                 }
-                state.consumers_wait = true;
+                // Under the lock, so that no wake-up falls between the look and the wait.
+                woken.as_mut().enable();
+                state.idle_consumers += 1;
             }
             woken.await;
         }

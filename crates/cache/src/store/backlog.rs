@@ -1,190 +1,369 @@
-//! One subscriber's backlog: a queue of keys, each with only its first and last state.
+//! What one subscriber has yet to hear: a queue of keys, each with its changes.
+//!
+//! Anything as large as the store is handed over in one step and lies in an inbox: the first objects, a list, a
+//! resync, a closed namespace. It is absorbed into the queue a little at a time, by the subscriber before it reads
+//! on, and by writers for a subscriber that does not read.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
+use smallvec::{SmallVec, smallvec};
 
-use crate::delta::Gone;
-use crate::event::Event;
-use crate::item::Item;
 use crate::key::Key;
-use crate::key_queue::KeyQueue;
-use crate::store::Store;
-use crate::tables::{Action, Change, Tables};
+use crate::key::queue::KeyQueue;
+use crate::table::part::Part;
+use crate::table::rows::RowSet;
+use crate::table::walk::Walk;
+use crate::table::{Body, Change, Table};
 
-/// What a subscriber has yet to hear about one key.
+/// The changes that are absorbed under one hold of the backlog's lock.
+const STEP: usize = 64;
+/// A reader of every change that has this many waiting behind others of the same key is too far behind.
+const MOST_SUPERSEDED: usize = 4096;
+
+/// What a store hands to a backlog. The flags say whether the store is synced afterwards.
+pub(super) enum Delivery<'a, K> {
+    Few(&'a [Change<K>]),
+    List(&'a Arc<Vec<Change<K>>>, bool),
+    Closed(&'a Part<K>, bool),
+    Resync(&'a Table<K>),
+}
+
+/// Why a key's changes are being told. Later ones may have joined the first, which this is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// They were queued before the store had synced, or before the subscriber came.
+    Initial,
+    /// Nothing has changed: it is the subscriber's resync.
+    Resync,
+    /// They happened.
+    Watch,
+}
+
+/// What a backlog gives.
+pub enum Changes<K> {
+    /// One key's, oldest first.
+    Of(SmallVec<[Change<K>; 1]>, Origin),
+    /// The initial objects are all told.
+    Synced,
+    /// Nothing yet, and a step of work has been done. Ask again.
+    Busy,
+}
+
+/// Tells whether a reader of every change may have been spared a state that someone read from the store.
+///
+/// It counts up when merging begins and when it ends. Only a state that arrives and is replaced in between is lost.
+/// Each stream needs a clock of its own.
+#[derive(Clone, Default)]
+pub struct MergeClock(Arc<AtomicU64>);
+
+impl MergeClock {
+    /// The time, to ask about later.
+    pub fn now(&self) -> u64 {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    /// Whether there has been merging at any moment since then.
+    pub fn has_merged_since(&self, then: u64) -> bool {
+        then % 2 == 1 || self.now() != then
+    }
+}
+
+enum Parcel<K> {
+    One(Change<K>),
+    List(Arc<Vec<Change<K>>>, usize),
+    Objects(Box<Walk<K>>, Told),
+    Synced,
+}
+
+/// What is said of each object of a walk.
+#[derive(Clone, Copy, PartialEq)]
+enum Told {
+    Added,
+    Repeated,
+    Deleted,
+}
+
 struct Slot<K> {
-    /// The delete of the object that the subscriber knows. It goes out before `new`.
-    /// Boxed, because a list puts a slot for every object in every backlog.
-    gone: Option<Box<Departure<K>>>,
-    /// The state that the subscriber knows, while that object exists.
-    old: Option<Item<K>>,
-    new: Option<Item<K>>,
-    resync: bool,
+    changes: SmallVec<[Change<K>; 1]>,
+    /// The merge clock's time when the last of them was written.
+    written: u64,
     /// Queued before the store synced, so due before the marker.
     initial: bool,
+    resync: bool,
 }
 
-struct Departure<K> {
-    last_known: Item<K>,
-    tombstone: bool,
-    /// The state that the subscriber knows, where it is to hear of the update from that first.
-    updated_from: Option<Item<K>>,
-}
-
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Marker {
     NotYet,
+    InInbox,
     Due,
     Sent,
 }
 
-pub(crate) struct Backlog<K> {
-    queue: KeyQueue<Slot<K>>,
+pub(super) struct Backlog<K> {
+    /// Each with the merge clock's time when it was written.
+    inbox: VecDeque<(Parcel<K>, u64)>,
+    queue: KeyQueue<Slot<K>, 8>,
+    /// Set for a reader of every change. Without it a key has only its net change.
+    every_change: Option<MergeClock>,
+    /// The changes in the queue beyond each key's first.
+    superseded: usize,
     marker: Marker,
-    fleeting: bool,
     waker: Option<Waker>,
 }
 
 impl<K> Backlog<K> {
-    /// The backlog of a new subscriber: everything in `tables`.
-    pub(crate) fn new(tables: &Tables<K>) -> Self {
+    /// The backlog of a new subscriber: everything in `table`.
+    pub(super) fn new(table: &Table<K>, every_change: Option<MergeClock>) -> Self {
+        let (inbox, queue) = (VecDeque::new(), KeyQueue::default());
         let mut backlog =
-            Self { queue: KeyQueue::default(), marker: Marker::NotYet, fleeting: false, waker: None };
-        for (key, item) in tables.sorted_items() {
-            backlog.enqueue(key, None, item, false);
-        }
-        backlog.take_in(&[], tables.is_synced());
+            Self { inbox, queue, every_change, superseded: 0, marker: Marker::NotYet, waker: None };
+        backlog.post_objects(table.parts().iter().map(|(_, part)| part), Told::Added);
+        backlog.post_marker(table.is_synced());
         backlog
     }
 
-    /// Merges changes that the store has applied. Gives the waker to call once the lock is released.
-    pub(crate) fn take_in(&mut self, changes: &[Change<K>], synced: bool) -> Option<Waker> {
-        for Change { key, action, old, .. } in changes {
-            match (action, old) {
-                (Action::Put(new, _), _) => self.put(key, old, new),
-                (Action::Remove(final_state), Some(old)) => {
-                    let last_known = final_state.as_ref().unwrap_or(old).clone();
-                    let tombstone = final_state.is_none();
-                    self.remove(key, Departure { last_known, tombstone, updated_from: None });
+    #[inline]
+    pub(super) fn deliver(backlog: &Mutex<Self>, delivery: Delivery<'_, K>) {
+        let waker = backlog.lock().receive(delivery);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self, delivery: Delivery<'_, K>) -> Option<Waker> {
+        match delivery {
+            Delivery::Few(changes) if self.inbox.is_empty() => {
+                let written = self.time();
+                changes.iter().for_each(|change| self.enqueue(change.clone(), written));
+            }
+            Delivery::Few(changes) => {
+                changes.iter().for_each(|change| self.post(Parcel::One(change.clone())));
+                // Far more goes out of the inbox than came in, so it empties even if nobody reads.
+                self.absorb();
+            }
+            Delivery::List(changes, synced) => {
+                self.post(Parcel::List(changes.clone(), 0));
+                self.post_marker(synced);
+            }
+            Delivery::Closed(part, synced) => {
+                self.post_objects([part], Told::Deleted);
+                self.post_marker(synced);
+            }
+            Delivery::Resync(table) => {
+                if !self.inbox.iter().any(|(parcel, _)| matches!(parcel, Parcel::Objects(_, Told::Repeated)))
+                {
+                    self.post_objects(table.parts().iter().map(|(_, part)| part), Told::Repeated);
                 }
-                (Action::Remove(_), None) | (Action::SetAside(_), _) => {}
             }
         }
-        if synced && self.marker == Marker::NotYet {
-            self.marker = Marker::Due;
-        }
+        self.begin_merging();
         self.waker.take()
     }
 
-    /// Repeats each object about which nothing is pending.
-    pub(crate) fn resync(&mut self, tables: &Tables<K>) {
-        for (key, item) in tables.sorted_items() {
-            if self.queue.get(key).is_none() {
-                self.enqueue(key, Some(item.clone()), item, true);
+    fn post(&mut self, parcel: Parcel<K>) {
+        self.inbox.push_back((parcel, self.time()));
+    }
+
+    fn post_objects<'a>(&mut self, parts: impl IntoIterator<Item = &'a Part<K>>, told: Told)
+    where
+        K: 'a,
+    {
+        let walk = Walk::new(parts, RowSet::default());
+        if walk.len() > 0 {
+            self.post(Parcel::Objects(Box::new(walk), told));
+        }
+    }
+
+    fn post_marker(&mut self, synced: bool) {
+        if synced && self.marker == Marker::NotYet {
+            self.marker = Marker::InInbox;
+            self.post(Parcel::Synced);
+        }
+    }
+
+    /// Does a step of the inbox's work, and says whether there was any.
+    pub(super) fn absorb(&mut self) -> bool {
+        let had_work = !self.inbox.is_empty();
+        for _ in 0..STEP {
+            let Some((mut parcel, written)) = self.inbox.pop_front() else {
+                self.inbox.shrink_to(4);
+                break;
+            };
+            let (change, told) = match &mut parcel {
+                Parcel::Synced => {
+                    self.marker = Marker::Due;
+                    continue;
+                }
+                Parcel::One(change) => {
+                    self.enqueue(change.clone(), written);
+                    continue;
+                }
+                Parcel::List(changes, next) => {
+                    let Some(change) = changes.get(*next) else { continue };
+                    *next += 1;
+                    (change.clone(), None)
+                }
+                Parcel::Objects(walk, told) => {
+                    if walk.sort_some() {
+                        let is_small = walk.len() <= STEP;
+                        self.inbox.push_front((parcel, written));
+                        if is_small { continue } else { break }
+                    }
+                    let Some((key, body)) = walk.next() else { continue };
+                    let (old, new) = (*told != Told::Added, *told != Told::Deleted);
+                    (Change::new(&key, old.then(|| body.clone()), new.then_some(body)), Some(*told))
+                }
+            };
+            self.inbox.push_front((parcel, written));
+            if told != Some(Told::Repeated) {
+                self.enqueue(change, written);
+            } else if self.queue.get(&change.key).is_none()
+                && let Some(change) = self.as_told(change, true)
+            {
+                self.open_slot(change, written, true);
             }
         }
+        had_work
     }
 
-    fn enqueue(&mut self, key: &Key, old: Option<Item<K>>, new: &Item<K>, resync: bool) {
-        let initial = self.marker == Marker::NotYet;
-        self.queue.push(key.clone(), Slot { gone: None, old, new: Some(new.clone()), resync, initial });
-    }
-
-    fn put(&mut self, key: &Key, old: &Option<Item<K>>, new: &Item<K>) {
-        match self.queue.get_mut(key) {
-            Some(slot) => (slot.new, slot.resync) = (Some(new.clone()), false),
-            None => self.enqueue(key, old.clone(), new, false),
+    /// The part of a change that concerns this reader.
+    #[inline]
+    fn as_told(&self, mut change: Change<K>, resync: bool) -> Option<Change<K>> {
+        let is_plain =
+            |body: &Option<Body<K>>| matches!(body, None | Some(Body::Decoded(_) | Body::Packed(_)));
+        if is_plain(&change.old) && is_plain(&change.new) {
+            return Some(change);
+        }
+        if self.every_change.is_some() {
+            let is_ours = |body: &Body<K>| !matches!(body, Body::OtherShard);
+            return change.old.iter().chain(&change.new).any(is_ours).then_some(change);
+        }
+        let last_good = |body: &Option<Body<K>>| body.as_ref().and_then(Body::last_good).cloned();
+        (change.old, change.new) = (last_good(&change.old), last_good(&change.new));
+        match (&change.old, &change.new) {
+            (None, None) => None,
+            (Some(old), Some(new)) if old.reads_as(new) && !resync => None,
+            _ => Some(change),
         }
     }
 
-    fn remove(&mut self, key: &Key, departure: Departure<K>) {
-        let Some(slot) = self.queue.get_mut(key) else {
-            let initial = self.marker == Marker::NotYet;
-            let slot = Slot { gone: Some(Box::new(departure)), old: None, new: None, resync: false, initial };
-            return self.queue.push(key.clone(), slot);
+    #[inline]
+    fn open_slot(&mut self, change: Change<K>, written: u64, resync: bool) {
+        let initial = self.marker < Marker::Due;
+        self.queue.push(change.key.clone(), Slot { changes: smallvec![change], written, initial, resync });
+    }
+
+    #[inline]
+    fn enqueue(&mut self, change: Change<K>, written: u64) {
+        let Some(mut change) = self.as_told(change, false) else { return };
+        let (net, now) = (self.every_change.is_none(), self.time());
+        let Some(slot) = self.queue.get_mut(&change.key) else {
+            return self.open_slot(change, written, false);
         };
-        slot.new = None;
-        if let Some(old) = slot.old.take() {
-            slot.gone = Some(Box::new(Departure { updated_from: self.fleeting.then_some(old), ..departure }));
-        } else if self.fleeting {
-            slot.gone.get_or_insert_with(|| Box::new(departure));
-        } else if slot.gone.is_none() {
-            // The subscriber never heard of this object, so the add and the delete cancel.
-            self.queue.remove(key);
+        let merges = net || (now % 2 == 1 && slot.written == now && !slot.resync);
+        let (before, was_resync) = (slot.changes.len(), std::mem::take(&mut slot.resync));
+        slot.written = written;
+        // A delete stays, so that what follows it is the add of another object.
+        let merges = merges && slot.changes.last().is_some_and(|last| last.new.is_some());
+        if merges && let Some(last) = slot.changes.pop() {
+            // A tombstone carries the newest state, and every other change the one that the reader knows.
+            if !net || change.new.is_some() || last.old.is_none() {
+                change.old = last.old;
+            }
+        } else if was_resync {
+            // A resync that a filter cannot judge must still get through.
+            slot.changes[0].old = None;
+        }
+        let key = change.key.clone();
+        if change.old.is_some() || change.new.is_some() {
+            slot.changes.push(change);
+        } else {
+            // Whatever came before it was not written now, and so must not be merged away.
+            slot.written = 0;
+        }
+        let after = slot.changes.len();
+        self.superseded = self.superseded + after.max(1) - before;
+        if after == 0 {
+            self.queue.remove(&key);
         }
     }
-}
 
-/// The reading end of a backlog. Dropping it unsubscribes.
-pub struct Subscriber<K> {
-    pub(crate) store: Arc<Store<K>>,
-    pub(crate) backlog: Arc<Mutex<Backlog<K>>>,
-}
+    #[inline]
+    fn time(&self) -> u64 {
+        self.every_change.as_ref().map_or(0, MergeClock::now)
+    }
 
-impl<K> Subscriber<K> {
-    /// The next event.
-    pub fn poll(&self, context: &mut Context<'_>) -> Poll<Event<K>> {
-        let mut backlog = self.backlog.lock();
-        if backlog.marker == Marker::Due && !backlog.queue.front().is_some_and(|slot| slot.initial) {
-            backlog.marker = Marker::Sent;
-            return Poll::Ready(Event::Synced);
+    /// Only between two writes. A state that is in the table and not yet stamped may have been read already, by
+    /// someone who has since asked the clock, so it must not get the new time.
+    #[inline]
+    fn begin_merging(&self) {
+        if self.superseded > MOST_SUPERSEDED {
+            self.set_merging(true);
         }
-        let Some((key, mut slot)) = backlog.queue.pop() else {
-            backlog.waker = Some(context.waker().clone());
+    }
+
+    #[inline]
+    fn end_merging(&self) {
+        if self.superseded <= MOST_SUPERSEDED / 2 {
+            self.set_merging(false);
+        }
+    }
+
+    #[inline]
+    fn set_merging(&self, merging: bool) {
+        if let Some(clock) = self.every_change.as_ref().filter(|clock| (clock.now() % 2 == 1) != merging) {
+            clock.0.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+
+    #[inline]
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Changes<K>> {
+        if !self.inbox.is_empty() && self.absorb() && !self.inbox.is_empty() {
+            return Poll::Ready(Changes::Busy);
+        }
+        if self.marker == Marker::Due && !self.queue.front().is_some_and(|slot| slot.initial) {
+            self.marker = Marker::Sent;
+            return Poll::Ready(Changes::Synced);
+        }
+        let Some((key, mut slot)) = self.queue.pop() else {
+            self.waker = Some(context.waker().clone());
             return Poll::Pending;
         };
-        if let Some(gone) = &mut slot.gone
-            && let Some(old) = gone.updated_from.take()
-        {
-            let new = gone.last_known.clone();
-            backlog.queue.push_front(key, slot);
-            drop(backlog);
-            return Poll::Ready(Event::updated(old.into_object(), new.into_object()));
+        let origin = match slot {
+            Slot { resync: true, .. } => Origin::Resync,
+            Slot { initial: true, .. } => Origin::Initial,
+            _ => Origin::Watch,
+        };
+        self.superseded -= slot.changes.len() - 1;
+        if self.every_change.is_none() && slot.changes.len() > 1 {
+            // The add after a delete goes on merging until it is read.
+            let delete = slot.changes.remove(0);
+            self.queue.push_front(key, slot);
+            return Poll::Ready(Changes::Of(smallvec![delete], origin));
         }
-        if let Some(Departure { last_known, tombstone, .. }) = slot.gone.take().map(|gone| *gone) {
-            if slot.new.is_some() {
-                backlog.queue.push_front(key.clone(), slot);
-            }
-            drop(backlog);
-            let gone = if tombstone { Gone::tombstone } else { Gone::observed };
-            return Poll::Ready(Event::Deleted(gone(key, last_known.into_object())));
-        }
-        drop(backlog);
-        let new = slot.new.expect("a slot holds a delete or a state").into_object();
-        Poll::Ready(match slot.old {
-            None => Event::Added(new),
-            Some(_) if slot.resync => Event::resynced(new),
-            Some(old) => Event::updated(old.into_object(), new),
-        })
+        self.end_merging();
+        Poll::Ready(Changes::Of(slot.changes, origin))
     }
 
-    /// From now on a delete swallows nothing: an unread add leaves its delete, and an unread update stays.
-    /// The backlog is then bounded only by the keys that came and went, so read it eagerly.
-    pub fn keep_fleeting_states(&self) {
-        self.backlog.lock().fleeting = true;
+    /// Whether a change of this key is in the queue.
+    pub(super) fn has(&self, key: &Key) -> bool {
+        self.queue.get(key).is_some()
     }
 
-    /// Queues every object again. Call it from the task that polls: it wakes nobody.
-    pub fn resync(&self) {
-        self.store.between_writes(|tables| self.backlog.lock().resync(tables));
-    }
-
-    /// The number of keys with something to deliver.
-    pub fn backlog(&self) -> usize {
-        self.backlog.lock().queue.len()
-    }
-
-    /// Reads [`backlog`](Self::backlog) from elsewhere, and gives `None` once this subscriber is gone.
-    pub fn backlog_gauge(&self) -> impl Fn() -> Option<usize> + use<K> {
-        let backlog = Arc::downgrade(&self.backlog);
-        move || Some(backlog.upgrade()?.lock().queue.len())
-    }
-}
-
-impl<K> Drop for Subscriber<K> {
-    fn drop(&mut self) {
-        self.store.unsubscribe(&self.backlog);
+    /// The number of keys with something to deliver. What is still in the inbox may count twice.
+    pub(super) fn len(&self) -> usize {
+        let unabsorbed = |(parcel, _): &(Parcel<K>, u64)| match parcel {
+            Parcel::One(_) => 1,
+            Parcel::List(changes, next) => changes.len() - next,
+            Parcel::Objects(walk, _) => walk.len(),
+            Parcel::Synced => 0,
+        };
+        self.queue.len() + self.inbox.iter().map(unabsorbed).sum::<usize>()
     }
 }

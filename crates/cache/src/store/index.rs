@@ -1,201 +1,160 @@
-//! Typed multi-value indexes.
+//! Typed multi-value indexes: their functions, their filling, and their reading.
 
-use std::any::Any;
 use std::borrow::Borrow;
+use std::cell::Cell;
 use std::hash::Hash;
+use std::marker::PhantomData;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use hashbrown::HashSet;
-use parking_lot::Mutex;
-use smallvec::SmallVec;
+use parking_lot::ReentrantMutex;
 
-use crate::item::Item;
-use crate::key::{Key, KeyMap};
+use super::{IndexFunction, Store, next_id};
+use crate::key::{AsKey, Key, KeyRef};
 use crate::panic::catch_panic;
-use crate::rows::Row;
-use crate::shared_map::SharedKeySet;
-use crate::store::Store;
-use crate::tables::{Action, AnyBuckets, Buckets, Change, Tables};
+use crate::table::postings::{Bucket, Extracted, IndexId, IndexTable, Values, typed};
+use crate::table::{Body, Table};
 
-/// Unique in the process, so that an index finds nothing in another store's snapshot.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct IndexId(u64);
+/// Up to this many keys are read under the table's lock. More are read from a snapshot.
+const READ_IN_PLACE: usize = 256;
 
-/// Index values worked out while a packed object was at hand decoded.
-pub(crate) type StagedValues = Vec<(IndexId, Box<dyn Any + Send>)>;
-
-type Values<V> = SmallVec<[V; 1]>;
-/// An index function's values, or the message of its panic.
-type Extracted<V> = Result<Values<V>, String>;
-/// `None` for no values.
-type Shared<V> = Option<Arc<Values<V>>>;
-type Failures = Arc<Mutex<KeyMap<String>>>;
-
-/// The writing side of an index. Users' functions run in `stage` and `prepare`, which block no reader.
-pub(crate) trait Maintain<K>: Send {
-    fn id(&self) -> IndexId;
-    fn stage(&self, object: &K) -> Box<dyn Any + Send>;
-    fn prepare(&mut self, changes: &mut [Change<K>]);
-    /// Writes what was prepared for these changes, once they have been applied.
-    fn publish(&mut self, changes: &[Change<K>], buckets: &mut AnyBuckets);
-}
-
-struct Maintainer<F, V> {
+struct Function<F> {
     id: IndexId,
     name: String,
-    function: F,
-    /// Remembered, not worked out again from the old object: that may be packed, and a function that
-    /// answers differently the second time would leave entries behind.
-    by_row: Vec<Shared<V>>,
-    /// One copy of each set of values that is in use. Hundreds of Pods have the same node.
-    distinct: HashSet<Arc<Values<V>>, foldhash::fast::RandomState>,
-    /// The values for each change that is being made.
-    prepared: SmallVec<[Shared<V>; 2]>,
-    failures: Failures,
-    has_failures: bool,
+    /// The function need not be `Sync`. With it, whether it is running, which only its own thread can see.
+    function: ReentrantMutex<(F, Cell<bool>)>,
 }
 
-impl<F, V: Eq + Hash> Maintainer<F, V> {
-    fn share(&mut self, values: Values<V>) -> Shared<V> {
-        if values.is_empty() {
-            return None;
-        }
-        Some(match self.distinct.get(&values) {
-            Some(known) => known.clone(),
-            None => self.distinct.get_or_insert(Arc::new(values)).clone(),
-        })
-    }
-
-    fn extract<K, I: IntoIterator<Item = V>>(&self, object: &K) -> Extracted<V>
+impl<F> Function<F> {
+    fn call<K, I: IntoIterator>(&self, object: &K) -> Extracted<I::Item>
     where
         F: Fn(&K) -> I,
     {
-        catch_panic(|| (self.function)(object).into_iter().collect())
-    }
-
-    fn note(&mut self, key: &Key, failure: Option<String>) {
-        let mut failures = self.failures.lock();
-        match failure {
-            Some(message) => {
-                if failures.insert(key.clone(), message.clone()).is_none() {
-                    tracing::warn!(index = self.name, %key, message, "index function panicked");
-                }
-            }
-            None => drop(failures.remove(key)),
+        let (function, running) = &*self.function.lock();
+        if running.replace(true) {
+            return Err("it stored an object, and so would call itself".to_owned());
         }
-        self.has_failures = !failures.is_empty();
+        let extracted = catch_panic(|| function(object).into_iter().collect());
+        running.set(false);
+        extracted
     }
 }
 
-impl<K, F, I, V> Maintain<K> for Maintainer<F, V>
+impl<K, F, I, V> IndexFunction<K> for Function<F>
 where
     F: Fn(&K) -> I + Send,
     I: IntoIterator<Item = V>,
-    V: Clone + Eq + Hash + Send + Sync + 'static,
+    V: Eq + Send + Sync + 'static,
 {
     fn id(&self) -> IndexId {
         self.id
     }
 
-    fn stage(&self, object: &K) -> Box<dyn Any + Send> {
-        Box::new(self.extract(object))
-    }
-
-    fn prepare(&mut self, changes: &mut [Change<K>]) {
-        self.prepared = SmallVec::with_capacity(changes.len());
-        for Change { key, action, .. } in changes {
-            let extracted: Extracted<V> = match action {
-                Action::Put(Item::Whole(object), _) => self.extract(&**object),
-                Action::Put(Item::Packed(packed), staged) => {
-                    let position = staged.iter().position(|(id, _)| *id == self.id);
-                    match position.and_then(|position| staged.swap_remove(position).1.downcast().ok()) {
-                        Some(extracted) => *extracted,
-                        None => self.extract(&*packed.unpack()),
-                    }
-                }
-                Action::Remove(_) => Ok(Values::new()),
-                Action::SetAside(_) => {
-                    self.prepared.push(None);
-                    continue;
-                }
-            };
-            if self.has_failures || extracted.is_err() {
-                self.note(key, extracted.as_ref().err().cloned());
+    fn values(&self, store: &Store<K>, key: KeyRef<'_>, object: &K) -> Option<Values> {
+        let extracted = self.call(object);
+        let failed_before = |index: &IndexTable| index.postings::<V>().failed.keys.get(&key).is_some();
+        match &extracted {
+            Ok(values) if values.is_empty() => return None,
+            Err(message) if !store.read(|table| table.index(self.id).is_some_and(failed_before)) => {
+                tracing::warn!(index = self.name, key = %key.to_key(), message, "index function panicked");
             }
-            let values = self.share(extracted.unwrap_or_default());
-            self.prepared.push(values);
+            _ => {}
         }
+        Some(Arc::new(extracted))
     }
-
-    fn publish(&mut self, changes: &[Change<K>], buckets: &mut AnyBuckets) {
-        for (Change { key, row, .. }, after) in changes.iter().zip(std::mem::take(&mut self.prepared)) {
-            let Some(position) = row.map(Row::position) else { continue };
-            if self.by_row.len() <= position {
-                self.by_row.resize(position + 1, None);
-            }
-            let held = &mut self.by_row[position];
-            if held.as_ref().map(Arc::as_ptr) == after.as_ref().map(Arc::as_ptr) {
-                continue;
-            }
-            let buckets: &mut Buckets<V> = unshared(buckets);
-            if let Some(before) = std::mem::replace(held, after) {
-                before.iter().for_each(|value| buckets.remove(value, key));
-                // The last two are this one and the set's own.
-                if Arc::strong_count(&before) == 2 {
-                    self.distinct.remove(&before);
-                }
-            }
-            held.iter().flat_map(|after| after.iter()).for_each(|value| buckets.insert(value.clone(), key));
-        }
-    }
-}
-
-fn unshared<V: Clone + Send + Sync + 'static>(buckets: &mut AnyBuckets) -> &mut Buckets<V> {
-    if Arc::get_mut(buckets).is_none() {
-        *buckets = Arc::new(typed::<V>(buckets).clone());
-    }
-    Arc::get_mut(buckets).and_then(|buckets| buckets.downcast_mut()).expect("unshared just above")
-}
-
-fn typed<V: 'static>(buckets: &AnyBuckets) -> &Buckets<V> {
-    buckets.downcast_ref().expect("an index id belongs to one value type")
 }
 
 /// The reading side of an index. Dropping it removes the index from its store.
 pub struct Index<K, V> {
     store: Arc<Store<K>>,
-    id: IndexId,
-    failures: Failures,
-    values: std::marker::PhantomData<fn() -> V>,
+    pub(super) id: IndexId,
+    values: PhantomData<fn() -> V>,
 }
 
 impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
-    /// Adds an index to `store`, filled with the objects that it has.
+    /// Adds an index to `store`, filled with the objects that it has. Writers go on meanwhile.
     pub fn new<I: IntoIterator<Item = V>>(
         store: &Arc<Store<K>>,
         name: &str,
         function: impl Fn(&K) -> I + Send + 'static,
     ) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let id = IndexId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        let failures = Failures::default();
-        let maintainer = Maintainer {
-            id,
-            name: name.to_owned(),
-            function,
-            by_row: Vec::new(),
-            distinct: HashSet::default(),
-            prepared: SmallVec::new(),
-            failures: failures.clone(),
-            has_failures: false,
+        let index = Self { store: store.clone(), id: IndexId(next_id()), values: PhantomData };
+        let function = ReentrantMutex::new((function, Cell::new(false)));
+        let function: Arc<dyn IndexFunction<K>> =
+            Arc::new(Function { id: index.id, name: name.to_owned(), function });
+        let before = {
+            let mut state = store.state.write();
+            state.functions = state.functions.iter().chain([&function]).cloned().collect();
+            state.table.indexes.push(IndexTable::new::<V>(index.id));
+            state.table.parts().clone()
         };
-        store.add_index(Box::new(maintainer), Arc::new(Buckets::<V>::default()));
-        Self { store: store.clone(), id, failures, values: std::marker::PhantomData }
+        // From here on every writer looks after what it changes, which leaves what nobody has changed.
+        for (namespace, part) in before.iter() {
+            let watch = namespace.cloned();
+            for (key, entry) in part.entries.iter() {
+                let Some(object) = entry.body.object(key) else { continue };
+                let values = function.values(store, key.key_ref(), &object);
+                let table = &mut store.state.write().table;
+                let now = table.parts().get(&watch).and_then(|part| part.entries.get(key));
+                if let Some(row) = now.filter(|now| now.body.reads_as(&entry.body)).map(|now| now.row)
+                    && let Some(index) = table.index_mut(index.id)
+                {
+                    index.set(&watch, key, row, values.as_ref());
+                }
+            }
+        }
+        store.state.write().table.index_mut(index.id).into_iter().for_each(|index| index.complete = true);
+        index
     }
 
-    fn buckets<'a>(&self, tables: &'a Tables<K>) -> Option<&'a Buckets<V>> {
-        tables.indexes.iter().find(|(id, _)| *id == self.id).map(|(_, buckets)| typed(buckets))
+    /// What a key's column says, which is the truth.
+    fn values_of<'a>(&self, table: &'a Table<K>, key: &Key) -> Option<&'a Extracted<V>> {
+        let column = table.index(self.id)?.columns.covering(|| key.namespace())?;
+        Some(typed(&**column.get(table.entry(key.key_ref())?.row)?))
+    }
+
+    fn bucket<'a, Q: Eq + Hash + ?Sized>(&self, table: &'a Table<K>, value: &Q) -> Option<&'a Bucket>
+    where
+        V: Borrow<Q>,
+    {
+        table.index(self.id)?.postings::<V>().by_value.get(value)
+    }
+
+    fn having<'a, Q: Eq + ?Sized>(
+        &'a self,
+        table: &'a Table<K>,
+        bucket: Option<&'a Bucket>,
+        value: &'a Q,
+    ) -> impl Iterator<Item = &'a Key>
+    where
+        V: Borrow<Q>,
+    {
+        let has = move |values: &Extracted<V>| values.iter().flatten().any(|held| held.borrow() == value);
+        let keys = bucket.into_iter().flat_map(|bucket| bucket.keys.keys());
+        keys.filter(move |key| table.unsettled == 0 || self.values_of(table, key).is_some_and(has))
+    }
+
+    /// Makes something of each key that has this value.
+    fn collect<Q: Eq + Hash + ?Sized, T>(
+        &self,
+        value: &Q,
+        make: impl Fn(&Table<K>, &Key) -> Option<T>,
+    ) -> Vec<T>
+    where
+        V: Borrow<Q>,
+    {
+        let all = |table: &Table<K>, bucket: Option<&Bucket>| {
+            let mut all = Vec::with_capacity(bucket.map_or(0, |bucket| bucket.keys.len()));
+            all.extend(self.having(table, bucket, value).filter_map(|key| make(table, key)));
+            all
+        };
+        let few = self.store.read(|table| match self.bucket(table, value) {
+            Some(bucket) if bucket.keys.len() > READ_IN_PLACE => None,
+            bucket => Some(all(table, bucket)),
+        });
+        few.unwrap_or_else(|| {
+            let table = self.store.snapshot();
+            all(&table, self.bucket(&table, value))
+        })
     }
 
     /// The objects that have this value.
@@ -203,17 +162,22 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        let items =
-            self.store.read(|tables| tables.items_of(self.buckets(tables).and_then(|all| all.get(value))));
-        items.into_iter().map(Item::into_object).collect()
+        // What is not decoded yet has to wait until the lock is released.
+        let found = self.collect(value, |table, key| match table.body(key.key_ref())? {
+            Body::Decoded(object) => Some(Ok(object.clone())),
+            other => Some(Err(Box::new((key.clone(), other.clone())))),
+        });
+        found.into_iter().filter_map(|found| found.map_or_else(|held| held.1.object(&held.0), Some)).collect()
     }
 
     /// The same in a snapshot, or `None` if the snapshot does not have this index.
-    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, tables: &Tables<K>, value: &Q) -> Option<Vec<Arc<K>>>
+    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, table: &Table<K>, value: &Q) -> Option<Vec<Arc<K>>>
     where
         V: Borrow<Q>,
     {
-        Some(tables.items_of(self.buckets(tables)?.get(value)).into_iter().map(Item::into_object).collect())
+        table.index(self.id).filter(|index| index.complete)?;
+        let keys = self.having(table, self.bucket(table, value), value);
+        Some(keys.filter_map(|key| table.get(key.key_ref())).collect())
     }
 
     /// The keys of the objects that have this value.
@@ -221,24 +185,25 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        self.store.read(|tables| {
-            self.buckets(tables)
-                .and_then(|all| all.get(value))
-                .into_iter()
-                .flat_map(SharedKeySet::keys)
-                .cloned()
-                .collect()
-        })
+        self.collect(value, |_, key| Some(key.clone()))
     }
 
     /// The values that at least one object has.
     pub fn values(&self) -> Vec<V> {
-        self.buckets(&self.store.snapshot()).map(Buckets::values).unwrap_or_default()
+        let table = self.store.snapshot();
+        let buckets = table.index(self.id).into_iter().flat_map(|index| &index.postings::<V>().by_value);
+        let had =
+            buckets.filter(|(value, bucket)| self.having(&table, Some(bucket), *value).next().is_some());
+        had.map(|(value, _)| value.clone()).collect()
     }
 
     /// The keys on whose objects the index function panics, each with the panic's message.
     pub fn failures(&self) -> Vec<(Key, String)> {
-        let mut failures: Vec<(Key, String)> = self.failures.lock().clone().into_iter().collect();
+        let table = self.store.snapshot();
+        let keys =
+            table.index(self.id).into_iter().flat_map(|index| index.postings::<V>().failed.keys.keys());
+        let failure = |key: &Key| Some((key.clone(), self.values_of(&table, key)?.clone().err()?));
+        let mut failures: Vec<(Key, String)> = keys.filter_map(failure).collect();
         failures.sort_unstable();
         failures
     }
@@ -246,16 +211,22 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
 
 impl<K, V> Drop for Index<K, V> {
     fn drop(&mut self) {
-        self.store.remove_index(self.id);
+        let mut state = self.store.state.write();
+        let others = state.functions.iter().filter(|function| function.id() != self.id).cloned().collect();
+        let functions = std::mem::replace(&mut state.functions, others);
+        let index = state.table.indexes.extract_if(.., |index| index.id == self.id).next();
+        // The function may own another index of this store, whose drop comes here too.
+        drop(state);
+        drop((functions, index));
     }
 }
 
 #[test]
 fn an_index_keeps_no_value_that_no_object_has() {
-    let (store, values) = (Store::new(), [Arc::new(0), Arc::new(1), Arc::new(2)]);
+    let (store, values) = (Store::by_hand(), [Arc::new(0), Arc::new(1), Arc::new(2)]);
     let index = Index::new(&store, "same", |object: &Arc<i32>| Some(object.clone()));
     let set = |key: &str, value: Option<usize>| {
-        store.set(key.into(), value.map(|value| Arc::new(values[value].clone())));
+        store.set(&key.into(), value.map(|value| Arc::new(values[value].clone())));
         values.each_ref().map(|value| Arc::strong_count(value) > 1)
     };
     set("a", Some(0));

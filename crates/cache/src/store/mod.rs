@@ -1,185 +1,226 @@
-//! The store behind both the Indexer and the shared informer.
+//! A table that changes: the store behind both the Indexer and the shared informer.
 //!
-//! Writers take turns on one lock, under which they run index functions and fill subscribers' backlogs.
-//! Readers take another, which a writer holds only for one change or for one swap.
+//! A write goes in four steps:
+//!
+//! 1. Under no lock of the store's, the index functions give their values for the new object.
+//! 2. Under the subscribers' lock, which puts writes in order, and the table's, the entry and the indexes change.
+//! 3. Under the subscribers' lock alone, the `Change` goes to each backlog.
+//! 4. Under neither, whoever waits for that key or that resourceVersion is woken.
+//!
+//! No user's function runs under either lock, and neither is held for work that grows with the store. A list is
+//! therefore applied to a draft, in turns, and step 2 is a swap; see `list`.
 
-use std::collections::HashMap;
+mod backlog;
+mod cleanup;
+mod index;
+mod list;
+#[cfg(test)]
+mod model;
+mod subscriber;
+mod waiters;
+mod writer;
+
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
+use smallvec::SmallVec;
 
-use crate::feed::Feed;
-use crate::index::{IndexId, Maintain, StagedValues};
-use crate::item::Item;
-use crate::key::{Key, KeyRef};
-use crate::rows::Rows;
-use crate::subscriber::{Backlog, Subscriber};
-use crate::tables::{Action, AnyBuckets, Change, Lookup, Tables};
+use self::backlog::{Backlog, Delivery};
+pub use self::backlog::{Changes, MergeClock, Origin};
+pub use self::cleanup::Closed;
+pub use self::index::Index;
+pub use self::subscriber::{ChangeStream, Subscriber};
+pub use self::waiters::Awaited;
+use self::waiters::Waiters;
+pub use self::writer::Writer;
+use crate::key::{AsKey, Key, KeyRef};
+use crate::table::by_watch::WatchName;
+use crate::table::part::{Part, Written};
+use crate::table::postings::{IndexId, IndexTable, Values};
+use crate::table::{Body, Fingerprint, Lookup, Packed, Table, Unreadable};
 
-/// The most changes that are made while readers wait: a delete and the add of its successor.
-const IN_PLACE: usize = 2;
-
-/// See the module.
+/// A table, with its index functions, its subscribers, and those who wait for it to change.
 pub struct Store<K> {
-    tables: RwLock<Tables<K>>,
-    writer: Mutex<Writer<K>>,
+    state: RwLock<State<K>>,
+    subscribers: Mutex<Vec<Arc<Mutex<Backlog<K>>>>>,
+    waiters: Waiters,
 }
 
-struct Writer<K> {
-    /// In the order of `Tables::indexes`.
-    indexes: Vec<Box<dyn Maintain<K>>>,
-    subscribers: Vec<Arc<Mutex<Backlog<K>>>>,
-    rows: Rows,
-    /// The token of the one feed that may write each scope.
-    feeds: HashMap<String, Arc<()>>,
+struct State<K> {
+    table: Table<K>,
+    /// Apart from the table, so that a snapshot does not keep alive what they capture.
+    functions: Arc<[Arc<dyn IndexFunction<K>>]>,
 }
 
-impl<K> Store<K> {
-    /// An empty store.
-    pub fn new() -> Arc<Self> {
-        let writer = Writer {
-            indexes: Vec::new(),
-            subscribers: Vec::new(),
-            rows: Rows::default(),
-            feeds: HashMap::new(),
-        };
-        Arc::new(Self { tables: RwLock::default(), writer: Mutex::new(writer) })
+trait IndexFunction<K>: Send + Sync {
+    fn id(&self) -> IndexId;
+    fn values(&self, store: &Store<K>, key: KeyRef<'_>, object: &K) -> Option<Values>;
+}
+
+/// What each index function gave for one object.
+#[derive(Default)]
+struct IndexValues(SmallVec<[(IndexId, Option<Values>); 1]>);
+
+impl IndexValues {
+    #[inline]
+    fn of(&self, index: IndexId) -> Option<Option<&Values>> {
+        self.0.iter().find(|(id, _)| *id == index).map(|(_, values)| values.as_ref())
     }
 
-    /// Looks at the current state. Writers wait meanwhile, so be quick.
-    pub fn read<T>(&self, look: impl FnOnce(&Tables<K>) -> T) -> T {
-        look(&self.tables.read())
+    #[inline]
+    fn cover(&self, indexes: &[IndexTable]) -> bool {
+        indexes.iter().all(|index| self.of(index.id).is_some())
+    }
+}
+
+/// Names an index or a part, once in the process.
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// The id of the one part of a store that no watch feeds.
+const BY_HAND: u64 = 0;
+
+impl<K> Store<K> {
+    /// An empty store, for watches to [`open`](Self::open).
+    pub fn new() -> Arc<Self> {
+        let state = State { table: Table::new(), functions: Arc::new([]) };
+        Arc::new(Self {
+            state: RwLock::new(state),
+            subscribers: Mutex::default(),
+            waiters: Waiters::default(),
+        })
+    }
+
+    /// An empty store that changes only by [`set`](Self::set).
+    pub fn by_hand() -> Arc<Self> {
+        let store = Self::new();
+        store.state.write().table.replace(&None, Some(Part::new(BY_HAND, false)));
+        store
+    }
+
+    /// Looks at the current state. Writers wait meanwhile, so be quick, and decode nothing.
+    #[inline]
+    pub fn read<T>(&self, look: impl FnOnce(&Table<K>) -> T) -> T {
+        look(&self.state.read().table)
     }
 
     /// The current state, for as long as it is wanted.
-    pub fn snapshot(&self) -> Tables<K> {
-        self.read(Tables::clone)
+    pub fn snapshot(&self) -> Table<K> {
+        self.read(Table::clone)
     }
 
     /// The key's last good object.
+    #[inline]
     pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
-        self.read(|tables| tables.item(&key)).map(Item::into_object)
+        match self.read(|table| table.body(key).cloned())? {
+            Body::Decoded(object) => Some(object),
+            other => other.object(&key.to_key()),
+        }
     }
 
     /// What is known about the key.
     pub fn lookup(&self, key: KeyRef<'_>) -> Lookup<K> {
-        self.read(|tables| tables.find(key))()
+        self.read(|table| table.find(key))()
     }
 
-    /// Stores an object, or with `None` removes one. Gives what the key held.
-    pub fn set(&self, key: Key, object: Option<Arc<K>>) -> Option<Arc<K>> {
-        let action = match object {
-            Some(object) => Action::Put(Item::Whole(object), StagedValues::new()),
-            None => Action::Remove(None),
-        };
-        let mut changes = [Change::new(key, action)];
-        self.write(&mut self.writer.lock(), &mut changes, |_| {});
-        changes[0].old.take().map(Item::into_object)
-    }
-
-    /// Starts a scope: one namespace, or with "" all of them. The store is unsynced until its first list.
-    pub fn open_feed(self: &Arc<Self>, scope: &str) -> Feed<K> {
-        let mut writer = self.writer.lock();
-        let token = Arc::new(());
-        writer.feeds.insert(scope.to_owned(), token.clone());
-        self.tables.write().set_scope(scope, Some(false));
-        Feed::new(self.clone(), scope.to_owned(), token)
-    }
-
-    /// Ends a namespace's scope. Its objects leave as tombstones, and its feed can write no more.
-    pub fn close_feed(&self, namespace: &str) {
-        let mut writer = self.writer.lock();
-        writer.feeds.remove(namespace);
-        let keys = self.read(|tables| tables.all_keys_of(namespace));
-        let mut changes: Vec<Change<K>> =
-            keys.into_iter().map(|key| Change::new(key, Action::Remove(None))).collect();
-        self.write(&mut writer, &mut changes, |tables| tables.set_scope(namespace, None));
-    }
-
-    /// Applies a feed's changes in one step. `listed` says that they complete a list.
-    pub(crate) fn write_from(&self, scope: &str, token: &Arc<()>, changes: &mut [Change<K>], listed: bool) {
-        let mut writer = self.writer.lock();
-        // The store's copy of the token goes, under this lock, when the feed is closed.
-        if Arc::strong_count(token) > 1 {
-            self.write(&mut writer, changes, |tables| {
-                if listed {
-                    tables.set_scope(scope, Some(true));
+    /// Stores an object in a store that is kept [by hand](Self::by_hand), or with `None` removes one. Gives what
+    /// the key held. Such a store has no subscribers or waiters to tell.
+    pub fn set(&self, key: &Key, object: Option<Arc<K>>) -> Option<Arc<K>> {
+        let mut values = IndexValues::default();
+        let mut changes = loop {
+            object.iter().for_each(|object| self.extract(key.key_ref(), object, &mut values));
+            let table = &mut self.state.write().table;
+            let (part, key) = ((&None, BY_HAND), key.key_ref());
+            match &object {
+                Some(_) if !values.cover(&table.indexes) => {}
+                Some(object) => {
+                    let body = Body::Decoded(object.clone());
+                    break put(table, part, key, (Fingerprint::default(), body), &values);
                 }
-            });
-        }
+                None => break remove(table, part, key, None),
+            }
+        };
+        changes.pop()?.old?.object(key)
     }
 
-    fn write(&self, writer: &mut Writer<K>, changes: &mut [Change<K>], also: impl FnOnce(&mut Tables<K>)) {
-        for index in &mut writer.indexes {
-            index.prepare(changes);
-        }
-        let in_place = changes.len() <= IN_PLACE;
-        let edit = |tables: &mut Tables<K>| {
-            changes.iter_mut().for_each(|change| tables.apply(change, &mut writer.rows));
-            for (index, (_, buckets)) in writer.indexes.iter_mut().zip(&mut tables.indexes) {
-                index.publish(changes, buckets);
-            }
-            also(tables);
-            tables.is_synced()
-        };
-        let synced = if in_place {
-            edit(&mut self.tables.write())
-        } else {
-            let mut tables = self.snapshot();
-            let synced = edit(&mut tables);
-            // Swapped, so that the old state is freed after the readers' lock is released.
-            std::mem::swap(&mut tables, &mut self.tables.write());
-            synced
-        };
-        for backlog in &writer.subscribers {
-            let waker = backlog.lock().take_in(changes, synced);
-            if let Some(waker) = waker {
-                waker.wake();
+    /// Runs the index functions whose values are missing.
+    #[inline]
+    fn extract(&self, key: KeyRef<'_>, object: &K, values: &mut IndexValues) {
+        let functions = self.state.read().functions.clone();
+        for function in &*functions {
+            if values.of(function.id()).is_none() {
+                values.0.push((function.id(), function.values(self, key, object)));
             }
         }
     }
 
-    pub(crate) fn stage_values(&self, object: &K) -> StagedValues {
-        self.writer.lock().indexes.iter().map(|index| (index.id(), index.stage(object))).collect()
-    }
-
-    pub(crate) fn add_index(&self, mut index: Box<dyn Maintain<K>>, mut buckets: AnyBuckets) {
-        let mut writer = self.writer.lock();
-        for (key, (item, row)) in self.snapshot().objects.iter() {
-            let action = Action::Put(item.clone(), StagedValues::new());
-            let mut changes = [Change { row: Some(*row), ..Change::new(key.clone(), action) }];
-            index.prepare(&mut changes);
-            index.publish(&changes, &mut buckets);
+    /// Steps 2 and 3 of a write. `edit` gives `None` if it could not be made.
+    #[inline]
+    fn publish(&self, edit: impl FnOnce(&mut Table<K>) -> Option<Written<K>>) -> Option<Written<K>> {
+        let subscribers = self.subscribers.lock();
+        let changes = edit(&mut self.state.write().table)?;
+        if !changes.is_empty() {
+            subscribers.iter().for_each(|backlog| Backlog::deliver(backlog, Delivery::Few(&changes)));
         }
-        self.tables.write().indexes.push((index.id(), buckets));
-        writer.indexes.push(index);
+        Some(changes)
     }
 
-    pub(crate) fn remove_index(&self, id: IndexId) {
-        let mut writer = self.writer.lock();
-        if let Some(position) = writer.indexes.iter().position(|index| index.id() == id) {
-            let removed = (writer.indexes.remove(position), self.tables.write().indexes.remove(position));
-            // The index function may own another index of this store, whose drop comes here too.
-            drop(writer);
-            drop(removed);
+    /// Begins the part of a watch of one namespace, or with `None` of all. The store is unsynced until its
+    /// first list. The namespace must have no part yet: [`close`](Self::close) it first.
+    pub fn open(self: &Arc<Self>, namespace: Option<&str>) -> Writer<K> {
+        let (watch, id): (WatchName, u64) = (namespace.map(Key::from), next_id());
+        let old = self.state.write().table.replace(&watch, Some(Part::new(id, watch.is_none())));
+        debug_assert!(old.is_none(), "its objects would leave unannounced");
+        Writer::new(self.clone(), watch, id)
+    }
+
+    /// Sets aside a packed object whose bytes no longer decode, if it is still the key's current version. Says
+    /// whether it was.
+    pub fn set_aside(&self, key: &Key, failed: &dyn Packed<K>, why: Unreadable) -> bool {
+        let watch = self.read(|table| table.parts().name_for(key.namespace()));
+        let changes = self.publish(|table| {
+            let part = table.parts().get(&watch)?;
+            let (id, entry) = (part.id, part.entries.get(key)?);
+            let current = matches!(&entry.body, Body::Packed(packed) if std::ptr::addr_eq(&**packed, failed));
+            let version = (entry.fingerprint, Body::unreadable(why));
+            current.then(|| put(table, (&watch, id), key.key_ref(), version, &IndexValues::default()))
+        });
+        changes.inspect(|_| self.waiters.wake_key(&watch, key)).is_some()
+    }
+}
+
+/// Changes one entry and its index values, unless the part has been closed.
+#[inline]
+fn put<K>(
+    table: &mut Table<K>,
+    part @ (watch, _): (&WatchName, u64),
+    key: KeyRef<'_>,
+    (fingerprint, body): (Fingerprint, Body<K>),
+    values: &IndexValues,
+) -> Written<K> {
+    let mut changes = Written::new();
+    table.edit(part, |part, indexes| {
+        let (key, row, reads_differently) = part.put(key, fingerprint, body, &mut changes);
+        for index in indexes.iter_mut().filter(|_| reads_differently) {
+            index.set(watch, &key, row, values.of(index.id).flatten());
         }
-    }
+    });
+    changes
+}
 
-    /// A subscriber that gets the current objects, and then every change after them.
-    pub fn subscribe(self: &Arc<Self>) -> Subscriber<K> {
-        let mut writer = self.writer.lock();
-        let backlog = Arc::new(Mutex::new(self.read(Backlog::new)));
-        writer.subscribers.push(backlog.clone());
-        Subscriber { store: self.clone(), backlog }
-    }
-
-    pub(crate) fn unsubscribe(&self, backlog: &Arc<Mutex<Backlog<K>>>) {
-        self.writer.lock().subscribers.retain(|other| !Arc::ptr_eq(other, backlog));
-    }
-
-    /// Looks at a state of which every subscriber's backlog has been told.
-    pub(crate) fn between_writes(&self, look: impl FnOnce(&Tables<K>)) {
-        let _writer = self.writer.lock();
-        self.read(look);
-    }
+fn remove<K>(
+    table: &mut Table<K>,
+    part @ (watch, _): (&WatchName, u64),
+    key: KeyRef<'_>,
+    final_state: Option<(Fingerprint, Arc<K>)>,
+) -> Written<K> {
+    let removed = table.edit(part, |part, indexes| {
+        let (key, row, changes) = part.remove(key, final_state)?;
+        indexes.iter_mut().for_each(|index| index.set(watch, &key, row, None));
+        Some(changes)
+    });
+    removed.flatten().unwrap_or_default()
 }

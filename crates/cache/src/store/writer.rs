@@ -1,144 +1,157 @@
-//! One watch's way into a store: it judges identity, and turns a list into the differences.
+//! One watch's way into a store.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use super::list::{Draft, Remains};
+use super::{IndexValues, Store, put, remove};
+use crate::key::KeyRef;
+use crate::table::by_watch::WatchName;
+use crate::table::part::Written;
+use crate::table::{Body, Fingerprint, Table};
 
-use crate::index::StagedValues;
-use crate::item::{Item, Unpack};
-use crate::key::{Key, KeyMap, KeyRef};
-use crate::store::Store;
-use crate::tables::{Action, Aside, Change};
-
-/// Which object this is, and which state of it. Both come from the bytes, without decoding.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Version {
-    uid: u64,
-    /// Two halves, because a `u128` would align every entry to 16 bytes.
-    fingerprint: [u64; 2],
-}
-
-impl Version {
-    /// From the object's uid and a hash of its content.
-    pub fn new(uid: &str, fingerprint: u128) -> Self {
-        let uid = foldhash::quality::FixedState::default().hash_one(uid);
-        Self { uid, fingerprint: [fingerprint as u64, (fingerprint >> 64) as u64] }
-    }
-}
-
-/// What came of reading one version of an object.
-pub struct Reading<K>(Action<K>);
-
-impl<K> Reading<K> {
-    /// It decoded.
-    pub fn whole(object: Arc<K>) -> Self {
-        Self(Action::Put(Item::Whole(object), StagedValues::new()))
-    }
-
-    /// It did not.
-    pub fn unreadable(reason: Arc<str>) -> Self {
-        Self(Action::SetAside(Aside::Unreadable(reason)))
-    }
-
-    /// It belongs to another shard.
-    pub fn elsewhere() -> Self {
-        Self(Action::SetAside(Aside::Elsewhere))
-    }
-}
-
-struct Held {
-    version: Version,
-    /// The last list that had this key.
-    list: u64,
-}
-
-/// See the module.
-pub struct Feed<K> {
+/// The only writer of its part. Once the part is closed, its writes do nothing.
+///
+/// A list goes [`keep`](Self::keep) or [`stage`](Self::stage) for each object, [`prepare`](Self::prepare),
+/// [`commit`](Self::commit) and [`settle`](Self::settle). No event may come between its first object and its commit.
+pub struct Writer<K> {
     store: Arc<Store<K>>,
-    scope: String,
-    token: Arc<()>,
-    /// Every key in the scope, readable or not.
-    held: KeyMap<Held>,
-    list: u64,
-    staged: Vec<(Key, Version, Reading<K>)>,
+    watch: WatchName,
+    id: u64,
+    draft: Option<Box<Draft<K>>>,
+    remains: Option<Remains<K>>,
 }
 
-impl<K> Feed<K> {
-    pub(crate) fn new(store: Arc<Store<K>>, scope: String, token: Arc<()>) -> Self {
-        Self { store, scope, token, held: KeyMap::default(), list: 0, staged: Vec::new() }
+impl<K> Writer<K> {
+    pub(super) fn new(store: Arc<Store<K>>, watch: WatchName, id: u64) -> Self {
+        Self { store, watch, id, draft: None, remains: None }
     }
 
-    /// A reading that keeps only `packed`. The indexes take what they need from `object` now.
-    pub fn packed(&self, object: &K, packed: Arc<dyn Unpack<K>>) -> Reading<K> {
-        Reading(Action::Put(Item::Packed(packed), self.store.stage_values(object)))
-    }
-
-    /// The stored key where there is one, so that all tables share one allocation.
-    pub fn key(&self, key: KeyRef<'_>) -> Key {
-        self.held.get_key_value(&key).map_or_else(|| key.to_key(), |(key, _)| key.clone())
-    }
-
-    /// Applies an add or an update.
-    pub fn put(&mut self, key: Key, version: Version, reading: Reading<K>) {
-        let mut changes: SmallVec<[Change<K>; 2]> = SmallVec::new();
-        self.hold(key, version, reading, &mut changes);
-        self.store.write_from(&self.scope, &self.token, &mut changes, false);
-    }
-
-    /// Applies a delete.
-    pub fn delete(&mut self, key: Key, version: Version, final_state: Option<Arc<K>>) {
-        let Some(held) = self.held.remove(&key) else { return };
-        let final_state = final_state.filter(|_| held.version.uid == version.uid).map(Item::Whole);
-        let mut changes = [Change::new(key, Action::Remove(final_state))];
-        self.store.write_from(&self.scope, &self.token, &mut changes, false);
-    }
-
-    fn hold(
+    /// Applies an add or an update, and moves on to its resourceVersion. `object` is the body decoded, if it
+    /// is readable, for the indexes. Says whether the old or the new version is set aside.
+    pub fn put(
         &mut self,
-        key: Key,
-        version: Version,
-        reading: Reading<K>,
-        changes: &mut impl Extend<Change<K>>,
-    ) {
-        let held = Held { version, list: self.list };
-        let before = match self.held.get_mut(&key) {
-            Some(before) => Some(std::mem::replace(before, held)),
-            None => self.held.insert(key.clone(), held),
-        };
-        if before.is_some_and(|before| before.version.uid != version.uid) {
-            changes.extend([Change::new(key.clone(), Action::Remove(None))]);
+        key: KeyRef<'_>,
+        fingerprint: Fingerprint,
+        body: Body<K>,
+        object: Option<&K>,
+        resource_version: &str,
+    ) -> bool {
+        let (mut values, mut version) = (IndexValues::default(), Some((fingerprint, body)));
+        let mut set_aside = false;
+        while version.is_some() {
+            object.inspect(|object| self.store.extract(key, object, &mut values));
+            set_aside = self.write(Some(key), resource_version, |table, part| {
+                // An index may have been added since its function would have run.
+                let version = version.take_if(|_| object.is_none() || values.cover(&table.indexes))?;
+                Some(put(table, part, key, version, &values))
+            });
         }
-        changes.extend([Change::new(key, reading.0)]);
+        set_aside
     }
 
-    /// Starts a list, and forgets any that was not finished.
-    pub fn begin_list(&mut self) {
-        self.list += 1;
-        self.staged = Vec::new();
+    /// Applies a delete, and moves on to its resourceVersion. Says whether the object was set aside.
+    pub fn delete(
+        &mut self,
+        key: KeyRef<'_>,
+        fingerprint: Fingerprint,
+        final_state: Option<Arc<K>>,
+        resource_version: &str,
+    ) -> bool {
+        let final_state = final_state.map(|object| (fingerprint, object));
+        self.write(Some(key), resource_version, |table, part| Some(remove(table, part, key, final_state)))
+    }
+
+    /// Moves on to a resourceVersion without a change.
+    pub fn advance(&mut self, resource_version: &str) {
+        self.write(None, resource_version, |_, _| Some(Written::new()));
+    }
+
+    /// The server cannot continue from our resourceVersion, which may even seem to include writes to come.
+    pub fn forget_version(&mut self) {
+        self.store.state.write().table.edit((&self.watch, self.id), |part, _| part.resource_version.clear());
+    }
+
+    #[inline]
+    fn write(
+        &self,
+        key: Option<KeyRef<'_>>,
+        resource_version: &str,
+        edit: impl FnOnce(&mut Table<K>, (&WatchName, u64)) -> Option<Written<K>>,
+    ) -> bool {
+        let part = (&self.watch, self.id);
+        let changes = self.store.publish(|table| {
+            let changes = edit(table, part)?;
+            if !resource_version.is_empty() {
+                table.edit(part, |part, _| resource_version.clone_into(&mut part.resource_version));
+            }
+            Some(changes)
+        });
+        if changes.is_some() && self.store.waiters.any() {
+            key.inspect(|key| self.store.waiters.wake_key(&self.watch, &key.to_key()));
+            self.store.waiters.wake_up_to(&self.watch, resource_version);
+        }
+        let mut bodies = changes.iter().flatten().flat_map(|change| [&change.old, &change.new]);
+        bodies.any(|body| matches!(body, Some(Body::Unreadable(_))))
+    }
+
+    /// Whether the key's current version is unreadable.
+    pub fn is_set_aside(&self, key: KeyRef<'_>) -> bool {
+        self.store.read(|table| matches!(table.body(key), Some(Body::Unreadable(_))))
+    }
+
+    /// The number of this watch's objects that are.
+    pub fn set_aside(&self) -> usize {
+        self.store.read(|table| table.part((&self.watch, self.id)).map_or(0, |part| part.set_aside.len()))
+    }
+
+    fn draft(&mut self) -> &mut Draft<K> {
+        self.draft.get_or_insert_with(|| Box::new(Draft::new(&self.store, &self.watch, self.id)))
     }
 
     /// Whether the store has this very version. If so it counts as listed, and need not be read.
-    pub fn keep(&mut self, key: KeyRef<'_>, version: Version) -> bool {
-        let held = self.held.get_mut(&key).filter(|held| held.version == version);
-        held.map(|held| held.list = self.list).is_some()
+    pub fn keep(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint) -> bool {
+        self.draft().keep(key, fingerprint)
     }
 
-    /// Adds a new or changed object to the list.
-    pub fn stage(&mut self, key: Key, version: Version, reading: Reading<K>) {
-        self.staged.push((key, version, reading));
+    /// Adds a new or changed object to the list, as [`put`](Self::put) would. Nobody sees it yet.
+    pub fn stage(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint, body: Body<K>, object: Option<&K>) {
+        let mut values = IndexValues::default();
+        object.inspect(|object| self.store.extract(key, object, &mut values));
+        self.draft().stage(key, fingerprint, body, values);
     }
 
-    /// Makes the scope equal to the list, in one step.
-    pub fn commit_list(&mut self) {
-        let mut changes = Vec::with_capacity(self.staged.len());
-        for (key, version, reading) in std::mem::take(&mut self.staged) {
-            self.hold(key, version, reading, &mut changes);
+    /// Forgets a list that was not finished.
+    pub async fn abandon_list(&mut self) {
+        if let Some(draft) = self.draft.take() {
+            draft.discard().settle().await;
         }
-        let mut missing: Vec<Key> =
-            self.held.extract_if(|_, held| held.list != self.list).map(|(key, _)| key).collect();
-        missing.sort_unstable();
-        changes.extend(missing.into_iter().map(|key| Change::new(key, Action::Remove(None))));
-        self.store.write_from(&self.scope, &self.token, &mut changes, true);
+    }
+
+    /// The list is complete: does all that can be done before anyone sees it. If it is dropped midway, call it
+    /// again.
+    pub async fn prepare(&mut self) {
+        self.draft().prepare().await;
+    }
+
+    /// Makes the part equal to the list, in one short step. Says `false` if the list is not prepared, or an index
+    /// has been added or an object set aside since: prepare once more.
+    #[must_use]
+    pub fn commit(&mut self, resource_version: &str) -> bool {
+        match self.draft.take().map(|draft| draft.swap(resource_version)) {
+            Some(Ok(remains)) => {
+                self.remains = Some(remains);
+                return true;
+            }
+            Some(Err(draft)) => self.draft = Some(draft),
+            None => {}
+        }
+        false
+    }
+
+    /// Does what a commit leaves to do. Nobody's view depends on it.
+    pub async fn settle(&mut self) {
+        if let Some(remains) = self.remains.take() {
+            remains.settle().await;
+        }
     }
 }

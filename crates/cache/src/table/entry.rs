@@ -1,42 +1,165 @@
-//! A stored object, decoded or packed.
+//! The one record that a table holds for a key, and the change from one record to the next.
 
-use std::collections::BTreeMap;
+use std::error::Error;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
-/// An object's labels.
-pub type Labels = BTreeMap<String, String>;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-/// An object that is kept in a smaller form and decoded when it is read.
-pub trait Unpack<K>: Send + Sync {
-    /// The object.
-    fn unpack(&self) -> Arc<K>;
-    /// Its labels, without decoding it.
-    fn labels(&self) -> &Labels;
+use super::head::{Head, StoredHead};
+use super::rows::Row;
+use crate::key::Key;
+
+/// Everything that is known about a key that exists. It is replaced, and never edited.
+pub(crate) struct Entry<K> {
+    pub(crate) body: Body<K>,
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) row: Row,
 }
 
-/// What a store holds for a key.
-pub enum Item<K> {
+/// Which object this is, and which state of it. Both come from the bytes, without decoding.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Fingerprint {
+    uid: u64,
+    /// Two halves, because a `u128` would align every entry to 16 bytes.
+    content: [u64; 2],
+}
+
+impl Fingerprint {
+    /// From the object's uid and a hash of its content.
+    pub fn new(uid: &str, content: u128) -> Self {
+        let uid = foldhash::quality::FixedState::default().hash_one(uid);
+        Self { uid, content: [content as u64, (content >> 64) as u64] }
+    }
+
+    pub(crate) fn is_same_object(self, other: Self) -> bool {
+        self.uid == other.uid
+    }
+}
+
+/// The form in which an entry has its object.
+pub enum Body<K> {
     /// The object itself.
-    Whole(Arc<K>),
+    Decoded(Arc<K>),
     /// The means to make it.
-    Packed(Arc<dyn Unpack<K>>),
+    Packed(Arc<dyn Packed<K>>),
+    /// It exists, and its current version cannot be read. With the newest version that could, if any.
+    Unreadable(Arc<(Arc<Unreadable>, Option<Body<K>>)>),
+    /// It exists, and another process looks after it.
+    OtherShard,
 }
 
-impl<K> Item<K> {
-    /// The object. This may decode it, so call it outside any lock that readers take.
-    pub fn into_object(self) -> Arc<K> {
+/// An object that is kept as bytes, and decoded when it is read.
+pub trait Packed<K>: Send + Sync {
+    /// The object, or why bytes that once decoded no longer do.
+    fn decode(&self, key: &Key) -> Result<Arc<K>, Arc<str>>;
+    /// Its head.
+    fn head(&self) -> &StoredHead;
+}
+
+/// Why an object is set aside.
+pub struct Unreadable {
+    /// In words.
+    pub reason: Arc<str>,
+    /// As a status reports it.
+    pub error: Box<dyn Error + Send + Sync>,
+    /// As much of it as could be read.
+    pub head: StoredHead,
+}
+
+impl<K> Body<K> {
+    /// The body of an object that is set aside. The table adds the last good version.
+    pub fn unreadable(why: Unreadable) -> Self {
+        Self::Unreadable(Arc::new((Arc::new(why), None)))
+    }
+
+    pub(crate) fn why_unreadable(&self) -> Option<&Arc<Unreadable>> {
+        if let Self::Unreadable(unreadable) = self { Some(&unreadable.0) } else { None }
+    }
+
+    /// What readers are given: this version, or the last good one in place of an unreadable one.
+    #[inline]
+    pub fn last_good(&self) -> Option<&Self> {
         match self {
-            Self::Whole(object) => object,
-            Self::Packed(packed) => packed.unpack(),
+            Self::Decoded(_) | Self::Packed(_) => Some(self),
+            Self::Unreadable(unreadable) => unreadable.1.as_ref(),
+            Self::OtherShard => None,
+        }
+    }
+
+    /// The last good version's object. This may run a user's `Deserialize`, so hold no lock.
+    #[inline]
+    pub fn object(&self, key: &Key) -> Option<Arc<K>> {
+        match self.last_good()? {
+            Self::Decoded(object) => Some(object.clone()),
+            Self::Packed(packed) => packed.decode(key).ok(),
+            Self::Unreadable(_) | Self::OtherShard => None,
+        }
+    }
+
+    /// The current version's head, which costs no decode. Another shard's object has none.
+    pub fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Option<Head<'_>> {
+        match self {
+            Self::Decoded(object) => Some(Head::Decoded(meta(object))),
+            Self::Packed(packed) => Some(Head::Stored(packed.head())),
+            Self::Unreadable(unreadable) => Some(Head::Stored(&unreadable.0.head)),
+            Self::OtherShard => None,
+        }
+    }
+
+    /// Whether both give readers the very same version.
+    pub fn reads_as(&self, other: &Self) -> bool {
+        match (self.last_good(), other.last_good()) {
+            (Some(Self::Decoded(one)), Some(Self::Decoded(other))) => Arc::ptr_eq(one, other),
+            (Some(Self::Packed(one)), Some(Self::Packed(other))) => Arc::ptr_eq(one, other),
+            (one, other) => one.is_none() && other.is_none(),
         }
     }
 }
 
-impl<K> Clone for Item<K> {
+/// One step of one object, and the only way in which anything leaves a store unasked.
+///
+/// Both sides have the same uid: a new uid under an old name is a delete and then an add.
+pub struct Change<K> {
+    /// The object's key.
+    pub key: Key,
+    /// `None` for an add.
+    pub old: Option<Body<K>>,
+    /// `None` for a delete.
+    pub new: Option<Body<K>>,
+    /// What the watch said of a delete. Without it, a delete is a tombstone.
+    pub final_state: Option<Arc<K>>,
+}
+
+impl<K> Change<K> {
+    pub(crate) fn new(key: &Key, old: Option<Body<K>>, new: Option<Body<K>>) -> Self {
+        Self { key: key.clone(), old, new, final_state: None }
+    }
+}
+
+impl<K> Clone for Entry<K> {
+    fn clone(&self) -> Self {
+        Self { body: self.body.clone(), ..*self }
+    }
+}
+
+impl<K> Clone for Body<K> {
+    #[inline]
     fn clone(&self) -> Self {
         match self {
-            Self::Whole(object) => Self::Whole(object.clone()),
+            Self::Decoded(object) => Self::Decoded(object.clone()),
             Self::Packed(packed) => Self::Packed(packed.clone()),
+            Self::Unreadable(unreadable) => Self::Unreadable(unreadable.clone()),
+            Self::OtherShard => Self::OtherShard,
+        }
+    }
+}
+
+impl<K> Clone for Change<K> {
+    fn clone(&self) -> Self {
+        Self {
+            final_state: self.final_state.clone(),
+            ..Self::new(&self.key, self.old.clone(), self.new.clone())
         }
     }
 }

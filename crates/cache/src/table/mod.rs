@@ -1,264 +1,155 @@
-//! One state of a store. Its maps are persistent, so a clone is a snapshot.
+//! One state of a store: an entry for each key, in a part for each watch, and the indexes over them.
+//!
+//! Every map here is shared until one side changes it, so a clone is a snapshot. Nothing here takes a lock.
 
-use std::any::Any;
-use std::borrow::Borrow;
-use std::fmt;
-use std::hash::Hash;
+pub(crate) mod by_watch;
+pub(crate) mod entry;
+mod head;
+mod lookup;
+pub(crate) mod part;
+pub(crate) mod postings;
+pub(crate) mod rows;
+pub(crate) mod walk;
+
 use std::sync::Arc;
 
-use equivalent::Equivalent;
+use imbl::OrdMap;
 
-use crate::index::{IndexId, StagedValues};
-use crate::item::Item;
-use crate::key::{Key, KeyRef, SharedMap};
-use crate::rows::{Row, Rows};
-use crate::shared_map::{SharedKeyMap, SharedKeySet};
+use self::by_watch::{ByWatch, WatchName};
+use self::entry::Entry;
+pub use self::entry::{Body, Change, Fingerprint, Packed, Unreadable};
+pub use self::head::{Head, HeadMaker, StoredHead};
+pub use self::lookup::{Lookup, LookupError};
+use self::part::Part;
+use self::postings::{IndexId, IndexTable};
+use crate::key::{Key, KeyRef};
 
-/// What a store knows about a key.
-#[derive(Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Lookup<K> {
-    /// The object exists.
-    Found(Arc<K>),
-    /// No such object is among those watched. This is the only answer that proves absence.
-    Absent,
-    /// The object exists, but its current version could not be read.
-    #[non_exhaustive]
-    Unreadable {
-        /// Why not.
-        reason: Arc<str>,
-        /// The newest version that could be read, if any.
-        last_good: Option<Arc<K>>,
-    },
-    /// The first list has not arrived yet.
-    NotSynced,
-    /// The key's namespace is not watched, or its object belongs to another shard.
-    Unwatched,
+/// A store's content at one moment.
+pub struct Table<K> {
+    parts: ByWatch<Part<K>>,
+    pub(crate) indexes: Vec<IndexTable>,
+    /// The lists and closed parts that have links in the postings which no column bears out.
+    pub(crate) unsettled: usize,
+    totals: Totals,
 }
 
-impl<K> Lookup<K> {
-    /// The object, or `None` if it is certainly absent.
-    ///
-    /// # Errors
-    /// When the store cannot tell. A reconciler passes this on with `?`, and so is retried.
-    pub fn certain(self) -> Result<Option<Arc<K>>, LookupError> {
-        match self {
-            Self::Found(object) => Ok(Some(object)),
-            Self::Absent => Ok(None),
-            Self::Unreadable { reason, .. } => Err(LookupError(reason)),
-            Self::NotSynced => Err(LookupError("the informer has not synced yet".into())),
-            Self::Unwatched => {
-                Err(LookupError("the key is outside the informer's namespaces or shard".into()))
-            }
-        }
-    }
-}
-
-/// A [`Lookup`] that is neither an object nor its absence.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LookupError(Arc<str>);
-
-impl fmt::Display for LookupError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for LookupError {}
-
-pub(crate) struct Change<K> {
-    pub(crate) key: Key,
-    pub(crate) action: Action<K>,
-    /// What the key held before. Filled in when the change is applied.
-    pub(crate) old: Option<Item<K>>,
-    /// The row that the key has, or had until this change. Filled in likewise.
-    pub(crate) row: Option<Row>,
-}
-
-pub(crate) enum Action<K> {
-    Put(Item<K>, StagedValues),
-    /// With the final state, where that is known.
-    Remove(Option<Item<K>>),
-    SetAside(Aside),
-}
-
-/// Why an object that exists is not in the store in its current version.
-#[derive(Clone)]
-pub(crate) enum Aside {
-    Unreadable(Arc<str>),
-    /// It belongs to another shard.
-    Elsewhere,
-}
-
-impl<K> Change<K> {
-    pub(crate) fn new(key: Key, action: Action<K>) -> Self {
-        Self { key, action, old: None, row: None }
-    }
-}
-
-/// Keys grouped by a value. No group is empty.
-#[derive(Clone)]
-pub(crate) struct Buckets<V>(SharedMap<V, SharedKeySet>);
-
-impl<V> Default for Buckets<V> {
-    fn default() -> Self {
-        Self(SharedMap::default())
-    }
-}
-
-impl<V: Clone + Eq + Hash> Buckets<V> {
-    pub(crate) fn insert(&mut self, value: V, key: &Key) {
-        self.0.entry(value).or_default().insert(key, ());
-    }
-
-    pub(crate) fn remove<Q: Eq + Hash + ?Sized>(&mut self, value: &Q, key: &Key)
-    where
-        V: Borrow<Q>,
-    {
-        if let Some(keys) = self.0.get_mut(value) {
-            keys.remove(key);
-            if keys.is_empty() {
-                self.0.remove(value);
-            }
-        }
-    }
-
-    pub(crate) fn get<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Option<&SharedKeySet>
-    where
-        V: Borrow<Q>,
-    {
-        self.0.get(value)
-    }
-
-    pub(crate) fn values(&self) -> Vec<V> {
-        self.0.keys().cloned().collect()
-    }
-}
-
-/// An index's [`Buckets`], whose value type only the index knows.
-pub(crate) type AnyBuckets = Arc<dyn Any + Send + Sync>;
-
-/// See the module.
-pub struct Tables<K> {
-    pub(crate) objects: SharedKeyMap<(Item<K>, Row)>,
-    pub(crate) indexes: Vec<(IndexId, AnyBuckets)>,
-    namespaces: Buckets<String>,
-    aside: SharedKeyMap<Aside>,
-    /// The watched namespaces, with "" for all of them, and whether each has had its first list.
-    scopes: SharedMap<String, bool>,
+/// Sums over the parts, so that no read has to visit them all.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    objects: usize,
+    set_aside: usize,
     unsynced: usize,
 }
 
-impl<K> Default for Tables<K> {
-    fn default() -> Self {
-        Self {
-            objects: SharedKeyMap::default(),
-            indexes: Vec::new(),
-            namespaces: Buckets::default(),
-            aside: SharedKeyMap::default(),
-            scopes: SharedMap::default(),
-            unsynced: 0,
-        }
-    }
-}
-
-impl<K> Clone for Tables<K> {
-    fn clone(&self) -> Self {
-        Self {
-            objects: self.objects.clone(),
-            indexes: self.indexes.clone(),
-            namespaces: self.namespaces.clone(),
-            aside: self.aside.clone(),
-            scopes: self.scopes.clone(),
-            unsynced: self.unsynced,
-        }
-    }
-}
-
-impl<K> Tables<K> {
-    pub(crate) fn apply(&mut self, Change { key, action, old, row }: &mut Change<K>, rows: &mut Rows) {
-        match action {
-            Action::Put(item, _) => match self.objects.get_mut(key) {
-                Some(held) => {
-                    (*old, *row) = (Some(std::mem::replace(&mut held.0, item.clone())), Some(held.1))
-                }
-                None => {
-                    self.objects.insert(key, (item.clone(), *row.insert(rows.take())));
-                    self.namespaces.insert(key.namespace().unwrap_or_default().to_owned(), key);
-                }
-            },
-            Action::Remove(_) => {
-                (*old, *row) = self.objects.remove(key).unzip();
-                row.iter().for_each(|row| rows.give_back(*row));
-                self.namespaces.remove(key.namespace().unwrap_or_default(), key);
-            }
-            Action::SetAside(reason) => {
-                self.aside.insert(key, reason.clone());
-                return;
-            }
-        }
-        if !self.aside.is_empty() {
-            self.aside.remove(key);
-        }
-    }
-
-    /// Records whether a scope has synced, or with `None` that it is no longer watched.
-    pub(crate) fn set_scope(&mut self, scope: &str, synced: Option<bool>) {
-        let before = match synced {
-            Some(synced) => self.scopes.insert(scope.to_owned(), synced),
-            None => self.scopes.remove(scope),
-        };
-        self.unsynced =
-            self.unsynced + usize::from(synced == Some(false)) - usize::from(before == Some(false));
-    }
-
-    /// Every key of a namespace, readable or not, in order.
-    pub(crate) fn all_keys_of(&self, namespace: &str) -> Vec<Key> {
-        let aside = self.aside.keys().filter(|key| key.namespace() == Some(namespace));
-        let mut keys: Vec<Key> = self
-            .namespaces
-            .get(namespace)
-            .into_iter()
-            .flat_map(SharedKeySet::keys)
-            .chain(aside)
-            .cloned()
-            .collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys
+impl Totals {
+    #[inline]
+    fn of<K>(part: &Part<K>) -> Self {
+        Self { objects: part.objects, set_aside: part.set_aside.len(), unsynced: usize::from(!part.synced) }
     }
 
     #[inline]
-    pub(crate) fn item(&self, key: &(impl Hash + Equivalent<Key>)) -> Option<Item<K>> {
-        self.objects.get(key).map(|(item, _)| item.clone())
+    fn exchange(&mut self, old: Self, new: Self) {
+        self.objects = self.objects + new.objects - old.objects;
+        self.set_aside = self.set_aside + new.set_aside - old.set_aside;
+        self.unsynced = self.unsynced + new.unsynced - old.unsynced;
+    }
+}
+
+/// The unreadable objects of a table. It keeps no other object in memory.
+#[derive(Clone, Default)]
+pub struct SetAside(Vec<OrdMap<Key, Arc<Unreadable>>>);
+
+impl SetAside {
+    /// In the order of their keys.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Unreadable> {
+        let mut all = self.0.iter().flat_map(OrdMap::values);
+        let count = self.0.iter().map(OrdMap::len).sum();
+        (0..count).map(move |_: usize| &**all.next().expect("counted just above"))
+    }
+}
+
+impl<K> Table<K> {
+    pub(crate) fn new() -> Self {
+        Self { parts: ByWatch::default(), indexes: Vec::new(), unsettled: 0, totals: Totals::default() }
     }
 
-    pub(crate) fn sorted_items(&self) -> Vec<(&Key, &Item<K>)> {
-        let mut items: Vec<(&Key, &Item<K>)> =
-            self.objects.iter().map(|(key, (item, _))| (key, item)).collect();
-        items.sort_unstable_by_key(|(key, _)| *key);
-        items
+    pub(crate) fn parts(&self) -> &ByWatch<Part<K>> {
+        &self.parts
     }
 
-    pub(crate) fn items_of(&self, keys: Option<&SharedKeySet>) -> Vec<Item<K>> {
-        let Some(keys) = keys else { return Vec::new() };
-        let mut items = Vec::with_capacity(keys.len());
-        items.extend(keys.keys().filter_map(|key| self.item(key)));
-        items
+    /// A watch's part, if the watch is still the one with this id.
+    pub(crate) fn part(&self, (watch, id): (&WatchName, u64)) -> Option<&Part<K>> {
+        self.parts.get(watch).filter(|part| part.id == id)
+    }
+
+    /// Edits a part in place, if its watch is still the one with this id.
+    #[inline]
+    pub(crate) fn edit<T>(
+        &mut self,
+        (watch, id): (&WatchName, u64),
+        edit: impl FnOnce(&mut Part<K>, &mut [IndexTable]) -> T,
+    ) -> Option<T> {
+        let part = self.parts.get_mut(watch).filter(|part| part.id == id)?;
+        let before = Totals::of(part);
+        let result = edit(part, &mut self.indexes);
+        self.totals.exchange(before, Totals::of(part));
+        Some(result)
+    }
+
+    /// Adds, swaps or removes a part, and gives the old one.
+    pub(crate) fn replace(&mut self, watch: &WatchName, part: Option<Part<K>>) -> Option<Part<K>> {
+        let added = part.as_ref().map(Totals::of).unwrap_or_default();
+        let old = self.parts.replace(watch, part);
+        self.totals.exchange(old.as_ref().map(Totals::of).unwrap_or_default(), added);
+        old
+    }
+
+    pub(crate) fn index(&self, id: IndexId) -> Option<&IndexTable> {
+        self.indexes.iter().find(|index| index.id == id)
+    }
+
+    pub(crate) fn index_mut(&mut self, id: IndexId) -> Option<&mut IndexTable> {
+        self.indexes.iter_mut().find(|index| index.id == id)
+    }
+
+    #[inline]
+    pub(crate) fn entry(&self, key: KeyRef<'_>) -> Option<&Entry<K>> {
+        self.parts.covering(|| key.namespace())?.entries.get(&key)
+    }
+
+    /// The key's body, if its object exists.
+    #[inline]
+    pub fn body(&self, key: KeyRef<'_>) -> Option<&Body<K>> {
+        self.entry(key).map(|entry| &entry.body)
+    }
+
+    /// Whether a namespace has had its first list, or `None` if it is not watched.
+    pub fn has_listed(&self, namespace: Option<&str>) -> Option<bool> {
+        self.parts.covering(|| namespace).map(|part| part.synced)
+    }
+
+    /// How far the watch that sees a namespace has come.
+    pub fn resource_version(&self, namespace: Option<&str>) -> Option<&str> {
+        self.parts.covering(|| namespace).map(|part| &*part.resource_version).filter(|held| !held.is_empty())
     }
 
     /// All of a lookup but the decoding, which a caller that holds a lock does after releasing it.
-    pub(crate) fn find(&self, key: KeyRef<'_>) -> impl FnOnce() -> Lookup<K> + use<K> {
-        let item = self.item(&key);
-        let reason = self.aside.get(&key).cloned();
-        let scope = || self.scopes.get("").or_else(|| self.scopes.get(key.namespace()?)).copied();
-        let synced = if item.is_some() { Some(true) } else { scope() };
-        move || match (item.map(Item::into_object), reason, synced) {
-            (last_good, Some(Aside::Unreadable(reason)), _) => Lookup::Unreadable { reason, last_good },
-            (Some(object), None, _) => Lookup::Found(object),
-            (None, None, Some(true)) => Lookup::Absent,
-            (None, None, Some(false)) => Lookup::NotSynced,
-            (_, Some(Aside::Elsewhere), _) | (None, None, None) => Lookup::Unwatched,
+    #[inline]
+    pub(crate) fn find<'k>(&self, key: KeyRef<'k>) -> impl FnOnce() -> Lookup<K> + use<'k, K> {
+        let body = self.body(key).cloned().ok_or_else(|| self.has_listed(key.namespace()));
+        move || match body {
+            Ok(Body::Decoded(object)) => Lookup::Found(object),
+            Ok(Body::Packed(packed)) => match packed.decode(&key.to_key()) {
+                Ok(object) => Lookup::Found(object),
+                Err(reason) => Lookup::Unreadable { reason, last_good: None },
+            },
+            Ok(Body::Unreadable(unreadable)) => Lookup::Unreadable {
+                reason: unreadable.0.reason.clone(),
+                last_good: unreadable.1.as_ref().and_then(|body| body.object(&key.to_key())),
+            },
+            Err(Some(true)) => Lookup::Absent,
+            Err(Some(false)) => Lookup::NotSynced,
+            Ok(Body::OtherShard) | Err(None) => Lookup::Unwatched,
         }
     }
 
@@ -269,41 +160,63 @@ impl<K> Tables<K> {
 
     /// The key's last good object.
     pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
-        self.item(&key).map(Item::into_object)
+        let (key, entry) = self.parts.covering(|| key.namespace())?.entries.get_key_value(&key)?;
+        entry.body.object(key)
     }
 
-    /// Every item, in no order.
-    pub fn items(&self) -> impl Iterator<Item = &Item<K>> {
-        self.objects.values().map(|(item, _)| item)
+    /// The last good version of each key that has one, in no order.
+    pub fn bodies(&self) -> impl Iterator<Item = (&Key, &Body<K>)> {
+        let entries = self.parts.iter().flat_map(|(_, part)| part.entries.iter());
+        entries.filter_map(|(key, entry)| Some((key, entry.body.last_good()?)))
     }
 
     /// Every object, in no order.
     pub fn list(&self) -> Vec<Arc<K>> {
-        self.items().cloned().map(Item::into_object).collect()
+        let mut objects = Vec::with_capacity(self.len());
+        objects.extend(self.bodies().filter_map(|(key, body)| body.object(key)));
+        objects
     }
 
     /// Every key that has an object, in no order.
     pub fn keys(&self) -> Vec<Key> {
-        self.objects.keys().cloned().collect()
+        self.bodies().map(|(key, _)| key.clone()).collect()
     }
 
     /// The objects of one namespace, in no order.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
-        self.items_of(self.namespaces.get(namespace)).into_iter().map(Item::into_object).collect()
+        let entries = self.parts.covering(|| Some(namespace)).map(|part| part.in_namespace(namespace));
+        entries.into_iter().flatten().filter_map(|(key, entry)| entry.body.object(key)).collect()
+    }
+
+    /// The objects that cannot be read.
+    pub fn set_aside(&self) -> SetAside {
+        if self.totals.set_aside == 0 {
+            return SetAside::default();
+        }
+        let maps = self.parts.iter().map(|(_, part)| &part.set_aside).filter(|map| !map.is_empty());
+        let mut maps: Vec<OrdMap<Key, Arc<Unreadable>>> = maps.cloned().collect();
+        maps.sort_by_cached_key(|map| map.get_min().map(|(key, _)| key.clone()));
+        SetAside(maps)
     }
 
     /// The number of objects.
     pub fn len(&self) -> usize {
-        self.objects.len()
+        self.totals.objects
     }
 
     /// Whether there is no object.
     pub fn is_empty(&self) -> bool {
-        self.objects.is_empty()
+        self.len() == 0
     }
 
-    /// Whether every watched scope has had its first list.
+    /// Whether every watch has had its first list.
     pub fn is_synced(&self) -> bool {
-        self.unsynced == 0
+        self.totals.unsynced == 0
+    }
+}
+
+impl<K> Clone for Table<K> {
+    fn clone(&self) -> Self {
+        Self { parts: self.parts.clone(), indexes: self.indexes.clone(), ..*self }
     }
 }

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use kube_informer_cache::{Delta, DeltaFifo, Deltas, FifoOptions, Gone, Key, Store};
 
 pub(crate) fn fifo(limit: usize) -> (Arc<DeltaFifo<u32>>, Arc<Store<u32>>) {
-    let store = Store::new();
+    let store = Store::by_hand();
     (DeltaFifo::new(FifoOptions { known_objects: Some(store.clone()), emit_replaced: true, limit }), store)
 }
 
@@ -47,7 +47,7 @@ fn a_key_in_flight_is_passed_over_and_keeps_its_place() {
 #[test]
 fn a_relist_buries_what_is_known_queued_or_in_flight() {
     let (fifo, store) = fifo(100);
-    store.set("known".into(), Some(1.into()));
+    store.set(&"known".into(), Some(1.into()));
     fifo.add("flying".into(), 2.into());
     let flying = pop(&fifo);
     fifo.add("queued".into(), 3.into());
@@ -61,7 +61,7 @@ fn a_relist_buries_what_is_known_queued_or_in_flight() {
 #[test]
 fn a_real_delete_takes_the_place_of_a_tombstone_and_of_nothing_else() {
     let (fifo, store) = fifo(100);
-    store.set("a".into(), Some(1.into()));
+    store.set(&"a".into(), Some(1.into()));
     replace(&fifo, &[]);
     fifo.delete("a".into(), 2.into());
     fifo.delete("a".into(), 3.into());

@@ -103,7 +103,7 @@ impl Told {
 
 fn apply(store: &Store<u32>, deltas: &Deltas<u32>) {
     let newest = deltas.newest();
-    store.set(deltas.key().clone(), (!matches!(newest, Delta::Deleted(_))).then(|| newest.object().clone()));
+    store.set(deltas.key(), (!matches!(newest, Delta::Deleted(_))).then(|| newest.object().clone()));
 }
 
 #[derive(Default)]

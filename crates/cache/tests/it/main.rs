@@ -2,4 +2,8 @@
 
 mod delta_fifo;
 mod fifo_properties;
+mod merging;
+mod packed;
 mod store;
+mod support;
+mod waiters;

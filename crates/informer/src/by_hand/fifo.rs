@@ -7,7 +7,8 @@ use kube::Resource;
 use kube_informer_cache::{self as cache, Deltas, FifoOptions, Key};
 
 use super::indexer::Indexer;
-use crate::error::{Error, ErrorKind};
+use crate::health::{Error, ErrorKind};
+use crate::reflector::Transform;
 
 /// An object that knows its [`Key`]: any `kube::Resource`, and [`PackedObject`](crate::PackedObject).
 ///
@@ -39,7 +40,7 @@ impl<K: Resource> sealed::Identified for K {
 /// What happens to an object on its way into the queue.
 struct Intake<K> {
     key: Box<dyn Fn(&K) -> Key + Send + Sync>,
-    transform: Option<crate::Transform<K>>,
+    transform: Option<Transform<K>>,
 }
 
 /// A queue of keys, each with all of its changes since it was last popped.

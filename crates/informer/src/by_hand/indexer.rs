@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use kube_informer_cache::{self as cache, AsKey, Delta, Deltas, Key, Tables};
+use kube_informer_cache::{self as cache, AsKey, Delta, Deltas, Key, Table};
 
 use crate::index::Index;
 
@@ -16,14 +16,14 @@ pub struct Indexer<K>(pub(super) Arc<cache::Store<K>>);
 impl<K> Indexer<K> {
     /// An empty Indexer.
     pub fn new() -> Self {
-        Self(cache::Store::new())
+        Self(cache::Store::by_hand())
     }
 
     /// Takes in one Pop, tombstones too, and gives what the key held before.
     pub fn apply(&self, deltas: &Deltas<K>) -> Option<Arc<K>> {
         match deltas.newest() {
-            Delta::Deleted(_) => self.0.set(deltas.key().clone(), None),
-            delta => self.0.set(deltas.key().clone(), Some(delta.object().clone())),
+            Delta::Deleted(_) => self.0.set(deltas.key(), None),
+            delta => self.0.set(deltas.key(), Some(delta.object().clone())),
         }
     }
 
@@ -32,12 +32,12 @@ impl<K> Indexer<K> {
     /// Objects that are put in before a Reflector starts are known objects: those that its first list
     /// lacks get tombstones.
     pub fn insert(&self, key: impl Into<Key>, object: impl Into<Arc<K>>) -> Option<Arc<K>> {
-        self.0.set(key.into(), Some(object.into()))
+        self.0.set(&key.into(), Some(object.into()))
     }
 
     /// Removes an object, and gives it.
     pub fn remove(&self, key: impl AsKey) -> Option<Arc<K>> {
-        self.0.set(key.key_ref().to_key(), None)
+        self.0.set(&key.key_ref().to_key(), None)
     }
 
     /// The object with this key.
@@ -57,7 +57,7 @@ impl<K> Indexer<K> {
 
     /// The number of objects.
     pub fn len(&self) -> usize {
-        self.0.read(Tables::len)
+        self.0.read(Table::len)
     }
 
     /// Whether there is no object.

@@ -8,7 +8,7 @@ use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Encoding, Limits,
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::fifo::{Keyed, sealed};
-use crate::error::{Error, ErrorKind};
+use crate::health::{Error, ErrorKind};
 
 /// Twice what an API server stores. Decoding reserves stack for each level, so there has to be a limit.
 const DEEPEST: usize = 20_000;

@@ -7,18 +7,17 @@ use std::time::Duration;
 
 use futures::Stream;
 use kube::Resource;
+use kube_informer_cache::Store;
 use kube_informer_wire::{Object, Packer};
 use serde::de::DeserializeOwned;
 
 use super::fifo::{DeltaFifo, Keyed};
 use super::packed_object::PackedObject;
 use super::sink::FifoSink;
-use crate::board::Board;
 use crate::cluster::Cluster;
-use crate::error::Error;
-use crate::options::{WatchOptions, watch_option_methods};
-use crate::reflector::{Collection, Controls, Refusal, Watch, decode, decoder_for};
-use crate::status::Status;
+use crate::health::{Error, Health, Status};
+use crate::reflector::{Collection, Controls, ReadError, Reader, Watch};
+use crate::scope::{WatchOptions, watch_option_methods};
 use crate::task::Task;
 
 /// Lists a collection into a [`DeltaFifo`], watches it, and lists again whenever the watch cannot go on.
@@ -27,7 +26,7 @@ use crate::task::Task;
 #[must_use = "dropping a Reflector stops it"]
 pub struct Reflector<K> {
     task: Task,
-    board: Arc<Board>,
+    health: Arc<Health>,
     controls: Arc<Controls>,
     resource: PhantomData<fn() -> K>,
 }
@@ -70,18 +69,18 @@ impl<K> Reflector<K> {
     /// # Errors
     /// As soon as the status is blocked, with its cause. The Reflector goes on trying.
     pub async fn synced(&self) -> Result<(), Error> {
-        self.board.synced().await
+        self.health.synced().await
     }
 
     /// The status now.
     pub fn status(&self) -> Status {
-        self.board.status()
+        self.health.status()
     }
 
     /// The status now, and again after each change; a slow reader gets only the newest. The stream ends
     /// after the Reflector has stopped.
     pub fn status_changes(&self) -> impl Stream<Item = Status> + Send + Unpin + use<K> {
-        self.board.changes()
+        self.health.changes()
     }
 
     /// Asks for a list that begins after this call. [`Status::relists`] counts it when it is in the queue.
@@ -135,9 +134,9 @@ impl<K: Resource> ReflectorBuilder<K> {
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
-        let decoder = decoder_for::<K>(&self.dynamic_type, &self.options);
-        let protobuf = self.options.protobuf && decoder.reads_protobuf::<K>();
-        self.start(fifo, protobuf, move |object| decode(&decoder, object))
+        let reader = Reader::of::<K>(&self.dynamic_type, &self.options);
+        let protobuf = self.options.protobuf && reader.decoder.reads_protobuf::<K>();
+        self.start(fifo, protobuf, move |object| reader.decode(object))
     }
 
     /// Starts a Reflector that queues objects as compressed JSON, and decodes none of them.
@@ -145,7 +144,7 @@ impl<K: Resource> ReflectorBuilder<K> {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn spawn_packed(self, fifo: &DeltaFifo<PackedObject>) -> Reflector<K> {
-        let mut packer = Packer::new(decoder_for::<K>(&self.dynamic_type, &self.options));
+        let mut packer = Packer::new(Reader::of::<K>(&self.dynamic_type, &self.options).decoder);
         self.start(fifo, false, move |object| Ok(PackedObject::pack(&mut packer, object)?))
     }
 
@@ -153,16 +152,23 @@ impl<K: Resource> ReflectorBuilder<K> {
         self,
         fifo: &DeltaFifo<T>,
         protobuf: bool,
-        read: impl FnMut(&Object<'_>) -> Result<T, Refusal> + Send + 'static,
+        read: impl FnMut(&Object<'_>) -> Result<T, ReadError> + Send + 'static,
     ) -> Reflector<K> {
-        let (board, controls): (Arc<Board>, Arc<Controls>) = Default::default();
+        let (unreadable, controls): (Arc<Store<()>>, Arc<Controls>) = (Store::new(), Arc::default());
+        let (health, reader) = (Health::of(&unreadable), Reader::of::<K>(&self.dynamic_type, &self.options));
         let watch = Watch {
             transport: self.cluster.transport,
             collection: Collection::of::<K>(&self.dynamic_type, self.namespace.as_deref()),
             options: self.options,
             protobuf,
-            sink: Box::new(FifoSink::new(fifo, self.namespace, Box::new(read))),
-            post: board.add(""),
+            sink: Box::new(FifoSink::new(
+                fifo,
+                unreadable.open(None),
+                self.namespace,
+                reader,
+                Box::new(read),
+            )),
+            health: health.add(None),
             controls: controls.clone(),
         };
         let (watching, queue, period) = (watch.run(), fifo.queue.clone(), self.resync);
@@ -183,7 +189,7 @@ impl<K: Resource> ReflectorBuilder<K> {
                 () = watching => {}
             }
         });
-        Reflector { task, board, controls, resource: PhantomData }
+        Reflector { task, health, controls, resource: PhantomData }
     }
 }
 

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use kube_informer_cache::{Key, KeyMap, KeyRef, catch_panic};
+use kube_informer_cache::{Body, Fingerprint, Key, KeyMap, KeyRef, Writer, catch_panic, shrink};
 use kube_informer_wire::{EventType, Object};
 
 use super::fifo::{DeltaFifo, Keyed};
-use crate::reflector::{Refusal, Sink, Staged};
+use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink};
 
-type Read<T> = Box<dyn FnMut(&Object<'_>) -> Result<T, Refusal> + Send>;
+type Read<T> = Box<dyn FnMut(&Object<'_>) -> Result<T, ReadError> + Send>;
 
 pub(crate) struct FifoSink<T> {
     fifo: DeltaFifo<T>,
+    /// Its entries are the unreadable objects alone. The others are in the queue and the user's Indexer.
+    writer: Writer<()>,
+    reader: Reader,
     read: Read<T>,
     /// A list of one namespace says nothing about the objects of another, which another Reflector may feed.
     namespace: Option<String>,
@@ -36,14 +39,33 @@ impl<T> Default for List<T> {
 }
 
 impl<T: Keyed> FifoSink<T> {
-    pub(crate) fn new(fifo: &DeltaFifo<T>, namespace: Option<String>, read: Read<T>) -> Self {
-        Self { fifo: fifo.clone(), read, namespace, aliases: KeyMap::default(), list: List::default() }
+    pub(crate) fn new(
+        fifo: &DeltaFifo<T>,
+        writer: Writer<()>,
+        namespace: Option<String>,
+        reader: Reader,
+        read: Read<T>,
+    ) -> Self {
+        Self {
+            fifo: fifo.clone(),
+            writer,
+            reader,
+            read,
+            namespace,
+            aliases: KeyMap::default(),
+            list: List::default(),
+        }
     }
 
-    fn admit(&mut self, object: &Object<'_>) -> Result<(Key, Arc<T>), Refusal> {
+    fn admit(&mut self, object: &Object<'_>) -> Result<(Key, Arc<T>), ReadError> {
+        ReadError::unless_named(object)?;
         let read = (self.read)(object)?;
         catch_panic(|| self.fifo.admit(read))
-            .map_err(|message| Refusal::panicked("the key or transform function", &message))
+            .map_err(|message| ReadError::panicked("the key or transform function", &message))
+    }
+
+    fn unreadable(&self, key: KeyRef<'_>, object: &Object<'_>, reason: Arc<str>) -> Body<()> {
+        self.reader.unreadable(object, reason, !self.writer.is_set_aside(key))
     }
 
     fn queue_key(&self, key: KeyRef<'_>) -> Key {
@@ -63,25 +85,30 @@ fn same_object<T: Keyed>(known: &T, uid: &str) -> bool {
 }
 
 impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
-    fn begin_list(&mut self) {
+    fn writer(&mut self) -> &mut dyn AnyWriter {
+        &mut self.writer
+    }
+
+    fn abandon_list(&mut self) {
         self.list = List::default();
     }
 
-    fn stage(&mut self, own: KeyRef<'_>, object: &Object<'_>) -> Result<Staged, Refusal> {
+    fn stage(&mut self, own: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson> {
         let admitted = self.admit(object);
         let key = admitted.as_ref().map_or_else(|_| self.queue_key(own), |(key, _)| key.clone());
         note_alias(&mut self.list.aliases, own, &key);
         match admitted {
             Ok(admitted) => self.list.objects.push(admitted),
-            Err(refusal) => {
+            Err(error) => {
+                let body = self.unreadable(own, object, error.reason()?);
+                self.writer.stage(own, Fingerprint::default(), body, None);
                 self.list.unreadable.insert(key, object.meta.uid.to_string());
-                return Err(refusal);
             }
         }
-        Ok(Staged::Read)
+        Ok(())
     }
 
-    fn replace(&mut self) {
+    fn publish_list(&mut self) {
         let List { objects, aliases, unreadable } = std::mem::take(&mut self.list);
         self.aliases = aliases;
         self.fifo.queue.replace(objects, |key, known| {
@@ -91,31 +118,35 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
         });
     }
 
-    fn apply(&mut self, event: EventType, own: KeyRef<'_>, object: &Object<'_>) -> Result<(), Refusal> {
-        let admitted = self.admit(object);
-        let queue = &self.fifo.queue;
+    fn apply(&mut self, event: EventType, own: KeyRef<'_>, object: &Object<'_>) -> Result<bool, NeedsJson> {
+        let admitted = match self.admit(object) {
+            Ok(admitted) => Ok(admitted),
+            Err(error) => Err(error.reason()?),
+        };
+        let (queue, version) = (&self.fifo.queue, &*object.meta.resource_version);
         match (event, admitted) {
-            (_, Err(Refusal::NeedsJson(why))) => return Err(Refusal::NeedsJson(why)),
             (EventType::Deleted, admitted) => {
                 match admitted {
                     Ok((key, final_state)) => queue.delete(key, final_state),
                     Err(_) => queue.bury(self.queue_key(own)),
                 }
                 self.aliases.remove(&own);
+                shrink(&mut self.aliases);
             }
             (_, Ok((key, read))) => {
                 note_alias(&mut self.aliases, own, &key);
                 if event == EventType::Added { queue.add(key, read) } else { queue.update(key, read) }
             }
-            (_, Err(refusal)) => {
+            (_, Err(reason)) => {
                 let key = self.queue_key(own);
                 if queue.latest(&key).is_some_and(|known| !same_object(&*known, &object.meta.uid)) {
                     queue.bury(key);
                 }
-                return Err(refusal);
+                let body = self.unreadable(own, object, reason);
+                return Ok(self.writer.put(own, Fingerprint::default(), body, None, version));
             }
         }
-        Ok(())
+        Ok(self.writer.delete(own, Fingerprint::default(), None, version))
     }
 
     fn full(&self) -> Option<BoxFuture<'static, ()>> {

@@ -1,16 +1,17 @@
 //! The connection that Reflectors and informers start from.
 
+mod registry;
+
 use std::fmt;
 use std::sync::Arc;
 
 use futures::{FutureExt, TryFutureExt};
-use kube::Resource;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde::de::DeserializeOwned;
 use tower::BoxError;
 
-use crate::error::{Error, ErrorKind, describe};
-use crate::shared::{InformerBuilder, Registry};
+pub(crate) use self::registry::Identity;
+use self::registry::Registry;
+use crate::health::{Error, ErrorKind, describe};
 use crate::transport::{Loader, Transport};
 
 /// A connection to one API server, and the informers that share their watches on it.
@@ -97,22 +98,6 @@ impl Cluster {
     /// The namespace of the kubeconfig's context, or of the Pod that this runs in.
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
-    }
-
-    /// Begins a shared informer for a type that is known at compile time, over all namespaces.
-    pub fn informer<K>(&self) -> InformerBuilder<K>
-    where
-        K: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static,
-    {
-        self.informer_with(K::DynamicType::default())
-    }
-
-    /// Begins a shared informer for a `DynamicObject`, whose type is given as an `ApiResource`.
-    pub fn informer_with<K>(&self, dynamic_type: K::DynamicType) -> InformerBuilder<K>
-    where
-        K: Resource + DeserializeOwned + Send + Sync + 'static,
-    {
-        InformerBuilder::new(self.clone(), dynamic_type)
     }
 }
 

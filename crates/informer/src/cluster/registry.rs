@@ -1,48 +1,22 @@
 //! Finds the running informer that a new request can share.
 
 use std::any::{Any, TypeId};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::namespaces::NamespaceSet;
-use crate::options::WatchOptions;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Scope {
-    Cluster,
-    Fixed(BTreeSet<String>),
-    Changing(NamespaceSetId),
-}
-
-/// Equal only for clones of one set.
-#[derive(Clone)]
-pub(super) struct NamespaceSetId(pub(super) NamespaceSet);
-
-impl PartialEq for NamespaceSetId {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.address() == other.0.address()
-    }
-}
-
-impl Eq for NamespaceSetId {}
-
-impl std::hash::Hash for NamespaceSetId {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.0.address().hash(state);
-    }
-}
+use crate::scope::{Namespaces, WatchOptions};
 
 /// All that makes two informers the same.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Identity {
-    pub(super) rust_type: TypeId,
+pub(crate) struct Identity {
+    pub(crate) rust_type: TypeId,
     /// The URL path and the kind, which tell dynamic types apart.
-    pub(super) resource: (String, String),
-    pub(super) scope: Scope,
-    pub(super) options: WatchOptions,
-    pub(super) decoded_objects: Option<usize>,
+    pub(crate) resource: (String, String),
+    pub(crate) namespaces: Namespaces,
+    pub(crate) options: WatchOptions,
+    pub(crate) decoded_objects: Option<usize>,
 }
 
 /// Holds no informer alive.
@@ -50,7 +24,7 @@ pub(super) struct Identity {
 pub(crate) struct Registry(Mutex<HashMap<Identity, Weak<dyn Any + Send + Sync>>>);
 
 impl Registry {
-    pub(super) fn share<T: Any + Send + Sync>(
+    pub(crate) fn share<T: Any + Send + Sync>(
         &self,
         identity: Identity,
         start: impl FnOnce() -> Arc<T>,

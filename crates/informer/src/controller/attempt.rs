@@ -1,4 +1,4 @@
-//! One key's turn: judge what the caches know of it, reconcile, and hold it back for its writes.
+//! One key's turn: find its object or prove its absence, reconcile, and hold it back for its writes.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -6,17 +6,26 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kube_informer_cache::{Hold, Key, Lookup, Work, WorkQueue, catch_panic};
+use kube_informer_cache::{AsKey, Awaited, Body, ChangeStream, Hold, Key, MergeClock, Work, catch_panic};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::cache::Cache;
 use super::context::{Action, Context, ReconcileError};
-use super::election::Standing;
+use super::ledger::{Ledger, Next, Wake};
 use super::metrics::ControllerMetrics;
-use super::source::Cache;
-use super::writes::{Pending, Seen, Writes};
-use crate::Informer;
-use crate::error::describe;
+use super::writes::{Notes, Pending, Seen, Writes};
+use crate::health::describe;
+use crate::lease::Leadership;
+use crate::reflector::Answer;
+use crate::shared::Running;
+
+/// How soon a reconcile is repeated if changes were merged while it ran.
+const AFTER_MERGING: Duration = Duration::from_secs(2);
+/// How long a key waits for the cache to show an object that the server has, before the server is asked again.
+const LONGEST_LAG: Duration = Duration::from_secs(300);
+/// The least time between two such questions, should a server's list and watch disagree.
+const INQUIRIES_APART: Duration = Duration::from_secs(1);
 
 /// The user's function, cloned for one call.
 pub(super) type Reconcile<K> =
@@ -24,10 +33,12 @@ pub(super) type Reconcile<K> =
 
 /// What all the attempts of a controller share.
 pub(super) struct Attempts<K> {
-    pub(super) primary: Informer<K>,
+    pub(super) primary: Arc<Running<K>>,
+    pub(super) primary_changes: Arc<ChangeStream<K>>,
     /// The primary too.
-    pub(super) caches: Vec<Box<dyn Cache>>,
-    pub(super) queue: WorkQueue,
+    pub(super) caches: Vec<Arc<dyn Cache>>,
+    pub(super) merge_clocks: Vec<MergeClock>,
+    pub(super) ledger: Arc<Ledger>,
     pub(super) metrics: Arc<ControllerMetrics>,
     pub(super) write_timeout: Duration,
 }
@@ -37,8 +48,14 @@ enum Ending {
     Failed(String),
     /// The key is another replica's, or nobody's.
     NotOurs,
+    /// No object of the primary can have the key, for this reason.
+    Impossible(&'static str),
+    /// A change of its object is about to wake the key again.
+    Overtaken,
     /// An informer has yet to list the key's namespace.
     TooEarly,
+    /// The server has the object, at this resourceVersion, and the cache does not yet.
+    Lagging(String),
     LostLease,
 }
 
@@ -48,37 +65,79 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         self: Arc<Self>,
         work: Work,
         reconcile: Reconcile<K>,
-        standing: Option<Standing>,
+        leadership: Option<Leadership>,
         worker: OwnedSemaphorePermit,
     ) {
         let (key, writes, began) = (work.key().clone(), Writes::default(), Instant::now());
+        let merge_times: Vec<u64> = self.merge_clocks.iter().map(MergeClock::now).collect();
         let ending = {
             let _active = self.metrics.activate();
-            let attempt = self.attempt(&key, reconcile, &writes);
-            match standing {
-                Some(standing) => standing.while_leading(attempt).await.unwrap_or(Ending::LostLease),
+            let attempt =
+                self.attempt(&work, reconcile, &writes).map(|ended| ended.unwrap_or_else(|early| early));
+            match leadership {
+                Some(leadership) => leadership.while_leading(attempt).await.unwrap_or(Ending::LostLease),
                 None => attempt.await,
             }
         };
-        let too_early = matches!(ending, Ending::TooEarly);
-        let _hold = Hold::after(work, |work| self.conclude(work, ending, began));
-        drop(worker);
-        if too_early {
-            for cache in &self.caches {
-                cache.listed(key.namespace()).await;
-            }
+        if matches!(ending, Ending::NotOurs) {
+            self.ledger.forget(&key);
         }
-        self.await_writes(&key, writes.take()).await;
+        let notes = writes.take();
+        let was_unsure = self.ledger.end(
+            &key,
+            match &ending {
+                Ending::Failed(_) => Next::Retry(notes.stamps.iter().copied().collect()),
+                Ending::Succeeded(Action { again_after: Some(_) }) | Ending::TooEarly | Ending::LostLease => {
+                    Next::Repeat
+                }
+                _ => Next::Nothing,
+            },
+        );
+        let _hold = Hold::after(work, |work| self.conclude(work, &ending, began));
+        drop(worker);
+
+        // A state that this attempt read may have been merged away, and then no trigger hears of its end.
+        let merged =
+            self.merge_clocks.iter().zip(merge_times).any(|(clock, then)| clock.has_merged_since(then));
+        match &ending {
+            Ending::Succeeded(_) | Ending::Overtaken if merged => {
+                self.ledger.queue.add_after(&key, AFTER_MERGING)
+            }
+            Ending::TooEarly => {
+                for cache in &self.caches {
+                    cache.listed(key.namespace()).await;
+                }
+            }
+            Ending::Lagging(resource_version) => self.await_object(&key, resource_version).await,
+            _ => {}
+        }
+        match self.await_writes(notes).await {
+            // Its retry is soon enough.
+            _ if matches!(ending, Ending::Failed(_)) => {}
+            Seen::Vanished => self.ledger.wake(&key, Wake::Urgent(None)),
+            // Twice in a row it is the selector, and a third reconcile would only make the same write.
+            Seen::Unsure if !was_unsure => self.ledger.wake_unsure(&key),
+            Seen::Unsure | Seen::Shown => {}
+        }
     }
 
-    async fn attempt(&self, key: &Key, reconcile: Reconcile<K>, writes: &Writes) -> Ending {
-        let object = match self.find(key) {
-            Ok(object) => object,
-            Err(ending) => return ending,
-        };
-        let context = Context { object, writes: writes.clone() };
-        match AssertUnwindSafe(async { reconcile(key.clone(), context).await }).catch_unwind().await {
-            Ok(Ok(action)) => Ending::Succeeded(action),
+    async fn attempt(&self, work: &Work, reconcile: Reconcile<K>, writes: &Writes) -> Result<Ending, Ending> {
+        let key = work.key();
+        let mut object = self.find(key)?;
+        if object.is_none() && !self.ledger.take_departure(key) {
+            self.confirm_absence(key).await?;
+            // Its namespace may have gone meanwhile, or a new object have come.
+            object = self.find(key)?;
+        }
+        let (is_gone, context) = (object.is_none(), Context { object, writes: writes.clone() });
+        Ok(match AssertUnwindSafe(async { reconcile(key.clone(), context).await }).catch_unwind().await {
+            Ok(Ok(action)) => {
+                if is_gone {
+                    // What was asked for while the object lived would keep its key in memory.
+                    Hold::cancel_delay(work);
+                }
+                Ending::Succeeded(action)
+            }
             Ok(Err(error)) => Ending::Failed(describe(&*error)),
             Err(panic) => {
                 self.metrics.panics.increment(1);
@@ -86,33 +145,54 @@ impl<K: Send + Sync + 'static> Attempts<K> {
                     catch_panic(|| std::panic::resume_unwind(panic)).unwrap_or_else(|message| message);
                 Ending::Failed(format!("it panicked: {message}"))
             }
-        }
+        })
     }
 
-    /// The key's object, or `None` if that is certainly gone.
+    /// The key's object, or `None` if the cache lacks it, which proves nothing yet.
     fn find(&self, key: &Key) -> Result<Option<Arc<K>>, Ending> {
-        let origin = self.primary.origin();
-        let (lookup, too_early) = origin.between_namespace_changes(|| {
-            (self.primary.lookup(key), self.caches.iter().any(|cache| cache.awaits_list(key.namespace())))
+        let (Running { store, scope, .. }, namespace) = (&*self.primary, key.namespace());
+        let ((body, listed), too_early) = scope.namespaces.between_changes(|| {
+            let entry = store.read(|table| (table.body(key.key_ref()).cloned(), table.has_listed(namespace)));
+            (entry, self.caches.iter().any(|cache| cache.awaits_list(namespace)))
         });
-        match lookup {
-            Lookup::Unwatched => Err(Ending::NotOurs),
-            Lookup::Unreadable { reason, .. } => Err(Ending::Failed(format!("it is unreadable: {reason}"))),
+        let unreadable = |reason: &str| {
+            self.metrics.unreadable.increment(1);
+            Ending::Failed(format!("it is unreadable: {reason}"))
+        };
+        match (body, listed) {
+            (_, None) if namespace.is_none() => Err(Ending::Impossible(Answer::NAMESPACED)),
+            (_, None) | (Some(Body::OtherShard), _) => Err(Ending::NotOurs),
+            (Some(Body::Unreadable(set_aside)), _) => Err(unreadable(&set_aside.0.reason)),
             // Children that are not listed yet would look missing.
-            _ if too_early => Err(Ending::TooEarly),
-            Lookup::Found(object) => Ok(Some(object)),
-            // The shard that has the namespace reconciles the delete.
-            Lookup::Absent
-                if origin.is_sharded_by_namespace() && !origin.shard_holds(key.namespace(), None) =>
-            {
-                Err(Ending::NotOurs)
+            (_, Some(listed)) if too_early || !listed => Err(Ending::TooEarly),
+            (Some(Body::Decoded(object)), _) => Ok(Some(object)),
+            (Some(Body::Packed(packed)), _) => {
+                packed.decode(key).map(Some).map_err(|reason| unreadable(&reason))
             }
-            Lookup::Absent => Ok(None),
-            _ => Err(Ending::TooEarly),
+            // The shard that has the namespace reconciles the delete.
+            (None, _) if scope.selection.is_another_shards(key) => Err(Ending::NotOurs),
+            (None, _) => Ok(None),
         }
     }
 
-    fn conclude(&self, work: Work, ending: Ending, began: Instant) {
+    async fn confirm_absence(&self, key: &Key) -> Result<(), Ending> {
+        let Running { store, scope, server, .. } = &*self.primary;
+        if self.primary_changes.has(key) {
+            return Err(Ending::Overtaken);
+        }
+        server.learn_scope(|| store.snapshot().bodies().next().map(|(key, _)| key.clone()));
+        self.metrics.absence_checks.increment(1);
+        match server.about(key, scope.selection.hides_key(key)).await {
+            Ok(Answer::Nothing) => Ok(()),
+            Ok(Answer::Object(resource_version)) => Err(Ending::Lagging(resource_version)),
+            Ok(Answer::Impossible(why)) => Err(Ending::Impossible(why)),
+            Err(error) => {
+                Err(Ending::Failed(format!("the cache lacks it, and the server does not say why: {error}")))
+            }
+        }
+    }
+
+    fn conclude(&self, work: Work, ending: &Ending, began: Instant) {
         if matches!(ending, Ending::Succeeded(_) | Ending::Failed(_)) {
             self.metrics.time.record(began.elapsed());
         }
@@ -123,7 +203,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
             }
             Ending::Succeeded(Action { again_after: Some(delay) }) => {
                 self.metrics.requeued.increment(1);
-                work.requeue_after(delay);
+                work.requeue_after(*delay);
             }
             Ending::Failed(why) => {
                 self.metrics.failed.iter().for_each(|counter| counter.increment(1));
@@ -132,18 +212,44 @@ impl<K: Send + Sync + 'static> Attempts<K> {
             }
             Ending::NotOurs => {
                 tracing::debug!("skipped: the key is in another shard or an unwatched namespace");
+                Hold::cancel_delay(&work);
                 work.done();
             }
-            Ending::TooEarly | Ending::LostLease => Hold::put_back(work),
+            Ending::Impossible(why) => {
+                tracing::warn!(
+                    "dropping the key {:?} for {}: {why}",
+                    work.key(),
+                    self.primary.scope.resource
+                );
+                work.done();
+            }
+            Ending::Overtaken => work.done(),
+            Ending::TooEarly | Ending::Lagging(_) | Ending::LostLease => Hold::put_back(work),
         }
     }
 
-    async fn await_writes(&self, key: &Key, writes: Vec<Pending>) {
-        let began = Instant::now();
-        for Pending { what, seen } in writes {
+    async fn await_object(&self, key: &Key, resource_version: &str) {
+        let (store, namespace) = (&self.primary.store, key.namespace());
+        let has_come = || {
+            let passed = store.has_reached(namespace, resource_version);
+            let known = store
+                .read(|table| table.body(key.key_ref()).is_some() || table.has_listed(namespace).is_none());
+            (known || passed).then_some(known)
+        };
+        let awaited =
+            Awaited { namespace, key: Some(key), resource_version: Some(resource_version), synced: false };
+        if timeout(LONGEST_LAG, store.until(awaited, has_come)).await != Ok(true) {
+            sleep(INQUIRIES_APART).await;
+        }
+    }
+
+    /// Gives the worst that was seen of a write whose object the reconcile did not delete itself.
+    async fn await_writes(&self, Notes { pending, stamps }: Notes) -> Seen {
+        let (began, mut worst) = (Instant::now(), Seen::Shown);
+        for Pending { what, object, seen } in pending {
             match timeout(self.write_timeout.saturating_sub(began.elapsed()), seen).await {
-                Ok(Seen::Shown) => {}
-                Ok(Seen::Vanished) => self.queue.add(key),
+                Ok(_) if stamps.contains(&object) => {}
+                Ok(seen) => worst = worst.max(seen),
                 Err(_) => {
                     self.metrics.write_timeouts.increment(1);
                     tracing::warn!(
@@ -153,5 +259,6 @@ impl<K: Send + Sync + 'static> Attempts<K> {
                 }
             }
         }
+        worst
     }
 }

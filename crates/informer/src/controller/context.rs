@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use kube::Resource;
 
-use super::writes::{Change, Writes};
-use crate::Informer;
+use super::writes::{Write, Writes};
+use crate::shared::Informer;
 
 /// Any error. `?` makes one from a `kube::Error`, an `anyhow::Error`, or whatever else implements `Error`.
 pub type ReconcileError = Box<dyn std::error::Error + Send + Sync>;
@@ -42,9 +42,9 @@ pub struct Context<K> {
 impl<K> Context<K> {
     /// The object as it was when this reconcile began.
     ///
-    /// `None` means that it is deleted, or does not match the informer's selectors. It never means that the
-    /// object is unreadable, not listed yet, in another shard or in an unwatched namespace: such a key is
-    /// not reconciled.
+    /// `None` means that it is deleted, or does not match the informer's selectors: either the informer saw it
+    /// leave, or the server has said so since the key was woken. It never means that the cache lags, or that the
+    /// object is unreadable, not listed yet, in another shard or in an unwatched namespace.
     pub fn object(&self) -> Option<Arc<K>> {
         self.object.clone()
     }
@@ -54,11 +54,13 @@ impl<K> Context<K> {
     /// `written` is the server's answer to the create, update or patch. If the informer's label selector
     /// hides it, the wait is only for an earlier version to leave the cache. The wait takes up no worker,
     /// and ends at the latest after [`write_timeout`](crate::Controller::write_timeout).
+    ///
+    /// If this reconcile fails, the write's own event does not cut its backoff short. Anyone else's does.
     pub fn wrote<T>(&self, informer: &Informer<T>, written: &impl Resource)
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.writes.note(informer, written.meta(), Change::Wrote);
+        self.writes.note(&informer.0, written.meta(), Write::Put);
     }
 
     /// Like [`wrote`](Self::wrote), until `informer` shows that an object is gone or terminating.
@@ -68,7 +70,7 @@ impl<K> Context<K> {
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.writes.note(informer, object.meta(), Change::Deleted);
+        self.writes.note(&informer.0, object.meta(), Write::Delete);
     }
 }
 

@@ -9,6 +9,8 @@ pub(super) struct ControllerMetrics {
     pub(super) panics: Counter,
     pub(super) source_panics: Counter,
     pub(super) write_timeouts: Counter,
+    pub(super) unreadable: Counter,
+    pub(super) absence_checks: Counter,
     pub(super) time: Histogram,
     active_workers: Gauge,
 }
@@ -25,6 +27,8 @@ impl ControllerMetrics {
             panics: counter!("controller_runtime_reconcile_panics_total", &labels),
             source_panics: counter!("kube_informer_source_panics_total", &labels),
             write_timeouts: counter!("kube_informer_write_timeouts_total", &labels),
+            unreadable: counter!("kube_informer_unreadable_total", &labels),
+            absence_checks: counter!("kube_informer_absence_checks_total", &labels),
             time: histogram!("controller_runtime_reconcile_time_seconds", &labels),
             active_workers: gauge!("controller_runtime_active_workers", &labels),
         }

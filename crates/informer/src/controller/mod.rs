@@ -1,18 +1,19 @@
 //! From a change to a reconcile: informers feed a work queue, and workers take its keys.
 
 mod attempt;
+mod cache;
 mod context;
-#[path = "../lease/mod.rs"]
-mod election;
+mod dispatcher;
+mod ledger;
+mod mapping;
 mod metrics;
 mod running;
-#[path = "../scope/selection.rs"]
-mod selector;
-#[path = "trigger.rs"]
 mod source;
+mod trigger;
 mod writes;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -20,11 +21,13 @@ use futures::{FutureExt, Stream, StreamExt};
 use kube::Resource;
 use kube_informer_cache::{Key, WorkQueue, WorkQueueBuilder};
 
+use self::cache::Cache;
 pub use self::context::{Action, Context, ReconcileError};
-pub use self::election::LeaderElection;
+use self::mapping::Mapping;
 pub use self::source::Source;
-use self::source::{Cache, Pump, owner_keys, trigger_pump};
-use crate::{Error, Informer, Keyed};
+use self::trigger::Trigger;
+use crate::health::Error;
+use crate::lease::LeaderElection;
 
 /// Calls a function for the key of each object that changes, deleted ones included, until it succeeds.
 ///
@@ -60,37 +63,49 @@ use crate::{Error, Informer, Keyed};
 #[must_use = "a controller does nothing until it is run"]
 pub struct Controller<K> {
     name: String,
-    primary: Informer<K>,
-    caches: Vec<Box<dyn Cache>>,
-    pumps: Vec<Pump>,
+    primary: Source<K>,
+    caches: Vec<Arc<dyn Cache>>,
+    /// All but the primary's.
+    triggers: Vec<Trigger>,
     workers: u32,
     queue: WorkQueueBuilder,
     election: Option<LeaderElection>,
     shutdown: BoxFuture<'static, ()>,
+    shutdown_timeout: Option<Duration>,
     start_timeout: Duration,
     write_timeout: Duration,
     /// Why these options cannot work.
-    flaw: Option<String>,
+    invalid: Option<String>,
 }
 
 impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// Begins a controller for the objects of one informer, the primary.
     pub fn new(primary: impl Into<Source<K>>) -> Self {
-        let source = primary.into();
-        let controller = Self {
-            name: source.informer.origin().kind.to_lowercase(),
-            primary: source.informer.clone(),
-            caches: Vec::new(),
-            pumps: Vec::new(),
+        let primary = primary.into();
+        Self {
+            name: primary.informer.0.scope.kind.to_lowercase(),
+            caches: vec![primary.informer.0.clone()],
+            primary,
+            triggers: Vec::new(),
             workers: 4,
             queue: WorkQueue::builder(),
             election: None,
             shutdown: Box::pin(std::future::pending()),
+            shutdown_timeout: None,
             start_timeout: Duration::from_secs(30),
             write_timeout: Duration::from_secs(300),
-            flaw: None,
-        };
-        controller.watches(source, |object: &K| [object.key()])
+            invalid: None,
+        }
+    }
+
+    fn follows<T: Resource + Send + Sync + 'static>(
+        mut self,
+        source: Source<T>,
+        mapping: Mapping<T>,
+    ) -> Self {
+        self.caches.push(source.informer.0.clone());
+        self.triggers.push(Box::new(move |triggers| drop(triggers.follow(source, mapping))));
+        self
     }
 
     /// Reconciles an object when one of its children changes or goes. If an owner reference moves, both
@@ -100,22 +115,26 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// is not in the primary informer is not woken. The children must be unsharded, or sharded by namespace
     /// just as the primary is.
     pub fn owns<T: Resource + Send + Sync + 'static>(mut self, children: impl Into<Source<T>>) -> Self {
-        let (children, owners) = (children.into(), self.primary.clone());
-        let origin = children.informer.origin();
-        if origin.is_sharded_by_uid()
-            || (origin.is_sharded_by_namespace() && origin.options.shard != owners.origin().options.shard)
+        let (children, owners) = (children.into(), self.primary.informer.0.clone());
+        let scope = &children.informer.0.scope;
+        if scope
+            .selection
+            .shard
+            .is_some_and(|shard| !shard.by_namespace || owners.scope.selection.shard != Some(shard))
         {
-            let resource = &origin.resource;
-            self.flaw = Some(format!("its shard of {resource} would hide children: shard both by namespace"));
+            let resource = &scope.resource;
+            self.invalid =
+                Some(format!("its shard of {resource} would hide children: shard both by namespace"));
         }
-        self.watches(children, move |child: &T| owner_keys(&owners, child))
+        self.follows(children, Mapping::owners_among(owners))
     }
 
     /// Reconciles the keys that `keys_of` gives for each object that changes, in its old and its new state.
     ///
-    /// If it panics, that is logged, and that state wakes nobody.
+    /// If it panics, that is logged, and that state wakes nobody. A key that the primary lacks costs a request,
+    /// to tell a deleted object from one that is still on its way.
     pub fn watches<T, I>(
-        mut self,
+        self,
         source: impl Into<Source<T>>,
         keys_of: impl Fn(&T) -> I + Send + 'static,
     ) -> Self
@@ -123,22 +142,21 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         T: Resource + Send + Sync + 'static,
         I: IntoIterator<Item: Into<Key>>,
     {
-        let source = source.into();
-        self.caches.push(Box::new(source.informer.clone()));
-        self.pumps.push(source.pump(move |object| keys_of(object).into_iter().map(Into::into).collect()));
-        self
+        let keys_of = move |object: &T| keys_of(object).into_iter().map(Into::into).collect();
+        self.follows(source.into(), Mapping::Object(Box::new(keys_of)))
     }
 
     /// Reconciles each key that a stream gives. The controller goes on when the stream ends.
     pub fn triggers(mut self, keys: impl Stream<Item: Into<Key>> + Send + 'static) -> Self {
-        self.pumps.push(trigger_pump(keys.map(|key| key.into()).boxed()));
+        let keys = keys.map(|key| key.into()).boxed();
+        self.triggers.push(Box::new(move |triggers| triggers.forward(keys)));
         self
     }
 
     /// The number of keys that are reconciled at once, each in a task of its own. The default is 4.
     pub fn workers(mut self, workers: usize) -> Self {
         if workers == 0 {
-            self.flaw = Some("it has no workers".to_owned());
+            self.invalid = Some("it has no workers".to_owned());
         }
         self.workers = workers.min(1 << 20) as u32;
         self
@@ -170,6 +188,13 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         self
     }
 
+    /// How long a shutdown waits for the reconciles under way. After that they are cancelled, and the lease is
+    /// given up once their tasks have ended. By default it waits for as long as they take.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.shutdown_timeout = Some(timeout);
+        self
+    }
+
     /// How long a first list may keep failing, or the Lease stay forbidden, before [`run`](Self::run) gives
     /// up. A list that is merely long is waited for. The default is 30 s.
     pub fn start_timeout(mut self, timeout: Duration) -> Self {
@@ -191,6 +216,9 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     ///
     /// # Errors
     /// When the options conflict, or the controller cannot start within [`start_timeout`](Self::start_timeout).
+    /// Also when it can no longer hear changes: an informer has stopped, or a filter or mapper has not returned
+    /// for a minute. It then shuts down as for a signal, but waits at most 30 s for its reconciles.
+    ///
     /// The error names the resource and the cause. A reconcile's error is retried, and never ends up here.
     pub fn run<F, R>(self, reconcile: F) -> impl Future<Output = Result<(), Error>> + Send + 'static
     where
@@ -200,7 +228,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         F: AsyncFn(Key, Context<K>) -> Result<Action, ReconcileError>,
         R: Future<Output = Result<Action, ReconcileError>> + Send + 'static,
     {
-        let reconciler: running::Reconciler<K> = Box::new(move || {
+        let reconciler: dispatcher::Reconciler<K> = Box::new(move || {
             let reconcile = reconcile.clone();
             Box::new(move |key, context| Box::pin(reconcile(key, context)))
         });

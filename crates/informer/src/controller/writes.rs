@@ -1,26 +1,30 @@
 //! Read your own writes: the notes that a reconcile makes, and the wait until the caches show them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{Key, Lookup};
+use kube_informer_cache::{AsKey, Awaited, Body, Key, Store};
 use parking_lot::Mutex;
 
-use super::selector::hides;
-use crate::Informer;
+use super::ledger::Stamp;
+use crate::shared::Running;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Change {
-    Wrote,
-    Deleted,
+pub(super) enum Write {
+    /// A create, an update or a patch.
+    Put,
+    Delete,
 }
 
-/// How a wait ended.
-#[derive(Clone, Copy, PartialEq)]
+/// How a wait ended, from the best to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Seen {
     Shown,
+    /// It has vanished, or a field selector that we cannot judge is all that hides it.
+    Unsure,
     /// The watch is past the write, and the object is not there. If it came and went during an outage,
     /// no event says so.
     Vanished,
@@ -29,80 +33,102 @@ pub(super) enum Seen {
 pub(super) struct Pending {
     /// The resource and the key.
     pub(super) what: String,
+    /// The stamp that a delete of this object has.
+    pub(super) object: Stamp,
     pub(super) seen: BoxFuture<'static, Seen>,
 }
 
+/// All that one reconcile has noted.
+#[derive(Default)]
+pub(super) struct Notes {
+    pub(super) pending: Vec<Pending>,
+    pub(super) stamps: HashSet<Stamp>,
+}
+
 #[derive(Clone, Default)]
-pub(super) struct Writes(Arc<Mutex<Vec<Pending>>>);
+pub(super) struct Writes(Arc<Mutex<Notes>>);
 
 impl Writes {
-    pub(super) fn note<K>(&self, informer: &Informer<K>, object: &ObjectMeta, change: Change)
+    pub(super) fn note<K>(&self, informer: &Arc<Running<K>>, object: &ObjectMeta, write: Write)
     where
         K: Resource + Send + Sync + 'static,
     {
         let key = Key::new(object.namespace.as_deref(), object.name.as_deref().unwrap_or_default());
-        let what = format!("{} {key}", informer.origin().resource);
-        if change == Change::Wrote && object.resource_version.is_none() {
+        let [uid, version] =
+            [&object.uid, &object.resource_version].map(|text| text.clone().unwrap_or_default());
+        let (what, selection) = (format!("{} {key}", informer.scope.resource), &informer.scope.selection);
+        if write == Write::Put && version.is_empty() {
             tracing::error!(
                 "{what} has no resourceVersion to wait for: note the server's answer to the write"
             );
         }
-        let hidden = hides(informer.origin(), object);
-        let ObjectMeta { namespace, uid, resource_version, .. } = object;
-        let (namespace, uid, resource_version) = (namespace.clone(), uid.clone(), resource_version.clone());
-        let object = ObjectMeta { namespace, uid, resource_version, ..ObjectMeta::default() };
-        let mut note = Note { key, object, change, hidden, was_cached: false };
-        if note.look(informer).is_none() {
+        let deleted = Stamp::of_delete(&key, &uid);
+        let stamp = if write == Write::Put { Stamp::of_put(&key, &uid, &version) } else { Some(deleted) };
+        let if_missing = match selection.hides(&key, object) {
+            true => Seen::Shown,
+            false if selection.is_exact() => Seen::Vanished,
+            false => Seen::Unsure,
+        };
+        let mut note = Note { key, uid, version, write, if_missing, was_cached: false };
+        let pending = (note.look(&informer.store) != Some(Seen::Shown)).then(|| {
             let informer = informer.clone();
-            let seen = Box::pin(async move { informer.until(|| note.look(&informer)).await });
-            self.0.lock().push(Pending { what, seen });
-        }
+            Pending { what, object: deleted, seen: Box::pin(async move { note.wait(&informer.store).await }) }
+        });
+        let mut notes = self.0.lock();
+        notes.pending.extend(pending);
+        notes.stamps.extend(stamp);
     }
 
-    pub(super) fn take(&self) -> Vec<Pending> {
+    pub(super) fn take(&self) -> Notes {
         std::mem::take(&mut self.0.lock())
     }
 }
 
 struct Note {
     key: Key,
-    object: ObjectMeta,
-    change: Change,
-    hidden: bool,
+    /// Either is empty if the object had none.
+    uid: String,
+    version: String,
+    write: Write,
+    /// What it means if the cache lacks the object. `Shown` is for one that the selection hides.
+    if_missing: Seen,
     was_cached: bool,
 }
 
 impl Note {
-    fn look<K: Resource>(&mut self, informer: &Informer<K>) -> Option<Seen> {
+    async fn wait<K: Resource>(mut self, store: &Store<K>) -> Seen {
+        let (key, version) = (self.key.clone(), self.version.clone());
+        let resource_version = Some(version.as_str()).filter(|version| !version.is_empty());
+        let awaited =
+            Awaited { namespace: key.namespace(), key: Some(&key), resource_version, synced: false };
+        store.until(awaited, || self.look(store)).await
+    }
+
+    fn look<K: Resource>(&mut self, store: &Store<K>) -> Option<Seen> {
+        let namespace = self.key.namespace();
         // Asked before the lookup, so that the lookup is at least as new as the answer.
-        let reached = informer.has_reached(&self.object);
-        let cached = match informer.lookup(&self.key) {
-            Lookup::Found(cached) => Some(cached),
-            Lookup::Absent => None,
-            Lookup::Unwatched => return Some(Seen::Shown),
-            Lookup::Unreadable { .. } => {
-                return (reached && self.change == Change::Wrote).then_some(Seen::Shown);
-            }
-            _ => return None,
+        let reached = store.has_reached(namespace, &self.version);
+        let body = match store
+            .read(|table| (table.body(self.key.key_ref()).cloned(), table.has_listed(namespace)))
+        {
+            (Some(Body::OtherShard), _) | (_, None) => return Some(Seen::Shown),
+            (_, Some(false)) => return None,
+            (body, Some(true)) => body,
         };
-        let cached =
-            cached.as_deref().map(Resource::meta).filter(|cached| match (&cached.uid, &self.object.uid) {
-                (Some(cached), Some(noted)) => cached == noted,
-                _ => true,
-            });
+        let is_ours = |uid: &str| uid == self.uid || uid.is_empty() || self.uid.is_empty();
+        let cached = body.as_ref().and_then(|body| body.head(K::meta)).filter(|head| is_ours(head.uid()));
         self.was_cached |= cached.is_some();
-        let version = &self.object.resource_version;
-        match (self.change, cached) {
+        let (hidden, has_version) = (self.if_missing == Seen::Shown, !self.version.is_empty());
+        match (self.write, cached) {
             // An aggregated API's versions may have no order, which leaves equality.
-            (Change::Wrote, Some(cached)) => {
-                (reached || (version.is_some() && cached.resource_version == *version)).then_some(Seen::Shown)
+            (Write::Put, Some(cached)) => {
+                (reached || (has_version && cached.resource_version() == self.version)).then_some(Seen::Shown)
             }
-            (Change::Wrote, None) if self.hidden => Some(Seen::Shown),
-            (Change::Wrote, None) => reached.then_some(Seen::Vanished),
-            (Change::Deleted, Some(cached)) => cached.deletion_timestamp.is_some().then_some(Seen::Shown),
+            (Write::Put, None) => (reached || hidden).then_some(self.if_missing),
+            (Write::Delete, Some(cached)) => cached.deletion_time().map(|_| Seen::Shown),
             // Absence proves nothing while the object's own add is still on its way.
-            (Change::Deleted, None) => {
-                (reached || self.was_cached || self.hidden || version.is_none()).then_some(Seen::Shown)
+            (Write::Delete, None) => {
+                (reached || self.was_cached || hidden || !has_version).then_some(Seen::Shown)
             }
         }
     }

@@ -1,12 +1,16 @@
 //! What a Reflector or an informer says about itself.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::SystemTime;
 
 use imbl::OrdMap;
-use kube_informer_cache::Key;
+use kube_informer_cache::SetAside;
 
-use crate::error::Error;
+use super::error::Error;
+
+/// A thousand namespaces may fail for one cause.
+const CAUSES_SHOWN: usize = 5;
 
 /// How far a local copy can be trusted. It displays in lower case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,14 +30,17 @@ pub enum State {
 }
 
 impl State {
-    fn badness(self) -> u8 {
-        match self {
-            Self::Live => 0,
-            Self::Syncing => 1,
-            Self::Stale => 2,
-            Self::Blocked => 3,
-            Self::Stopped => 4,
-        }
+    /// From the worst to the best.
+    pub(super) const RANKED: [Self; 5] =
+        [Self::Stopped, Self::Blocked, Self::Stale, Self::Syncing, Self::Live];
+
+    pub(super) fn rank(self) -> usize {
+        Self::RANKED.iter().take_while(|state| **state != self).count()
+    }
+
+    /// Whether waiting is of no use.
+    pub(super) fn is_stuck(self) -> bool {
+        matches!(self, Self::Blocked | Self::Stopped)
     }
 }
 
@@ -51,41 +58,33 @@ impl fmt::Display for State {
 
 /// The condition of a Reflector or an informer at one moment. Over several namespaces it is the worst.
 ///
-/// It displays as one line, fit for the body of a readiness probe.
-#[derive(Clone, Debug, Default)]
+/// It displays as one line with the worst few causes, fit for the body of a readiness probe.
+#[derive(Clone, Default)]
 pub struct Status {
-    pub(crate) state: State,
-    /// Worst first.
-    pub(crate) causes: Vec<Error>,
-    pub(crate) stale_since: Option<SystemTime>,
-    pub(crate) synced: bool,
-    pub(crate) relists: u64,
-    pub(crate) set_aside: OrdMap<Key, Error>,
-    pub(crate) resource_version: String,
-    pub(crate) listed: usize,
+    pub(super) state: State,
+    pub(super) causes: Causes,
+    pub(super) stale_since: Option<SystemTime>,
+    pub(super) relists: u64,
+    pub(super) listed: usize,
+    pub(super) content: Content,
+}
+
+// It never changes, so no panic can leave it broken.
+impl UnwindSafe for Content {}
+impl RefUnwindSafe for Content {}
+
+/// By the rank of their watch's state, and then by its namespace.
+pub(super) type Causes = OrdMap<(usize, Option<String>), Error>;
+
+/// The part of a status that is read from the store's table.
+#[derive(Clone, Default)]
+pub(crate) struct Content {
+    pub(super) synced: bool,
+    pub(super) set_aside: SetAside,
+    pub(super) resource_version: Option<String>,
 }
 
 impl Status {
-    /// The status of several watches together.
-    pub(crate) fn worst(mut watches: Vec<Self>) -> Self {
-        watches.sort_by_key(|watch| std::cmp::Reverse(watch.state.badness()));
-        let both = |mut worse: Self, other: Self| {
-            worse.causes.extend(other.causes);
-            worse.stale_since = worse.stale_since.into_iter().chain(other.stale_since).min();
-            worse.synced &= other.synced;
-            worse.relists += other.relists;
-            worse.set_aside.extend(other.set_aside);
-            worse.resource_version.clear();
-            worse.listed += other.listed;
-            worse
-        };
-        watches.into_iter().reduce(both).unwrap_or(Self {
-            state: State::Live,
-            synced: true,
-            ..Self::default()
-        })
-    }
-
     /// The state.
     pub fn state(&self) -> State {
         self.state
@@ -98,17 +97,17 @@ impl Status {
 
     /// Whether the first list has arrived, from every namespace. Going stale does not undo this.
     pub fn is_synced(&self) -> bool {
-        self.synced
+        self.content.synced
     }
 
     /// Why the state is not live. A first list that is merely under way has no cause.
     pub fn cause(&self) -> Option<&Error> {
-        self.causes.first()
+        self.causes().next()
     }
 
     /// The cause for each namespace that has one, worst first.
     pub fn causes(&self) -> impl Iterator<Item = &Error> {
-        self.causes.iter()
+        self.causes.values()
     }
 
     /// When it was noticed that changes no longer arrive. `None` while live, and before the first list.
@@ -123,7 +122,8 @@ impl Status {
 
     /// An error for each object whose current version cannot be read, in the order of their keys.
     pub fn set_aside(&self) -> impl ExactSizeIterator<Item = &Error> {
-        self.set_aside.values()
+        let errors = self.content.set_aside.iter().map(|unreadable| unreadable.error.downcast_ref());
+        errors.map(|error| error.expect("this crate sets objects aside with its own error"))
     }
 
     /// The resourceVersion that the watch has reached. There is none while it is expired, or
@@ -131,7 +131,7 @@ impl Status {
     ///
     /// Its advance does not count as a change of status.
     pub fn resource_version(&self) -> Option<&str> {
-        Some(self.resource_version.as_str()).filter(|version| !version.is_empty())
+        self.content.resource_version.as_deref()
     }
 
     /// The number of objects received in the list under way, or else in the last one, to show progress.
@@ -142,16 +142,34 @@ impl Status {
     }
 }
 
+impl fmt::Debug for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Status")
+            .field("state", &self.state)
+            .field("causes", &Vec::from_iter(self.causes()))
+            .field("stale_since", &self.stale_since)
+            .field("synced", &self.is_synced())
+            .field("relists", &self.relists)
+            .field("set_aside", &Vec::from_iter(self.set_aside()))
+            .field("resource_version", &self.resource_version())
+            .field("listed", &self.listed)
+            .finish()
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.state)?;
         if let Some(since) = self.stale_since {
             write!(f, " for {} s", since.elapsed().unwrap_or_default().as_secs())?;
         }
-        for (position, cause) in self.causes.iter().enumerate() {
+        for (position, cause) in self.causes().take(CAUSES_SHOWN).enumerate() {
             write!(f, "{} {cause}", if position == 0 { ":" } else { ";" })?;
         }
-        match self.set_aside.len() {
+        if self.causes.len() > CAUSES_SHOWN {
+            write!(f, "; and {} more", self.causes.len() - CAUSES_SHOWN)?;
+        }
+        match self.set_aside().len() {
             0 => Ok(()),
             count => write!(f, " ({count} set aside)"),
         }

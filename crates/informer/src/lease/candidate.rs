@@ -1,5 +1,6 @@
 //! Acquires, renews and releases the Lease. Every write names the resourceVersion that it replaces.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -11,11 +12,23 @@ use metrics::Label;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::LeaderElection;
-use super::standing::News;
-use crate::error::describe;
-use crate::metrics::Share;
-use crate::{Error, ErrorKind};
+use super::leadership::Tenure;
+use crate::health::{Error, ErrorKind, Share, describe};
+use crate::transport::Transport;
+
+/// client-go sees `renewTime` in whole seconds, and so may begin its count up to a second before our last renewal.
+/// Up to this duration, the third that a leader leaves unused does not cover that.
+const SHORT: Duration = Duration::from_secs(3);
+
+/// Which Lease, and for how long.
+#[derive(Clone)]
+pub(super) struct Terms {
+    pub(super) client: kube::Client,
+    pub(super) transport: Arc<Transport>,
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) duration: Duration,
+}
 
 /// Another replica's claim, as we last saw it.
 struct Rival {
@@ -27,6 +40,7 @@ struct Rival {
 
 pub(super) struct Candidate {
     leases: Api<Lease>,
+    transport: Arc<Transport>,
     name: String,
     namespace: String,
     identity: String,
@@ -34,27 +48,34 @@ pub(super) struct Candidate {
     /// The Lease as we last wrote it, which saves a read for each renewal.
     ours: Option<Lease>,
     rival: Option<Rival>,
-    news: watch::Sender<News>,
+    tenure: watch::Sender<Tenure>,
 }
 
 impl Candidate {
-    pub(super) fn new(leases: Api<Lease>, election: &LeaderElection, news: watch::Sender<News>) -> Self {
-        let LeaderElection { name, namespace, duration, .. } = election.clone();
+    pub(super) fn new(terms: Terms, tenure: watch::Sender<Tenure>) -> Self {
+        let Terms { client, transport, namespace, name, duration } = terms;
+        if duration <= SHORT {
+            tracing::warn!(
+                "a lease of {duration:?} is too short for client-go, so it is written a second longer"
+            );
+        }
+        let leases = Api::namespaced(client, &namespace);
         // In a Pod this is its name. Two processes must never share an identity, hence the rest.
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".to_owned());
         let identity = format!("{host}_{}_{:016x}", std::process::id(), fastrand::u64(..));
-        Self { leases, name, namespace, identity, duration, ours: None, rival: None, news }
+        Self { leases, transport, name, namespace, identity, duration, ours: None, rival: None, tenure }
     }
 
     pub(super) async fn run(mut self, resign: oneshot::Receiver<()>) {
         tokio::select! {
-            () = report(self.news.subscribe(), self.name.clone()) => {}
+            biased;
+            () = report(self.tenure.subscribe(), self.name.clone()) => {}
             () = self.campaign() => {}
             resigned = resign => if resigned.is_err() {
                 return;
             }
         }
-        if self.news.send_replace(News::default()).until.is_some() || self.rival.is_none() {
+        if self.tenure.send_replace(Tenure::default()).until.is_some() || self.rival.is_none() {
             match timeout(self.duration / 3, self.release()).await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => tracing::warn!("cannot release the lease: {}", describe(&error)),
@@ -65,7 +86,9 @@ impl Candidate {
 
     async fn campaign(&mut self) {
         loop {
-            let failure = match timeout(self.duration / 3, self.step()).await {
+            let outcome = timeout(self.duration / 3, self.step()).await;
+            let answered = outcome.is_ok();
+            let failure = match outcome {
                 Ok(Ok(())) => None,
                 // Another candidate was quicker, or an earlier write of ours arrived after all.
                 Ok(Err(kube::Error::Api(status))) if status.code == 409 => None,
@@ -73,12 +96,17 @@ impl Candidate {
                 Ok(Err(error)) => Some((None, describe(&error))),
                 Err(_) => Some((None, "the server did not answer".to_owned())),
             };
-            let refusal = failure.and_then(|(code, why)| self.log_failure(code, &why));
-            self.news.send_modify(|news| {
-                let since = news.refused.take().map_or_else(Instant::now, |(since, _)| since);
-                news.refused = refusal.map(|error| (since, error));
+            let refused = failure.and_then(|(code, why)| self.log_failure(code, &why));
+            self.tenure.send_modify(|tenure| {
+                let since = tenure.refused.take().map_or_else(Instant::now, |(since, _)| since);
+                tenure.refused = refused.map(|error| (since, error));
             });
-            sleep(self.duration.mul_f64(0.12 + 0.02 * fastrand::f64())).await;
+            if answered {
+                sleep(self.duration.mul_f64(0.12 + 0.02 * fastrand::f64())).await;
+            } else {
+                // The connection may have gone silent, and what is left of our term allows one more try.
+                self.transport.distrust_connections();
+            }
         }
     }
 
@@ -106,7 +134,7 @@ impl Candidate {
         }
         let lease = self.leases.get_opt(&self.name).await?;
         if self.must_wait(lease.as_ref()) {
-            self.news.send_modify(|news| news.until = None);
+            self.tenure.send_modify(|tenure| tenure.until = None);
             return Ok(());
         }
         self.claim(lease.unwrap_or_default()).await
@@ -146,14 +174,15 @@ impl Candidate {
             spec.lease_transitions = Some(spec.lease_transitions.unwrap_or(0).saturating_add(exists.into()));
         }
         spec.renew_time = Some(now);
-        spec.lease_duration_seconds = self.duration.as_secs().try_into().ok();
+        spec.lease_duration_seconds =
+            (self.duration.as_secs() + u64::from(self.duration <= SHORT)).try_into().ok();
 
         self.ours = Some(match exists {
             true => self.leases.replace(&self.name, &PostParams::default(), &lease).await?,
             false => self.leases.create(&PostParams::default(), &lease).await?,
         });
         self.rival = None;
-        self.news.send_modify(|news| news.until = Some(sent + self.duration * 2 / 3));
+        self.tenure.send_modify(|tenure| tenure.until = Some(sent + self.duration * 2 / 3));
         Ok(())
     }
 
@@ -175,11 +204,11 @@ impl Candidate {
 }
 
 /// Logs each change of leadership, and keeps its gauge. It goes by the clock, as the workers do.
-async fn report(mut news: watch::Receiver<News>, lease: String) {
+async fn report(mut tenure: watch::Receiver<Tenure>, lease: String) {
     let mut gauge = Share::new("leader_election_master_status", vec![Label::new("name", lease)]);
     let mut leading = false;
     loop {
-        let term = news.borrow_and_update().term();
+        let term = tenure.borrow_and_update().term();
         match (std::mem::replace(&mut leading, term.is_some()), term) {
             (false, Some(_)) => tracing::info!("this replica leads"),
             (true, None) => tracing::warn!("this replica has lost the lease, and stands by"),
@@ -187,8 +216,8 @@ async fn report(mut news: watch::Receiver<News>, lease: String) {
         }
         gauge.set(leading.into());
         let changed = match term {
-            Some(until) => tokio::time::timeout_at(until, news.changed()).await.unwrap_or(Ok(())),
-            None => news.changed().await,
+            Some(until) => tokio::time::timeout_at(until, tenure.changed()).await.unwrap_or(Ok(())),
+            None => tenure.changed().await,
         };
         if changed.is_err() {
             return;

@@ -5,21 +5,20 @@
 //! that renewal, which is later.
 
 mod candidate;
-#[path = "leadership.rs"]
-mod standing;
+mod leadership;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use kube::Api;
+use kube_informer_model::name::is_subdomain;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tracing::Instrument;
 
-use self::candidate::Candidate;
-pub(super) use self::standing::Standing;
-use crate::Cluster;
+use self::candidate::{Candidate, Terms};
+pub(crate) use self::leadership::Leadership;
+use crate::cluster::Cluster;
 use crate::task::Task;
 
 /// Lets one of several replicas reconcile, by a Kubernetes Lease.
@@ -34,64 +33,61 @@ use crate::task::Task;
 #[derive(Clone)]
 #[must_use]
 pub struct LeaderElection {
-    client: kube::Client,
-    namespace: String,
-    name: String,
-    duration: Duration,
+    terms: Terms,
     campaign: Arc<Mutex<Weak<Campaign>>>,
 }
 
 impl LeaderElection {
     /// An election on the Lease with this name, which is created if need be.
     pub fn new(cluster: &Cluster, lease: impl Into<String>) -> Self {
-        Self {
+        let terms = Terms {
             client: cluster.client(),
+            transport: cluster.transport.clone(),
             namespace: cluster.default_namespace().to_owned(),
             name: lease.into(),
             duration: Duration::from_secs(15),
-            campaign: Arc::default(),
-        }
+        };
+        Self { terms, campaign: Arc::default() }
     }
 
     /// The Lease's namespace. The default is the cluster's default namespace.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), campaign: Arc::default(), ..self }
+        Self { terms: Terms { namespace: namespace.into(), ..self.terms }, campaign: Arc::default() }
     }
 
     /// How long standbys wait for a silent leader, in whole seconds. The default is 15 s.
+    ///
+    /// With 3 s or less they wait a second longer, because client-go reads renewal times in whole seconds.
     pub fn lease_duration(self, duration: Duration) -> Self {
-        Self { duration, campaign: Arc::default(), ..self }
+        Self { terms: Terms { duration, ..self.terms }, campaign: Arc::default() }
     }
 
     /// Whether this replica may reconcile now.
     pub fn is_leader(&self) -> bool {
-        self.campaign.lock().upgrade().is_some_and(|campaign| campaign.standing.is_leading())
+        self.campaign.lock().upgrade().is_some_and(|campaign| campaign.leadership.is_leading())
     }
 
-    pub(super) fn flaw(&self) -> Option<String> {
-        let Self { namespace, name, duration, .. } = self;
-        let is_name = |text: &str| {
-            text.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
-        };
-        if !is_name(namespace) || !is_name(name) {
-            return Some(format!("a Lease cannot be named {name:?} in namespace {namespace:?}"));
+    pub(crate) fn validate(&self) -> Result<(), String> {
+        let Terms { namespace, name, duration, .. } = &self.terms;
+        if !is_subdomain(namespace) || !is_subdomain(name) {
+            return Err(format!("a Lease cannot be named {name:?} in namespace {namespace:?}"));
         }
-        let fits = duration.subsec_nanos() == 0 && (1..=i32::MAX as u64).contains(&duration.as_secs());
-        (!fits).then(|| format!("a lease lasts a whole number of seconds, at least 1, and not {duration:?}"))
+        if duration.subsec_nanos() != 0 || !(1..=i32::MAX as u64).contains(&duration.as_secs()) {
+            return Err(format!("a lease lasts a whole number of seconds, at least 1, and not {duration:?}"));
+        }
+        Ok(())
     }
 
     /// The campaign under way, or a new one.
-    pub(super) fn join(&self) -> Arc<Campaign> {
+    pub(crate) fn join(&self) -> Arc<Campaign> {
         let mut shared = self.campaign.lock();
         shared.upgrade().unwrap_or_else(|| {
-            let (news, standing) = watch::channel(Default::default());
+            let (tenure, leadership) = watch::channel(Default::default());
             let (resign, resigned) = oneshot::channel();
-            let leases = Api::namespaced(self.client.clone(), &self.namespace);
-            let candidate = Candidate::new(leases, self, news);
-            let span = tracing::info_span!(parent: None, "election", lease = self.name);
+            let candidate = Candidate::new(self.terms.clone(), tenure);
+            let span = tracing::info_span!(parent: None, "election", lease = self.terms.name);
             let task = Task::spawn(candidate.run(resigned).instrument(span));
-            let campaign = Arc::new(Campaign { standing: Standing(standing), resign, _task: task });
+            let campaign = Arc::new(Campaign { leadership: Leadership(leadership), resign, _task: task });
             *shared = Arc::downgrade(&campaign);
             campaign
         })
@@ -100,27 +96,27 @@ impl LeaderElection {
 
 impl fmt::Debug for LeaderElection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lease = format!("{}/{}", self.namespace, self.name);
+        let lease = format!("{}/{}", self.terms.namespace, self.terms.name);
         f.debug_struct("LeaderElection").field("lease", &lease).finish_non_exhaustive()
     }
 }
 
 /// Dropping it stops the renewals. It does not release the lease, as cancelled work may not have ended yet.
-pub(super) struct Campaign {
-    standing: Standing,
+pub(crate) struct Campaign {
+    leadership: Leadership,
     resign: oneshot::Sender<()>,
     _task: Task,
 }
 
 impl Campaign {
-    pub(super) fn standing(&self) -> Standing {
-        self.standing.clone()
+    pub(crate) fn leadership(&self) -> Leadership {
+        self.leadership.clone()
     }
 
     /// Releases the lease, so that a standby need not wait for it to expire.
-    pub(super) async fn resign(self) {
-        let Self { standing: Standing(mut news), resign, _task } = self;
+    pub(crate) async fn resign(self) {
+        let Self { leadership: Leadership(mut tenure), resign, _task } = self;
         let _ = resign.send(());
-        while news.changed().await.is_ok() {}
+        while tenure.changed().await.is_ok() {}
     }
 }

@@ -6,32 +6,24 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderName, Response, StatusCode};
-use http_body_util::BodyExt;
-use kube::client::Body;
-use kube_informer_wire::{self as wire, Encoding, Framer, Inflater};
+use kube_informer_cache::{give_way, in_turns};
+use kube_informer_wire::{Framer, Inflater};
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::engine::{Engine, Halt};
-use super::fault::Fault;
-use super::machine::{End, RelistCause, Step, Trouble};
-use super::report::Reporter;
-use super::request::{Collection, Request};
+use super::collection::Collection;
+use super::engine::{Engine, Fed};
+use super::inquiry::is_namespaced;
+use super::machine::{Cause, End, RelistCause, Step};
+use super::metrics::WatchMetrics;
+use super::report::{Reporter, error_for};
+use super::request::Request;
+use super::response::{Response, within};
 use super::sink::Sink;
-use crate::board::Post;
-use crate::error::{ErrorKind, describe};
-use crate::metrics::WatchMetrics;
-use crate::options::WatchOptions;
-use crate::status::State;
-use crate::transport::Transport;
-
-/// As much of an error's body as is read.
-const ERROR_BODY_LIMIT: usize = 64 * 1024;
-/// As much of it as is quoted, when it is not a Status.
-const ERROR_TEXT_LIMIT: usize = 300;
+use crate::health::{ErrorKind, State, WatchHealth};
+use crate::scope::WatchOptions;
+use crate::transport::{RequestError, Transport};
 
 /// How a handle steers its watch.
 #[derive(Default)]
@@ -49,32 +41,32 @@ pub(crate) struct Watch {
     pub(crate) options: WatchOptions,
     pub(crate) protobuf: bool,
     pub(crate) sink: Box<dyn Sink>,
-    pub(crate) post: Post,
+    pub(crate) health: WatchHealth,
     pub(crate) controls: Arc<Controls>,
 }
 
 impl Watch {
     /// Lists and watches until the future is dropped.
     pub(crate) fn run(self) -> BoxFuture<'static, ()> {
-        let Self { transport, collection, options, protobuf, sink, post, controls } = self;
+        let Self { transport, collection, options, protobuf, sink, health, controls } = self;
         let span =
             tracing::info_span!("watch", resource = collection.resource, namespace = collection.namespace);
-        if let Some(flaw) = options.flaw(collection.namespace.as_deref()) {
-            let text = format!("watch {collection}: {flaw}");
-            let cause =
-                crate::Error::of_watch(ErrorKind::Invalid, text, None, collection.namespace.as_deref());
+        if let Err(why) = options.validate(collection.namespace.as_deref()) {
+            let error = RequestError::new(ErrorKind::Invalid, why);
+            let cause = error_for(&Cause { verb: "watch", error }, &collection);
             span.in_scope(|| tracing::warn!("{cause}"));
-            post.status(|status| (status.state, status.causes) = (State::Blocked, vec![cause]));
+            health.report(|watch| (watch.state, watch.cause) = (State::Blocked, Some(cause)));
             return Box::pin(async move {
-                let _post = post;
+                let _health = health;
                 std::future::pending().await
             });
         }
         let metrics = WatchMetrics::new(&collection, &options);
         let stale_clock = metrics.stale_clock();
         let (engine, first) = Engine::new(collection, &options, protobuf, sink, fastrand::f64());
-        let driver = Driver { transport, options, engine, reporter: Reporter::new(post, metrics), controls };
-        Box::pin(futures::future::join(driver.run(first), stale_clock).map(drop).instrument(span))
+        let driver =
+            Driver { transport, options, engine, reporter: Reporter::new(health, metrics), controls };
+        Box::pin(futures::future::join(in_turns(driver.run(first)), stale_clock).map(drop).instrument(span))
     }
 }
 
@@ -107,17 +99,17 @@ impl Driver {
                 _ = paused.wait_for(|paused| *paused).map(drop) => None,
                 end = self.perform(&step) => Some(end),
             };
-            if let Some(End::Failed(fault)) = &end {
-                tracing::debug!(request = ?step.request, fault.message, "failed");
-                self.reporter.metrics.count_error(fault.kind);
-                if fault.kind == ErrorKind::Timeout {
+            if let Some(End::Failed(error)) = &end {
+                tracing::debug!(request = ?step.request, error.message, "failed");
+                self.reporter.metrics.count_error(error.kind);
+                if error.kind == ErrorKind::Timeout {
                     self.transport.distrust_connections();
                 }
             }
             let pausing = end.is_none();
             step = self.engine.ended(end.unwrap_or(End::Abandoned), now(), fastrand::f64());
             if pausing {
-                self.engine.machine.suspended(Fault::new(ErrorKind::Paused, "paused"));
+                self.engine.machine.suspended(RequestError::new(ErrorKind::Paused, "paused"));
             }
             self.reporter.publish(&mut self.engine, None);
             if pausing {
@@ -129,6 +121,7 @@ impl Driver {
     }
 
     async fn perform(&mut self, step: &Step) -> End {
+        self.engine.begin().await;
         let between_pages = matches!(step.request, Request::List { token: Some(_), .. });
         let controls = self.controls.clone();
         if step.request.starts_a_list() && step.delay.is_zero() {
@@ -143,46 +136,35 @@ impl Driver {
         }
         if step.request.starts_a_list()
             && self.engine.machine.is_synced()
-            && let Some(room) = self.engine.sink_full()
+            && let Some(room) = self.engine.sink.full()
         {
             self.hold(room).await;
         }
 
         tracing::debug!(request = ?step.request, "requesting");
-        let patience = self.engine.machine.patience();
-        let silent = || Fault::new(ErrorKind::Timeout, format!("no answer within {} s", patience.as_secs()));
-        match timeout(patience, self.ask(&step.request)).await.unwrap_or_else(|_| Err(silent())) {
-            Ok((response, pinged)) => self.read(response, pinged).await.unwrap_or_else(|end| end),
-            Err(fault) => End::Failed(fault),
+        match within(self.engine.machine.patience(), self.ask(&step.request)).await {
+            Ok(response) => self.read(response).await.unwrap_or_else(|end| end),
+            Err(error) => End::Failed(error),
         }
     }
 
-    /// A successful response, and whether pings check its connection.
-    async fn ask(&mut self, request: &Request) -> Result<(Response<Body>, bool), Fault> {
-        let request = self.engine.collection.http(
-            request,
-            &self.options,
-            self.engine.protobuf,
-            self.engine.machine.selects(),
-        );
-        let request = request.map_err(|error| Fault::new(ErrorKind::Invalid, describe(&error)))?;
-        let (response, pinged) =
-            self.transport.send(request).await.map_err(|error| self.transport.explain(&error))?;
-        if response.status() == StatusCode::OK {
-            Ok((response, pinged))
-        } else {
-            Err(refusal(response).await)
+    async fn ask(&mut self, request: &Request) -> Result<Response, RequestError> {
+        let Engine { collection, protobuf, machine, .. } = &self.engine;
+        let request = collection.http(request, &self.options, *protobuf, machine.selects());
+        let mut error = match Response::to(&self.transport, request).await {
+            Err(error) if error.kind == ErrorKind::NotFound && collection.namespace.is_some() => error,
+            outcome => return outcome,
+        };
+        // The server has the same words for a type that it lacks and for one that is in no namespace.
+        if is_namespaced(&self.transport, collection).await == Ok(false) {
+            error.kind = ErrorKind::Invalid;
+            "the type is cluster-scoped, so watch it without a namespace".clone_into(&mut error.message);
         }
+        Err(error)
     }
 
-    async fn read(&mut self, response: Response<Body>, pinged: bool) -> Result<End, End> {
-        let (head, mut body) = response.into_parts();
-        let content_type = header(&head.headers, CONTENT_TYPE);
-        let encoding = Encoding::from_content_type(content_type)
-            .ok_or_else(|| End::Failed(Fault::protocol(format!("its Content-Type is {content_type:?}"))))?;
-        let mut inflater = inflater_for(&head.headers).map_err(End::Failed)?;
-        let mut framer = self.engine.open(encoding, pinged, now());
-
+    async fn read(&mut self, mut response: Response) -> Result<End, End> {
+        let mut framer = self.engine.open(response.encoding, response.pinged, now());
         let controls = self.controls.clone();
         let mut relist = pin!(controls.relist.notified());
         let mut timer = pin!(sleep(Duration::ZERO));
@@ -196,21 +178,25 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = &mut relist, if !self.engine.machine.is_listing() => return Ok(End::Relist(RelistCause::Requested)),
-                frame = body.frame() => {
-                    let Some(frame) = frame else { return Ok(self.engine.finish(framer, now())) };
-                    let broken = |error: kube::Error| Fault::new(ErrorKind::Disconnected, self.transport.explain(&error).message);
-                    if let Ok(chunk) = frame.map_err(broken).map_err(End::Failed)?.into_data() {
-                        self.consume(&mut framer, inflater.as_mut(), &chunk).await?;
-                    }
-                }
+                chunk = response.chunk(&self.transport) => match chunk.map_err(End::Failed)? {
+                    Some(chunk) => self.consume(&mut framer, response.inflater.as_mut(), &chunk).await?,
+                    None => break,
+                },
                 () = &mut timer => {}
             }
             if let Some(end) = self.engine.machine.expire(now()) {
                 return Ok(end);
             }
             self.reporter.publish(&mut self.engine, None);
+            // Bytes that complete no frame take time too.
+            give_way().await;
             tokio::task::coop::consume_budget().await;
         }
+        let (end, complete) = self.engine.finish(framer);
+        if let Some(resource_version) = complete {
+            self.take_in_list(&resource_version).await;
+        }
+        Ok(end)
     }
 
     async fn consume(
@@ -223,7 +209,7 @@ impl Driver {
             None => self.feed(framer, chunk).await?,
             Some(inflater) => {
                 while let Some(plain) =
-                    inflater.next(&mut chunk).map_err(|error| End::Failed(Fault::protocol(error)))?
+                    inflater.next(&mut chunk).map_err(|error| End::Failed(RequestError::protocol(error)))?
                 {
                     self.feed(framer, plain).await?;
                 }
@@ -235,51 +221,33 @@ impl Driver {
 
     async fn feed(&mut self, framer: &mut Framer, mut bytes: &[u8]) -> Result<(), End> {
         loop {
-            match self.engine.feed(framer, &mut bytes, now()) {
-                Ok(()) => return Ok(()),
-                Err(Halt::Full(room)) => self.hold(room).await,
-                Err(Halt::End(end)) => return Err(end),
+            match self.engine.feed(framer, &mut bytes) {
+                Fed::Frame => give_way().await,
+                Fed::All => return Ok(()),
+                Fed::List(resource_version) => self.take_in_list(&resource_version).await,
+                Fed::Full(room) => self.hold(room).await,
+                Fed::End(end) => return Err(end),
             }
         }
     }
 
+    async fn take_in_list(&mut self, resource_version: &str) {
+        let health = self.reporter.watch.health.clone();
+        let mut committed = false;
+        while !committed {
+            self.engine.prepare().await;
+            // Whoever sees the list in the store finds it in the status too.
+            health.atomically(|| {
+                committed = self.engine.commit(resource_version, now());
+                self.reporter.publish(&mut self.engine, None);
+            });
+        }
+        self.engine.settle().await;
+    }
+
     async fn hold(&mut self, room: BoxFuture<'static, ()>) {
-        let fault = Fault::new(ErrorKind::QueueFull, "the queue is full, and waits for its consumer");
-        self.reporter.publish(&mut self.engine, Some(&Trouble { verb: "watch", fault }));
+        let error = RequestError::new(ErrorKind::QueueFull, "the queue is full, and waits for its consumer");
+        self.reporter.publish(&mut self.engine, Some(&Cause { verb: "watch", error }));
         room.await;
     }
-}
-
-fn header(headers: &HeaderMap, name: HeaderName) -> &str {
-    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
-}
-
-fn inflater_for(headers: &HeaderMap) -> Result<Option<Inflater>, Fault> {
-    match header(headers, CONTENT_ENCODING) {
-        "" | "identity" => Ok(None),
-        gzip if gzip.eq_ignore_ascii_case("gzip") => Ok(Some(Inflater::new())),
-        other => Err(Fault::protocol(format!("its Content-Encoding is {other:?}"))),
-    }
-}
-
-/// The fault in an HTTP error, whose body may be a Status, plain text, or cut short.
-async fn refusal(response: Response<Body>) -> Fault {
-    let (head, mut body) = response.into_parts();
-    let mut bytes: Vec<u8> = Vec::new();
-    while bytes.len() < ERROR_BODY_LIMIT
-        && let Some(Ok(frame)) = body.frame().await
-    {
-        bytes.extend(frame.into_data().unwrap_or_default());
-    }
-    let mut status = wire::Status::parse(&bytes).unwrap_or_else(|| {
-        let words = String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<&str>>().join(" ");
-        wire::Status { message: words.chars().take(ERROR_TEXT_LIMIT).collect(), ..wire::Status::default() }
-    });
-    status.code = head.status.as_u16();
-    if status.reason.is_empty() {
-        head.status.canonical_reason().unwrap_or_default().clone_into(&mut status.reason);
-    }
-    status.retry_after_seconds =
-        header(&head.headers, RETRY_AFTER).trim().parse().ok().or(status.retry_after_seconds);
-    Fault::from_status(&status)
 }

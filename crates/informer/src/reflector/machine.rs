@@ -4,13 +4,14 @@
 
 use std::time::{Duration, Instant};
 
+use kube_informer_model::resource_version::covers;
+
 use super::backoff::Backoff;
-use super::fault::Fault;
 use super::request::Request;
-use super::version;
-use crate::error::ErrorKind;
-use crate::options::WatchOptions;
-use crate::status::State;
+use crate::health::ErrorKind;
+use crate::health::State;
+use crate::scope::WatchOptions;
+use crate::transport::RequestError;
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -56,7 +57,7 @@ pub(crate) enum End {
     },
     /// The server ended a watch between two events.
     Closed,
-    Failed(Fault),
+    Failed(RequestError),
     /// We dropped it, and know of nothing wrong.
     Abandoned,
     /// We dropped it in order to list again.
@@ -78,9 +79,9 @@ pub(crate) enum RelistCause {
 
 /// Why the state is not live, with the verb of the request that showed it.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Trouble {
+pub(crate) struct Cause {
     pub(crate) verb: &'static str,
-    pub(crate) fault: Fault,
+    pub(crate) error: RequestError,
 }
 
 /// The response that is being read.
@@ -126,7 +127,7 @@ pub(crate) struct Machine {
     expired_tokens: u32,
 
     state: State,
-    trouble: Option<Trouble>,
+    cause: Option<Cause>,
     first_failure: Option<Instant>,
 }
 
@@ -151,7 +152,7 @@ impl Machine {
             barren_watches: 0,
             expired_tokens: 0,
             state: State::Syncing,
-            trouble: None,
+            cause: None,
             first_failure: None,
         };
         machine.request = machine.fresh_list(jitter);
@@ -180,8 +181,8 @@ impl Machine {
         &self.resource_version
     }
 
-    pub(crate) fn health(&self) -> (State, Option<&Trouble>) {
-        (self.state, self.trouble.as_ref())
+    pub(crate) fn health(&self) -> (State, Option<&Cause>) {
+        (self.state, self.cause.as_ref())
     }
 
     pub(crate) fn relist_cause(&self) -> RelistCause {
@@ -240,7 +241,7 @@ impl Machine {
     }
 
     fn watch_works(&mut self) {
-        (self.state, self.trouble, self.timeouts) = (State::Live, None, 0);
+        (self.state, self.cause, self.timeouts) = (State::Live, None, 0);
     }
 
     /// When [`expire`](Self::expire) is due for the open response, if nothing more arrives.
@@ -285,7 +286,7 @@ impl Machine {
             return Some(if innocent {
                 End::Abandoned
             } else {
-                End::Failed(Fault::new(ErrorKind::Timeout, silence))
+                End::Failed(RequestError::new(ErrorKind::Timeout, silence))
             });
         }
         if self.relists_at().is_some_and(|due| now >= due) {
@@ -298,9 +299,9 @@ impl Machine {
     }
 
     /// The caller stops making requests for a while, so the state is not live until a watch works again.
-    pub(crate) fn suspended(&mut self, fault: Fault) {
+    pub(crate) fn suspended(&mut self, error: RequestError) {
         self.state = if self.is_synced() { State::Stale } else { State::Syncing };
-        self.trouble = Some(Trouble { verb: "watch", fault });
+        self.cause = Some(Cause { verb: "watch", error });
     }
 
     /// The request is over. `jitter` is a random number in `0.0..1.0`.
@@ -318,13 +319,13 @@ impl Machine {
         let (delay, request) = match end {
             End::Page { resource_version, token } => self.after_page(&resource_version, token, now, jitter),
             End::Closed => self.after_close(open, now, jitter),
-            End::Failed(fault) => self.after_fault(fault, now, jitter),
+            End::Failed(error) => self.after_error(error, now, jitter),
             End::Abandoned if self.listing => (Duration::ZERO, self.fresh_list(jitter)),
             End::Abandoned => (Duration::ZERO, self.resume(jitter)),
             End::Relist(cause) => {
                 if cause == RelistCause::Encoding && self.is_synced() {
                     let why = "protobuf would lose a field, so everything is listed again as JSON";
-                    self.report(Fault::new(ErrorKind::Server, why), now);
+                    self.report(RequestError::new(ErrorKind::Server, why), now);
                 }
                 (Duration::ZERO, self.relist(cause, jitter))
             }
@@ -342,39 +343,45 @@ impl Machine {
     ) -> (Duration, Request) {
         match (&self.request, token) {
             (Request::List { token: sent, .. }, Some(token)) if sent.as_ref() == Some(&token) => {
-                self.after_fault(Fault::protocol("a page repeats its own continue token"), now, jitter)
+                self.after_error(RequestError::protocol("a page repeats its own continue token"), now, jitter)
             }
             (Request::List { limit, .. }, Some(token)) => {
                 (Duration::ZERO, Request::List { limit: *limit, token: Some(token) })
             }
             // A watch from no version would begin at the present, and lose the deletes since the list.
             (Request::List { .. }, None) if version.is_empty() => {
-                let fault = Fault::new(ErrorKind::Invalid, "the list has no resourceVersion to watch from");
-                (self.fail(fault, now, jitter), self.relist(RelistCause::Failed, jitter))
+                let error =
+                    RequestError::new(ErrorKind::Invalid, "the list has no resourceVersion to watch from");
+                (self.fail(error, now, jitter), self.relist(RelistCause::Failed, jitter))
             }
             (Request::List { .. }, None) => (Duration::ZERO, self.watch(jitter)),
-            _ if version::covers(version, &self.resource_version) => (Duration::ZERO, self.watch(jitter)),
+            _ if covers(version, &self.resource_version) => (Duration::ZERO, self.watch(jitter)),
             _ => {
                 let message = format!(
                     "the server is at resourceVersion {version}, behind our {}",
                     self.resource_version
                 );
-                self.after_expiry(Fault::new(ErrorKind::Expired, message), RelistCause::Restored, now, jitter)
+                self.after_expiry(
+                    RequestError::new(ErrorKind::Expired, message),
+                    RelistCause::Restored,
+                    now,
+                    jitter,
+                )
             }
         }
     }
 
     fn after_close(&mut self, open: Option<Open>, now: Instant, jitter: f64) -> (Duration, Request) {
         let Some(open) = open.filter(|_| !self.listing) else {
-            let fault =
-                Fault::new(ErrorKind::Disconnected, "the streaming list ended before its last object");
-            return self.after_fault(fault, now, jitter);
+            let error =
+                RequestError::new(ErrorKind::Disconnected, "the streaming list ended before its last object");
+            return self.after_error(error, now, jitter);
         };
         let lasted = now - open.since;
         if lasted < BRIEF && !open.had_event {
             self.barren_watches += 1;
-            let fault = Fault::new(ErrorKind::Disconnected, "the server ended the watch at once");
-            return self.after_fault(fault, now, jitter);
+            let error = RequestError::new(ErrorKind::Disconnected, "the server ended the watch at once");
+            return self.after_error(error, now, jitter);
         }
         // Only a watch that spoke, and ended when it was asked to, shows that this is still the same server.
         let on_time = self.request.timeout().is_some_and(|timeout| lasted + GRACE >= timeout);
@@ -387,37 +394,37 @@ impl Machine {
         (if on_time { Duration::ZERO } else { BRIEF.mul_f64(0.1 + 0.9 * jitter) }, request)
     }
 
-    fn after_fault(&mut self, fault: Fault, now: Instant, jitter: f64) -> (Duration, Request) {
+    fn after_error(&mut self, error: RequestError, now: Instant, jitter: f64) -> (Duration, Request) {
         use ErrorKind::{
             Busy, Config, Disconnected, Expired, Forbidden, Invalid, NotFound, Server, Timeout, Unauthorized,
             Unreachable,
         };
-        let kind = fault.kind;
+        let kind = error.kind;
         let streaming_list = self.listing && matches!(self.request, Request::StreamingList { .. });
         if streaming_list && !matches!(kind, Busy | Config | Unauthorized | Unreachable) {
             // The plain list either works, or fails in words that do not mention streaming.
             if matches!(kind, Invalid | Server | Timeout) {
                 self.streaming = Streaming::Suspect;
             }
-            if matches!(kind, Disconnected | Timeout) || fault.retry_after.is_some() {
-                self.report(fault.clone(), now);
+            if matches!(kind, Disconnected | Timeout) || error.retry_after.is_some() {
+                self.report(error.clone(), now);
             }
-            return (fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER), self.first_page());
+            return (error.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER), self.first_page());
         }
         self.timeouts += u32::from(kind == Timeout);
 
         if self.listing {
             if kind == Expired && matches!(self.request, Request::List { token: Some(_), .. }) {
                 self.expired_tokens += 1;
-                return (self.fail(fault, now, jitter), self.first_page());
+                return (self.fail(error, now, jitter), self.first_page());
             }
             // A 429 comes before the first byte of a page, so the pages so far still hold.
             let request =
-                if fault.code == Some(429) { self.request.clone() } else { self.fresh_list(jitter) };
-            return (self.fail(fault, now, jitter), request);
+                if error.code == Some(429) { self.request.clone() } else { self.fresh_list(jitter) };
+            return (self.fail(error, now, jitter), request);
         }
         if kind == Expired {
-            return self.after_expiry(fault, RelistCause::Expired, now, jitter);
+            return self.after_expiry(error, RelistCause::Expired, now, jitter);
         }
         self.barren_watches += u32::from(kind == Server);
         let probing = self.request == Request::Probe;
@@ -430,22 +437,22 @@ impl Machine {
         }
         let request = if matches!(kind, NotFound | Invalid) || self.barren_watches >= BARREN_WATCHES {
             self.relist(RelistCause::Failed, jitter)
-        } else if fault.code == Some(429) && !probing {
+        } else if error.code == Some(429) && !probing {
             self.watch(jitter)
         } else {
             self.resume(jitter)
         };
-        (self.fail(fault, now, jitter), request)
+        (self.fail(error, now, jitter), request)
     }
 
     fn after_expiry(
         &mut self,
-        fault: Fault,
+        error: RequestError,
         cause: RelistCause,
         now: Instant,
         jitter: f64,
     ) -> (Duration, Request) {
-        self.report(fault, now);
+        self.report(error, now);
         // After a restore it is higher than that of new writes, and would seem to include them.
         self.resource_version.clear();
         let first = self.expiry_backoff.is_fresh();
@@ -453,27 +460,27 @@ impl Machine {
         (if first { Duration::ZERO } else { delay }, self.relist(cause, jitter))
     }
 
-    /// Reports a fault, and gives the wait that it calls for.
-    fn fail(&mut self, fault: Fault, now: Instant, jitter: f64) -> Duration {
-        let asked = fault.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
-        self.report(fault, now);
+    /// Reports an error, and gives the wait that it calls for.
+    fn fail(&mut self, error: RequestError, now: Instant, jitter: f64) -> Duration {
+        let asked = error.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        self.report(error, now);
         self.backoff.next(jitter).max(asked)
     }
 
-    fn report(&mut self, fault: Fault, now: Instant) {
+    fn report(&mut self, error: RequestError, now: Instant) {
         let failing_for = now - *self.first_failure.get_or_insert(now);
-        let unanswered = fault.kind == ErrorKind::Timeout && matches!(self.request, Request::List { .. });
-        let no_server = fault.kind == ErrorKind::Unreachable || unanswered;
+        let unanswered = error.kind == ErrorKind::Timeout && matches!(self.request, Request::List { .. });
+        let no_server = error.kind == ErrorKind::Unreachable || unanswered;
         self.state = match self.is_synced() {
-            _ if fault.needs_a_person() => State::Blocked,
+            _ if error.needs_a_person() => State::Blocked,
             true => State::Stale,
             false if no_server || failing_for >= FIRST_LIST_PATIENCE => State::Blocked,
             false => State::Syncing,
         };
         // One cause meets the watch, the probe and the list in turn, and is still one piece of news.
-        let same = |known: &Trouble| (known.fault.kind, known.fault.code) == (fault.kind, fault.code);
-        if !self.trouble.as_ref().is_some_and(same) {
-            self.trouble = Some(Trouble { verb: self.request.verb(), fault });
+        let same = |known: &Cause| (known.error.kind, known.error.code) == (error.kind, error.code);
+        if !self.cause.as_ref().is_some_and(same) {
+            self.cause = Some(Cause { verb: self.request.verb(), error });
         }
     }
 

@@ -1,55 +1,21 @@
-//! The informers' metrics, through the `metrics` facade. `docs/observability.md` lists them.
+//! A watch's metrics, through the `metrics` facade.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use metrics::{Counter, Gauge, Label, counter, gauge};
+use metrics::{Counter, Label, counter};
 use tokio::sync::watch;
 
-use crate::error::ErrorKind;
-use crate::options::WatchOptions;
-use crate::reflector::{Collection, News, RelistCause};
-
-/// How often the gauges that nothing else moves are brought up to date.
-pub(crate) const SAMPLING: Duration = Duration::from_secs(1);
-
-/// One contribution to a gauge. Owners with equal labels add up, and each takes its part with it.
-pub(crate) struct Share {
-    gauge: Gauge,
-    value: usize,
-}
-
-impl Share {
-    pub(crate) fn new(name: &'static str, labels: Vec<Label>) -> Self {
-        Self { gauge: gauge!(name, labels), value: 0 }
-    }
-
-    pub(crate) fn set(&mut self, value: usize) {
-        if value != self.value {
-            self.gauge.increment(value as f64 - self.value as f64);
-            self.value = value;
-        }
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.set(0);
-    }
-}
+use super::collection::Collection;
+use super::engine::News;
+use super::machine::RelistCause;
+use crate::health::{ErrorKind, SAMPLING, Share, with};
+use crate::scope::WatchOptions;
 
 /// The labels that tell one informer from another.
-pub(crate) fn labels(resource: &str, options: &WatchOptions) -> Vec<Label> {
+pub(crate) fn metric_labels(resource: &str, options: &WatchOptions) -> Vec<Label> {
     let mut selector = options.labels.clone();
-    crate::options::require(&mut selector, &options.fields);
+    crate::scope::require(&mut selector, &options.fields);
     vec![Label::new("resource", resource.to_owned()), Label::new("selector", selector)]
-}
-
-pub(crate) fn with(
-    labels: &[Label],
-    name: &'static str,
-    value: impl Into<metrics::SharedString>,
-) -> Vec<Label> {
-    labels.iter().cloned().chain([Label::new(name, value)]).collect()
 }
 
 pub(crate) struct WatchMetrics {
@@ -62,7 +28,7 @@ pub(crate) struct WatchMetrics {
 impl WatchMetrics {
     pub(crate) fn new(collection: &Collection, options: &WatchOptions) -> Self {
         let namespace = collection.namespace.clone().unwrap_or_default();
-        let labels = with(&labels(&collection.resource, options), "watched_namespace", namespace);
+        let labels = with(&metric_labels(&collection.resource, options), "watched_namespace", namespace);
         let events = |kind: &'static str| counter!("kube_informer_events_total", with(&labels, "type", kind));
         Self {
             events: ["added", "updated", "deleted"].map(events),

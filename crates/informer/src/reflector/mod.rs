@@ -1,21 +1,24 @@
 //! List, then watch. Both wirings run this, and differ only in their [`Sink`].
 
 mod backoff;
+mod collection;
 mod driver;
 mod engine;
-#[path = "../transport/error.rs"]
-mod fault;
+mod inquiry;
 mod machine;
+mod metrics;
+mod reader;
 mod report;
 mod request;
+mod response;
 #[cfg(test)]
 mod simulation;
 mod sink;
-pub(crate) mod version;
 
+pub(crate) use collection::Collection;
 pub(crate) use driver::{Controls, Watch};
-pub(crate) use engine::News;
-pub(crate) use fault::Fault;
-pub(crate) use machine::RelistCause;
-pub(crate) use request::Collection;
-pub(crate) use sink::{Refusal, Sink, Staged, decode, decoder_for};
+pub(crate) use inquiry::{Answer, Inquiry};
+pub(crate) use reader::{ReadError, Reader, Transform, set_aside};
+pub(crate) use sink::{AnyWriter, NeedsJson, Sink};
+
+pub(crate) use self::metrics::metric_labels;

@@ -2,61 +2,58 @@
 
 use std::time::SystemTime;
 
+use super::collection::Collection;
 use super::engine::Engine;
-use super::machine::Trouble;
-use super::request::Collection;
-use crate::board::Post;
-use crate::error::Error;
-use crate::metrics::WatchMetrics;
-use crate::status::State;
+use super::machine::Cause;
+use super::metrics::WatchMetrics;
+use crate::health::{Condition, Error, State, WatchHealth};
 
 pub(super) struct Reporter {
-    post: Post,
+    pub(super) watch: WatchHealth,
     pub(super) metrics: WatchMetrics,
+    /// What was last reported, to tell a change by.
     state: State,
-    trouble: Option<Trouble>,
-    synced: bool,
-    stale_since: Option<SystemTime>,
+    cause: Option<Cause>,
+    listed: usize,
 }
 
 impl Reporter {
-    pub(super) fn new(post: Post, metrics: WatchMetrics) -> Self {
-        Self { post, metrics, state: State::Syncing, trouble: None, synced: false, stale_since: None }
+    pub(super) fn new(watch: WatchHealth, metrics: WatchMetrics) -> Self {
+        Self { watch, metrics, state: State::Syncing, cause: None, listed: 0 }
     }
 
     /// `held` is the reason why the caller is not reading, if there is one.
-    pub(super) fn publish(&mut self, engine: &mut Engine, held: Option<&Trouble>) {
+    pub(super) fn publish(&mut self, engine: &mut Engine, held: Option<&Cause>) {
         let news = std::mem::take(&mut engine.news);
-        self.metrics.count(&news, engine.set_aside.len());
-        self.post.progress(engine.machine.resource_version(), engine.listed, news.events != [0; 3]);
+        self.metrics.count(&news, engine.sink.writer().set_aside());
+        if std::mem::replace(&mut self.listed, engine.listed) != engine.listed {
+            self.watch.count_listed(engine.listed);
+        }
 
-        let synced = engine.machine.is_synced();
-        let (state, trouble) = if held.is_some() { (State::Stale, held) } else { engine.machine.health() };
-        let health_changed = (state, trouble) != (self.state, self.trouble.as_ref());
-        if !health_changed && synced == self.synced && news.relist.is_none() && !news.set_aside_changed {
+        let (state, cause) = if held.is_some() { (State::Stale, held) } else { engine.machine.health() };
+        let health_changed = (state, cause) != (self.state, self.cause.as_ref());
+        if !health_changed && !news.content_changed {
             return;
         }
-        let cause = trouble.map(|trouble| error_for(trouble, &engine.collection));
+        (self.state, self.cause) = (state, cause.cloned());
+        let cause = cause.map(|cause| error_for(cause, &engine.collection));
         match &cause {
             Some(cause) if health_changed && state == State::Blocked => tracing::warn!("{state}: {cause}"),
             Some(cause) if health_changed => tracing::info!("{state}: {cause}"),
             None if health_changed => tracing::info!("{state}"),
             _ => {}
         }
-        let stale = synced && state != State::Live;
-        self.stale_since = stale.then(|| self.stale_since.unwrap_or_else(SystemTime::now));
-        self.metrics.stale_since(self.stale_since);
-        (self.state, self.trouble, self.synced) = (state, trouble.cloned(), synced);
-        self.post.status(|status| {
-            (status.state, status.synced, status.stale_since) = (state, synced, self.stale_since);
-            status.causes = cause.into_iter().collect();
-            status.relists += u64::from(news.relist.is_some());
-            status.set_aside = engine.set_aside.clone();
+        let stale = engine.machine.is_synced() && state != State::Live;
+        self.watch.report(|condition: &mut Condition| {
+            (condition.state, condition.cause) = (state, cause);
+            condition.stale_since = stale.then(|| condition.stale_since.unwrap_or_else(SystemTime::now));
+            condition.relists += u64::from(news.relist.is_some());
+            self.metrics.stale_since(condition.stale_since);
         });
     }
 }
 
-fn error_for(Trouble { verb, fault }: &Trouble, collection: &Collection) -> Error {
-    let text = format!("{verb} {collection}: {}", fault.message);
-    Error::of_watch(fault.kind, text, fault.code, collection.namespace.as_deref())
+pub(super) fn error_for(Cause { verb, error }: &Cause, collection: &Collection) -> Error {
+    let text = format!("{verb} {collection}: {}", error.message);
+    Error::of_watch(error.kind, text, error.code, collection.namespace.as_deref())
 }

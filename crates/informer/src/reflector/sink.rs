@@ -1,71 +1,69 @@
 //! What a Reflector writes to.
 
-use std::sync::Arc;
-
 use futures::future::BoxFuture;
-use kube::Resource;
-use kube_informer_cache::{KeyRef, catch_panic};
-use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, EventType, Object};
-use serde::de::DeserializeOwned;
+use kube_informer_cache::{KeyRef, Writer};
+use kube_informer_wire::{EventType, Object};
 
-use crate::options::WatchOptions;
+/// The sink is untouched, and everything has to be fetched again as JSON, for this reason.
+pub(crate) struct NeedsJson(pub(super) String);
 
 /// Objects arrive as bytes with their metadata found, so that a sink can decide not to decode them.
 pub(crate) trait Sink: Send {
-    /// Starts a list, and forgets any that was not finished.
-    fn begin_list(&mut self);
-    /// One object of the list. Nobody may see it yet.
-    fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<Staged, Refusal>;
-    /// The list is complete.
-    fn replace(&mut self);
-    /// One add, update or delete. A delete takes effect even if its object cannot be read.
-    fn apply(&mut self, event: EventType, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), Refusal>;
+    /// Its part of a table, which records how far the watch has come and what it has set aside.
+    fn writer(&mut self) -> &mut dyn AnyWriter;
+    /// One object of a list. Nobody may see it yet.
+    fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson>;
+    /// One add, update or delete. A delete takes effect even if its object cannot be read. Says whether what is
+    /// set aside has changed.
+    fn apply(&mut self, event: EventType, key: KeyRef<'_>, object: &Object<'_>) -> Result<bool, NeedsJson>;
 
+    /// Forgets what it has staged outside its writer.
+    fn abandon_list(&mut self) {}
+    /// Publishes what it has staged outside its writer, whose commit follows at once.
+    fn publish_list(&mut self) {}
     /// If the sink wants no more for now, the wait until it does.
     fn full(&self) -> Option<BoxFuture<'static, ()>> {
         None
     }
 }
 
-pub(crate) enum Staged {
-    Read,
-    /// The very bytes that the sink had before, so they are as readable as they were then.
-    Unchanged,
+/// The methods of a [`Writer`] that do not depend on its type.
+pub(crate) trait AnyWriter: Send {
+    fn advance(&mut self, resource_version: &str);
+    fn forget_version(&mut self);
+    fn set_aside(&self) -> usize;
+    fn abandon_list(&mut self) -> BoxFuture<'_, ()>;
+    fn prepare(&mut self) -> BoxFuture<'_, ()>;
+    fn commit(&mut self, resource_version: &str) -> bool;
+    fn settle(&mut self) -> BoxFuture<'_, ()>;
 }
 
-pub(crate) enum Refusal {
-    /// The object is set aside, and the others go on.
-    Unreadable(Arc<str>),
-    /// The sink is untouched, and everything has to be fetched again as JSON.
-    NeedsJson(String),
-}
-
-impl Refusal {
-    pub(crate) fn panicked(who: &str, message: &str) -> Self {
-        Self::Unreadable(format!("{who} panicked: {message}").into())
+impl<K: Send + Sync + 'static> AnyWriter for Writer<K> {
+    fn advance(&mut self, resource_version: &str) {
+        self.advance(resource_version);
     }
-}
 
-impl From<DecodeError> for Refusal {
-    fn from(error: DecodeError) -> Self {
-        match error {
-            DecodeError::NeedsJson(why) => Self::NeedsJson(why),
-            other => Self::Unreadable(other.to_string().into()),
-        }
+    fn forget_version(&mut self) {
+        self.forget_version();
     }
-}
 
-pub(crate) fn decoder_for<K: Resource>(dynamic_type: &K::DynamicType, options: &WatchOptions) -> Decoder {
-    Decoder::new(DecoderOptions {
-        api_version: K::api_version(dynamic_type).into_owned(),
-        kind: K::kind(dynamic_type).into_owned(),
-        managed_fields: options.managed_fields,
-        metadata_only: K::metadata_api(),
-    })
-}
+    fn set_aside(&self) -> usize {
+        self.set_aside()
+    }
 
-/// `K`'s `Deserialize` is the user's code, and may panic like any other.
-pub(crate) fn decode<K: DeserializeOwned>(decoder: &Decoder, object: &Object<'_>) -> Result<K, Refusal> {
-    Ok(catch_panic(|| decoder.decode(object))
-        .map_err(|message| Refusal::panicked("Deserialize", &message))??)
+    fn abandon_list(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.abandon_list())
+    }
+
+    fn prepare(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.prepare())
+    }
+
+    fn commit(&mut self, resource_version: &str) -> bool {
+        self.commit(resource_version)
+    }
+
+    fn settle(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.settle())
+    }
 }

@@ -1,15 +1,73 @@
-//! Namespaces that come and go while informers run.
+//! The namespaces that an informer watches, which may come and go while it runs.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-/// An informer, as a set sees it.
-pub(super) trait Follower: Send + Sync {
+/// Two changing ones are equal only if they are clones of one set.
+#[derive(Clone)]
+pub(crate) enum Namespaces {
+    All,
+    Fixed(BTreeSet<String>),
+    Changing(NamespaceSet),
+}
+
+/// An informer, as its namespaces see it. Both methods run under a set's lock, and so must be quick.
+pub(crate) trait Follower: Send + Sync {
+    /// `None` stands for all namespaces.
     fn watch(&self, namespaces: &[Option<&str>]);
-    fn unwatch(&self, namespace: &str);
+    /// Gives what is left of the namespace, to be dropped under no lock.
+    fn unwatch(&self, namespace: &str) -> Box<dyn Send>;
+}
+
+impl Namespaces {
+    /// Has the follower watch them, now and as they change.
+    pub(crate) fn lead(&self, follower: &Arc<dyn Follower>) {
+        let watch = |names: &BTreeSet<String>| {
+            follower.watch(&names.iter().map(|name| Some(name.as_str())).collect::<Vec<Option<&str>>>());
+        };
+        match self {
+            Self::All => follower.watch(&[None]),
+            Self::Fixed(names) => watch(names),
+            Self::Changing(set) => {
+                let mut members = set.0.lock();
+                watch(&members.names);
+                members.followers.retain(|follower| follower.strong_count() > 0);
+                members.followers.push(Arc::downgrade(follower));
+            }
+        }
+    }
+
+    /// Runs `look` while no namespace is half added to, or half removed from, the informers of a set.
+    pub(crate) fn between_changes<T>(&self, look: impl FnOnce() -> T) -> T {
+        let _members = if let Self::Changing(set) = self { Some(set.0.lock()) } else { None };
+        look()
+    }
+
+    fn identity(&self) -> (Option<&BTreeSet<String>>, usize) {
+        match self {
+            Self::All => (None, 0),
+            Self::Fixed(names) => (Some(names), 0),
+            Self::Changing(set) => (None, Arc::as_ptr(&set.0).addr()),
+        }
+    }
+}
+
+impl PartialEq for Namespaces {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Namespaces {}
+
+impl Hash for Namespaces {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
 }
 
 /// A set of namespaces that any number of informers follow. See
@@ -43,9 +101,10 @@ impl NamespaceSet {
     pub fn insert(&self, namespace: &str) -> bool {
         let mut members = self.0.lock();
         let new = members.names.insert(namespace.to_owned());
-        if new {
-            members.followers().iter().for_each(|follower| follower.watch(&[Some(namespace)]));
-        }
+        let followers = if new { members.followers() } else { Vec::new() };
+        followers.iter().for_each(|follower| follower.watch(&[Some(namespace)]));
+        // Ours may be the last handle of an informer, and so free a whole store.
+        drop(members);
         new
     }
 
@@ -54,31 +113,16 @@ impl NamespaceSet {
     pub fn remove(&self, namespace: &str) -> bool {
         let mut members = self.0.lock();
         let was = members.names.remove(namespace);
-        if was {
-            members.followers().iter().for_each(|follower| follower.unwatch(namespace));
-        }
+        let followers = if was { members.followers() } else { Vec::new() };
+        let _left: Vec<Box<dyn Send>> =
+            followers.iter().map(|follower| follower.unwatch(namespace)).collect();
+        drop(members);
         was
     }
 
     /// The namespaces, in order.
     pub fn to_vec(&self) -> Vec<String> {
         self.0.lock().names.iter().cloned().collect()
-    }
-
-    pub(super) fn lead(&self, follower: &Arc<dyn Follower>) {
-        let mut members = self.0.lock();
-        follower.watch(&members.names.iter().map(|name| Some(name.as_str())).collect::<Vec<Option<&str>>>());
-        members.followers.retain(|follower| follower.strong_count() > 0);
-        members.followers.push(Arc::downgrade(follower));
-    }
-
-    pub(super) fn unchanging<T>(&self, look: impl FnOnce() -> T) -> T {
-        let _members = self.0.lock();
-        look()
-    }
-
-    pub(super) fn address(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
     }
 }
 

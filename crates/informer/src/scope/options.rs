@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube_informer_wire::Limits;
 
-use crate::shared::Shard;
+use super::shard::Shard;
 
 /// Two informers share a watch only if these are equal.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -20,7 +20,7 @@ pub(crate) struct WatchOptions {
     pub(crate) limits: Limits,
     pub(crate) shard: Option<Shard>,
     /// A combination that the builder cannot honour. The watch reports it, and never starts.
-    pub(crate) conflict: Option<&'static str>,
+    pub(crate) invalid: Option<&'static str>,
 }
 
 impl Default for WatchOptions {
@@ -36,21 +36,25 @@ impl Default for WatchOptions {
             relist_every: None,
             limits: Limits::default(),
             shard: None,
-            conflict: None,
+            invalid: None,
         }
     }
 }
 
 impl WatchOptions {
-    /// Why no watch can be made with these options, if none can.
-    pub(crate) fn flaw(&self, namespace: Option<&str>) -> Option<String> {
-        // A server reads "" as all namespaces and "a,b" as an empty one, and would complain of neither.
-        let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-        if namespace.is_some_and(|namespace| namespace.is_empty() || !namespace.bytes().all(allowed)) {
-            return Some("that is not the name of a namespace".to_owned());
+    /// Says why no watch can be made with these options, if none can.
+    pub(crate) fn validate(&self, namespace: Option<&str>) -> Result<(), String> {
+        if !namespace.is_none_or(is_namespace) {
+            return Err("that is not the name of a namespace".to_owned());
         }
-        self.conflict.map(str::to_owned).or_else(|| self.shard?.flaw())
+        self.invalid.map_or_else(|| self.shard.map_or(Ok(()), Shard::validate), |why| Err(why.to_owned()))
     }
+}
+
+/// A server reads "" as all namespaces and "a,b" as an empty one, and would complain of neither.
+pub(crate) fn is_namespace(name: &str) -> bool {
+    !name.is_empty()
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
 /// Adds a selector to those given so far.
@@ -67,14 +71,14 @@ macro_rules! watch_option_methods {
         /// Watches only the objects that match a label selector, such as `team=ads,tier in (web,api)`.
         /// Several calls must all match. An object that stops matching is announced as deleted.
         pub fn labels(mut self, selector: impl AsRef<str>) -> Self {
-            $crate::options::require(&mut self.options.labels, selector.as_ref());
+            $crate::scope::require(&mut self.options.labels, selector.as_ref());
             self
         }
 
         /// Watches only the objects that match a field selector, such as `spec.nodeName=node-7`.
         /// Several calls must all match.
         pub fn fields(mut self, selector: impl AsRef<str>) -> Self {
-            $crate::options::require(&mut self.options.fields, selector.as_ref());
+            $crate::scope::require(&mut self.options.fields, selector.as_ref());
             self
         }
 

@@ -1,94 +1,80 @@
 //! Tells whether an informer's watch will show an object, so that nobody waits for one that it hides.
 
-use std::collections::BTreeMap;
-
 use kube::api::ObjectMeta;
+use kube_informer_cache::{Head, Key};
+use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
 
-use crate::shared::Origin;
+use super::options::WatchOptions;
+use super::shard::Shard;
 
-/// Whether the object is certainly outside the selectors or the shard.
+/// The selectors and the shard.
 ///
 /// What cannot be judged from metadata counts as shown: that costs a wait, and the opposite a duplicate.
-pub(super) fn hides(origin: &Origin, object: &ObjectMeta) -> bool {
-    let no_labels = BTreeMap::new();
-    let labels = object.labels.as_ref().unwrap_or(&no_labels);
-    !origin.shard_holds(object.namespace.as_deref(), object.uid.as_deref())
-        || terms(&origin.options.labels).any(|term| label_matches(term, labels) == Some(false))
-        || terms(&origin.options.fields).any(|term| field_matches(term, object) == Some(false))
+pub(crate) struct Selection {
+    /// `None` for a selector that only the server can read.
+    labels: Option<LabelSelector>,
+    fields: Option<FieldSelector>,
+    /// `None` also for the only shard of one.
+    pub(crate) shard: Option<Shard>,
 }
 
-/// Splits at the commas that are not in a set of values. Escapes are rare enough to leave unjudged.
-fn terms(selector: &str) -> impl Iterator<Item = &str> {
-    let mut in_set = false;
-    let separates = move |character| {
-        in_set = character == '(' || (in_set && character != ')');
-        character == ',' && !in_set
+impl Selection {
+    pub(super) fn of(options: &WatchOptions) -> Self {
+        Self {
+            labels: LabelSelector::parse(&options.labels).ok(),
+            fields: FieldSelector::parse(&options.fields).ok(),
+            shard: options.shard.filter(|shard| shard.count > 1),
+        }
+    }
+
+    /// Whether the object is certainly outside.
+    pub(crate) fn hides(&self, key: &Key, object: &ObjectMeta) -> bool {
+        let head = Head::Decoded(object);
+        let label = |name: &str| head.labels().get(name).map(String::as_str);
+        self.hides_key(key)
+            || self.shard.is_some_and(|shard| !shard.holds(key.namespace().unwrap_or_default(), head.uid()))
+            || self.labels.as_ref().is_some_and(|labels| !labels.matches(label))
+    }
+
+    /// Whether the field selector leaves out any object with this key.
+    pub(crate) fn hides_key(&self, key: &Key) -> bool {
+        self.fields.iter().flat_map(FieldSelector::terms).any(|term| judge(term, key) == Some(false))
+    }
+
+    /// Whether every object with this key belongs to another shard.
+    pub(crate) fn is_another_shards(&self, key: &Key) -> bool {
+        self.shard
+            .is_some_and(|shard| shard.by_namespace && !shard.holds(key.namespace().unwrap_or_default(), ""))
+    }
+
+    /// Whether an object that is not [hidden](Self::hides) is certainly shown.
+    pub(crate) fn is_exact(&self) -> bool {
+        let any = Key::from("any");
+        let is_judged = |fields: &FieldSelector| fields.terms().all(|term| judge(term, &any).is_some());
+        self.labels.is_some() && self.fields.as_ref().is_some_and(is_judged)
+    }
+}
+
+fn judge(term: &FieldTerm, key: &Key) -> Option<bool> {
+    match term.path() {
+        "metadata.name" => Some(term.matches(key.name())),
+        "metadata.namespace" => Some(term.matches(key.namespace().unwrap_or_default())),
+        _ => None,
+    }
+}
+
+#[test]
+fn labels_and_the_fields_of_a_key_are_judged_and_other_fields_are_not() {
+    let object = ObjectMeta { labels: Some([("team".into(), "ads".into())].into()), ..ObjectMeta::default() };
+    let judged = |labels: &str, fields: &str| {
+        let options =
+            WatchOptions { labels: labels.into(), fields: fields.into(), ..WatchOptions::default() };
+        let selection = Selection::of(&options);
+        (selection.hides(&"ns/a,b".into(), &object), selection.is_exact())
     };
-    let selector = if selector.contains('\\') { "" } else { selector };
-    selector.split(separates).map(str::trim).filter(|term| !term.is_empty())
-}
-
-/// The name, whether it must be equal, and the value.
-fn equation(term: &str) -> Option<(&str, bool, &str)> {
-    let (name, value) = term.split_once('=')?;
-    let (name, equal) = name.strip_suffix('!').map_or((name, true), |name| (name, false));
-    Some((name.trim(), equal, value.trim_start_matches('=').trim()))
-}
-
-fn label_matches(term: &str, labels: &BTreeMap<String, String>) -> Option<bool> {
-    let label = |name: &str| labels.get(name.trim()).map(String::as_str);
-    if let Some((head, values)) = term.split_once('(') {
-        let (name, operator) = head.trim().split_once(char::is_whitespace)?;
-        let member = values.strip_suffix(')')?.split(',').any(|value| Some(value.trim()) == label(name));
-        return match operator.trim() {
-            "in" => Some(member),
-            "notin" => Some(!member),
-            _ => None,
-        };
-    }
-    if let Some((name, equal, value)) = equation(term) {
-        return Some((label(name) == Some(value)) == equal);
-    }
-    if let Some((name, bound)) = term.split_once(['<', '>']) {
-        let bound: i64 = bound.trim().parse().ok()?;
-        let value = label(name).and_then(|value| value.parse::<i64>().ok());
-        return Some(
-            value.is_some_and(|value| if term.contains('<') { value < bound } else { value > bound }),
-        );
-    }
-    Some(term.strip_prefix('!').map_or_else(|| label(term).is_some(), |name| label(name).is_none()))
-}
-
-fn field_matches(term: &str, object: &ObjectMeta) -> Option<bool> {
-    let (name, equal, value) = equation(term)?;
-    let field = match name {
-        "metadata.name" => &object.name,
-        "metadata.namespace" => &object.namespace,
-        _ => return None,
-    };
-    Some((field.as_deref().unwrap_or_default() == value) == equal)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_form_of_label_selector_is_judged() {
-        let labels = [("team", "ads"), ("n", "5"), ("empty", "")].map(|(k, v)| (k.into(), v.into())).into();
-        let matches = |selector| terms(selector).all(|term| label_matches(term, &labels).unwrap());
-        let shown =
-            "|team|!x|team=ads|team == ads|team!=web|x!=y|empty=|team in (web, ads),n|x notin (a,b)|n>4|n<6";
-        let hidden = "x|!team|team=web|team!=ads|x=|n,team in (a,b)|team notin (ads)|x in (a)|n>5|team<1";
-        shown.split('|').for_each(|selector| assert!(matches(selector), "{selector}"));
-        hidden.split('|').for_each(|selector| assert!(!matches(selector), "{selector}"));
-    }
-
-    #[test]
-    fn only_fields_of_the_metadata_are_judged() {
-        let object = ObjectMeta { name: Some("web".into()), ..ObjectMeta::default() };
-        let judged = ["metadata.name=web", "metadata.name!=web", "spec.nodeName=n"];
-        assert_eq!(judged.map(|term| field_matches(term, &object)), [Some(true), Some(false), None]);
-        assert_eq!(terms(r"metadata.name=a\,b").count(), 0);
-    }
+    assert_eq!(judged("team in (ads, web)", r"metadata.name=a\,b,metadata.namespace!=x"), (false, true));
+    assert_eq!(judged("team!=ads", ""), (true, true));
+    assert_eq!(judged("", "metadata.namespace=x"), (true, true));
+    assert_eq!(judged("", "spec.nodeName=n"), (false, false));
+    assert_eq!(judged("team ~ x", "spec.nodeName=n,metadata.name=c"), (true, false));
 }

@@ -1,23 +1,23 @@
 //! One process's share of a collection.
 
-use kube_informer_wire::Meta;
-
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Shard {
-    pub(super) index: u32,
-    pub(super) count: u32,
-    pub(super) by_namespace: bool,
+    pub(crate) index: u32,
+    pub(crate) count: u32,
+    pub(crate) by_namespace: bool,
 }
 
 impl Shard {
-    pub(crate) fn flaw(self) -> Option<String> {
+    pub(super) fn validate(self) -> Result<(), String> {
         let Self { index, count, .. } = self;
-        (index >= count)
-            .then(|| format!("there is no shard {index} among {count}, which are numbered from 0"))
+        if index >= count {
+            return Err(format!("there is no shard {index} among {count}, which are numbered from 0"));
+        }
+        Ok(())
     }
 
-    pub(crate) fn holds(self, meta: &Meta<'_>) -> bool {
-        self.covers(fnv1a(if self.by_namespace { &meta.namespace } else { &meta.uid }))
+    pub(crate) fn holds(self, namespace: &str, uid: &str) -> bool {
+        self.covers(fnv1a(if self.by_namespace { namespace } else { uid }))
     }
 
     /// Shards are equal half-open ranges of the hash, as a server's `shardRange` selects them.

@@ -8,14 +8,11 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 
 use super::informer::Informer;
-use super::namespaces::NamespaceSet;
-use super::registry::{Identity, NamespaceSetId, Scope};
 use super::running::Running;
-use super::shard::Shard;
-use super::sink::Keeping;
-use crate::Transform;
-use crate::cluster::Cluster;
-use crate::options::{WatchOptions, watch_option_methods};
+use super::sink::Storage;
+use crate::cluster::{Cluster, Identity};
+use crate::reflector::Transform;
+use crate::scope::{NamespaceSet, Namespaces, Shard, WatchOptions, watch_option_methods};
 
 const DECODED_OBJECTS: usize = 256;
 
@@ -26,17 +23,42 @@ const DECODED_OBJECTS: usize = 256;
 pub struct InformerBuilder<K: Resource> {
     cluster: Cluster,
     dynamic_type: K::DynamicType,
-    scope: Scope,
+    namespaces: Namespaces,
     options: WatchOptions,
     transform: Option<Transform<K>>,
     /// Set if the store is packed.
     decoded_objects: Option<usize>,
 }
 
+impl Cluster {
+    /// Begins a shared informer for a type that is known at compile time, over all namespaces.
+    pub fn informer<K>(&self) -> InformerBuilder<K>
+    where
+        K: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.informer_with(K::DynamicType::default())
+    }
+
+    /// Begins a shared informer for a `DynamicObject`, whose type is given as an `ApiResource`.
+    pub fn informer_with<K>(&self, dynamic_type: K::DynamicType) -> InformerBuilder<K>
+    where
+        K: Resource + DeserializeOwned + Send + Sync + 'static,
+    {
+        InformerBuilder::new(self.clone(), dynamic_type)
+    }
+}
+
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> {
-    pub(crate) fn new(cluster: Cluster, dynamic_type: K::DynamicType) -> Self {
+    fn new(cluster: Cluster, dynamic_type: K::DynamicType) -> Self {
         let options = WatchOptions::default();
-        Self { cluster, dynamic_type, scope: Scope::Cluster, options, transform: None, decoded_objects: None }
+        Self {
+            cluster,
+            dynamic_type,
+            namespaces: Namespaces::All,
+            options,
+            transform: None,
+            decoded_objects: None,
+        }
     }
 
     /// Watches one namespace, in place of any chosen before.
@@ -47,13 +69,13 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     /// Watches these namespaces, in place of any chosen before. Each has a watch of its own, so one that is
     /// forbidden or relisting does not disturb the others. An empty list watches nothing.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.scope = Scope::Fixed(namespaces.into_iter().map(Into::into).collect());
+        self.namespaces = Namespaces::Fixed(namespaces.into_iter().map(Into::into).collect());
         self
     }
 
     /// Like [`namespaces`](Self::namespaces), but follows the set as it changes.
     pub fn namespace_set(mut self, set: &NamespaceSet) -> Self {
-        self.scope = Scope::Changing(NamespaceSetId(set.clone()));
+        self.namespaces = Namespaces::Changing(set.clone());
         self
     }
 
@@ -99,25 +121,25 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
-        let Self { cluster, dynamic_type, scope, mut options, transform, decoded_objects } = self;
+        let Self { cluster, dynamic_type, namespaces, mut options, transform, decoded_objects } = self;
         if transform.is_some() && decoded_objects.is_some() {
-            options.conflict = Some("a packed store keeps the server's bytes, so it cannot have a transform");
+            options.invalid = Some("a packed store keeps the server's bytes, so it cannot have a transform");
         }
         let identity = transform.is_none().then(|| Identity {
             rust_type: TypeId::of::<K>(),
             resource: (K::url_path(&dynamic_type, None), K::kind(&dynamic_type).into_owned()),
-            scope: scope.clone(),
+            namespaces: namespaces.clone(),
             options: options.clone(),
             decoded_objects,
         });
         let start = || {
-            let keeping = transform.map(Keeping::Transformed).or(decoded_objects.map(Keeping::packed));
+            let storage = transform.map(Storage::Transformed).or(decoded_objects.map(Storage::Packed));
             Running::start(
                 cluster.transport,
                 dynamic_type,
-                &scope,
+                namespaces,
                 options,
-                keeping.unwrap_or(Keeping::Whole),
+                storage.unwrap_or(Storage::Whole),
             )
         };
         Informer(match identity {

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use futures::Stream;
 use kube::Resource;
 use kube::core::Selector;
-use kube_informer_cache::{self as cache, AsKey, Key, Lookup, Tables};
+use kube_informer_cache::{self as cache, AsKey, Awaited, Key, Lookup, Table};
 
 use super::running::Running;
 use super::snapshot::Snapshot;
 use super::subscription::Subscription;
-use crate::error::{Error, ErrorKind};
+use crate::health::{Error, ErrorKind, Status};
 use crate::index::Index;
-use crate::status::Status;
 
 /// A read-only store that follows a collection on the server, with indexes and subscribers.
 ///
@@ -38,7 +37,7 @@ use crate::status::Status;
 ///
 /// The watch stops when the last `Informer`, [`Index`] and [`Subscription`] on it is dropped.
 #[must_use = "dropping the last handle stops the informer"]
-pub struct Informer<K>(pub(super) Arc<Running<K>>);
+pub struct Informer<K>(pub(crate) Arc<Running<K>>);
 
 impl<K> Informer<K> {
     /// The object with this key, or its last good version.
@@ -83,7 +82,7 @@ impl<K> Informer<K> {
 
     /// The number of objects.
     pub fn len(&self) -> usize {
-        self.0.store.read(Tables::len)
+        self.0.store.read(Table::len)
     }
 
     /// Whether there is no object.
@@ -96,6 +95,9 @@ impl<K> Informer<K> {
     ///
     /// The function runs for each change before anyone sees that change, so it must be quick. If it panics,
     /// [`Index::failures`] names the object. `name` is for logs, and need not be unique.
+    ///
+    /// The objects that are already there are indexed on the caller's thread, while the watch goes on. So add
+    /// indexes before the first list, or for a large store from `spawn_blocking`.
     pub fn index<V, I>(&self, name: &str, values: impl Fn(&K) -> I + Send + 'static) -> Index<K, V>
     where
         K: Send + Sync + 'static,
@@ -120,7 +122,7 @@ impl<K> Informer<K> {
     /// As soon as one of them is blocked: by a 403, say, or by no server at all. The informer goes on
     /// trying; to wait for as long as that takes, read [`status_changes`](Self::status_changes).
     pub async fn synced(&self) -> Result<(), Error> {
-        self.0.board.synced().await
+        self.0.health.synced().await
     }
 
     /// Waits until the store holds a write, or something later. `written` is the server's answer to it.
@@ -131,14 +133,17 @@ impl<K> Informer<K> {
     /// # Errors
     /// When `written` has no resourceVersion, or its namespace is unwatched or blocked.
     pub async fn reached(&self, written: &impl Resource) -> Result<(), Error> {
-        let (meta, board) = (written.meta(), &self.0.board);
+        let (meta, Running { store, health, .. }) = (written.meta(), &*self.0);
         let Some(version) = meta.resource_version.as_deref().filter(|version| !version.is_empty()) else {
             let text = "cannot wait for an object that has no resourceVersion: pass the server's answer to the write";
             return Err(Error::new(ErrorKind::Invalid, text));
         };
         let namespace = meta.namespace.as_deref();
-        let reached = || board.has_reached(namespace, version).then_some(Ok(()));
-        board.until(|| reached().or_else(|| board.obstacle(namespace).map(Err))).await
+        let look = || match store.has_reached(namespace, version) {
+            true => Some(Ok(())),
+            false => health.check(namespace).err().map(Err),
+        };
+        store.until(Awaited { namespace, resource_version: Some(version), ..Awaited::default() }, look).await
     }
 
     /// Waits until `condition` holds for a key, and gives the object for which it held. The condition gets
@@ -151,23 +156,26 @@ impl<K> Informer<K> {
         key: impl AsKey,
         mut condition: impl FnMut(Option<&K>) -> bool,
     ) -> Result<Option<Arc<K>>, Error> {
-        let key = key.key_ref();
-        let look = || match self.0.store.lookup(key).certain() {
+        let key = key.key_ref().to_key();
+        let look = || match self.lookup(&key).certain() {
             Ok(object) if condition(object.as_deref()) => Some(Ok(object)),
-            _ => self.0.board.obstacle(key.namespace()).map(Err),
+            _ => self.0.health.check(key.namespace()).err().map(Err),
         };
-        self.0.board.until(look).await
+        self.0
+            .store
+            .until(Awaited { namespace: key.namespace(), key: Some(&key), ..Awaited::default() }, look)
+            .await
     }
 
     /// The status now.
     pub fn status(&self) -> Status {
-        self.0.board.status()
+        self.0.health.status()
     }
 
     /// The status now, and again after each change; a slow reader gets only the newest. The stream does not
     /// keep the informer running, and ends after it has stopped.
     pub fn status_changes(&self) -> impl Stream<Item = Status> + Send + Unpin + use<K> {
-        self.0.board.changes()
+        self.0.health.changes()
     }
 
     /// Asks for a list of every namespace that begins after this call. Subscribers hear only of what

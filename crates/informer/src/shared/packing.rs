@@ -1,69 +1,98 @@
 //! Objects kept compressed, with the recently read ones decoded.
 
-use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use kube::Resource;
-use kube_informer_cache::{Labels, Unpack};
-use kube_informer_wire::{Decoder, Object, Packed, Packer};
+use kube_informer_cache::{Body, HeadMaker, Key, Packed, Store, StoredHead, catch_panic};
+use kube_informer_wire::{self as wire, Object, Packer};
 use serde::de::DeserializeOwned;
 
-use crate::reflector::Refusal;
+use crate::health::Health;
+use crate::reflector::{ReadError, Reader, set_aside};
 
-/// The decoded objects of one informer, by the serial number of their version.
-pub(crate) struct Recent<K> {
-    objects: quick_cache::sync::Cache<u64, Arc<K>>,
+/// What the packed objects of one informer share.
+pub(super) struct Unpacking<K> {
+    /// By the serial number of their version.
+    recent: quick_cache::sync::Cache<u64, Arc<K>>,
     next_serial: AtomicU64,
+    /// To set aside an object whose bytes no longer decode.
+    store: Weak<Store<K>>,
+    health: Weak<Health>,
+    reader: Reader,
 }
 
-impl<K> Recent<K> {
-    pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { objects: quick_cache::sync::Cache::new(capacity), next_serial: AtomicU64::new(0) })
-    }
-}
-
-struct Entry<K> {
-    packed: Packed,
-    labels: Arc<Labels>,
-    serial: u64,
-    recent: Arc<Recent<K>>,
-}
-
-impl<K: DeserializeOwned + Send + Sync> Unpack<K> for Entry<K> {
-    fn unpack(&self) -> Arc<K> {
-        self.recent.objects.get(&self.serial).unwrap_or_else(|| {
-            let object: Arc<K> =
-                Arc::new(self.packed.decode().expect("these bytes decoded when they arrived"));
-            self.recent.objects.insert(self.serial, object.clone());
-            object
+impl<K> Unpacking<K> {
+    pub(super) fn new(
+        capacity: usize,
+        store: &Arc<Store<K>>,
+        health: &Arc<Health>,
+        reader: Reader,
+    ) -> Arc<Self> {
+        let (recent, next_serial) = (quick_cache::sync::Cache::new(capacity), AtomicU64::new(0));
+        Arc::new(Self {
+            recent,
+            next_serial,
+            store: Arc::downgrade(store),
+            health: Arc::downgrade(health),
+            reader,
         })
     }
+}
 
-    fn labels(&self) -> &Labels {
-        &self.labels
+struct PackedBody<K> {
+    bytes: wire::Packed,
+    head: StoredHead,
+    serial: u64,
+    shared: Arc<Unpacking<K>>,
+}
+
+impl<K: DeserializeOwned + Send + Sync> Packed<K> for PackedBody<K> {
+    fn decode(&self, key: &Key) -> Result<Arc<K>, Arc<str>> {
+        let Unpacking { recent, store, health, reader, .. } = &*self.shared;
+        if let Some(object) = recent.get(&self.serial) {
+            return Ok(object);
+        }
+        // A user's `Deserialize` may depend on more than the bytes, such as the date.
+        let reason: Arc<str> = match catch_panic(|| self.bytes.decode().map(Arc::new)) {
+            Ok(Ok(object)) => {
+                recent.insert(self.serial, Arc::clone(&object));
+                return Ok(object);
+            }
+            Ok(Err(error)) => error.to_string().into(),
+            Err(message) => format!("Deserialize panicked: {message}").into(),
+        };
+        let unreadable = set_aside(&reader.resource, key, reason.clone(), self.head.clone());
+        let text = unreadable.error.to_string();
+        if store.upgrade().is_some_and(|store| store.set_aside(key, self, unreadable)) {
+            tracing::warn!("{text}");
+            health.upgrade().inspect(|health| health.announce());
+        }
+        Err(reason)
+    }
+
+    fn head(&self) -> &StoredHead {
+        &self.head
     }
 }
 
-impl<K> Drop for Entry<K> {
+impl<K> Drop for PackedBody<K> {
     fn drop(&mut self) {
-        self.recent.objects.remove(&self.serial);
+        self.shared.recent.remove(&self.serial);
     }
 }
 
 /// Packs the objects of one watch.
-pub(crate) struct Packing<K> {
+pub(super) struct Packing<K> {
     packer: Packer,
-    recent: Arc<Recent<K>>,
-    /// The Pods of one ReplicaSet have equal labels, which would outweigh their packed bytes.
-    label_sets: HashSet<Arc<Labels>, foldhash::fast::RandomState>,
-    /// The size at which the sets that nothing uses are dropped.
-    prune_at: usize,
+    heads: HeadMaker,
+    shared: Arc<Unpacking<K>>,
 }
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Packing<K> {
-    pub(crate) fn new(decoder: Decoder, recent: Arc<Recent<K>>) -> Self {
-        Self { packer: Packer::new(decoder), recent, label_sets: HashSet::default(), prune_at: 0 }
+    pub(super) fn new(shared: &Arc<Unpacking<K>>) -> Self {
+        let packer = Packer::new(shared.reader.decoder.clone());
+        Self { packer, heads: HeadMaker::default(), shared: shared.clone() }
     }
 
     /// A `live` change is about to be read by subscribers, so it starts out decoded. A list would only
@@ -73,26 +102,13 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Packing<K> {
         bytes: &Object<'_>,
         object: &Arc<K>,
         live: bool,
-    ) -> Result<Arc<dyn Unpack<K>>, Refusal> {
-        let packed = self.packer.pack(bytes)?;
-        let serial = self.recent.next_serial.fetch_add(1, Ordering::Relaxed);
+    ) -> Result<Body<K>, ReadError> {
+        let bytes = self.packer.pack(bytes)?;
+        let serial = self.shared.next_serial.fetch_add(1, Ordering::Relaxed);
         if live {
-            self.recent.objects.insert(serial, object.clone());
+            self.shared.recent.insert(serial, object.clone());
         }
-        let labels = self.intern(object.meta().labels.as_ref().unwrap_or(&Labels::new()));
-        Ok(Arc::new(Entry { packed, labels, serial, recent: self.recent.clone() }))
-    }
-
-    fn intern(&mut self, labels: &Labels) -> Arc<Labels> {
-        if let Some(known) = self.label_sets.get(labels) {
-            return known.clone();
-        }
-        if self.label_sets.len() >= self.prune_at {
-            self.label_sets.retain(|labels| Arc::strong_count(labels) > 1);
-            self.prune_at = 2 * self.label_sets.len() + 64;
-        }
-        let labels = Arc::new(labels.clone());
-        self.label_sets.insert(labels.clone());
-        labels
+        let head = self.heads.head_of(object.meta());
+        Ok(Body::Packed(Arc::new(PackedBody { bytes, head, serial, shared: self.shared.clone() })))
     }
 }

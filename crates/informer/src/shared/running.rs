@@ -1,39 +1,37 @@
 //! What all the handles of one informer share: the store, and a watch for each namespace.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube_informer_cache::{Feed, Store, Tables};
+use kube_informer_cache::{ChangeStream, Store, Table};
 use metrics::Label;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
-use super::namespaces::Follower;
-use super::origin::Origin;
-use super::registry::Scope;
-use super::sink::{Keeping, StoreSink};
-use crate::board::{Board, Post};
-use crate::metrics::{SAMPLING, Share};
-use crate::options::WatchOptions;
-use crate::reflector::{Collection, Controls, Watch, decoder_for};
+use super::sink::{Intake, Storage};
+use crate::health::{Health, SAMPLING, Share, with};
+use crate::reflector::{Controls, Inquiry, Reader, Watch, metric_labels};
+use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
 use crate::task::Task;
 use crate::transport::Transport;
 
 /// Sets one gauge, and says whether what it measures still exists.
-pub(super) type Sampler = Box<dyn FnMut() -> bool + Send>;
-type MakeWatch<K> = Box<dyn Fn(Option<&str>, Feed<K>, Post) -> Watch + Send + Sync>;
+type Sampler = Box<dyn FnMut() -> bool + Send>;
+/// Opens a namespace's part of the store and of the health, and gives the watch that feeds them.
+type OpenWatch = Box<dyn Fn(Option<&str>) -> Watch + Send + Sync>;
 
-/// Dropping it stops the watches.
+/// Dropping it stops the watches. The first four fields are all that a controller uses.
 pub(crate) struct Running<K> {
-    pub(super) store: Arc<Store<K>>,
-    pub(super) board: Arc<Board>,
-    pub(super) origin: Origin,
-    pub(super) metric_labels: Vec<Label>,
-    pub(super) samplers: Arc<Mutex<Vec<Sampler>>>,
-    watches: Mutex<HashMap<String, (Task, Arc<Controls>)>>,
-    make_watch: MakeWatch<K>,
+    pub(crate) store: Arc<Store<K>>,
+    pub(crate) health: Arc<Health>,
+    pub(crate) scope: Scope,
+    pub(crate) server: Arc<Inquiry>,
+    metric_labels: Vec<Label>,
+    samplers: Arc<Mutex<Vec<Sampler>>>,
+    watches: Mutex<BTreeMap<Option<String>, (Task, Arc<Controls>)>>,
+    open_watch: OpenWatch,
     /// Namespaces may be added from any thread.
     runtime: Handle,
     _sampling: Task,
@@ -43,51 +41,53 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
     pub(super) fn start(
         transport: Arc<Transport>,
         dynamic_type: K::DynamicType,
-        scope: &Scope,
+        namespaces: Namespaces,
         options: WatchOptions,
-        keeping: Keeping<K>,
+        storage: Storage<K>,
     ) -> Arc<Self> {
         let store: Arc<Store<K>> = Store::new();
-        let origin = Origin::of::<K>(&dynamic_type, scope, &options);
-        let metric_labels =
-            crate::metrics::labels(&Collection::of::<K>(&dynamic_type, None).resource, &options);
+        let (health, scope) = (Health::of(&store), Scope::of::<K>(&dynamic_type, namespaces, &options));
+        let metric_labels = metric_labels(&scope.resource, &options);
         let (mut objects, counted) =
             (Share::new("kube_informer_objects", metric_labels.clone()), store.clone());
         let count_objects: Sampler = Box::new(move || {
-            objects.set(counted.read(Tables::len));
+            objects.set(counted.read(Table::len));
             true
         });
         let samplers = Arc::new(Mutex::new(vec![count_objects]));
 
-        let decoder = decoder_for::<K>(&dynamic_type, &options);
-        let protobuf = options.protobuf && decoder.reads_protobuf::<K>();
-        let make_watch: MakeWatch<K> = Box::new(move |namespace, feed, post| Watch {
-            transport: transport.clone(),
-            collection: Collection::of::<K>(&dynamic_type, namespace),
-            options: options.clone(),
-            protobuf,
-            sink: Box::new(StoreSink::new(feed, decoder.clone(), &keeping, options.shard)),
-            post,
-            controls: Arc::default(),
-        });
+        let reader = Reader::of::<K>(&dynamic_type, &options);
+        let protobuf = options.protobuf && reader.decoder.reads_protobuf::<K>();
+        let intake = Intake::new(&store, &health, reader, storage, options.shard);
+        let server = Arc::new(Inquiry::new::<K>(transport, dynamic_type, options));
+        let open_watch: OpenWatch = {
+            let (store, health, server) = (store.clone(), health.clone(), server.clone());
+            Box::new(move |namespace| {
+                let (writer, health) = health.atomically(|| (store.open(namespace), health.add(namespace)));
+                Watch {
+                    transport: server.transport.clone(),
+                    collection: (server.collection)(namespace),
+                    options: server.options.clone(),
+                    protobuf,
+                    sink: intake.sink(writer),
+                    health,
+                    controls: Arc::default(),
+                }
+            })
+        };
         let running = Arc::new(Self {
             store,
-            board: Arc::default(),
-            origin,
+            health,
+            scope,
+            server,
             metric_labels,
             _sampling: Task::spawn(sample(samplers.clone())),
             samplers,
             watches: Mutex::default(),
-            make_watch,
+            open_watch,
             runtime: Handle::current(),
         });
-        match scope {
-            Scope::Cluster => running.watch(&[None]),
-            Scope::Fixed(names) => {
-                running.watch(&names.iter().map(|name| Some(name.as_str())).collect::<Vec<_>>())
-            }
-            Scope::Changing(set) => set.0.lead(&(running.clone() as Arc<dyn Follower>)),
-        }
+        running.scope.namespaces.lead(&(running.clone() as Arc<dyn Follower>));
         running
     }
 }
@@ -96,11 +96,22 @@ impl<K> Running<K> {
     pub(super) fn relist(&self) {
         self.watches.lock().values().for_each(|(_, controls)| controls.relist.notify_one());
     }
+
+    /// Reports a reader's backlog under this name, for as long as the reader exists.
+    pub(crate) fn measure_backlog(&self, changes: &ChangeStream<K>, subscriber: String)
+    where
+        K: Send + Sync + 'static,
+    {
+        let labels = with(&self.metric_labels, "subscriber", subscriber);
+        let (mut share, backlog) =
+            (Share::new("kube_informer_subscriber_backlog", labels), changes.backlog_gauge());
+        self.samplers.lock().push(Box::new(move || backlog().map(|keys| share.set(keys)).is_some()));
+    }
 }
 
 impl<K> Drop for Running<K> {
     fn drop(&mut self) {
-        self.board.stop();
+        self.health.stop();
     }
 }
 
@@ -111,33 +122,23 @@ async fn sample(samplers: Arc<Mutex<Vec<Sampler>>>) {
     }
 }
 
-/// "" stands for all namespaces, so an empty name, which never syncs, goes under one that no key can have.
-fn scope_of(namespace: Option<&str>) -> &str {
-    if namespace == Some("") { "/" } else { namespace.unwrap_or_default() }
-}
-
-impl<K: Send + Sync> Follower for Running<K> {
+impl<K: Send + Sync + 'static> Follower for Running<K> {
     fn watch(&self, namespaces: &[Option<&str>]) {
-        // Every scope is opened before any watch runs, or a quick one would make the store look synced.
-        let open = |&namespace: &Option<&str>| {
-            let scope = scope_of(namespace);
-            (
-                scope.to_owned(),
-                (self.make_watch)(namespace, self.store.open_feed(scope), self.board.add(scope)),
-            )
-        };
-        let opened: Vec<(String, Watch)> = namespaces.iter().map(open).collect();
+        // Every part is opened before any watch runs, or a quick one would make the store look synced.
+        let opened: Vec<Watch> = namespaces.iter().map(|namespace| (self.open_watch)(*namespace)).collect();
         let _runtime = self.runtime.enter();
-        for (scope, watch) in opened {
-            let controls = watch.controls.clone();
-            self.watches.lock().insert(scope, (Task::spawn(watch.run()), controls));
+        for watch in opened {
+            let (namespace, controls) = (watch.collection.namespace.clone(), watch.controls.clone());
+            self.watches.lock().insert(namespace, (Task::spawn(watch.run()), controls));
         }
     }
 
-    fn unwatch(&self, namespace: &str) {
-        let scope = scope_of(Some(namespace));
-        self.store.close_feed(scope);
-        self.board.remove(scope);
-        self.watches.lock().remove(scope);
+    fn unwatch(&self, namespace: &str) -> Box<dyn Send> {
+        let closed = self.health.atomically(|| {
+            self.health.remove(namespace);
+            self.store.close(namespace)
+        });
+        self.watches.lock().remove(&Some(namespace.to_owned()));
+        Box::new(closed)
     }
 }

@@ -3,127 +3,127 @@
 use std::sync::Arc;
 
 use kube::Resource;
-use kube_informer_cache::{Feed, KeyRef, Reading, Version, catch_panic};
-use kube_informer_wire::{Decoder, EventType, Object};
+use kube_informer_cache::{Body, Fingerprint, KeyRef, Store, Writer, catch_panic};
+use kube_informer_wire::{EventType, Object};
 use serde::de::DeserializeOwned;
 
-use super::packing::{Packing, Recent};
-use super::shard::Shard;
-use crate::Transform;
-use crate::reflector::{Refusal, Sink, Staged, decode};
+use super::packing::{Packing, Unpacking};
+use crate::health::Health;
+use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, Transform};
+use crate::scope::Shard;
 
 /// The form in which an informer keeps its objects.
-pub(crate) enum Keeping<K> {
+pub(crate) enum Storage<K> {
     Whole,
     Transformed(Transform<K>),
-    Packed(Arc<Recent<K>>),
+    /// With this many decoded.
+    Packed(usize),
 }
 
-impl<K> Keeping<K> {
-    pub(crate) fn packed(decoded_objects: usize) -> Self {
-        Self::Packed(Recent::new(decoded_objects))
-    }
-}
-
-pub(crate) struct StoreSink<K> {
-    feed: Feed<K>,
-    decoder: Decoder,
+/// What the sinks of one informer have in common.
+pub(crate) struct Intake<K> {
+    reader: Reader,
     transform: Option<Transform<K>>,
-    packing: Option<Packing<K>>,
+    unpacking: Option<Arc<Unpacking<K>>>,
     shard: Option<Shard>,
 }
 
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> StoreSink<K> {
-    pub(crate) fn new(feed: Feed<K>, decoder: Decoder, keeping: &Keeping<K>, shard: Option<Shard>) -> Self {
-        let (transform, packing) = match keeping {
-            Keeping::Whole => (None, None),
-            Keeping::Transformed(transform) => (Some(transform.clone()), None),
-            Keeping::Packed(recent) => (None, Some(Packing::new(decoder.clone(), recent.clone()))),
+impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Intake<K> {
+    pub(crate) fn new(
+        store: &Arc<Store<K>>,
+        health: &Arc<Health>,
+        reader: Reader,
+        storage: Storage<K>,
+        shard: Option<Shard>,
+    ) -> Arc<Self> {
+        let (transform, unpacking) = match storage {
+            Storage::Whole => (None, None),
+            Storage::Transformed(transform) => (Some(transform), None),
+            Storage::Packed(decoded) => (None, Some(Unpacking::new(decoded, store, health, reader.clone()))),
         };
-        Self { feed, decoder, transform, packing, shard }
+        Arc::new(Self { reader, transform, unpacking, shard })
     }
 
-    fn is_ours(&self, object: &Object<'_>) -> bool {
-        self.shard.is_none_or(|shard| shard.holds(&object.meta))
-    }
-
-    /// Of another shard's object, only its identity matters.
-    fn version_of(&self, object: &Object<'_>) -> Version {
-        Version::new(&object.meta.uid, if self.is_ours(object) { object.fingerprint() } else { 0 })
-    }
-
-    fn decode(&self, bytes: &Object<'_>) -> Result<Arc<K>, Refusal> {
-        let mut object: K = decode(&self.decoder, bytes)?;
-        if let Some(transform) = &self.transform {
-            catch_panic(|| transform(&mut object))
-                .map_err(|message| Refusal::panicked("the transform", &message))?;
-        }
-        Ok(Arc::new(object))
-    }
-
-    fn read(&mut self, bytes: &Object<'_>, live: bool) -> Result<Reading<K>, Refusal> {
-        if !self.is_ours(bytes) {
-            return Ok(Reading::elsewhere());
-        }
-        let object = self.decode(bytes)?;
-        Ok(match &mut self.packing {
-            Some(packing) => self.feed.packed(&object, packing.pack(bytes, &object, live)?),
-            None => Reading::whole(object),
+    pub(crate) fn sink(self: &Arc<Self>, writer: Writer<K>) -> Box<dyn Sink> {
+        Box::new(StoreSink {
+            writer,
+            packing: self.unpacking.as_ref().map(Packing::new),
+            intake: self.clone(),
         })
     }
 
-    /// Gives the feed this version, readable or not: the store has to know that the key exists.
-    fn take(
+    fn is_ours(&self, object: &Object<'_>) -> bool {
+        self.shard.is_none_or(|shard| shard.holds(&object.meta.namespace, &object.meta.uid))
+    }
+
+    /// Of another shard's object, only its identity matters.
+    fn fingerprint(&self, object: &Object<'_>) -> Fingerprint {
+        Fingerprint::new(&object.meta.uid, if self.is_ours(object) { object.fingerprint() } else { 0 })
+    }
+
+    fn decode(&self, bytes: &Object<'_>) -> Result<Arc<K>, ReadError> {
+        ReadError::unless_named(bytes)?;
+        let mut object: K = self.reader.decode(bytes)?;
+        if let Some(transform) = &self.transform {
+            catch_panic(|| transform(&mut object))
+                .map_err(|message| ReadError::panicked("the transform", &message))?;
+        }
+        Ok(Arc::new(object))
+    }
+}
+
+struct StoreSink<K> {
+    writer: Writer<K>,
+    packing: Option<Packing<K>>,
+    intake: Arc<Intake<K>>,
+}
+
+impl<K: Resource + DeserializeOwned + Send + Sync + 'static> StoreSink<K> {
+    /// The body for this version, readable or not: the store has to know that the key exists. With it comes the
+    /// object, for the indexes.
+    fn read(
         &mut self,
         key: KeyRef<'_>,
-        version: Version,
         bytes: &Object<'_>,
         live: bool,
-    ) -> Result<(), Refusal> {
-        let (reading, result) = match self.read(bytes, live) {
-            Ok(reading) => (reading, Ok(())),
-            Err(Refusal::Unreadable(reason)) => {
-                (Reading::unreadable(reason.clone()), Err(Refusal::Unreadable(reason)))
-            }
-            Err(needs_json) => return Err(needs_json),
-        };
-        let key = self.feed.key(key);
-        if live {
-            self.feed.put(key, version, reading)
-        } else {
-            self.feed.stage(key, version, reading)
+    ) -> Result<(Body<K>, Option<Arc<K>>), NeedsJson> {
+        if !self.intake.is_ours(bytes) {
+            return Ok((Body::OtherShard, None));
         }
-        result
+        let read = self.intake.decode(bytes).and_then(|object| match &mut self.packing {
+            Some(packing) => Ok((packing.pack(bytes, &object, live)?, Some(object))),
+            None => Ok((Body::Decoded(object.clone()), Some(object))),
+        });
+        read.or_else(|error| {
+            Ok((self.intake.reader.unreadable(bytes, error.reason()?, !self.writer.is_set_aside(key)), None))
+        })
     }
 }
 
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for StoreSink<K> {
-    fn begin_list(&mut self) {
-        self.feed.begin_list();
+    fn writer(&mut self) -> &mut dyn AnyWriter {
+        &mut self.writer
     }
 
-    fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<Staged, Refusal> {
-        let version = self.version_of(object);
-        if self.feed.keep(key, version) {
-            return Ok(Staged::Unchanged);
+    fn stage(&mut self, key: KeyRef<'_>, bytes: &Object<'_>) -> Result<(), NeedsJson> {
+        let fingerprint = self.intake.fingerprint(bytes);
+        if !self.writer.keep(key, fingerprint) {
+            let (body, object) = self.read(key, bytes, false)?;
+            self.writer.stage(key, fingerprint, body, object.as_deref());
         }
-        self.take(key, version, object, false).map(|()| Staged::Read)
+        Ok(())
     }
 
-    fn replace(&mut self) {
-        self.feed.commit_list();
-    }
-
-    fn apply(&mut self, event: EventType, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), Refusal> {
-        let version = self.version_of(object);
+    fn apply(&mut self, event: EventType, key: KeyRef<'_>, bytes: &Object<'_>) -> Result<bool, NeedsJson> {
+        let (fingerprint, version) = (self.intake.fingerprint(bytes), &*bytes.meta.resource_version);
         if event != EventType::Deleted {
-            return self.take(key, version, object, true);
+            let (body, object) = self.read(key, bytes, true)?;
+            return Ok(self.writer.put(key, fingerprint, body, object.as_deref(), version));
         }
-        let final_state = match self.is_ours(object).then(|| self.decode(object)) {
-            Some(Err(needs_json @ Refusal::NeedsJson(_))) => return Err(needs_json),
+        let final_state = match self.intake.is_ours(bytes).then(|| self.intake.decode(bytes)) {
+            Some(Err(ReadError::NeedsJson(needs_json))) => return Err(needs_json),
             decoded => decoded.and_then(Result::ok),
         };
-        self.feed.delete(self.feed.key(key), version, final_state);
-        Ok(())
+        Ok(self.writer.delete(key, fingerprint, final_state, version))
     }
 }

@@ -1,17 +1,21 @@
 //! One state of a store, for reads that must agree.
 
+use std::borrow::Borrow;
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use kube::Resource;
 use kube::core::{Selector, SelectorExt};
-use kube_informer_cache::{AsKey, Item, Key, Labels, Lookup, Tables};
+use kube_informer_cache::{AsKey, Body, Key, Lookup, Table};
+
+use crate::index::Index;
 
 /// An informer's store at one moment. For each watch it is a state that the server really had.
 ///
 /// Taking one costs the same for any size of store, and holds nobody up. It keeps its objects in memory,
 /// but not its informer running. Lists come in no order.
-pub struct Snapshot<K>(pub(crate) Tables<K>);
+pub struct Snapshot<K>(pub(super) Table<K>);
 
 impl<K> Snapshot<K> {
     /// See [`Informer::get`](crate::Informer::get).
@@ -31,7 +35,7 @@ impl<K> Snapshot<K> {
 
     /// Every object, one at a time. On a packed store this does not hold them all decoded at once.
     pub fn iter(&self) -> impl Iterator<Item = Arc<K>> {
-        self.0.items().cloned().map(Item::into_object)
+        self.0.bodies().filter_map(|(key, body)| body.object(key))
     }
 
     /// Every object's key.
@@ -49,12 +53,8 @@ impl<K> Snapshot<K> {
     where
         K: Resource,
     {
-        let none = Labels::new();
-        let matches = |item: &&Item<K>| match item {
-            Item::Whole(object) => selector.matches(object.meta().labels.as_ref().unwrap_or(&none)),
-            Item::Packed(packed) => selector.matches(packed.labels()),
-        };
-        self.0.items().filter(matches).cloned().map(Item::into_object).collect()
+        let matches = |body: &Body<K>| body.head(K::meta).is_some_and(|head| selector.matches(head.labels()));
+        self.0.bodies().filter(|(_, body)| matches(body)).filter_map(|(key, body)| body.object(key)).collect()
     }
 
     /// The number of objects.
@@ -70,6 +70,17 @@ impl<K> Snapshot<K> {
     /// Whether every namespace had had its first list.
     pub fn is_synced(&self) -> bool {
         self.0.is_synced()
+    }
+}
+
+impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
+    /// The objects that had this value in a snapshot. `None` if the snapshot is older than the index, or
+    /// is of another store.
+    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, snapshot: &Snapshot<K>, value: &Q) -> Option<Vec<Arc<K>>>
+    where
+        V: Borrow<Q>,
+    {
+        self.index.get_in(&snapshot.0, value)
     }
 }
 

@@ -4,16 +4,19 @@ use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use futures::Stream;
 use futures::stream::FusedStream;
 use kube_informer_cache::{Event, Subscriber};
+use tokio::task::coop::poll_proceed;
 use tokio::time::{Sleep, sleep};
 
 use super::running::Running;
-use crate::metrics::{Share, with};
+
+/// What a decode or a step through a list costs of tokio's budget, which is 128 for a task's turn.
+const DEAR_STEP: usize = 15;
 
 /// A stream of [`Event`]s, which never ends. It comes from [`Informer::subscribe`](crate::Informer::subscribe).
 ///
@@ -34,11 +37,7 @@ impl<K> Subscription<K> {
         K: Send + Sync + 'static,
     {
         let subscriber = informer.store.subscribe();
-        let labels =
-            with(&informer.metric_labels, "subscriber", format!("{}:{}", caller.file(), caller.line()));
-        let (mut share, backlog) =
-            (Share::new("kube_informer_subscriber_backlog", labels), subscriber.backlog_gauge());
-        informer.samplers.lock().push(Box::new(move || backlog().map(|keys| share.set(keys)).is_some()));
+        informer.measure_backlog(subscriber.changes(), format!("{}:{}", caller.file(), caller.line()));
         Self { subscriber, resync: None, _informer: informer }
     }
 
@@ -52,15 +51,9 @@ impl<K> Subscription<K> {
         self
     }
 
-    /// For a controller, whose reconciles read the store and so may have seen what this stream has not.
-    pub(crate) fn with_fleeting_states(self) -> Self {
-        self.subscriber.keep_fleeting_states();
-        self
-    }
-
     /// The number of keys that have something waiting.
     pub fn backlog(&self) -> usize {
-        self.subscriber.backlog()
+        self.subscriber.changes().backlog()
     }
 }
 
@@ -69,18 +62,27 @@ impl<K> Stream for Subscription<K> {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Event<K>>> {
         let this = self.get_mut();
-        // A backlog can be long, and a reader that never waits would keep the watch from running.
-        let budget = ready!(tokio::task::coop::poll_proceed(context));
         if let Some((period, timer)) = &mut this.resync
             && timer.as_mut().poll(context).is_ready()
         {
-            this.subscriber.resync();
+            this.subscriber.changes().resync();
             timer.set(sleep(*period));
             context.waker().wake_by_ref();
         }
-        let event = ready!(this.subscriber.poll(context));
-        budget.made_progress();
-        Poll::Ready(Some(event))
+        loop {
+            // A backlog can be long, and a reader that never waits would keep the watch from running.
+            let budget = ready!(poll_proceed(context));
+            let (event, was_dear) = ready!(this.subscriber.poll(context));
+            budget.made_progress();
+            for _ in 0..if was_dear { DEAR_STEP } else { 0 } {
+                if let Poll::Ready(budget) = poll_proceed(&mut Context::from_waker(Waker::noop())) {
+                    budget.made_progress();
+                }
+            }
+            if event.is_some() {
+                return Poll::Ready(event);
+            }
+        }
     }
 }
 

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use kube_informer_wire as wire;
 
-use crate::error::ErrorKind;
+use crate::health::ErrorKind;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Fault {
+pub(crate) struct RequestError {
     pub(crate) kind: ErrorKind,
     pub(crate) code: Option<u16>,
     pub(crate) message: String,
     pub(crate) retry_after: Option<Duration>,
 }
 
-impl Fault {
+impl RequestError {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self { kind, code: None, message: message.into(), retry_after: None }
     }

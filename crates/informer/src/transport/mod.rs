@@ -2,6 +2,7 @@
 
 #[cfg(feature = "rustls-tls")]
 mod batching;
+mod error;
 #[cfg(feature = "rustls-tls")]
 mod lane;
 #[cfg(feature = "rustls-tls")]
@@ -21,8 +22,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tower::BoxError;
 
-use crate::error::{Error, ErrorKind, describe};
-use crate::reflector::Fault;
+pub(crate) use self::error::RequestError;
+use crate::health::{Error, ErrorKind, describe};
 
 /// Three hundred watches that all get a 401 must not run an exec plugin three hundred times.
 const RENEWAL_SPACING: Duration = Duration::from_secs(1);
@@ -184,8 +185,8 @@ impl Transport {
         }
     }
 
-    /// The fault in a request or a body that failed below HTTP.
-    pub(crate) fn explain(&self, error: &kube::Error) -> Fault {
+    /// The error in a request or a body that failed below HTTP.
+    pub(crate) fn explain(&self, error: &kube::Error) -> RequestError {
         let kind = kind_of(error);
         // The outer errors only say which layer passed it on.
         let root = causes(error).last().filter(|_| !matches!(error, kube::Error::Auth(_)));
@@ -198,7 +199,7 @@ impl Transport {
             ErrorKind::Disconnected => format!("lost the connection to {server}: {what}"),
             _ => format!("cannot connect to {server}: {what}"),
         };
-        Fault::new(kind, message)
+        RequestError::new(kind, message)
     }
 }
 
@@ -248,8 +249,8 @@ mod tests {
         let link = "https://docs.rs/rustls/latest/rustls/manual/_03_howto/index.html#unexpected-eof";
         let cause = std::io::Error::new(std::io::ErrorKind::UnexpectedEof, format!("{words}: {link}"));
         let config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
-        let fault =
+        let error =
             Transport::from_config(config, None).unwrap().explain(&kube::Error::Service(cause.into()));
-        assert_eq!(fault.message, format!("lost the connection to http://127.0.0.1:1: {words}"));
+        assert_eq!(error.message, format!("lost the connection to http://127.0.0.1:1: {words}"));
     }
 }

@@ -1,6 +1,7 @@
 //! An index function may be slow, and may call the library.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use kube::ResourceExt;
 use kube_informer::{Index, Informer, NamespaceSet};
 use kube_informer_testkit::Server;
 use parking_lot::Mutex;
+use serde_json::{from_value, json};
 use tokio::sync::oneshot;
 
 use crate::support::{Maps, cluster, names, next_events, soon, until};
@@ -40,31 +42,38 @@ fn the_watch_goes_on_while_an_index_is_built_and_the_index_misses_nothing() {
         for name in ["changed", "deleted", "kept"] {
             maps.create(name, "old").await;
         }
+        // Until `hurry` is set, these make a build last a minute.
+        for n in 0..3000 {
+            let metadata = json!({ "namespace": "lab", "name": format!("filler-{n}") });
+            server.load(&from_value::<ConfigMap>(json!({ "metadata": metadata })).unwrap()).unwrap();
+        }
         let builder = || cluster(&server).informer::<ConfigMap>();
         let informers = [builder().start(), builder().packed_keeping(0).start()];
-        let mut builds = Vec::new();
+        let (hurry, mut builds) = (Arc::new(AtomicBool::new(false)), Vec::new());
         for informer in informers.clone() {
             soon(informer.synced()).await.unwrap();
-            let ((enter, entered), (open, gate)) = (oneshot::channel(), channel::<()>());
-            let enter = Mutex::new(Some(enter));
-            let build = tokio::task::spawn_blocking(move || {
+            let (enter, entered) = oneshot::channel();
+            let (enter, hurry) = (Mutex::new(Some(enter)), hurry.clone());
+            builds.push(tokio::task::spawn_blocking(move || {
                 informer.index("v", move |map| {
                     enter.lock().take().map(|enter| enter.send(()));
-                    let _ = gate.recv();
+                    std::thread::sleep(Duration::from_millis(if hurry.load(SeqCst) { 0 } else { 20 }));
                     value(map)
                 })
-            });
+            }));
             soon(entered).await.unwrap();
-            builds.push((open, build));
         }
 
         maps.set("changed", "new").await;
         maps.delete("deleted").await;
         let last = maps.create("added", "new").await;
-        for (informer, (open, build)) in informers.iter().zip(builds) {
+        for (informer, build) in informers.iter().zip(&builds) {
             soon(informer.reached(&last)).await.unwrap();
-            assert_eq!(next_events(&mut informer.subscribe(), 4).await[3], "synced");
-            drop(open);
+            assert_eq!(next_events(&mut informer.subscribe(), 1).await, ["add lab/added=new"]);
+            assert!(!build.is_finished());
+        }
+        hurry.store(true, SeqCst);
+        for build in builds {
             let index = soon(build).await.unwrap();
             assert_eq!(names(index.get("old")), ["kept"]);
             assert_eq!(names(index.get("new")), ["added", "changed"]);

@@ -1,6 +1,7 @@
 //! A queue of keys, each with nothing: whoever takes a key reads the current state from a store.
 
 mod metrics;
+mod retries;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -8,6 +9,7 @@ mod timers;
 mod work;
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,12 +17,15 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::state::{Priority, State};
-use self::timers::Pace;
+use self::state::State;
+use self::timers::{Pace, Priority};
 pub use self::work::{Hold, Work};
 use crate::key::Key;
+use crate::turn::give_way;
 
 const SAMPLING: Duration = Duration::from_millis(500);
+/// The timers that one call looks after. Many may fall due together, and the rest wait for the next call.
+const TIMERS_AT_ONCE: usize = 512;
 
 /// A queue of keys to work on, with delays, retries and priorities.
 ///
@@ -55,7 +60,9 @@ pub struct WorkQueue(Arc<Shared>);
 
 struct Shared {
     state: Mutex<State>,
-    changed: Notify,
+    /// Wakes one idle worker at a time, which wakes the next if there is more to do.
+    poppable: Notify,
+    drained: Notify,
 }
 
 /// Makes a [`WorkQueue`].
@@ -91,7 +98,8 @@ impl WorkQueueBuilder {
     }
 
     /// Like [`rate_limit`](Self::rate_limit), for the retries of all keys together, so that an outage does
-    /// not become a storm of requests. The default is client-go's: 10 a second after a burst of 100.
+    /// not become a storm of requests. The default is client-go's: 10 a second after a burst of 100. While
+    /// retries wait for it, keys with fewer failures go first, and every tenth turn goes to the longest wait.
     ///
     /// # Panics
     /// If `per_second` is not above zero.
@@ -102,7 +110,8 @@ impl WorkQueueBuilder {
 
     /// The queue.
     pub fn build(self) -> WorkQueue {
-        WorkQueue(Arc::new(Shared { state: Mutex::new(State::new(self)), changed: Notify::new() }))
+        let state = Mutex::new(State::new(self));
+        WorkQueue(Arc::new(Shared { state, poppable: Notify::new(), drained: Notify::new() }))
     }
 }
 
@@ -122,16 +131,20 @@ impl WorkQueue {
         }
     }
 
-    fn look<T>(&self, look: impl FnOnce(&mut State, Instant) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut State, Instant) -> T) -> T {
         let mut state = self.0.state.lock();
         let now = Instant::now();
-        state.advance(now);
-        look(&mut state, now)
-    }
-
-    fn change(&self, change: impl FnOnce(&mut State, Instant)) {
-        self.look(change);
-        self.0.changed.notify_waiters();
+        state.advance(now, TIMERS_AT_ONCE);
+        let result = change(&mut state, now);
+        let (needs_a_worker, exhausted) = (state.needs_a_worker(now), state.is_exhausted());
+        drop(state);
+        if exhausted {
+            self.0.poppable.notify_waiters();
+            self.0.drained.notify_waiters();
+        } else if needs_a_worker {
+            self.0.poppable.notify_one();
+        }
+        result
     }
 
     /// Queues a key. One that is queued at low priority moves up.
@@ -159,26 +172,31 @@ impl WorkQueue {
     pub async fn pop(&self) -> Option<Work> {
         // A worker that never has to wait must still let the runtime's other tasks run.
         tokio::task::coop::consume_budget().await;
+        let mut alarm = Alarm { queue: self, time: None };
         loop {
-            // Made before the look, so that no wake-up falls between the two.
-            let changed = self.0.changed.notified();
-            let attempt = self.look(|state, now| match state.take(now) {
-                Some(taken) => Ok((Some(taken), state.claim_sampling(), state.closed)),
-                None if state.is_exhausted() => Ok((None, false, false)),
-                None => Err(state.next_chance(now)),
+            let mut woken = pin!(self.0.poppable.notified());
+            let attempt = self.change(|state, now| {
+                // In the same change as the look, or passing the duty on would wake this very worker for ever.
+                alarm.give_up(state);
+                match state.take(now) {
+                    Some(taken) => Ok((Some(taken), state.claim_sampling())),
+                    None if state.is_exhausted() => Ok((None, false)),
+                    None => {
+                        // Under the lock, so that no wake-up falls between the look and the wait.
+                        woken.as_mut().enable();
+                        Err(alarm.set(state, now))
+                    }
+                }
             });
             match attempt {
-                Ok((taken, start_sampling, closed)) => {
+                Ok((taken, start_sampling)) => {
                     if start_sampling {
                         tokio::spawn(sample(Arc::downgrade(&self.0)));
                     }
-                    if closed {
-                        self.0.changed.notify_waiters();
-                    }
                     return taken.map(|(key, priority, failures)| Work::new(self, key, priority, failures));
                 }
-                Err(Some(chance)) => drop(timeout_at(chance, changed).await),
-                Err(None) => changed.await,
+                Err(Some(time)) => _ = timeout_at(time, woken).await,
+                Err(None) => woken.await,
             }
         }
     }
@@ -192,17 +210,20 @@ impl WorkQueue {
     pub async fn drain(&self) {
         self.close();
         loop {
-            let changed = self.0.changed.notified();
-            if self.look(|state, _| state.is_drained()) {
+            let woken = self.0.drained.notified();
+            if self.0.state.lock().is_drained() {
                 return;
             }
-            changed.await;
+            woken.await;
         }
     }
 
     /// The number of keys that wait for a worker. It leaves out those in work, delayed or backing off.
     pub fn len(&self) -> usize {
-        self.look(|state, _| state.len())
+        self.change(|state, now| {
+            state.advance(now, usize::MAX);
+            state.len()
+        })
     }
 
     /// Whether no key waits for a worker.
@@ -211,13 +232,50 @@ impl WorkQueue {
     }
 }
 
-/// Drops the keys that have been queued for longer than `age` and are `obsolete`. It is a function, so
-/// that it is no part of the exported type.
-pub fn discard_old_work(queue: &WorkQueue, age: Duration, obsolete: impl Fn(&Key) -> bool) {
+/// One idle worker's duty to wake at a time. However its wait ends, the duty passes on.
+struct Alarm<'a> {
+    queue: &'a WorkQueue,
+    time: Option<Instant>,
+}
+
+impl Alarm<'_> {
+    /// Takes on the duty and gives its time, unless another worker will wake soon enough.
+    fn set(&mut self, state: &mut State, now: Instant) -> Option<Instant> {
+        self.time = state.next_chance(now).filter(|chance| state.alarm.is_none_or(|alarm| *chance < alarm));
+        state.alarm = self.time.or(state.alarm);
+        self.time
+    }
+
+    fn give_up(&mut self, state: &mut State) {
+        if state.alarm == self.time.take() {
+            state.alarm = None;
+        }
+    }
+}
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        if self.time.is_some() {
+            self.queue.change(|state, _| self.give_up(state));
+        }
+    }
+}
+
+/// Drops the keys that were last added longer ago than `age` and are `obsolete`, and tells `dropped` of each.
+/// It is a function, so that it is no part of the exported type.
+pub async fn discard_old_work(
+    queue: &WorkQueue,
+    age: Duration,
+    obsolete: impl Fn(&Key) -> bool,
+    dropped: impl Fn(&Key),
+) {
     let Some(time) = Instant::now().checked_sub(age) else { return };
-    for key in queue.look(|state, _| state.queued_before(time)) {
-        // Judged under the lock, so that an add which follows the judgement is not lost.
-        queue.look(|state, _| obsolete(&key).then(|| state.discard(&key)));
+    for priority in [Priority::Normal, Priority::Low] {
+        for _ in 0..queue.change(|state, _| state.len_of(priority)) {
+            // Both the age and the key are judged under the lock, so that no add can fall in between.
+            queue.change(|state, _| state.sift(priority, time, &obsolete)).inspect(&dropped);
+            give_way().await;
+        }
     }
 }
 

@@ -6,18 +6,13 @@ use tokio::time::Instant;
 
 use super::WorkQueueBuilder;
 use super::metrics::QueueMetrics;
-use super::timers::{Pace, Timers, after};
-use crate::key::{Key, KeyMap};
-use crate::key_queue::KeyQueue;
+use super::retries::Retries;
+use super::timers::{Pace, Priority, Timers, after};
+use crate::key::queue::KeyQueue;
+use crate::key::{Key, KeyMap, shrink};
 
 /// While both lanes have keys, the low one gets a turn after this many of the other's.
 const TURNS_BEFORE_LOW: u32 = 9;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Priority {
-    Low,
-    Normal,
-}
 
 /// How a key's work ended.
 #[derive(Clone, Copy)]
@@ -44,19 +39,22 @@ struct Added {
     last: Instant,
 }
 
+type Lane = KeyQueue<Added, 1024>;
+
 pub(super) struct State {
-    normal: KeyQueue<Added>,
-    low: KeyQueue<Added>,
+    normal: Lane,
+    low: Lane,
     low_passed_over: u32,
     busy: KeyMap<Busy>,
     delayed: Timers,
-    retries: Timers,
-    failures: KeyMap<u32>,
+    retries: Retries,
     backoff: (Duration, Duration),
     pace: Pace,
     retry_pace: Pace,
     metrics: Option<QueueMetrics>,
     sampling: bool,
+    /// When one of the idle workers will wake by itself. The others keep no timer.
+    pub(super) alarm: Option<Instant>,
     pub(super) closed: bool,
 }
 
@@ -68,13 +66,13 @@ impl State {
             low_passed_over: 0,
             busy: KeyMap::default(),
             delayed: Timers::default(),
-            retries: Timers::default(),
-            failures: KeyMap::default(),
+            retries: Retries::default(),
             backoff: options.backoff,
             pace: options.pace,
             retry_pace: options.retry_pace,
             metrics: options.name.as_deref().map(QueueMetrics::new),
             sampling: false,
+            alarm: None,
             closed: false,
         }
     }
@@ -145,17 +143,28 @@ impl State {
         }
     }
 
-    /// Adds the keys whose time has come. Every operation begins with this, so no task has to keep time.
-    pub(super) fn advance(&mut self, now: Instant) {
-        while let Some((key, priority)) = self.delayed.pop_due(now) {
-            self.admit(key, priority, now);
+    /// Adds keys whose time has come, in at most this many steps. Every operation begins with this, so no task
+    /// has to keep time.
+    pub(super) fn advance(&mut self, now: Instant, steps: usize) {
+        for _ in 0..steps {
+            if let Some((key, _, priority)) = self.delayed.pop_due(now) {
+                self.admit(key, priority, now);
+            } else if self.retries.rank_one(now) {
+            } else if self.retry_pace.ready_at(now) <= now
+                && let Some((key, priority)) = self.retries.pop()
+            {
+                self.retry_pace.take(now);
+                self.admit(key, priority, now);
+            } else {
+                return;
+            }
         }
-        while self.retry_pace.ready_at(now) <= now
-            && let Some((key, priority)) = self.retries.pop_due(now)
-        {
-            self.retry_pace.take(now);
-            self.admit(key, priority, now);
-        }
+    }
+
+    /// Whether an idle worker has to be woken, to take a key or to set an earlier alarm.
+    pub(super) fn needs_a_worker(&self, now: Instant) -> bool {
+        self.next_chance(now)
+            .is_some_and(|chance| chance <= now || self.alarm.is_none_or(|alarm| chance < alarm))
     }
 
     /// When [`take`](Self::take) may succeed without any other call in between.
@@ -181,7 +190,7 @@ impl State {
             metrics.depth.decrement(1);
             metrics.queue_duration.record(now - added.first);
         });
-        let failures = self.failures.get(&key).copied().unwrap_or(0);
+        let failures = self.retries.failures(&key);
         Some((key, priority, failures))
     }
 
@@ -194,8 +203,7 @@ impl State {
             Outcome::Failed => self.back_off(key, priority, now),
             Outcome::PutBack => self.add(key.clone(), priority, now),
             Outcome::Done { again_after } => {
-                self.failures.remove(key);
-                self.retries.cancel(key);
+                self.retries.forget(key);
                 if let Some(delay) = again_after {
                     self.add_after(key.clone(), priority, delay, now);
                 }
@@ -206,40 +214,57 @@ impl State {
     fn back_off(&mut self, key: &Key, priority: Priority, now: Instant) {
         self.measure(|metrics| metrics.retries.increment(1));
         // With a retry still to come, this attempt was an event's doing, and must not lengthen the delay.
-        if self.closed || self.retries.contains(key) {
+        if self.closed || self.retries.is_pending(key) {
             return;
         }
         let (first, longest) = self.backoff;
-        let failures = self.failures.entry(key.clone()).or_insert(0);
-        let delay = (0..(*failures).min(128)).fold(first, |delay, _| delay.saturating_mul(2)).min(longest);
-        *failures = failures.saturating_add(1);
-        self.retries.set(key.clone(), after(now, delay), priority);
+        let doublings = self.retries.failures(key).min(128);
+        let delay = (0..doublings).fold(first, |delay, _| delay.saturating_mul(2)).min(longest);
+        self.retries.schedule(key, after(now, delay), priority);
+    }
+
+    pub(super) fn cancel_delay(&mut self, key: &Key) {
+        self.delayed.cancel(key);
     }
 
     pub(super) fn release(&mut self, key: &Key) {
         if let Some((key, Busy { again: Some((priority, since)), .. })) = self.busy.remove_entry(key) {
             self.enqueue(key, priority, since);
         }
+        shrink(&mut self.busy);
     }
 
     pub(super) fn close(&mut self) {
         self.closed = true;
-        (self.delayed, self.retries) = Default::default();
+        self.delayed = Timers::default();
+        self.retries.clear();
     }
 
-    /// The queued keys that were last added before a time.
-    pub(super) fn queued_before(&self, time: Instant) -> Vec<Key> {
-        let old = |lane: &KeyQueue<Added>| -> Vec<Key> {
-            lane.keys().filter(|key| lane.get(key).is_some_and(|added| added.last < time)).cloned().collect()
-        };
-        [old(&self.normal), old(&self.low)].concat()
+    fn lane(&mut self, priority: Priority) -> &mut Lane {
+        if priority == Priority::Low { &mut self.low } else { &mut self.normal }
     }
 
-    pub(super) fn discard(&mut self, key: &Key) {
-        if self.normal.remove(key).or_else(|| self.low.remove(key)).is_some() {
-            self.failures.remove(key);
-            self.measure(|metrics| metrics.depth.decrement(1));
+    pub(super) fn len_of(&mut self, priority: Priority) -> usize {
+        self.lane(priority).len()
+    }
+
+    /// Drops and gives a lane's first key if it was last added before `time` and is `obsolete`. Otherwise that key
+    /// goes to the back, so that a whole round leaves the order as it was.
+    pub(super) fn sift(
+        &mut self,
+        priority: Priority,
+        time: Instant,
+        obsolete: impl FnOnce(&Key) -> bool,
+    ) -> Option<Key> {
+        let (key, added) = self.lane(priority).pop()?;
+        if added.last >= time || !obsolete(&key) {
+            self.lane(priority).push(key, added);
+            return None;
         }
+        self.retries.forget(&key);
+        self.delayed.cancel(&key);
+        self.measure(|metrics| metrics.depth.decrement(1));
+        Some(key)
     }
 
     /// Says whether the caller is the one to call [`sample`](Self::sample) from now on.

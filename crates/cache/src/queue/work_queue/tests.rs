@@ -197,8 +197,61 @@ async fn only_old_and_obsolete_keys_are_discarded() {
     queue.add_low_priority("here/old");
     advance(3 * SECOND).await;
     ["gone/again", "gone/promoted", "gone/new"].into_iter().for_each(|key| queue.add(key));
-    discard_old_work(&queue, 2 * SECOND, |key| key.namespace() == Some("gone"));
+    discard_old_work(&queue, 2 * SECOND, |key| key.namespace() == Some("gone"), |_| {}).await;
     assert_eq!(finish_all(&queue), ["gone/again", "gone/promoted", "gone/new", "here/old"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_key_that_is_added_again_while_old_work_is_discarded_stays() {
+    let queue = WorkQueue::new();
+    ["first", "deleted-just-now"].into_iter().for_each(|key| queue.add(key));
+    advance(3 * SECOND).await;
+    discard_old_work(&queue, 2 * SECOND, |_| true, |_| queue.add("deleted-just-now")).await;
+    assert_eq!(finish_all(&queue), ["deleted-just-now"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_fails_once_goes_ahead_of_thousands_that_always_do_and_those_still_get_turns() {
+    let queue = WorkQueue::new();
+    (0..2000).for_each(|n| queue.add(format!("broken/{n}")));
+    std::iter::from_fn(|| try_pop(&queue)).for_each(Work::retry);
+    for _ in 0..300 {
+        queue.pop().await.unwrap().retry();
+    }
+    queue.add("healthy");
+    try_pop(&queue).unwrap().retry();
+    let mut tried = Vec::new();
+    for _ in 0..30_000 {
+        tried.push(queue.pop().await.unwrap().key().to_string());
+    }
+    assert!(tried[..2].contains(&"healthy".to_owned()));
+    assert_eq!(BTreeSet::from_iter(tried).len(), 2001);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_or_a_timer_wakes_few_idle_workers_and_the_timer_outlives_its_keeper() {
+    let (queue, polls) = (WorkQueue::new(), Arc::new(AtomicU32::new(0)));
+    let spawn = |_| {
+        let (queue, polls) = (queue.clone(), polls.clone());
+        tokio::spawn(async move {
+            let mut pop = pin!(queue.pop());
+            let counted = std::future::poll_fn(|context| {
+                polls.fetch_add(1, SeqCst);
+                pop.as_mut().poll(context)
+            });
+            counted.await.unwrap().done();
+        })
+    };
+    queue.add_after("later", 10 * SECOND);
+    let workers: Vec<_> = (0..500).map(spawn).collect();
+    sleep(SECOND).await;
+    workers[..100].iter().for_each(|worker| worker.abort());
+    sleep(SECOND).await;
+    polls.store(0, SeqCst);
+    queue.add("now");
+    sleep(20 * SECOND).await;
+    assert_eq!(workers[100..].iter().filter(|worker| worker.is_finished()).count(), 2);
+    assert!(polls.load(SeqCst) < 10, "{polls:?}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

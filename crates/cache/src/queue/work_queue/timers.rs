@@ -5,14 +5,19 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::state::Priority;
-use crate::key::{Key, KeyMap};
+use crate::key::{Key, KeyMap, shrink};
 
 /// Stands for any longer delay, which `Instant` might not hold.
 const NEVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
 pub(super) fn after(now: Instant, delay: Duration) -> Instant {
     now + delay.min(NEVER)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Priority {
+    Low,
+    Normal,
 }
 
 /// At most one time for each key.
@@ -35,6 +40,7 @@ impl Timers {
 
     pub(super) fn cancel(&mut self, key: &Key) -> Option<(Instant, Priority)> {
         let (key, due) = self.by_key.remove_entry(key)?;
+        shrink(&mut self.by_key);
         Some((due, self.by_time.remove(&(due, key))?))
     }
 
@@ -46,11 +52,14 @@ impl Timers {
         self.by_time.first_key_value().map(|((due, _), _)| *due)
     }
 
-    pub(super) fn pop_due(&mut self, now: Instant) -> Option<(Key, Priority)> {
-        let ((_, key), priority) =
-            self.by_time.first_entry().filter(|first| first.key().0 <= now)?.remove_entry();
-        self.by_key.remove(&key);
-        Some((key, priority))
+    pub(super) fn first(&self) -> Option<&Key> {
+        self.by_time.first_key_value().map(|((_, key), _)| key)
+    }
+
+    pub(super) fn pop_due(&mut self, now: Instant) -> Option<(Key, Instant, Priority)> {
+        let key = self.first().filter(|_| self.next() <= Some(now))?.clone();
+        let (due, priority) = self.cancel(&key)?;
+        Some((key, due, priority))
     }
 }
 

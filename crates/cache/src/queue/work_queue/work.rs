@@ -4,7 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::WorkQueue;
-use super::state::{Outcome, Priority};
+use super::state::Outcome;
+use super::timers::Priority;
 use crate::key::Key;
 
 /// One key of a [`WorkQueue`], which no other worker gets while this exists.
@@ -79,6 +80,11 @@ impl Hold {
         let hold = Self { queue: work.hold.queue.clone(), key: work.key().clone(), armed: true };
         end(work);
         hold
+    }
+
+    /// Calls off what an earlier `requeue_after` or `add_after` asked for the work's key.
+    pub fn cancel_delay(work: &Work) {
+        work.hold.queue.change(|state, _| state.cancel_delay(work.key()));
     }
 
     /// Ends work that could not be done yet. Its key is queued again, and its backoff stays as it is.

@@ -1,6 +1,6 @@
 //! One test for each recovery rule.
 
-use kube_informer_wire::{Cause, Status};
+use kube_informer_wire::{self as wire, Status};
 
 use super::*;
 
@@ -53,11 +53,11 @@ impl Run {
     }
 
     fn status(&mut self, status: Status) -> Request {
-        self.end(End::Failed(Fault::from_status(&status)))
+        self.end(End::Failed(RequestError::from_status(&status)))
     }
 
-    fn fault(&mut self, kind: ErrorKind) -> Request {
-        self.end(End::Failed(Fault::new(kind, "test")))
+    fn error(&mut self, kind: ErrorKind) -> Request {
+        self.end(End::Failed(RequestError::new(kind, "test")))
     }
 
     /// Stays silent until the machine gives up on the response, and says how long that took.
@@ -175,7 +175,7 @@ fn a_token_that_repeats_does_not_loop() {
 fn the_first_relist_after_a_410_is_prompt_even_after_an_outage() {
     let mut run = Run::watching(true);
     for _ in 0..10 {
-        run.fault(ErrorKind::Unreachable);
+        run.error(ErrorKind::Unreachable);
     }
     run.page("20", None);
     assert_eq!(run.code(410), FIRST_PAGE);
@@ -187,8 +187,11 @@ fn the_first_relist_after_a_410_is_prompt_even_after_an_outage() {
 
 #[test]
 fn a_too_large_version_and_reason_gone_both_relist() {
-    let cause =
-        Cause { reason: "ResourceVersionTooLarge".into(), field: String::new(), message: String::new() };
+    let cause = wire::Cause {
+        reason: "ResourceVersionTooLarge".into(),
+        field: String::new(),
+        message: String::new(),
+    };
     let ahead = Status { code: 504, causes: vec![cause], ..Status::default() };
     for status in [ahead, Status { reason: "Gone".into(), ..Status::default() }] {
         assert_eq!(Run::watching(true).status(status), FIRST_PAGE);
@@ -198,9 +201,9 @@ fn a_too_large_version_and_reason_gone_both_relist() {
 #[test]
 fn after_a_broken_connection_a_server_that_is_behind_is_noticed() {
     let mut run = Run::watching(true);
-    assert_eq!(run.fault(ErrorKind::Disconnected), Request::Probe);
+    assert_eq!(run.error(ErrorKind::Disconnected), Request::Probe);
     assert!(watches_from(run.page("10", Some("more")), "10"));
-    run.fault(ErrorKind::Disconnected);
+    run.error(ErrorKind::Disconnected);
     assert_eq!(run.page("9", None), FIRST_PAGE);
     assert_eq!((run.machine.relist_cause(), run.machine.resource_version()), (RelistCause::Restored, ""));
 }
@@ -221,7 +224,7 @@ fn a_watch_that_never_spoke_or_ended_early_is_followed_by_a_probe() {
 #[test]
 fn an_accepted_watch_counts_as_live_only_once_it_has_settled() {
     let mut run = Run::watching(true);
-    run.fault(ErrorKind::Disconnected);
+    run.error(ErrorKind::Disconnected);
     run.page("10", None);
     run.machine.opened(run.now, true);
     assert_eq!((run.machine.expire(run.now), run.state()), (None, State::Stale));
@@ -256,7 +259,7 @@ fn a_slow_server_gets_more_time() {
     let mut run = Run::paging();
     let waits = [(); 5].map(|()| {
         let patience = run.machine.patience().as_secs();
-        run.fault(ErrorKind::Timeout);
+        run.error(ErrorKind::Timeout);
         patience
     });
     assert_eq!(waits, [30, 60, 120, 240, 240]);
@@ -357,7 +360,7 @@ fn nothing_ever_loops_hot() {
                     run.end(End::Closed)
                 }
                 (1, 0 | 3) => run.end(End::Closed),
-                (1..=3, _) => run.fault(ErrorKind::Disconnected),
+                (1..=3, _) => run.error(ErrorKind::Disconnected),
                 (code, _) => run.code(code),
             };
         }
@@ -382,7 +385,7 @@ fn a_relist_is_live_only_while_it_was_asked_for_and_is_getting_on() {
     run.machine.listed("10", run.now);
     run.end(End::Relist(RelistCause::Requested));
     assert_eq!(run.state(), State::Live);
-    assert_eq!((run.fault(ErrorKind::Disconnected), run.state()), (FIRST_PAGE, State::Stale));
+    assert_eq!((run.error(ErrorKind::Disconnected), run.state()), (FIRST_PAGE, State::Stale));
 
     let mut run = Run::watching(true);
     assert_eq!((run.end(End::Relist(RelistCause::Encoding)), run.state()), (FIRST_PAGE, State::Stale));
@@ -391,9 +394,9 @@ fn a_relist_is_live_only_while_it_was_asked_for_and_is_getting_on() {
 #[test]
 fn a_server_that_never_answers_blocks_the_first_list() {
     let mut run = Run::new();
-    run.fault(ErrorKind::Timeout);
+    run.error(ErrorKind::Timeout);
     assert!(matches!(run.machine.health(), (State::Syncing, Some(_))));
-    run.fault(ErrorKind::Timeout);
+    run.error(ErrorKind::Timeout);
     assert_eq!(run.state(), State::Blocked);
 }
 
@@ -413,6 +416,6 @@ fn a_relist_on_a_silent_network_does_not_stretch_the_bound() {
     run.now += seconds(35);
     assert_eq!((run.end(End::Relist(RelistCause::Requested)), run.state()), (FIRST_PAGE, State::Live));
     assert_eq!(run.machine.patience(), seconds(20));
-    run.fault(ErrorKind::Timeout);
+    run.error(ErrorKind::Timeout);
     assert_eq!((run.state(), run.machine.patience()), (State::Stale, seconds(60)));
 }

@@ -4,19 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use kube_informer_cache::{Key, Store};
 
-use super::Wiring;
 use super::server::{Server, Thing};
 use super::shared::{check_index, check_same_objects};
+use super::{Wiring, set_aside_in};
 use crate::by_hand::FifoSink;
-use crate::options::WatchOptions;
-use crate::reflector::{Sink, decode, decoder_for};
+use crate::health::Health;
+use crate::reflector::{Reader, Sink};
+use crate::scope::WatchOptions;
 use crate::{Delta, DeltaFifo, Deltas, Index, Indexer};
 
 pub(super) struct ByHand {
     fifo: DeltaFifo<Thing>,
     store: Indexer<Thing>,
     by_node: Index<Thing, u8>,
+    health: Arc<Health>,
     /// What each consumer holds, and whether it has applied that yet.
     consumers: Vec<Option<(Deltas<Thing>, bool)>>,
     told: BTreeMap<String, Arc<Thing>>,
@@ -80,11 +83,21 @@ impl Wiring for ByHand {
         let store = Indexer::new();
         let fifo =
             DeltaFifo::builder().known_objects(&store).limit(rng.choice([2, 10, 1000]).unwrap()).build();
-        let decoder = decoder_for::<Thing>(&(), &WatchOptions::default());
-        let sink = FifoSink::new(&fifo, None, Box::new(move |object| decode(&decoder, object)));
+        let (reader, unreadable) = (Reader::of::<Thing>(&(), &WatchOptions::default()), Store::new());
+        let decoding = reader.clone();
+        let sink = FifoSink::new(
+            &fifo,
+            unreadable.open(None),
+            None,
+            reader,
+            Box::new(move |object| decoding.decode(object)),
+        );
         let by_node = store.index("node", |thing: &Thing| Some(thing.node));
         let consumers = (0..rng.usize(1..4)).map(|_| None).collect();
-        (Self { fifo, store, by_node, consumers, told: BTreeMap::new() }, Box::new(sink))
+        (
+            Self { fifo, store, by_node, health: Health::of(&unreadable), consumers, told: BTreeMap::new() },
+            Box::new(sink),
+        )
     }
 
     fn check(&mut self, _: &Server) {}
@@ -98,6 +111,10 @@ impl Wiring for ByHand {
 
     fn drain(&mut self, server: &Server) {
         while (0..self.consumers.len()).filter(|&consumer| self.step(consumer, server)).count() > 0 {}
+    }
+
+    fn set_aside(&self) -> Vec<Key> {
+        set_aside_in(&self.health)
     }
 
     fn check_converged(&self, server: &Server) {

@@ -1,5 +1,6 @@
 //! A seeded simulation: the real engine, sinks, queues and stores against a model server, with random
-//! writes, faults and consumer speeds. It checks the eight promises.
+//! writes, faults and consumer speeds. It checks the first eight promises, at every point where a task may be
+//! interrupted. `tests/simulation` takes in the controller.
 //!
 //! `SIMULATION_SEEDS=0..1000000` chooses the seeds.
 
@@ -11,15 +12,15 @@ mod shared;
 use std::time::Duration;
 
 use fastrand::Rng;
-use kube_informer_cache::catch_panic;
+use kube_informer_cache::{Key, catch_panic, set_turn_length};
 
 use self::by_hand::ByHand;
 use self::network::Client;
 use self::server::{Server, Thing};
 use self::shared::Shared;
 use super::{Collection, Sink};
-use crate::options::WatchOptions;
-use crate::status::State;
+use crate::health::{Health, State};
+use crate::scope::WatchOptions;
 
 const STORMY_TICKS: usize = 250;
 /// Longer than the longest backoff and the longest watch together, twice.
@@ -28,13 +29,16 @@ const CALM: Duration = Duration::from_secs(800);
 /// What sits behind the Reflector, with the checks that apply to it.
 trait Wiring: Sized {
     fn new(rng: &mut Rng) -> (Self, Box<dyn Sink>);
-    /// After each step of the Reflector.
+    /// After each step of the Reflector, and whenever it gives way.
     fn check(&mut self, server: &Server);
+    /// The same, but never in the middle of a list's intake.
+    fn check_at_rest(&self) {}
     /// Consumers do a random amount of work.
     fn consume(&mut self, rng: &mut Rng, server: &Server);
     /// Consumers finish all of their work.
     fn drain(&mut self, server: &Server);
     fn check_converged(&self, server: &Server);
+    fn set_aside(&self) -> Vec<Key>;
 }
 
 /// How often the runs met the cases that matter, so that a model which avoids them cannot pass.
@@ -45,6 +49,10 @@ struct Coverage {
     restores_overtaken: u64,
     ended_with_unreadable: u64,
     silences: u64,
+}
+
+fn set_aside_in(health: &Health) -> Vec<Key> {
+    health.status().set_aside().filter_map(|error| error.key().cloned()).collect()
 }
 
 fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
@@ -63,24 +71,28 @@ fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
         if rng.f64() < faults {
             client.suffer(&mut server, &mut rng);
         }
-        client.tick(&mut server, &mut rng, faults, coverage);
-        wiring.check(&server);
-        if rng.f64() < appetite {
-            wiring.consume(&mut rng, &server);
-        }
+        let mut others_rng = rng.fork();
+        let mut others = |server: &Server| {
+            wiring.check(server);
+            if others_rng.f64() < appetite {
+                wiring.consume(&mut others_rng, server);
+            }
+        };
+        client.tick(&mut server, &mut rng, faults, coverage, &mut others);
+        others(&server);
+        wiring.check_at_rest();
     }
 
     let mut calm = |client: &mut Client, server: &mut Server| {
         let until = client.now + CALM;
         while client.now < until {
-            client.tick(server, &mut rng, 0.0, coverage);
+            client.tick(server, &mut rng, 0.0, coverage, &mut |_| {});
             wiring.check(server);
             wiring.drain(server);
         }
     };
     calm(&mut client, &mut server);
     // The one exception to convergence, and its one remedy.
-
     if server.overtaken {
         client.relist(&mut Rng::with_seed(seed));
         calm(&mut client, &mut server);
@@ -89,7 +101,7 @@ fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
 
     wiring.check_converged(&server);
     assert_eq!(client.engine.machine.health().0, State::Live, "promise 7: live once faults stop");
-    let set_aside: Vec<&str> = client.engine.set_aside.keys().map(|key| key.name()).collect();
+    let set_aside = wiring.set_aside();
     let unreadable: Vec<&str> =
         server.now().values().filter(|object| object.bad).map(|object| object.name).collect();
     assert_eq!(set_aside, unreadable, "promise 8: exactly the bad objects are reported");
@@ -101,6 +113,7 @@ fn simulate<W: Wiring>() {
     let bounds =
         range.split_once("..").and_then(|(from, to)| from.parse::<u64>().ok().zip(to.parse::<u64>().ok()));
     let (from, to) = bounds.expect("SIMULATION_SEEDS looks like 0..2000");
+    set_turn_length(Duration::ZERO);
     let mut coverage = Coverage::default();
     for seed in from..to {
         if let Err(message) = catch_panic(|| run::<W>(seed, &mut coverage)) {

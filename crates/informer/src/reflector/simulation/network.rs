@@ -1,5 +1,7 @@
 //! The driver's stand-in: it carries requests and bytes between the engine and the model, badly.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -7,13 +9,14 @@ use kube_informer_wire::{Encoding, Framer, Status};
 
 use super::Coverage;
 use super::server::{Server, Streaming, error_event};
-use crate::error::ErrorKind;
-use crate::options::WatchOptions;
-use crate::reflector::engine::{Engine, Halt};
+use crate::health::ErrorKind;
+use crate::health::State;
+use crate::reflector::engine::{Engine, Fed};
 use crate::reflector::machine::{End, RelistCause, Step};
 use crate::reflector::request::Request;
-use crate::reflector::{Collection, Fault, Sink};
-use crate::status::State;
+use crate::reflector::{Collection, Sink};
+use crate::scope::WatchOptions;
+use crate::transport::RequestError;
 
 const PING_BOUND: Duration = Duration::from_secs(12);
 /// The documented bound for a connection without pings.
@@ -47,8 +50,18 @@ pub(super) struct Client {
     heard: Instant,
 }
 
+/// What other tasks do whenever the Reflector gives way.
+type Meanwhile<'a> = &'a mut dyn FnMut();
+
+fn step_through(work: impl Future<Output = ()>, meanwhile: Meanwhile<'_>) {
+    let mut work = pin!(work);
+    while work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        meanwhile();
+    }
+}
+
 fn status(code: u16) -> End {
-    End::Failed(Fault::from_status(&Status {
+    End::Failed(RequestError::from_status(&Status {
         code,
         retry_after_seconds: (code == 429).then_some(1),
         ..Status::default()
@@ -56,7 +69,7 @@ fn status(code: u16) -> End {
 }
 
 fn broken(kind: ErrorKind) -> End {
-    End::Failed(Fault::new(kind, "simulated"))
+    End::Failed(RequestError::new(kind, "simulated"))
 }
 
 impl Client {
@@ -111,7 +124,14 @@ impl Client {
         }
     }
 
-    pub(super) fn tick(&mut self, server: &mut Server, rng: &mut Rng, faults: f64, coverage: &mut Coverage) {
+    pub(super) fn tick(
+        &mut self,
+        server: &mut Server,
+        rng: &mut Rng,
+        faults: f64,
+        coverage: &mut Coverage,
+        meanwhile: &mut dyn FnMut(&Server),
+    ) {
         if server.astray && (1..=server.version()).contains(&self.held()) {
             (server.overtaken, server.ever_overtaken) = (true, true);
         }
@@ -119,6 +139,7 @@ impl Client {
         match std::mem::replace(&mut self.phase, Phase::Waiting { until: self.now }) {
             Phase::Waiting { until } => {
                 self.now = self.now.max(until);
+                step_through(self.engine.begin(), &mut || meanwhile(server));
                 self.ask(server, rng, faults);
             }
             Phase::Unanswered { until } => {
@@ -126,7 +147,9 @@ impl Client {
                 self.check_not_silently_stale(server);
                 self.end(broken(ErrorKind::Timeout), rng);
             }
-            Phase::Reading(response) => self.read(response, server, rng, faults, coverage),
+            Phase::Reading(response) => {
+                self.read(response, server, rng, faults, coverage, &mut || meanwhile(server))
+            }
         }
         self.check_not_silently_stale(server);
 
@@ -147,6 +170,15 @@ impl Client {
                 self.now - self.heard
             );
         }
+    }
+
+    fn take_in_list(&mut self, resource_version: &str, meanwhile: Meanwhile<'_>) {
+        let mut committed = false;
+        while !committed {
+            step_through(self.engine.prepare(), meanwhile);
+            committed = self.engine.commit(resource_version, self.now);
+        }
+        step_through(self.engine.settle(), meanwhile);
     }
 
     fn ask(&mut self, server: &Server, rng: &mut Rng, faults: f64) {
@@ -196,6 +228,7 @@ impl Client {
         rng: &mut Rng,
         faults: f64,
         coverage: &mut Coverage,
+        meanwhile: Meanwhile<'_>,
     ) {
         let deadline = self.engine.machine.deadline().expect("an open response has a deadline");
         if let Some((sent, ends)) = &mut response.watch {
@@ -220,13 +253,19 @@ impl Client {
         } else if !response.unread.is_empty() {
             let size = if rng.bool() { response.unread.len() } else { rng.usize(1..=response.unread.len()) };
             let mut input = &response.unread[..size];
-            let fed = self.engine.feed(&mut response.framer, &mut input, self.now);
+            let fed = loop {
+                match self.engine.feed(&mut response.framer, &mut input) {
+                    Fed::Frame => {}
+                    Fed::List(resource_version) => self.take_in_list(&resource_version, meanwhile),
+                    other => break other,
+                }
+            };
             let taken = size - input.len();
             response.unread.drain(..taken);
             self.now += Duration::from_millis(rng.u64(..20));
             self.engine.machine.heard(self.now);
             self.heard = self.now;
-            if let Err(Halt::End(end)) = fed {
+            if let Fed::End(end) = fed {
                 return self.end(end, rng);
             }
         } else if let Some((_, ends)) = response.watch {
@@ -234,7 +273,8 @@ impl Client {
                 if faults > 0.0 { Duration::from_millis(rng.u64(..3000)) } else { Duration::from_secs(3600) };
             self.now = (self.now + idle).min(deadline).min(ends).max(self.now);
         } else {
-            let end = self.engine.finish(response.framer, self.now);
+            let (end, complete) = self.engine.finish(response.framer);
+            complete.inspect(|resource_version| self.take_in_list(resource_version, meanwhile));
             return self.end(end, rng);
         }
         self.check_not_silently_stale(server);

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use fastrand::Rng;
-use kube_informer_cache::{AsKey, Index, Store, Subscriber};
+use kube_informer_cache::{AsKey, Index, Key, Store, Subscriber};
 
-use super::Wiring;
 use super::server::{BAD, NAMES, Server, Thing};
-use crate::options::WatchOptions;
-use crate::reflector::{Sink, decoder_for};
-use crate::shared::{Keeping, StoreSink};
+use super::{Wiring, set_aside_in};
+use crate::health::Health;
+use crate::reflector::{Reader as ObjectReader, Sink};
+use crate::scope::WatchOptions;
+use crate::shared::{Intake, Storage};
 use crate::{Event, Lookup};
 
 struct Reader {
@@ -22,9 +23,10 @@ struct Reader {
 
 impl Reader {
     fn read(&mut self, server: &Server) -> bool {
-        let Poll::Ready(event) = self.subscriber.poll(&mut Context::from_waker(Waker::noop())) else {
+        let Poll::Ready((event, _)) = self.subscriber.poll(&mut Context::from_waker(Waker::noop())) else {
             return false;
         };
+        let Some(event) = event else { return true };
         match event {
             Event::Added(new) => {
                 assert!(
@@ -76,18 +78,14 @@ impl Shared {
 impl Wiring for Shared {
     fn new(rng: &mut Rng) -> (Self, Box<dyn Sink>) {
         let store = Store::new();
-        let keeping = if rng.u8(..16) == 0 { Keeping::packed(2) } else { Keeping::Whole };
-        let sink = StoreSink::new(
-            store.open_feed(""),
-            decoder_for::<Thing>(&(), &WatchOptions::default()),
-            &keeping,
-            None,
-        );
+        let storage = if rng.u8(..16) == 0 { Storage::Packed(2) } else { Storage::Whole };
+        let reader = ObjectReader::of::<Thing>(&(), &WatchOptions::default());
+        let sink = Intake::new(&store, &Health::of(&store), reader, storage, None).sink(store.open(None));
         let mut shared = Self { store, by_node: None, readers: Vec::new() };
         // The first reads only when all is over.
         shared.subscribe();
         shared.subscribe();
-        (shared, Box::new(sink))
+        (shared, sink)
     }
 
     fn check(&mut self, server: &Server) {
@@ -103,11 +101,14 @@ impl Wiring for Shared {
             server.overtaken || server.had.contains(&digest),
             "promise 5: the server never had {digest:?}"
         );
-        for reader in &self.readers {
-            assert!(
-                reader.subscriber.backlog() <= snapshot.len() + reader.told.len(),
-                "promise 6: the backlog's bound"
-            );
+    }
+
+    fn check_at_rest(&self) {
+        let (objects, bad) = self.store.read(|table| (table.len(), table.set_aside().iter().len()));
+        for (number, reader) in self.readers.iter().enumerate() {
+            // First objects and a resync count apart until they are sorted in. The first reader has neither.
+            let bound = objects + reader.told.len() + if number == 0 { 0 } else { 2 * (objects + bad) };
+            assert!(reader.subscriber.changes().backlog() <= bound, "promise 6: the backlog's bound");
         }
     }
 
@@ -116,13 +117,17 @@ impl Wiring for Shared {
         match rng.u8(..40) {
             0 if self.readers.len() < 4 => self.subscribe(),
             1 => self.by_node = Some(Index::new(&self.store, "node", |thing: &Thing| Some(thing.node))),
-            2 => self.readers[reader].subscriber.resync(),
+            2 => self.readers[reader].subscriber.changes().resync(),
             _ => drop(self.readers[reader].read(server)),
         }
     }
 
     fn drain(&mut self, server: &Server) {
         self.readers.iter_mut().for_each(|reader| while reader.read(server) {});
+    }
+
+    fn set_aside(&self) -> Vec<Key> {
+        set_aside_in(&Health::of(&self.store))
     }
 
     fn check_converged(&self, server: &Server) {

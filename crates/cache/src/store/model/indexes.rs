@@ -1,0 +1,105 @@
+//! Indexes that come and go, also from inside an index function, and what each should say.
+
+use std::cell::{Cell, RefCell};
+use std::panic::resume_unwind;
+use std::sync::{Arc, Weak};
+
+use super::one_in;
+use super::truth::{Truth, numbers, sorted};
+use crate::key::Key;
+use crate::store::{Index, Store};
+use crate::table::Table;
+
+const VALUES: u32 = 3;
+
+thread_local! {
+    static STORE: RefCell<Weak<Store<u32>>> = const { RefCell::new(Weak::new()) };
+    /// Those that are filled, each with the salt of its function.
+    static INDEXES: RefCell<Vec<(u32, Index<u32, u32>)>> = const { RefCell::new(Vec::new()) };
+    static IN_FUNCTION: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Up to two values, which may be the same. `None` is a panic.
+fn values_of(salt: u32, object: u32) -> Option<impl Iterator<Item = u32>> {
+    let n = object + salt;
+    (!n.is_multiple_of(11)).then(|| [n / 2 % VALUES, n / 5 % VALUES].into_iter().take(n as usize % 3))
+}
+
+pub(super) fn begin(store: &Arc<Store<u32>>) {
+    STORE.set(Arc::downgrade(store));
+}
+
+pub(super) fn finish() {
+    drop(INDEXES.take());
+}
+
+pub(super) fn is_in_function() -> bool {
+    IN_FUNCTION.get()
+}
+
+pub(super) fn add_or_drop() {
+    let position = fastrand::usize(..3);
+    if position < INDEXES.with_borrow(Vec::len) {
+        return drop(INDEXES.with_borrow_mut(|indexes| indexes.swap_remove(position)));
+    }
+    let (store, salt) = (STORE.with_borrow(Weak::upgrade).expect("a run"), fastrand::u32(..1000));
+    let index = Index::new(&store, "model", move |object: &u32| {
+        if one_in(25) && !IN_FUNCTION.replace(true) {
+            add_or_drop();
+            IN_FUNCTION.set(false);
+        }
+        // Unlike `panic!`, this prints nothing.
+        values_of(salt, *object).unwrap_or_else(|| resume_unwind(Box::new(object.to_string())))
+    });
+    INDEXES.with_borrow_mut(|indexes| indexes.push((salt, index)));
+}
+
+fn having(truth: &Truth, salt: u32, value: u32) -> impl Iterator<Item = (&Key, u32)> {
+    let has =
+        move |object| values_of(salt, object).is_some_and(|mut values| values.any(|held| held == value));
+    truth.objects().filter(move |(_, object)| has(*object))
+}
+
+/// `table` is the store's current state.
+pub(super) fn check(table: &Table<u32>, truth: &Truth) {
+    INDEXES.with_borrow(|indexes| {
+        for (salt, index) in indexes {
+            let value = fastrand::u32(..VALUES);
+            let (keys, objects): (Vec<_>, Vec<_>) = having(truth, *salt, value).unzip();
+            let objects = sorted(objects);
+            assert_eq!(sorted(&index.keys(&value)), keys);
+            assert_eq!(numbers(index.get(&value)), objects);
+            assert_eq!(index.get_in(table, &value).map(numbers), Some(objects));
+
+            let (mut values, mut failures) = (Vec::new(), Vec::new());
+            for (key, object) in truth.objects() {
+                match values_of(*salt, object) {
+                    Some(of_object) => values.extend(of_object),
+                    None => failures.push((key.clone(), object.to_string())),
+                }
+            }
+            assert_eq!(index.failures(), failures);
+            if table.unsettled == 0 {
+                let postings = table.index(index.id).expect("not dropped").postings::<u32>();
+                let buckets = postings.by_value.values().chain([&postings.failed]);
+                let links: u32 = buckets.flat_map(|bucket| bucket.keys.iter()).map(|(_, links)| links).sum();
+                assert_eq!(links as usize, values.len() + failures.len(), "links are left behind");
+            }
+            values.sort_unstable();
+            values.dedup();
+            assert_eq!(sorted(index.values()), values);
+        }
+    });
+}
+
+pub(super) fn check_snapshot(table: &Table<u32>, then: &Truth) {
+    INDEXES.with_borrow(|indexes| {
+        for (salt, index) in indexes {
+            for value in 0..VALUES {
+                // An index that came later is not in it.
+                let Some(found) = index.get_in(table, &value) else { continue };
+                assert_eq!(numbers(found), sorted(having(then, *salt, value).map(|(_, object)| object)));
+            }
+        }
+    });
+}

@@ -1,0 +1,146 @@
+//! The reading ends of backlogs: one gives every `Change` as it is, and one decodes net changes into events.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use parking_lot::Mutex;
+
+use super::Store;
+use super::backlog::{Backlog, Changes, Delivery, MergeClock, Origin};
+use crate::event::{Event, Gone};
+use crate::key::{Key, KeyMap, shrink};
+use crate::table::{Body, Change};
+
+/// The current objects, and then every change after them. Dropping it unsubscribes.
+///
+/// Nothing is merged unless the reader falls thousands of changes behind, which its [`MergeClock`] shows.
+pub struct ChangeStream<K> {
+    store: Arc<Store<K>>,
+    backlog: Arc<Mutex<Backlog<K>>>,
+}
+
+impl<K> Store<K> {
+    fn follow(self: &Arc<Self>, every_change: Option<MergeClock>) -> ChangeStream<K> {
+        let mut subscribers = self.subscribers.lock();
+        let backlog = Arc::new(Mutex::new(self.read(|table| Backlog::new(table, every_change))));
+        subscribers.push(backlog.clone());
+        ChangeStream { store: self.clone(), backlog }
+    }
+
+    /// A reader of every change.
+    pub fn changes(self: &Arc<Self>, clock: &MergeClock) -> ChangeStream<K> {
+        self.follow(Some(clock.clone()))
+    }
+
+    /// A reader of each key's net change.
+    pub fn subscribe(self: &Arc<Self>) -> Subscriber<K> {
+        Subscriber { changes: self.follow(None), untold: KeyMap::default() }
+    }
+}
+
+impl<K> ChangeStream<K> {
+    /// The next key's changes.
+    #[inline]
+    pub fn poll(&self, context: &mut Context<'_>) -> Poll<Changes<K>> {
+        self.backlog.lock().poll(context)
+    }
+
+    /// Repeats each object about which nothing is pending.
+    pub fn resync(&self) {
+        let _between_writes = self.store.subscribers.lock();
+        Backlog::deliver(&self.backlog, Delivery::Resync(&self.store.snapshot()));
+    }
+
+    /// Whether a change of this key is queued. Those of a list or a closed namespace, and any behind them, count
+    /// only once polling has got past `Busy`.
+    pub fn has(&self, key: &Key) -> bool {
+        self.backlog.lock().has(key)
+    }
+
+    /// The number of keys with something to deliver.
+    pub fn backlog(&self) -> usize {
+        self.backlog.lock().len()
+    }
+
+    /// Reads [`backlog`](Self::backlog) from elsewhere, and gives `None` once this reader is gone.
+    pub fn backlog_gauge(&self) -> impl Fn() -> Option<usize> + use<K> {
+        let backlog = Arc::downgrade(&self.backlog);
+        move || Some(backlog.upgrade()?.lock().len())
+    }
+}
+
+impl<K> Drop for ChangeStream<K> {
+    fn drop(&mut self) {
+        self.store.subscribers.lock().retain(|other| !Arc::ptr_eq(other, &self.backlog));
+    }
+}
+
+/// A stream of net changes, decoded here, at the edge.
+pub struct Subscriber<K> {
+    changes: ChangeStream<K>,
+    /// The keys whose last change could not be told, because its bytes no longer decoded. Each with the version
+    /// that the subscriber still knows, if any.
+    untold: KeyMap<Option<Body<K>>>,
+}
+
+impl<K> Subscriber<K> {
+    /// The changes behind the events.
+    pub fn changes(&self) -> &ChangeStream<K> {
+        &self.changes
+    }
+
+    /// The next event, or `None` after a step of work that gave none. With it, whether the step was a dear one.
+    #[inline]
+    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<(Option<Event<K>>, bool)> {
+        Poll::Ready(match ready!(self.changes.poll(context)) {
+            Changes::Of(mut changes, origin) => {
+                let change = changes.pop().expect("a key has one net change at a time");
+                let decodes = matches!(change.new.as_ref().or(change.old.as_ref()), Some(Body::Packed(_)));
+                (self.decode(change, origin), decodes)
+            }
+            Changes::Synced => (Some(Event::Synced), false),
+            Changes::Busy => (None, true),
+        })
+    }
+
+    #[inline]
+    fn decode(
+        &mut self,
+        Change { key, mut old, new, final_state }: Change<K>,
+        origin: Origin,
+    ) -> Option<Event<K>> {
+        let mut resync = origin == Origin::Resync;
+        if !self.untold.is_empty()
+            && let Some(known) = self.untold.remove(&key)
+        {
+            shrink(&mut self.untold);
+            (old, resync) = (known, false);
+        }
+        let object = |body: Body<K>| match body {
+            Body::Decoded(object) => Some(object),
+            other => other.object(&key),
+        };
+        match (old, new.map(object)) {
+            (None, Some(Some(new))) => Some(Event::Added(new)),
+            (Some(_), Some(Some(new))) if resync => Some(Event::resynced(new)),
+            (Some(old), Some(Some(new))) => {
+                Some(Event::updated(object(old).unwrap_or_else(|| new.clone()), new))
+            }
+            (known, Some(None)) => {
+                self.untold.insert(key, known);
+                None
+            }
+            (None, None) => None,
+            (Some(old), None) => Some(Event::Deleted(match final_state {
+                Some(final_state) => Gone::observed(key, final_state),
+                None => {
+                    let Some(last_known) = object(old) else {
+                        tracing::warn!(%key, "a subscriber cannot be told of a delete: no state of it decodes");
+                        return None;
+                    };
+                    Gone::tombstone(key, last_known)
+                }
+            })),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Long work gives the thread back by the clock.
+//!
+//! tokio's budget counts operations, and an object may cost a microsecond or a second.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+thread_local! {
+    static LENGTH: Cell<Duration> = const { Cell::new(Duration::from_millis(1)) };
+    static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+/// Lets timers, sockets and other tasks go first, if this task has had its millisecond.
+pub async fn give_way() {
+    if BEGAN.get().is_none_or(|began| began.elapsed() >= LENGTH.get()) {
+        tokio::task::yield_now().await;
+        BEGAN.set(Some(Instant::now()));
+    }
+}
+
+/// Begins a turn at each poll, so that time spent waiting does not count as work.
+pub async fn in_turns<T>(work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    poll_fn(|context| {
+        BEGAN.set(Some(Instant::now()));
+        work.as_mut().poll(context)
+    })
+    .await
+}
+
+/// For this thread. With zero, a test meets every point at which a task can be interrupted.
+pub fn set_turn_length(length: Duration) {
+    LENGTH.set(length);
+}

@@ -1,0 +1,246 @@
+//! The work queue, with what a controller knows about why each key is in it.
+//!
+//! The queue holds bare keys. Two rules need more:
+//!
+//! - An object's absence counts without a request only if the primary's watch showed it leave. That proof serves
+//!   one reconcile, with its retries and requeues. A later wake-up may be about a successor that is still on its way.
+//! - The event of a failed reconcile's own write must not cut its backoff short. The event may come before the note,
+//!   so events for a key in work are put off, and judged when the work ends.
+//!
+//! A key has a record only while it is queued, in work, or waiting for a retry or a requeue.
+
+use std::collections::HashSet;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use kube_informer_cache::{Key, KeyMap, Work, WorkQueue, shrink};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// The most stamps in one set. An event beyond that counts as someone else's, which only costs a reconcile.
+const MOST_STAMPS: usize = 4096;
+
+/// Names one write, both in the server's answer and in the event that follows.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Stamp(u64);
+
+impl Stamp {
+    pub(super) fn of_put(key: &Key, uid: &str, resource_version: &str) -> Option<Self> {
+        (!resource_version.is_empty()).then(|| Self::of(key, uid, resource_version))
+    }
+
+    pub(super) fn of_delete(key: &Key, uid: &str) -> Self {
+        Self::of(key, uid, "")
+    }
+
+    fn of(key: &Key, uid: &str, resource_version: &str) -> Self {
+        Self(foldhash::quality::FixedState::default().hash_one((key.as_str(), uid, resource_version)))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Wake {
+    /// By a first list or a resync.
+    Low,
+    /// By a change, with the stamp of its write if it has one.
+    Urgent(Option<Stamp>),
+}
+
+/// What is to follow a key's work.
+pub(super) enum Next {
+    Nothing,
+    /// The same work once more, by a requeue or because it could not be done yet.
+    Repeat,
+    /// A retry after a failure, which made these writes.
+    Retry(Vec<Stamp>),
+}
+
+/// Whether the primary's watch has shown the key's object leave.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Departure {
+    #[default]
+    Unknown,
+    Seen,
+    /// And a reconcile has been told.
+    Told,
+}
+
+type Stamps = HashSet<Stamp, foldhash::fast::FixedState>;
+
+#[derive(Default)]
+struct Record {
+    departure: Departure,
+    /// While the key is in work, the events that have come for it.
+    put_off: Option<Stamps>,
+    /// The writes of the failures since the last success.
+    noted: Stamps,
+    /// The key is queued for a write that may have vanished, or may only be hidden.
+    unsure: bool,
+}
+
+impl Record {
+    fn forget_told_departure(&mut self) {
+        if self.departure == Departure::Told {
+            self.departure = Departure::Unknown;
+        }
+    }
+
+    /// Says whether the wake-up is to go to the queue now.
+    fn admits(&mut self, wake: Wake) -> bool {
+        match (wake, &mut self.put_off) {
+            (Wake::Urgent(Some(stamp)), Some(put_off)) if put_off.len() < MOST_STAMPS => {
+                put_off.insert(stamp);
+            }
+            (Wake::Urgent(Some(stamp)), None) if self.noted.contains(&stamp) => {}
+            _ => {
+                self.forget_told_departure();
+                return true;
+            }
+        }
+        false
+    }
+
+    fn is_blank(&self) -> bool {
+        self.departure == Departure::Unknown
+            && self.put_off.is_none()
+            && self.noted.is_empty()
+            && !self.unsure
+    }
+}
+
+pub(super) struct Ledger {
+    pub(super) queue: WorkQueue,
+    /// It is taken before the queue's lock.
+    records: Mutex<KeyMap<Record>>,
+    /// Asks for every key of the primary to be woken.
+    pub(super) everyone: Notify,
+}
+
+impl Ledger {
+    pub(super) fn new(queue: WorkQueue) -> Arc<Self> {
+        Arc::new(Self { queue, records: Mutex::default(), everyone: Notify::new() })
+    }
+
+    fn edit<T>(&self, key: &Key, edit: impl FnOnce(&mut Record) -> T) -> T {
+        let mut records = self.records.lock();
+        let mut blank = Record::default();
+        let known = records.get_mut(key);
+        let is_known = known.is_some();
+        let record = known.unwrap_or(&mut blank);
+        let result = edit(record);
+        match (is_known, record.is_blank()) {
+            (true, true) => {
+                records.remove(key);
+                shrink(&mut records);
+            }
+            (false, false) => drop(records.insert(key.clone(), blank)),
+            _ => {}
+        }
+        result
+    }
+
+    fn add(&self, record: &mut Record, key: &Key, wake: Wake) {
+        match wake {
+            _ if !record.admits(wake) => {}
+            Wake::Low => self.queue.add_low_priority(key),
+            Wake::Urgent(_) => self.queue.add(key),
+        }
+    }
+
+    pub(super) fn wake(&self, key: &Key, wake: Wake) {
+        self.edit(key, |record| self.add(record, key, wake));
+    }
+
+    /// For a change of the key's own object, which has `left` or else exists.
+    pub(super) fn wake_own(&self, key: &Key, wake: Wake, left: bool) {
+        self.edit(key, |record| {
+            record.departure = if left { Departure::Seen } else { Departure::Unknown };
+            self.add(record, key, wake);
+        });
+    }
+
+    /// For a write that the cache has passed without showing it, where a selector may be the reason.
+    pub(super) fn wake_unsure(&self, key: &Key) {
+        self.edit(key, |record| {
+            record.unsure = true;
+            self.add(record, key, Wake::Urgent(None));
+        });
+    }
+
+    pub(super) fn wake_everyone(&self) {
+        self.everyone.notify_one();
+    }
+
+    /// The next key, whose events are put off until [`end`](Self::end).
+    pub(super) async fn pop(&self) -> Option<Work> {
+        let work = self.queue.pop().await?;
+        self.edit(work.key(), |record| record.put_off = Some(Stamps::default()));
+        Some(work)
+    }
+
+    /// Whether the watch showed the key's object leave. If so, the caller's reconcile is taken to act on that.
+    pub(super) fn take_departure(&self, key: &Key) -> bool {
+        self.edit(key, |record| {
+            if record.departure == Departure::Seen {
+                record.departure = Departure::Told;
+                // The delete itself may be among them, and the reconcile begins after them all.
+                record.put_off.iter_mut().for_each(Stamps::clear);
+            }
+            record.departure == Departure::Told
+        })
+    }
+
+    /// Ends a key's work. Says whether it was woken by [`wake_unsure`](Self::wake_unsure).
+    pub(super) fn end(&self, key: &Key, next: Next) -> bool {
+        self.edit(key, |record| {
+            if matches!(next, Next::Nothing) {
+                record.forget_told_departure();
+            }
+            match next {
+                Next::Retry(stamps) if record.noted.len() < MOST_STAMPS => record.noted.extend(stamps),
+                Next::Retry(stamps) => record.noted = stamps.into_iter().collect(),
+                Next::Nothing | Next::Repeat => record.noted = Stamps::default(),
+            }
+            if record.put_off.take().is_some_and(|put_off| !put_off.is_subset(&record.noted)) {
+                self.add(record, key, Wake::Urgent(None));
+            }
+            std::mem::take(&mut record.unsure)
+        })
+    }
+
+    /// For a key that has been dropped from the queue.
+    pub(super) fn forget(&self, key: &Key) {
+        self.edit(key, |record| *record = Record { put_off: record.put_off.take(), ..Record::default() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_departure_serves_one_reconcile_with_its_retries_and_leaves_no_record() {
+        let (ledger, key) = (Ledger::new(WorkQueue::new()), Key::from("a"));
+        let turn = async |next: Next| {
+            let work = ledger.pop().await.unwrap();
+            let known = ledger.take_departure(&key);
+            let failed = matches!(next, Next::Retry(_));
+            ledger.end(&key, next);
+            if !failed {
+                work.done();
+            }
+            known
+        };
+        ledger.wake_own(&key, Wake::Urgent(None), true);
+        assert!(turn(Next::Retry(Vec::new())).await && turn(Next::Nothing).await);
+        assert!(ledger.records.lock().is_empty());
+
+        ledger.wake_own(&key, Wake::Urgent(None), true);
+        assert!(turn(Next::Retry(vec![Stamp(1)])).await);
+        ledger.wake(&key, Wake::Urgent(Some(Stamp(1))));
+        assert!(ledger.queue.is_empty());
+        ledger.wake(&key, Wake::Urgent(Some(Stamp(2))));
+        assert!(!ledger.queue.is_empty() && !turn(Next::Nothing).await);
+        assert!(ledger.records.lock().is_empty());
+    }
+}

@@ -1,0 +1,139 @@
+//! From one change to the keys that it wakes. Only a filter or a user's mapper needs a decoded object.
+
+use std::sync::Arc;
+
+use kube::Resource;
+use kube_informer_cache::{Body, Change, Head, Key, KeyRef, catch_panic};
+
+use super::ledger::{Ledger, Stamp, Wake};
+use super::metrics::ControllerMetrics;
+use super::source::Source;
+use crate::shared::Running;
+
+/// How the keys are found.
+pub(super) enum Mapping<K> {
+    /// The object's own: this is the primary.
+    Own,
+    Head(Box<dyn Fn(&Key, Head<'_>) -> Vec<Key> + Send>),
+    Object(Box<dyn Fn(&K) -> Vec<Key> + Send>),
+}
+
+impl<K> Mapping<K> {
+    /// An owner that is not there is left out. It may be in another shard, outside the selectors, or still on its
+    /// way, and its own add or delete is reconciled in any case.
+    pub(super) fn owners_among<O: Send + Sync + 'static>(owners: Arc<Running<O>>) -> Self {
+        Self::Head(Box::new(move |child, head| {
+            let Running { store, scope, .. } = &*owners;
+            let exists = |key: &KeyRef<'_>| {
+                store.read(|table| !matches!(table.body(*key), None | Some(Body::OtherShard)))
+            };
+            let references = head.owners().iter().filter(|owner| {
+                let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
+                owner.kind == scope.kind && group == scope.group
+            });
+            // A reference does not say whether its owner is namespaced, but only one of the two keys can exist.
+            let keys = references.filter_map(|owner| {
+                [child.namespace(), None]
+                    .map(|namespace| KeyRef::new(namespace, &owner.name))
+                    .into_iter()
+                    .find(exists)
+            });
+            keys.map(KeyRef::to_key).collect()
+        }))
+    }
+}
+
+pub(super) struct Mapper<K> {
+    pub(super) source: Source<K>,
+    pub(super) mapping: Mapping<K>,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) metrics: Arc<ControllerMetrics>,
+}
+
+impl<K: Resource> Mapper<K> {
+    /// For an object of the first list or of a resync.
+    pub(super) fn repeat(&self, mut change: Change<K>) {
+        if change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| old.reads_as(new)) {
+            change.old = None;
+        }
+        self.wake(&change, Wake::Low);
+    }
+
+    pub(super) fn apply(&self, change: &Change<K>) {
+        if self.passes(change) {
+            self.wake(change, Wake::Urgent(stamp(change)));
+        }
+    }
+
+    fn wake(&self, change: &Change<K>, wake: Wake) {
+        let Change { key, old, new, final_state } = change;
+        let mut keys: Vec<Key> = Vec::new();
+        match &self.mapping {
+            Mapping::Own => return self.ledger.wake_own(key, wake, new.is_none()),
+            Mapping::Head(keys_of) => {
+                // Readers are given an unreadable object's last good version, which may name other owners.
+                let last_good =
+                    old.iter().filter(|old| matches!(old, Body::Unreadable(_))).filter_map(Body::last_good);
+                let heads = old.iter().chain(new).chain(last_good).filter_map(|body| body.head(K::meta));
+                let last = final_state.as_deref().map(|object| Head::Decoded(object.meta()));
+                keys.extend(heads.chain(last).flat_map(|head| keys_of(key, head)));
+            }
+            Mapping::Object(keys_of) => {
+                let (old, new) =
+                    (old.as_ref().and_then(Body::last_good), new.as_ref().and_then(Body::last_good));
+                let before = old.map(|old| old.object(key));
+                let new = new.filter(|new| old.is_none_or(|old| !old.reads_as(new)));
+                // A packed state that no longer decodes may have been read by any key.
+                if matches!(before, Some(None)) && (new.is_some() || change.new.is_none()) {
+                    self.ledger.wake_everyone();
+                }
+                let states = [before.flatten(), new.and_then(|new| new.object(key)), final_state.clone()];
+                for state in states.into_iter().flatten() {
+                    keys.extend(self.guarded("mapper", key, || keys_of(&state)).unwrap_or_default());
+                }
+            }
+        }
+        // Added twice, a key that a worker takes in between would be reconciled twice.
+        keys.sort_unstable();
+        keys.dedup();
+        keys.iter().for_each(|key| self.ledger.wake(key, wake));
+    }
+
+    fn passes(&self, Change { key, old, new, .. }: &Change<K>) -> bool {
+        let predicates = &self.source.predicates;
+        let is_readable = |body: &&Body<K>| matches!(body, Body::Decoded(_) | Body::Packed(_));
+        let judged = || {
+            let (old, new) = old.as_ref().filter(is_readable).zip(new.as_ref().filter(is_readable))?;
+            let (before, after) = (old.head(K::meta)?, new.head(K::meta)?);
+            if before.deletion_time() != after.deletion_time()
+                || before.finalizers() != after.finalizers()
+                || before.owners() != after.owners()
+            {
+                return None;
+            }
+            let (old, new) = (old.object(key)?, new.object(key)?);
+            self.guarded("filter", key, || predicates.iter().all(|matters| matters(&old, &new)))
+        };
+        predicates.is_empty() || judged().unwrap_or(true)
+    }
+
+    fn guarded<T>(&self, function: &str, key: &Key, call: impl FnOnce() -> T) -> Option<T> {
+        let report = |message: &String| {
+            self.metrics.source_panics.increment(1);
+            let resource = &self.source.informer.0.scope.resource;
+            tracing::error!("the {function} panicked on {resource} {key}: {message}");
+        };
+        catch_panic(call).inspect_err(report).ok()
+    }
+}
+
+/// The stamp of the write behind a change. The end of an object that was already terminating has none.
+fn stamp<K: Resource>(Change { key, old, new, .. }: &Change<K>) -> Option<Stamp> {
+    let [old, new] = [old, new].map(|body| body.as_ref().and_then(|body| body.head(K::meta)));
+    match old.filter(|old| old.deletion_time().is_none()) {
+        Some(old) if new.is_none_or(|new| new.deletion_time().is_some()) => {
+            Some(Stamp::of_delete(key, old.uid()))
+        }
+        _ => new.and_then(|new| Stamp::of_put(key, new.uid(), new.resource_version())),
+    }
+}

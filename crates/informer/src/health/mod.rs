@@ -1,0 +1,12 @@
+//! How far a local copy can be trusted: errors, the status, and the watches' reports that add up to it.
+
+mod error;
+mod gauge;
+mod status;
+mod watches;
+
+pub(crate) use error::describe;
+pub use error::{Error, ErrorKind};
+pub(crate) use gauge::{SAMPLING, Share, with};
+pub use status::{State, Status};
+pub(crate) use watches::{Condition, Health, WatchHealth};

@@ -1,0 +1,155 @@
+//! Asks the server what a cache cannot tell: whether a key that it lacks has no object, or is only late.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use kube::Resource;
+use kube::client::Body;
+use kube_informer_cache::{Key, KeyRef, give_way};
+use kube_informer_model::FieldSelector;
+use kube_informer_wire::{Frame, Framer};
+
+use super::collection::Collection;
+use super::machine::Cause;
+use super::report::error_for;
+use super::request::Request;
+use super::response::{Response, within};
+use crate::health::{Error, ErrorKind};
+use crate::scope::{WatchOptions, is_namespace, require};
+use crate::transport::{RequestError, Transport};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The most that is read of one group's list of types.
+const DISCOVERY_LIMIT: usize = 16 << 20;
+
+/// What the server has under a key, within an informer's selectors.
+pub(crate) enum Answer {
+    Nothing,
+    /// An object, at this resourceVersion.
+    Object(String),
+    /// No object of this type can have such a key, for this reason.
+    Impossible(&'static str),
+}
+
+impl Answer {
+    pub(crate) const NAMESPACED: &str = "the type is namespaced, so its keys are namespace/name";
+}
+
+pub(crate) struct Inquiry {
+    pub(crate) transport: Arc<Transport>,
+    pub(crate) options: WatchOptions,
+    pub(crate) collection: Box<dyn Fn(Option<&str>) -> Collection + Send + Sync>,
+    namespaced: OnceLock<bool>,
+}
+
+impl Inquiry {
+    pub(crate) fn new<K: Resource + 'static>(
+        transport: Arc<Transport>,
+        dynamic_type: K::DynamicType,
+        options: WatchOptions,
+    ) -> Self {
+        let collection =
+            Box::new(move |namespace: Option<&str>| Collection::of::<K>(&dynamic_type, namespace));
+        Self { transport, options, collection, namespaced: OnceLock::new() }
+    }
+
+    /// Takes any object's key as proof of the type's scope, which saves asking for that.
+    pub(crate) fn learn_scope(&self, any_key: impl FnOnce() -> Option<Key>) {
+        if self.namespaced.get().is_none()
+            && let Some(key) = any_key()
+        {
+            self.namespaced.get_or_init(|| key.namespace().is_some());
+        }
+    }
+
+    /// A consistent list by name, which needs no right that an informer lacks. A key that the field selector is known
+    /// to leave out is `hidden`: that needs no list, and the rights may not reach that far.
+    pub(crate) async fn about(&self, key: &Key, hidden: bool) -> Result<Answer, Error> {
+        if matches!(key.name(), "" | "." | "..") || key.name().contains(['/', '%']) {
+            return Ok(Answer::Impossible("that is not the name of an object"));
+        }
+        if !key.namespace().is_none_or(is_namespace) {
+            return Ok(Answer::Impossible("that is not the name of a namespace"));
+        }
+        let collection = (self.collection)(key.namespace());
+        within(PATIENCE, self.ask(&collection, key, hidden)).await.map_err(|error| {
+            if error.kind == ErrorKind::Timeout {
+                self.transport.distrust_connections();
+            }
+            error_for(&Cause { verb: "list", error }, &collection)
+        })
+    }
+
+    async fn ask(&self, collection: &Collection, key: &Key, hidden: bool) -> Result<Answer, RequestError> {
+        let namespaced = match (self.namespaced.get(), key.namespace()) {
+            (Some(namespaced), _) => *namespaced,
+            (None, None) => is_namespaced(&self.transport, collection).await?,
+            (None, Some(_)) if hidden => is_namespaced(&self.transport, collection).await?,
+            // A list in a namespace works only for a type that has namespaces.
+            (None, Some(_)) => match self.list(collection, key).await {
+                Err(error) if error.kind == ErrorKind::NotFound => {
+                    is_namespaced(&self.transport, collection).await.ok().filter(|is| !is).ok_or(error)?
+                }
+                outcome => return outcome,
+            },
+        };
+        self.namespaced.get_or_init(|| namespaced);
+        match (namespaced, key.namespace()) {
+            (true, None) => Ok(Answer::Impossible(Answer::NAMESPACED)),
+            (false, Some(_)) => {
+                Ok(Answer::Impossible("the type is cluster-scoped, so its keys are bare names"))
+            }
+            _ if hidden => Ok(Answer::Nothing),
+            _ => self.list(collection, key).await,
+        }
+    }
+
+    async fn list(&self, collection: &Collection, key: &Key) -> Result<Answer, RequestError> {
+        let mut options = WatchOptions { gzip: false, ..self.options.clone() };
+        require(&mut options.fields, &format!("metadata.name={}", FieldSelector::escape(key.name())));
+        let request = collection.http(&Request::List { limit: None, token: None }, &options, false, true);
+        let mut response = Response::to(&self.transport, request).await?;
+        let (mut framer, mut answer) = (Framer::list(response.encoding, options.limits), Answer::Nothing);
+        while let Some(chunk) = response.chunk(&self.transport).await? {
+            let mut bytes = &chunk[..];
+            while let Some(frame) = framer.next(&mut bytes).map_err(RequestError::protocol)? {
+                match frame {
+                    // An aggregated server may ignore the field selector.
+                    Frame::Object(_, object) => {
+                        if KeyRef::new(Some(&object.meta.namespace), &object.meta.name).is(key) {
+                            answer = Answer::Object(object.meta.resource_version.to_string());
+                        }
+                    }
+                    Frame::Error(status) => return Err(RequestError::from_status(&status)),
+                    Frame::Bookmark { .. } => {}
+                }
+                give_way().await;
+            }
+        }
+        let page = framer.finish().map_err(RequestError::protocol)?;
+        if matches!(answer, Answer::Nothing) && !page.continue_token.is_empty() {
+            return Err(RequestError::protocol("a list without a limit is incomplete"));
+        }
+        Ok(answer)
+    }
+}
+
+/// From discovery, which every authenticated user may read.
+pub(super) async fn is_namespaced(
+    transport: &Arc<Transport>,
+    collection: &Collection,
+) -> Result<bool, RequestError> {
+    let mut response =
+        Response::to(transport, http::Request::get(&collection.discovery_path).body(Body::empty())).await?;
+    let mut bytes: Vec<u8> = Vec::new();
+    while bytes.len() < DISCOVERY_LIMIT
+        && let Some(chunk) = response.chunk(transport).await?
+    {
+        bytes.extend(chunk);
+    }
+    let types: APIResourceList = serde_json::from_slice(&bytes).map_err(RequestError::protocol)?;
+    let ours = types.resources.iter().find(|resource| resource.name == collection.plural);
+    ours.map(|resource| resource.namespaced)
+        .ok_or_else(|| RequestError::new(ErrorKind::NotFound, "the server does not list this type"))
+}

@@ -1,0 +1,97 @@
+//! Sends one request, and reads the head of its response.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Bytes;
+use kube::client::Body;
+use kube_informer_wire::{self as wire, Encoding, Inflater};
+use tokio::time::timeout;
+
+use crate::health::{ErrorKind, describe};
+use crate::transport::{RequestError, Transport};
+
+/// As much of an error's body as is read.
+const ERROR_BODY_LIMIT: usize = 64 * 1024;
+/// As much of it as is quoted, when it is not a Status.
+const ERROR_TEXT_LIMIT: usize = 300;
+
+/// A response with the status 200.
+pub(super) struct Response {
+    pub(super) encoding: Encoding,
+    pub(super) inflater: Option<Inflater>,
+    /// Whether pings check its connection.
+    pub(super) pinged: bool,
+    body: Body,
+}
+
+impl Response {
+    pub(super) async fn to(
+        transport: &Arc<Transport>,
+        request: Result<http::Request<Body>, http::Error>,
+    ) -> Result<Self, RequestError> {
+        let request = request.map_err(|error| RequestError::new(ErrorKind::Invalid, describe(&error)))?;
+        let (response, pinged) = transport.send(request).await.map_err(|error| transport.explain(&error))?;
+        if response.status() != StatusCode::OK {
+            return Err(error_in(response).await);
+        }
+        let (head, body) = response.into_parts();
+        let content_type = header(&head.headers, CONTENT_TYPE);
+        let encoding = Encoding::from_content_type(content_type)
+            .ok_or_else(|| RequestError::protocol(format!("its Content-Type is {content_type:?}")))?;
+        Ok(Self { encoding, inflater: inflater_for(&head.headers)?, pinged, body })
+    }
+
+    /// The body's next bytes, or `None` at its end. It is cancel-safe.
+    pub(super) async fn chunk(&mut self, transport: &Transport) -> Result<Option<Bytes>, RequestError> {
+        let broken = |error| RequestError::new(ErrorKind::Disconnected, transport.explain(&error).message);
+        let frame = self.body.frame().await.transpose().map_err(broken)?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+}
+
+pub(super) async fn within<T>(
+    patience: Duration,
+    asking: impl Future<Output = Result<T, RequestError>>,
+) -> Result<T, RequestError> {
+    let silent =
+        || RequestError::new(ErrorKind::Timeout, format!("no answer within {} s", patience.as_secs()));
+    timeout(patience, asking).await.unwrap_or_else(|_| Err(silent()))
+}
+
+fn header(headers: &HeaderMap, name: HeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn inflater_for(headers: &HeaderMap) -> Result<Option<Inflater>, RequestError> {
+    match header(headers, CONTENT_ENCODING) {
+        "" | "identity" => Ok(None),
+        gzip if gzip.eq_ignore_ascii_case("gzip") => Ok(Some(Inflater::new())),
+        other => Err(RequestError::protocol(format!("its Content-Encoding is {other:?}"))),
+    }
+}
+
+/// What an HTTP error says. Its body may be a Status, plain text, or cut short.
+async fn error_in(response: http::Response<Body>) -> RequestError {
+    let (head, mut body) = response.into_parts();
+    let mut bytes: Vec<u8> = Vec::new();
+    while bytes.len() < ERROR_BODY_LIMIT
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        bytes.extend(frame.into_data().unwrap_or_default());
+    }
+    let mut status = wire::Status::parse(&bytes).unwrap_or_else(|| {
+        let words = String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<&str>>().join(" ");
+        wire::Status { message: words.chars().take(ERROR_TEXT_LIMIT).collect(), ..wire::Status::default() }
+    });
+    status.code = head.status.as_u16();
+    if status.reason.is_empty() {
+        head.status.canonical_reason().unwrap_or_default().clone_into(&mut status.reason);
+    }
+    status.retry_after_seconds =
+        header(&head.headers, RETRY_AFTER).trim().parse().ok().or(status.retry_after_seconds);
+    RequestError::from_status(&status)
+}
