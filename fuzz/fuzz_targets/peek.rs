@@ -7,7 +7,7 @@ use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     thread_local!(static DECODER: Decoder = decoder("", "", false));
-    let _ = Status::parse(data);
+    let _ = ApiStatus::parse(data);
     let _ = Object::parse(Encoding::Protobuf, data, LIMITS);
     let object = Object::parse(Encoding::Json, data, Limits { max_bytes: usize::MAX, ..LIMITS });
     let decoded = object.as_ref().map(|object| DECODER.with(|decoder| decoder.decode::<Value>(object)));

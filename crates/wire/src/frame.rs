@@ -1,6 +1,6 @@
 //! What a response body is cut into, whichever its encoding.
 
-use crate::{FrameError, Object, Status};
+use crate::{ApiStatus, FrameError, Object};
 
 /// What happened to an object. List items are `Added`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Frame<'a> {
         initial_events_end: bool,
     },
     /// The server gave up on the watch.
-    Error(Status),
+    Error(ApiStatus),
 }
 
 /// A list's own metadata.

@@ -31,4 +31,4 @@ pub use object::{Encoding, Limits, Meta, Object};
 pub use options::DecoderOptions;
 pub use pack::{Packed, Packer};
 pub use protobuf::parse_delete_options;
-pub use status::{Cause, Status};
+pub use status::{ApiStatus, StatusCause};

@@ -1,6 +1,6 @@
 //! Bodies that are read whole, in either encoding.
 
-use crate::{Encoding, FrameError, Limits, Object, Status, json, protobuf};
+use crate::{ApiStatus, Encoding, FrameError, Limits, Object, json, protobuf};
 
 impl<'a> Object<'a> {
     /// Reads one object on its own, as a `GET` returns it.
@@ -12,7 +12,7 @@ impl<'a> Object<'a> {
     }
 }
 
-impl Status {
+impl ApiStatus {
     /// Reads JSON or enveloped protobuf. `None` if the body is no Status.
     pub fn parse(body: &[u8]) -> Option<Self> {
         if body.starts_with(protobuf::MAGIC) { protobuf::parse_status(body) } else { Self::from_json(body) }

@@ -2,7 +2,7 @@ use serde::Deserialize;
 
 /// The server's account of a failure.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Status {
+pub struct ApiStatus {
     /// The HTTP status code that it stands for; 0 when absent.
     pub code: u16,
     /// Such as `Expired`.
@@ -10,14 +10,14 @@ pub struct Status {
     /// The server's own words.
     pub message: String,
     /// `details.causes`
-    pub causes: Vec<Cause>,
+    pub causes: Vec<StatusCause>,
     /// `details.retryAfterSeconds`
     pub retry_after_seconds: Option<u32>,
 }
 
-/// One entry of a [`Status`]'s `details.causes`.
+/// One entry of an [`ApiStatus`]'s `details.causes`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Cause {
+pub struct StatusCause {
     /// Such as `ResourceVersionTooLarge`.
     pub reason: String,
     /// The parameter or field at fault.
@@ -26,7 +26,7 @@ pub struct Cause {
     pub message: String,
 }
 
-impl Status {
+impl ApiStatus {
     pub(crate) fn from_json(body: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Json {
@@ -54,7 +54,7 @@ impl Status {
             return None;
         }
         let details = json.details.unwrap_or_default();
-        let causes = details.causes.into_iter().flatten().map(|cause| Cause {
+        let causes = details.causes.into_iter().flatten().map(|cause| StatusCause {
             reason: cause.reason.unwrap_or_default(),
             field: cause.field.unwrap_or_default(),
             message: cause.message.unwrap_or_default(),

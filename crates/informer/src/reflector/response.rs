@@ -83,9 +83,12 @@ async fn error_in(response: http::Response<Body>) -> RequestError {
     {
         bytes.extend(frame.into_data().unwrap_or_default());
     }
-    let mut status = wire::Status::parse(&bytes).unwrap_or_else(|| {
+    let mut status = wire::ApiStatus::parse(&bytes).unwrap_or_else(|| {
         let words = String::from_utf8_lossy(&bytes).split_whitespace().collect::<Vec<&str>>().join(" ");
-        wire::Status { message: words.chars().take(ERROR_TEXT_LIMIT).collect(), ..wire::Status::default() }
+        wire::ApiStatus {
+            message: words.chars().take(ERROR_TEXT_LIMIT).collect(),
+            ..wire::ApiStatus::default()
+        }
     });
     status.code = head.status.as_u16();
     if status.reason.is_empty() {

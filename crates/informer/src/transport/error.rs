@@ -25,7 +25,7 @@ impl RequestError {
     }
 
     /// From an HTTP error or an `ERROR` event, which mean the same.
-    pub(crate) fn from_status(status: &wire::Status) -> Self {
+    pub(crate) fn from_status(status: &wire::ApiStatus) -> Self {
         let ahead = status.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge");
         let kind = match status.code {
             _ if ahead || matches!(status.reason.as_str(), "Expired" | "Gone") => ErrorKind::Expired,

@@ -8,7 +8,7 @@ use super::tokens::{Members, Step, Text, next_token, unexpected};
 use crate::frame::{INITIAL_EVENTS_END, WatchType};
 use crate::object::Body;
 use crate::spool::{Location, Spool};
-use crate::{EventType, Frame, FrameError, Limits, ListMeta, Object, Status};
+use crate::{ApiStatus, EventType, Frame, FrameError, Limits, ListMeta, Object};
 
 /// Reads one object after another, borrowing each from its chunk where it can.
 struct Objects {
@@ -259,7 +259,7 @@ impl WatchFramer {
                 initial_events_end: ends_initial_events(bytes)?,
                 resource_version: object.meta.resource_version.into_owned(),
             }),
-            WatchType::Error => Status::parse(bytes)
+            WatchType::Error => ApiStatus::parse(bytes)
                 .map(Frame::Error)
                 .ok_or_else(|| FrameError::new("an ERROR event holds no Status")),
         }

@@ -6,7 +6,7 @@ use super::reader::{self, Extent, Malformed, Raw, fields, pick};
 use crate::frame::INITIAL_EVENTS_END;
 use crate::object::{Body, TypeMeta};
 use crate::status::retry_after;
-use crate::{Cause, FrameError, Limits, Meta, Object, Status};
+use crate::{ApiStatus, FrameError, Limits, Meta, Object, StatusCause};
 
 pub(crate) const MAGIC: &[u8] = b"k8s\0";
 
@@ -68,13 +68,13 @@ pub(super) fn ends_initial_events(bookmark: &[u8]) -> Result<bool, Malformed> {
     Ok(false)
 }
 
-pub(crate) fn parse_status(bytes: &[u8]) -> Option<Status> {
+pub(crate) fn parse_status(bytes: &[u8]) -> Option<ApiStatus> {
     let (type_meta, payload) = open_envelope(bytes, Extent::Whole).ok()?;
     (type_meta.kind == b"Status").then(|| status(payload).ok())?
 }
 
-fn status(payload: &[u8]) -> Result<Status, Malformed> {
-    let mut status = Status::default();
+fn status(payload: &[u8]) -> Result<ApiStatus, Malformed> {
+    let mut status = ApiStatus::default();
     let mut details: &[u8] = &[];
     for field in fields(payload) {
         match field? {
@@ -90,7 +90,7 @@ fn status(payload: &[u8]) -> Result<Status, Malformed> {
             (4, Raw::Bytes(cause)) => {
                 let [reason, message, field] =
                     pick(cause, [1, 2, 3], Extent::Whole)?.map(|bytes| text(bytes).into());
-                status.causes.push(Cause { reason, field, message });
+                status.causes.push(StatusCause { reason, field, message });
             }
             (5, Raw::Varint(seconds)) => status.retry_after_seconds = retry_after(seconds as i64),
             _ => {}

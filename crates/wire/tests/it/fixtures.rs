@@ -131,7 +131,8 @@ fn protobuf_gives_the_very_json_or_asks_for_it() {
 #[ignore = "needs Kubernetes' API fixtures in KUBE_API_FIXTURES"]
 fn a_status_reads_alike_from_both_encodings() {
     let [json, protobuf] = ["json", "pb"].map(|extension| {
-        Status::parse(&std::fs::read(folder().join(format!("core.v1.Status.{extension}"))).unwrap()).unwrap()
+        ApiStatus::parse(&std::fs::read(folder().join(format!("core.v1.Status.{extension}"))).unwrap())
+            .unwrap()
     });
     assert_eq!(json.causes.len(), 1);
     assert_eq!(protobuf, json);

@@ -71,13 +71,13 @@ fn a_watch_gives_changes_bookmarks_and_errors() {
     .unwrap();
     assert!(matches!(&seen[0], Seen::Object(EventType::Modified, meta, Ok(_)) if meta.name == "a"));
     assert!(matches!(&seen[1], Seen::Object(EventType::Deleted, meta, Ok(_)) if meta.name == "b"));
-    let causes = vec![Cause { reason: "R".into(), ..Cause::default() }];
-    let status = Status {
+    let causes = vec![StatusCause { reason: "R".into(), ..StatusCause::default() }];
+    let status = ApiStatus {
         code: 504,
         reason: "Timeout".into(),
         causes,
         retry_after_seconds: Some(1),
-        ..Status::default()
+        ..ApiStatus::default()
     };
     assert_eq!(
         seen[2..],
@@ -188,7 +188,7 @@ fn a_decode_error_names_the_field() {
 #[test]
 fn only_a_status_parses_as_one() {
     for body in ["404 page not found", "{}", r#"{"kind":"Pod","code":1}"#] {
-        assert_eq!(Status::parse(body.as_bytes()), None);
+        assert_eq!(ApiStatus::parse(body.as_bytes()), None);
     }
 }
 

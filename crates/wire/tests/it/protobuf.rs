@@ -96,7 +96,7 @@ fn a_watch_gives_bookmarks_and_errors() {
         event("BOOKMARK", envelope("v1", "ConfigMap", &[message(1, &[text(6, "6"), end])])),
         event("ERROR", envelope("v1", "Status", &[text(4, "Expired"), int(6, 410)])),
     ];
-    let status = Status { code: 410, reason: "Expired".into(), ..Status::default() };
+    let status = ApiStatus { code: 410, reason: "Expired".into(), ..ApiStatus::default() };
     let expected = [Seen::Bookmark("5".into(), false), Seen::Bookmark("6".into(), true), Seen::Error(status)];
     assert_eq!(read_every_way(watch, &body.concat()).unwrap().0, expected);
 }

@@ -10,7 +10,7 @@ pub(crate) fn decoder(api_version: &str, kind: &str) -> Decoder {
 pub(crate) enum Seen {
     Object(EventType, Meta<'static>, Result<(u128, Value), DecodeError>),
     Bookmark(String, bool),
-    Error(Status),
+    Error(ApiStatus),
 }
 
 pub(crate) type Outcome = Result<(Vec<Seen>, ListMeta), FrameError>;

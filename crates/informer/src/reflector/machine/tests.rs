@@ -1,6 +1,6 @@
 //! One test for each recovery rule.
 
-use kube_informer_wire::{self as wire, Status};
+use kube_informer_wire::{ApiStatus, StatusCause};
 
 use super::*;
 
@@ -49,10 +49,10 @@ impl Run {
     }
 
     fn code(&mut self, code: u16) -> Request {
-        self.status(Status { code, ..Status::default() })
+        self.status(ApiStatus { code, ..ApiStatus::default() })
     }
 
-    fn status(&mut self, status: Status) -> Request {
+    fn status(&mut self, status: ApiStatus) -> Request {
         self.end(End::Failed(RequestError::from_status(&status)))
     }
 
@@ -120,7 +120,7 @@ fn a_fault_that_the_plain_list_shares_is_no_refusal_to_stream() {
 
 #[test]
 fn a_429_repeats_the_request_after_retry_after() {
-    let busy = || Status { code: 429, retry_after_seconds: Some(7), ..Status::default() };
+    let busy = || ApiStatus { code: 429, retry_after_seconds: Some(7), ..ApiStatus::default() };
     let mut run = Run::new();
     assert!(is_streaming(run.status(busy())));
     assert_eq!((run.delay, run.state()), (seconds(7), State::Syncing));
@@ -135,7 +135,7 @@ fn a_429_repeats_the_request_after_retry_after() {
 #[test]
 fn an_absurd_retry_after_is_capped() {
     let mut run = Run::new();
-    run.status(Status { code: 503, retry_after_seconds: Some(u32::MAX), ..Status::default() });
+    run.status(ApiStatus { code: 503, retry_after_seconds: Some(u32::MAX), ..ApiStatus::default() });
     assert_eq!(run.delay, seconds(120));
 }
 
@@ -187,13 +187,13 @@ fn the_first_relist_after_a_410_is_prompt_even_after_an_outage() {
 
 #[test]
 fn a_too_large_version_and_reason_gone_both_relist() {
-    let cause = wire::Cause {
+    let cause = StatusCause {
         reason: "ResourceVersionTooLarge".into(),
         field: String::new(),
         message: String::new(),
     };
-    let ahead = Status { code: 504, causes: vec![cause], ..Status::default() };
-    for status in [ahead, Status { reason: "Gone".into(), ..Status::default() }] {
+    let ahead = ApiStatus { code: 504, causes: vec![cause], ..ApiStatus::default() };
+    for status in [ahead, ApiStatus { reason: "Gone".into(), ..ApiStatus::default() }] {
         assert_eq!(Run::watching(true).status(status), FIRST_PAGE);
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use kube_informer_wire::{Encoding, Framer, Status};
+use kube_informer_wire::{ApiStatus, Encoding, Framer};
 
 use super::Coverage;
 use super::server::{Server, Streaming, error_event};
@@ -61,10 +61,10 @@ fn step_through(work: impl Future<Output = ()>, meanwhile: Meanwhile<'_>) {
 }
 
 fn status(code: u16) -> End {
-    End::Failed(RequestError::from_status(&Status {
+    End::Failed(RequestError::from_status(&ApiStatus {
         code,
         retry_after_seconds: (code == 429).then_some(1),
-        ..Status::default()
+        ..ApiStatus::default()
     }))
 }
 

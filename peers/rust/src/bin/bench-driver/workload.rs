@@ -158,7 +158,7 @@ async fn send(client: &Client, method: Method, path: &str, body: &Value) -> Resu
             }
             _ => bail!(
                 "{method} {path}: {code}: {}",
-                kube_informer_wire::Status::parse(&answer).unwrap_or_default().message
+                kube_informer_wire::ApiStatus::parse(&answer).unwrap_or_default().message
             ),
         }
     }
