@@ -10,12 +10,15 @@ use super::metrics::ControllerMetrics;
 use super::source::Source;
 use crate::shared::Running;
 
+type KeysOfHead = Box<dyn Fn(&Key, Head<'_>) -> Vec<Key> + Send>;
+type KeysOfObject<K> = Box<dyn Fn(&K) -> Vec<Key> + Send>;
+
 /// How the keys are found.
 pub(super) enum Mapping<K> {
     /// The object's own: this is the primary.
     Own,
-    Head(Box<dyn Fn(&Key, Head<'_>) -> Vec<Key> + Send>),
-    Object(Box<dyn Fn(&K) -> Vec<Key> + Send>),
+    Head(KeysOfHead),
+    Object(KeysOfObject<K>),
 }
 
 impl<K> Mapping<K> {

@@ -36,10 +36,14 @@ impl Answer {
     pub(crate) const NAMESPACED: &str = "the type is namespaced, so its keys are namespace/name";
 }
 
+/// Gives the collection in one namespace, or with `None` in all.
+type CollectionIn = Box<dyn Fn(Option<&str>) -> Collection + Send + Sync>;
+
+/// All that it takes to make a request for an informer's objects.
 pub(crate) struct Inquiry {
     pub(crate) transport: Arc<Transport>,
     pub(crate) options: WatchOptions,
-    pub(crate) collection: Box<dyn Fn(Option<&str>) -> Collection + Send + Sync>,
+    pub(crate) collection: CollectionIn,
     namespaced: OnceLock<bool>,
 }
 

@@ -22,6 +22,9 @@ type Sampler = Box<dyn FnMut() -> bool + Send>;
 /// Opens a namespace's part of the store and of the health, and gives the watch that feeds them.
 type OpenWatch = Box<dyn Fn(Option<&str>) -> Watch + Send + Sync>;
 
+/// By namespace.
+type Watches = BTreeMap<Option<String>, (Task, Arc<Controls>)>;
+
 /// Dropping it stops the watches. The first four fields are all that a controller uses.
 pub(crate) struct Running<K> {
     pub(crate) store: Arc<Store<K>>,
@@ -30,7 +33,7 @@ pub(crate) struct Running<K> {
     pub(crate) server: Arc<Inquiry>,
     metric_labels: Vec<Label>,
     samplers: Arc<Mutex<Vec<Sampler>>>,
-    watches: Mutex<BTreeMap<Option<String>, (Task, Arc<Controls>)>>,
+    watches: Mutex<Watches>,
     open_watch: OpenWatch,
     /// Namespaces may be added from any thread.
     runtime: Handle,

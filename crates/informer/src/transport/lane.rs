@@ -9,17 +9,22 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::{Request, Response};
+use http::{Request, Response, Uri};
 use hyper::body::Incoming;
+use hyper_rustls::MaybeHttpsStream;
 use hyper_util::client::legacy::connect::capture_connection;
 use hyper_util::client::legacy::{self, Client};
+use hyper_util::rt::TokioIo;
 use kube::client::Body;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::Instant;
 use tower::BoxError;
+use tower::util::BoxCloneSyncService;
 
-use super::pool::Connector;
+use super::batching::Batching;
 use crate::task::Task;
+
+pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<Batching>>, BoxError>;
 
 /// A hyper client keeps one HTTP/2 connection to a server, so more connections take more clients.
 pub(super) struct Lane {

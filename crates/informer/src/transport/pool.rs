@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::{Request, Uri};
 use http_body_util::BodyExt;
-use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder, MaybeHttpsStream};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use kube::client::{Body, ClientBuilder, ConfigExt};
@@ -14,7 +14,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 use super::batching::Batching;
-use super::lane::Lane;
+use super::lane::{Connector, Lane};
 
 /// A server allows 100 streams on a connection, and a watch holds one for minutes.
 const STREAMS_PER_LANE: usize = 64;
@@ -28,8 +28,6 @@ const KEEPALIVE: Duration = Duration::from_secs(15);
 const STREAM_WINDOW: u32 = 2 << 20;
 /// Room for every stream's window, so that watches which are not being read cannot stop the others.
 const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (STREAMS_PER_LANE as u32 + 1);
-
-pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<Batching>>, BoxError>;
 
 pub(super) struct Pool {
     connector: Connector,

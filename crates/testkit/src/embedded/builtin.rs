@@ -160,7 +160,7 @@ pub(super) fn normalize(resource: &Resource, object: &mut Value) -> Outcome<()> 
         _ => &[],
     };
     for field in string_maps {
-        if !super::object::tidy_string_map(object, field) {
+        if !tidy_string_map(object, field) {
             return Err(malformed(field));
         }
     }
@@ -193,4 +193,14 @@ pub(super) fn allows_blind_update(resource: &Resource) -> bool {
 pub(super) fn creates_on_update(resource: &Resource) -> bool {
     let plurals = ["leases", "endpoints", "events", "services", "limitranges"];
     !resource.custom && (plurals.contains(&resource.plural.as_str()) || resource.group.starts_with("rbac."))
+}
+
+/// Removes the field if it is null or empty, as Go's encoding does. False if it is no map of strings.
+pub(super) fn tidy_string_map(parent: &mut Value, field: &str) -> bool {
+    match &parent[field] {
+        Value::Object(map) if !map.is_empty() => return map.values().all(Value::is_string),
+        Value::Object(_) | Value::Null => _ = parent.as_object_mut().and_then(|parent| parent.remove(field)),
+        _ => return false,
+    }
+    true
 }

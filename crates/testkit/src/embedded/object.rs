@@ -140,16 +140,6 @@ pub(super) fn carry(from: &Value, to: &mut Value, field: &str) {
     }
 }
 
-/// Removes the field if it is null or empty, as Go's encoding does. False if it is no map of strings.
-pub(super) fn tidy_string_map(parent: &mut Value, field: &str) -> bool {
-    match &parent[field] {
-        Value::Object(map) if !map.is_empty() => return map.values().all(Value::is_string),
-        Value::Object(_) | Value::Null => _ = take(parent, field),
-        _ => return false,
-    }
-    true
-}
-
 pub(super) fn now() -> Value {
     timestamp(jiff::Timestamp::now())
 }

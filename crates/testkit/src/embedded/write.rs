@@ -213,7 +213,7 @@ fn check_shape(write: Write<'_>, object: &mut Value) -> Outcome<()> {
         }
     }
     for field in ["labels", "annotations"] {
-        if !object::tidy_string_map(metadata, field) {
+        if !builtin::tidy_string_map(metadata, field) {
             return bad(format!("metadata.{field} must map strings to strings"));
         }
     }

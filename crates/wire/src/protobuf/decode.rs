@@ -1,11 +1,10 @@
 use serde::de::{self, DeserializeOwned, Visitor};
 
-use super::entries::{Entries, MANAGED_FIELDS};
 use super::error::{Error, insisting_on_json};
 use super::peek::text;
 use super::reader::{self, Malformed, Raw};
 use super::schema::Message;
-use super::value::{Nesting, Value};
+use super::value::{Entries, MANAGED_FIELDS, Nesting, Value};
 use crate::object::TypeMeta;
 use crate::{DecodeError, DecoderOptions};
 

@@ -2,10 +2,8 @@
 
 mod decode;
 mod delete_options;
-mod entries;
 mod error;
 mod framer;
-mod items;
 mod peek;
 mod reader;
 mod schema;

@@ -3,17 +3,17 @@
 use serde::de::value::BorrowedStrDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
 
-use super::error::{Error, misfit, other_shape, passed_under};
-use super::peek::text;
-use super::reader::{self, Raw};
-use super::schema::{Field, Message, Shape, Type};
-use super::value::{Node, Value, parts};
+use super::{Node, Value, parts};
+use crate::protobuf::error::{Error, misfit, other_shape, passed_under};
+use crate::protobuf::peek::text;
+use crate::protobuf::reader::{self, Raw};
+use crate::protobuf::schema::{Field, Message, Shape, Type};
 
 /// `ObjectMeta.managedFields`
-pub(super) const MANAGED_FIELDS: u64 = 17;
+pub(in crate::protobuf) const MANAGED_FIELDS: u64 = 17;
 
 /// One type for both messages and maps, so that each visitor is compiled once.
-pub(super) struct Entries<'a> {
+pub(in crate::protobuf) struct Entries<'a> {
     /// `Type::Message` for a message. For a map, the type of its values.
     of: Type,
     is_map: bool,
@@ -59,7 +59,7 @@ impl<'a> Entries<'a> {
     ///
     /// The result is not looked at on its way out, which would copy a value that may be kilobytes.
     #[inline]
-    pub(super) fn visit<V: Visitor<'a>>(
+    pub(in crate::protobuf) fn visit<V: Visitor<'a>>(
         value: &Value<'a>,
         wanted: Option<&'static [&'static str]>,
         type_meta: Option<&'a [&'a str; 2]>,

@@ -2,10 +2,10 @@
 
 use serde::de::{DeserializeSeed, SeqAccess};
 
-use super::error::{Error, misfit, other_shape, passed_under};
-use super::reader::{self, Raw};
-use super::schema::Type;
-use super::value::{Nesting, Node, Value};
+use super::{Nesting, Node, Value};
+use crate::protobuf::error::{Error, misfit, other_shape, passed_under};
+use crate::protobuf::reader::{self, Raw};
+use crate::protobuf::schema::Type;
 
 pub(super) struct Items<'a> {
     of: Type,

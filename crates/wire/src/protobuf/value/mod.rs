@@ -1,5 +1,8 @@
 //! One protobuf value as a `serde::Deserializer`.
 
+mod entries;
+mod items;
+
 use std::io::Cursor;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,9 +12,9 @@ use jiff::fmt::temporal::DateTimePrinter;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, Visitor};
 
-use super::entries::Entries;
+pub(super) use self::entries::{Entries, MANAGED_FIELDS};
+use self::items::Items;
 use super::error::{Error, misfit};
-use super::items::Items;
 use super::peek::text;
 use super::reader::{self, Raw};
 use super::schema::{Message, Type};
