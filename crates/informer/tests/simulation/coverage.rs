@@ -1,0 +1,97 @@
+//! How often the runs met the cases that matter, so that a model which avoids them cannot pass.
+
+use std::fmt;
+use std::ops::Add;
+
+macro_rules! cases {
+    ($($(#[$doc:meta])* $case:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum Case {
+            $($(#[$doc])* $case,)*
+        }
+
+        const CASES: &[Case] = &[$(Case::$case,)*];
+    };
+}
+
+cases! {
+    Reconcile,
+    ParallelReconciles,
+    FailedReconcile,
+    PanickedReconcile,
+    CancelledReconcile,
+    Requeue,
+    FilteredUpdate,
+    /// A reconcile read a label that the server had already changed back.
+    ReadFleetingLabel,
+    /// A key was woken while the server had its object and the cache did not.
+    WokenAheadOfCache,
+    AbsentByDeparture,
+    AbsentByConfirmation,
+    ConfirmationFoundObject,
+    ConfirmationFailed,
+    DepartureByRelist,
+    DepartureBySelector,
+    /// A second departure was sent before a reconcile had finished with the first.
+    RepeatedDeparture,
+    NotedCreate,
+    NotedDelete,
+    NotedOwnWrite,
+    NotedHiddenWrite,
+    NotedWriteOfFailure,
+    /// A child was deleted before its creation was noted.
+    NotedVanishedChild,
+    Disconnect,
+    Expiry,
+    ServerError,
+    EndedWithUnreadable,
+    Takeover,
+    /// A replica took the Lease back from another.
+    SecondTerm,
+    HungLeaseRequest,
+    /// A write to the Lease took effect after a long delay.
+    LateLeaseWrite,
+    Release,
+    Crash,
+    DeafController,
+}
+
+pub(crate) struct Coverage([u64; CASES.len()]);
+
+impl Coverage {
+    pub(crate) fn count(&mut self, case: Case) {
+        self.count_if(true, case);
+    }
+
+    pub(crate) fn count_if(&mut self, met: bool, case: Case) {
+        self.0[case as usize] += u64::from(met);
+    }
+
+    pub(crate) fn of(&self, case: Case) -> u64 {
+        self.0[case as usize]
+    }
+
+    pub(crate) fn avoided(&self) -> Vec<Case> {
+        CASES.iter().copied().filter(|case| self.of(*case) < 5).collect()
+    }
+}
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self([0; CASES.len()])
+    }
+}
+
+impl Add for Coverage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(std::array::from_fn(|case| self.0[case] + other.0[case]))
+    }
+}
+
+impl fmt::Display for Coverage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(CASES.iter().zip(self.0)).finish()
+    }
+}

@@ -1,0 +1,218 @@
+//! What each process has been told about each key and what it owes, and the checks as a reconcile begins.
+//!
+//! Promise 9 is judged by evidence. A reconcile without an object needs one of two things:
+//!
+//! - a departure that the primary was sent, and that no successful reconcile has used up;
+//! - a list by name that came back empty since the key's last reconcile began.
+//!
+//! The paused clock moves only when every task is idle. So what was sent at an earlier instant has surely
+//! reached the cache, and what was sent at this instant may have.
+
+use fastrand::Rng;
+use tokio::time::Instant;
+
+use crate::coverage::Case;
+use crate::objects::{KEYS, Kind, NAMES, Object, Objects};
+use crate::world::{Shared, World};
+
+/// More reconciles than any run needs.
+const RUNAWAY: u64 = 5000;
+
+/// What a reconcile read, or what one would read of the server.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    pub(crate) app: Option<Object>,
+    pub(crate) parts: Objects,
+    pub(crate) settings: Objects,
+}
+
+/// A write that a reconcile noted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Note {
+    Created(Object),
+    Deleted(Object),
+    WroteApp(Object),
+}
+
+/// One key in one process.
+pub(crate) struct Record {
+    /// Each key draws its own fortunes, so that they do not depend on the order of tasks.
+    pub(crate) rng: Rng,
+    /// The App as the primary was last sent it, and since when it has had one under this name.
+    shown: Option<(Object, Instant)>,
+    /// When each departure was sent that is not used up.
+    departures: Vec<Instant>,
+    /// When the list was asked for that confirms the App's absence.
+    confirmed: Option<Instant>,
+    newest_version: u32,
+    /// Why the key has to be reconciled again.
+    pub(crate) owed: Option<&'static str>,
+    /// Whether its last reconcile had an object.
+    pub(crate) saw_object: bool,
+    /// Those of its last reconcile.
+    pub(crate) notes: Vec<Note>,
+    pub(crate) last_success: Option<Reading>,
+}
+
+impl Record {
+    pub(crate) fn new(rng: Rng) -> Self {
+        Self {
+            rng,
+            shown: None,
+            departures: Vec::new(),
+            confirmed: None,
+            newest_version: 0,
+            owed: None,
+            saw_object: false,
+            notes: Vec::new(),
+            last_success: None,
+        }
+    }
+}
+
+/// The primary was sent a state of one key. Says whether an object departed.
+pub(crate) fn sent(world: &mut World, process: usize, name: usize, app: Option<Object>) -> bool {
+    let (now, process) = (Instant::now(), &mut world.processes[process]);
+    let record = &mut process.records[name];
+    let before = record.shown;
+    record.shown = app.map(|app| (app, before.map_or(now, |(_, since)| since)));
+    let Some((old, _)) = before.filter(|(old, _)| app.is_none_or(|app| app.uid != old.uid)) else {
+        return false;
+    };
+    world.coverage.count_if(!record.departures.is_empty(), Case::RepeatedDeparture);
+    record.departures.push(now);
+    if !old.unreadable && process.started.is_some_and(|started| started < now) {
+        record.owed = Some("its object departed");
+    }
+    true
+}
+
+/// The primary was sent a whole list.
+pub(crate) fn listed(world: &mut World, process: usize, apps: &Objects) {
+    world.trace(format_args!("process {process} is sent the list {apps:?}"));
+    for (name, app) in apps.iter().enumerate().take(KEYS) {
+        let departed = sent(world, process, name, *app);
+        world.coverage.count_if(departed, Case::DepartureByRelist);
+    }
+}
+
+/// A list by name was answered.
+pub(crate) fn answered(world: &mut World, process: usize, name: usize, app: Option<Object>, asked: Instant) {
+    world.trace(format_args!("process {process} is told that {} is {app:?}", NAMES[name]));
+    world.processes[process].records[name].confirmed = app.is_none().then_some(asked);
+    world.coverage.count_if(app.is_some(), Case::ConfirmationFoundObject);
+}
+
+/// A mapper or a stream of triggers gave the controller a key.
+pub(crate) fn woken(world: &mut World, process: usize, name: usize, why: &'static str) {
+    world.trace(format_args!("process {process} wakes {}: {why}", NAMES[name]));
+    let record = &mut world.processes[process].records[name];
+    record.owed = Some(why);
+    let ahead = record.shown.is_none() && world.server.app_in_scope(name).is_some();
+    world.coverage.count_if(ahead, Case::WokenAheadOfCache);
+}
+
+/// A reconcile under way. Dropping it before [`end`](Self::end) is its cancellation.
+pub(crate) struct Attempt {
+    world: Shared,
+    process: usize,
+    name: usize,
+    /// How many departures a success uses up.
+    departures: usize,
+    ended: bool,
+}
+
+impl Attempt {
+    pub(crate) fn begin(shared: &Shared, process: usize, name: usize, app: Option<Object>) -> Self {
+        let (world, now) = (&mut *shared.lock(), Instant::now());
+        world.trace(format_args!("process {process} reconciles {}: {app:?}", NAMES[name]));
+        world.stir([process + Kind::ALL.len(), name]);
+        world.processes[process].started.get_or_insert(now);
+        check_alone(world, process, name);
+        match app {
+            Some(app) => check_order(world, process, app),
+            None => check_absence(world, process, name),
+        }
+        world.reconciling.push((process, name));
+
+        let record = &mut world.processes[process].records[name];
+        (record.owed, record.saw_object) = (None, app.is_some());
+        let confirmed = record.confirmed.take();
+        // The controller may have looked at its cache before it asked the server.
+        let surely_seen = record.departures.partition_point(|sent| *sent < confirmed.unwrap_or(now));
+        let relied_on = usize::from(app.is_none() && confirmed.is_none()).min(record.departures.len());
+        Self { world: shared.clone(), process, name, departures: surely_seen.max(relied_on), ended: false }
+    }
+
+    /// `success` is what it read, if it succeeded. `again` is why it has to run again.
+    pub(crate) fn end(mut self, success: Option<Reading>, again: Option<&'static str>) {
+        self.ended = true;
+        let world = &mut *self.world.lock();
+        world.trace(format_args!(
+            "process {} ends {}: {}",
+            self.process,
+            NAMES[self.name],
+            again.unwrap_or("done")
+        ));
+        let record = &mut world.processes[self.process].records[self.name];
+        record.owed = record.owed.or(again);
+        if success.is_some() {
+            record.departures.drain(..self.departures);
+            (record.last_success, world.last_success[self.name]) = (success, success);
+        }
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        let world = &mut *self.world.lock();
+        world.reconciling.retain(|other| *other != (self.process, self.name));
+        world.last_activity = Instant::now();
+        if !self.ended {
+            world.trace(format_args!("process {} cancels {}", self.process, NAMES[self.name]));
+            world.coverage.count(Case::CancelledReconcile);
+            world.processes[self.process].records[self.name].owed = Some("its reconcile was cancelled");
+        }
+    }
+}
+
+fn check_alone(world: &mut World, process: usize, name: usize) {
+    world.coverage.count(Case::Reconcile);
+    world.coverage.count_if(!world.reconciling.is_empty(), Case::ParallelReconciles);
+    let rival = world.reconciling.iter().find(|(other, key)| *other != process || *key == name);
+    let why = match rival {
+        Some((other, key)) => format!("while process {other} reconciles {}", NAMES[*key]),
+        None if world.reconciling.len() >= world.plan.workers => "while all its workers are busy".to_owned(),
+        None if world.processes[process].exited => "after its exit".to_owned(),
+        None if world.coverage.of(Case::Reconcile) > RUNAWAY => {
+            return world.fail(format!("promise 11: more than {RUNAWAY} reconciles"));
+        }
+        None => return,
+    };
+    world.fail(format!("no overlap: process {process} reconciles {} {why}", NAMES[name]));
+}
+
+fn check_order(world: &mut World, process: usize, app: Object) {
+    let newest =
+        std::mem::replace(&mut world.processes[process].records[app.name].newest_version, app.version);
+    if app.version < newest {
+        world.fail(format!("promise 3: process {process} reconciles {app:?} after rv {newest}"));
+    }
+}
+
+fn check_absence(world: &mut World, process: usize, name: usize) {
+    let record = &world.processes[process].records[name];
+    let cached = record.shown.filter(|(_, since)| *since < Instant::now()).map(|(app, _)| app);
+    if record.confirmed.is_some() {
+        return world.coverage.count(Case::AbsentByConfirmation);
+    }
+    if !record.departures.is_empty() && cached.is_none() {
+        return world.coverage.count(Case::AbsentByDeparture);
+    }
+    let promise = if cached.is_some_and(|app| app.unreadable) { 8 } else { 9 };
+    let (key, stored) = (NAMES[name], world.server.app_in_scope(name));
+    world.fail(format!(
+        "promise {promise}: process {process} reconciles {key} as absent, with neither a new departure nor the \
+         server's word. It was sent {cached:?}, and the server has {stored:?}"
+    ));
+}

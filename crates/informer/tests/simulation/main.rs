@@ -1,0 +1,138 @@
+//! A seeded simulation of an operator: real informers, controllers and elections, through the public API, on
+//! a paused clock and against a model server. It checks the eleven promises, and that reconciles never overlap.
+//!
+//! A run is a storm of writes and faults, a calm, one last change, and a shutdown.
+//!
+//! `SIMULATION_SEEDS=0..1000000` chooses the seeds, and a range of one seed prints what happens in it.
+//! `SIMULATION_THREADS` is the number of threads, by default one for each core.
+
+mod calm;
+mod coverage;
+mod lease;
+mod ledger;
+mod network;
+mod objects;
+mod reconcile;
+mod replica;
+mod server;
+mod storm;
+mod subscriber;
+mod turns;
+mod verdict;
+mod watch;
+mod world;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use kube_informer_cache::catch_panic;
+
+use self::coverage::Coverage;
+use self::world::{Plan, World};
+
+const DEFAULT_SEEDS: Range<u64> = 0..1000;
+/// The real time after which a seed counts as spinning or deadlocked.
+const STUCK: Duration = Duration::from_secs(60);
+
+/// What a run that kept every promise leaves behind.
+struct Outcome {
+    coverage: Coverage,
+    /// A hash of every write and reconcile, with its time.
+    digest: u64,
+}
+
+fn run(seed: u64, traced: bool) -> Result<Outcome, String> {
+    fastrand::seed(seed);
+    let mut rng = Rng::with_seed(seed);
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let story = async {
+        let world = World::new(Plan::new(&mut rng), traced);
+        tokio::spawn(turns::bystander(world.clone()));
+        let mut replicas = storm::rage(&world, &mut rng).await;
+        calm::follow(&world, &mut replicas, &mut rng).await;
+        let mut world = world.lock();
+        let outcome = Outcome { coverage: std::mem::take(&mut world.coverage), digest: world.digest };
+        world.violation.take().map_or(Ok(outcome), Err)
+    };
+    catch_panic(|| runtime.block_on(story)).and_then(|result| result).map_err(|why| failure(seed, &why))
+}
+
+fn failure(seed: u64, why: &str) -> String {
+    format!("seed {seed} fails (SIMULATION_SEEDS={seed}..{} cargo test --test simulation): {why}", seed + 1)
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(range) = std::env::var("SIMULATION_SEEDS") else { return DEFAULT_SEEDS };
+    let bounds = range.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    bounds.expect("SIMULATION_SEEDS looks like 0..2000")
+}
+
+fn threads() -> usize {
+    match std::env::var("SIMULATION_THREADS") {
+        Ok(count) => count.parse().ok().filter(|count| *count > 0).expect("SIMULATION_THREADS looks like 2"),
+        Err(_) => std::thread::available_parallelism().map_or(1, usize::from),
+    }
+}
+
+/// Runs the seeds on several threads, and stops at the first that fails or never ends.
+fn run_all(seeds: Range<u64>) -> Result<Coverage, String> {
+    const FINISHED: u64 = u64::MAX;
+    let (end, traced) = (seeds.end, seeds.end == seeds.start + 1);
+    let (next, (report, reports)) = (Arc::new(AtomicU64::new(seeds.start)), channel());
+    let spawn = |_| {
+        let at = Arc::new(AtomicU64::new(seeds.start));
+        let (current, next, report) = (at.clone(), next.clone(), report.clone());
+        std::thread::spawn(move || {
+            let mut own =
+                std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < end);
+            let result = own.try_fold(Coverage::default(), |sum, seed| {
+                current.store(seed, Relaxed);
+                run(seed, traced).map(|outcome| sum + outcome.coverage)
+            });
+            current.store(FINISHED, Relaxed);
+            let _ = report.send(result);
+        });
+        (at, FINISHED)
+    };
+    let mut progress: Vec<(Arc<AtomicU64>, u64)> = (0..threads()).map(spawn).collect();
+    drop(report);
+
+    let mut sum = Coverage::default();
+    loop {
+        match reports.recv_timeout(STUCK) {
+            Ok(result) => sum = sum + result.inspect_err(|_| next.store(end, Relaxed))?,
+            Err(RecvTimeoutError::Disconnected) => return Ok(sum),
+            Err(RecvTimeoutError::Timeout) => {
+                for (at, before) in &mut progress {
+                    let seed = at.load(Relaxed);
+                    if std::mem::replace(before, seed) == seed && seed != FINISHED {
+                        return Err(failure(seed, "promise 11: a task spins or is deadlocked"));
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn an_operator_keeps_its_promises() {
+    let (seeds, began) = (seeds(), Instant::now());
+    let coverage = run_all(seeds.clone()).unwrap_or_else(|failure| panic!("{failure}"));
+    println!("seeds {seeds:?} in {:.1?}: {coverage}", began.elapsed());
+    if seeds.count() >= 1000 {
+        assert_eq!(coverage.avoided(), [], "the model avoids a case");
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_run_again() {
+    for seed in seeds().take(50) {
+        let digest = || run(seed, false).map(|outcome| outcome.digest);
+        assert_eq!(digest(), digest(), "seed {seed}");
+    }
+}

@@ -1,0 +1,166 @@
+//! The operator's three types: as the model holds them, as JSON, and as the informers decode them.
+
+use std::fmt::{self, Write};
+
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::core::ObjectMeta;
+use kube_informer::Key;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+use crate::turns;
+
+pub(crate) const NAMESPACE: &str = "default";
+/// The model knows a name by its position here.
+pub(crate) const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
+/// How many of the names users write to. Only the operator's Parts have the others.
+pub(crate) const USED_NAMES: usize = 3;
+/// How many keys can be woken. No App ever has the last.
+pub(crate) const KEYS: usize = USED_NAMES + 1;
+pub(crate) const SELECTOR: &str = "team=ours";
+
+pub(crate) fn name_of(text: &str) -> usize {
+    NAMES.iter().position(|name| *name == text).expect("one of the model's names")
+}
+
+pub(crate) fn key_of(name: usize) -> Key {
+    Key::new(Some(NAMESPACE), NAMES[name])
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    /// The primary.
+    App,
+    /// Owned by an App.
+    Part,
+    /// Watched, through a mapper.
+    Setting,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 3] = [Self::App, Self::Part, Self::Setting];
+
+    pub(crate) fn served_as(plural: &str) -> Option<Self> {
+        ["replicasets", "pods", "configmaps"].iter().position(|it| *it == plural).map(|at| Self::ALL[at])
+    }
+}
+
+/// One version of an object.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+pub(crate) struct Object {
+    pub(crate) name: usize,
+    pub(crate) uid: u32,
+    pub(crate) version: u32,
+    /// The value of the label `v`.
+    pub(crate) label: u8,
+    /// A name: the Setting that an App uses, a Part's owner, or the App that a Setting is for.
+    pub(crate) link: usize,
+    /// How many Parts an App is to have.
+    pub(crate) wants: usize,
+    /// The operator copies an App's label here.
+    pub(crate) status: u8,
+    /// It does not match [`SELECTOR`].
+    pub(crate) hidden: bool,
+    #[serde(skip)]
+    pub(crate) unreadable: bool,
+}
+
+/// The objects of one kind, by name.
+pub(crate) type Objects = [Option<Object>; NAMES.len()];
+
+pub(crate) fn by_name(objects: impl IntoIterator<Item = Object>) -> Objects {
+    let mut named = Objects::default();
+    objects.into_iter().for_each(|object| named[object.name] = Some(object));
+    named
+}
+
+impl Object {
+    /// What is left when all that the filters ignore is wiped.
+    pub(crate) fn essence(self) -> Self {
+        Self { version: 0, status: 0, ..self }
+    }
+
+    pub(crate) fn write_json(&self, kind: Kind, out: &mut String) {
+        let Self { name, uid, version, label, link, wants, status, hidden, unreadable } = *self;
+        let (text, team) = (NAMES[name], if hidden { "theirs" } else { "ours" });
+        let _ = write!(
+            out,
+            r#"{{"metadata":{{"name":"{text}","namespace":"{NAMESPACE}","uid":"{uid}","resourceVersion":"{version}","labels":{{"team":"{team}","v":"{label}"}}"#
+        );
+        if kind == Kind::Part {
+            let owner = NAMES[link];
+            let _ = write!(
+                out,
+                r#","ownerReferences":[{{"apiVersion":"apps/v1","kind":"ReplicaSet","name":"{owner}","uid":"0"}}]"#
+            );
+        }
+        let _ = match unreadable {
+            true => write!(out, r#"}},"state":"unreadable"}}"#),
+            false => write!(
+                out,
+                r#"}},"state":[{name},{uid},{version},{label},{link},{wants},{status},{hidden}]}}"#
+            ),
+        };
+    }
+
+    /// The server's answer to a write, of which a note needs only the metadata.
+    pub(crate) fn answer(&self, kind: Kind) -> Answer {
+        let mut json = String::new();
+        self.write_json(kind, &mut json);
+        serde_json::from_str(&json).unwrap()
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, uid, version, label, link, wants, status, hidden, unreadable } = *self;
+        let (name, link) = (NAMES[name], NAMES[link]);
+        write!(f, "{name}(uid {uid}, rv {version}, v={label}, link {link}, wants {wants}, status {status})")?;
+        f.write_str(if hidden { " hidden" } else { "" })?;
+        f.write_str(if unreadable { " unreadable" } else { "" })
+    }
+}
+
+#[derive(Deserialize, kube::Resource)]
+#[resource(inherit = ConfigMap)]
+pub(crate) struct Answer {
+    metadata: ObjectMeta,
+}
+
+/// A type that an informer decodes.
+pub(crate) trait Decoded:
+    kube::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static
+{
+    const KIND: Kind;
+
+    fn state(&self) -> Object;
+}
+
+fn counted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
+    Object::deserialize(deserializer).inspect(turns::handle)
+}
+
+macro_rules! decoded {
+    ($name:ident, $served_as:ident) => {
+        #[derive(Deserialize, kube::Resource)]
+        #[resource(inherit = $served_as)]
+        pub(crate) struct $name {
+            metadata: ObjectMeta,
+            #[serde(deserialize_with = "counted")]
+            state: Object,
+        }
+
+        impl Decoded for $name {
+            const KIND: Kind = Kind::$name;
+
+            fn state(&self) -> Object {
+                self.state
+            }
+        }
+    };
+}
+
+decoded!(App, ReplicaSet);
+decoded!(Part, Pod);
+decoded!(Setting, ConfigMap);

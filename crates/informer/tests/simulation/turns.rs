@@ -1,0 +1,69 @@
+//! Promise 11, never a hog: between two objects that one task handles, a bystander gets to run.
+//!
+//! The first object wakes the bystander. The runtime is fair, so it runs before that task is polled again.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+use futures::FutureExt;
+use tokio::task::{Id, coop};
+
+use crate::objects::Object;
+use crate::world::Shared;
+
+#[derive(Default)]
+struct Turn {
+    bystander: Option<Waker>,
+    /// The task that handled an object last since the bystander ran, and that object.
+    last: Option<(Id, Object)>,
+    /// Two objects that were handled in one turn.
+    hogged: Option<[Object; 2]>,
+    exempt: bool,
+}
+
+thread_local! {
+    static TURN: RefCell<Turn> = RefCell::default();
+}
+
+/// The library has called a decoder, a filter or a mapper.
+pub(crate) fn handle(object: &Object) {
+    let Some(task) = tokio::task::try_id() else { return };
+    TURN.with_borrow_mut(|turn| {
+        if turn.exempt {
+            return;
+        }
+        // The old and the new state under one name are one change.
+        if let Some((before, other)) = turn.last.replace((task, *object))
+            && before == task
+            && other.name != object.name
+        {
+            turn.hogged = Some([other, *object]);
+        }
+        turn.bystander.take().into_iter().for_each(Waker::wake);
+    });
+}
+
+/// For the user's own reads of a packed store, which decode as much as the user asks for.
+pub(crate) fn exempt<T>(read: impl FnOnce() -> T) -> T {
+    TURN.with_borrow_mut(|turn| turn.exempt = true);
+    let result = read();
+    TURN.with_borrow_mut(|turn| turn.exempt = false);
+    result
+}
+
+/// Makes the calling task yield at its next chance. On a paused clock, that is what it means to be slow.
+pub(crate) fn use_up_budget() {
+    (0..128).map_while(|_| coop::consume_budget().now_or_never()).for_each(drop);
+}
+
+pub(crate) fn bystander(world: Shared) -> impl Future<Output = ()> {
+    TURN.take();
+    poll_fn(move |context| {
+        let turn = TURN.replace(Turn { bystander: Some(context.waker().clone()), ..Turn::default() });
+        if let Some([first, second]) = turn.hogged {
+            world.lock().fail(format!("promise 11: a task handled {first:?} and {second:?} in one turn"));
+        }
+        Poll::Pending
+    })
+}

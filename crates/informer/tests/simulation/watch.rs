@@ -1,0 +1,207 @@
+//! The model server's watches, each of which lags and breaks on its own.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Bytes, Frame};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use crate::coverage::Case;
+use crate::ledger;
+use crate::network::{Query, Reply, reset, respond, status};
+use crate::objects::{Kind, Object, Objects};
+use crate::world::{Shared, World, ticks};
+
+/// What befalls an open watch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Incident {
+    Bookmark,
+    Close,
+    Disconnect,
+    Expire,
+    /// The client panics in the watch's task.
+    Panic,
+}
+
+/// The way between one informer and the server.
+pub(crate) struct Link {
+    pub(crate) rng: Rng,
+    /// How long after a write its event is sent.
+    pub(crate) lag: Duration,
+    /// Events pile up until then.
+    pub(crate) stalled_until: Instant,
+    /// How many of the next requests get a 5xx.
+    pub(crate) refusals: u8,
+    pub(crate) incident: Option<Incident>,
+    changed: Arc<Notify>,
+}
+
+impl Link {
+    pub(crate) fn new(mut rng: Rng) -> Self {
+        let lag = Self::some_lag(&mut rng);
+        Self { rng, lag, stalled_until: Instant::now(), refusals: 0, incident: None, changed: Arc::default() }
+    }
+
+    pub(crate) fn some_lag(rng: &mut Rng) -> Duration {
+        ticks(rng.choice([0, 0, 0, 2, 2, 10, 30, 80]).unwrap())
+    }
+
+    /// Makes the watch look at the server and at this link again.
+    pub(crate) fn wake(&self) {
+        self.changed.notify_one();
+    }
+
+    pub(crate) fn heal(&mut self) {
+        (self.lag, self.stalled_until, self.refusals, self.incident) =
+            (Duration::ZERO, Instant::now(), 0, None);
+        self.wake();
+    }
+}
+
+enum Step {
+    Send(String),
+    Wait(Instant),
+    End,
+    Break,
+    Panic,
+}
+
+pub(crate) struct Watch {
+    process: usize,
+    kind: Kind,
+    query: Query,
+    /// The resourceVersion up to which events have been sent.
+    sent: u32,
+    /// What a streaming list has yet to send.
+    initial: Option<Objects>,
+    expired: bool,
+    ends: Instant,
+}
+
+impl Watch {
+    /// `listed` is what a streaming list begins with.
+    pub(crate) fn open(
+        world: Shared,
+        process: usize,
+        kind: Kind,
+        query: Query,
+        listed: (u32, Objects),
+    ) -> Reply {
+        let watch = Self {
+            process,
+            kind,
+            query,
+            sent: query.from.unwrap_or(listed.0),
+            initial: query.from.is_none().then_some(listed.1),
+            expired: query.from.is_some_and(|from| from < world.lock().server.oldest),
+            ends: Instant::now() + query.timeout.unwrap_or_default(),
+        };
+        let changed = world.lock().processes[process].links[kind as usize].changed.clone();
+        let frames = futures::stream::unfold((watch, world, changed), |(mut watch, world, changed)| async {
+            let frame = loop {
+                let step = watch.step(&mut world.lock());
+                match step {
+                    Step::Send(events) => break Ok(Frame::data(Bytes::from(events))),
+                    Step::Wait(until) => drop(timeout_at(until, changed.notified()).await),
+                    Step::End => return None,
+                    Step::Break => break Err(reset()),
+                    Step::Panic => std::panic::resume_unwind(Box::new("the client's own panic")),
+                }
+            };
+            Some((frame, (watch, world, changed)))
+        });
+        respond(200, StreamBody::new(frames).boxed_unsync())
+    }
+
+    fn step(&mut self, world: &mut World) -> Step {
+        let (now, mut out) = (Instant::now(), String::new());
+        if now >= self.ends {
+            return Step::End;
+        }
+        if let Some(objects) = self.initial.take() {
+            objects.iter().flatten().for_each(|object| self.event("ADDED", object, &mut out));
+            if self.kind == Kind::App {
+                ledger::listed(world, self.process, &objects);
+            }
+            return Step::Send(
+                out + &self.bookmark(r#","annotations":{"k8s.io/initial-events-end":"true"}"#),
+            );
+        }
+        let process = &mut world.processes[self.process];
+        let link = &mut process.links[self.kind as usize];
+        let (lag, resumes) = (link.lag, link.stalled_until.max(process.cut_off_until));
+        let one_by_one = link.rng.bool();
+        if let Some(incident) = if self.expired { Some(Incident::Expire) } else { link.incident.take() } {
+            return self.suffer(incident, world);
+        }
+
+        let mut next =
+            world.server.history(self.kind).partition_point(|revision| revision.version <= self.sent);
+        let mut wakes = self.ends;
+        while let Some([before, after]) = world.server.history(self.kind).get(next - 1..=next) {
+            let due = resumes.max(after.at + lag);
+            if due > now || (one_by_one && !out.is_empty()) {
+                wakes = wakes.min(due);
+                break;
+            }
+            (self.sent, next) = (after.version, next + 1);
+            let (name, stored) = (after.name, after.objects[after.name]);
+            let [old, new] = [before.objects[name], stored].map(|it| it.filter(|it| self.query.matches(it)));
+            match (old, new) {
+                (None, None) => continue,
+                (None, Some(new)) => self.event("ADDED", &new, &mut out),
+                (Some(_), Some(new)) => self.event("MODIFIED", &new, &mut out),
+                (Some(old), None) => self.event("DELETED", &Object { version: self.sent, ..old }, &mut out),
+            }
+            world.trace(format_args!("process {} is sent {:?} rv {}", self.process, self.kind, self.sent));
+            world.last_activity = now;
+            world.coverage.count_if(new.is_none() && stored.is_some(), Case::DepartureBySelector);
+            if self.kind == Kind::App {
+                ledger::sent(world, self.process, name, new);
+            }
+        }
+        if out.is_empty() { Step::Wait(wakes) } else { Step::Send(out) }
+    }
+
+    fn suffer(&mut self, incident: Incident, world: &mut World) -> Step {
+        world.trace(format_args!("process {}'s watch of {:?}s: {incident:?}", self.process, self.kind));
+        match incident {
+            Incident::Bookmark => {
+                if world.server.history(self.kind).last().is_some_and(|last| last.version <= self.sent) {
+                    self.sent = world.server.version;
+                }
+                Step::Send(self.bookmark(""))
+            }
+            Incident::Close => Step::End,
+            Incident::Disconnect => {
+                world.coverage.count(Case::Disconnect);
+                Step::Break
+            }
+            Incident::Expire => {
+                world.coverage.count(Case::Expiry);
+                self.ends = Instant::now();
+                Step::Send(format!("{{\"type\":\"ERROR\",\"object\":{}}}\n", status(410, "Expired")))
+            }
+            Incident::Panic => {
+                world.processes[self.process].deaf = true;
+                Step::Panic
+            }
+        }
+    }
+
+    fn event(&self, change: &str, object: &Object, out: &mut String) {
+        out.reserve(320);
+        let _ = write!(out, r#"{{"type":"{change}","object":"#);
+        object.write_json(self.kind, out);
+        out.push_str("}\n");
+    }
+
+    fn bookmark(&self, annotations: &str) -> String {
+        let metadata = format_args!(r#"{{"resourceVersion":"{}"{annotations}}}"#, self.sent);
+        format!("{{\"type\":\"BOOKMARK\",\"object\":{{\"metadata\":{metadata}}}}}\n")
+    }
+}
