@@ -1,4 +1,4 @@
-//! The rest of a run: faults stop, everything settles, one last change is made, and the replicas shut down.
+//! The rest of a run: faults stop, everything settles, a few more changes are made, and the replicas shut down.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::coverage::Case;
 use crate::objects::{Kind, Object, USED_NAMES};
-use crate::replica::Replica;
-use crate::storm::restart_exited;
+use crate::replica::{Replica, restart_exited};
+use crate::users::User;
 use crate::verdict::judge;
 use crate::world::{Shared, World, ticks};
 
@@ -21,6 +21,13 @@ pub(crate) async fn follow(world: &Shared, replicas: &mut [Replica], rng: &mut R
     heal(&mut world.lock());
     if let Err(why) = settle(world, replicas, QUIET, rng).await {
         return world.lock().fail(why);
+    }
+    // Nothing else happens now that could make up for a wake-up which a burst has lost.
+    for _ in 0..2 {
+        User::new(world, rng).burst(replicas).await;
+        if let Err(why) = settle(world, replicas, Duration::ZERO, rng).await {
+            return world.lock().fail(why);
+        }
     }
     change_once_more(&mut world.lock(), rng);
     if let Err(why) = settle(world, replicas, Duration::ZERO, rng).await {
@@ -54,8 +61,10 @@ async fn settle(
     rng: &mut Rng,
 ) -> Result<(), String> {
     let deadline = Instant::now() + PATIENCE;
+    let mut pause = ticks(1).max(quiet / 2);
     loop {
-        sleep(if quiet.is_zero() { ticks(1) } else { quiet / 2 }).await;
+        sleep(pause).await;
+        pause = (pause * 2).min(QUIET / 2);
         restart_exited(world, replicas, rng);
         let world = world.lock();
         if let Some(why) = &world.violation {

@@ -1,7 +1,7 @@
 //! A seeded simulation of an operator: real informers, controllers and elections, through the public API, on
 //! a paused clock and against a model server. It checks the eleven promises, and that reconciles never overlap.
 //!
-//! A run is a storm of writes and faults, a calm, one last change, and a shutdown.
+//! A run is a storm of writes and faults, a calm, a few more changes, and a shutdown.
 //!
 //! `SIMULATION_SEEDS=0..1000000` chooses the seeds, and a range of one seed prints what happens in it.
 //! `SIMULATION_THREADS` is the number of threads, by default one for each core.
@@ -18,6 +18,7 @@ mod server;
 mod storm;
 mod subscriber;
 mod turns;
+mod users;
 mod verdict;
 mod watch;
 mod world;

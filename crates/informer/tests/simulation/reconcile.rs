@@ -13,7 +13,7 @@ use crate::ledger::{Attempt, Note, Reading};
 use crate::objects::{App, Decoded, Kind, Object, Objects, by_name, key_of, name_of};
 use crate::replica::Caches;
 use crate::turns;
-use crate::world::{Shared, World, ticks, wait};
+use crate::world::{Shared, World, ticks, wait, yield_times};
 
 pub(crate) struct Operator {
     pub(crate) world: Shared,
@@ -138,14 +138,9 @@ struct Run<'a> {
 impl Run<'_> {
     async fn pause(&mut self) {
         match self.rng.u8(..40) {
-            _ if !self.stormy => {}
-            0 => wait(ticks(self.rng.u32(50..200))).await,
-            1..=10 => wait(ticks(self.rng.u32(1..10))).await,
-            11..=20 => {
-                for _ in 0..self.rng.u8(1..4) {
-                    tokio::task::yield_now().await;
-                }
-            }
+            0 if self.stormy => wait(ticks(self.rng.u32(50..200))).await,
+            1..=10 if self.stormy => wait(ticks(self.rng.u32(1..10))).await,
+            11..=20 => yield_times(self.rng.u8(1..4)).await,
             _ => {}
         }
     }

@@ -173,6 +173,18 @@ impl Drop for Replica {
     }
 }
 
+/// The position of a replica, more often than not the leader's.
+pub(crate) fn some_replica(replicas: &[Replica], rng: &mut Rng) -> usize {
+    let leader = replicas.iter().position(Replica::leads).filter(|_| rng.bool());
+    leader.unwrap_or_else(|| rng.usize(..replicas.len()))
+}
+
+pub(crate) fn restart_exited(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) {
+    for replica in replicas.iter_mut().filter(|replica| replica.has_exited()) {
+        *replica = Replica::start(world, rng);
+    }
+}
+
 /// `run` has returned.
 fn check_exit(world: &mut World, id: usize, result: Result<(), Error>) {
     world.trace(format_args!("process {id} exits: {result:?}"));

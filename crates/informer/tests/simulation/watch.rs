@@ -55,6 +55,11 @@ impl Link {
         self.changed.notify_one();
     }
 
+    pub(crate) fn suffer(&mut self, incident: Incident) {
+        self.incident = Some(incident);
+        self.wake();
+    }
+
     pub(crate) fn heal(&mut self) {
         (self.lag, self.stalled_until, self.refusals, self.incident) =
             (Duration::ZERO, Instant::now(), 0, None);

@@ -26,6 +26,13 @@ pub(crate) async fn wait(time: Duration) {
     }
 }
 
+/// Lets the other tasks have some turns at this instant.
+pub(crate) async fn yield_times(count: u8) {
+    for _ in 0..count {
+        tokio::task::yield_now().await;
+    }
+}
+
 /// The choices that hold for a whole run.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
