@@ -12,7 +12,7 @@ use crate::coverage::Case;
 use crate::network::{Reply, json, refuse, reset};
 use crate::world::{Shared, World, ticks, wait};
 
-pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(3);
+pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub(crate) struct Lease {

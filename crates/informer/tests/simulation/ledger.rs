@@ -2,7 +2,8 @@
 //!
 //! Promise 9 is judged by evidence. A reconcile without an object needs one of two things:
 //!
-//! - a departure that the primary was sent, and that no successful reconcile has used up;
+//! - a departure that the primary was sent, and that no successful reconcile has used up. One that asks to be
+//!   requeued passes it on, until something else wakes the key;
 //! - a list by name that came back empty since the key's last reconcile began.
 //!
 //! The paused clock moves only when every task is idle. So what was sent at an earlier instant has surely
@@ -42,6 +43,8 @@ pub(crate) struct Record {
     shown: Option<(Object, Instant)>,
     /// When each departure was sent that is not used up.
     departures: Vec<Instant>,
+    /// Its last reconcile had a departure, and nothing but its own requeue has woken the key since.
+    departure_passed_on: bool,
     /// When the list was asked for that confirms the App's absence.
     confirmed: Option<Instant>,
     newest_version: u32,
@@ -60,6 +63,7 @@ impl Record {
             rng,
             shown: None,
             departures: Vec::new(),
+            departure_passed_on: false,
             confirmed: None,
             newest_version: 0,
             owed: None,
@@ -107,7 +111,7 @@ pub(crate) fn answered(world: &mut World, process: usize, name: usize, app: Opti
 pub(crate) fn woken(world: &mut World, process: usize, name: usize, why: &'static str) {
     world.trace(format_args!("process {process} wakes {}: {why}", NAMES[name]));
     let record = &mut world.processes[process].records[name];
-    record.owed = Some(why);
+    (record.owed, record.departure_passed_on) = (Some(why), false);
     let ahead = record.shown.is_none() && world.server.app_in_scope(name).is_some();
     world.coverage.count_if(ahead, Case::WokenAheadOfCache);
 }
@@ -138,9 +142,10 @@ impl Attempt {
         let record = &mut world.processes[process].records[name];
         (record.owed, record.saw_object) = (None, app.is_some());
         let confirmed = record.confirmed.take();
+        record.departure_passed_on = app.is_none() && confirmed.is_none();
         // The controller may have looked at its cache before it asked the server.
         let surely_seen = record.departures.partition_point(|sent| *sent < confirmed.unwrap_or(now));
-        let relied_on = usize::from(app.is_none() && confirmed.is_none()).min(record.departures.len());
+        let relied_on = usize::from(record.departure_passed_on).min(record.departures.len());
         Self { world: shared.clone(), process, name, departures: surely_seen.max(relied_on), ended: false }
     }
 
@@ -157,6 +162,7 @@ impl Attempt {
         let record = &mut world.processes[self.process].records[self.name];
         record.owed = record.owed.or(again);
         if success.is_some() {
+            record.departure_passed_on &= again.is_some();
             record.departures.drain(..self.departures);
             (record.last_success, world.last_success[self.name]) = (success, success);
         }
@@ -206,7 +212,7 @@ fn check_absence(world: &mut World, process: usize, name: usize) {
     if record.confirmed.is_some() {
         return world.coverage.count(Case::AbsentByConfirmation);
     }
-    if !record.departures.is_empty() && cached.is_none() {
+    if (!record.departures.is_empty() || record.departure_passed_on) && cached.is_none() {
         return world.coverage.count(Case::AbsentByDeparture);
     }
     let promise = if cached.is_some_and(|app| app.unreadable) { 8 } else { 9 };

@@ -96,7 +96,7 @@ async fn end_a_process(world: &Shared, replicas: &mut Vec<Replica>, chosen: usiz
 async fn depose_the_leader(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) {
     let Some(leader) = replicas.iter().position(Replica::leads) else { return };
     let (first, second) = (replicas[leader].process, replicas[1 - leader].process);
-    let until = Instant::now() + LEASE_DURATION * 3 / 2;
+    let until = Instant::now() + LEASE_DURATION * 4 / 3;
     cut_off(world, first, until, rng);
     for _ in 0..rng.u8(..4) {
         let stalls = rng.bool();
