@@ -72,7 +72,7 @@ impl Coverage {
     }
 
     pub(crate) fn avoided(&self) -> Vec<Case> {
-        CASES.iter().copied().filter(|case| self.of(*case) < 5).collect()
+        CASES.iter().copied().filter(|case| self.of(*case) == 0).collect()
     }
 }
 

@@ -68,7 +68,7 @@ fn fate(world: &mut World, process: usize) -> Fate {
         return Fate::Lost(cut_off_for * link.rng.u32(..2));
     }
     world.coverage.count(Case::HungLeaseRequest);
-    match link.rng.u8(..4) {
+    match link.rng.u8(..5) {
         0 => Fate::Refused,
         1 => Fate::Lost(hangs_for),
         2 => Fate::Answered(Duration::ZERO, hangs_for),

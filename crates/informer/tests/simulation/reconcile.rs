@@ -175,9 +175,15 @@ impl Run<'_> {
     /// The server chooses the name, so a second create would make a second Part.
     async fn create_part(&mut self) -> Result<(), Refused> {
         let part = Object { label: 1, link: self.name, ..Object::default() };
+        // Somebody else deletes it at once.
+        let doomed = self.stormy && self.rng.u8(..8) == 0;
         let create = |world: &mut World| {
             let free = world.server.now(Kind::Part).iter().position(Option::is_none)?;
-            world.write(Kind::Part, free, Some(part))
+            let created = world.write(Kind::Part, free, Some(part));
+            if doomed {
+                world.write(Kind::Part, free, None);
+            }
+            created
         };
         let Some(part) = self.request(create).await? else { return Ok(()) };
         self.wrote(&self.operator.caches.parts, part);
@@ -201,9 +207,11 @@ impl Run<'_> {
     }
 
     async fn write_status(&mut self, app: Object, status: u8) -> Result<(), Refused> {
+        let gives_away = self.stormy && self.rng.u8(..8) == 0;
         let patch = |world: &mut World| {
             let stored = world.server.now(Kind::App)[app.name].filter(|stored| stored.uid == app.uid)?;
-            world.write(Kind::App, app.name, Some(Object { status, ..stored }))
+            let hidden = stored.hidden || (gives_away && world.plan.selects);
+            world.write(Kind::App, app.name, Some(Object { status, hidden, ..stored }))
         };
         let Some(written) = self.request(patch).await? else { return Ok(()) };
         self.wrote(&self.operator.caches.apps, written);

@@ -107,7 +107,11 @@ async fn depose_the_leader(world: &Shared, replicas: &mut [Replica], rng: &mut R
         user.write();
         wait(ticks(rng.u32(..50))).await;
     }
-    wait(until.saturating_duration_since(Instant::now())).await;
+    // The shutdown may come while the answer to its claim is still on its way.
+    let hasty = rng.u8(..4) == 0;
+    while Instant::now() < until && !(hasty && world.lock().lease.holder == Some(second)) {
+        wait(if hasty { ticks(3) } else { until - Instant::now() }).await;
+    }
     if rng.u8(..4) > 0 {
         replicas[1 - leader].shut_down(&mut world.lock());
         wait(LEASE_DURATION / 6).await;

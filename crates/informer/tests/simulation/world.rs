@@ -148,10 +148,9 @@ impl World {
     /// Something has happened, so it is not calm yet.
     pub(crate) fn stir(&mut self, what: [usize; 2]) {
         self.last_activity = Instant::now();
-        // A sum, since the order within one instant is not the seed's to choose: see `main.rs`.
         let time = (self.last_activity - self.began).as_millis() as u64;
-        let hash = Rng::with_seed(time << 16 | (what[0] as u64) << 8 | what[1] as u64).u64(..);
-        self.digest = self.digest.wrapping_add(hash);
+        let event = time << 16 | (what[0] as u64) << 8 | what[1] as u64;
+        self.digest = Rng::with_seed(self.digest ^ event).u64(..);
     }
 
     pub(crate) fn trace(&self, what: fmt::Arguments<'_>) {
