@@ -115,7 +115,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
             // Its retry is soon enough.
             _ if matches!(ending, Ending::Failed(_)) => {}
             Seen::Vanished => self.ledger.wake(&key, Wake::Urgent(None)),
-            // Twice in a row it is the selector, and a third reconcile would only make the same write.
+            // Twice in a row it is no accident, and a third reconcile would only make the same write.
             Seen::Unsure if !was_unsure => self.ledger.wake_unsure(&key),
             Seen::Unsure | Seen::Shown => {}
         }

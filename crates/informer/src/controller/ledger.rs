@@ -74,7 +74,7 @@ struct Record {
     put_off: Option<Stamps>,
     /// The writes of the failures since the last success.
     noted: Stamps,
-    /// The key is queued for a write that may have vanished, or may only be hidden.
+    /// The key is queued for a write that may have vanished.
     unsure: bool,
 }
 
@@ -159,7 +159,7 @@ impl Ledger {
         });
     }
 
-    /// For a write that the cache has passed without showing it, where a selector may be the reason.
+    /// For a write that the cache has passed without showing it, which may be harmless.
     pub(super) fn wake_unsure(&self, key: &Key) {
         self.edit(key, |record| {
             record.unsure = true;

@@ -1,5 +1,6 @@
 //! The tasks that feed a controller's queue, and the watch that is kept on them.
 
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -155,12 +156,15 @@ async fn follow<K: Resource>(stream: Arc<ChangeStream<K>>, mapper: Mapper<K>, st
 async fn wake_everyone_when_asked<K>(primary: Arc<Store<K>>, ledger: Arc<Ledger>) {
     loop {
         ledger.everyone.notified().await;
-        let table = primary.snapshot();
-        for (key, _) in table.bodies() {
-            ledger.wake(key, Wake::Low);
+        let mut keys: BTreeSet<Key> = BTreeSet::new();
+        for (key, _) in primary.snapshot().bodies() {
+            keys.insert(key.clone());
             give_way().await;
         }
-        drop(table);
+        for key in keys {
+            ledger.wake(&key, Wake::Low);
+            give_way().await;
+        }
         sleep(EVERYONE_APART).await;
     }
 }

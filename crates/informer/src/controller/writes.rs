@@ -1,12 +1,13 @@
 //! Read your own writes: the notes that a reconcile makes, and the wait until the caches show them.
 
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{AsKey, Awaited, Body, Key, Store};
+use kube_informer_cache::{AsKey, Awaited, Body, Head, Key};
 use parking_lot::Mutex;
 
 use super::ledger::Stamp;
@@ -23,10 +24,10 @@ pub(super) enum Write {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Seen {
     Shown,
-    /// It has vanished, or a field selector that we cannot judge is all that hides it.
+    /// It may have vanished. Or a field selector that we cannot judge hides it, or its events were all delivered.
     Unsure,
-    /// The watch is past the write, and the object is not there. If it came and went during an outage,
-    /// no event says so.
+    /// The watch is past the write, and the object is not there, or has other owners or labels. If both happened
+    /// during an outage, no event wakes its writer.
     Vanished,
 }
 
@@ -69,10 +70,11 @@ impl Writes {
             false if selection.is_exact() => Seen::Vanished,
             false => Seen::Unsure,
         };
-        let mut note = Note { key, uid, version, write, if_missing, was_cached: false };
-        let pending = (note.look(&informer.store) != Some(Seen::Shown)).then(|| {
+        let (ties, relists) = (ties(Head::Decoded(object)), informer.health.status().relists());
+        let mut note = Note { key, uid, version, ties, relists, write, if_missing, was_cached: false };
+        let pending = (note.look(informer) != Some(Seen::Shown)).then(|| {
             let informer = informer.clone();
-            Pending { what, object: deleted, seen: Box::pin(async move { note.wait(&informer.store).await }) }
+            Pending { what, object: deleted, seen: Box::pin(async move { note.wait(&informer).await }) }
         });
         let mut notes = self.0.lock();
         notes.pending.extend(pending);
@@ -84,11 +86,20 @@ impl Writes {
     }
 }
 
+/// A hash of what usually leads from an object to a key.
+fn ties(head: Head<'_>) -> u64 {
+    let owners: Vec<(&str, &str)> = head.owners().iter().map(|owner| (&*owner.kind, &*owner.name)).collect();
+    foldhash::quality::FixedState::default().hash_one((owners, head.labels()))
+}
+
 struct Note {
     key: Key,
     /// Either is empty if the object had none.
     uid: String,
     version: String,
+    ties: u64,
+    /// The informer's, when the note was made.
+    relists: u64,
     write: Write,
     /// What it means if the cache lacks the object. `Shown` is for one that the selection hides.
     if_missing: Seen,
@@ -96,15 +107,15 @@ struct Note {
 }
 
 impl Note {
-    async fn wait<K: Resource>(mut self, store: &Store<K>) -> Seen {
+    async fn wait<K: Resource>(mut self, informer: &Running<K>) -> Seen {
         let (key, version) = (self.key.clone(), self.version.clone());
         let resource_version = Some(version.as_str()).filter(|version| !version.is_empty());
         let awaited =
             Awaited { namespace: key.namespace(), key: Some(&key), resource_version, synced: false };
-        store.until(awaited, || self.look(store)).await
+        informer.store.until(awaited, || self.look(informer)).await
     }
 
-    fn look<K: Resource>(&mut self, store: &Store<K>) -> Option<Seen> {
+    fn look<K: Resource>(&mut self, Running { store, health, .. }: &Running<K>) -> Option<Seen> {
         let namespace = self.key.namespace();
         // Asked before the lookup, so that the lookup is at least as new as the answer.
         let reached = store.has_reached(namespace, &self.version);
@@ -121,8 +132,17 @@ impl Note {
         let (hidden, has_version) = (self.if_missing == Seen::Shown, !self.version.is_empty());
         match (self.write, cached) {
             // An aggregated API's versions may have no order, which leaves equality.
-            (Write::Put, Some(cached)) => {
-                (reached || (has_version && cached.resource_version() == self.version)).then_some(Seen::Shown)
+            (Write::Put, Some(cached)) if has_version && cached.resource_version() == self.version => {
+                Some(Seen::Shown)
+            }
+            (Write::Put, Some(later)) => {
+                // A transform may have taken out the version. Only a list can skip ours, but it may be before the note.
+                let moved = !later.resource_version().is_empty() && ties(later) != self.ties;
+                reached.then(|| match moved {
+                    true if health.status().relists() != self.relists => Seen::Vanished,
+                    true => Seen::Unsure,
+                    false => Seen::Shown,
+                })
             }
             (Write::Put, None) => (reached || hidden).then_some(self.if_missing),
             (Write::Delete, Some(cached)) => cached.deletion_time().map(|_| Seen::Shown),

@@ -38,6 +38,12 @@ struct Rival {
     unchanged_since: Instant,
 }
 
+impl Rival {
+    fn has_expired(&self) -> bool {
+        self.unchanged_since.elapsed() >= self.duration
+    }
+}
+
 pub(super) struct Candidate {
     leases: Api<Lease>,
     transport: Arc<Transport>,
@@ -75,7 +81,9 @@ impl Candidate {
                 return;
             }
         }
-        if self.tenure.send_replace(Tenure::default()).until.is_some() || self.rival.is_none() {
+        // Once a rival has expired, a claim of ours may have landed without an answer.
+        let may_have_claimed = self.rival.as_ref().is_none_or(Rival::has_expired);
+        if self.tenure.send_replace(Tenure::default()).until.is_some() || may_have_claimed {
             match timeout(self.duration / 3, self.release()).await {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => tracing::warn!("cannot release the lease: {}", describe(&error)),
@@ -161,7 +169,7 @@ impl Candidate {
         };
         let unchanged = self.rival.take().filter(|rival| rival.spec == spec);
         let rival = unchanged.unwrap_or(Rival { spec, duration, unchanged_since: Instant::now() });
-        self.rival.insert(rival).unchanged_since.elapsed() < duration
+        !self.rival.insert(rival).has_expired()
     }
 
     async fn claim(&mut self, mut lease: Lease) -> kube::Result<()> {

@@ -150,6 +150,21 @@ async fn a_child_that_another_deleted_before_any_event_showed_it_wakes_its_maker
 }
 
 #[tokio::test]
+async fn a_child_that_another_relabelled_before_any_event_showed_it_wakes_its_maker() {
+    let scene = Scene::new("").await;
+    scene
+        .run(async |api, secrets, ctx| {
+            ctx.wrote(&secrets, &create(&api, "ours").await);
+            Ok(Action::done())
+        })
+        .await;
+    scene.proxy.refuse().await.unwrap();
+    patch(&scene.world.secrets, "child", json!({ "labels": { "v": "theirs" } })).await;
+    scene.world.server.compact().await.unwrap();
+    scene.expect_after_healing("a sees 1").await;
+}
+
+#[tokio::test]
 async fn a_child_that_came_and_went_before_it_was_noted_wakes_its_maker_once() {
     let world = World::new().await;
     world.create("a", "1").await;

@@ -85,13 +85,8 @@ fn judge_key(world: &World, record: &Record, name: usize) -> Verdict {
         return Err(format!("is not reconciled, though {why}"));
     }
     ensure!(app.is_some() || !record.saw_object, "is not reconciled as absent");
-    for note in &record.notes {
-        // A Part that lost its owner or its form before the watch showed it tells that owner nothing.
-        if let Note::Created(part) = note {
-            let mut life = world.server.since(Kind::Part, *part).map_while(|later| later);
-            let estranged = life.any(|later| later.link != part.link || later.unreadable);
-            ensure!(estranged, "is not reconciled after it created {part:?}");
-        }
+    if let Some(note) = record.notes.iter().find(|note| matches!(note, Note::Created(_))) {
+        return Err(format!("is not reconciled after {note:?}"));
     }
 
     // A leader cannot know of a key that has no object, and that only another replica has reconciled.

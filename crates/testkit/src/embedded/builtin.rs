@@ -169,7 +169,9 @@ pub(super) fn normalize(resource: &Resource, object: &mut Value) -> Outcome<()> 
             object["metadata"]["labels"]["kubernetes.io/metadata.name"] = object["metadata"]["name"].clone()
         }
         "secrets" => {
-            if let Some(Value::Object(plain)) = super::object::take(object, "stringData") {
+            if let Some(Value::Object(plain)) =
+                object.as_object_mut().and_then(|all| all.remove("stringData"))
+            {
                 for (key, text) in plain {
                     object["data"][key] = STANDARD.encode(text.as_str().unwrap_or_default()).into();
                 }
