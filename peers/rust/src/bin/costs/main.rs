@@ -22,7 +22,7 @@ use crate::meter::Sample;
 use crate::report::Row;
 
 /// For one process, setting up included.
-const BEARABLE: Duration = Duration::from_secs(20);
+const BEARABLE: Duration = Duration::from_secs(120);
 const RUNS: usize = 3;
 
 /// Runs each case at two sizes, and fails if a cost grows faster than its job or memory does not come back.
@@ -63,7 +63,7 @@ fn main() -> Result<ExitCode> {
 
 /// At ten times `size` where that is bearable, and otherwise at a tenth.
 fn compare(case: &'static Case, size: usize) -> Result<Row> {
-    let tenfold = if case.try_tenfold { median(case, 10 * size.max(1))? } else { None };
+    let tenfold = median(case, 10 * size.max(1))?;
     let (small, large) = match tenfold {
         Some(large) => (size.max(1), Some(large)),
         None => ((size / 10).max(1), median(case, 10 * (size / 10).max(1))?),
