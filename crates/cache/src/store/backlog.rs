@@ -123,7 +123,8 @@ impl<K> Backlog<K> {
         let mut backlog =
             Self { inbox, queue, every_change, superseded: 0, marker: Marker::NotYet, waker: None };
         backlog.post_objects(table.parts().iter().map(|(_, part)| part), Told::Added);
-        backlog.post_marker(table.is_synced());
+        // A controller goes on with the namespaces that it has, and their changes must not pass for first objects.
+        backlog.post_marker(table.is_synced() || backlog.every_change.is_some());
         backlog
     }
 

@@ -124,7 +124,8 @@ impl<K: Send + Sync + 'static> Attempts<K> {
     async fn attempt(&self, work: &Work, reconcile: Reconcile<K>, writes: &Writes) -> Result<Ending, Ending> {
         let key = work.key();
         let mut object = self.find(key)?;
-        if object.is_none() && !self.ledger.take_departure(key) {
+        if object.is_none() && !self.ledger.take_departure(key, self.primary.health.is_live(key.namespace()))
+        {
             self.confirm_absence(key).await?;
             // Its namespace may have gone meanwhile, or a new object have come.
             object = self.find(key)?;

@@ -43,8 +43,10 @@ impl<K> Context<K> {
     /// The object as it was when this reconcile began.
     ///
     /// `None` means that it is deleted, or does not match the informer's selectors: either the informer saw it
-    /// leave, or the server has said so since the key was woken. It never means that the cache lags, or that the
-    /// object is unreadable, not listed yet, in another shard or in an unwatched namespace.
+    /// leave, or the server has said so since the key was woken. It never means that the object is merely too new
+    /// for the cache, unreadable, not listed yet, in another shard or in an unwatched namespace.
+    ///
+    /// A successor with the same name may have been made since, and is then reconciled next.
     pub fn object(&self) -> Option<Arc<K>> {
         self.object.clone()
     }

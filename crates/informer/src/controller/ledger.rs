@@ -5,7 +5,9 @@
 //! - An object's absence counts without a request only if the primary's watch showed it leave. That proof serves
 //!   one reconcile, with its retries and requeues. A later wake-up may be about a successor that is still on its way.
 //! - The event of a failed reconcile's own write must not cut its backoff short. The event may come before the note,
-//!   so events for a key in work are put off, and judged when the work ends.
+//!   so events for a key in work are put off, and judged when the work ends. A write that changes nothing is answered
+//!   with the current version, which may be someone else's. So after a failure whose writes had no echo, what looks
+//!   like one is let through. That cannot loop, since the failure after it is judged as usual.
 //!
 //! A key has a record only while it is queued, in work, or waiting for a retry or a requeue.
 
@@ -74,6 +76,10 @@ struct Record {
     put_off: Option<Stamps>,
     /// The writes of the failures since the last success.
     noted: Stamps,
+    /// An event has matched the last failure's writes.
+    echoed: bool,
+    /// None matched those of the failure before it.
+    doubts_echoes: bool,
     /// The key is queued for a write that may have vanished.
     unsure: bool,
 }
@@ -91,13 +97,32 @@ impl Record {
             (Wake::Urgent(Some(stamp)), Some(put_off)) if put_off.len() < MOST_STAMPS => {
                 put_off.insert(stamp);
             }
-            (Wake::Urgent(Some(stamp)), None) if self.noted.contains(&stamp) => {}
+            (Wake::Urgent(Some(stamp)), None) if self.noted.contains(&stamp) => {
+                self.echoed = true;
+                return self.doubts_echoes;
+            }
             _ => {
                 self.forget_told_departure();
                 return true;
             }
         }
         false
+    }
+
+    /// Takes in the writes of a failure, or `None` for any other end. Says whether an event that was put off counts.
+    fn judge_put_off(&mut self, failure: Option<Vec<Stamp>>) -> bool {
+        let put_off = self.put_off.take().unwrap_or_default();
+        let Some(stamps) = failure else {
+            self.noted = Stamps::default();
+            return !put_off.is_empty();
+        };
+        self.doubts_echoes = !self.noted.is_empty() && !self.echoed && put_off.is_disjoint(&self.noted);
+        self.echoed = stamps.iter().any(|stamp| put_off.contains(stamp));
+        if self.noted.len() >= MOST_STAMPS {
+            self.noted.clear();
+        }
+        self.noted.extend(stamps);
+        !put_off.is_subset(&self.noted) || (self.doubts_echoes && self.echoed)
     }
 
     fn is_blank(&self) -> bool {
@@ -179,8 +204,13 @@ impl Ledger {
     }
 
     /// Whether the watch showed the key's object leave. If so, the caller's reconcile is taken to act on that.
-    pub(super) fn take_departure(&self, key: &Key) -> bool {
+    ///
+    /// A watch that is not live would hide a successor for as long as it is down, so then it serves only once.
+    pub(super) fn take_departure(&self, key: &Key, watch_is_live: bool) -> bool {
         self.edit(key, |record| {
+            if !watch_is_live {
+                record.forget_told_departure();
+            }
             if record.departure == Departure::Seen {
                 record.departure = Departure::Told;
                 // The delete itself may be among them, and the reconcile begins after them all.
@@ -196,12 +226,8 @@ impl Ledger {
             if matches!(next, Next::Nothing) {
                 record.forget_told_departure();
             }
-            match next {
-                Next::Retry(stamps) if record.noted.len() < MOST_STAMPS => record.noted.extend(stamps),
-                Next::Retry(stamps) => record.noted = stamps.into_iter().collect(),
-                Next::Nothing | Next::Repeat => record.noted = Stamps::default(),
-            }
-            if record.put_off.take().is_some_and(|put_off| !put_off.is_subset(&record.noted)) {
+            let stamps = if let Next::Retry(stamps) = next { Some(stamps) } else { None };
+            if record.judge_put_off(stamps) {
                 self.add(record, key, Wake::Urgent(None));
             }
             std::mem::take(&mut record.unsure)
@@ -223,7 +249,7 @@ mod tests {
         let (ledger, key) = (Ledger::new(WorkQueue::new()), Key::from("a"));
         let turn = async |next: Next| {
             let work = ledger.pop().await.unwrap();
-            let known = ledger.take_departure(&key);
+            let known = ledger.take_departure(&key, true);
             let failed = matches!(next, Next::Retry(_));
             ledger.end(&key, next);
             if !failed {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::Resource;
-use kube_informer_cache::{Body, Change, Head, Key, KeyRef, catch_panic};
+use kube_informer_cache::{Body, Change, Head, Key, KeyRef, Origin, catch_panic};
 
 use super::ledger::{Ledger, Stamp, Wake};
 use super::metrics::ControllerMetrics;
@@ -54,25 +54,20 @@ pub(super) struct Mapper<K> {
 }
 
 impl<K: Resource> Mapper<K> {
-    /// For an object of the first list or of a resync.
-    pub(super) fn repeat(&self, mut change: Change<K>) {
-        if change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| old.reads_as(new)) {
+    /// The keys that are still to be woken for a change, and how. The primary's own is woken at once.
+    pub(super) fn map(&self, mut change: Change<K>, origin: Origin) -> (Vec<Key>, Wake) {
+        if origin == Origin::Resync {
             change.old = None;
         }
-        self.wake(&change, Wake::Low);
+        let wake = if origin == Origin::Watch { Wake::Urgent(stamp(&change)) } else { Wake::Low };
+        (if self.passes(&change) { self.keys(&change, wake) } else { Vec::new() }, wake)
     }
 
-    pub(super) fn apply(&self, change: &Change<K>) {
-        if self.passes(change) {
-            self.wake(change, Wake::Urgent(stamp(change)));
-        }
-    }
-
-    fn wake(&self, change: &Change<K>, wake: Wake) {
+    fn keys(&self, change: &Change<K>, wake: Wake) -> Vec<Key> {
         let Change { key, old, new, final_state } = change;
         let mut keys: Vec<Key> = Vec::new();
         match &self.mapping {
-            Mapping::Own => return self.ledger.wake_own(key, wake, new.is_none()),
+            Mapping::Own => self.ledger.wake_own(key, wake, new.is_none()),
             Mapping::Head(keys_of) => {
                 // Readers are given an unreadable object's last good version, which may name other owners.
                 let last_good =
@@ -99,7 +94,7 @@ impl<K: Resource> Mapper<K> {
         // Added twice, a key that a worker takes in between would be reconciled twice.
         keys.sort_unstable();
         keys.dedup();
-        keys.iter().for_each(|key| self.ledger.wake(key, wake));
+        keys
     }
 
     fn passes(&self, Change { key, old, new, .. }: &Change<K>) -> bool {

@@ -31,8 +31,7 @@ impl<K> Source<K> {
         Self { informer: informer.clone(), predicates: Vec::new(), resync: Duration::ZERO }
     }
 
-    /// Ignores an update unless `matters(old, new)`. It is asked about every update, in order. Several filters
-    /// must all agree.
+    /// Ignores an update unless `matters(old, new)`. Several filters must all agree.
     ///
     /// What a controller cannot do without always passes: an add, a delete, a new uid, a resync, and a
     /// change of `deletionTimestamp`, finalizers or owners. So does an update on which `matters` panics,

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::Resource;
-use kube_informer_cache::{ChangeStream, Changes, Key, MergeClock, Origin, Store, give_way, in_turns};
+use kube_informer_cache::{ChangeStream, Changes, Key, MergeClock, Store, give_way, in_turns};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -142,12 +142,12 @@ async fn follow<K: Resource>(stream: Arc<ChangeStream<K>>, mapper: Mapper<K>, st
         };
         for change in changes {
             steps.fetch_add(1, Ordering::Relaxed);
-            if origin == Origin::Watch {
-                mapper.apply(&change)
-            } else {
-                mapper.repeat(change)
-            }
+            let (keys, wake) = mapper.map(change, origin);
             steps.fetch_add(1, Ordering::Relaxed);
+            for key in keys {
+                mapper.ledger.wake(&key, wake);
+                give_way().await;
+            }
             give_way().await;
         }
     }
@@ -167,4 +167,23 @@ async fn wake_everyone_when_asked<K>(primary: Arc<Store<K>>, ledger: Arc<Ledger>
         }
         sleep(EVERYONE_APART).await;
     }
+}
+
+#[cfg(test)]
+#[tokio::test(start_paused = true)]
+async fn one_call_that_lasts_a_minute_is_a_failure_and_many_slow_ones_are_not() {
+    let (ledger, metrics) = (Ledger::new(crate::WorkQueue::new()), Arc::new(ControllerMetrics::new("c", 1)));
+    let (mut triggers, steps) =
+        (Triggers::new("c", &Store::<()>::new(), &ledger, &metrics), Arc::new(AtomicU64::new(1)));
+    let (resource, clock) = ("pods".to_owned(), MergeClock::default());
+    triggers.followed.push(Followed { resource, clock, steps: steps.clone(), seen: [0; 2] });
+    let slow_calls = async {
+        for _ in 0..10 {
+            sleep(Duration::from_secs(59)).await;
+            steps.fetch_add(2, Ordering::Relaxed);
+        }
+    };
+    let began = tokio::time::Instant::now();
+    let (why, ()) = tokio::join!(triggers.failed(), slow_calls);
+    assert!(why.contains("pods") && (650..=680).contains(&began.elapsed().as_secs()), "{why}");
 }

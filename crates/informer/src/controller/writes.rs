@@ -70,7 +70,7 @@ impl Writes {
             false if selection.is_exact() => Seen::Vanished,
             false => Seen::Unsure,
         };
-        let (ties, relists) = (ties(Head::Decoded(object)), informer.health.status().relists());
+        let (ties, relists) = (ties(Head::Decoded(object)), informer.health.relists());
         let mut note = Note { key, uid, version, ties, relists, write, if_missing, was_cached: false };
         let pending = (note.look(informer) != Some(Seen::Shown)).then(|| {
             let informer = informer.clone();
@@ -139,7 +139,7 @@ impl Note {
                 // A transform may have taken out the version. Only a list can skip ours, but it may be before the note.
                 let moved = !later.resource_version().is_empty() && ties(later) != self.ties;
                 reached.then(|| match moved {
-                    true if health.status().relists() != self.relists => Seen::Vanished,
+                    true if health.relists() != self.relists => Seen::Vanished,
                     true => Seen::Unsure,
                     false => Seen::Shown,
                 })

@@ -1,6 +1,6 @@
 //! Where each watch reports its condition, and where handles read and await the sum.
 //!
-//! The sum is kept up to date at each report, so a status costs the same for any number of namespaces. What the
+//! The sum is kept up to date at each report, so that a status need not visit every watch. What the
 //! store's table knows is read from there: whether it has synced, how far it has come, and what is set aside.
 
 use std::cell::RefCell;
@@ -99,6 +99,11 @@ impl Watches {
         stale_since.map(|since| self.stale.remove(&(since, id)));
         (self.relists, self.listed) = (self.relists - relists, self.listed - listed);
         Some(condition)
+    }
+
+    fn covering(&self, namespace: Option<&str>) -> Option<&Condition> {
+        let named = || self.by_name.get(&namespace.map(str::to_owned));
+        self.by_name.get(&None).or_else(named).map(|(_, condition)| condition)
     }
 
     fn status(&self) -> Status {
@@ -220,11 +225,19 @@ impl Health {
         self.until(|watches| (watches.in_state[State::Stopped.rank()] > 0).then_some(())).await;
     }
 
+    pub(crate) fn relists(&self) -> u64 {
+        self.with(|watches| watches.relists)
+    }
+
+    /// Whether the watch that sees a namespace is.
+    pub(crate) fn is_live(&self, namespace: Option<&str>) -> bool {
+        self.with(|watches| watches.covering(namespace).is_some_and(|watch| watch.state == State::Live))
+    }
+
     /// Fails if waiting for a change in this namespace is of no use.
     pub(crate) fn check(&self, namespace: Option<&str>) -> Result<(), Error> {
-        self.with(|Watches { by_name, .. }| {
-            let Some((_, watch)) = by_name.get(&None).or_else(|| by_name.get(&namespace.map(str::to_owned)))
-            else {
+        self.with(|watches| {
+            let Some(watch) = watches.covering(namespace) else {
                 let text =
                     format!("the informer does not watch namespace {:?}", namespace.unwrap_or_default());
                 return Err(Error::new(ErrorKind::Invalid, text));

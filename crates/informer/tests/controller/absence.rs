@@ -12,6 +12,7 @@ use kube_informer::{Action, Cluster, Controller, Informer};
 use kube_informer_testkit::{Fault, Proxy, Verb};
 use parking_lot::Mutex;
 use serde_json::{from_value, json};
+use tokio::sync::watch;
 
 use crate::support::{Journal, World, object, triggers, until};
 
@@ -243,4 +244,31 @@ async fn a_key_that_waits_for_an_object_which_the_cache_never_sees_is_reconciled
     world.server.compact().await.unwrap();
     tapped.watches.heal().await.unwrap();
     journal.expect(&["brief gone"]).await;
+}
+
+#[tokio::test]
+async fn a_delete_is_not_repeated_on_trust_while_the_watch_is_down() {
+    let (world, journal, (open, gate)) = (World::new().await, Journal::default(), watch::channel(false));
+    world.create("a", "first").await;
+    let tapped = Tapped::new(&world).await;
+    let (maps, notes) = (tapped.maps().await, journal.clone());
+    tokio::spawn(Controller::new(&maps).run(async move |_, ctx| {
+        notes.note(ctx.object().map_or("gone".to_owned(), |map| map.labels()["v"].clone()));
+        if ctx.object().is_none() {
+            gate.clone().wait_for(|open| *open).await?;
+            return Err("not yet".into());
+        }
+        Ok(Action::done())
+    }));
+    journal.expect(&["first"]).await;
+    world.delete("a").await;
+    journal.expect(&["gone"]).await;
+
+    tapped.watches.refuse().await.unwrap();
+    until(async || !maps.status().is_live()).await;
+    world.create("a", "second").await;
+    open.send(true).unwrap();
+    journal.expect_silence().await;
+    tapped.watches.heal().await.unwrap();
+    journal.expect(&["second"]).await;
 }

@@ -8,7 +8,7 @@ use kube_informer::{Action, Cluster, Controller, WorkQueue};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::support::{Journal, World, informers, owner, patch, until, value};
+use crate::support::{Journal, World, informers, owner, patch, triggers, until, value};
 
 #[tokio::test(start_paused = true)]
 async fn a_key_that_fails_once_is_retried_ahead_of_those_that_always_fail() {
@@ -130,6 +130,30 @@ async fn anothers_write_during_the_reconcile_is_not_taken_for_the_echo() {
         scene.journal.expect(&["2"]).await;
         scene.journal.expect_silence().await;
     }
+}
+
+#[tokio::test]
+async fn a_write_that_changes_nothing_does_not_hide_anothers() {
+    let (world, journal, (wake, keys)) = (World::new().await, Journal::default(), triggers());
+    world.create("a", "1").await;
+    let (maps, api, notes, attempts) =
+        (world.informers().0, world.maps.clone(), journal.clone(), Arc::new(AtomicU32::new(0)));
+    let controller = Controller::new(&maps).triggers(keys).queue(WorkQueue::builder().backoff(HOUR, HOUR));
+    tokio::spawn(controller.run(async move |_, ctx| {
+        if attempts.fetch_add(1, SeqCst) == 2 {
+            patch(&api, "a", json!({ "labels": { "v": "2" } })).await;
+        }
+        ctx.wrote(&maps, &patch(&api, "a", json!({ "annotations": { "error": "the same words" } })).await);
+        notes.note(value(&*ctx.object().unwrap()));
+        Err("no luck".into())
+    }));
+    for _ in 0..2 {
+        journal.expect(&["1"]).await;
+        journal.expect_silence().await;
+        wake("default/a");
+    }
+    journal.expect(&["1", "2"]).await;
+    journal.expect_silence().await;
 }
 
 #[tokio::test]

@@ -2,9 +2,10 @@
 
 use std::sync::mpsc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::{Resource, ResourceExt};
-use kube_informer::{Controller, Informer, Source};
+use kube_informer::{Cluster, Controller, Informer, NamespaceSet, Source};
+use kube_informer_testkit::Fault;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -121,4 +122,26 @@ async fn every_delete_under_one_name_wakes_its_owner() {
         };
         assert_eq!(woken(by_mapper, remakes).await, ["a=1", "b=1", "c=1", "last=1"]);
     }
+}
+
+#[tokio::test]
+async fn a_filter_holds_while_one_namespace_is_unlisted() {
+    let (world, set) = (World::new().await, NamespaceSet::from_iter(["default"]));
+    world.create("a", "1").await;
+    world.server.inject(Fault::status(403).namespace("forbidden")).unwrap();
+    let maps = world.cluster.informer::<ConfigMap>().namespace_set(&set).start();
+    soon(maps.synced()).await.unwrap();
+    let proxy = world.server.proxy().await.unwrap();
+    proxy.stall();
+    let slow = Cluster::from_config(proxy.config()).unwrap().informer::<Namespace>().start();
+    let source = Source::new(&maps).filter(|_, new| value(new) == "passes");
+    let journal = Journal::of(Controller::new(source).owns(&slow));
+    journal.expect_silence().await;
+    set.insert("forbidden");
+    proxy.heal().await.unwrap();
+    journal.expect(&["a=1"]).await;
+    world.set("a", "ignored").await;
+    journal.expect_silence().await;
+    world.set("a", "passes").await;
+    journal.expect(&["a=passes"]).await;
 }

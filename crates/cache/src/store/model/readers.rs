@@ -11,7 +11,7 @@ use crate::key::Key;
 use crate::store::{ChangeStream, Changes, MergeClock, Origin, Store, Subscriber};
 use crate::table::{Change, Table};
 
-/// `Synced`, which comes once if the store has been synced at any time since the reader came.
+/// `Synced`, which comes once: to a subscriber if the store has been synced since it came, and to a stream always.
 pub(super) struct Marker {
     pub(super) due: bool,
     told: bool,
@@ -86,7 +86,7 @@ pub(super) struct Follower {
 
 impl Follower {
     pub(super) fn new(store: &Arc<Store<u32>>, truth: &Truth) -> Self {
-        let (clock, marker) = (MergeClock::default(), Marker::new(store));
+        let (clock, marker) = (MergeClock::default(), Marker { due: true, told: false });
         let stream = store.changes(&clock);
         let mut follower = Self { stream, clock, keys: BTreeMap::new(), marker, has_resynced: false };
         let states = truth.entries.iter().map(|(key, version)| (key.clone(), version.state));
