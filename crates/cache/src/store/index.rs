@@ -133,19 +133,17 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         keys.filter(move |key| table.unsettled == 0 || self.values_of(table, key).is_some_and(has))
     }
 
-    /// Makes something of each key that has this value.
-    fn collect<Q: Eq + Hash + ?Sized, T>(
-        &self,
-        value: &Q,
-        make: impl Fn(&Table<K>, &Key) -> Option<T>,
-    ) -> Vec<T>
+    /// Looks at the keys that have this value, each with its body. `look` must decode nothing.
+    fn read<Q: Eq + Hash + ?Sized, T>(&self, value: &Q, look: impl Fn(&[(&Key, &Body<K>)]) -> T) -> T
     where
         V: Borrow<Q>,
     {
+        // All are found before any is cloned, so that their cache misses overlap.
         let all = |table: &Table<K>, bucket: Option<&Bucket>| {
             let mut all = Vec::with_capacity(bucket.map_or(0, |bucket| bucket.keys.len()));
-            all.extend(self.having(table, bucket, value).filter_map(|key| make(table, key)));
-            all
+            self.having(table, bucket, value)
+                .for_each(|key| all.extend(table.body_of(key).map(|body| (key, body))));
+            look(&all)
         };
         let few = self.store.read(|table| match self.bucket(table, value) {
             Some(bucket) if bucket.keys.len() > READ_IN_PLACE => None,
@@ -162,12 +160,18 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        // What is not decoded yet has to wait until the lock is released.
-        let found = self.collect(value, |table, key| match table.body(key.key_ref())? {
-            Body::Decoded(object) => Some(Ok(object.clone())),
-            other => Some(Err(Box::new((key.clone(), other.clone())))),
+        let (mut objects, undecoded) = self.read(value, |found| {
+            let (mut objects, mut undecoded) = (Vec::with_capacity(found.len()), Vec::new());
+            for &(key, body) in found {
+                match body {
+                    Body::Decoded(object) => objects.push(object.clone()),
+                    other => undecoded.push((key.clone(), other.clone())),
+                }
+            }
+            (objects, undecoded)
         });
-        found.into_iter().filter_map(|found| found.map_or_else(|held| held.1.object(&held.0), Some)).collect()
+        objects.extend(undecoded.iter().filter_map(|(key, body)| body.object(key)));
+        objects
     }
 
     /// The same in a snapshot, or `None` if the snapshot does not have this index.
@@ -185,7 +189,7 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        self.collect(value, |_, key| Some(key.clone()))
+        self.read(value, |found| found.iter().map(|&(key, _)| key.clone()).collect())
     }
 
     /// The values that at least one object has.

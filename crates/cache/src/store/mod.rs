@@ -115,10 +115,13 @@ impl<K> Store<K> {
     /// The key's last good object.
     #[inline]
     pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
-        match self.read(|table| table.body(key).cloned())? {
-            Body::Decoded(object) => Some(object),
-            other => other.object(&key.to_key()),
-        }
+        let state = self.state.read();
+        let undecoded = match state.table.body(key)? {
+            Body::Decoded(object) => return Some(object.clone()),
+            other => other.clone(),
+        };
+        drop(state);
+        undecoded.object(&key.to_key())
     }
 
     /// What is known about the key.

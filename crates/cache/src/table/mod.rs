@@ -123,6 +123,12 @@ impl<K> Table<K> {
         self.entry(key).map(|entry| &entry.body)
     }
 
+    /// The same for a key that came from a table, which is matched by its address.
+    #[inline]
+    pub(crate) fn body_of(&self, key: &Key) -> Option<&Body<K>> {
+        Some(&self.parts.covering(|| key.namespace())?.entries.get(key)?.body)
+    }
+
     /// Whether a namespace has had its first list, or `None` if it is not watched.
     pub fn has_listed(&self, namespace: Option<&str>) -> Option<bool> {
         self.parts.covering(|| namespace).map(|part| part.synced)
