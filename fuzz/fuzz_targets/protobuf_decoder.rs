@@ -1,6 +1,5 @@
 #![no_main]
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use kube_informer_fuzz::decoder;
@@ -39,19 +38,18 @@ struct Spec {
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    thread_local!(static CODECS: RefCell<Vec<(Decoder, Packer)>> = {
-        let decoders = KINDS.iter().flat_map(|(api_version, kind)| [true, false].map(|keep| decoder(api_version, kind, keep)));
-        RefCell::new(decoders.map(|decoder| (decoder.clone(), Packer::new(decoder))).collect())
+    thread_local!(static DECODERS: Vec<Decoder> = {
+        KINDS.iter().flat_map(|(api_version, kind)| [true, false].map(|keep| decoder(api_version, kind, keep))).collect()
     });
     let Ok(object) = Object::parse(Encoding::Protobuf, data, Limits::default()) else { return };
-    CODECS.with_borrow_mut(|codecs| {
-        for (decoder, packer) in codecs {
+    DECODERS.with(|decoders| {
+        for decoder in decoders {
             let (whole, slim) = (decoder.decode::<Value>(&object), decoder.decode::<Slim>(&object));
             if let Ok(whole) = whole {
-                assert_eq!(packer.pack(&object).unwrap().decode(), Ok(whole));
+                assert_eq!(decoder.keep(&object).unwrap().decode(), Ok(whole));
             }
             if let Ok(slim) = slim {
-                assert_eq!(packer.pack(&object).unwrap().decode(), Ok(slim));
+                assert_eq!(decoder.keep(&object).unwrap().decode(), Ok(slim));
             }
         }
     });

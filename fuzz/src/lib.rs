@@ -11,6 +11,22 @@ pub fn decoder(api_version: &str, kind: &str, managed_fields: bool) -> Decoder {
     Decoder::new(DecoderOptions { api_version, kind, managed_fields, metadata_only: false })
 }
 
+/// A protobuf field with a small number.
+pub fn delimited(number: u8, bytes: &[u8]) -> Vec<u8> {
+    let (mut field, mut len) = (vec![number << 3 | 2], bytes.len());
+    while len >= 0x80 {
+        field.push(len as u8 | 0x80);
+        len >>= 7;
+    }
+    [&field, &[len as u8][..], bytes].concat()
+}
+
+/// An object's protobuf as a server sends it.
+pub fn envelope(api_version: &str, kind: &str, payload: &[u8]) -> Vec<u8> {
+    let type_meta = [delimited(1, api_version.as_bytes()), delimited(2, kind.as_bytes())].concat();
+    [b"k8s\0".to_vec(), delimited(1, &type_meta), delimited(2, payload)].concat()
+}
+
 /// The first byte of `data` chooses the size of the chunks.
 pub fn chunks_do_not_matter(encoding: Encoding, data: &[u8]) {
     let Some((chunk, body)) = data.split_first() else { return };

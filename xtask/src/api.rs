@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 
 use crate::workspace::Workspace;
 
-/// The crate whose types `kube_informer` re-exports, and that is otherwise internal.
-const CACHE: &str = "kube_informer_cache";
+/// The crates whose types `kube_informer` re-exports, and that are otherwise internal.
+const INTERNAL: [&str; 2] = ["kube_informer_cache", "kube_informer_wire"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,8 +28,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .collect();
     let reexported =
         |line: &String| subject(line).is_some_and(|subject| names.iter().any(|name| name == subject));
-    informer.extend(listing(&folder, CACHE)?.into_iter().filter(reexported));
-    let informer = informer.iter().map(|line| as_exported(line)).collect();
+    for library in INTERNAL {
+        informer.extend(listing(&folder, library)?.into_iter().filter(reexported));
+    }
+    let informer = informer.into_iter().map(|line| INTERNAL.into_iter().fold(line, as_exported)).collect();
     let testkit = listing(&folder, "kube_informer_testkit")?;
 
     let actual = [("kube-informer", informer), ("kube-informer-testkit", testkit)].into();
@@ -59,18 +61,21 @@ fn listing(folder: &Path, library: &str) -> Result<Vec<String>> {
     Ok(api.items().map(ToString::to_string).filter(promised).collect())
 }
 
-/// The cache crate's item that a line of its listing is about.
+/// The internal crate's item that a line of its listing is about.
 fn subject(line: &str) -> Option<&str> {
     let about = line
         .split_once(" for ")
         .filter(|_| line.starts_with("impl"))
         .map_or(line, |(_, implementer)| implementer);
-    about.split_once(CACHE)?.1.strip_prefix("::")?.split(|c: char| !c.is_alphanumeric()).next()
+    let paths = INTERNAL.iter().filter_map(|library| Some(about.split_once(library)?.1));
+    // The longest is the one that the line names first.
+    let path = paths.max_by_key(|path| path.len())?;
+    path.strip_prefix("::")?.split(|c: char| !c.is_alphanumeric()).next()
 }
 
-/// Where in the cache crate a type lives is nothing to a user, so its path is written as it is exported.
-fn as_exported(line: &str) -> String {
-    let prefix = format!("{CACHE}::");
+/// Where in an internal crate a type lives is nothing to a user, so its path is written as it is exported.
+fn as_exported(line: String, library: &str) -> String {
+    let prefix = format!("{library}::");
     let mut pieces = line.split(&prefix);
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |line, path| {

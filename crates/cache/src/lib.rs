@@ -19,6 +19,6 @@ pub use queue::{Hold, Work, WorkQueue, WorkQueueBuilder, discard_old_work};
 pub use store::{
     Awaited, ChangeStream, Changes, Closed, Index, MergeClock, Origin, Store, Subscriber, Writer,
 };
-pub use table::{Body, Change, Fingerprint, Head, HeadMaker, Packed, StoredHead};
+pub use table::{Body, Change, Fingerprint, Head, Packed, head_of};
 pub use table::{Lookup, LookupError, SetAside, Table, Unreadable};
 pub use turn::{give_way, in_turns, set_turn_length};

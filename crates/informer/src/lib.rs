@@ -31,6 +31,11 @@
 //! # }
 //! ```
 //!
+//! # Lazy
+//!
+//! With [`lazy`](InformerBuilder::lazy), an informer keeps its objects as compressed bytes, and gives a [`Lazy`] for
+//! each. That takes a small part of the memory and the CPU, and suits anything that there are thousands of.
+//!
 //! # Controllers
 //!
 //! A [`Controller`] turns the changes of shared informers into calls of your reconcile function, through a
@@ -75,6 +80,7 @@ mod cluster;
 mod controller;
 mod health;
 mod index;
+mod lazy;
 mod lease;
 mod reflector;
 mod scope;
@@ -90,6 +96,8 @@ pub use index::Index;
 pub use kube;
 pub use kube_informer_cache::{AsKey, Delta, DeltaKind, Deltas, Event, Gone, Key, Lookup, LookupError};
 pub use kube_informer_cache::{Work, WorkQueue, WorkQueueBuilder};
+pub use kube_informer_wire::Owner;
+pub use lazy::Lazy;
 pub use lease::LeaderElection;
 pub use scope::NamespaceSet;
 pub use shared::{Informer, InformerBuilder, Snapshot, Subscription};

@@ -13,12 +13,14 @@ pub struct Decoder(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub(crate) json: Rewriter,
     pub(crate) protobuf: protobuf::MessageDecoder,
+    pub(crate) is_of_secrets: bool,
 }
 
 impl Decoder {
     /// For one resource.
     pub fn new(options: DecoderOptions) -> Self {
         Self(Arc::new(Inner {
+            is_of_secrets: options.kind == "Secret",
             json: Rewriter::new(&options),
             protobuf: protobuf::MessageDecoder::new(options),
         }))
@@ -27,6 +29,11 @@ impl Decoder {
     /// Whether to ask the server for protobuf.
     pub fn reads_protobuf<K: DeserializeOwned>(&self) -> bool {
         self.0.protobuf.suits::<K>()
+    }
+
+    /// Whether the field table has the kind, whatever type it is read as.
+    pub fn is_built_in(&self) -> bool {
+        self.0.protobuf.is_built_in()
     }
 
     /// Decodes one object, whichever its encoding.

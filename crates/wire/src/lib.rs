@@ -3,8 +3,8 @@
 //! **Internal to `kube-informer`.** Any release may change this API.
 //!
 //! A [`Framer`] cuts a response body into [`Frame`]s as it arrives. Each [`Object`] knows its name, uid and
-//! resourceVersion without being decoded, so the caller can skip it, hand it to a [`Decoder`], or keep it small
-//! with a [`Packer`]. Nothing here touches a socket or a clock.
+//! resourceVersion without being decoded, so the caller can skip it, hand it to a [`Decoder`], or keep it as
+//! [`Plain`] bytes, which [`Precedents`] can vouch for and a [`Packer`] makes small. Nothing here touches a socket or a clock.
 
 mod decode;
 mod error;
@@ -17,6 +17,7 @@ mod object;
 mod options;
 mod pack;
 mod parse;
+mod plain;
 mod protobuf;
 mod spool;
 mod status;
@@ -26,9 +27,10 @@ pub use error::{DecodeError, FrameError};
 pub use frame::{EventType, Frame, ListMeta};
 pub use framer::Framer;
 pub use inflate::Inflater;
-pub use json::depth as json_depth;
+pub use json::{decode_any as decode_json, depth as json_depth};
 pub use object::{Encoding, Limits, Meta, Object};
 pub use options::DecoderOptions;
 pub use pack::{Packed, Packer};
-pub use protobuf::parse_delete_options;
+pub use plain::Plain;
+pub use protobuf::{Head, HeadBytes, HeadFields, Owner, Precedents, parse_delete_options};
 pub use status::{ApiStatus, StatusCause};

@@ -6,8 +6,9 @@ pub(crate) mod shared_map;
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, Hash, Hasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
+use arcstr::ArcStr;
 use equivalent::Equivalent;
 use imbl::shared_ptr::DefaultSharedPtr;
 
@@ -16,7 +17,7 @@ use imbl::shared_ptr::DefaultSharedPtr;
 /// A key is cheap to clone, and orders like its text.
 #[derive(Clone)]
 pub struct Key {
-    text: Arc<str>,
+    text: ArcStr,
     /// One change visits up to six tables, so the text is hashed once, here.
     hash: u64,
 }
@@ -81,7 +82,7 @@ impl From<String> for Key {
 impl PartialEq for Key {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.hash == other.hash && (Arc::ptr_eq(&self.text, &other.text) || self.text == other.text)
+        self.hash == other.hash && (ArcStr::ptr_eq(&self.text, &other.text) || self.text == other.text)
     }
 }
 

@@ -66,7 +66,7 @@ impl<V, const KEPT: usize> KeyQueue<V, KEPT> {
         by_arrival.insert(arrival, (key, slot));
     }
 
-    /// Puts back a key that was just popped.
+    /// Adds a key that is not queued, ahead of the others.
     pub(crate) fn push_front(&mut self, key: Key, slot: V) {
         self.linked.insert_front(key, slot);
     }

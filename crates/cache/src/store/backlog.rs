@@ -4,7 +4,7 @@
 //! resync, a closed namespace. It is absorbed into the queue a little at a time, by the subscriber before it reads
 //! on, and by writers for a subscriber that does not read.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll, Waker};
@@ -107,6 +107,8 @@ enum Marker {
 pub(super) struct Backlog<K> {
     /// Each with the merge clock's time when it was written.
     inbox: VecDeque<(Parcel<K>, u64)>,
+    /// The initial objects that are still to be told, ahead of the queue. A slot would take four times the room.
+    first: BTreeMap<Key, Body<K>>,
     queue: KeyQueue<Slot<K>, 8>,
     /// Set for a reader of every change. Without it a key has only its net change.
     every_change: Option<MergeClock>,
@@ -119,9 +121,9 @@ pub(super) struct Backlog<K> {
 impl<K> Backlog<K> {
     /// The backlog of a new subscriber: everything in `table`.
     pub(super) fn new(table: &Table<K>, every_change: Option<MergeClock>) -> Self {
-        let (inbox, queue) = (VecDeque::new(), KeyQueue::default());
+        let (inbox, first, queue) = Default::default();
         let mut backlog =
-            Self { inbox, queue, every_change, superseded: 0, marker: Marker::NotYet, waker: None };
+            Self { inbox, first, queue, every_change, superseded: 0, marker: Marker::NotYet, waker: None };
         backlog.post_objects(table.parts().iter().map(|(_, part)| part), Told::Added);
         // A controller goes on with the namespaces that it has, and their changes must not pass for first objects.
         backlog.post_marker(table.is_synced() || backlog.every_change.is_some());
@@ -224,7 +226,7 @@ impl<K> Backlog<K> {
             self.inbox.push_front((parcel, written));
             if told != Some(Told::Repeated) {
                 self.enqueue(change, written);
-            } else if self.queue.get(&change.key).is_none()
+            } else if !self.has(&change.key)
                 && let Some(change) = self.as_told(change, true)
             {
                 self.open_slot(change, written, true);
@@ -257,13 +259,25 @@ impl<K> Backlog<K> {
     #[inline]
     fn open_slot(&mut self, change: Change<K>, written: u64, resync: bool) {
         let initial = self.marker < Marker::Due;
-        self.queue.push(change.key.clone(), Slot { changes: smallvec![change], written, initial, resync });
+        match change {
+            Change { key, old: None, new: Some(body), .. } if initial => drop(self.first.insert(key, body)),
+            _ => self
+                .queue
+                .push(change.key.clone(), Slot { changes: smallvec![change], written, initial, resync }),
+        }
     }
 
     #[inline]
     fn enqueue(&mut self, change: Change<K>, written: u64) {
         let Some(mut change) = self.as_told(change, false) else { return };
         let (net, now) = (self.every_change.is_none(), self.time());
+        if let Some((key, body)) = self.first.remove_entry(&change.key) {
+            if net {
+                return self.first.extend(change.new.map(|new| (key, new)));
+            }
+            let changes = smallvec![Change::new(&key, None, Some(body))];
+            self.queue.push_front(key, Slot { changes, written: 0, initial: true, resync: false });
+        }
         let Some(slot) = self.queue.get_mut(&change.key) else {
             return self.open_slot(change, written, false);
         };
@@ -328,6 +342,10 @@ impl<K> Backlog<K> {
         if !self.inbox.is_empty() && self.absorb() && !self.inbox.is_empty() {
             return Poll::Ready(Changes::Busy);
         }
+        if let Some((key, body)) = self.first.pop_first() {
+            let add = Change { key, old: None, new: Some(body), final_state: None };
+            return Poll::Ready(Changes::Of(smallvec![add], Origin::Initial));
+        }
         if self.marker == Marker::Due && !self.queue.front().is_some_and(|slot| slot.initial) {
             self.marker = Marker::Sent;
             return Poll::Ready(Changes::Synced);
@@ -354,7 +372,7 @@ impl<K> Backlog<K> {
 
     /// Whether a change of this key is in the queue.
     pub(super) fn has(&self, key: &Key) -> bool {
-        self.queue.get(key).is_some()
+        self.queue.get(key).is_some() || self.first.contains_key(key)
     }
 
     /// The number of keys with something to deliver. What is still in the inbox may count twice.
@@ -365,6 +383,6 @@ impl<K> Backlog<K> {
             Parcel::Objects(walk, _) => walk.len(),
             Parcel::Synced => 0,
         };
-        self.queue.len() + self.inbox.iter().map(unabsorbed).sum::<usize>()
+        self.first.len() + self.queue.len() + self.inbox.iter().map(unabsorbed).sum::<usize>()
     }
 }

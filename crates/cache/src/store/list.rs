@@ -1,7 +1,8 @@
 //! A list's way into a store: everyone sees it at once, and nobody waits while it is worked in.
 //!
-//! 1. Each object that differs is applied to a draft, which is a clone of the part.
-//! 2. At the list's end, what it lacked leaves the draft, and each index gets its new links and a draft column.
+//! 1. Each object that differs is applied to a draft, which is a clone of the part and of each index's column, and
+//!    gets its new links.
+//! 2. At the list's end, what it lacked leaves the draft, and an index that came meanwhile gets a column from nothing.
 //! 3. The drafts are swapped in, and each backlog is handed the changes as one batch.
 //! 4. The old links go, the backlogs take the batch in, and the old objects are freed.
 //!
@@ -31,9 +32,8 @@ pub(super) struct Draft<K> {
     part: Part<K>,
     listed: RowSet,
     changes: Vec<Change<K>>,
-    /// The entries that read differently than before, with the index values that are known for them.
-    touched: Vec<(Key, Row, IndexValues)>,
-    columns: Vec<DraftColumn<K>>,
+    /// `None` until the first change, since readers of an index are slower while it has a draft.
+    columns: Option<Vec<DraftColumn<K>>>,
     /// The number of the store's set-aside entries that the draft knows of. During a list it can only grow.
     known_set_aside: usize,
     prepared: bool,
@@ -43,7 +43,7 @@ pub(super) struct Draft<K> {
 struct DraftColumn<K> {
     index: IndexId,
     column: Column<Values>,
-    /// The index was still being filled, so this column was made from nothing, and all of the old one's links go.
+    /// The index was not complete at the first change, so this column was made from nothing, and all of the old one's links go.
     from_nothing: bool,
     /// The links that were made for this column. The swap exchanges them with `staying`.
     going: Cleanup<K>,
@@ -52,9 +52,15 @@ struct DraftColumn<K> {
 }
 
 impl<K> DraftColumn<K> {
-    fn set(&mut self, key: &Key, row: Row, values: Option<Values>) {
-        if !same_values(self.column.get(row), values.as_ref()) {
-            let values = values.and_then(|values| self.going.link(self.index, key, &values));
+    /// A draft of this column, or with `None` one from nothing.
+    fn new(store: &Arc<Store<K>>, index: IndexId, current: Option<Column<Values>>) -> Self {
+        let (from_nothing, column) = (current.is_none(), current.unwrap_or_default());
+        Self { index, column, from_nothing, going: Cleanup::new(store), staying: VecDeque::new() }
+    }
+
+    fn set(&mut self, key: &Key, row: Row, values: Option<&Values>) {
+        if !same_values(self.column.get(row), values) {
+            let values = values.and_then(|values| self.going.link(self.index, key, values));
             self.staying.extend(self.column.replace(row, values).map(|old| (self.index, key.clone(), old)));
         }
     }
@@ -81,8 +87,7 @@ impl<K> Draft<K> {
             part,
             listed: RowSet::default(),
             changes: Vec::new(),
-            touched: Vec::new(),
-            columns: Vec::new(),
+            columns: None,
             prepared: false,
         }
     }
@@ -92,21 +97,41 @@ impl<K> Draft<K> {
         entry.map(|entry| self.listed.insert(entry.row)).is_some()
     }
 
+    /// A column is the draft's own only as long as the draft is the same as the part, so this comes before any change.
+    fn columns(&mut self) -> &mut Vec<DraftColumn<K>> {
+        self.columns.get_or_insert_with(|| {
+            let current: Vec<(IndexId, Column<Values>)> = self.store.read(|table| {
+                let complete = table.indexes.iter().filter(|index| index.complete);
+                complete
+                    .map(|index| (index.id, index.columns.get(&self.watch).cloned().unwrap_or_default()))
+                    .collect()
+            });
+            current
+                .into_iter()
+                .map(|(index, column)| DraftColumn::new(&self.store, index, Some(column)))
+                .collect()
+        })
+    }
+
     pub(super) fn stage(
         &mut self,
         key: KeyRef<'_>,
         fingerprint: Fingerprint,
         body: Body<K>,
-        values: IndexValues,
+        object: Option<&K>,
     ) {
+        self.columns();
+        let mut values = IndexValues::default();
+        object.inspect(|object| self.store.extract(key, object, &mut values));
         let (key, row, reads_differently) = self.part.put(key, fingerprint, body, &mut self.changes);
         self.listed.insert(row);
-        if reads_differently {
-            self.touched.push((key, row, values));
+        for column in self.columns().iter_mut().filter(|_| reads_differently) {
+            column.set(&key, row, values.of(column.index).flatten());
         }
     }
 
     pub(super) async fn prepare(&mut self) {
+        self.columns();
         let mut missing = Walk::new([&self.part], self.listed.clone());
         while missing.sort_some() {
             give_way().await;
@@ -114,55 +139,34 @@ impl<K> Draft<K> {
         while let Some((key, _)) = missing.next() {
             if let Some((key, row, changes)) = self.part.remove(key.key_ref(), None) {
                 self.changes.extend(changes);
-                self.touched.push((key, row, IndexValues::default()));
+                self.columns().iter_mut().for_each(|column| column.set(&key, row, None));
             }
             give_way().await;
         }
         let functions = self.store.state.read().functions.clone();
         for function in &*functions {
-            if self.columns.iter().all(|column| column.index != function.id()) {
-                let column = self.draft_column(&**function).await;
-                self.columns.extend(column);
+            if self.columns().iter().all(|column| column.index != function.id()) {
+                let column = self.column_from_nothing(&**function).await;
+                self.columns().push(column);
             }
         }
         self.carry_over_set_aside().await;
         self.prepared = true;
     }
 
-    /// `None` if the index has been dropped.
-    async fn draft_column(&self, function: &dyn IndexFunction<K>) -> Option<DraftColumn<K>> {
-        let index = function.id();
-        let current = self.store.read(|table| {
-            let index = table.index(index)?;
-            Some(index.complete.then(|| index.columns.get(&self.watch).cloned().unwrap_or_default()))
-        })?;
-        let mut draft = DraftColumn {
-            index,
-            from_nothing: current.is_none(),
-            column: current.unwrap_or_default(),
-            going: Cleanup::new(&self.store),
-            staying: VecDeque::new(),
-        };
-        let extract =
-            |key: &Key, body: &Body<K>| function.values(&self.store, key.key_ref(), &*body.object(key)?);
-        if draft.from_nothing {
-            for piece in self.part.entries.pieces() {
-                for (key, entry) in piece.iter() {
-                    draft.set(key, entry.row, extract(key, &entry.body));
-                    give_way().await;
-                }
-            }
-        } else {
-            for (key, row, known) in &self.touched {
-                let values = match known.of(index) {
-                    Some(values) => values.cloned(),
-                    None => self.part.entries.get(key).and_then(|entry| extract(key, &entry.body)),
-                };
-                draft.set(key, *row, values);
+    async fn column_from_nothing(&self, function: &dyn IndexFunction<K>) -> DraftColumn<K> {
+        let mut draft = DraftColumn::new(&self.store, function.id(), None);
+        for piece in self.part.entries.pieces() {
+            for (key, entry) in piece.iter() {
+                let values = entry
+                    .body
+                    .object(key)
+                    .and_then(|object| function.values(&self.store, key.key_ref(), &object));
+                draft.set(key, entry.row, values.as_ref());
                 give_way().await;
             }
         }
-        Some(draft)
+        draft
     }
 
     /// Readers set objects aside while a list comes in, and the swap must not undo that for those that it keeps.
@@ -188,7 +192,10 @@ impl<K> Draft<K> {
         let current = table.part((&self.watch, self.part.id));
         self.prepared
             && current.is_none_or(|part| part.set_aside.len() == self.known_set_aside)
-            && table.indexes.iter().all(|index| self.columns.iter().any(|draft| draft.index == index.id))
+            && table
+                .indexes
+                .iter()
+                .all(|index| self.columns.iter().flatten().any(|draft| draft.index == index.id))
     }
 
     /// Gives the draft back if it has to be prepared again.
@@ -204,19 +211,25 @@ impl<K> Draft<K> {
             return Ok(self.discard());
         }
         (self.part.synced, self.part.resource_version) = (true, resource_version.to_owned());
-        let Self { watch, part, changes, touched, mut columns, .. } = *self;
+        let Self { watch, part, changes, columns, .. } = *self;
+        let mut columns = columns.unwrap_or_default();
         let part = table.replace(&watch, Some(part)).expect("open, as seen just above");
         columns.iter_mut().for_each(|column| column.swap(table, &watch, &part));
         let (changes, synced) = (Arc::new(changes), table.is_synced());
         drop(state);
         subscribers.iter().for_each(|backlog| Backlog::deliver(backlog, Delivery::List(&changes, synced)));
         store.waiters.wake_watch(&watch, synced);
-        Ok(Remains { columns, backlogs: subscribers.clone(), part, changes, touched })
+        Ok(Remains { columns, backlogs: subscribers.clone(), part, changes })
     }
 
     pub(super) fn discard(self) -> Remains<K> {
-        let Self { part, changes, touched, columns, .. } = self;
-        Remains { columns, backlogs: Vec::new(), part, changes: Arc::new(changes), touched }
+        let Self { part, changes, columns, .. } = self;
+        Remains {
+            columns: columns.unwrap_or_default(),
+            backlogs: Vec::new(),
+            part,
+            changes: Arc::new(changes),
+        }
     }
 }
 
@@ -227,13 +240,12 @@ pub(super) struct Remains<K> {
     /// The one that is not in the table.
     part: Part<K>,
     changes: Arc<Vec<Change<K>>>,
-    touched: Vec<(Key, Row, IndexValues)>,
 }
 
 impl<K> Remains<K> {
     /// Frees it in turns: dropping an object costs a good part of decoding it.
     pub(super) async fn settle(self) {
-        let Self { columns, backlogs, part, changes, touched } = self;
+        let Self { columns, backlogs, part, changes } = self;
         for DraftColumn { mut going, staying, .. } in columns {
             while going.step() {
                 give_way().await;
@@ -251,7 +263,6 @@ impl<K> Remains<K> {
         let pieces = part.entries.pieces();
         drop(part);
         drop_in_turns(pieces).await;
-        drop_in_turns(touched).await;
         drop_in_turns(Arc::into_inner(changes).unwrap_or_default()).await;
     }
 }

@@ -115,9 +115,7 @@ impl<K> Writer<K> {
 
     /// Adds a new or changed object to the list, as [`put`](Self::put) would. Nobody sees it yet.
     pub fn stage(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint, body: Body<K>, object: Option<&K>) {
-        let mut values = IndexValues::default();
-        object.inspect(|object| self.store.extract(key, object, &mut values));
-        self.draft().stage(key, fingerprint, body, values);
+        self.draft().stage(key, fingerprint, body, object);
     }
 
     /// Forgets a list that was not finished.

@@ -1,12 +1,14 @@
 //! The one record that a table holds for a key, and the change from one record to the next.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube_informer_wire::HeadBytes;
 
-use super::head::{Head, StoredHead};
+use super::head::Head;
 use super::rows::Row;
 use crate::key::Key;
 
@@ -20,16 +22,19 @@ pub(crate) struct Entry<K> {
 /// Which object this is, and which state of it. Both come from the bytes, without decoding.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Fingerprint {
-    uid: u64,
-    /// Two halves, because a `u128` would align every entry to 16 bytes.
-    content: [u64; 2],
+    /// In pieces that leave no gap in an entry beside its row.
+    uid: [u32; 2],
+    content: [u32; 3],
 }
 
 impl Fingerprint {
     /// From the object's uid and a hash of its content.
     pub fn new(uid: &str, content: u128) -> Self {
         let uid = foldhash::quality::FixedState::default().hash_one(uid);
-        Self { uid, content: [content as u64, (content >> 64) as u64] }
+        Self {
+            uid: [uid as u32, (uid >> 32) as u32],
+            content: [0, 32, 64].map(|shift| (content >> shift) as u32),
+        }
     }
 
     pub(crate) fn is_same_object(self, other: Self) -> bool {
@@ -52,9 +57,9 @@ pub enum Body<K> {
 /// An object that is kept as bytes, and decoded when it is read.
 pub trait Packed<K>: Send + Sync {
     /// The object, or why bytes that once decoded no longer do.
-    fn decode(&self, key: &Key) -> Result<Arc<K>, Arc<str>>;
+    fn decode(self: Arc<Self>, key: &Key) -> Result<Arc<K>, Arc<str>>;
     /// Its head.
-    fn head(&self) -> &StoredHead;
+    fn head(&self) -> HeadBytes;
 }
 
 /// Why an object is set aside.
@@ -64,7 +69,7 @@ pub struct Unreadable {
     /// As a status reports it.
     pub error: Box<dyn Error + Send + Sync>,
     /// As much of it as could be read.
-    pub head: StoredHead,
+    pub head: HeadBytes,
 }
 
 impl<K> Body<K> {
@@ -92,7 +97,7 @@ impl<K> Body<K> {
     pub fn object(&self, key: &Key) -> Option<Arc<K>> {
         match self.last_good()? {
             Self::Decoded(object) => Some(object.clone()),
-            Self::Packed(packed) => packed.decode(key).ok(),
+            Self::Packed(packed) => packed.clone().decode(key).ok(),
             Self::Unreadable(_) | Self::OtherShard => None,
         }
     }
@@ -101,8 +106,8 @@ impl<K> Body<K> {
     pub fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Option<Head<'_>> {
         match self {
             Self::Decoded(object) => Some(Head::Decoded(meta(object))),
-            Self::Packed(packed) => Some(Head::Stored(packed.head())),
-            Self::Unreadable(unreadable) => Some(Head::Stored(&unreadable.0.head)),
+            Self::Packed(packed) => Some(Head::Bytes(Cow::Owned(packed.head()))),
+            Self::Unreadable(unreadable) => Some(Head::Bytes(Cow::Borrowed(&unreadable.0.head))),
             Self::OtherShard => None,
         }
     }

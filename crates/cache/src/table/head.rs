@@ -1,176 +1,110 @@
 //! What is known of an object without decoding it.
 
-use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::borrow::Cow;
 
-use hashbrown::HashSet;
+use either::Either::{Left, Right};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-
-type Labels = BTreeMap<String, String>;
+use kube_informer_wire::{HeadBytes, HeadFields, Owner};
 
 /// A view of an object's identity, labels, owners and finalizers, in whatever form its body has.
-#[derive(Clone, Copy)]
 pub enum Head<'a> {
     /// That of a decoded object.
     Decoded(&'a ObjectMeta),
-    /// That of any other.
-    Stored(&'a StoredHead),
+    /// That of any other: its first bytes.
+    Bytes(Cow<'a, HeadBytes>),
 }
 
-impl<'a> Head<'a> {
+impl Head<'_> {
     /// `metadata.uid`, or "".
-    pub fn uid(self) -> &'a str {
+    pub fn uid(&self) -> &str {
         match self {
             Self::Decoded(meta) => meta.uid.as_deref().unwrap_or_default(),
-            Self::Stored(head) => &head.identity[..head.uid_len],
+            Self::Bytes(head) => head.get().uid(),
         }
     }
 
     /// `metadata.resourceVersion`, or "".
-    pub fn resource_version(self) -> &'a str {
+    pub fn resource_version(&self) -> &str {
         match self {
             Self::Decoded(meta) => meta.resource_version.as_deref().unwrap_or_default(),
-            Self::Stored(head) => &head.identity[head.uid_len..],
-        }
-    }
-
-    /// `metadata.generation`, or 0.
-    pub fn generation(self) -> i64 {
-        match self {
-            Self::Decoded(meta) => meta.generation.unwrap_or_default(),
-            Self::Stored(head) => head.generation,
+            Self::Bytes(head) => head.get().resource_version(),
         }
     }
 
     /// `metadata.deletionTimestamp`, in seconds.
-    pub fn deletion_time(self) -> Option<i64> {
+    pub fn deletion_time(&self) -> Option<i64> {
         match self {
             Self::Decoded(meta) => meta.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
-            Self::Stored(head) => head.deletion_time,
+            Self::Bytes(head) => head.get().deletion_time(),
         }
     }
 
-    /// `metadata.labels`
-    pub fn labels(self) -> &'a Labels {
-        static NONE: Labels = Labels::new();
+    /// `metadata.labels`, in the order of their names.
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         match self {
-            Self::Decoded(meta) => meta.labels.as_ref().unwrap_or(&NONE),
-            Self::Stored(head) => &head.labels,
+            Self::Decoded(meta) => {
+                Left(meta.labels.iter().flatten().map(|(name, value)| (&**name, &**value)))
+            }
+            Self::Bytes(head) => Right(head.get().labels()),
         }
+    }
+
+    /// The value of one of them.
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels().find_map(|(found, value)| (found == name).then_some(value))
     }
 
     /// `metadata.ownerReferences`
-    pub fn owners(self) -> &'a [OwnerReference] {
+    pub fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
         match self {
-            Self::Decoded(meta) => meta.owner_references.as_deref().unwrap_or_default(),
-            Self::Stored(head) => &head.ties.owners,
+            Self::Decoded(meta) => Left(meta.owner_references.iter().flatten().map(borrowed)),
+            Self::Bytes(head) => Right(head.get().owners()),
         }
     }
 
     /// `metadata.finalizers`
-    pub fn finalizers(self) -> &'a [String] {
+    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
         match self {
-            Self::Decoded(meta) => meta.finalizers.as_deref().unwrap_or_default(),
-            Self::Stored(head) => &head.ties.finalizers,
+            Self::Decoded(meta) => Left(meta.finalizers.iter().flatten().map(String::as_str)),
+            Self::Bytes(head) => Right(head.get().finalizers()),
         }
     }
 }
 
-/// The head of a body that has no `ObjectMeta` to look into: a compressed or an unreadable one.
-#[derive(Clone)]
-pub struct StoredHead {
-    /// The uid, then the resourceVersion.
-    identity: Box<str>,
-    uid_len: usize,
-    generation: i64,
-    deletion_time: Option<i64>,
-    labels: Arc<Labels>,
-    ties: Arc<Ties>,
+fn borrowed(owner: &OwnerReference) -> Owner<'_> {
+    let texts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid].map(String::as_str);
+    Owner::from_parts(texts, [owner.controller, owner.block_owner_deletion])
 }
 
-#[derive(Clone, PartialEq)]
-struct Ties {
-    owners: Vec<OwnerReference>,
-    finalizers: Vec<String>,
-}
-
-impl Eq for Ties {}
-
-impl Hash for Ties {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.owners.iter().for_each(|owner| (&owner.uid, &owner.name).hash(state));
-        self.finalizers.hash(state);
-    }
-}
-
-/// Makes heads that share what is equal. The Pods of one ReplicaSet have the same labels and owner, which
-/// would outweigh their packed bytes.
-#[derive(Default)]
-pub struct HeadMaker {
-    labels: Interner<Labels>,
-    ties: Interner<Ties>,
-}
-
-impl HeadMaker {
-    /// The head of an object with this metadata.
-    pub fn head_of(&mut self, meta: &ObjectMeta) -> StoredHead {
-        let head = Head::Decoded(meta);
-        let ties = Ties { owners: head.owners().to_vec(), finalizers: head.finalizers().to_vec() };
-        StoredHead {
-            identity: [head.uid(), head.resource_version()].concat().into(),
-            uid_len: head.uid().len(),
-            generation: head.generation(),
-            deletion_time: head.deletion_time(),
-            labels: self.labels.share(head.labels()),
-            ties: self.ties.share(&ties),
-        }
-    }
-}
-
-struct Interner<T> {
-    known: HashSet<Arc<T>, foldhash::fast::RandomState>,
-    /// Values are forgotten wholesale, since looking for the unused ones would take as long as the store is
-    /// large. One that is still in use is then merely stored once more.
-    older: HashSet<Arc<T>, foldhash::fast::RandomState>,
-}
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Self { known: HashSet::default(), older: HashSet::default() }
-    }
-}
-
-impl<T: Clone + Eq + Hash> Interner<T> {
-    const GENERATION: usize = 1024;
-
-    fn share(&mut self, value: &T) -> Arc<T> {
-        if let Some(known) = self.known.get(value) {
-            return known.clone();
-        }
-        let shared = self.older.take(value).unwrap_or_else(|| Arc::new(value.clone()));
-        if self.known.len() >= Self::GENERATION {
-            self.older = std::mem::take(&mut self.known);
-        }
-        self.known.insert(shared.clone());
-        shared
-    }
+/// The head for an object whose own bytes are none: one in JSON, or an unreadable one.
+pub fn head_of(meta: &ObjectMeta) -> HeadBytes {
+    let (head, identity) =
+        (Head::Decoded(meta), [&meta.name, &meta.namespace, &meta.uid, &meta.resource_version]);
+    HeadBytes::new(HeadFields {
+        identity: identity.map(|text| text.as_deref().unwrap_or_default()),
+        generation: meta.generation.unwrap_or_default(),
+        deletion_time: head.deletion_time(),
+        labels: head.labels(),
+        owners: head.owners(),
+        finalizers: head.finalizers(),
+    })
 }
 
 #[test]
-fn a_stored_head_says_what_the_decoded_one_does_and_siblings_share() {
+fn a_head_of_bytes_says_what_the_decoded_one_does() {
     let meta: ObjectMeta = k8s_openapi::serde_json::from_str(
         r#"{"uid":"u1","resourceVersion":"17","generation":3,"deletionTimestamp":"2020-01-01T00:00:00Z",
-        "labels":{"a":"b"},"finalizers":["f"],
-        "ownerReferences":[{"apiVersion":"v1","kind":"K","name":"n","uid":"o"}]}"#,
+        "labels":{"a":"b","c":""},"finalizers":["f"],
+        "ownerReferences":[{"apiVersion":"v1","kind":"K","name":"n","uid":"o","controller":false}]}"#,
     )
     .unwrap();
-    let mut maker = HeadMaker::default();
-    let (stored, sibling) = (maker.head_of(&meta), maker.head_of(&meta));
-    for head in [Head::Decoded(&meta), Head::Stored(&stored)] {
-        assert_eq!((head.uid(), head.resource_version(), head.generation()), ("u1", "17", 3));
-        assert_eq!((head.deletion_time(), &*head.labels()["a"]), (Some(1_577_836_800), "b"));
-        assert_eq!((&*head.owners()[0].name, &*head.finalizers()[0]), ("n", "f"));
+    let owner = Owner::from_parts(["v1", "K", "n", "o"], [Some(false), None]);
+    for head in [Head::Decoded(&meta), Head::Bytes(Cow::Owned(head_of(&meta)))] {
+        assert_eq!(
+            (head.uid(), head.resource_version(), head.deletion_time()),
+            ("u1", "17", Some(1_577_836_800))
+        );
+        assert_eq!(["a", "b", "c"].map(|name| head.label(name)), [Some("b"), None, Some("")]);
+        assert!(head.owners().eq([owner]) && head.finalizers().eq(["f"]));
     }
-    assert!(Arc::ptr_eq(&stored.labels, &sibling.labels) && Arc::ptr_eq(&stored.ties, &sibling.ties));
 }

@@ -18,7 +18,7 @@ use imbl::OrdMap;
 use self::by_watch::{ByWatch, WatchName};
 use self::entry::Entry;
 pub use self::entry::{Body, Change, Fingerprint, Packed, Unreadable};
-pub use self::head::{Head, HeadMaker, StoredHead};
+pub use self::head::{Head, head_of};
 pub use self::lookup::{Lookup, LookupError};
 use self::part::Part;
 use self::postings::{IndexId, IndexTable};

@@ -3,28 +3,28 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use kube_informer_cache::{AsKey, Body, Event, Gone, Key, Lookup, Packed, StoredHead, Writer};
+use kube_informer_cache::{AsKey, Body, Event, Gone, Key, Lookup, Packed, Writer};
+use kube_informer_wire::HeadBytes;
 
 use crate::support::{drain, end_list, fingerprint, finish, put, synced, unreadable};
 
 struct Perishable {
     object: u32,
     spoilt: AtomicBool,
-    head: StoredHead,
 }
 
 impl Packed<u32> for Perishable {
-    fn decode(&self, _: &Key) -> Result<Arc<u32>, Arc<str>> {
+    fn decode(self: Arc<Self>, _: &Key) -> Result<Arc<u32>, Arc<str>> {
         if self.spoilt.load(Ordering::Relaxed) { Err("spoilt".into()) } else { Ok(self.object.into()) }
     }
 
-    fn head(&self) -> &StoredHead {
-        &self.head
+    fn head(&self) -> HeadBytes {
+        HeadBytes::default()
     }
 }
 
 fn put_spoilt(writer: &mut Writer<u32>, key: &str, object: u32) -> Arc<Perishable> {
-    let packed = Arc::new(Perishable { object, spoilt: false.into(), head: unreadable().head });
+    let packed = Arc::new(Perishable { object, spoilt: false.into() });
     writer.put(key.key_ref(), fingerprint("uid", object), Body::Packed(packed.clone()), Some(&object), "");
     packed.spoilt.store(true, Ordering::Relaxed);
     packed

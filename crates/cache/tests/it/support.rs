@@ -4,20 +4,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use kube_informer_cache::{
-    AsKey, Body, Event, Fingerprint, HeadMaker, Store, Subscriber, Unreadable, Writer,
-};
+use kube_informer_cache::{AsKey, Body, Event, Fingerprint, Store, Subscriber, Unreadable, Writer};
 
 pub(crate) fn fingerprint(uid: &str, object: u32) -> Fingerprint {
     Fingerprint::new(uid, object.into())
 }
 
 pub(crate) fn unreadable() -> Unreadable {
-    Unreadable {
-        reason: "bad".into(),
-        error: "bad".into(),
-        head: HeadMaker::default().head_of(&Default::default()),
-    }
+    Unreadable { reason: "bad".into(), error: "bad".into(), head: Default::default() }
 }
 
 /// The number is the resourceVersion too.

@@ -1,7 +1,7 @@
 //! An object that stays compressed in a DeltaFIFO and an Indexer.
 
-use std::cell::RefCell;
 use std::fmt;
+use std::sync::LazyLock;
 
 use kube_informer_cache::Key;
 use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Encoding, Limits, Object, Packed, Packer};
@@ -23,10 +23,13 @@ pub struct PackedObject {
 }
 
 impl PackedObject {
-    pub(super) fn pack(packer: &mut Packer, object: &Object<'_>) -> Result<Self, DecodeError> {
+    pub(super) fn pack(
+        (decoder, packer): &(Decoder, Packer),
+        object: &Object<'_>,
+    ) -> Result<Self, DecodeError> {
         let meta = &object.meta;
         Ok(Self {
-            packed: packer.pack(object)?,
+            packed: packer.pack(meta, &decoder.keep(object)?),
             key: Key::new(Some(&meta.namespace), &meta.name),
             uid: (*meta.uid).into(),
             resource_version: (*meta.resource_version).into(),
@@ -38,10 +41,12 @@ impl PackedObject {
     /// # Errors
     /// When `json` is not an object with a `metadata.name`, or is nested over 20,000 levels deep.
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
-        // A compressor costs more to set up than an object does to pack. With no type, it changes no object.
-        thread_local!(static PACKER: RefCell<Packer> = {
-            let options = DecoderOptions { managed_fields: true, ..DecoderOptions::default() };
-            RefCell::new(Packer::new(Decoder::new(options)))
+        // One for all calls, so that siblings find each other. With no type, it changes no object.
+        static PACKING: LazyLock<(Decoder, Packer)> = LazyLock::new(|| {
+            (
+                Decoder::new(DecoderOptions { managed_fields: true, ..DecoderOptions::default() }),
+                Packer::default(),
+            )
         });
         let unreadable =
             |why: &dyn fmt::Display| Error::new(ErrorKind::Unreadable, format!("not an object: {why}"));
@@ -51,7 +56,7 @@ impl PackedObject {
             return Err(unreadable(&"it has no metadata.name"));
         }
         serde_json::from_slice::<IgnoredAny>(json).map_err(|error| unreadable(&error))?;
-        PACKER.with_borrow_mut(|packer| Self::pack(packer, &object)).map_err(|error| unreadable(&error))
+        Self::pack(&PACKING, &object).map_err(|error| unreadable(&error))
     }
 
     /// `namespace/name`, or `name`.
@@ -76,7 +81,7 @@ impl PackedObject {
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let unreadable =
             |error| Error::unreadable(self.key(), format!("cannot decode {}: {error}", self.key));
-        self.packed.decode().map_err(unreadable)
+        self.packed.unpack().decode().map_err(unreadable)
     }
 }
 

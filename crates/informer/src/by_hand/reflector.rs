@@ -144,8 +144,8 @@ impl<K: Resource> ReflectorBuilder<K> {
     /// # Panics
     /// Outside a tokio runtime.
     pub fn spawn_packed(self, fifo: &DeltaFifo<PackedObject>) -> Reflector<K> {
-        let mut packer = Packer::new(Reader::of::<K>(&self.dynamic_type, &self.options).decoder);
-        self.start(fifo, false, move |object| Ok(PackedObject::pack(&mut packer, object)?))
+        let packing = (Reader::of::<K>(&self.dynamic_type, &self.options).decoder, Packer::default());
+        self.start(fifo, false, move |object| Ok(PackedObject::pack(&packing, object)?))
     }
 
     fn start<T: Keyed + Send + Sync + 'static>(

@@ -10,7 +10,7 @@ use super::metrics::ControllerMetrics;
 use super::source::Source;
 use crate::shared::Running;
 
-type KeysOfHead = Box<dyn Fn(&Key, Head<'_>) -> Vec<Key> + Send>;
+type KeysOfHead = Box<dyn Fn(&Key, &Head<'_>) -> Vec<Key> + Send>;
 type KeysOfObject<K> = Box<dyn Fn(&K) -> Vec<Key> + Send>;
 
 /// How the keys are found.
@@ -30,14 +30,14 @@ impl<K> Mapping<K> {
             let exists = |key: &KeyRef<'_>| {
                 store.read(|table| !matches!(table.body(*key), None | Some(Body::OtherShard)))
             };
-            let references = head.owners().iter().filter(|owner| {
+            let references = head.owners().filter(|owner| {
                 let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
                 owner.kind == scope.kind && group == scope.group
             });
             // A reference does not say whether its owner is namespaced, but only one of the two keys can exist.
             let keys = references.filter_map(|owner| {
                 [child.namespace(), None]
-                    .map(|namespace| KeyRef::new(namespace, &owner.name))
+                    .map(|namespace| KeyRef::new(namespace, owner.name))
                     .into_iter()
                     .find(exists)
             });
@@ -74,7 +74,7 @@ impl<K: Resource> Mapper<K> {
                     old.iter().filter(|old| matches!(old, Body::Unreadable(_))).filter_map(Body::last_good);
                 let heads = old.iter().chain(new).chain(last_good).filter_map(|body| body.head(K::meta));
                 let last = final_state.as_deref().map(|object| Head::Decoded(object.meta()));
-                keys.extend(heads.chain(last).flat_map(|head| keys_of(key, head)));
+                keys.extend(heads.chain(last).flat_map(|head| keys_of(key, &head)));
             }
             Mapping::Object(keys_of) => {
                 let (old, new) =
@@ -104,8 +104,8 @@ impl<K: Resource> Mapper<K> {
             let (old, new) = old.as_ref().filter(is_readable).zip(new.as_ref().filter(is_readable))?;
             let (before, after) = (old.head(K::meta)?, new.head(K::meta)?);
             if before.deletion_time() != after.deletion_time()
-                || before.finalizers() != after.finalizers()
-                || before.owners() != after.owners()
+                || before.finalizers().ne(after.finalizers())
+                || before.owners().ne(after.owners())
             {
                 return None;
             }
@@ -129,7 +129,7 @@ impl<K: Resource> Mapper<K> {
 fn stamp<K: Resource>(Change { key, old, new, .. }: &Change<K>) -> Option<Stamp> {
     let [old, new] = [old, new].map(|body| body.as_ref().and_then(|body| body.head(K::meta)));
     match old.filter(|old| old.deletion_time().is_none()) {
-        Some(old) if new.is_none_or(|new| new.deletion_time().is_some()) => {
+        Some(old) if new.as_ref().is_none_or(|new| new.deletion_time().is_some()) => {
             Some(Stamp::of_delete(key, old.uid()))
         }
         _ => new.and_then(|new| Stamp::of_put(key, new.uid(), new.resource_version())),

@@ -70,7 +70,7 @@ impl Writes {
             false if selection.is_exact() => Seen::Vanished,
             false => Seen::Unsure,
         };
-        let (ties, relists) = (ties(Head::Decoded(object)), informer.health.relists());
+        let (ties, relists) = (ties(&Head::Decoded(object)), informer.health.relists());
         let mut note = Note { key, uid, version, ties, relists, write, if_missing, was_cached: false };
         let pending = (note.look(informer) != Some(Seen::Shown)).then(|| {
             let informer = informer.clone();
@@ -87,9 +87,9 @@ impl Writes {
 }
 
 /// A hash of what usually leads from an object to a key.
-fn ties(head: Head<'_>) -> u64 {
-    let owners: Vec<(&str, &str)> = head.owners().iter().map(|owner| (&*owner.kind, &*owner.name)).collect();
-    foldhash::quality::FixedState::default().hash_one((owners, head.labels()))
+fn ties(head: &Head<'_>) -> u64 {
+    let owners: Vec<(&str, &str)> = head.owners().map(|owner| (owner.kind, owner.name)).collect();
+    foldhash::quality::FixedState::default().hash_one((owners, head.labels().collect::<Vec<(&str, &str)>>()))
 }
 
 struct Note {
@@ -137,7 +137,7 @@ impl Note {
             }
             (Write::Put, Some(later)) => {
                 // A transform may have taken out the version. Only a list can skip ours, but it may be before the note.
-                let moved = !later.resource_version().is_empty() && ties(later) != self.ties;
+                let moved = !later.resource_version().is_empty() && ties(&later) != self.ties;
                 reached.then(|| match moved {
                     true if health.relists() != self.relists => Seen::Vanished,
                     true => Seen::Unsure,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{Body, HeadMaker, Key, StoredHead, Unreadable, catch_panic};
-use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Object};
+use kube_informer_cache::{Body, Key, Unreadable, catch_panic, head_of};
+use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, HeadBytes, Object};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -25,6 +25,11 @@ pub(crate) enum ReadError {
 impl ReadError {
     pub(crate) fn panicked(who: &str, message: &str) -> Self {
         Self::Unreadable(format!("{who} panicked: {message}").into())
+    }
+
+    /// A `Deserialize` is the user's code, and may panic like any other.
+    pub(crate) fn guarded<T>(decode: impl FnOnce() -> Result<T, DecodeError>) -> Result<T, Self> {
+        Ok(catch_panic(decode).map_err(|message| Self::panicked("Deserialize", &message))??)
     }
 
     /// The reason for setting the object aside, unless another encoding would help.
@@ -66,10 +71,8 @@ impl Reader {
         Self { decoder, resource: resource_name::<K>(dynamic_type).into() }
     }
 
-    /// `K`'s `Deserialize` is the user's code, and may panic like any other.
     pub(crate) fn decode<K: DeserializeOwned>(&self, object: &Object<'_>) -> Result<K, ReadError> {
-        let decoded = catch_panic(|| self.decoder.decode(object));
-        Ok(decoded.map_err(|message| ReadError::panicked("Deserialize", &message))??)
+        ReadError::guarded(|| self.decoder.decode(object))
     }
 
     /// The body of an object that is set aside. It still has its owners and labels if its metadata decodes.
@@ -88,7 +91,7 @@ impl Reader {
             |only: OnlyMetadata| only.metadata,
         );
         let key = Key::new(Some(&peeked.namespace), &peeked.name);
-        let unreadable = set_aside(&self.resource, &key, reason, HeadMaker::default().head_of(&metadata));
+        let unreadable = set_aside(&self.resource, &key, reason, head_of(&metadata));
         if is_news {
             tracing::warn!("{}", unreadable.error);
         }
@@ -97,7 +100,7 @@ impl Reader {
 }
 
 /// What the table keeps of an object that cannot be read.
-pub(crate) fn set_aside(resource: &str, key: &Key, reason: Arc<str>, head: StoredHead) -> Unreadable {
+pub(crate) fn set_aside(resource: &str, key: &Key, reason: Arc<str>, head: HeadBytes) -> Unreadable {
     let error = Error::unreadable(key.clone(), format!("{resource} {key} is set aside: {reason}"));
     Unreadable { reason, error: Box::new(error), head }
 }

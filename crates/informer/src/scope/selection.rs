@@ -30,7 +30,7 @@ impl Selection {
     /// Whether the object is certainly outside.
     pub(crate) fn hides(&self, key: &Key, object: &ObjectMeta) -> bool {
         let head = Head::Decoded(object);
-        let label = |name: &str| head.labels().get(name).map(String::as_str);
+        let label = |name: &str| head.label(name);
         self.hides_key(key)
             || self.shard.is_some_and(|shard| !shard.holds(key.namespace().unwrap_or_default(), head.uid()))
             || self.labels.as_ref().is_some_and(|labels| !labels.matches(label))

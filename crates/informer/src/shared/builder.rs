@@ -7,11 +7,11 @@ use std::sync::Arc;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
+use super::form::Storage;
 use super::informer::Informer;
 use super::running::Running;
-use super::sink::Storage;
 use crate::cluster::{Cluster, Identity};
-use crate::reflector::Transform;
+use crate::lazy::Lazy;
 use crate::scope::{NamespaceSet, Namespaces, Shard, WatchOptions, watch_option_methods};
 
 const DECODED_OBJECTS: usize = 256;
@@ -25,9 +25,7 @@ pub struct InformerBuilder<K: Resource> {
     dynamic_type: K::DynamicType,
     namespaces: Namespaces,
     options: WatchOptions,
-    transform: Option<Transform<K>>,
-    /// Set if the store is packed.
-    decoded_objects: Option<usize>,
+    storage: Storage<K>,
 }
 
 impl Cluster {
@@ -44,23 +42,67 @@ impl Cluster {
     where
         K: Resource + DeserializeOwned + Send + Sync + 'static,
     {
-        InformerBuilder::new(self.clone(), dynamic_type)
-    }
-}
-
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> {
-    fn new(cluster: Cluster, dynamic_type: K::DynamicType) -> Self {
-        let options = WatchOptions::default();
-        Self {
+        let (cluster, options) = (self.clone(), WatchOptions::default());
+        InformerBuilder {
             cluster,
             dynamic_type,
             namespaces: Namespaces::All,
             options,
-            transform: None,
-            decoded_objects: None,
+            storage: Storage::decoded(),
         }
     }
+}
 
+impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> {
+    /// Keeps objects whole, as compressed bytes, and gives a [`Lazy`] for each. It decodes only what you ask of it.
+    ///
+    /// For a built-in kind that takes a small part of the default's memory and CPU. A custom resource saves the memory
+    /// alone, since it is decoded once to see that it can be. It cannot go with a transform.
+    ///
+    /// ```no_run
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # async fn run(cluster: kube_informer::Cluster) -> Result<(), kube_informer::Error> {
+    /// let pods = cluster.informer::<Pod>().lazy().start();
+    /// let by_app = pods.index("app", |pod| pod.label("app").map(str::to_owned));
+    /// pods.synced().await?;
+    /// for pod in by_app.get("web") {
+    ///     println!("{} is {:?}", pod.name(), pod.decode()?.status);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn lazy(self) -> InformerBuilder<Lazy<K>> {
+        let Self { cluster, dynamic_type, namespaces, mut options, storage } = self;
+        if storage.transform.is_some() {
+            options.invalid = Some("a lazy store keeps the server's bytes, so it cannot have a transform");
+        }
+        InformerBuilder { cluster, dynamic_type, namespaces, options, storage: Storage::lazy() }
+    }
+
+    /// Edits each object before it is stored, usually to make it smaller. It must be quick, and if it
+    /// panics the object is set aside. An informer with a transform shares its watch with no other.
+    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        self.storage.transform = Some(Arc::new(transform));
+        self
+    }
+
+    /// Keeps objects as compressed bytes, and only the 256 most useful of them decoded.
+    ///
+    /// It saves the memory that [`lazy`](Self::lazy) does with no change to your code, but none of the CPU. Reading any
+    /// other object costs a decode; keys, labels and indexes do not. The bytes hold the fields that `K` leaves out too.
+    /// It cannot go with a transform.
+    pub fn packed(self) -> Self {
+        self.packed_keeping(DECODED_OBJECTS)
+    }
+
+    /// Like [`packed`](Self::packed), with another number of objects kept decoded.
+    pub fn packed_keeping(mut self, decoded_objects: usize) -> Self {
+        self.storage.decoded_objects = Some(decoded_objects);
+        self
+    }
+}
+
+impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// Watches one namespace, in place of any chosen before.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         self.namespaces([namespace])
@@ -95,33 +137,13 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
         self
     }
 
-    /// Edits each object before it is stored, usually to make it smaller. It must be quick, and if it
-    /// panics the object is set aside. An informer with a transform shares its watch with no other.
-    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
-        self.transform = Some(Arc::new(transform));
-        self
-    }
-
-    /// Keeps objects as compressed bytes, and only the 256 most useful of them decoded.
-    ///
-    /// It is for large clusters. Reading any other object costs a decode; keys, labels and indexes do not.
-    /// The bytes hold the fields that `K` leaves out too. It cannot go with a transform.
-    pub fn packed(self) -> Self {
-        self.packed_keeping(DECODED_OBJECTS)
-    }
-
-    /// Like [`packed`](Self::packed), with another number of objects kept decoded.
-    pub fn packed_keeping(mut self, decoded_objects: usize) -> Self {
-        self.decoded_objects = Some(decoded_objects);
-        self
-    }
-
     /// Starts the informer, or joins a running one of this [`Cluster`] with the same type and options.
     ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
-        let Self { cluster, dynamic_type, namespaces, mut options, transform, decoded_objects } = self;
+        let Self { cluster, dynamic_type, namespaces, mut options, storage } = self;
+        let Storage { ref transform, decoded_objects, .. } = storage;
         if transform.is_some() && decoded_objects.is_some() {
             options.invalid = Some("a packed store keeps the server's bytes, so it cannot have a transform");
         }
@@ -132,16 +154,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
             options: options.clone(),
             decoded_objects,
         });
-        let start = || {
-            let storage = transform.map(Storage::Transformed).or(decoded_objects.map(Storage::Packed));
-            Running::start(
-                cluster.transport,
-                dynamic_type,
-                namespaces,
-                options,
-                storage.unwrap_or(Storage::Whole),
-            )
-        };
+        let start = || Running::start(cluster.transport, dynamic_type, namespaces, options, storage);
         Informer(match identity {
             Some(identity) => cluster.informers.share(identity, start),
             None => start(),

@@ -7,10 +7,10 @@ use kube::Resource;
 use kube_informer_cache::{ChangeStream, Store, Table};
 use metrics::Label;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 
-use super::sink::{Intake, Storage};
+use super::form::Storage;
+use super::sink::Intake;
 use crate::health::{Health, SAMPLING, Share, with};
 use crate::reflector::{Controls, Inquiry, Reader, Watch, metric_labels};
 use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
@@ -40,7 +40,7 @@ pub(crate) struct Running<K> {
     _sampling: Task,
 }
 
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
+impl<K: Resource + Send + Sync + 'static> Running<K> {
     pub(super) fn start(
         transport: Arc<Transport>,
         dynamic_type: K::DynamicType,
@@ -60,8 +60,8 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Running<K> {
         let samplers = Arc::new(Mutex::new(vec![count_objects]));
 
         let reader = Reader::of::<K>(&dynamic_type, &options);
-        let protobuf = options.protobuf && reader.decoder.reads_protobuf::<K>();
         let intake = Intake::new(&store, &health, reader, storage, options.shard);
+        let protobuf = options.protobuf && intake.form.reads_protobuf();
         let server = Arc::new(Inquiry::new::<K>(transport, dynamic_type, options));
         let open_watch: OpenWatch = {
             let (store, health, server) = (store.clone(), health.clone(), server.clone());

@@ -2,33 +2,22 @@
 
 use std::sync::Arc;
 
-use kube::Resource;
-use kube_informer_cache::{Body, Fingerprint, KeyRef, Store, Writer, catch_panic};
+use kube_informer_cache::{Body, Fingerprint, KeyRef, Store, Writer};
 use kube_informer_wire::{EventType, Object};
-use serde::de::DeserializeOwned;
 
-use super::packing::{Packing, Unpacking};
+use super::form::{Form, Storage};
 use crate::health::Health;
-use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, Transform};
+use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink};
 use crate::scope::Shard;
-
-/// The form in which an informer keeps its objects.
-pub(crate) enum Storage<K> {
-    Whole,
-    Transformed(Transform<K>),
-    /// With this many decoded.
-    Packed(usize),
-}
 
 /// What the sinks of one informer have in common.
 pub(crate) struct Intake<K> {
     reader: Reader,
-    transform: Option<Transform<K>>,
-    unpacking: Option<Arc<Unpacking<K>>>,
+    pub(super) form: Box<dyn Form<K>>,
     shard: Option<Shard>,
 }
 
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Intake<K> {
+impl<K: Send + Sync + 'static> Intake<K> {
     pub(crate) fn new(
         store: &Arc<Store<K>>,
         health: &Arc<Health>,
@@ -36,20 +25,11 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Intake<K> {
         storage: Storage<K>,
         shard: Option<Shard>,
     ) -> Arc<Self> {
-        let (transform, unpacking) = match storage {
-            Storage::Whole => (None, None),
-            Storage::Transformed(transform) => (Some(transform), None),
-            Storage::Packed(decoded) => (None, Some(Unpacking::new(decoded, store, health, reader.clone()))),
-        };
-        Arc::new(Self { reader, transform, unpacking, shard })
+        Arc::new(Self { form: storage.form(reader.clone(), store, health), reader, shard })
     }
 
     pub(crate) fn sink(self: &Arc<Self>, writer: Writer<K>) -> Box<dyn Sink> {
-        Box::new(StoreSink {
-            writer,
-            packing: self.unpacking.as_ref().map(Packing::new),
-            intake: self.clone(),
-        })
+        Box::new(StoreSink { writer, intake: self.clone() })
     }
 
     fn is_ours(&self, object: &Object<'_>) -> bool {
@@ -60,29 +40,18 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Intake<K> {
     fn fingerprint(&self, object: &Object<'_>) -> Fingerprint {
         Fingerprint::new(&object.meta.uid, if self.is_ours(object) { object.fingerprint() } else { 0 })
     }
-
-    fn decode(&self, bytes: &Object<'_>) -> Result<Arc<K>, ReadError> {
-        ReadError::unless_named(bytes)?;
-        let mut object: K = self.reader.decode(bytes)?;
-        if let Some(transform) = &self.transform {
-            catch_panic(|| transform(&mut object))
-                .map_err(|message| ReadError::panicked("the transform", &message))?;
-        }
-        Ok(Arc::new(object))
-    }
 }
 
 struct StoreSink<K> {
     writer: Writer<K>,
-    packing: Option<Packing<K>>,
     intake: Arc<Intake<K>>,
 }
 
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> StoreSink<K> {
+impl<K: Send + Sync + 'static> StoreSink<K> {
     /// The body for this version, readable or not: the store has to know that the key exists. With it comes the
     /// object, for the indexes.
     fn read(
-        &mut self,
+        &self,
         key: KeyRef<'_>,
         bytes: &Object<'_>,
         live: bool,
@@ -90,17 +59,14 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> StoreSink<K> {
         if !self.intake.is_ours(bytes) {
             return Ok((Body::OtherShard, None));
         }
-        let read = self.intake.decode(bytes).and_then(|object| match &mut self.packing {
-            Some(packing) => Ok((packing.pack(bytes, &object, live)?, Some(object))),
-            None => Ok((Body::Decoded(object.clone()), Some(object))),
-        });
-        read.or_else(|error| {
+        let read = ReadError::unless_named(bytes).and_then(|()| self.intake.form.body(bytes, live));
+        read.map(|(body, object)| (body, Some(object))).or_else(|error| {
             Ok((self.intake.reader.unreadable(bytes, error.reason()?, !self.writer.is_set_aside(key)), None))
         })
     }
 }
 
-impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for StoreSink<K> {
+impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
     fn writer(&mut self) -> &mut dyn AnyWriter {
         &mut self.writer
     }
@@ -120,7 +86,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Sink for StoreSink<
             let (body, object) = self.read(key, bytes, true)?;
             return Ok(self.writer.put(key, fingerprint, body, object.as_deref(), version));
         }
-        let final_state = match self.intake.is_ours(bytes).then(|| self.intake.decode(bytes)) {
+        let final_state = match self.intake.is_ours(bytes).then(|| self.intake.form.object(bytes)) {
             Some(Err(ReadError::NeedsJson(needs_json))) => return Err(needs_json),
             decoded => decoded.and_then(Result::ok),
         };

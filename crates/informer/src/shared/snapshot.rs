@@ -1,13 +1,14 @@
 //! One state of a store, for reads that must agree.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube::core::{Selector, SelectorExt};
-use kube_informer_cache::{AsKey, Body, Key, Lookup, Table};
+use kube::core::{Expression, ObjectMeta, Selector, SelectorExt};
+use kube_informer_cache::{AsKey, Body, Head, Key, Lookup, Table};
 
 use crate::index::Index;
 
@@ -33,7 +34,7 @@ impl<K> Snapshot<K> {
         self.0.list()
     }
 
-    /// Every object, one at a time. On a packed store this does not hold them all decoded at once.
+    /// Every object, one at a time. On a lazy or packed store this does not hold them all unpacked at once.
     pub fn iter(&self) -> impl Iterator<Item = Arc<K>> {
         self.0.bodies().filter_map(|(key, body)| body.object(key))
     }
@@ -53,7 +54,15 @@ impl<K> Snapshot<K> {
     where
         K: Resource,
     {
-        let matches = |body: &Body<K>| body.head(K::meta).is_some_and(|head| selector.matches(head.labels()));
+        let names: Vec<String> = selector.clone().into_iter().map(label_in).collect();
+        let matches = |body: &Body<K>| match body.head(K::meta) {
+            Some(Head::Decoded(ObjectMeta { labels: Some(labels), .. })) => selector.matches(labels),
+            // kube wants a map, which need only have the labels that it will look for.
+            head => {
+                let label = |name: &String| Some((name.clone(), head.as_ref()?.label(name)?.to_owned()));
+                selector.matches(&names.iter().filter_map(label).collect::<BTreeMap<String, String>>())
+            }
+        };
         self.0.bodies().filter(|(_, body)| matches(body)).filter_map(|(key, body)| body.object(key)).collect()
     }
 
@@ -71,6 +80,17 @@ impl<K> Snapshot<K> {
     pub fn is_synced(&self) -> bool {
         self.0.is_synced()
     }
+}
+
+fn label_in(expression: Expression) -> String {
+    use Expression::{DoesNotExist, Equal, Exists, In, NotEqual, NotIn};
+    let (In(name, _)
+    | NotIn(name, _)
+    | Equal(name, _)
+    | NotEqual(name, _)
+    | Exists(name)
+    | DoesNotExist(name)) = expression;
+    name
 }
 
 impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {

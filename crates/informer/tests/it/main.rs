@@ -24,6 +24,7 @@ mod bystander;
 mod cluster_scoped;
 mod hook;
 mod index_functions;
+mod lazy;
 mod namespaces;
 mod observability;
 mod packed;

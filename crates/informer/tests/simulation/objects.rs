@@ -5,8 +5,7 @@ use std::fmt::{self, Write};
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::core::ObjectMeta;
-use kube_informer::Key;
-use serde::de::DeserializeOwned;
+use kube_informer::{Key, Lazy};
 use serde::{Deserialize, Deserializer};
 
 use crate::turns;
@@ -129,9 +128,7 @@ pub(crate) struct Answer {
 }
 
 /// A type that an informer decodes.
-pub(crate) trait Decoded:
-    kube::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static
-{
+pub(crate) trait Decoded: kube::Resource<DynamicType = ()> + Send + Sync + 'static {
     const KIND: Kind;
 
     fn state(&self) -> Object;
@@ -143,6 +140,9 @@ fn counted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Erro
 
 macro_rules! decoded {
     ($name:ident, $served_as:ident) => {
+        decoded!($name, $served_as, $name);
+    };
+    ($name:ident, $served_as:ident, $kind:ident) => {
         #[derive(Deserialize, kube::Resource)]
         #[resource(inherit = $served_as)]
         pub(crate) struct $name {
@@ -152,7 +152,7 @@ macro_rules! decoded {
         }
 
         impl Decoded for $name {
-            const KIND: Kind = Kind::$name;
+            const KIND: Kind = Kind::$kind;
 
             fn state(&self) -> Object {
                 self.state
@@ -163,4 +163,19 @@ macro_rules! decoded {
 
 decoded!(App, ReplicaSet);
 decoded!(Part, Pod);
-decoded!(Setting, ConfigMap);
+decoded!(WholeSetting, ConfigMap, Setting);
+
+/// Settings are kept lazily. The other two are decoded, or now and then packed, which is the same to a controller.
+pub(crate) type Setting = Lazy<WholeSetting>;
+
+impl Decoded for Setting {
+    const KIND: Kind = Kind::Setting;
+
+    fn state(&self) -> Object {
+        #[derive(Deserialize)]
+        struct View {
+            state: Object,
+        }
+        self.view::<View>().expect("promise 8: what is not set aside can be read").state
+    }
+}

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use fastrand::Rng;
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
-use kube_informer::{Cluster, Controller, Error, Index, Informer, Key, LeaderElection, Source, WorkQueue};
+use kube_informer::{Cluster, Controller, Error, Index, Informer, InformerBuilder, Key};
+use kube_informer::{LeaderElection, Source, WorkQueue};
+use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
 use crate::coverage::Case;
@@ -28,22 +30,26 @@ pub(crate) struct Caches {
 
 impl Caches {
     fn start(cluster: &Cluster, plan: &Plan, rng: &mut Rng) -> Self {
-        let apps: Informer<App> = informer(cluster, if plan.selects { SELECTOR } else { "" }, rng);
-        let parts: Informer<Part> = informer(cluster, "", rng);
+        let apps: Informer<App> = informer(cluster, if plan.selects { SELECTOR } else { "" }, rng).start();
+        let parts: Informer<Part> = informer(cluster, "", rng).start();
         Self {
             apps_using: apps.index("setting", |app| Some(app.state().link)),
             parts_of: parts.index("owner", |part| Some(part.state().link)),
             apps,
             parts,
-            settings: informer(cluster, "", rng),
+            settings: informer(cluster, "", rng).lazy().start(),
         }
     }
 }
 
-fn informer<K: Decoded>(cluster: &Cluster, labels: &str, rng: &mut Rng) -> Informer<K> {
+fn informer<K: Decoded + DeserializeOwned>(
+    cluster: &Cluster,
+    labels: &str,
+    rng: &mut Rng,
+) -> InformerBuilder<K> {
     let builder = cluster.informer().labels(labels).protobuf(false).streaming_list(rng.bool());
     let builder = if rng.bool() { builder.namespace(NAMESPACE) } else { builder };
-    if rng.u8(..32) == 0 { builder.packed_keeping(0) } else { builder }.start()
+    if rng.u8(..32) == 0 { builder.packed_keeping(0) } else { builder }
 }
 
 fn source<K: Decoded>(world: &Shared, plan: &Plan, informer: &Informer<K>) -> Source<K> {

@@ -1,6 +1,6 @@
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 
-use super::skip::string_end;
+use super::skip::{depth, string_end};
 use crate::DecodeError;
 
 /// Any thread's stack has room for this many levels.
@@ -8,8 +8,13 @@ pub(crate) const SHALLOW: usize = 32;
 /// Enough for the largest recursive type we know, `JSONSchemaProps` in a debug build. Untouched pages are free.
 const STACK_PER_LEVEL: usize = 32 << 10;
 
+/// Decodes a text whose depth is known to be bearable.
+pub fn decode_any<'a, K: Deserialize<'a>>(text: &'a str) -> Result<K, DecodeError> {
+    decode(text.as_bytes(), depth(text.as_bytes()).unwrap_or_default())
+}
+
 /// Decodes text whose `depth` was measured and found within the user's limit.
-pub(crate) fn decode<K: DeserializeOwned>(text: &[u8], depth: usize) -> Result<K, DecodeError> {
+pub(crate) fn decode<'a, K: Deserialize<'a>>(text: &'a [u8], depth: usize) -> Result<K, DecodeError> {
     // One check of the whole text is much faster than one per string.
     let text = str::from_utf8(text).map_err(|error| DecodeError::Invalid(error.to_string()))?;
     with_stack_for(depth, || {

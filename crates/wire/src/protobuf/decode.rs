@@ -1,4 +1,4 @@
-use serde::de::{self, DeserializeOwned, Visitor};
+use serde::de::{self, Deserialize, DeserializeOwned, Visitor};
 
 use super::error::{Error, insisting_on_json};
 use super::peek::text;
@@ -11,7 +11,7 @@ use crate::{DecodeError, DecoderOptions};
 /// Decodes the protobuf of one resource.
 pub(crate) struct MessageDecoder {
     /// `None` for a kind that the table lacks.
-    message: Option<&'static Message>,
+    pub(super) message: Option<&'static Message>,
     options: DecoderOptions,
 }
 
@@ -28,7 +28,11 @@ impl MessageDecoder {
     pub(crate) fn suits<K: DeserializeOwned>(&self) -> bool {
         let mut is_struct = false;
         let _ = K::deserialize(Probe(&mut is_struct));
-        self.message.is_some() && (is_struct || self.options.metadata_only)
+        self.is_built_in() && (is_struct || self.options.metadata_only)
+    }
+
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.message.is_some()
     }
 
     /// The same field numbers mean other things in another kind.
@@ -48,9 +52,9 @@ impl MessageDecoder {
     }
 
     /// For a payload that has passed [`Self::check_type`].
-    pub(crate) fn decode<K: DeserializeOwned>(
-        &self,
-        payload: &[u8],
+    pub(crate) fn decode<'a, K: Deserialize<'a>>(
+        &'a self,
+        payload: &'a [u8],
         max_depth: usize,
     ) -> Result<K, DecodeError> {
         let message =
@@ -58,7 +62,7 @@ impl MessageDecoder {
         let max_depth = u32::try_from(max_depth).unwrap_or(u32::MAX);
         let nesting = Nesting { depth: 0, max_depth, skip_managed_fields: !self.options.managed_fields };
         let value = Value::message(message, payload, nesting);
-        let root = Root { value, type_meta: &[&self.options.api_version, &self.options.kind] };
+        let root = Root { value, type_meta: [&self.options.api_version, &self.options.kind] };
         insisting_on_json(|| K::deserialize(root))
     }
 
@@ -68,6 +72,7 @@ impl MessageDecoder {
         match reader::field(&mut rest) {
             Ok((1, Raw::Bytes(metadata))) if !self.options.managed_fields => {
                 let [before, after] = without_managed_fields(metadata).map_err(Error::from)?;
+                out.reserve(before.len() + after.len() + rest.len() + 8);
                 reader::write_varint(1 << 3 | reader::DELIMITED, out);
                 reader::write_varint((before.len() + after.len()) as u64, out);
                 [before, after, rest].iter().for_each(|piece| out.extend_from_slice(piece));
@@ -96,7 +101,7 @@ fn without_managed_fields(metadata: &[u8]) -> Result<[&[u8]; 2], Malformed> {
 /// The object itself, which goes by the resource's type even when only its metadata was sent.
 struct Root<'a> {
     value: Value<'a>,
-    type_meta: &'a [&'a str; 2],
+    type_meta: [&'a str; 2],
 }
 
 impl<'de> de::Deserializer<'de> for Root<'de> {

@@ -4,7 +4,7 @@ use crate::FrameError;
 
 /// The bytes are not protobuf, or stop short.
 #[derive(Debug)]
-pub(super) struct Malformed;
+pub(crate) struct Malformed;
 
 impl From<Malformed> for FrameError {
     fn from(_: Malformed) -> Self {
@@ -19,7 +19,7 @@ pub(super) const FIXED32: u64 = 5;
 
 /// A field's value, as far as the wire format tells.
 #[derive(Clone, Copy)]
-pub(super) enum Raw<'a> {
+pub(crate) enum Raw<'a> {
     Varint(u64),
     Bytes(&'a [u8]),
     /// No Kubernetes type that we read has a fixed-width field.
@@ -27,7 +27,7 @@ pub(super) enum Raw<'a> {
 }
 
 #[inline(always)]
-pub(super) fn varint(input: &mut &[u8]) -> Result<u64, Malformed> {
+pub(crate) fn varint(input: &mut &[u8]) -> Result<u64, Malformed> {
     #[inline(never)]
     fn long(input: &[u8]) -> Option<(u64, usize)> {
         let mut value = 0;
@@ -56,7 +56,7 @@ pub(super) fn utf8(bytes: &[u8]) -> Option<&str> {
     str::from_utf8(bytes).ok()
 }
 
-pub(super) fn write_varint(mut value: u64, out: &mut Vec<u8>) {
+pub(crate) fn write_varint(mut value: u64, out: &mut Vec<u8>) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -64,9 +64,20 @@ pub(super) fn write_varint(mut value: u64, out: &mut Vec<u8>) {
     out.push(value as u8);
 }
 
+pub(super) fn write_number(number: u64, value: u64, out: &mut Vec<u8>) {
+    write_varint(number << 3 | VARINT, out);
+    write_varint(value, out);
+}
+
+pub(crate) fn write_delimited(number: u64, bytes: &[u8], out: &mut Vec<u8>) {
+    write_varint(number << 3 | DELIMITED, out);
+    write_varint(bytes.len() as u64, out);
+    out.extend_from_slice(bytes);
+}
+
 /// Takes one field off `input`: its number and value.
 #[inline(always)]
-pub(super) fn field<'a>(input: &mut &'a [u8]) -> Result<(u64, Raw<'a>), Malformed> {
+pub(crate) fn field<'a>(input: &mut &'a [u8]) -> Result<(u64, Raw<'a>), Malformed> {
     // Most fields are short strings or messages with a low number.
     if let [tag @ 8..0x80, len @ 0..0x80, rest @ ..] = *input
         && u64::from(tag & 7) == DELIMITED
@@ -76,6 +87,13 @@ pub(super) fn field<'a>(input: &mut &'a [u8]) -> Result<(u64, Raw<'a>), Malforme
         return Ok((u64::from(tag >> 3), Raw::Bytes(bytes)));
     }
     field_of(input, Extent::Whole)
+}
+
+/// The values of a message that has fields 1 and 2, in that order, and nothing else: a map's entry, or a time.
+#[inline(always)]
+pub(super) fn two_fields(mut message: &[u8]) -> Option<[Raw<'_>; 2]> {
+    let (Ok((1, first)), Ok((2, second))) = (field(&mut message), field(&mut message)) else { return None };
+    message.is_empty().then_some([first, second])
 }
 
 /// How much of a message is at hand.

@@ -13,8 +13,8 @@ fn folder() -> PathBuf {
     std::env::var_os("KUBE_API_FIXTURES").expect("KUBE_API_FIXTURES is not set").into()
 }
 
-/// JSON's value, then protobuf's.
-fn both<K: DeserializeOwned>(
+/// JSON's value, then protobuf's. Each is the same by way of a packer.
+fn both<K: DeserializeOwned + PartialEq + Debug>(
     api_version: &str,
     kind: &str,
     managed_fields: bool,
@@ -30,7 +30,14 @@ fn both<K: DeserializeOwned>(
         let bytes = std::fs::read(folder().join(format!("{group}.{kind}.{extension}"))).unwrap();
         let object = Object::parse(encoding, &bytes, Limits::default()).unwrap();
         assert_eq!(object.meta.name, "nameValue");
-        Decoder::new(options.clone()).decode(&object)
+        let (decoder, packer) = (Decoder::new(options.clone()), Packer::default());
+        let decoded = decoder.decode(&object);
+        // The first is its family's base, and the second is written against that.
+        let kept = decoder.keep(&object).map(|plain| [(); 2].map(|()| packer.pack(&object.meta, &plain)));
+        for at in 0..2 {
+            assert_eq!(kept.clone().and_then(|packed| packed[at].unpack().decode()), decoded);
+        }
+        decoded
     })
 }
 

@@ -1,8 +1,8 @@
 //! The wire crate through its API.
 
 mod fixtures;
+mod gzip;
 mod json;
-mod packing;
 mod protobuf;
 mod real_server;
 mod support;

@@ -283,8 +283,8 @@ fn a_packed_object_has_managed_fields_only_when_asked() {
             metadata_only: false,
         };
         let decoder = Decoder::new(options);
-        let packed = Packer::new(decoder.clone()).pack(&object).unwrap();
-        let unpacked: ConfigMap = packed.decode().unwrap();
+        let packed = Packer::default().pack(&object.meta, &decoder.keep(&object).unwrap());
+        let unpacked: ConfigMap = packed.unpack().decode().unwrap();
         assert_eq!(unpacked, decoder.decode(&object).unwrap());
         assert_eq!(
             unpacked.metadata.managed_fields.map(|entries| entries.len()),

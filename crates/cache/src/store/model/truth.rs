@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{go_on, indexes, one_in};
 use crate::key::{AsKey, Key};
-use crate::table::{Body, Fingerprint, HeadMaker, Lookup, Packed, StoredHead, Table, Unreadable};
+use crate::table::{Body, Fingerprint, Lookup, Packed, Table, Unreadable};
 
 /// The first is a prefix of the second, which sorts before it in a key.
 pub(super) const NAMESPACES: [&str; 3] = ["a", "a-b", "c"];
@@ -66,7 +66,7 @@ impl Version {
 struct PackedNumber(u32);
 
 impl Packed<u32> for PackedNumber {
-    fn decode(&self, _: &Key) -> Result<Arc<u32>, Arc<str>> {
+    fn decode(self: Arc<Self>, _: &Key) -> Result<Arc<u32>, Arc<str>> {
         // A write from inside an index function is reported as that function's failure.
         if !indexes::is_in_function() {
             go_on(fastrand::u32(..12));
@@ -74,15 +74,14 @@ impl Packed<u32> for PackedNumber {
         Ok(self.0.into())
     }
 
-    fn head(&self) -> &StoredHead {
+    fn head(&self) -> kube_informer_wire::HeadBytes {
         unreachable!("the store itself reads no head")
     }
 }
 
 /// Its reason is its key.
 pub(super) fn unreadable(key: &Key) -> Unreadable {
-    let head = HeadMaker::default().head_of(&Default::default());
-    Unreadable { reason: key.as_str().into(), error: "bad".into(), head }
+    Unreadable { reason: key.as_str().into(), error: "bad".into(), head: Default::default() }
 }
 
 #[derive(Default)]

@@ -135,5 +135,10 @@ fn the_by_hand_wiring_keeps_its_promises() {
 
 #[test]
 fn the_shared_wiring_keeps_its_promises() {
-    simulate::<Shared>();
+    simulate::<Shared<Thing>>();
+}
+
+#[test]
+fn a_lazy_store_keeps_them_too() {
+    simulate::<Shared<crate::Lazy<Thing>>>();
 }

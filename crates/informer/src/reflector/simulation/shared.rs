@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use fastrand::Rng;
-use kube_informer_cache::{AsKey, Index, Key, Store, Subscriber};
+use kube_informer_cache::{AsKey, Body, Index, Key, Store, Subscriber};
 
 use super::server::{BAD, NAMES, Server, Thing};
 use super::{Wiring, set_aside_in};
@@ -13,15 +13,58 @@ use crate::health::Health;
 use crate::reflector::{Reader as ObjectReader, Sink};
 use crate::scope::WatchOptions;
 use crate::shared::{Intake, Storage};
-use crate::{Event, Lookup};
+use crate::{Event, Lazy, Lookup};
 
-struct Reader {
-    subscriber: Subscriber<Thing>,
+/// The type in which a store gives its things.
+pub(super) trait Mode: std::fmt::Debug + Sized + Send + Sync + 'static {
+    fn storage(rng: &mut Rng) -> Storage<Self>;
+    fn thing(self: &Arc<Self>) -> Arc<Thing>;
+    fn node(&self) -> u8;
+}
+
+impl Mode for Thing {
+    fn storage(rng: &mut Rng) -> Storage<Self> {
+        let mut storage = Storage::decoded();
+        storage.decoded_objects = (rng.u8(..16) == 0).then_some(2);
+        storage
+    }
+
+    fn thing(self: &Arc<Self>) -> Arc<Thing> {
+        self.clone()
+    }
+
+    fn node(&self) -> u8 {
+        self.node
+    }
+}
+
+impl Mode for Lazy<Thing> {
+    fn storage(_: &mut Rng) -> Storage<Self> {
+        Storage::lazy()
+    }
+
+    fn thing(self: &Arc<Self>) -> Arc<Thing> {
+        let (name, thing) = (self.name(), self.decode().expect("promise 8: what is not set aside decodes"));
+        assert_eq!(name, thing.name());
+        Arc::new(thing)
+    }
+
+    fn node(&self) -> u8 {
+        self.decode().unwrap().node
+    }
+}
+
+fn things<K: Mode>(objects: Vec<Arc<K>>) -> Vec<Arc<Thing>> {
+    objects.iter().map(K::thing).collect()
+}
+
+struct Reader<K> {
+    subscriber: Subscriber<K>,
     told: BTreeMap<String, Arc<Thing>>,
     synced: bool,
 }
 
-impl Reader {
+impl<K: Mode> Reader<K> {
     fn read(&mut self, server: &Server) -> bool {
         let Poll::Ready((event, _)) = self.subscriber.poll(&mut Context::from_waker(Waker::noop())) else {
             return false;
@@ -29,12 +72,14 @@ impl Reader {
         let Some(event) = event else { return true };
         match event {
             Event::Added(new) => {
+                let new = new.thing();
                 assert!(
                     self.told.insert(new.name().to_owned(), new).is_none(),
                     "promise 2: an add with no delete before"
                 );
             }
             Event::Updated { old, new, resync, .. } => {
+                let (old, new) = (old.thing(), new.thing());
                 let known = self
                     .told
                     .insert(new.name().to_owned(), new.clone())
@@ -46,7 +91,11 @@ impl Reader {
             Event::Deleted(gone) => {
                 let known =
                     self.told.remove(gone.key().as_str()).expect("promise 6: the delete of an unknown key");
-                assert_eq!(known.uid(), gone.last_known().uid(), "promise 2: the delete of another object");
+                assert_eq!(
+                    known.uid(),
+                    gone.last_known().thing().uid(),
+                    "promise 2: the delete of another object"
+                );
                 assert!(
                     !server.surely_has(known.uid()),
                     "promise 8: {} is announced as deleted, and exists",
@@ -59,13 +108,15 @@ impl Reader {
     }
 }
 
-pub(super) struct Shared {
-    store: Arc<Store<Thing>>,
-    by_node: Option<Index<Thing, u8>>,
-    readers: Vec<Reader>,
+pub(super) struct Shared<K> {
+    store: Arc<Store<K>>,
+    by_node: Option<Index<K, u8>>,
+    readers: Vec<Reader<K>>,
+    /// The serial of each version that a check has met, which spares it a decode at every step.
+    seen: [Option<(Body<K>, u64)>; NAMES.len()],
 }
 
-impl Shared {
+impl<K: Mode> Shared<K> {
     fn subscribe(&mut self) {
         self.readers.push(Reader {
             subscriber: self.store.subscribe(),
@@ -75,13 +126,13 @@ impl Shared {
     }
 }
 
-impl Wiring for Shared {
+impl<K: Mode> Wiring for Shared<K> {
     fn new(rng: &mut Rng) -> (Self, Box<dyn Sink>) {
         let store = Store::new();
-        let storage = if rng.u8(..16) == 0 { Storage::Packed(2) } else { Storage::Whole };
+        let storage = K::storage(rng);
         let reader = ObjectReader::of::<Thing>(&(), &WatchOptions::default());
         let sink = Intake::new(&store, &Health::of(&store), reader, storage, None).sink(store.open(None));
-        let mut shared = Self { store, by_node: None, readers: Vec::new() };
+        let mut shared = Self { store, by_node: None, readers: Vec::new(), seen: Default::default() };
         // The first reads only when all is over.
         shared.subscribe();
         shared.subscribe();
@@ -90,8 +141,12 @@ impl Wiring for Shared {
 
     fn check(&mut self, server: &Server) {
         let snapshot = self.store.snapshot();
-        let digest = NAMES.map(|name| match snapshot.lookup(name.key_ref()) {
-            Lookup::Found(thing) => thing.serial,
+        let digest = std::array::from_fn(|at| match snapshot.lookup(NAMES[at].key_ref()) {
+            Lookup::Found(object) => {
+                let body = snapshot.body(NAMES[at].key_ref()).unwrap();
+                self.seen[at].take_if(|(seen, _)| !seen.reads_as(body));
+                self.seen[at].get_or_insert_with(|| (body.clone(), object.thing().serial)).1
+            }
             Lookup::Unreadable { .. } => BAD,
             Lookup::Absent if snapshot.is_synced() => 0,
             Lookup::NotSynced if !snapshot.is_synced() => 0,
@@ -116,7 +171,7 @@ impl Wiring for Shared {
         let reader = rng.usize(1..self.readers.len());
         match rng.u8(..40) {
             0 if self.readers.len() < 4 => self.subscribe(),
-            1 => self.by_node = Some(Index::new(&self.store, "node", |thing: &Thing| Some(thing.node))),
+            1 => self.by_node = Some(Index::new(&self.store, "node", |object: &K| Some(object.node()))),
             2 => self.readers[reader].subscriber.changes().resync(),
             _ => drop(self.readers[reader].read(server)),
         }
@@ -131,9 +186,9 @@ impl Wiring for Shared {
     }
 
     fn check_converged(&self, server: &Server) {
-        let objects = self.store.snapshot().list();
+        let objects = things(self.store.snapshot().list());
         if let Some(by_node) = &self.by_node {
-            check_index(&objects, |node| by_node.get(&node));
+            check_index(&objects, |node| things(by_node.get(&node)));
         }
         check_same_objects("the store", objects, server);
         for reader in &self.readers {

@@ -23,7 +23,7 @@ pub(in crate::protobuf) struct Entries<'a> {
     /// The messages that `level` is inlined in, innermost first.
     outer: [Option<Level<'a>>; 2],
     /// `apiVersion` and `kind`, as far as they are still to be given.
-    type_meta: &'a [&'a str],
+    type_meta: [Option<&'a str>; 2],
     /// Empty unless the visitor is at an entry.
     key: &'a str,
     value: Value<'a>,
@@ -62,20 +62,20 @@ impl<'a> Entries<'a> {
     pub(in crate::protobuf) fn visit<V: Visitor<'a>>(
         value: &Value<'a>,
         wanted: Option<&'static [&'static str]>,
-        type_meta: Option<&'a [&'a str; 2]>,
+        type_meta: Option<[&'a str; 2]>,
         visitor: V,
     ) -> Result<V::Value, Error> {
         let (of, is_map, level, type_meta) = match value.node {
             Node::One(of @ Type::Message(message), Raw::Bytes(bytes)) => {
-                (of, false, Level::new(message, bytes), type_meta.or(message.kind.as_ref()))
+                (of, false, Level::new(message, bytes), type_meta.or(message.kind))
             }
             Node::Map(of, bytes) => (of, true, Level::flat(bytes), None),
             _ => return Err(other_shape("a map")),
         };
         // A visitor may go by the kind, so that comes first: at the end of a level that has nothing else.
         let (level, outer, type_meta) = match type_meta {
-            Some(both) => (Level::flat(&[]), [Some(level), None], &both[..]),
-            None => (level, [None; 2], &[][..]),
+            Some(both) => (Level::flat(&[]), [Some(level), None], both.map(Some)),
+            None => (level, [None; 2], [None; 2]),
         };
         let value = Value { node: Node::Null, nesting: value.nesting.descend(1)? };
         visitor.visit_map(&mut Self { of, is_map, wanted, level, outer, type_meta, key: "", value })
@@ -174,9 +174,9 @@ impl<'a> Entries<'a> {
             let empty = if is_map { Node::Map(field.of, &[]) } else { Node::List(field.of, &[], 0) };
             return self.found(field.name, empty);
         }
-        if let Some(text) = self.type_meta.split_off_first() {
-            return self
-                .found(if self.type_meta.is_empty() { "kind" } else { "apiVersion" }, Node::Text(text));
+        if let [Some(text), next] = self.type_meta {
+            self.type_meta = [next, None];
+            return self.found(if next.is_none() { "kind" } else { "apiVersion" }, Node::Text(text));
         }
         if let [Some(parent), grandparent] = self.outer {
             (self.level, self.outer) = (parent, [grandparent, None]);
