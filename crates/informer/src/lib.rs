@@ -105,3 +105,7 @@ pub use shared::{Informer, InformerBuilder, Snapshot, Subscription};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/memory.md")]
+struct Memory;
