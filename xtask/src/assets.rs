@@ -60,7 +60,7 @@ impl Assets {
 }
 
 /// Outside `target/`, so that `cargo clean` keeps it and every checkout shares it.
-pub(crate) fn cache_folder() -> Result<PathBuf> {
+fn cache_folder() -> Result<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let base =
         named.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?;

@@ -30,11 +30,13 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
     let programs = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?)
         .join("release");
-    let mut go = Command::new("go");
-    go.current_dir(crate::root().join("peers/go")).args(["build", "-buildvcs=false", "-o"]);
-    crate::run(go.arg(programs.join("bench-go")).arg("./bench"))?;
+    for (package, program) in [("./bench", "bench-go"), ("./pods", "bench-pods")] {
+        let mut go = Command::new("go");
+        go.current_dir(crate::root().join("peers/go")).args(["build", "-buildvcs=false", "-o"]);
+        crate::run(go.arg(programs.join(program)).arg(package))?;
+    }
 
     let mut driver = Command::new(programs.join("bench-driver"));
     driver.arg("--api-server").arg(assets.api_server).arg("--etcd").arg(etcd);
-    crate::run(driver.arg("--cache").arg(assets::cache_folder()?).args(&args.options))
+    crate::run(driver.args(&args.options))
 }

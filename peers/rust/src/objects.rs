@@ -1,17 +1,13 @@
 //! The types that both contenders decode into.
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
 
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, PartialObjectMeta};
 use kube::{CustomResource, Resource};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub(crate) trait Subject:
-    Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
-{
+pub(crate) trait Subject: Resource + Send + Sync + 'static {
     /// What the index goes by.
     fn node(&self) -> &str;
     /// What the subscriber reads.
@@ -25,6 +21,32 @@ impl Subject for Pod {
 
     fn state(&self) -> &str {
         self.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+    }
+}
+
+/// The type of an untyped Pod.
+pub(crate) fn pod_resource() -> ApiResource {
+    ApiResource::erase::<Pod>(&())
+}
+
+impl Subject for DynamicObject {
+    fn node(&self) -> &str {
+        self.data["spec"]["nodeName"].as_str().unwrap_or_default()
+    }
+
+    fn state(&self) -> &str {
+        self.data["status"]["phase"].as_str().unwrap_or_default()
+    }
+}
+
+/// Metadata names neither a node nor a phase.
+impl Subject for PartialObjectMeta<Pod> {
+    fn node(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    fn state(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
     }
 }
 

@@ -2,45 +2,70 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures::StreamExt;
-use http_body_util::BodyExt;
-use kube::client::Body;
-use kube_informer::{Cluster, Event, Informer};
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ListParams;
+use kube::{Api, Resource, ResourceExt};
+use kube_informer::{Action, Cluster, Controller, Event, Informer, InformerBuilder};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::Args;
 use crate::objects::Subject;
 use crate::session::{self, Command, report};
+use crate::{Args, PAGE};
 
-pub(crate) async fn run<K: Subject>(args: &Args) -> Result<()> {
+pub(crate) async fn run<K: Subject<DynamicType = ()> + DeserializeOwned>(args: &Args) -> Result<()> {
+    let cluster = Cluster::infer().await?;
+    let builder = configured::<K>(args, &cluster, ()).await?;
+    let informer = if args.what == "packed" { builder.packed().start() } else { builder.start() };
+    follow(args, &cluster, informer, scan).await
+}
+
+/// Sets the kind of list even where it is the default, so that it is the one that the tables name.
+pub(crate) async fn configured<K>(
+    args: &Args,
+    cluster: &Cluster,
+    dynamic_type: K::DynamicType,
+) -> Result<InformerBuilder<K>>
+where
+    K: Resource + DeserializeOwned + Send + Sync + 'static,
+{
+    let builder = cluster.informer_with(dynamic_type).gzip(args.gzip);
+    let builder =
+        builder.streaming_list(!args.paged && !args.list).page_size(if args.list { 0 } else { PAGE });
+    if !args.per_namespace {
+        return Ok(builder);
+    }
+    let with_pods = ListParams::default().labels("holds=pods");
+    let namespaces = Api::<Namespace>::all(cluster.client()).list(&with_pods).await?;
+    Ok(builder.namespaces(namespaces.iter().map(ResourceExt::name_any)))
+}
+
+/// Adds the index, the subscriber and perhaps the controller, and obeys the commands.
+pub(crate) async fn follow<K: Subject>(
+    args: &Args,
+    cluster: &Cluster,
+    informer: Informer<K>,
+    scan: fn(&Informer<K>),
+) -> Result<()> {
     let mut commands = session::commands();
     session::expect(args.objects);
-    let mut builder = Cluster::infer().await?.informer::<K>();
-    if args.packed {
-        builder = builder.packed();
-    }
-    if args.paged {
-        builder = builder.streaming_list(false);
-    }
-    if args.gzip {
-        builder = builder.gzip(true);
-    }
-    let informer = builder.start();
     let by_node = informer.index("node", |object| Some(object.node().to_owned()));
     tokio::spawn(informer.subscribe().for_each(async |event| {
         if let Event::Added(object) | Event::Updated { new: object, .. } = event {
             session::observe(&*object);
         }
     }));
+    if args.owns {
+        let replica_sets = configured::<ReplicaSet>(args, cluster, ()).await?.start();
+        control(Controller::new(&replica_sets).owns(&informer));
+    }
     informer.synced().await?;
 
     while let Some(command) = commands.recv().await {
         match command {
-            Command::Expect(events) => {
-                session::expect(events);
-                report(json!({}));
-            }
             Command::Relist => {
                 let (mut statuses, before) = (informer.status_changes(), informer.status().relists());
                 informer.relist();
@@ -57,6 +82,14 @@ pub(crate) async fn run<K: Subject>(args: &Args) -> Result<()> {
     Ok(())
 }
 
+fn control(controller: Controller<ReplicaSet>) {
+    let running = controller.run(async |_, context| {
+        session::reconcile(&*context.object().ok_or("a ReplicaSet is gone")?);
+        Ok(Action::done())
+    });
+    tokio::spawn(async { running.await.expect("the controller runs") });
+}
+
 /// A packed store has few objects decoded, so nearly all of these reads are cold.
 fn scan<K: Subject>(informer: &Informer<K>) {
     let (keys, start) = (informer.keys(), Instant::now());
@@ -64,19 +97,4 @@ fn scan<K: Subject>(informer: &Informer<K>) {
     let (get, start) = (start.elapsed().as_secs_f64() / keys.len() as f64, Instant::now());
     assert!(informer.list().iter().all(|object| !object.state().is_empty()));
     report(json!({"get": get, "scan": start.elapsed().as_secs_f64()}));
-}
-
-/// Fetches the Pods as one protobuf list and drops the bytes.
-pub(crate) async fn floor() -> Result<()> {
-    let mut commands = session::commands();
-    let request = http::Request::get("/api/v1/pods").header("accept", "application/vnd.kubernetes.protobuf");
-    let mut response = Cluster::infer().await?.client().send(request.body(Body::empty())?).await?;
-    ensure!(response.status().is_success(), "the server answers {}", response.status());
-    let mut bytes = 0;
-    while let Some(frame) = response.frame().await {
-        bytes += frame?.data_ref().map_or(0, |data| data.len());
-    }
-    report(json!({"bytes": bytes}));
-    commands.recv().await;
-    Ok(())
 }

@@ -1,8 +1,11 @@
 //! The conversation with the benchmark: commands on standard input, reports on standard output.
 
-use std::sync::atomic::AtomicU64;
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
+use k8s_openapi::api::apps::v1::ReplicaSet;
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -11,26 +14,48 @@ use crate::objects::Subject;
 
 static EVENTS: AtomicU64 = AtomicU64::new(0);
 static MILESTONE: AtomicU64 = AtomicU64::new(0);
+/// Nobody gives commands, and the first report is the last.
+static UNATTENDED: AtomicBool = AtomicBool::new(false);
 
+/// What a controller has done since the last `expect`.
+#[derive(Default)]
+struct Tally {
+    reconciles: u64,
+    owners: HashSet<Option<String>>,
+}
+
+/// Those that need the store.
 pub(crate) enum Command {
-    Expect(u64),
     Relist,
     Digest,
     Scan,
 }
 
+pub(crate) fn exit_after_first_report() {
+    UNATTENDED.store(true, SeqCst);
+}
+
 pub(crate) fn commands() -> mpsc::UnboundedReceiver<Command> {
     let (sender, receiver) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
+        while UNATTENDED.load(SeqCst) {
+            std::thread::park();
+        }
         for line in std::io::stdin().lines().map_while(Result::ok) {
-            let _ = sender.send(match line.as_str() {
-                "relist" => Command::Relist,
-                "digest" => Command::Digest,
-                "scan" => Command::Scan,
-                other => {
-                    Command::Expect(other.trim_start_matches("expect ").parse().expect("a known command"))
+            match line.as_str() {
+                "relist" => drop(sender.send(Command::Relist)),
+                "digest" => drop(sender.send(Command::Digest)),
+                "scan" => drop(sender.send(Command::Scan)),
+                "reconciles" => {
+                    let tally = tally();
+                    report(json!({"reconciles": tally.reconciles, "owners": tally.owners.len()}));
                 }
-            });
+                other => {
+                    expect(other.trim_start_matches("expect ").parse().expect("a known command"));
+                    *tally() = Tally::default();
+                    report(json!({}));
+                }
+            }
         }
         // Without freeing the store, which nobody is timing.
         std::process::exit(0);
@@ -43,6 +68,9 @@ pub(crate) fn report(mut figures: Value) {
     figures["cpu"] = json!(cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9);
     figures["events"] = json!(EVENTS.load(SeqCst));
     println!("{figures}");
+    if UNATTENDED.load(SeqCst) {
+        std::process::exit(0);
+    }
 }
 
 /// Has the subscriber report after this many more events.
@@ -55,6 +83,21 @@ pub(crate) fn observe(object: &impl Subject) {
     assert!(!object.state().is_empty());
     if EVENTS.fetch_add(1, SeqCst) + 1 == MILESTONE.load(SeqCst) {
         report(json!({}));
+    }
+}
+
+fn tally() -> MutexGuard<'static, Tally> {
+    static TALLY: LazyLock<Mutex<Tally>> = LazyLock::new(Mutex::default);
+    TALLY.lock().expect("nothing panics under it")
+}
+
+/// The controller's work.
+pub(crate) fn reconcile(set: &ReplicaSet) {
+    assert!(set.spec.as_ref().is_some_and(|spec| spec.replicas.is_some()));
+    let mut tally = tally();
+    tally.reconciles += 1;
+    if !tally.owners.contains(&set.metadata.uid) {
+        tally.owners.insert(set.metadata.uid.clone());
     }
 }
 

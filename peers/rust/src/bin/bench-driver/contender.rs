@@ -5,8 +5,9 @@
 //!
 //! - `relist`: list again, then report.
 //! - `expect N`: report now, and again after N more events.
+//! - `reconciles`: report the controller's `reconciles` since the last `expect`, and of how many `owners`.
 //! - `digest`: report the number of `objects` in the store, and their `digest`.
-//! - `scan`: report the seconds per `get`, and for a full `scan`.
+//! - `scan`: report the seconds per `get`, and for full scans.
 
 use std::{
     fs,
@@ -19,57 +20,44 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub(super) const OURS: &str = "ours";
 pub(super) const GO: &str = "client-go";
 pub(super) const KUBE: &str = "kube-rs";
-const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(900);
 
-/// Who runs, and how: words that are each a flag of the program, or the name of an allocator, or `no-thp`
-/// to keep mimalloc from using transparent huge pages.
-#[derive(Clone, Copy, PartialEq)]
+/// Who runs, and how. Each word is an allocator, `no-thp` to keep mimalloc from using transparent huge pages,
+/// `streaming` for the default kind of list, or a flag of the program.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Entry(pub(super) &'static str, pub(super) &'static str);
 
-/// The folder with the built contenders.
-pub(super) struct Programs(PathBuf);
+/// They are all built into one folder.
+pub(super) fn program(name: &str) -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(format!("bench-{name}")))
+}
 
-impl Programs {
-    pub(super) fn beside_this_one() -> Result<Self> {
-        Ok(Self(std::env::current_exe()?.with_file_name("")))
-    }
-
-    pub(super) fn start(
-        &self,
-        Entry(who, how): Entry,
-        what: &str,
-        objects: usize,
-        kubeconfig: &Path,
-    ) -> Result<Contender> {
-        let (allocator, flags): (Vec<&str>, Vec<&str>) =
+impl Entry {
+    pub(super) fn start(self, arguments: &str, objects: usize, kubeconfig: &Path) -> Result<Process> {
+        let Self(who, how) = self;
+        let (allocator, words): (Vec<&str>, Vec<&str>) =
             how.split_whitespace().partition(|word| word.ends_with("malloc"));
-        let mut child = Command::new(self.0.join(format!("bench-{}", allocator.first().unwrap_or(&"go"))))
-            .args([who, what, &format!("--objects={objects}")])
-            .args(flags.iter().filter(|flag| **flag != "no-thp").map(|flag| format!("--{flag}")))
-            .env("MIMALLOC_ALLOW_THP", if flags.contains(&"no-thp") { "0" } else { "1" })
-            .env("KUBECONFIG", kubeconfig)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()?;
-        let (sender, reports) = mpsc::channel();
-        let output = BufReader::new(child.stdout.take().expect("piped above"));
-        std::thread::spawn(move || {
-            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
-        });
-        Ok(Contender { name: format!("{who} {what} ({how})"), child, reports })
+        let mut command =
+            Command::new(program(if who == GO { "go" } else { allocator.first().unwrap_or(&"malloc") })?);
+        let flags = words.iter().filter(|word| !["no-thp", "streaming"].contains(word));
+        command.arg(who).args(arguments.split(' ')).arg(format!("--objects={objects}"));
+        command.args(flags.map(|flag| format!("--{flag}")));
+        command.env("MIMALLOC_ALLOW_THP", if words.contains(&"no-thp") { "0" } else { "1" });
+        Process::start(format!("{who} {arguments} ({how})"), command.env("KUBECONFIG", kubeconfig))
     }
 }
 
-/// Dropping it kills the process.
-pub(super) struct Contender {
+/// One that answers lines with lines of JSON. Dropping it kills it.
+pub(super) struct Process {
     pub(super) name: String,
     child: Child,
-    reports: mpsc::Receiver<String>,
+    lines: mpsc::Receiver<String>,
 }
 
 pub(super) struct Report(pub(super) serde_json::Map<String, Value>);
@@ -80,24 +68,53 @@ impl Report {
     }
 }
 
-impl Contender {
-    pub(super) fn report(&self) -> Result<Report> {
+impl Process {
+    pub(super) fn start(name: String, command: &mut Command) -> Result<Self> {
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = started.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let (sender, lines) = mpsc::channel();
+        let output = BufReader::new(child.stdout.take().expect("piped above"));
+        std::thread::spawn(move || {
+            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Ok(Self { name, child, lines })
+    }
+
+    pub(super) fn tell(&mut self, command: &str) -> Result<()> {
+        let input = self.child.stdin.as_mut().expect("piped at the start");
+        writeln!(input, "{command}").with_context(|| format!("{} has exited", self.name))
+    }
+
+    pub(super) fn hear<T: DeserializeOwned>(&self) -> Result<T> {
         let line =
-            self.reports.recv_timeout(PATIENCE).with_context(|| format!("{} does not report", self.name))?;
-        Ok(Report(serde_json::from_str(&line)?))
+            self.lines.recv_timeout(PATIENCE).with_context(|| format!("{} does not report", self.name))?;
+        serde_json::from_str(&line).with_context(|| format!("{} says {line}", self.name))
+    }
+
+    pub(super) fn report(&self) -> Result<Report> {
+        self.hear().map(Report)
     }
 
     pub(super) fn ask(&mut self, command: &str) -> Result<Report> {
-        writeln!(self.child.stdin.as_mut().expect("piped at the start"), "{command}")?;
+        self.tell(command)?;
         self.report()
     }
 
-    /// The peak resident size in bytes, since the start or since [`Self::reset_peak`].
-    pub(super) fn peak(&self) -> Result<f64> {
+    fn memory(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("/proc has no VmHWM")?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field));
+        let line = line.with_context(|| format!("{} has exited", self.name))?;
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
+    }
+
+    /// In bytes.
+    pub(super) fn resident(&self) -> Result<f64> {
+        self.memory("VmRSS:")
+    }
+
+    /// The peak resident size, since the start or since [`Self::reset_peak`].
+    pub(super) fn peak(&self) -> Result<f64> {
+        self.memory("VmHWM:")
     }
 
     /// Lowers the peak to the present resident size.
@@ -110,7 +127,7 @@ impl Contender {
     }
 }
 
-impl Drop for Contender {
+impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

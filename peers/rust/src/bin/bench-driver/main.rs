@@ -1,112 +1,138 @@
 //! `cargo xtask bench`: kube-informer, client-go and kube-rs, side by side. `docs/performance.md` has the method.
 
+mod apps;
 mod chart;
+mod cluster;
 mod contender;
-mod etcd;
-mod objects;
-mod replay;
+mod generator;
+mod jobs;
+mod keys;
+mod plan;
 mod report;
 mod samples;
+mod serve;
 mod trials;
-mod workload;
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, time::Instant};
 
-use anyhow::{Context, Result};
-use clap::{Parser, ValueEnum};
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
 
-use self::{contender::Programs, samples::Samples, trials::Trials};
+use self::{
+    cluster::Cluster,
+    generator::{PODS, Workload},
+    jobs::Trial,
+    keys::CLAIMS,
+    plan::{Plan, RUNS},
+    samples::Samples,
+    trials::Trials,
+};
 
 /// Measures kube-informer against client-go and kube-rs.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Args {
     #[command(flatten)]
-    assets: workload::Assets,
-    /// Also write the ratios and every sample to this file
+    assets: cluster::Assets,
+    /// Also write the ratios, the goals and every sample to this file, after each round
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// Runs per figure, of which the median counts
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
-    runs: u16,
-    /// Only these trials
-    #[arg(long, value_delimiter = ',')]
-    only: Vec<Trial>,
-    /// Only kube-informer, for tuning: no peers, and so no ratios
-    #[arg(long)]
-    no_peers: bool,
+    #[command(flatten)]
+    plan: Plan,
+    #[command(flatten)]
+    workload: Workload,
     /// Take the figures that this run does not measure from an earlier --json file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "survey")]
     base: Option<PathBuf>,
-    /// Rewrite the tables and the chart in docs/performance.md
-    #[arg(long, conflicts_with_all = ["no_peers", "runs"])]
+    /// Rewrite the tables and the chart in docs/performance.md. It needs every row, from this run or from --base
+    #[arg(long, conflicts_with_all = ["no_peers", "ours", "survey"])]
     docs: bool,
-    /// Measure nothing: start the loaded server, print its kubeconfig, and keep it up until input ends
-    #[arg(long)]
+    /// Measure nothing: take every figure from --base
+    #[arg(long, requires = "base", conflicts_with = "only")]
+    reuse: bool,
+    /// Measure nothing: start the loaded server, print its kubeconfig, and keep it up until interrupted
+    #[arg(long, conflicts_with_all = ["json", "docs", "base", "only", "survey"])]
     serve: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Trial {
-    /// First sync of whole, packed and slim Pods, and a relist
-    Sync,
-    CustomResource,
-    Scale,
-    /// After those above, because it changes the Pods
-    Update,
-    Fifo,
-    Informer,
-    Read,
-}
-
 fn main() -> Result<()> {
-    let args = Args::parse();
-    let runtime = tokio::runtime::Runtime::new()?;
+    let (args, start) = (Args::parse(), Instant::now());
     if args.serve {
-        let cluster = runtime.block_on(workload::Cluster::start(&args.assets))?;
-        println!("{}", cluster.server.kubeconfig().display());
-        std::io::stdin().lines().count();
-        return Ok(());
+        return serve::run(Cluster::start(&args.assets, args.workload)?);
     }
-    let base = match &args.base {
-        Some(path) => report::samples_in(path).with_context(|| format!("cannot read {}", path.display()))?,
-        None => Samples::default(),
-    };
-    let mut trials = Trials::new(Programs::beside_this_one()?, args.runs.into(), !args.no_peers);
-    let chosen =
-        Trial::value_variants().iter().filter(|trial| args.only.is_empty() || args.only.contains(trial));
-    let (in_memory, served): (Vec<Trial>, Vec<Trial>) =
-        chosen.partition(|trial| matches!(trial, Trial::Fifo | Trial::Informer | Trial::Read));
-    // After every trial, so that a failure late in a long run loses little.
-    let publish = |trials: &Trials| publish(&args, &trials.samples().over(&base));
-    let mut tables = String::new();
-    if !served.is_empty() {
-        let cluster = runtime.block_on(workload::Cluster::start(&args.assets))?;
-        for trial in served {
-            trials.against_server(trial, &cluster, &runtime)?;
-            tables = publish(&trials)?;
+    args.plan.validate()?;
+    let base = args.read_base()?;
+    if args.docs {
+        args.foresee_whole_tables(&base)?;
+    }
+    let save = |samples: &Samples| args.save(&samples.over(&base));
+    let mut trials =
+        Trials { plan: &args.plan, workload: args.workload, samples: Samples::default(), save: &save };
+    // A file that cannot be written should fail now.
+    save(&trials.samples)?;
+    if !args.reuse {
+        if Trial::SERVED.into_iter().any(|trial| trials.wants(trial)) {
+            let mut cluster = Cluster::start(&args.assets, args.workload)?;
+            Trial::SERVED.into_iter().try_for_each(|trial| trials.run_served(trial, &mut cluster))?;
         }
+        Trial::UNSERVED.into_iter().try_for_each(|trial| trials.run_unserved(trial))?;
+        eprintln!("All took {:.0?}", start.elapsed());
     }
-    for trial in in_memory {
-        trials.in_memory(trial)?;
-        tables = publish(&trials)?;
-    }
-    println!("{tables}");
-    Ok(())
+    args.publish(&trials.samples.over(&base))
 }
 
-/// Writes the files that were asked for, and gives the tables.
-fn publish(args: &Args, samples: &Samples) -> Result<String> {
-    let rows = report::rows(samples);
-    let tables = report::tables(&rows, samples);
-    if let Some(path) = &args.json {
-        let text = format!("{:#}\n", report::json(&rows, samples));
-        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+impl Args {
+    fn read_base(&self) -> Result<Samples> {
+        let Some(path) = &self.base else { return Ok(Samples::default()) };
+        let (samples, workload) =
+            report::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let Workload { pods, seed } = workload;
+        ensure!(workload == self.workload, "{} is of --pods {pods} --seed {seed}", path.display());
+        Ok(samples)
     }
-    if args.docs {
-        let page = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.md");
-        fs::write(&page, report::splice(&fs::read_to_string(&page)?, &tables)?)?;
-        fs::write(page.with_extension("svg"), chart::svg(&rows))?;
+
+    /// Refuses before the run, and not after it.
+    fn foresee_whole_tables(&self, base: &Samples) -> Result<()> {
+        ensure!(self.workload.pods == PODS, "--docs needs {PODS} Pods");
+        ensure!(self.plan.runs >= RUNS, "--docs needs at least {RUNS} runs");
+        let absent =
+            CLAIMS.iter().filter(|claim| !self.plan.includes(claim) && !report::is_whole(claim, base));
+        refuse_gaps(&absent.map(|claim| claim.words).collect::<Vec<_>>())
     }
-    Ok(tables)
+
+    /// A survey has no ratios, since it gives us a choice of configurations.
+    fn rows(&self, samples: &Samples) -> Vec<report::Row> {
+        if self.plan.survey { Vec::new() } else { report::rows(samples) }
+    }
+
+    fn save(&self, samples: &Samples) -> Result<()> {
+        let Some(path) = &self.json else { return Ok(()) };
+        let text = format!("{:#}\n", report::json(&self.rows(samples), samples, self.workload));
+        fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn publish(&self, samples: &Samples) -> Result<()> {
+        let rows = self.rows(samples);
+        let tables = if self.plan.survey { report::survey(samples) } else { report::tables(&rows, samples) };
+        println!("{tables}");
+        if self.workload.pods != PODS {
+            println!("These are of {} Pods. The rows' words and goals are for {PODS}.", self.workload.pods);
+        }
+        if self.docs {
+            refuse_gaps(&report::gaps(samples))?;
+            let page = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../docs/performance.md");
+            fs::write(&page, report::splice(&fs::read_to_string(&page)?, &tables)?)?;
+            fs::write(page.with_extension("svg"), chart::svg(&rows))?;
+        }
+        Ok(())
+    }
+}
+
+fn refuse_gaps(gaps: &[&str]) -> Result<()> {
+    ensure!(
+        gaps.is_empty(),
+        "--docs writes only whole tables. These rows lack a figure, a named configuration or runs:\n  {}",
+        gaps.join("\n  ")
+    );
+    Ok(())
 }

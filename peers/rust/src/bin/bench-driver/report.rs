@@ -7,38 +7,19 @@ use serde_json::{Map, Value, json};
 
 use super::{
     contender::{Entry, GO, KUBE, OURS},
+    generator::Workload,
+    jobs::{Job, Kind},
+    keys::{Against, CLAIMS, Claim, DETAILS},
+    plan::RUNS,
     samples::{Samples, Series},
-    trials::SCALE,
 };
 
-const BOTH: &[&str] = &[GO, KUBE];
-/// A ratio's key, its words, our figure, the peers' figure, which peers count, and the goal.
-type Definition = (&'static str, &'static str, &'static str, &'static str, &'static [&'static str], f64);
-#[rustfmt::skip]
-const RATIOS: [Definition; 13] = [
-    ("sync_cpu", "First sync, CPU", "sync.cpu", "sync.cpu", BOTH, 0.65),
-    ("sync_rss", "First sync, peak RSS", "sync.rss", "sync.rss", &[KUBE], 1.0),
-    ("packed_cpu", "Packed sync, CPU", "packed.cpu", "sync.cpu", BOTH, 0.5),
-    ("packed_rss", "Packed sync, peak RSS", "packed.rss", "sync.rss", BOTH, 0.15),
-    ("slim_cpu", "Slim struct against whole Pods, CPU", "slim.cpu", "sync.cpu", BOTH, 0.3),
-    ("relist_cpu", "Unchanged relist, CPU", "relist.cpu", "relist.cpu", BOTH, 0.2),
-    ("relist_extra_rss", "Unchanged relist, added RSS", "relist.rss", "relist.rss", BOTH, 0.05),
-    ("update_cpu", "5,000 status updates, CPU", "update.cpu", "update.cpu", BOTH, 0.5),
-    ("custom_resource_cpu", "10,000 custom resources, CPU", "apps.cpu", "apps.cpu", &[KUBE], 0.6),
-    ("fifo_time", "DeltaFIFO to Indexer, per update", "fifo.time", "fifo.time", &[GO], 0.33),
-    ("informer_time", "Store to subscriber, per update", "informer.time", "informer.time", &[GO], 0.33),
-    ("read_time", "Get by key during writes", "reads.key", "reads.key", BOTH, 1.0),
-    ("read_time", "Get by index during writes", "reads.index", "reads.index", BOTH, 1.0),
-];
-
 pub(super) struct Row {
-    pub(super) key: &'static str,
-    pub(super) words: &'static str,
+    pub(super) claim: &'static Claim,
     /// Ours, client-go's and kube-rs's.
     cells: [String; 3],
-    /// The ratio, and whose figure it is divided by.
+    /// The ratio, and what our figure is divided by.
     pub(super) ratio: Option<(f64, &'static str)>,
-    pub(super) goal: f64,
 }
 
 fn amount(figure: &str, value: f64) -> String {
@@ -55,99 +36,126 @@ fn amount(figure: &str, value: f64) -> String {
     }
 }
 
-/// With the contender's configuration, where it had a choice.
-fn cell(samples: &Samples, series: Option<&Series>) -> String {
-    let Some(series @ Series { figure, entry: Entry(who, how), .. }) = series else { return String::new() };
-    let choices = samples.0.iter().filter(|other| other.figure == *figure && other.entry.0 == *who).count();
+fn cell(series: Option<&Series>) -> String {
+    let Some(series @ Series { figure, entry: Entry(_, how), .. }) = series else { return String::new() };
     let amount = amount(figure, series.median());
-    match *how {
-        _ if choices == 1 => amount,
-        "" => format!("{amount} (streaming)"),
-        _ => format!("{amount} ({how})"),
-    }
+    if how.is_empty() { amount } else { format!("{amount} ({how})") }
 }
 
-fn cells(samples: &Samples, ours: Option<&Series>, theirs: &str) -> [String; 3] {
-    [ours, samples.best(theirs, GO), samples.best(theirs, KUBE)].map(|series| cell(samples, series))
+fn row(claim: &'static Claim, samples: &Samples) -> Option<Row> {
+    let ours = samples.best(claim.ours, &[OURS])?;
+    let mut cells = [cell(Some(ours)), String::new(), String::new()];
+    let divisor = match claim.against {
+        Against::Peers(figure, peers) => {
+            [cells[1], cells[2]] = [GO, KUBE].map(|who| cell(samples.best(figure, &[who])));
+            samples.best(figure, peers).map(|peer| (peer.median(), peer.entry.0))
+        }
+        Against::Own(figure, factor, name) => {
+            let other = samples.of(figure, ours.entry)?.median() * factor;
+            cells[0] += &format!(", against {}", amount(figure, other));
+            Some((other, name))
+        }
+        Against::Gibibyte => Some((f64::from(1 << 30), "a GiB")),
+    };
+    let ratio =
+        divisor.filter(|(divisor, _)| *divisor > 0.0).map(|(divisor, name)| (ours.median() / divisor, name));
+    Some(Row { claim, cells, ratio })
 }
 
 pub(super) fn rows(samples: &Samples) -> Vec<Row> {
-    let against_peers = RATIOS.into_iter().filter_map(|(key, words, figure, theirs, peers, goal)| {
-        let ours = samples.best(figure, OURS)?;
-        let peers = peers.iter().filter_map(|who| samples.best(theirs, who));
-        let better = peers.min_by(|a, b| a.median().total_cmp(&b.median()));
-        let ratio = better.map(|peer| (ours.median() / peer.median(), peer.entry.0));
-        Some(Row { key, words, cells: cells(samples, Some(ours), theirs), ratio, goal })
-    });
-    let scale = [("cpu", "200,000 packed Pods, CPU per Pod"), ("rss", "200,000 packed Pods, RSS per Pod")];
-    let against_ourselves = scale.into_iter().filter_map(|(figure, words)| {
-        let median = |name: &str| Some(samples.best(&format!("{name}.{figure}"), OURS)?.median());
-        let (from, to) = (median("scale_from")?, median("scale_to")?);
-        let ours = format!("{} in all, from {}", amount(figure, to), amount(figure, from));
-        let ratio = Some((to / SCALE as f64 / from, "ours at 20,000"));
-        Some(Row { key: "scale", words, cells: [ours, String::new(), String::new()], ratio, goal: 1.2 })
-    });
-    against_peers.chain(against_ourselves).collect()
+    CLAIMS.iter().filter_map(|claim| row(claim, samples)).collect()
 }
 
-#[rustfmt::skip]
-const DETAILS: [(&str, &str); 21] = [
-    ("The floor: fetch the protobuf list and drop it, CPU", "floor.cpu"),
-    ("The floor, wall time", "floor.wall"),
-    ("The floor, size of the list", "floor.bytes"),
-    ("First sync, wall time", "sync.wall"),
-    ("Packed sync, wall time", "packed.wall"),
-    ("Unchanged relist, wall time", "relist.wall"),
-    ("5,000 status updates, wall time", "update.wall"),
-    ("10,000 custom resources, wall time", "apps.wall"),
-    ("The same slim struct for both, CPU", "slim.cpu"),
-    ("The same slim struct for both, peak RSS", "slim.rss"),
-    ("The same slim struct for both, wall time", "slim.wall"),
-    ("First sync as a paged list with gzip, CPU", "gzip.cpu"),
-    ("Cold get of a Pod, default store", "whole_reads.get"),
-    ("Cold get of a Pod, packed store", "packed_reads.get"),
-    ("Full scan, default store", "whole_reads.scan"),
-    ("Full scan, packed store", "packed_reads.scan"),
-    ("Store to subscriber: events for 2,000,000 updates", "informer.deliveries"),
-    ("One custom resource on the wire", "parsers.bytes"),
-    ("Parsing it with `serde_json`", "parsers.serde_json"),
-    ("Parsing it with `sonic-rs`", "parsers.sonic-rs"),
-    ("Parsing it with `simd-json`", "parsers.simd-json"),
-];
+/// Enough digits to tell on which side of a goal like 0.09 it lies.
+pub(super) fn digits(ratio: f64) -> String {
+    format!("{ratio:.*}", if ratio < 0.2 { 3 } else { 2 })
+}
 
 /// Markdown.
 pub(super) fn tables(rows: &[Row], samples: &Samples) -> String {
     let mut text = "| Key | What | kube-informer | client-go | kube-rs | Ratio | Goal |\n|---|---|---|---|---|---|---|\n".to_owned();
-    for Row { key, words, cells, ratio, goal } in rows {
-        let verdict = if ratio.is_some_and(|(ratio, _)| ratio > *goal) { ", missed" } else { "" };
-        let ratio = ratio.map(|(ratio, against)| format!("**{ratio:.2}** of {against}")).unwrap_or_default();
-        let _ = writeln!(text, "| `{key}` | {words} | {} | {ratio} | {goal}{verdict} |", cells.join(" | "));
+    for Row { claim: Claim { key, words, goal, .. }, cells, ratio } in rows {
+        let key = if key.is_empty() { String::new() } else { format!("`{key}`") };
+        let goal = match (goal, ratio) {
+            (Some(goal), Some((ratio, _))) if ratio > goal => format!("{goal}, missed"),
+            _ => goal.map(|goal| goal.to_string()).unwrap_or_default(),
+        };
+        let ratio =
+            ratio.map(|(ratio, against)| format!("**{}** of {against}", digits(ratio))).unwrap_or_default();
+        let _ = writeln!(text, "| {key} | {words} | {} | {ratio} | {goal} |", cells.join(" | "));
     }
     text += "\n| Also measured | kube-informer | client-go | kube-rs |\n|---|---|---|---|\n";
     for (words, figure) in DETAILS {
-        if let Some(ours) = samples.best(figure, OURS) {
-            let _ = writeln!(text, "| {words} | {} |", cells(samples, Some(ours), figure).join(" | "));
+        let cells = [OURS, GO, KUBE].map(|who| cell(samples.best(figure, &[who])));
+        if !cells[0].is_empty() {
+            let _ = writeln!(text, "| {words} | {} |", cells.join(" | "));
         }
     }
     text
 }
 
+/// Every configuration's CPU and memory, side by side.
+pub(super) fn survey(samples: &Samples) -> String {
+    let mut text = "| Job | Who | Configuration | CPU | RSS |\n|---|---|---|---|---|\n".to_owned();
+    for series @ Series { figure, entry: entry @ Entry(who, how), .. } in &samples.0 {
+        if let Some(job) = figure.strip_suffix(".cpu").filter(|job| !job.ends_with("_reads")) {
+            let rss = samples.of(&format!("{job}.rss"), *entry).map(|rss| amount("rss", rss.median()));
+            let (cpu, rss) = (amount(figure, series.median()), rss.unwrap_or_default());
+            let _ = writeln!(text, "| {job} | {who} | {how} | {cpu} | {rss} |");
+        }
+    }
+    text
+}
+
+/// Whether a figure of these contenders is there in just the configurations that its job names.
+fn as_named(samples: &Samples, figure: &str, among: &[&str]) -> bool {
+    let named = Job::of(figure).entries.iter().filter(|entry| among.contains(&entry.0));
+    let there = samples.0.iter().filter(|series| series.figure == figure && among.contains(&series.entry.0));
+    named.clone().count() == there.count()
+        && named.into_iter().all(|entry| samples.of(figure, *entry).is_some())
+}
+
+/// Whether a claim has all that the docs need.
+pub(super) fn is_whole(claim: &'static Claim, samples: &Samples) -> bool {
+    let repeated = |figure| {
+        let runs = if let Kind::Long(_) = Job::of(figure).kind { 1 } else { RUNS.into() };
+        as_named(samples, figure, &[OURS])
+            && samples.best(figure, &[OURS]).is_some_and(|ours| ours.values.len() >= runs)
+    };
+    let divisor = match claim.against {
+        Against::Peers(figure, peers) => as_named(samples, figure, peers),
+        Against::Own(figure, ..) => repeated(figure),
+        Against::Gibibyte => true,
+    };
+    repeated(claim.ours) && divisor && row(claim, samples).is_some_and(|row| row.ratio.is_some())
+}
+
+/// The rows of both tables that the docs cannot have yet.
+pub(super) fn gaps(samples: &Samples) -> Vec<&'static str> {
+    let claims = CLAIMS.iter().filter(|claim| !is_whole(claim, samples)).map(|claim| claim.words);
+    let details = DETAILS.iter().filter(|(_, figure)| !as_named(samples, figure, &[OURS, GO, KUBE]));
+    claims.chain(details.map(|(words, _)| *words)).collect()
+}
+
 /// Where two rows share a key, the worse one counts.
-pub(super) fn json(rows: &[Row], samples: &Samples) -> Value {
-    let mut ratios = Map::new();
-    for (key, (ratio, _)) in rows.iter().filter_map(|row| Some((row.key, row.ratio?))) {
-        let worse = ratios.get(key).and_then(Value::as_f64).map_or(ratio, |other| other.max(ratio));
-        ratios.insert(key.to_owned(), worse.into());
+pub(super) fn json(rows: &[Row], samples: &Samples, workload: Workload) -> Value {
+    let (mut ratios, mut goals) = (Map::new(), Map::new());
+    for Row { claim, ratio, .. } in rows {
+        if let (Some(goal), Some((ratio, _))) = (claim.goal, *ratio) {
+            let worse = ratios.get(claim.key).and_then(Value::as_f64).map_or(ratio, |other| other.max(ratio));
+            ratios.insert(claim.key.to_owned(), worse.into());
+            goals.insert(claim.key.to_owned(), goal.into());
+        }
     }
     let series = samples.0.iter().map(|series| {
         let Series { figure, entry: Entry(who, how), values } = series;
         json!({"figure": figure, "contender": who, "configuration": how, "median": series.median(), "runs": values})
     });
-    json!({"ratios": ratios, "samples": series.collect::<Vec<_>>()})
+    json!({"ratios": ratios, "goals": goals, "workload": workload, "samples": series.collect::<Vec<_>>()})
 }
 
 /// Reads what [`json`] wrote.
-pub(super) fn samples_in(path: &Path) -> Result<Samples> {
+pub(super) fn read(path: &Path) -> Result<(Samples, Workload)> {
     let file: Value = serde_json::from_slice(&fs::read(path)?)?;
     let series = |series: &Value| {
         let text = |key: &str| Some(series[key].as_str()?.to_owned());
@@ -156,7 +164,8 @@ pub(super) fn samples_in(path: &Path) -> Result<Samples> {
         (!values.is_empty()).then_some(Series { figure: text("figure")?, entry, values })
     };
     let all = file["samples"].as_array().and_then(|all| all.iter().map(series).collect());
-    all.map(Samples).context("the benchmark did not write it")
+    let workload = serde_json::from_value(file["workload"].clone()).ok();
+    all.map(Samples).zip(workload).context("this benchmark did not write it")
 }
 
 /// Replaces what stands between the page's two markers.
@@ -168,12 +177,51 @@ pub(super) fn splice(page: &str, tables: &str) -> Result<String> {
     Ok(format!("{before}{START}\n{tables}\n{END}{after}"))
 }
 
-#[test]
-fn a_ratio_is_against_the_better_peer_and_the_worse_of_two_rows_counts() {
-    let mut samples = Samples::default();
-    for (figure, values) in [("reads.key", [3.0, 4.0, 8.0]), ("reads.index", [1.0, 9.0, 2.0])] {
-        let entries = [Entry(OURS, ""), Entry(GO, ""), Entry(KUBE, "")];
-        entries.into_iter().zip(values).for_each(|(entry, value)| samples.add(figure, entry, value));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WORKLOAD: Workload = Workload { pods: 100, seed: 1 };
+
+    #[test]
+    fn a_ratio_is_against_the_better_peer_and_the_worse_of_two_rows_counts() {
+        let mut samples = Samples::default();
+        for (figure, values) in [("reads.key", [3.0, 4.0, 8.0]), ("reads.index", [1.0, 9.0, 2.0])] {
+            let entries = [Entry(OURS, ""), Entry(GO, ""), Entry(KUBE, "")];
+            entries.into_iter().zip(values).for_each(|(entry, value)| samples.add(figure, entry, value));
+        }
+        for (figure, value) in [("million.rss", 3 << 29), ("scale_from.cpu", 2), ("scale_to.cpu", 25)] {
+            samples.add(figure, Entry(OURS, ""), f64::from(value));
+        }
+        let ratios = json!({"read_time": 0.75, "million_gib": 1.5, "scale": 1.25});
+        assert_eq!(json(&rows(&samples), &samples, WORKLOAD)["ratios"], ratios);
     }
-    assert_eq!(json(&rows(&samples), &samples)["ratios"], json!({"read_time": 0.75}));
+
+    #[test]
+    fn the_docs_need_every_figure_in_its_named_configurations() {
+        let divisors = CLAIMS.iter().filter_map(|claim| match claim.against {
+            Against::Peers(figure, _) | Against::Own(figure, ..) => Some(figure),
+            Against::Gibibyte => None,
+        });
+        let mut samples = Samples::default();
+        for figure in
+            CLAIMS.iter().map(|claim| claim.ours).chain(divisors).chain(DETAILS.map(|detail| detail.1))
+        {
+            for entry in Job::of(figure).entries {
+                (0..RUNS).for_each(|_| samples.add(figure, *entry, 1.0));
+            }
+        }
+        assert_eq!(gaps(&samples), [""; 0]);
+        for at in 0..samples.0.len() {
+            let mut other = Samples(samples.0.clone());
+            other.0[at].entry.1 = "unnamed";
+            assert!(!gaps(&other).is_empty(), "{}", other.0[at].figure);
+        }
+        samples
+            .0
+            .iter_mut()
+            .filter(|series| series.figure == "floor.cpu")
+            .for_each(|series| series.values.truncate(1));
+        assert_eq!(gaps(&samples), ["Lazy sync against dropping the list, CPU"]);
+    }
 }

@@ -30,9 +30,9 @@ impl Samples {
         }
     }
 
-    /// These, and the figures of `base` that these lack.
+    /// These, and from `base` each figure that these lack for a contender.
     pub(super) fn over(&self, base: &Self) -> Self {
-        let kept = base.0.iter().filter(|old| self.0.iter().all(|new| new.figure != old.figure));
+        let kept = base.0.iter().filter(|old| self.best(&old.figure, &[old.entry.0]).is_none());
         Self(self.0.iter().chain(kept).cloned().collect())
     }
 
@@ -40,20 +40,21 @@ impl Samples {
         self.0.iter().find(|series| series.figure == figure && series.entry == entry)
     }
 
-    /// A contender's lowest median, among its configurations that made every run.
-    pub(super) fn best(&self, figure: &str, who: &str) -> Option<&Series> {
-        let theirs = || self.0.iter().filter(|series| series.figure == figure && series.entry.0 == who);
-        let runs = theirs().map(|series| series.values.len()).max()?;
-        theirs().filter(|series| series.values.len() == runs).min_by(|a, b| a.median().total_cmp(&b.median()))
+    /// The lowest median that any configuration of these contenders has.
+    pub(super) fn best(&self, figure: &str, among: &[&str]) -> Option<&Series> {
+        let theirs =
+            self.0.iter().filter(|series| series.figure == figure && among.contains(&series.entry.0));
+        theirs.min_by(|a, b| a.median().total_cmp(&b.median()))
     }
 }
 
 #[test]
-fn a_peer_is_judged_by_its_best_configuration_that_made_every_run() {
-    let mut samples = Samples::default();
-    for (how, values) in [("slow", &[5.0, 5.0, 5.0][..]), ("fast", &[9.0, 2.0, 3.0]), ("dropped", &[1.0])] {
-        values.iter().for_each(|value| samples.add("cpu", Entry("peer", how), *value));
-    }
-    let best = samples.best("cpu", "peer").unwrap();
-    assert_eq!((best.entry.1, best.median()), ("fast", 3.0));
+fn a_new_figure_hides_only_the_same_contenders_old_ones() {
+    let (mut base, mut new) = (Samples::default(), Samples::default());
+    base.add("cpu", Entry("we", "before"), 1.0);
+    base.add("cpu", Entry("peer", "slow"), 5.0);
+    [9.0, 2.0, 3.0].into_iter().for_each(|value| base.add("cpu", Entry("peer", "fast"), value));
+    new.add("cpu", Entry("we", "now"), 2.0);
+    let merged = new.over(&base);
+    assert_eq!(["we", "peer"].map(|who| merged.best("cpu", &[who]).unwrap().median()), [2.0, 3.0]);
 }
