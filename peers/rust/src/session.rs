@@ -93,7 +93,7 @@ fn tally() -> MutexGuard<'static, Tally> {
 
 /// The controller's work.
 pub(crate) fn reconcile(set: &ReplicaSet) {
-    assert!(set.spec.as_ref().is_some_and(|spec| spec.replicas.is_some()));
+    assert!(set.spec.replicas.is_some());
     let mut tally = tally();
     tally.reconciles += 1;
     if !tally.owners.contains(&set.metadata.uid) {
