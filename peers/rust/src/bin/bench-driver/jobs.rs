@@ -52,8 +52,10 @@ const REPLAYED: Entry = Entry(OURS, "malloc streaming");
 
 const GO_FASTEST: Entry = Entry(GO, "list");
 const GO_SMALLEST: Entry = Entry(GO, "streaming");
-const KUBE_FASTEST: Entry = Entry(KUBE, "mimalloc no-thp one-thread paged gzip");
+const KUBE_FASTEST: Entry = Entry(KUBE, "mimalloc one-thread paged");
 const KUBE_SMALLEST: Entry = Entry(KUBE, "malloc one-thread streaming");
+/// The custom resources compress well enough for gzip to pay.
+const KUBE_GZIP: Entry = Entry(KUBE, "mimalloc no-thp one-thread paged gzip");
 
 const IN_MEMORY: [Entry; 3] = [Entry(OURS, "mimalloc"), Entry(GO, ""), Entry(KUBE, "mimalloc")];
 
@@ -104,7 +106,7 @@ pub(super) static JOBS: [Job; 28] = {
         job("slim", Sync, Run("slim"), &[QUICK, KUBE_FASTEST, KUBE_SMALLEST]),
         job("gzip", Sync, Run("pods"), &[Entry(OURS, "malloc paged gzip")]),
         job("dynamic", Dynamic, Run("dynamic"), &[LAZY, GO_FASTEST, GO_SMALLEST, KUBE_FASTEST, KUBE_SMALLEST]),
-        job("apps", CustomResource, Run("apps"), &[QUICK, KUBE_FASTEST]),
+        job("apps", CustomResource, Run("apps"), &[QUICK, KUBE_FASTEST, KUBE_GZIP]),
         job("parsers", CustomResource, Run("parsers"), &[QUICK]),
         job("update", Update, Run("pods"), &[QUICK, GO_FASTEST, KUBE_FASTEST]),
         job("lazy_update", Update, Run("lazy"), &[LAZY]),
