@@ -1,8 +1,9 @@
 use std::time::Duration;
 
-use crate::{Request, Verb};
+use crate::{Error, Request, Verb, error::Result};
 
-/// A bad answer for the embedded server to give. See [`Server::inject`](crate::Server::inject).
+/// A bad answer for the embedded server to give, or for a [`Relay`](crate::Relay) in front of either server.
+/// See [`Server::inject`](crate::Server::inject).
 ///
 /// It meets every new request for a resource, the test's own included, unless it is narrowed:
 ///
@@ -25,6 +26,8 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Effect {
     Status(u16),
+    Conflict,
+    LostAnswer,
     Expired,
     Stall,
     Lag(Duration),
@@ -38,6 +41,16 @@ impl Fault {
     /// Answers with this HTTP error code and the Status that goes with it. A 429 has `Retry-After: 1`.
     pub fn status(code: u16) -> Self {
         Self { retry_after: (code == 429).then_some(1), ..Self::new(Effect::Status(code)) }
+    }
+
+    /// Answers an update, a patch or a delete of one object with 409, as if someone else had changed it first.
+    pub fn conflict() -> Self {
+        Self::new(Effect::Conflict)
+    }
+
+    /// Carries out a write, and then closes the connection instead of answering.
+    pub fn lost_answer() -> Self {
+        Self::new(Effect::LostAnswer)
     }
 
     /// Answers 410 where a real server can: inside the stream of a watch that resumes from a resourceVersion,
@@ -60,6 +73,11 @@ impl Fault {
     pub fn verbs(mut self, verbs: impl IntoIterator<Item = Verb>) -> Self {
         self.verbs = Some(verbs.into_iter().collect());
         self
+    }
+
+    /// Only for the verbs that write. So `Fault::status(500).writes()` refuses writes, and lets reads pass.
+    pub fn writes(self) -> Self {
+        self.verbs(Verb::WRITES)
     }
 
     /// Only for the resource with this plural, such as `configmaps`.
@@ -92,13 +110,24 @@ impl Fault {
         self
     }
 
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.effect {
+            Effect::Status(code @ (..400 | 600..)) => {
+                Err(Error::Invalid(format!("Fault::status takes a code from 400 to 599, not {code}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the fault meets this request, which then counts.
     pub(crate) fn strikes(&mut self, request: &Request) -> bool {
         let possible = match (self.effect, request.verb) {
             (Effect::Expired, Verb::Watch) => request.option("resourceVersion").is_some_and(|rv| rv != "0"),
             (Effect::Expired, Verb::List) => request.option("continue").is_some(),
             (Effect::Lag(_), Verb::Watch) => true,
-            (Effect::Expired | Effect::Lag(_), _) => false,
+            (Effect::Conflict, Verb::Update | Verb::Patch | Verb::Delete) => request.name().is_some(),
+            (Effect::LostAnswer, _) => request.is_write(),
+            (Effect::Expired | Effect::Lag(_) | Effect::Conflict, _) => false,
             (Effect::Status(_) | Effect::Stall, _) => request.target.is_some(),
         };
         let matches = possible

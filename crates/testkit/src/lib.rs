@@ -13,7 +13,8 @@
 //! ```
 //!
 //! A [`Server`] is either embedded in this process or a real etcd and kube-apiserver, with the same methods.
-//! A [`Proxy`] in front of either breaks the network, and a [`Fault`] makes the embedded one answer badly.
+//! A [`Proxy`] in front of either breaks the network, and a [`Fault`] makes the embedded one, or a [`Relay`] in
+//! front of either, answer badly. A [`Sweep`] breaks a controller at every step, and says where it went wrong.
 
 mod embedded;
 mod endpoint;
@@ -24,12 +25,17 @@ mod options;
 mod proxy;
 mod real;
 pub mod recording;
+mod relay;
 mod request;
 mod server;
+mod sweep;
+mod upstream;
 
 pub use error::Error;
 pub use fault::Fault;
 pub use options::StreamingLists;
 pub use proxy::Proxy;
+pub use relay::Relay;
 pub use request::{Request, Verb};
 pub use server::{Backup, Builder, Server};
+pub use sweep::{Sweep, SweepError, SweepReport};

@@ -20,6 +20,10 @@ pub enum Verb {
     Delete,
 }
 
+impl Verb {
+    pub(crate) const WRITES: [Self; 4] = [Self::Create, Self::Update, Self::Patch, Self::Delete];
+}
+
 impl fmt::Display for Verb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -34,7 +38,7 @@ impl fmt::Display for Verb {
     }
 }
 
-/// A request that the embedded server received. See [`Server::requests`](crate::Server::requests).
+/// A request that a server or a [`Relay`](crate::Relay) received. See [`Server::requests`](crate::Server::requests).
 #[derive(Clone, Debug)]
 pub struct Request {
     pub(crate) verb: Verb,
@@ -97,6 +101,10 @@ impl Request {
         self.at
     }
 
+    pub(crate) fn is_write(&self) -> bool {
+        self.target.is_some() && Verb::WRITES.contains(&self.verb)
+    }
+
     /// A query parameter as the API server reads it: an empty one is unset.
     pub(crate) fn option(&self, name: &str) -> Option<&str> {
         self.query(name).filter(|value| !value.is_empty())
@@ -133,6 +141,11 @@ impl Request {
 }
 
 impl Target {
+    /// `plural.group`, as the API server's messages name a type.
+    pub(crate) fn type_name(&self) -> String {
+        if self.group.is_empty() { self.plural.clone() } else { format!("{}.{}", self.plural, self.group) }
+    }
+
     fn parse(path: &str) -> Option<Self> {
         let parts: Vec<&str> = path.trim_matches('/').split('/').collect();
         let (group, version, rest) = match parts.as_slice() {

@@ -6,6 +6,7 @@ mod delete;
 mod discovery;
 mod failure;
 mod gate;
+pub(crate) mod injected;
 mod list;
 mod load;
 mod object;
@@ -19,7 +20,7 @@ mod store;
 mod watch;
 mod write;
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -31,9 +32,8 @@ use tokio::sync::Notify;
 pub(crate) use self::store::Store;
 use self::{gate::Gate, watch::Watcher};
 use crate::{
-    Error, Fault, Request, StreamingLists,
+    Fault, Request, StreamingLists,
     error::Result,
-    fault::Effect,
     listener::{Command, Listener},
     options::Options,
 };
@@ -79,7 +79,7 @@ impl Embedded {
             let (shared, gate) = (serving.clone(), serving.gate.clone());
             let service = service_fn(move |request| {
                 let shared = shared.clone();
-                async move { Ok::<_, Infallible>(route::answer(&shared, request).await) }
+                async move { route::answer(&shared, request).await }
             });
             let connection =
                 hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
@@ -123,9 +123,7 @@ impl Embedded {
     }
 
     pub(crate) fn inject(&self, fault: Fault) -> Result<()> {
-        if let Effect::Status(code @ (..400 | 600..)) = fault.effect {
-            return Err(Error::Invalid(format!("Fault::status takes a code from 400 to 599, not {code}")));
-        }
+        fault.check()?;
         self.shared.faults.lock().push(fault);
         Ok(())
     }

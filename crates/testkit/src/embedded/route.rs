@@ -1,6 +1,6 @@
 //! From an HTTP request to the code that answers it.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream::BoxStream};
@@ -32,17 +32,19 @@ const LOGGED_REQUESTS: usize = 10_000;
 const JSON: &str = "application/json";
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
-pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> Response {
-    try_answer(shared, request).await.unwrap_or_else(|failure| {
+pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> io::Result<Response> {
+    let mut lost = false;
+    let response = try_answer(shared, request, &mut lost).await.unwrap_or_else(|failure| {
         let mut response = whole(failure.code, JSON, failure.status().to_string());
         if let Some(seconds) = failure.details["retryAfterSeconds"].as_u64() {
             response.headers_mut().insert(RETRY_AFTER, seconds.into());
         }
         response
-    })
+    });
+    if lost { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(response) }
 }
 
-async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> Outcome<Response> {
+async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>, lost: &mut bool) -> Outcome<Response> {
     let (head, body) = request.into_parts();
     let request = Request::parse(&head).ok_or_else(not_allowed)?;
     {
@@ -65,6 +67,8 @@ async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> O
         Some((Effect::Expired, _)) => {
             return Ok(streamed(watch::failed(&Failure::new(410, "too old resource version"))));
         }
+        Some((Effect::Conflict, _)) => return Err(super::injected::overtaken(&request)),
+        Some((Effect::LostAnswer, _)) => *lost = true,
         Some((Effect::Stall, _)) => cleared.await,
         Some((Effect::Lag(delay), _)) => lag = delay,
         None => {}

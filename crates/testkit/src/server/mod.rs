@@ -12,7 +12,7 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use crate::{
-    Error, Fault, Proxy, Request,
+    Error, Fault, Proxy, Relay, Request,
     embedded::{Embedded, Store},
     endpoint::Endpoint,
     error::Result,
@@ -117,6 +117,11 @@ impl Server {
         Proxy::start(&self.endpoint).await
     }
 
+    /// A new relay in front of this server, with faults and a request log of its own.
+    pub async fn relay(&self) -> Result<Relay> {
+        Relay::start(self.config()).await
+    }
+
     /// Creates a CustomResourceDefinition and waits until its resource is served.
     pub async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
         let client = self.client();
@@ -213,7 +218,8 @@ impl Server {
         }
     }
 
-    /// Adds a fault for new requests. Of several that match a request, the oldest acts. Embedded only.
+    /// Adds a fault for new requests. Of several that match a request, the oldest acts. Embedded only;
+    /// a [`relay`](Self::relay) takes the same faults in front of either server.
     pub fn inject(&self, fault: Fault) -> Result<()> {
         self.only_embedded("inject")?.inject(fault)
     }

@@ -1,0 +1,94 @@
+//! Stand-ins for what a server makes up anew in each run: uids, generated names and times.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeSet, HashMap},
+};
+
+use serde_json::Value;
+
+use super::api::{meta, title};
+
+const UID: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+/// What a server adds to a `generateName`, which it first cuts to `LONGEST_STEM`.
+const SUFFIX: &str = "*****";
+const LONGEST_STEM: usize = 58;
+
+#[derive(Default)]
+pub(super) struct Aliases {
+    /// The title of each object that was made in this run, and whether it still exists.
+    uids: HashMap<String, (String, bool)>,
+    /// The longest first, since one may be the stem of another.
+    generated: BTreeSet<(Reverse<usize>, String)>,
+}
+
+impl Aliases {
+    pub(super) fn made(&mut self, kind: &str, object: &Value) {
+        let (name, stem) = (meta(object, "name"), meta(object, "generateName"));
+        let stem = stem.get(..LONGEST_STEM).unwrap_or(stem);
+        if !stem.is_empty() && name.strip_prefix(stem).is_some_and(|rest| rest.len() == SUFFIX.len()) {
+            self.generated.insert((Reverse(name.len()), name.to_owned()));
+        }
+        self.uids.insert(meta(object, "uid").to_owned(), (title(kind, meta(object, "namespace"), name), true));
+    }
+
+    pub(super) fn deleted(&mut self, object: &Value) {
+        if let Some((_, exists)) = self.uids.get_mut(meta(object, "uid")) {
+            *exists = false;
+        }
+    }
+
+    pub(super) fn apply(&self, text: &str) -> String {
+        if text.as_bytes().get(10) == Some(&b'T') && text.parse::<jiff::Timestamp>().is_ok() {
+            return "<time>".to_owned();
+        }
+        let (mut plain, mut rest) = (String::new(), text);
+        while let Some(start) = rest.as_bytes().windows(UID.len()).position(is_uid) {
+            plain += &rest[..start];
+            plain += &match self.uids.get(&rest[start..][..UID.len()]) {
+                Some((title, true)) => format!("<uid of {title}>"),
+                Some((title, false)) => format!("<uid of a deleted {title}>"),
+                None => "<uid>".to_owned(),
+            };
+            rest = &rest[start + UID.len()..];
+        }
+        plain += rest;
+        for (_, name) in &self.generated {
+            if plain.contains(name) {
+                plain = plain.replace(name, &format!("{}{SUFFIX}", &name[..name.len() - SUFFIX.len()]));
+            }
+        }
+        plain
+    }
+}
+
+fn is_uid(text: &[u8]) -> bool {
+    text.iter().zip(UID).all(|(byte, shape)| if *shape == b'-' { byte == shape } else { byte.is_ascii_hexdigit() })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_the_server_made_up_is_replaced_wherever_it_stands() {
+        let uids = [1, 2, 3].map(|n| format!("0000000{n}-aaaa-4bbb-8ccc-dddddddddddd"));
+        let object = |name, stem, uid| json!({"metadata": {"name": name, "generateName": stem, "uid": uid}});
+        let (parent, child) = (object("web-abcde", "web-", &uids[0]), object("web-abcde-fghij", "web-abcde-", &uids[1]));
+        let mut aliases = Aliases::default();
+        aliases.made("Job", &parent);
+        aliases.made("Pod", &child);
+        aliases.made("Pod", &object("given", "web-", &String::new()));
+        aliases.deleted(&parent);
+
+        assert_eq!(aliases.apply("é web-abcde-fghij, given"), "é web-*****-*****, given");
+        assert_eq!(
+            aliases.apply(&uids.join("é")),
+            "<uid of a deleted Job web-*****>é<uid of Pod web-*****-*****>é<uid>"
+        );
+        assert_eq!(aliases.apply("2026-01-02T03:04:05.678Z"), "<time>");
+        assert_eq!(aliases.apply("2026-01-02"), "2026-01-02");
+    }
+}

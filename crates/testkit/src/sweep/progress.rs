@@ -1,0 +1,49 @@
+//! Tells the user how far a sweep has come.
+
+use std::{
+    io::{self, Write},
+    time::{Duration, Instant},
+};
+
+use super::{
+    case::Case,
+    report::{SweepReport, test_name},
+};
+
+const EVERY: Duration = Duration::from_secs(3);
+
+pub(super) struct Progress {
+    began: Instant,
+    shown: Option<Instant>,
+}
+
+impl Progress {
+    pub(super) fn start() -> Self {
+        eprintln!("sweep: two runs without faults");
+        Self { began: Instant::now(), shown: None }
+    }
+
+    pub(super) fn begin(&mut self, case: &Case, done: usize, total: usize) {
+        // The test harness captures this line, where it divides the controller's log into cases.
+        eprintln!("sweep: case {} of {total}, {}: {}", done + 1, case.name, case.fault);
+        if self.shown.unwrap_or(self.began).elapsed() >= EVERY {
+            self.shown = Some(Instant::now());
+            self.show(&format!("{done} of {total} cases"));
+        }
+    }
+
+    pub(super) fn finish(&self, report: &SweepReport) {
+        if self.shown.is_some() || !report.not_reached.is_empty() {
+            self.show(&report.to_string());
+        } else {
+            eprintln!("sweep: {report} ({:.1?})", self.began.elapsed());
+        }
+    }
+
+    /// Past the harness's capture, since a long test that is silent looks like one that hangs.
+    fn show(&self, text: &str) {
+        let test = test_name().map(|name| format!(" {name}")).unwrap_or_default();
+        let line = format!("sweep{test}: {text} ({:.1?})\n", self.began.elapsed());
+        _ = io::stderr().write_all(line.as_bytes());
+    }
+}

@@ -1,0 +1,62 @@
+//! Tells a controller that has come to rest after a step from one that never will. All times are by its clock.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
+
+/// How often one object may be changed in a step, and one request be repeated within `WINDOW`.
+const TOO_OFTEN: usize = 200;
+const WINDOW: Duration = Duration::from_secs(100);
+/// Of any objects, for a loop that makes up new names.
+const TOO_MANY: usize = 1000;
+
+#[derive(Default)]
+pub(super) struct Rest {
+    /// When the controller last got, or will have got, something new to react to.
+    pub(super) since: Duration,
+    changes: HashMap<String, usize>,
+    total: usize,
+    /// The requests since then.
+    repeats: HashMap<String, VecDeque<Duration>>,
+}
+
+impl Rest {
+    pub(super) fn disturb(&mut self, until: Duration) {
+        self.since = self.since.max(until);
+        self.repeats.clear();
+    }
+
+    pub(super) fn count_change(&mut self, object: &str, field: Option<&str>) -> Result<(), String> {
+        let count = self.changes.entry(object.to_owned()).or_default();
+        *count += 1;
+        self.total += 1;
+        if *count > TOO_OFTEN {
+            let field = field.map(|field| format!(", most recently at {field}")).unwrap_or_default();
+            return Err(format!("it has changed {object} {TOO_OFTEN} times in one step{field}"));
+        }
+        if self.total > TOO_MANY {
+            return Err(format!("it has made {TOO_MANY} changes in one step, most recently to {object}"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn count_request(&mut self, request: &str, now: Duration) -> Result<(), String> {
+        // It may well retry until a lagging watch has caught up.
+        if now < self.since {
+            return Ok(());
+        }
+        let times = self.repeats.entry(request.to_owned()).or_default();
+        times.push_back(now);
+        if times.len() == TOO_OFTEN
+            && let Some(first) = times.pop_front()
+            && now - first < WINDOW
+        {
+            let took = (now - first).as_secs_f64();
+            return Err(format!(
+                "it has sent \"{request}\" {TOO_OFTEN} times in {took:.1} s, and changed nothing but times or ignored fields"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,230 @@
+//! The controller's watches. The events are the server's own, and the run decides when each arrives.
+//!
+//! No server says that a watch has sent everything. So each watch keeps the versions that it has shown, and is read until
+//! they equal those of a list with its selectors.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::stream;
+use http::request::Parts;
+use http_body_util::BodyExt;
+use serde_json::Value;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, timeout},
+};
+
+use super::{
+    PATIENCE,
+    api::{Api, items, meta, version},
+};
+use crate::{
+    Error, Request, Verb,
+    embedded::injected,
+    error::Result,
+    upstream::{self, Body, Response},
+};
+
+/// Lagging events come this far apart, so that the controller acts on each stale state.
+const SPACING: Duration = Duration::from_millis(100);
+/// In real time. After such a silence the list is taken again, since the server also writes by itself.
+const SILENCE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub(super) struct Watches {
+    open: Vec<Watch>,
+    /// A type, and how late its events are.
+    pub(super) lag: Option<(String, Duration)>,
+    /// No watch can resume from before this resourceVersion.
+    oldest: u64,
+}
+
+struct Watch {
+    type_name: String,
+    /// The path and the selectors.
+    list: String,
+    /// None once it has ended.
+    server: Option<Body>,
+    unread: Vec<u8>,
+    /// By uid.
+    versions: HashMap<String, u64>,
+    awaits_bookmark: bool,
+    lag: Duration,
+    held: VecDeque<Event>,
+    controller: mpsc::UnboundedSender<Bytes>,
+    timeout: Duration,
+}
+
+struct Event {
+    due: Duration,
+    version: u64,
+    line: Bytes,
+}
+
+impl Watches {
+    pub(super) async fn open(&mut self, api: &Api, request: &Request, head: Parts, now: Duration) -> Result<Response> {
+        let expired = || upstream::streamed(stream::iter([upstream::error_event(&injected::expiry(Verb::Watch))]));
+        let initial = request.flag("sendInitialEvents");
+        let from = request.option("resourceVersion").and_then(|text| text.parse::<u64>().ok());
+        let from = from.filter(|&from| from != 0 && initial != Some(true));
+        if from.is_some_and(|from| from < self.oldest) {
+            return Ok(expired());
+        }
+        let (head, body) = api.open(head, Bytes::new()).await?.into_parts();
+        if !head.status.is_success() {
+            let body = body.collect().await?.to_bytes();
+            return Ok(Response::from_parts(head, upstream::whole(body)));
+        }
+
+        let selectors = request.query.iter().filter(|(key, _)| key.ends_with("Selector"));
+        let selectors = form_urlencoded::Serializer::new(String::new()).extend_pairs(selectors).finish();
+        let list = format!("{}?{selectors}", request.path());
+        let versions = match from {
+            Some(from) => versions(api, &format!("{list}&resourceVersion={from}&resourceVersionMatch=Exact")).await?,
+            None if initial == Some(false) => versions(api, &list).await?,
+            None => Some(HashMap::new()),
+        };
+        let Some(versions) = versions else { return Ok(expired()) };
+
+        let type_name = request.target.as_ref().map(|target| target.type_name()).unwrap_or_default();
+        let lag = self.lag.as_ref().filter(|(lagging, _)| *lagging == type_name).map_or(Duration::ZERO, |lag| lag.1);
+        let seconds = request.option("timeoutSeconds").and_then(|text| text.parse::<u32>().ok());
+        let (controller, mut lines) = mpsc::unbounded_channel();
+        let mut watch = Watch {
+            type_name,
+            list,
+            server: Some(body),
+            unread: Vec::new(),
+            versions,
+            awaits_bookmark: initial == Some(true) && request.flag("allowWatchBookmarks") == Some(true),
+            lag,
+            held: VecDeque::new(),
+            controller,
+            timeout: now + Duration::from_secs(seconds.filter(|&seconds| seconds > 0).unwrap_or(1800).into()),
+        };
+        watch.catch_up(api, None, now).await?;
+        if from.is_none() {
+            // These are a list, which is never stale.
+            watch.held.iter_mut().for_each(|event| (event.due, event.version) = (now, 0));
+        }
+        self.open.push(watch);
+        Ok(upstream::streamed(stream::poll_fn(move |context| lines.poll_recv(context))))
+    }
+
+    /// Takes in the events of a type up to now, and says whether there were any. `fleeting` is the uid of an object that
+    /// came and went, and so left no trace in a list.
+    pub(super) async fn catch_up(
+        &mut self,
+        api: &Api,
+        type_name: &str,
+        fleeting: Option<&str>,
+        now: Duration,
+    ) -> Result<bool> {
+        let mut any = false;
+        for watch in self.open.iter_mut().filter(|watch| watch.type_name == type_name) {
+            let before = watch.held.len();
+            watch.catch_up(api, fleeting, now).await?;
+            any |= watch.held.len() > before;
+        }
+        Ok(any)
+    }
+
+    /// Gives the controller the oldest change that is due, on each watch that has it. False if there is none.
+    pub(super) fn deliver(&mut self, now: Duration) -> bool {
+        let before = self.open.len();
+        self.open.retain(|watch| {
+            let drained = watch.server.is_none() && watch.held.is_empty();
+            !drained && !watch.controller.is_closed() && now < watch.timeout
+        });
+        let is_due = |event: &&Event| event.due <= now;
+        let next = self.open.iter().filter_map(|watch| Some(watch.held.front().filter(is_due)?.version)).min();
+        for watch in &mut self.open {
+            while let Some(event) = watch.held.pop_front_if(|event| event.due <= now && Some(event.version) == next) {
+                _ = watch.controller.send(event.line);
+            }
+        }
+        next.is_some() || self.open.len() < before
+    }
+
+    /// When `deliver` next has something to do.
+    pub(super) fn next_due(&self) -> Option<Duration> {
+        self.open.iter().map(|watch| watch.held.front().map_or(watch.timeout, |event| event.due)).min()
+    }
+
+    pub(super) fn last_due(&self) -> Option<Duration> {
+        self.open.iter().filter_map(|watch| Some(watch.held.back()?.due)).max()
+    }
+
+    pub(super) fn close(&mut self) {
+        self.open.clear();
+    }
+
+    pub(super) fn forget_history(&mut self, revision: u64) {
+        self.oldest = revision;
+    }
+}
+
+async fn versions(api: &Api, list: &str) -> Result<Option<HashMap<String, u64>>> {
+    let entry = |object| (meta(object, "uid").to_owned(), version(object));
+    let list = api.list_metadata(list).await?;
+    Ok(list.as_ref().map(|list| items(&list["items"]).iter().map(entry).collect()))
+}
+
+impl Watch {
+    async fn catch_up(&mut self, api: &Api, mut fleeting: Option<&str>, now: Duration) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut listed = versions(api, &self.list).await?.unwrap_or_default();
+        while self.server.is_some() && (self.awaits_bookmark || fleeting.is_some() || self.versions != listed) {
+            if let Ok(line) = timeout(SILENCE, self.line()).await {
+                let uid = line.and_then(|line| self.hold(line, now));
+                fleeting = fleeting.filter(|&fleeting| Some(fleeting) != uid.as_deref());
+            } else if Instant::now() < deadline {
+                // The selectors may hide the fleeting object.
+                fleeting = None;
+                listed = versions(api, &self.list).await?.unwrap_or_default();
+            } else {
+                let list = &self.list;
+                return Err(Error::Launch(format!("the server's watch of {list} is still behind after {PATIENCE:?}")));
+            }
+        }
+        Ok(())
+    }
+
+    async fn line(&mut self) -> Option<Bytes> {
+        let mut searched = 0;
+        loop {
+            if let Some(end) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
+                return Some(self.unread.drain(..=searched + end).collect());
+            }
+            searched = self.unread.len();
+            match self.server.as_mut()?.frame().await {
+                Some(Ok(frame)) => self.unread.extend_from_slice(&frame.into_data().unwrap_or_default()),
+                _ => self.server = None,
+            }
+        }
+    }
+
+    /// Gives the uid of the event's object.
+    fn hold(&mut self, line: Bytes, now: Duration) -> Option<String> {
+        let event: Value = serde_json::from_slice(&line).unwrap_or_default();
+        let (object, mut due) = (&event["object"], now + self.lag);
+        if let Some(last) = self.held.back().filter(|_| !self.lag.is_zero()) {
+            due = due.max(last.due + SPACING);
+        }
+        self.held.push_back(Event { due, version: version(object), line });
+        let uid = meta(object, "uid").to_owned();
+        match event["type"].as_str() {
+            Some("ADDED" | "MODIFIED") => _ = self.versions.insert(uid.clone(), version(object)),
+            Some("DELETED") => _ = self.versions.remove(&uid),
+            Some("BOOKMARK") => {
+                self.awaits_bookmark &= object["metadata"]["annotations"]["k8s.io/initial-events-end"] != "true";
+            }
+            _ => self.server = None,
+        }
+        Some(uid).filter(|uid| !uid.is_empty())
+    }
+}

@@ -1,0 +1,293 @@
+//! The server's objects as a run knows them: every type that was written to, read again after each write.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use http::Method;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    PATIENCE,
+    aliases::Aliases,
+    api::{Api, POLL, items, meta, title, version},
+    state::{Ignored, Item, State},
+};
+use crate::{Error, error::Result, request::Target};
+
+const LEASES: &str = "leases.coordination.k8s.io";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+/// A namespace, which may be empty, and a name.
+type Name = (String, String);
+
+pub(super) struct World<'a> {
+    /// By type name.
+    collections: BTreeMap<String, Collection>,
+    aliases: Aliases,
+    ignored: &'a [Ignored],
+    /// A real garbage collector runs, in its own time.
+    collected: bool,
+    /// The paths of the Leases and Events that the run made.
+    chatter: BTreeSet<String>,
+    /// The paths of the Leases that the controller wrote, and whether it made them.
+    leases: BTreeMap<String, bool>,
+}
+
+struct Collection {
+    target: Target,
+    kind: String,
+    /// From before the run's first write to this type.
+    originals: BTreeMap<Name, Value>,
+    objects: BTreeMap<Name, Value>,
+    /// Only these are compared: a real server has objects of its own, and makes some of them late.
+    written: BTreeSet<Name>,
+}
+
+/// What a write, and the server's reaction to it, came to.
+#[derive(Default)]
+pub(super) struct Changes {
+    /// Those with any new version.
+    pub(super) types: BTreeSet<String>,
+    /// The aliases of the objects that changed in a way that is compared, and one field that did.
+    pub(super) objects: Vec<(String, Option<String>)>,
+    /// The uid of an object that was collected as soon as it was made.
+    pub(super) fleeting: Option<String>,
+    removed: bool,
+}
+
+/// Leases and Events are written all the time, and are no part of an outcome.
+pub(super) fn is_chatter(target: &Target) -> bool {
+    matches!(target.type_name().as_str(), LEASES | "events" | "events.events.k8s.io")
+}
+
+impl<'a> World<'a> {
+    pub(super) fn new(ignored: &'a [Ignored], collected: bool) -> Self {
+        let (collections, aliases, chatter, leases) = Default::default();
+        Self { collections, aliases, ignored, collected, chatter, leases }
+    }
+
+    pub(super) fn kind(&self, target: &Target) -> String {
+        self.collections.get(&target.type_name()).map_or(&target.plural, |known| &known.kind).clone()
+    }
+
+    pub(super) async fn before_write(&mut self, api: &Api, target: &Target) -> Result<()> {
+        // Some types, such as TokenReview, are not stored.
+        if !self.collections.contains_key(&target.type_name())
+            && let Some(list) = api.list(&path(target, "", "")).await?
+        {
+            let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default().to_owned();
+            let objects = by_name(list);
+            let (target, originals, written) = (target.clone(), objects.clone(), BTreeSet::new());
+            self.collections.insert(target.type_name(), Collection { target, kind, originals, objects, written });
+        }
+        Ok(())
+    }
+
+    /// `made` is the answer, if the write made an object.
+    pub(super) async fn after_write(
+        &mut self,
+        api: &Api,
+        target: &Target,
+        name: &str,
+        made: Option<&Value>,
+    ) -> Result<Changes> {
+        let (type_name, mut changes) = (target.type_name(), Changes::default());
+        let Some(collection) = self.collections.get_mut(&type_name) else { return Ok(changes) };
+        let namespace = target.namespace.clone().unwrap_or_default();
+        let name = (namespace, name.to_owned());
+        collection.written.insert(name.clone());
+        if let Some(made) = made {
+            self.aliases.made(&collection.kind, made);
+        }
+
+        self.read(api, &type_name, &mut changes).await?;
+        // Only a deletion reaches other types.
+        if changes.removed || self.written().any(|(_, object)| is_terminating(object)) || self.unfinished().is_some() {
+            self.read_all(api, &mut changes).await?;
+        }
+        if let Some(made) = made.filter(|_| !self.collections[&type_name].objects.contains_key(&name)) {
+            self.aliases.deleted(made);
+            changes.fleeting = Some(meta(made, "uid").to_owned());
+            changes.types.insert(type_name);
+        }
+        Ok(changes)
+    }
+
+    /// Waits for what a real server does in its own time, which the embedded one does before it answers.
+    pub(super) async fn read_all(&mut self, api: &Api, changes: &mut Changes) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            for type_name in Vec::from_iter(self.collections.keys().cloned()) {
+                self.read(api, &type_name, changes).await?;
+            }
+            match self.unfinished() {
+                None => return Ok(()),
+                Some(object) if Instant::now() > deadline => {
+                    return Err(Error::Launch(format!("the control plane has not seen to {object} in {PATIENCE:?}")));
+                }
+                Some(_) => sleep(POLL).await,
+            }
+        }
+    }
+
+    async fn read(&mut self, api: &Api, type_name: &str, changes: &mut Changes) -> Result<()> {
+        let Some(Collection { target, kind, objects, written, .. }) = self.collections.get_mut(type_name) else {
+            return Ok(());
+        };
+        let before = std::mem::replace(objects, by_name(api.list(&path(target, "", "")).await?.unwrap_or_default()));
+        for name in before.keys().chain(objects.keys().filter(|name| !before.contains_key(name))) {
+            let (old, new) = (before.get(name), objects.get(name));
+            if old.map(version) == new.map(version) {
+                continue;
+            }
+            changes.types.insert(type_name.to_owned());
+            if let Some(old) = old.filter(|old| new.is_none_or(|new| meta(new, "uid") != meta(old, "uid"))) {
+                self.aliases.deleted(old);
+                changes.removed = true;
+            }
+            let item = |object| Item::new(kind, object, &self.aliases, self.ignored);
+            match (old.and_then(item), new.and_then(item)) {
+                _ if !written.contains(name) => {}
+                (Some(old), Some(new)) => {
+                    let field = new.differences(&old).into_iter().next();
+                    changes.objects.extend(field.map(|field| (new.alias, Some(field.pointer))));
+                }
+                (old, new) => changes.objects.extend(old.or(new).map(|item| (item.alias, None))),
+            }
+        }
+        Ok(())
+    }
+
+    fn written(&self) -> impl Iterator<Item = (&Collection, &Value)> {
+        self.collections.values().flat_map(|of| of.written.iter().filter_map(move |name| Some((of, of.objects.get(name)?))))
+    }
+
+    /// An object with which the control plane still has something to do.
+    fn unfinished(&self) -> Option<String> {
+        let all = self.collections.values().flat_map(|collection| collection.objects.values());
+        let living: HashMap<&str, &Value> = all.map(|object| (meta(object, "uid"), object)).collect();
+        let owners = |object| items(Value::pointer(object, "/metadata/ownerReferences").unwrap_or(&Value::Null));
+        let blocking = self.written().flat_map(|(_, object)| owners(object)).filter(|owner| owner["blockOwnerDeletion"] == true);
+        let blocked: HashSet<&str> = blocking.filter_map(|owner| owner["uid"].as_str()).collect();
+        let waits = |object: &Value, finalizer: &str| {
+            is_terminating(object) && items(&object["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
+        };
+        let is_going = |owner: &Value| match owner["uid"].as_str().and_then(|uid| living.get(uid)) {
+            Some(owner) => waits(owner, "foregroundDeletion"),
+            None => self.collections.values().any(|collection| collection.holds(owner)),
+        };
+        let is_garbage = |object| {
+            waits(object, "orphan")
+                || (waits(object, "foregroundDeletion") && !blocked.contains(meta(object, "uid")))
+                || (!is_terminating(object) && owners(object).iter().any(is_going))
+        };
+        let is_established = |crd: &Value| {
+            items(&crd["status"]["conditions"]).iter().any(|is| is["type"] == "Established" && is["status"] == "True")
+        };
+        let (collection, object) = self.written().find(|(collection, object)| {
+            (self.collected && is_garbage(object))
+                || (collection.kind == "CustomResourceDefinition" && !is_established(object))
+        })?;
+        Some(title(&collection.kind, meta(object, "namespace"), meta(object, "name")))
+    }
+
+    pub(super) fn state(&self) -> State {
+        let mut state = State::default();
+        for Collection { kind, originals, objects, written, .. } in self.collections.values() {
+            let item = |object| Item::new(kind, object, &self.aliases, self.ignored);
+            state.items.extend(written.iter().filter_map(|name| item(objects.get(name)?)));
+            state.originals.extend(written.iter().filter_map(|name| item(originals.get(name)?)));
+        }
+        state
+    }
+
+    pub(super) fn after_chatter(&mut self, target: &Target, name: &str, made: bool, by_controller: bool) {
+        let path = path(target, target.namespace.as_deref().unwrap_or_default(), name);
+        if by_controller && target.type_name() == LEASES && !name.is_empty() {
+            *self.leases.entry(path.clone()).or_default() |= made;
+        }
+        if made {
+            self.chatter.insert(path);
+        }
+    }
+
+    /// Other election code goes by the time of day, which would not move on for the next life.
+    pub(super) async fn free_leases(&mut self, api: &Api) -> Result<()> {
+        for (path, made) in std::mem::take(&mut self.leases) {
+            match made {
+                true => api.write(Method::DELETE, &path, &json!({})).await?,
+                false => api.write(Method::PATCH, &path, &json!({"spec": {"holderIdentity": ""}})).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes the run's writes. False if the server is not as it was.
+    pub(super) async fn undo(mut self, api: &Api) -> Result<bool> {
+        let at_once = json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"});
+        for path in &self.chatter {
+            api.write(Method::DELETE, path, &at_once).await?;
+        }
+        (self.ignored, self.collected) = (&[], false);
+        for attempt in 0..10 {
+            sleep(POLL * attempt * attempt).await;
+            for (collection, object) in self.written() {
+                let name = (meta(object, "namespace").to_owned(), meta(object, "name").to_owned());
+                let path = path(&collection.target, &name.0, &name.1);
+                if let Some(original) = collection.originals.get(&name) {
+                    let mut original = original.clone();
+                    original["metadata"]["resourceVersion"] = meta(object, "resourceVersion").into();
+                    api.write(Method::PUT, &path, &original).await?;
+                    continue;
+                }
+                // A definition's own finalizer deletes its objects.
+                if !object["metadata"]["finalizers"].is_null() && collection.kind != "CustomResourceDefinition" {
+                    api.write(Method::PATCH, &path, &json!({"metadata": {"finalizers": null}})).await?;
+                }
+                api.write(Method::DELETE, &path, &at_once).await?;
+                if collection.target.type_name() == "namespaces" {
+                    api.write(Method::PUT, &format!("{path}/finalize"), &json!({"metadata": {"name": name.1}})).await?;
+                }
+            }
+            self.read_all(api, &mut Changes::default()).await?;
+            let kept = |of: &Collection| of.originals.keys().all(|name| of.objects.contains_key(name));
+            if self.collections.values().all(kept) && self.state().differences(&State::default()).is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Collection {
+    /// Whether an owner reference names this type.
+    fn holds(&self, owner: &Value) -> bool {
+        let group = owner["apiVersion"].as_str().and_then(|text| text.split_once('/')).map_or("", |parts| parts.0);
+        owner["kind"] == *self.kind && group == self.target.group
+    }
+}
+
+fn is_terminating(object: &Value) -> bool {
+    !meta(object, "deletionTimestamp").is_empty()
+}
+
+fn by_name(mut list: Value) -> BTreeMap<Name, Value> {
+    let Some(Value::Array(objects)) = list.get_mut("items").map(Value::take) else { return BTreeMap::new() };
+    let name = |object: &Value| (meta(object, "namespace").to_owned(), meta(object, "name").to_owned());
+    objects.into_iter().map(|object| (name(&object), object)).collect()
+}
+
+/// Of the target's type. The namespace and the name may be empty.
+fn path(target: &Target, namespace: &str, name: &str) -> String {
+    let Target { group, version, plural, .. } = target;
+    let mut path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
+    if !namespace.is_empty() {
+        path += &format!("/namespaces/{}", utf8_percent_encode(namespace, ESCAPED));
+    }
+    path += &format!("/{plural}");
+    if !name.is_empty() {
+        path += &format!("/{}", utf8_percent_encode(name, ESCAPED));
+    }
+    path
+}
