@@ -43,7 +43,7 @@ enum Task {
     Bench(bench::Args),
     /// Check that no cost grows faster than its job
     Costs(costs::Args),
-    /// Regenerate the protobuf field table from k8s.io/api
+    /// Regenerate the tables of protobuf fields and of list keys from k8s.io/api
     Schema(schema::Args),
 }
 

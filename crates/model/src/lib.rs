@@ -1,14 +1,18 @@
-//! Kubernetes' small languages: selectors, names, resourceVersion order, field sets and list keys.
+//! Kubernetes' small languages: selectors, names, resourceVersion order, field sets, list keys and patches.
 //!
 //! **Internal to `kube-informer`.** Any release may change this API.
 //!
-//! Everything here is a pure function of text or JSON, and knows no Kubernetes type. So the informer, the embedded
-//! server and the command all read a selector in the same way.
+//! Everything here is a pure function of text or JSON, and depends on no Kubernetes crate. So the informer, the
+//! embedded server and the command all read a selector in the same way.
 
+pub mod apply;
 pub mod field_set;
 pub mod list_key;
 pub mod name;
 pub mod resource_version;
 mod selector;
+mod shape;
+pub mod strategic;
 
 pub use selector::{FieldSelector, FieldTerm, LabelSelector, ParseError};
+pub use shape::{Mismatch, Shape};
