@@ -12,9 +12,12 @@ const KUBERNETES: &str = "1.34.3";
 /// conda-forge's etcd, on which the API server refuses streaming lists.
 const OLD_ETCD: &str = "3.4.16";
 
+const PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
+
 pub(crate) struct Assets {
     pub(crate) api_server: PathBuf,
-    kubectl: PathBuf,
+    /// The folders of those that tests look for on `PATH`.
+    on_path: Vec<PathBuf>,
     /// One on which the API server accepts streaming lists. This one or the next is always there.
     pub(crate) new_etcd: Option<PathBuf>,
     /// One on which it refuses them.
@@ -26,7 +29,7 @@ pub(crate) fn find() -> Result<Assets> {
     let mut folders: Vec<PathBuf> =
         env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().collect();
     folders.extend(search_path("PATH"));
-    let complete = ["kube-apiserver", "kubectl"].iter().all(|name| locate(&folders, name).next().is_some());
+    let complete = PROGRAMS.iter().all(|name| locate(&folders, name).next().is_some());
     if (!complete || etcd(&folders, false)?.is_none())
         && let Some(installed) = install(&folders)?
     {
@@ -34,6 +37,11 @@ pub(crate) fn find() -> Result<Assets> {
     }
     let old_etcd = etcd(&folders, false)?;
     let (api_server, kubectl) = (require(&folders, "kube-apiserver")?, require(&folders, "kubectl")?);
+    // Only some tests need the controllers, and they say so if one is missing.
+    let controllers = PROGRAMS[1..3].iter().filter_map(|name| locate(&folders, name).next());
+    let on_path =
+        [kubectl].into_iter().chain(controllers).filter_map(|program| Some(program.parent()?.into()));
+    let on_path = on_path.collect();
     let new_etcd = match etcd(&folders, true)? {
         None => build_etcd(&folders)?,
         found => found,
@@ -41,7 +49,7 @@ pub(crate) fn find() -> Result<Assets> {
     if new_etcd.is_none() && old_etcd.is_none() {
         require(&folders, "etcd")?;
     }
-    Ok(Assets { api_server, kubectl, new_etcd, old_etcd })
+    Ok(Assets { api_server, on_path, new_etcd, old_etcd })
 }
 
 impl Assets {
@@ -51,7 +59,7 @@ impl Assets {
 
     /// Sets the environment by which the testkit finds the programs, and puts kubectl on `PATH`.
     pub(crate) fn export(&self, command: &mut Command) -> Result<()> {
-        let path = self.kubectl.parent().map(Path::to_owned).into_iter().chain(search_path("PATH"));
+        let path = self.on_path.iter().cloned().chain(search_path("PATH"));
         command.env("PATH", env::join_paths(path)?);
         command.env("KUBEBUILDER_ASSETS", self.api_server.parent().context("kube-apiserver has no folder")?);
         command.env("KUBE_TESTKIT_ETCD", env::join_paths(self.new_etcd.iter().chain(&self.old_etcd))?);

@@ -26,6 +26,7 @@ mod real;
 pub mod recording;
 mod request;
 mod server;
+mod workload;
 
 pub use error::Error;
 pub use fault::Fault;
@@ -33,3 +34,4 @@ pub use options::StreamingLists;
 pub use proxy::Proxy;
 pub use request::{Request, Verb};
 pub use server::{Backup, Builder, Server};
+pub use workload::{mark_failed, mark_ready};

@@ -26,4 +26,7 @@ pub(crate) struct Options {
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) programs: Option<(PathBuf, PathBuf)>,
     pub(crate) flags: Vec<String>,
+    pub(crate) managed_fields: bool,
+    pub(crate) garbage_collection: bool,
+    pub(crate) controllers: bool,
 }

@@ -9,5 +9,6 @@ mod manners;
 mod real;
 mod replay;
 mod secrets;
+mod serve;
 mod state;
 mod watch;

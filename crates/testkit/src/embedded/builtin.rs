@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::{
     failure::{Failure, Outcome},
-    resource::{NAMESPACES, Resource},
+    resource::{NAMESPACES, Resource, ScalePaths},
 };
 
 /// API version, kind, plural, traits, short name. The traits: `n` namespaced, `s` has the status subresource,
-/// `g` counts generations, `a` is in the category "all".
+/// `g` counts generations, `a` is in the category "all", `r` has the scale subresource.
 const KINDS: &str = "
 v1 ConfigMap configmaps n cm
 v1 Endpoints endpoints n ep
@@ -21,16 +21,16 @@ v1 PersistentVolume persistentvolumes s pv
 v1 PersistentVolumeClaim persistentvolumeclaims ns pvc
 v1 Pod pods nsga po
 v1 PodTemplate podtemplates ng
-v1 ReplicationController replicationcontrollers nsga rc
+v1 ReplicationController replicationcontrollers nsgar rc
 v1 ResourceQuota resourcequotas ns quota
 v1 Secret secrets n
 v1 Service services nsa svc
 v1 ServiceAccount serviceaccounts n sa
 apps/v1 ControllerRevision controllerrevisions n
 apps/v1 DaemonSet daemonsets nsga ds
-apps/v1 Deployment deployments nsga deploy
-apps/v1 ReplicaSet replicasets nsga rs
-apps/v1 StatefulSet statefulsets nsga sts
+apps/v1 Deployment deployments nsgar deploy
+apps/v1 ReplicaSet replicasets nsgar rs
+apps/v1 StatefulSet statefulsets nsgar sts
 events.k8s.io/v1 Event events n ev
 autoscaling/v2 HorizontalPodAutoscaler horizontalpodautoscalers nsa hpa
 batch/v1 CronJob cronjobs nsga cj
@@ -46,31 +46,36 @@ rbac.authorization.k8s.io/v1 Role roles n
 rbac.authorization.k8s.io/v1 RoleBinding rolebindings n
 storage.k8s.io/v1 CSIDriver csidrivers -
 storage.k8s.io/v1 CSINode csinodes -
+storage.k8s.io/v1 CSIStorageCapacity csistoragecapacities n
 storage.k8s.io/v1 StorageClass storageclasses - sc
 storage.k8s.io/v1 VolumeAttachment volumeattachments s
+storage.k8s.io/v1 VolumeAttributesClass volumeattributesclasses - vac
 admissionregistration.k8s.io/v1 MutatingWebhookConfiguration mutatingwebhookconfigurations g
+admissionregistration.k8s.io/v1 ValidatingAdmissionPolicy validatingadmissionpolicies sg
+admissionregistration.k8s.io/v1 ValidatingAdmissionPolicyBinding validatingadmissionpolicybindings g
 admissionregistration.k8s.io/v1 ValidatingWebhookConfiguration validatingwebhookconfigurations g
 apiextensions.k8s.io/v1 CustomResourceDefinition customresourcedefinitions sg crd crds
 scheduling.k8s.io/v1 PriorityClass priorityclasses g pc
 coordination.k8s.io/v1 Lease leases n
 node.k8s.io/v1 RuntimeClass runtimeclasses -
 discovery.k8s.io/v1 EndpointSlice endpointslices ng
+apiregistration.k8s.io/v1 APIService apiservices s
+flowcontrol.apiserver.k8s.io/v1 FlowSchema flowschemas sg
+flowcontrol.apiserver.k8s.io/v1 PriorityLevelConfiguration prioritylevelconfigurations sg
+resource.k8s.io/v1 DeviceClass deviceclasses g
+resource.k8s.io/v1 ResourceClaim resourceclaims ns
+resource.k8s.io/v1 ResourceClaimTemplate resourceclaimtemplates n
+resource.k8s.io/v1 ResourceSlice resourceslices g
 ";
 
 /// What a real server also has, as `group/plural`. A 404 for one of these would be a wrong answer.
 const LEFT_OUT: &str = "
 /bindings /componentstatuses /watch
-admissionregistration.k8s.io/validatingadmissionpolicies admissionregistration.k8s.io/validatingadmissionpolicybindings
-apiregistration.k8s.io/apiservices
 authentication.k8s.io/selfsubjectreviews authentication.k8s.io/tokenreviews
 authorization.k8s.io/localsubjectaccessreviews authorization.k8s.io/selfsubjectaccessreviews
 authorization.k8s.io/selfsubjectrulesreviews authorization.k8s.io/subjectaccessreviews
 autoscaling/horizontalpodautoscalers
-flowcontrol.apiserver.k8s.io/flowschemas flowcontrol.apiserver.k8s.io/prioritylevelconfigurations
 networking.k8s.io/ipaddresses networking.k8s.io/servicecidrs
-resource.k8s.io/deviceclasses resource.k8s.io/resourceclaims resource.k8s.io/resourceclaimtemplates
-resource.k8s.io/resourceslices
-storage.k8s.io/csistoragecapacities storage.k8s.io/volumeattributesclasses
 ";
 
 pub(super) fn is_left_out(group: &str, plural: &str) -> bool {
@@ -98,6 +103,7 @@ fn selectable(id: &str) -> &'static str {
         "nodes" => "spec.unschedulable",
         "replicationcontrollers" | "replicasets.apps" => "status.replicas",
         "jobs.batch" => "status.successful",
+        "resourceslices.resource.k8s.io" => "spec.nodeName spec.driver",
         "certificatesigningrequests.certificates.k8s.io" => "spec.signerName",
         _ => "",
     }
@@ -123,6 +129,11 @@ pub(super) fn resources() -> impl Iterator<Item = Resource> {
             categories: traits.contains('a').then(|| "all".to_owned()).into_iter().collect(),
             has_status: traits.contains('s'),
             has_generation: traits.contains('g'),
+            scale: traits.contains('r').then(|| ScalePaths {
+                wanted: "spec.replicas".into(),
+                actual: "status.replicas".into(),
+                selector: "spec.selector".into(),
+            }),
             selectable: selectable(&resource.id).split_whitespace().map(String::from).collect(),
             ..resource
         })

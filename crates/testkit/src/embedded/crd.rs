@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use kube_informer_model::Shape;
 use serde_json::{Value, json};
 
 use super::{
     State,
     failure::{Failure, Outcome},
     object::{Object, items, meta, text},
-    resource::Resource,
+    resource::{Resource, ScalePaths},
     schema,
 };
 
@@ -80,6 +81,12 @@ fn resources(crd: &Value) -> Vec<Arc<Resource>> {
             .map(|field| text(&field["jsonPath"]).trim_start_matches('.').to_owned())
             .collect(),
         schema: version["schema"].get("openAPIV3Schema").cloned(),
+        shape: version["schema"].get("openAPIV3Schema").map(Shape::of_schema),
+        scale: version["subresources"].get("scale").filter(|scale| scale.is_object()).map(|scale| {
+            let [wanted, actual, selector] = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"]
+                .map(|path| text(&scale[path]).trim_start_matches('.').to_owned());
+            ScalePaths { wanted, actual, selector }
+        }),
         ..Resource::new(
             text(&spec["group"]),
             text(&version["name"]),

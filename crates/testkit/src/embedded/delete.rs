@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 
 use super::{
     State,
+    admission::check_preconditions,
     failure::{Failure, Outcome},
+    intent::Write,
     object::{self, Object, items, meta, text},
+    ownership::Propagation,
     resource::{CRDS, NAMESPACES, Resource},
-    write::{Write, check_preconditions},
 };
 
 pub(super) enum Deleted {
@@ -21,14 +23,17 @@ pub(super) enum Deleted {
 impl State {
     /// `options` are the request's DeleteOptions.
     pub(super) fn delete(&mut self, write: Write<'_>, name: &str, options: &Value) -> Outcome<Deleted> {
+        self.delete_with(write, name, options, asked_propagation(options)?)
+    }
+
+    pub(super) fn delete_with(
+        &mut self,
+        write: Write<'_>,
+        name: &str,
+        options: &Value,
+        propagation: Option<Propagation>,
+    ) -> Outcome<Deleted> {
         let resource = write.resource;
-        if matches!(text(&options["propagationPolicy"]), "Foreground" | "Orphan")
-            || options["orphanDependents"] == true
-        {
-            return Err(Failure::unimplemented(
-                "foreground or orphan deletion, which need a garbage collector",
-            ));
-        }
         let old = self.current(resource, write.namespace, name)?;
         let expected = &options["preconditions"];
         check_preconditions(resource, &old, text(&expected["uid"]), text(&expected["resourceVersion"]))?;
@@ -39,7 +44,14 @@ impl State {
             ));
         }
 
-        let marked = mark(resource, &old, options["gracePeriodSeconds"].as_i64());
+        let mut marked = mark(resource, &old, options["gracePeriodSeconds"].as_i64());
+        let orphans_by_default = self.collects_in_background
+            && matches!(resource.id.as_str(), "jobs.batch" | "replicationcontrollers");
+        let propagation =
+            propagation.or(Propagation::of(&old)).or(orphans_by_default.then_some(Propagation::Orphan));
+        if let Some(propagation) = propagation.filter(|_| resource.storage() != "events") {
+            hold_for_collector(&mut marked["metadata"], propagation);
+        }
         if self.is_due(resource, &marked) && resource.id != NAMESPACES {
             if !write.dry_run {
                 // A Pod is marked first even when nothing holds it.
@@ -58,7 +70,8 @@ impl State {
         let marked = self.put(resource, marked).value(resource);
         for (inner, object) in self.contents(resource, name) {
             let write = Write::plain(&inner, &object.namespace);
-            _ = self.delete(write, &object.name, &json!({"gracePeriodSeconds": 0}));
+            let at_once = json!({"gracePeriodSeconds": 0});
+            _ = self.delete_with(write, &object.name, &at_once, Some(Propagation::Background));
         }
         self.remove_if_due(resource, name);
         Ok(Deleted::Marked(marked))
@@ -113,6 +126,33 @@ impl State {
             .into_iter()
             .flat_map(|inner| self.store.all(inner).map(|object| (inner.clone(), object.clone())));
         objects.filter(|(_, object)| resource.id == CRDS || object.namespace == name).collect()
+    }
+}
+
+fn asked_propagation(options: &Value) -> Outcome<Option<Propagation>> {
+    let invalid = |why: String| Failure::invalid("DeleteOptions", "", "propagationPolicy", why);
+    match (&options["propagationPolicy"], options["orphanDependents"].as_bool()) {
+        (Value::Null, None) => Ok(None),
+        (Value::Null, Some(true)) => Ok(Some(Propagation::Orphan)),
+        (Value::Null, Some(false)) => Ok(Some(Propagation::Background)),
+        (_, Some(_)) => Err(invalid("cannot be set together with orphanDependents".into())),
+        (policy, None) => Propagation::named(text(policy)).map(Some).ok_or_else(|| {
+            invalid(format!("Unsupported value: {policy}: must be Foreground, Background or Orphan"))
+        }),
+    }
+}
+
+/// Leaves the object with this policy's finalizer, and with no other policy's.
+fn hold_for_collector(metadata: &mut Value, propagation: Propagation) {
+    let mut finalizers = items(&metadata["finalizers"]).to_vec();
+    finalizers.retain(|finalizer| Propagation::of_finalizer(finalizer).is_none_or(|its| its == propagation));
+    if let Some(own) = propagation.finalizer().map(Value::from).filter(|own| !finalizers.contains(own)) {
+        finalizers.push(own);
+    }
+    if finalizers.is_empty() {
+        object::take(metadata, "finalizers");
+    } else {
+        metadata["finalizers"] = finalizers.into();
     }
 }
 

@@ -80,6 +80,13 @@ fn resource_list(store: &Store, group: &str, version: &str) -> Option<Value> {
                 "namespaced": resource.namespaced, "verbs": ["get", "patch", "update"],
             }));
         }
+        if resource.scale.is_some() {
+            resources.push(json!({
+                "name": format!("{}/scale", resource.plural), "singularName": "", "kind": "Scale",
+                "group": "autoscaling", "version": "v1",
+                "namespaced": resource.namespaced, "verbs": ["get", "patch", "update"],
+            }));
+        }
     }
     Some(
         json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": api_version, "resources": resources}),
@@ -90,21 +97,36 @@ fn prefix(resource: &Resource) -> String {
     format!("{}/{}", if resource.group.is_empty() { "api" } else { "apis" }, resource.api_version())
 }
 
-/// kubectl reads two things here: that it can leave validation to the server, and which patches `apply` may send.
+/// kubectl reads three things here: that it can leave validation to the server, which patches `apply` may send, and
+/// how a strategic one merges each list.
 fn open_api(store: &Store, wanted: &str) -> Option<Value> {
-    let path = |resource: &Resource| {
-        let scope = if resource.namespaced { "namespaces/{namespace}/" } else { "" };
+    let (mut paths, mut schemas) = (Map::new(), Map::new());
+    for resource in store.resources.iter().filter(|resource| prefix(resource) == wanted) {
+        let kind = json!({"group": resource.group, "version": resource.version, "kind": resource.kind});
+        let shape = resource.builtin_shape();
+        let patches = patch::content_types(resource)
+            .iter()
+            .filter(|name| shape.is_some() || **name != patch::STRATEGIC);
+        let patches: Map<String, Value> = patches.map(|name| ((*name).to_owned(), json!({}))).collect();
         let operation = json!({
-            "x-kubernetes-group-version-kind": {"group": resource.group, "version": resource.version, "kind": resource.kind},
+            "x-kubernetes-group-version-kind": kind,
             "parameters": [{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}],
-            "requestBody": {"content": {patch::MERGE: {}, patch::JSON: {}}},
+            "requestBody": {"content": patches},
             "responses": {"200": {"description": "OK"}},
         });
-        (format!("/{wanted}/{scope}{}/{{name}}", resource.plural), json!({"patch": operation}))
-    };
-    let members = store.resources.iter().filter(|resource| prefix(resource) == wanted);
-    let paths: Map<String, Value> = members.map(|resource| path(resource)).collect();
-    let info = json!({"title": "Kubernetes", "version": "testkit"});
-    (!paths.is_empty())
-        .then(|| json!({"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": {}}}))
+        let scope = if resource.namespaced { "namespaces/{namespace}/" } else { "" };
+        paths.insert(format!("/{wanted}/{scope}{}/{{name}}", resource.plural), json!({"patch": operation}));
+        if let Some(shape) = shape {
+            let mut schema = shape.to_schema();
+            schema["x-kubernetes-group-version-kind"] = json!([kind]);
+            schemas.insert(resource.kind.clone(), schema);
+        }
+    }
+    if paths.is_empty() {
+        return None;
+    }
+    let mut document =
+        json!({"openapi": "3.0.0", "info": {"title": "Kubernetes", "version": "testkit"}, "paths": paths});
+    document["components"]["schemas"] = schemas.into();
+    Some(document)
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use kube_informer_model::apply::Conflict;
 use serde_json::{Value, json};
 
 use super::resource::Resource;
@@ -51,6 +52,10 @@ impl Failure {
         self
     }
 
+    pub(super) fn not_allowed() -> Self {
+        Self::new(405, "the server does not allow this method on the requested resource")
+    }
+
     pub(super) fn no_such_resource() -> Self {
         Self::new(404, "the server could not find the requested resource")
     }
@@ -67,6 +72,26 @@ impl Failure {
     pub(super) fn conflict(resource: &Resource, name: &str, why: impl Display) -> Self {
         Self::new(409, format!("Operation cannot be fulfilled on {} {name:?}: {why}", resource.id))
             .about(resource, name)
+    }
+
+    /// An apply would change what others own.
+    pub(super) fn field_conflicts(conflicts: &[Conflict]) -> Self {
+        let (mut causes, mut lines) = (Vec::new(), Vec::new());
+        for Conflict { manager, paths } in conflicts {
+            lines.push(format!("conflicts with {manager}:"));
+            for path in paths {
+                lines.push(format!("- {path}"));
+                let message = format!("conflict with {manager}");
+                causes.push(json!({"reason": "FieldManagerConflict", "message": message, "field": path}));
+            }
+        }
+        let message = match (causes.len(), conflicts) {
+            (1, [Conflict { manager, paths }]) => {
+                format!("1 conflict: conflict with {manager}: {}", paths[0])
+            }
+            (count, _) => format!("{count} conflicts: {}", lines.join("\n")),
+        };
+        Self { details: json!({"causes": causes}), ..Self::new(409, format!("Apply failed with {message}")) }
     }
 
     pub(super) fn invalid(kind: &str, name: &str, field: &str, why: impl Display) -> Self {

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::{
     State,
+    intent::Write,
     object::{self, meta, text},
     resource::{CRDS, NAMESPACES, Resource},
-    write::Write,
 };
 use crate::{Error, error::Result};
 
@@ -46,6 +46,8 @@ impl State {
         if resource.id == CRDS {
             self.serve_crd(&saved.value(&resource));
         }
+        // Its owner may be loaded next.
+        self.uncollected.clear();
         Ok(())
     }
 
@@ -55,6 +57,12 @@ impl State {
             // A watch must see the uid that it knows go.
             last["metadata"]["uid"] = old["metadata"]["uid"].clone();
             self.remove(&resource, last);
+        }
+        // Without the option, what becomes of its owner and its dependents is for the recording to say.
+        if self.collects_in_background {
+            self.collect_garbage();
+        } else {
+            self.uncollected.clear();
         }
         Ok(())
     }

@@ -1,18 +1,27 @@
 //! The API server that runs inside the test's process.
 
+mod act;
+mod admission;
+mod apply;
 mod builtin;
+mod collector;
 mod crd;
+mod defaults;
 mod delete;
 mod discovery;
 mod failure;
 mod gate;
+mod intent;
 mod list;
 mod load;
+mod managed;
 mod object;
+mod ownership;
 mod patch;
 mod protobuf;
 mod resource;
 mod route;
+mod scale;
 mod schema;
 mod selector;
 mod store;
@@ -29,7 +38,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 pub(crate) use self::store::Store;
-use self::{gate::Gate, watch::Watcher};
+use self::{gate::Gate, ownership::Place, store::Change, watch::Watcher};
 use crate::{
     Error, Fault, Request, StreamingLists,
     error::Result,
@@ -57,11 +66,21 @@ struct Shared {
 struct State {
     store: Store,
     watchers: Vec<Watcher>,
+    /// The changes that the garbage collector has yet to look at.
+    uncollected: VecDeque<(Place, Change)>,
+    collects_in_background: bool,
+    manages_from_creation: bool,
 }
 
 impl Embedded {
     pub(crate) fn start(options: &Options) -> Result<Self> {
-        let mut state = State { store: Store::new(options.history.unwrap_or(10_000)), watchers: Vec::new() };
+        let mut state = State {
+            store: Store::new(options.history.unwrap_or(10_000)),
+            watchers: Vec::new(),
+            uncollected: VecDeque::new(),
+            collects_in_background: options.garbage_collection,
+            manages_from_creation: options.managed_fields,
+        };
         for namespace in ["default", "kube-node-lease", "kube-public", "kube-system"] {
             state.ensure_namespace(namespace);
         }

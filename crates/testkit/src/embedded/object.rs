@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     builtin,
     failure::{Failure, Outcome},
+    ownership::{Owner, Propagation},
     resource::Resource,
 };
 
@@ -17,6 +18,11 @@ const MAX_DEPTH: usize = 10_000;
 pub(super) struct Object {
     pub(super) namespace: String,
     pub(super) name: String,
+    pub(super) uid: String,
+    pub(super) owners: Vec<Owner>,
+    pub(super) deleting: bool,
+    /// What its deletion waits for the garbage collector to do.
+    pub(super) propagation: Option<Propagation>,
     pub(super) labels: BTreeMap<String, String>,
     /// The selectable fields, by stored path.
     pub(super) fields: BTreeMap<String, String>,
@@ -53,9 +59,14 @@ impl Object {
             (path, found)
         };
         let labels = value["metadata"]["labels"].as_object().into_iter().flatten();
+        let deleting = !value["metadata"]["deletionTimestamp"].is_null();
         Self {
             namespace: meta(&value, "namespace").to_owned(),
             name: meta(&value, "name").to_owned(),
+            uid: meta(&value, "uid").to_owned(),
+            owners: Owner::all_of(&value),
+            deleting,
+            propagation: Propagation::of(&value).filter(|_| deleting),
             labels: labels.map(|(key, label)| (key.clone(), text(label).to_owned())).collect(),
             fields: paths.into_iter().map(field).collect(),
             json: value.to_string(),
@@ -170,6 +181,18 @@ pub(super) fn parse(body: &[u8]) -> Outcome<Value> {
         }
     }
     parse_unbounded(body).map_err(|cause| Failure::new(400, format!("the body is not JSON: {cause}")))
+}
+
+/// Most clients send JSON where YAML is asked for, and JSON may be nested deeper.
+pub(super) fn parse_yaml(body: &[u8]) -> Outcome<Value> {
+    parse(body).or_else(|_| {
+        let options = serde_saphyr::options! {
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+            with_snippet: false,
+        };
+        serde_saphyr::from_slice_with_options(body, options)
+            .map_err(|cause| Failure::new(400, format!("error decoding YAML: {cause}")))
+    })
 }
 
 fn parse_unbounded(json: &[u8]) -> serde_json::Result<Value> {

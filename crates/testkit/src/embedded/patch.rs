@@ -1,53 +1,99 @@
 //! The kinds of patch.
 
-use serde_json::Value;
+use kube_informer_model::strategic::{self, PatchError};
+use serde_json::{Map, Value};
 
 use super::{
+    apply::Apply,
     failure::{Failure, Outcome},
     object,
     resource::Resource,
 };
+use crate::Request;
 
-pub(super) const MERGE: &str = "application/merge-patch+json";
-pub(super) const JSON: &str = "application/json-patch+json";
-const STRATEGIC: &str = "application/strategic-merge-patch+json";
+const MERGE: &str = "application/merge-patch+json";
+const JSON: &str = "application/json-patch+json";
+const APPLY: &str = "application/apply-patch+yaml";
+pub(super) const STRATEGIC: &str = "application/strategic-merge-patch+json";
 
-/// Refuses a kind of patch before the object is looked for, since an apply would create a missing one.
-pub(super) fn check_type(resource: &Resource, content_type: &str) -> Outcome<()> {
-    match content_type {
-        MERGE | JSON => Ok(()),
-        STRATEGIC if !resource.custom => Ok(()),
-        _ if content_type.starts_with("application/apply-patch") => {
-            Err(Failure::unimplemented("server-side apply"))
+pub(super) enum Patch {
+    Apply(Apply),
+    Edit(Edit),
+}
+
+/// A patch that makes an ordinary update of an object that exists.
+pub(super) enum Edit {
+    Json(json_patch::Patch),
+    Merge(Value),
+    Strategic(Map<String, Value>),
+}
+
+pub(super) fn content_types(resource: &Resource) -> &'static [&'static str] {
+    if resource.custom { &[JSON, MERGE, APPLY] } else { &[JSON, MERGE, APPLY, STRATEGIC] }
+}
+
+impl Patch {
+    pub(super) fn read(
+        request: &Request,
+        resource: &Resource,
+        content_type: &str,
+        body: &[u8],
+    ) -> Outcome<Self> {
+        let known = content_types(resource);
+        if !known.contains(&content_type) {
+            return Err(Failure::new(
+                415,
+                format!("{} takes {}, not {content_type:?}", resource.id, known.join(", ")),
+            ));
         }
-        _ => {
-            Err(Failure::new(415, format!("{} takes {MERGE} and {JSON}, not {content_type:?}", resource.id)))
+        let invalid = |option, why| Err(Failure::invalid("PatchOptions", "", option, why));
+        match (content_type == APPLY, request.flag("force")) {
+            (true, _) if request.option("fieldManager").is_none() => {
+                invalid("fieldManager", "Required value: is required for apply patch")
+            }
+            (true, force) => match object::parse_yaml(body)? {
+                sent @ Value::Object(_) => Ok(Self::Apply(Apply { sent, force: force == Some(true) })),
+                _ => Err(Failure::new(400, "the body of an apply must be an object")),
+            },
+            (false, Some(_)) => invalid("force", "Forbidden: may not be specified for non-apply patch"),
+            (false, None) => Edit::read(content_type, object::parse(body)?).map(Self::Edit),
         }
     }
 }
 
-pub(super) fn apply(content_type: &str, body: &[u8], target: &mut Value) -> Outcome<()> {
-    let patch = object::parse(body)?;
-    if content_type == JSON {
-        let steps: json_patch::Patch = serde_json::from_value(patch)
-            .map_err(|cause| Failure::new(400, format!("bad JSON patch: {cause}")))?;
-        for step in steps.0 {
-            if !tests_for_absence(&step, target) {
-                json_patch::patch(target, &[step]).map_err(|cause| Failure::new(422, cause))?;
+impl Edit {
+    fn read(content_type: &str, patch: Value) -> Outcome<Self> {
+        match (content_type, patch) {
+            (JSON, steps) => serde_json::from_value(steps)
+                .map(Self::Json)
+                .map_err(|cause| Failure::new(400, format!("bad JSON patch: {cause}"))),
+            (STRATEGIC, Value::Object(fields)) => Ok(Self::Strategic(fields)),
+            (_, patch @ Value::Object(_)) => Ok(Self::Merge(patch)),
+            _ => Err(Failure::new(400, "a merge patch must be a JSON object")),
+        }
+    }
+
+    pub(super) fn to(self, resource: &Resource, mut target: Value) -> Outcome<Value> {
+        match self {
+            Self::Json(steps) => {
+                for step in steps.0 {
+                    if !tests_for_absence(&step, &target) {
+                        json_patch::patch(&mut target, &[step]).map_err(|cause| Failure::new(422, cause))?;
+                    }
+                }
+            }
+            Self::Merge(patch) => json_patch::merge(&mut target, &patch),
+            Self::Strategic(patch) => {
+                let fields = target.as_object_mut().map(std::mem::take).unwrap_or_default();
+                target = strategic::patch(resource.shape(), fields, patch).map(Value::Object).map_err(
+                    |error| {
+                        Failure::new(if matches!(error, PatchError::Malformed(_)) { 400 } else { 500 }, error)
+                    },
+                )?;
             }
         }
-        return Ok(());
+        Ok(target)
     }
-    if !patch.is_object() {
-        return Err(Failure::new(400, "a merge patch must be a JSON object"));
-    }
-    if content_type == STRATEGIC && needs_strategy(&patch, target) {
-        return Err(Failure::unimplemented(
-            "a strategic merge patch that changes a list or has a $directive (a merge or JSON patch works)",
-        ));
-    }
-    json_patch::merge(target, &patch);
-    Ok(())
 }
 
 /// Unlike RFC 6902, a real server lets a missing field pass a test for null. kube's `finalizer` relies on it.
@@ -57,17 +103,4 @@ fn tests_for_absence(step: &json_patch::PatchOperation, target: &Value) -> bool 
     test.value.is_null()
         && parent.is_some_and(Value::is_object)
         && target.pointer(test.path.as_str()).is_none()
-}
-
-/// Without directives, and with no list on both sides, a strategic merge patch is a merge patch.
-fn needs_strategy(patch: &Value, target: &Value) -> bool {
-    match patch {
-        Value::Array(items) => {
-            target.is_array() || items.iter().any(|item| needs_strategy(item, &Value::Null))
-        }
-        Value::Object(fields) => {
-            fields.iter().any(|(key, value)| key.starts_with('$') || needs_strategy(value, &target[key]))
-        }
-        _ => false,
-    }
 }

@@ -1,6 +1,11 @@
 //! One served version of one type.
 
+use std::sync::LazyLock;
+
+use kube_informer_model::Shape;
 use serde_json::Value;
+
+use super::defaults;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Resource {
@@ -20,6 +25,17 @@ pub(super) struct Resource {
     /// Dotted paths that a field selector may name, beside the name and the namespace.
     pub(super) selectable: Vec<String>,
     pub(super) schema: Option<Value>,
+    /// What that schema says about merging. A built-in kind's is looked up when it is needed.
+    pub(super) shape: Option<Shape>,
+    pub(super) scale: Option<ScalePaths>,
+}
+
+/// The dotted paths of what the `scale` subresource shows.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct ScalePaths {
+    pub(super) wanted: String,
+    pub(super) actual: String,
+    pub(super) selector: String,
 }
 
 pub(super) const NAMESPACES: &str = "namespaces";
@@ -53,6 +69,29 @@ impl Resource {
 
     pub(super) fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    pub(super) fn shape(&self) -> &Shape {
+        static UNKNOWN: LazyLock<Shape> = LazyLock::new(|| Shape::of_schema(&Value::Null));
+        self.shape.as_ref().or_else(|| self.builtin_shape()).unwrap_or(&UNKNOWN)
+    }
+
+    /// CustomResourceDefinitions and APIServices are built in, and yet have none.
+    pub(super) fn builtin_shape(&self) -> Option<&'static Shape> {
+        if self.custom { None } else { Shape::builtin(&self.api_version(), &self.kind) }
+    }
+
+    /// Gives an object of a built-in kind the form that Go gives it.
+    pub(super) fn tidy(&self, object: &mut Value) {
+        if let Some(shape) = self.builtin_shape() {
+            shape.tidy(object);
+        }
+    }
+
+    /// Tidies it, and fills in its defaults.
+    pub(super) fn complete(&self, object: &mut Value) {
+        self.tidy(object);
+        defaults::fill_in(&self.id, object);
     }
 
     /// The name of the collection that holds its objects.

@@ -7,20 +7,14 @@ use futures::{StreamExt, stream::BoxStream};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
 use hyper::body::{Frame, Incoming};
-use serde_json::{Value, json};
 
 use super::{
-    Shared, State, builtin,
-    delete::Deleted,
-    discovery,
+    Shared, State, act, builtin, discovery,
     failure::{Failure, Outcome},
     list,
-    object::{self, Form, meta},
-    patch, protobuf,
+    object::Form,
     resource::Resource,
-    selector::Selection,
     watch,
-    write::Write,
 };
 use crate::{Request, Verb, fault::Effect, request::Target};
 
@@ -30,7 +24,6 @@ type Response = http::Response<Body>;
 const MAX_BODY: usize = 3 << 20;
 const LOGGED_REQUESTS: usize = 10_000;
 const JSON: &str = "application/json";
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 
 pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> Response {
     try_answer(shared, request).await.unwrap_or_else(|failure| {
@@ -44,7 +37,7 @@ pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming
 
 async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> Outcome<Response> {
     let (head, body) = request.into_parts();
-    let request = Request::parse(&head).ok_or_else(not_allowed)?;
+    let request = Request::parse(&head).ok_or_else(Failure::not_allowed)?;
     {
         let mut log = shared.requests.lock();
         if log.len() == LOGGED_REQUESTS {
@@ -88,13 +81,17 @@ async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> O
             drop(state);
             watch::watch(shared, &request, resource, form, lag).map(streamed)
         }
-        _ => act(&mut state, &request, &resource, form, &body),
+        _ => {
+            let answer = act::act(&mut state, &request, &resource, form, &body);
+            state.collect_garbage();
+            answer.map(|(code, body)| whole(code, JSON, body))
+        }
     }
 }
 
 fn describe(state: &State, request: &Request) -> Outcome<Response> {
     if request.verb != Verb::Get {
-        return Err(not_allowed());
+        return Err(Failure::not_allowed());
     }
     Ok(match (request.path(), discovery::describe(&state.store, request.path())) {
         (_, Some(document)) => whole(200, JSON, document.to_string()),
@@ -111,11 +108,14 @@ fn check_path(resource: &Resource, target: &Target, verb: Verb) -> Outcome<()> {
     }
     match target.subresource.as_deref() {
         Some("status") if !resource.has_status => Err(Failure::no_such_resource()),
-        Some("status") if matches!(verb, Verb::Create | Verb::Delete) => Err(not_allowed()),
-        Some(other) if other != "status" => {
-            Err(Failure::unimplemented(format_args!("the {other} subresource")))
+        Some("scale") if resource.scale.is_none() => Err(Failure::no_such_resource()),
+        Some("status" | "scale") if matches!(verb, Verb::Create | Verb::Delete) => {
+            Err(Failure::not_allowed())
         }
-        _ if needs_namespace && !matches!(verb, Verb::List | Verb::Watch) => Err(not_allowed()),
+        Some(other) if !matches!(other, "status" | "scale") => {
+            Err(Failure::unimplemented(format_args!("the {other} subresource of {}", resource.id)))
+        }
+        _ if needs_namespace && !matches!(verb, Verb::List | Verb::Watch) => Err(Failure::not_allowed()),
         _ => Ok(()),
     }
 }
@@ -140,101 +140,6 @@ fn negotiate(request: &Request) -> Outcome<Form> {
         }
     }
     Err(Failure::new(406, format!("the embedded API server answers only in {JSON}, not in {accept}")))
-}
-
-/// The verbs that answer with one object, and the delete of a collection.
-fn act(
-    state: &mut State,
-    request: &Request,
-    resource: &Resource,
-    form: Form,
-    body: &[u8],
-) -> Outcome<Response> {
-    let content_type =
-        request.header("content-type").unwrap_or(JSON).split(';').next().unwrap_or(JSON).trim();
-    let decode = || match content_type {
-        JSON => object::parse(body),
-        PROTOBUF if request.verb == Verb::Delete => protobuf::delete_options(body),
-        PROTOBUF => protobuf::object(body, resource),
-        other => Err(Failure::unimplemented(format_args!("request bodies in {other}"))),
-    };
-    let mut write = Write {
-        resource,
-        namespace: request.namespace().unwrap_or_default(),
-        status: request.target.as_ref().is_some_and(|target| target.subresource.is_some()),
-        dry_run: request.option("dryRun").is_some(),
-        strict: request.option("fieldValidation") == Some("Strict"),
-    };
-    let (code, object) = match (request.verb, request.name()) {
-        (Verb::Get, Some(name)) => (200, state.current(resource, write.namespace, name)?),
-        (Verb::Create, None) => (201, state.create(write, decode()?)?),
-        (Verb::Update, Some(name)) => (200, state.update(write, name, decode()?)?),
-        (Verb::Patch, Some(name)) => {
-            patch::check_type(resource, content_type)?;
-            let mut object = state.current(resource, write.namespace, name)?;
-            let version = object["metadata"]["resourceVersion"].clone();
-            patch::apply(content_type, body, &mut object)?;
-            // A patch that drops the resourceVersion applies to the current one.
-            if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-                metadata.entry("resourceVersion").or_insert(version);
-            }
-            (200, state.update(write, name, object)?)
-        }
-        (Verb::Delete, name) => {
-            let options = delete_options(request, if body.is_empty() { json!({}) } else { decode()? })?;
-            write.dry_run |= !object::items(&options["dryRun"]).is_empty();
-            let Some(name) = name else { return delete_collection(state, request, write, form, &options) };
-            match state.delete(write, name, &options)? {
-                Deleted::Marked(object) => (200, object),
-                Deleted::Gone(object) if matches!(resource.id.as_str(), "pods" | "services") => (200, object),
-                Deleted::Gone(object) => return Ok(whole(200, JSON, success(resource, &object).to_string())),
-            }
-        }
-        _ => return Err(not_allowed()),
-    };
-    Ok(whole(code, JSON, object::render(&object, form)))
-}
-
-fn delete_options(request: &Request, mut options: Value) -> Outcome<Value> {
-    if !options.is_object() {
-        return Err(Failure::new(400, "DeleteOptions must be a JSON object"));
-    }
-    if let Some(seconds) = list::number(request, "gracePeriodSeconds")? {
-        options["gracePeriodSeconds"] = seconds.into();
-    }
-    if let Some(policy) = request.option("propagationPolicy") {
-        options["propagationPolicy"] = policy.into();
-    }
-    Ok(options)
-}
-
-fn delete_collection(
-    state: &mut State,
-    request: &Request,
-    write: Write<'_>,
-    form: Form,
-    options: &Value,
-) -> Outcome<Response> {
-    let resource = write.resource;
-    let selection = Selection::of(request, resource)?;
-    let metadata = json!({"resourceVersion": state.store.revision.to_string()});
-    let doomed: Vec<_> =
-        state.store.all(resource).filter(|object| selection.matches(object)).cloned().collect();
-    for object in &doomed {
-        state.delete(write, &object.name, options)?;
-    }
-    let items = doomed.iter().map(|object| object.render_item(resource, form)).collect();
-    Ok(whole(200, JSON, list::envelope(resource, form, &metadata, items)))
-}
-
-fn success(resource: &Resource, object: &Value) -> Value {
-    let (name, uid) = (meta(object, "name"), meta(object, "uid"));
-    let details = json!({"name": name, "group": resource.group, "kind": resource.plural, "uid": uid});
-    json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details})
-}
-
-fn not_allowed() -> Failure {
-    Failure::new(405, "the server does not allow this method on the requested resource")
 }
 
 /// An unknown group is answered in plain text, not with a Status.

@@ -1,7 +1,7 @@
 //! What etcd and the watch cache hold: objects, their recent changes, and one revision counter for all types.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     ops::Bound,
     sync::Arc,
 };
@@ -12,6 +12,7 @@ use super::{
     State, builtin,
     failure::{Failure, Outcome},
     object::Object,
+    ownership::{Dependents, Place},
     resource::Resource,
 };
 
@@ -19,6 +20,9 @@ use super::{
 pub(crate) struct Store {
     pub(super) revision: u64,
     pub(super) resources: Vec<Arc<Resource>>,
+    pub(super) dependents: Dependents,
+    /// The uids of the objects that have had a server-side apply.
+    pub(super) applied: HashSet<String>,
     collections: BTreeMap<String, Collection>,
     history: usize,
     compacted_at: u64,
@@ -50,6 +54,8 @@ impl Store {
         Self {
             revision: 1,
             resources: builtin::resources().map(Arc::new).collect(),
+            dependents: Dependents::default(),
+            applied: HashSet::new(),
             collections: BTreeMap::new(),
             history,
             compacted_at: 0,
@@ -141,12 +147,20 @@ impl State {
         let key = new.key();
         let collection = store.collections.entry(resource.storage().to_owned()).or_default();
         let old = if deleted {
+            store.applied.remove(&new.uid);
             collection.objects.remove(&key)
         } else {
             collection.objects.insert(key.clone(), new.clone())
         };
         let change = Change { revision: store.revision, key, old, new: new.clone(), deleted };
         self.watchers.retain(|watcher| watcher.offer(resource.storage(), &change));
+        // Events are never garbage, whoever owns them.
+        if resource.storage() != "events" {
+            let place = Place { storage: resource.storage().to_owned(), key: change.key.clone() };
+            let before = change.old.as_ref().map_or(&[][..], |old| &old.owners);
+            store.dependents.replace(&place, before, if deleted { &[] } else { &new.owners });
+            self.uncollected.push_back((place, change.clone()));
+        }
         collection.changes.push_back(change);
         if collection.changes.len() > store.history
             && let Some(oldest) = collection.changes.pop_front()

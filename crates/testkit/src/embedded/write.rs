@@ -1,34 +1,17 @@
-//! Create and update: what the server checks, keeps and fills in.
+//! Create and update: the order of their steps, and what the server keeps for itself.
 
-use kube_informer_model::name::{is_label_key, is_label_value, is_subdomain};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
-    State, builtin, crd,
+    State,
+    admission::{self, admit, check_name, check_preconditions, check_shape, check_url_name},
+    builtin,
     failure::{Failure, Outcome},
-    object::{self, carry, items, meta, take, text},
+    intent::Write,
+    managed,
+    object::{self, carry, items, meta, take},
     resource::{CRDS, NAMESPACES, Resource},
-    schema,
 };
-
-/// Where and how a request writes.
-#[derive(Clone, Copy)]
-pub(super) struct Write<'a> {
-    pub(super) resource: &'a Resource,
-    /// Empty for a cluster-scoped resource.
-    pub(super) namespace: &'a str,
-    /// To the status subresource.
-    pub(super) status: bool,
-    pub(super) dry_run: bool,
-    /// A field that the schema does not know is an error, where it would else be dropped.
-    pub(super) strict: bool,
-}
-
-impl<'a> Write<'a> {
-    pub(super) fn plain(resource: &'a Resource, namespace: &'a str) -> Self {
-        Self { resource, namespace, status: false, dry_run: false, strict: false }
-    }
-}
 
 const SET_BY_SERVER: [&str; 6] = [
     "uid",
@@ -63,6 +46,11 @@ impl State {
         for field in SET_BY_SERVER {
             take(&mut new["metadata"], field);
         }
+        let is_managed = write.recorded || self.manages_from_creation;
+        if is_managed && !write.recorded {
+            admission::decode(write, true, &mut new)?;
+            managed::record(write, None, &mut new, false);
+        }
         new["metadata"]["uid"] = object::new_uid();
         new["metadata"]["creationTimestamp"] = object::now();
         if resource.has_generation {
@@ -73,7 +61,7 @@ impl State {
         {
             new["status"] = status;
         }
-        admit(write, &mut new)?;
+        admit(write, is_managed, &mut new)?;
         if self.current(resource, write.namespace, &name).is_ok() {
             return Err(Failure::already_exists(resource, &name));
         }
@@ -82,18 +70,12 @@ impl State {
 
     pub(super) fn update(&mut self, write: Write<'_>, name: &str, mut new: Value) -> Outcome<Value> {
         let resource = write.resource;
+        let resets_managers = managed::asks_for_reset(&new);
         check_shape(write, &mut new)?;
-        if meta(&new, "name") != name {
-            let sent = meta(&new, "name");
-            return Err(Failure::new(
-                400,
-                format!("the object is named {sent:?}, but the URL says {name:?}"),
-            ));
-        }
+        check_url_name(&new, name)?;
+        let may_create = builtin::creates_on_update(resource) && write.subresource.is_empty();
         let old = match self.current(resource, write.namespace, name) {
-            Err(_)
-                if builtin::creates_on_update(resource) && !write.status && meta(&new, "uid").is_empty() =>
-            {
+            Err(_) if may_create && meta(&new, "uid").is_empty() => {
                 take(&mut new["metadata"], "resourceVersion");
                 return self.create(write, new);
             }
@@ -104,20 +86,24 @@ impl State {
             let why = "must be specified for an update";
             return Err(Failure::invalid(&resource.kind, name, "metadata.resourceVersion", why));
         }
-        if write.status {
-            let sent = std::mem::replace(&mut new, old.clone());
-            carry(&sent, &mut new, "status");
-        } else if resource.has_status {
-            carry(&old, &mut new, "status");
-        }
         for field in SET_BY_SERVER {
             carry(&old["metadata"], &mut new["metadata"], field);
         }
-        if new["metadata"]["managedFields"].is_null() {
+        let is_managed = write.recorded || self.is_managed(&old);
+        // The defaults that come with an object's first apply are no change of its spec.
+        let mut before = old.clone();
+        if is_managed {
+            resource.complete(&mut before);
+        }
+        if is_managed && !write.recorded {
+            admission::decode(write, true, &mut new)?;
+            managed::record(write, Some(&before), &mut new, resets_managers);
+        } else if !is_managed && new["metadata"]["managedFields"].is_null() {
             carry(&old["metadata"], &mut new["metadata"], "managedFields");
         }
-        admit(write, &mut new)?;
-        if resource.has_generation && is_new_generation(resource, &old, &new) {
+        let mut new = keep_out_of_reach(write, is_managed, &before, new);
+        admit(write, is_managed, &mut new)?;
+        if resource.has_generation && !write.is_to_status() && is_new_generation(resource, &before, &new) {
             new["metadata"]["generation"] =
                 old["metadata"]["generation"].as_i64().unwrap_or(0).saturating_add(1).into();
         }
@@ -136,7 +122,8 @@ impl State {
                 return Ok(new);
             }
         }
-        Ok(if new == old { old } else { self.save(write, new) })
+        let is_idle = if is_managed { managed::differ_only_in_times(&old, &new) } else { new == old };
+        Ok(if is_idle { old } else { self.save(write, new) })
     }
 
     fn save(&mut self, write: Write<'_>, new: Value) -> Value {
@@ -172,139 +159,28 @@ impl State {
     }
 }
 
-/// Empty values are not checked.
-pub(super) fn check_preconditions(resource: &Resource, old: &Value, uid: &str, version: &str) -> Outcome<()> {
-    let conflict = |why: &str| Err(Failure::conflict(resource, meta(old, "name"), why));
-    if !uid.is_empty() && uid != meta(old, "uid") {
-        return conflict(&format!("Precondition failed: the uid is {}, not {uid}", meta(old, "uid")));
-    }
-    if !version.is_empty() && version != meta(old, "resourceVersion") {
-        return conflict(
-            "the object has been modified; please apply your changes to the latest version and try again",
-        );
-    }
-    Ok(())
-}
-
-/// Refuses what a real server could not decode. After this, indexing `metadata` cannot panic.
-fn check_shape(write: Write<'_>, object: &mut Value) -> Outcome<()> {
-    let resource = write.resource;
-    let bad = |why: String| Err(Failure::new(400, why));
-    if !object.is_object() || !(object["metadata"].is_object() || object["metadata"].is_null()) {
-        return bad("the body and its metadata must be JSON objects".into());
-    }
-    for (field, expected) in [("apiVersion", resource.api_version()), ("kind", resource.kind.clone())] {
-        let omitted = object[field].is_null() && !resource.custom;
-        if !omitted && object[field] != expected {
-            return bad(format!("{field} is {}, but {} takes {expected:?}", object[field], resource.id));
+/// Takes back what was sent through the wrong door: the status through the object's, or the rest through the status's.
+fn keep_out_of_reach(write: Write<'_>, is_managed: bool, old: &Value, mut sent: Value) -> Value {
+    if !write.is_to_status() {
+        if write.resource.has_status {
+            carry(old, &mut sent, "status");
         }
-        object[field] = expected.into();
+        return sent;
     }
-    if object["metadata"].is_null() {
-        object["metadata"] = json!({});
-    }
-    let metadata = &mut object["metadata"];
-    if let Some(fields) = metadata.as_object_mut() {
-        fields.retain(|_, value| !value.is_null() && *value != json!([]) && *value != "");
-    }
-    for field in ["name", "generateName", "namespace", "uid", "resourceVersion"] {
-        if metadata.get(field).is_some_and(|value| !value.is_string()) {
-            return bad(format!("metadata.{field} must be a string"));
+    let mut new = old.clone();
+    carry(&sent, &mut new, "status");
+    if is_managed {
+        // Most built-in kinds let their metadata be changed together with their status.
+        let passes = |field: &&str| {
+            let is_ignored = |path: &&[&str]| ["metadata", field].starts_with(path);
+            !write.resource.custom && !write.ignored().iter().any(is_ignored)
+        };
+        let fields = ["labels", "annotations", "finalizers", "ownerReferences"].into_iter().filter(passes);
+        for field in fields.chain(["managedFields"]) {
+            carry(&sent["metadata"], &mut new["metadata"], field);
         }
     }
-    for field in ["labels", "annotations"] {
-        if !builtin::tidy_string_map(metadata, field) {
-            return bad(format!("metadata.{field} must map strings to strings"));
-        }
-    }
-    for (field, fits) in
-        [("finalizers", Value::is_string as fn(&Value) -> bool), ("ownerReferences", Value::is_object)]
-    {
-        if metadata.get(field).is_some_and(|list| !list.as_array().is_some_and(|list| list.iter().all(fits)))
-        {
-            return bad(format!("metadata.{field} is not a list of the right type"));
-        }
-    }
-    let sent = take(metadata, "namespace");
-    if resource.namespaced {
-        if sent.is_some_and(|sent| sent != write.namespace) {
-            return bad(
-                "the namespace of the provided object does not match the namespace sent on the request"
-                    .into(),
-            );
-        }
-        metadata["namespace"] = write.namespace.into();
-    }
-    Ok(())
-}
-
-fn check_name(resource: &Resource, name: &str) -> Outcome<()> {
-    let loose = resource.group.starts_with("rbac.")
-        || resource.group == "certificates.k8s.io"
-        || resource.id == "events";
-    let why = match name {
-        "" => "Required value: name or generateName is required",
-        "." | ".." => "may not be '.' or '..'",
-        _ if name.contains(['/', '%']) => "may not contain '/' or '%'",
-        _ if !loose && !is_subdomain(name) => {
-            "must be a lowercase RFC 1123 subdomain of at most 253 characters"
-        }
-        _ if matches!(resource.id.as_str(), NAMESPACES | "services")
-            && (name.len() > 63 || name.contains('.')) =>
-        {
-            "must be a lowercase RFC 1123 label of at most 63 characters"
-        }
-        _ => return Ok(()),
-    };
-    Err(Failure::invalid(&resource.kind, name, "metadata.name", why))
-}
-
-/// Defaults and validation, on every write.
-fn admit(write: Write<'_>, object: &mut Value) -> Outcome<()> {
-    let resource = write.resource;
-    let name = meta(object, "name").to_owned();
-    let invalid = |field: &str, why: &str| Failure::invalid(&resource.kind, &name, field, why);
-    for (key, value) in object["metadata"]["labels"].as_object().into_iter().flatten() {
-        if !is_label_key(key) || !is_label_value(text(value)) {
-            return Err(invalid("metadata.labels", &format!("Invalid value: {key:?}: {value}")));
-        }
-    }
-    let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-    if let Some((key, _)) = annotations.find(|(key, _)| !is_label_key(&key.to_lowercase())) {
-        return Err(invalid("metadata.annotations", &format!("Invalid value: {key:?}")));
-    }
-    let needs_a_domain = matches!(resource.group.as_str(), "" | "apps" | "batch");
-    for finalizer in items(&object["metadata"]["finalizers"]).iter().map(text) {
-        let standard = matches!(finalizer, "kubernetes" | "orphan" | "foregroundDeletion");
-        if !is_label_key(finalizer) || (needs_a_domain && !standard && !finalizer.contains('/')) {
-            let why = format!(
-                "Invalid value: {finalizer:?}: must be a qualified name, such as example.com/cleanup"
-            );
-            return Err(invalid("metadata.finalizers", &why));
-        }
-    }
-    let owners = items(&object["metadata"]["ownerReferences"]);
-    for field in ["apiVersion", "kind", "name", "uid"] {
-        if owners.iter().any(|owner| text(&owner[field]).is_empty()) {
-            return Err(invalid(&format!("metadata.ownerReferences.{field}"), "must not be empty"));
-        }
-    }
-    if owners.iter().filter(|owner| owner["controller"] == true).count() > 1 {
-        return Err(invalid(
-            "metadata.ownerReferences",
-            "Only one reference can have Controller set to true",
-        ));
-    }
-    match &resource.schema {
-        Some(schema) => {
-            if let Some(unknown) = schema::shape(schema, object).first().filter(|_| write.strict) {
-                return Err(Failure::new(400, format!("strict decoding error: unknown field {unknown:?}")));
-            }
-            schema::validate(schema, object, "").map_err(|(field, why)| invalid(&field, &why))
-        }
-        None if resource.id == CRDS => crd::admit(object),
-        None => builtin::normalize(resource, object),
-    }
+    new
 }
 
 fn is_new_generation(resource: &Resource, old: &Value, new: &Value) -> bool {

@@ -1,5 +1,7 @@
 //! A real etcd and kube-apiserver on loopback.
 
+mod controllers;
+mod keeper;
 mod process;
 mod programs;
 
@@ -16,7 +18,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::process::Process;
+use self::{controllers::Controllers, keeper::Keeper, process::Process};
 use crate::{
     Error, StreamingLists,
     endpoint::{Credentials, Endpoint},
@@ -29,6 +31,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 
 pub(crate) struct ControlPlane {
     // The processes come first, so that they are dead before their folder is removed.
+    controllers: Option<Controllers>,
     api: Mutex<Option<Process>>,
     etcd: Mutex<Option<Process>>,
     api_program: PathBuf,
@@ -40,7 +43,7 @@ pub(crate) struct ControlPlane {
     admin_token: String,
     nobody_token: String,
     folder: PathBuf,
-    _temporary: Option<TempDir>,
+    _temporary: Option<(TempDir, Keeper)>,
 }
 
 impl ControlPlane {
@@ -53,7 +56,8 @@ impl ControlPlane {
             Some(folder) => (folder.clone(), None),
             None => {
                 let temporary = TempDir::with_prefix("control-plane-").doing("create a temporary folder")?;
-                (temporary.path().to_owned(), Some(temporary))
+                let keeper = Keeper::of_folder(temporary.path())?;
+                (temporary.path().to_owned(), Some((temporary, keeper)))
             }
         };
         fs::create_dir_all(&folder).doing(format_args!("create {}", folder.display()))?;
@@ -65,6 +69,7 @@ impl ControlPlane {
         }
         let token = || std::iter::repeat_with(fastrand::alphanumeric).take(32).collect::<String>();
         let plane = Self {
+            controllers: Controllers::wanted(options, &api_program, &folder)?,
             api: Mutex::default(),
             etcd: Mutex::default(),
             api_program,
@@ -112,6 +117,7 @@ impl ControlPlane {
     }
 
     pub(crate) async fn stop(&self) -> Result<()> {
+        self.controllers.iter().for_each(Controllers::stop);
         drop(self.api.lock().take());
         // Lets the caller's runtime see that its pooled connections are gone.
         sleep(Duration::from_millis(25)).await;
@@ -143,7 +149,14 @@ impl ControlPlane {
         flags.extend(fixed.map(String::from));
         flags.extend(self.flags.iter().cloned());
         *self.api.lock() = Some(Process::spawn(&self.api_program, &flags, self.folder.join("api.log"))?);
-        until_ready("kube-apiserver", &self.api, || self.probe()).await
+        until_ready("kube-apiserver", &self.api, || self.probe()).await?;
+        self.restart_controllers().await
+    }
+
+    pub(crate) async fn restart_controllers(&self) -> Result<()> {
+        let Some(controllers) = &self.controllers else { return Ok(()) };
+        let endpoint = self.endpoint().await?;
+        controllers.restart(endpoint.kubeconfig(), endpoint.client()).await
     }
 
     async fn probe(&self) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A child process that dies with its handle.
+//! A child process that dies with its handle, or with this process.
 
 use std::{
     fs::{self, File},
@@ -6,6 +6,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
+use super::keeper::Keeper;
 use crate::{
     Error,
     error::{Doing, Result},
@@ -14,6 +15,7 @@ use crate::{
 pub(super) struct Process {
     child: Child,
     log: PathBuf,
+    _keeper: Keeper,
 }
 
 impl Process {
@@ -22,7 +24,9 @@ impl Process {
         let output = File::options().create(true).append(true).open(&log).doing(&action)?;
         let mut command = Command::new(program);
         command.args(flags).stdin(Stdio::null()).stdout(output.try_clone().doing(&action)?).stderr(output);
-        Ok(Self { child: command.spawn().doing(format_args!("run {}", program.display()))?, log })
+        let keeper = Keeper::of_program(&mut command)?;
+        let child = command.spawn().doing(format_args!("run {}", program.display()))?;
+        Ok(Self { child, log, _keeper: keeper })
     }
 
     pub(super) fn has_exited(&mut self) -> bool {

@@ -1,13 +1,16 @@
 //! Finds kube-apiserver and an etcd that answers streaming lists in the wanted way.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use tokio::process::Command;
 
 use crate::{Error, StreamingLists, error::Result};
 
 const ADVICE: &str = "put it on PATH or name its folder in KUBEBUILDER_ASSETS; \
-    `micromamba create -p DIR -c conda-forge kubernetes-server etcd` installs both programs in DIR/bin";
+    `micromamba create -p DIR -c conda-forge kubernetes-server etcd` installs the programs in DIR/bin";
 
 fn installed(name: &str) -> Vec<PathBuf> {
     let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
@@ -20,6 +23,13 @@ fn installed(name: &str) -> Vec<PathBuf> {
 pub(super) fn api_server() -> Result<PathBuf> {
     let found = installed("kube-apiserver").into_iter().next();
     found.ok_or_else(|| Error::Launch(format!("cannot find kube-apiserver: {ADVICE}")))
+}
+
+/// A program of the same release as the API server, if there is one in its folder.
+pub(super) fn beside(api_server: &Path, name: &str) -> Result<PathBuf> {
+    let sibling = api_server.with_file_name(format!("{name}{}", env::consts::EXE_SUFFIX));
+    let found = sibling.is_file().then_some(sibling).or_else(|| installed(name).into_iter().next());
+    found.ok_or_else(|| Error::Launch(format!("cannot find {name}: {ADVICE}")))
 }
 
 pub(super) async fn etcd(wanted: Option<StreamingLists>) -> Result<PathBuf> {

@@ -45,6 +45,35 @@ impl Builder {
         self
     }
 
+    /// Computes each object's `managedFields` from its creation, as a real server always does. By default the
+    /// embedded server begins at an object's first server-side apply.
+    ///
+    /// Ownership depends on defaults, so from the same moment an object of a built-in kind gets the common defaults and
+    /// loses its unknown fields. Until then it is stored as sent.
+    pub fn managed_fields(mut self, from_creation: bool) -> Self {
+        self.options.managed_fields = from_creation;
+        self
+    }
+
+    /// Deletes objects whose owners are gone, as a cluster does. Off by default.
+    ///
+    /// The embedded server does so before it answers the write that made the garbage, and deletes in the foreground
+    /// and orphans without this option too. A real control plane needs it for all three: it then runs
+    /// kube-controller-manager with only its garbage collector.
+    pub fn garbage_collection(mut self, collect: bool) -> Self {
+        self.options.garbage_collection = collect;
+        self
+    }
+
+    /// Runs kube-controller-manager with all its default controllers, the garbage collector among them, and
+    /// kube-scheduler. There is still no kubelet. Real only.
+    ///
+    /// The two are looked for beside kube-apiserver, and then where that is looked for.
+    pub fn controllers(mut self, run: bool) -> Self {
+        self.options.controllers = run;
+        self
+    }
+
     /// Keeps etcd's data, the certificates and the logs in this folder, which outlives the server. Real only.
     pub fn data_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.options.data_dir = Some(folder.into());
@@ -76,6 +105,7 @@ impl Builder {
             (real && options.streaming_lists == Some(StreamingLists::NeverEnd), "StreamingLists::NeverEnd"),
             (!real && options.data_dir.is_some(), "data_dir"),
             (!real && options.programs.is_some(), "programs"),
+            (!real && options.controllers, "controllers"),
             (!real && !options.flags.is_empty(), "flag"),
         ];
         if let Some((_, option)) = misfits.iter().find(|(set, _)| *set) {

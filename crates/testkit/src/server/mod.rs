@@ -119,6 +119,15 @@ impl Server {
 
     /// Creates a CustomResourceDefinition and waits until its resource is served.
     pub async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
+        self.serve_crd(crd).await?;
+        match &self.backend {
+            Backend::Embedded(_) => Ok(()),
+            // A running garbage collector would take up to 30 s to notice the type.
+            Backend::Real(plane) => plane.restart_controllers().await,
+        }
+    }
+
+    async fn serve_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
         let client = self.client();
         Api::all(client.clone()).create(&PostParams::default(), crd).await?;
         let Some(version) = crd.spec.versions.iter().find(|version| version.served) else { return Ok(()) };

@@ -112,13 +112,13 @@ async fn what_is_not_implemented_says_so() {
     let server = Server::embedded().await.unwrap();
     let (http, maps) = scene(&server).await;
     let path = format!("{maps}/a");
-    let held = json!({"metadata": {"name": "a", "finalizers": ["example.com/a"]}});
-    let created = http.post(&maps, held).await.ok();
-    let finalizers = json!({"metadata": {"finalizers": ["example.com/b"]}});
+    let created = http.post(&maps, named("a")).await.ok();
     for (reply, words) in [
-        (http.patch(&path, "application/apply-patch+yaml", named("a")).await, "server-side apply"),
-        (http.patch(&path, "application/strategic-merge-patch+json", finalizers).await, "strategic merge"),
-        (http.send("DELETE", &path, &json!({"propagationPolicy": "Foreground"})).await, "garbage collector"),
+        (
+            http.call("PUT", &path, ("content-type", "application/cbor"), String::new()).await,
+            "application/cbor",
+        ),
+        (http.post("/apis/authentication.k8s.io/v1/tokenreviews", json!({})).await, "tokenreviews"),
         (http.get("/api/v1/namespaces/default/pods/p/log").await, "the log subresource"),
     ] {
         assert!(reply.fails(501, "NotImplemented")["message"].as_str().unwrap().contains(words));
@@ -126,6 +126,26 @@ async fn what_is_not_implemented_says_so() {
     assert_eq!(http.get(&path).await.ok(), created);
     let misfit = Server::builder().real(false).flag("--v=2").start().await.unwrap_err();
     assert_eq!(misfit.to_string(), "the option flag needs a real control plane");
+}
+
+#[tokio::test]
+async fn an_object_is_stored_as_sent_until_it_is_managed() {
+    let deployments = "/apis/apps/v1/namespaces/default/deployments";
+    let mut sent = deployment("a");
+    sent["spec"]["typo"] = 1.into();
+    for from_creation in [false, true] {
+        let server = Server::builder().real(false).managed_fields(from_creation).start().await.unwrap();
+        let http = Http::new(server.config());
+        let strict =
+            http.post(&format!("{deployments}?fieldValidation=Strict&dryRun=All"), sent.clone()).await;
+        assert_eq!(strict.code, if from_creation { 400 } else { 201 });
+        let created = http.call("POST", deployments, ("user-agent", "mine/1.0"), sent.to_string()).await.ok();
+        assert_eq!(created["spec"] == sent["spec"], !from_creation);
+        assert_eq!(
+            created["metadata"]["managedFields"][0]["manager"].as_str(),
+            from_creation.then_some("mine")
+        );
+    }
 }
 
 #[tokio::test]

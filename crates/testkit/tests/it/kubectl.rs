@@ -8,6 +8,8 @@ use std::{
 use kube_informer_testkit::Server;
 use serde_json::json;
 
+use crate::support::deployment;
+
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver's kubectl: cargo xtask e2e"]
 async fn kubectl_can_use_the_embedded_server() {
@@ -47,8 +49,26 @@ async fn kubectl_can_use_the_embedded_server() {
     kubectl_with("-n lab apply -f -", &quiet(json!({"a": "1"})).to_string()).unwrap();
     kubectl_with("-n lab apply -f -", &quiet(json!({"b": "2"})).to_string()).unwrap();
     assert_eq!(kubectl("-n lab get cm quiet -o jsonpath={.data}"), r#"{"b":"2"}"#);
-    let refusal = kubectl_with("-n lab apply --server-side -f -", &quiet(json!({})).to_string()).unwrap_err();
-    assert!(refusal.contains("does not implement server-side apply"), "{refusal}");
+    kubectl_with("-n lab apply --server-side -f -", &quiet(json!({"b": "3"})).to_string()).unwrap();
+    assert_eq!(kubectl("-n lab get cm quiet -o jsonpath={.data}"), r#"{"b":"3"}"#);
+
+    // A client-side apply must leave alone the container that somebody else added.
+    let mut app = deployment("app");
+    kubectl_with("-n lab apply -f -", &app.to_string()).unwrap();
+    kubectl(
+        r#"-n lab patch deploy app -p {"spec":{"template":{"spec":{"containers":[{"name":"d","image":"j"}]}}}}"#,
+    );
+    app["spec"]["template"]["spec"]["containers"][0]["image"] = "k".into();
+    app["spec"]["template"]["metadata"]["labels"]["c"] = "d".into();
+    kubectl_with("-n lab apply -f -", &app.to_string()).unwrap();
+    kubectl("-n lab set image deploy/app d=l");
+    kubectl("-n lab scale deploy/app --replicas=3");
+    kubectl("-n lab scale deploy/app --current-replicas=3 --replicas=4");
+    assert_eq!(
+        kubectl("-n lab get deploy app -o jsonpath={..containers[*].image},{.spec.replicas}"),
+        "l k,4"
+    );
+    kubectl("-n lab delete deploy app --cascade=foreground");
 
     assert_eq!(kubectl("-n lab get cm --chunk-size=1 -o name"), "configmap/busy\nconfigmap/quiet\n");
     assert!(kubectl("-n lab get cm").starts_with("NAME "));

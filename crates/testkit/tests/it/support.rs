@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 pub(crate) const MERGE: &str = "application/merge-patch+json";
+pub(crate) const STRATEGIC: &str = "application/strategic-merge-patch+json";
+pub(crate) const APPLY: &str = "application/apply-patch+yaml";
 pub(crate) const STREAMING: &str =
     "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true";
 
@@ -88,8 +90,29 @@ impl Http {
         self.call("PATCH", path, ("content-type", content_type), patch.to_string()).await
     }
 
+    pub(crate) async fn apply(&self, path: &str, manager: &str, object: Value) -> Reply {
+        self.patch(&format!("{path}?fieldManager={manager}"), APPLY, object).await
+    }
+
     pub(crate) async fn delete(&self, path: &str) -> Reply {
         self.send("DELETE", path, &json!({})).await
+    }
+
+    /// Asks until the answer is as wanted, for what a real control plane does in its own time.
+    pub(crate) async fn until(&self, path: &str, wanted: impl Fn(&Reply) -> bool) -> Value {
+        let deadline = std::time::Instant::now() + PATIENCE;
+        loop {
+            let reply = self.get(path).await;
+            if wanted(&reply) {
+                return reply.body;
+            }
+            assert!(std::time::Instant::now() < deadline, "{path} stays {}", reply.body);
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    pub(crate) async fn until_gone(&self, path: &str) {
+        self.until(path, |reply| reply.code == 404).await;
     }
 
     pub(crate) async fn watch(&self, path: &str, query: &str) -> Watch {
@@ -169,6 +192,13 @@ pub(crate) fn named(name: &str) -> Value {
     json!({"metadata": {"name": name}})
 }
 
+pub(crate) fn deployment(name: &str) -> Value {
+    let template =
+        json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    let spec = json!({"selector": {"matchLabels": {"a": "b"}}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec})
+}
+
 pub(crate) fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }
@@ -188,10 +218,17 @@ pub(crate) fn token(list: &Value) -> &str {
 /// Makes each `async fn(&Server)` a test of the embedded server, and all of them one test of a real one.
 macro_rules! on_both_servers {
     ($($case:ident),+ $(,)?) => {
+        on_both_servers!(kube_informer_testkit::Server::builder() => $($case),+);
+    };
+    ($builder:expr => $($case:ident),+ $(,)?) => {
+        fn builder() -> kube_informer_testkit::Builder {
+            $builder
+        }
+
         mod embedded {
             $(#[tokio::test]
             async fn $case() {
-                super::$case(&kube_informer_testkit::Server::embedded().await.unwrap()).await;
+                super::$case(&super::builder().real(false).start().await.unwrap()).await;
             })+
         }
 
@@ -199,7 +236,7 @@ macro_rules! on_both_servers {
         #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
         async fn the_real_server_does_the_same() {
             use futures::FutureExt;
-            let server = kube_informer_testkit::Server::real().await.unwrap();
+            let server = builder().real(true).start().await.unwrap();
             let mut failed = Vec::new();
             $(if std::panic::AssertUnwindSafe($case(&server)).catch_unwind().await.is_err() {
                 failed.push(stringify!($case));

@@ -1,0 +1,162 @@
+//! Server-side apply.
+
+use kube_informer_model::apply::{Managers, Takeover, Writer};
+use serde_json::Value;
+
+use super::{
+    State, admission, builtin,
+    failure::{Failure, Outcome},
+    intent::Write,
+    managed,
+    object::{self, meta, take, text},
+};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const EARLIER_WRITERS: &str = "before-first-apply";
+
+pub(super) struct Apply {
+    pub(super) sent: Value,
+    pub(super) force: bool,
+}
+
+impl State {
+    /// Gives the HTTP status too, which tells whether the object was created.
+    pub(super) fn apply(&mut self, write: Write<'_>, name: &str, apply: &Apply) -> Outcome<(u16, Value)> {
+        let (resource, recorded) = (write.resource, Write { recorded: true, ..write });
+        let version = resource.api_version();
+        let answer = match self.current(resource, write.namespace, name) {
+            Ok(mut live) => {
+                let uid = meta(&live, "uid").to_owned();
+                self.adopt(write, &mut live);
+                let managers = managed::take_managers(&mut live);
+                let new = apply.to(write, &version, &live, managers)?;
+                if meta(&new, "uid") != uid && !meta(&new, "uid").is_empty() {
+                    let why = format!("Invalid value: {:?}: field is immutable", meta(&new, "uid"));
+                    return Err(Failure::invalid(&resource.kind, name, "metadata.uid", why));
+                }
+                (200, self.update(recorded, name, new)?)
+            }
+            Err(missing) if write.is_to_status() => return Err(missing),
+            Err(_) => {
+                let mut new = apply.to(write, &version, &managed::blank(resource), Managers::default())?;
+                if !meta(&new, "uid").is_empty() {
+                    let why = format!("uid mismatch: no object has the uid {}", meta(&new, "uid"));
+                    return Err(Failure::conflict(resource, name, why));
+                }
+                admission::check_url_name(&new, name)?;
+                take(&mut new["metadata"], "resourceVersion");
+                (201, self.create(recorded, new)?)
+            }
+        };
+        self.note_applied(write, &answer.1);
+        Ok(answer)
+    }
+
+    /// Prepares a stored object for an apply, which may be its first.
+    pub(super) fn adopt(&self, write: Write<'_>, live: &mut Value) {
+        write.resource.complete(live);
+        if !self.is_managed(live) && live["metadata"]["managedFields"].is_null() {
+            let managers = unrecorded_writers(write, live);
+            managed::put_managers(live, &managers);
+        }
+    }
+
+    pub(super) fn note_applied(&mut self, write: Write<'_>, object: &Value) {
+        let stored = self.store.get(write.resource, &object::key(write.namespace, meta(object, "name")));
+        self.store.applied.extend(stored.filter(|_| !write.dry_run).map(|stored| stored.uid.clone()));
+    }
+
+    /// Whether the server computes this stored object's `managedFields`.
+    pub(super) fn is_managed(&self, object: &Value) -> bool {
+        self.manages_from_creation || self.store.applied.contains(meta(object, "uid"))
+    }
+}
+
+/// Stands for the managers that a real server would have recorded by now: one of the object, and one of its status.
+fn unrecorded_writers(write: Write<'_>, live: &Value) -> Managers {
+    let (resource, mut managers) = (write.resource, Managers::default());
+    let mut record = |subresource, before: &Value| {
+        let write = Write { manager: EARLIER_WRITERS, subresource, ..write };
+        managed::as_writer(write, |writer| managers.update(resource.shape(), writer, before, live));
+    };
+    record("", &managed::blank(resource));
+    if resource.has_status {
+        let mut created = live.clone();
+        take(&mut created, "status");
+        if let Some(status) = builtin::first_status(resource, None) {
+            created["status"] = status;
+        }
+        resource.tidy(&mut created);
+        record("status", &created);
+    }
+    managers
+}
+
+impl Apply {
+    /// The object to store, with its `managedFields`. `live` has none. A manager is recorded under `api_version`.
+    pub(super) fn to(
+        &self,
+        write: Write<'_>,
+        api_version: &str,
+        live: &Value,
+        mut managers: Managers,
+    ) -> Outcome<Value> {
+        let (resource, shape) = (write.resource, write.resource.shape());
+        self.check(write)?;
+        if managers.is_empty() {
+            managed::as_writer(Write { manager: EARLIER_WRITERS, ..write }, |writer| {
+                managers.update(shape, &Writer { api_version, ..*writer }, &managed::blank(resource), live);
+            });
+        }
+        // kubectl may move an object from client-side apply without conflicts, and may move it back.
+        let by_kubectl = write.manager == "kubectl";
+        let last = object::parse(last_applied(live).as_bytes()).ok();
+        let last = last.filter(|last| by_kubectl && last["apiVersion"] == self.sent["apiVersion"]);
+        let takeover = match &last {
+            _ if self.force => Takeover::Everything,
+            Some(last) => Takeover::LastApplied(last),
+            None => Takeover::Nothing,
+        };
+        let (mut new, managers) = managed::as_writer(write, |writer| {
+            managers.apply(shape, &Writer { api_version, ..*writer }, live, &self.sent, takeover)
+        })
+        .map_err(|conflicts| Failure::field_conflicts(&conflicts))?;
+        if by_kubectl && !last_applied(&new).is_empty() {
+            new["metadata"]["annotations"][LAST_APPLIED] = self.as_annotation().into();
+        }
+        managed::put_managers(&mut new, &managers);
+        Ok(new)
+    }
+
+    fn check(&self, write: Write<'_>) -> Outcome<()> {
+        let (resource, sent) = (write.resource, &self.sent);
+        if sent["apiVersion"] != resource.api_version() || sent["kind"] != resource.kind {
+            let (found, wanted) = ([&sent["apiVersion"], &sent["kind"]], resource.api_version());
+            let why = format!(
+                "invalid object type: an apply must have the apiVersion {wanted:?} and the kind {:?}, not {} and {}",
+                resource.kind, found[0], found[1],
+            );
+            return Err(Failure::new(400, why));
+        }
+        if sent["metadata"]["managedFields"].is_array() {
+            return Err(Failure::new(400, "metadata.managedFields must be nil"));
+        }
+        // A real server calls these an internal error too.
+        resource.shape().check_applied(sent).map_err(|mismatch| {
+            let object = format!("{}/{}; {}", write.namespace, meta(sent, "name"), resource.kind);
+            Failure::new(500, format!("failed to create typed patch object ({object}): {mismatch}"))
+        })
+    }
+
+    fn as_annotation(&self) -> String {
+        let mut sent = self.sent.clone();
+        if let Some(annotations) = sent.pointer_mut("/metadata/annotations") {
+            take(annotations, LAST_APPLIED);
+        }
+        format!("{sent}\n")
+    }
+}
+
+fn last_applied(object: &Value) -> &str {
+    text(&object["metadata"]["annotations"][LAST_APPLIED])
+}

@@ -1,0 +1,119 @@
+//! kube-controller-manager and kube-scheduler, for the options that ask for them.
+
+use std::path::{Path, PathBuf};
+
+use k8s_openapi::{
+    api::core::v1::{ConfigMap, ServiceAccount},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+};
+use kube::{Api, Client, api::PostParams};
+use parking_lot::Mutex;
+
+use super::{process::Process, programs, until_ready};
+use crate::{
+    Error,
+    error::{Doing, Result},
+    options::Options,
+};
+
+const MANAGER: &str = "kube-controller-manager";
+const SCHEDULER: &str = "kube-scheduler";
+
+pub(super) struct Controllers {
+    manager: Mutex<Option<Process>>,
+    scheduler: Mutex<Option<Process>>,
+    manager_program: PathBuf,
+    /// Only when all controllers run.
+    scheduler_program: Option<PathBuf>,
+    folder: PathBuf,
+}
+
+impl Controllers {
+    /// Finds the programs, if the options need any.
+    pub(super) fn wanted(options: &Options, api_server: &Path, folder: &Path) -> Result<Option<Self>> {
+        if !options.garbage_collection && !options.controllers {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            manager: Mutex::default(),
+            scheduler: Mutex::default(),
+            manager_program: programs::beside(api_server, MANAGER)?,
+            scheduler_program: options
+                .controllers
+                .then(|| programs::beside(api_server, SCHEDULER))
+                .transpose()?,
+            folder: folder.to_owned(),
+        }))
+    }
+
+    pub(super) fn stop(&self) {
+        drop(self.manager.lock().take());
+        drop(self.scheduler.lock().take());
+    }
+
+    /// Starts the programs anew, and waits until the garbage collector works.
+    pub(super) async fn restart(&self, kubeconfig: &Path, client: Client) -> Result<()> {
+        self.stop();
+        let own_kubeconfig = self.folder.join("controllers.kubeconfig");
+        std::fs::copy(kubeconfig, &own_kubeconfig).doing("write the controllers' kubeconfig")?;
+        let folder = self.folder.display();
+        let mut flags = vec![
+            format!("--kubeconfig={}", own_kubeconfig.display()),
+            "--secure-port=0".into(),
+            "--leader-elect=false".into(),
+            "--kube-api-qps=500".into(),
+            "--kube-api-burst=1000".into(),
+        ];
+        if let Some(program) = &self.scheduler_program {
+            *self.scheduler.lock() =
+                Some(Process::spawn(program, &flags, self.folder.join("scheduler.log"))?);
+            flags.extend([
+                format!("--service-account-private-key-file={folder}/certs/apiserver.key"),
+                format!("--root-ca-file={folder}/certs/apiserver.crt"),
+                // The manager creates this folder, by default under /usr.
+                format!("--flex-volume-plugin-dir={folder}/volume-plugins"),
+            ]);
+        } else {
+            flags.push("--controllers=garbagecollector".into());
+        }
+        let log = self.folder.join("controllers.log");
+        *self.manager.lock() = Some(Process::spawn(&self.manager_program, &flags, log)?);
+
+        let maps = Api::<ConfigMap>::namespaced(client.clone(), "kube-system");
+        let bait = maps.create(&PostParams::default(), &bait()).await?.metadata.name.unwrap_or_default();
+        until_ready(MANAGER, &self.manager, || async {
+            match maps.get_opt(&bait).await? {
+                Some(_) => Err(Error::Launch("it has collected no garbage".into())),
+                None => Ok(()),
+            }
+        })
+        .await?;
+        if self.scheduler_program.is_some() {
+            let accounts = Api::<ServiceAccount>::namespaced(client, "default");
+            until_ready(MANAGER, &self.manager, || async { Ok(accounts.get("default").await?) }).await?;
+            if let Some(scheduler) = self.scheduler.lock().as_mut()
+                && scheduler.has_exited()
+            {
+                return Err(scheduler.failure(&format!("{SCHEDULER} exited")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An object whose owner never was.
+fn bait() -> ConfigMap {
+    let owner = OwnerReference {
+        api_version: "v1".into(),
+        kind: "ConfigMap".into(),
+        name: "testkit-no-owner".into(),
+        uid: "00000000-0000-4000-a000-000000000000".into(),
+        ..OwnerReference::default()
+    };
+    let metadata = ObjectMeta {
+        generate_name: Some("testkit-garbage-".into()),
+        owner_references: Some(vec![owner]),
+        ..ObjectMeta::default()
+    };
+    ConfigMap { metadata, ..ConfigMap::default() }
+}

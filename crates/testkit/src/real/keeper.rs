@@ -1,0 +1,59 @@
+//! A shell that cleans up after this process if it dies without running its destructors.
+//!
+//! The shell reads a pipe whose other end only this process has, so the system wakes it whatever the death.
+
+use std::{
+    path::Path,
+    process::{Child, Command},
+};
+
+use crate::error::Result;
+
+/// Dropping it ends the shell before that has done anything. There is none outside Unix.
+pub(super) struct Keeper(Option<Child>);
+
+impl Keeper {
+    /// Will kill the program that `command` starts. The two get a process group of their own, which unlike a
+    /// process id cannot have become somebody else's by then.
+    pub(super) fn of_program(command: &mut Command) -> Result<Self> {
+        let keeper = Self::start("kill -s KILL 0", Path::new(""))?;
+        #[cfg(unix)]
+        if let Some(shell) = &keeper.0 {
+            std::os::unix::process::CommandExt::process_group(command, shell.id().cast_signed());
+        }
+        Ok(keeper)
+    }
+
+    /// Will remove a folder, once the programs that write to it have had time to die.
+    pub(super) fn of_folder(folder: &Path) -> Result<Self> {
+        Self::start("sleep 1; rm -rf -- \"$1\"", folder)
+    }
+
+    #[cfg(unix)]
+    fn start(script: &str, argument: &Path) -> Result<Self> {
+        use std::{os::unix::process::CommandExt, process::Stdio};
+
+        use crate::error::Doing;
+
+        // A group that has a frozen member gets SIGHUP when its parent dies.
+        let script = format!("trap '' HUP; read -r line; {script}");
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &script, "testkit-keeper"]).arg(argument).process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        shell.spawn().map(Some).map(Self).doing("run /bin/sh")
+    }
+
+    #[cfg(not(unix))]
+    fn start(_: &str, _: &Path) -> Result<Self> {
+        Ok(Self(None))
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        if let Some(shell) = &mut self.0 {
+            _ = shell.kill();
+            _ = shell.wait();
+        }
+    }
+}

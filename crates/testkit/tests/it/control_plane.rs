@@ -1,0 +1,78 @@
+//! What only a real control plane does.
+
+use kube_informer_testkit::Server;
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn the_controllers_make_a_deployments_pods_and_the_scheduler_looks_at_them() {
+    let server = Server::builder().real(true).controllers(true).start().await.unwrap();
+    let http = Http::new(server.config());
+    let (deployments, pods) =
+        ("/apis/apps/v1/namespaces/default/deployments", "/api/v1/namespaces/default/pods");
+    let template =
+        json!({"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    let spec = json!({"replicas": 2, "selector": {"matchLabels": {"a": "b"}}, "template": template});
+    http.post(deployments, json!({"metadata": {"name": "web"}, "spec": spec})).await.ok();
+    let refused =
+        |list: &Reply| list.body["items"][1]["status"]["conditions"][0]["reason"] == "Unschedulable";
+    assert_eq!(names(&http.until(pods, refused).await).len(), 2);
+
+    server.restart().await.unwrap();
+    http.delete(&format!("{deployments}/web")).await.ok();
+    http.until(pods, |list| names(&list.body).is_empty()).await;
+}
+
+#[tokio::test]
+async fn the_embedded_server_has_no_controllers() {
+    let misfit = Server::builder().real(false).controllers(true).start().await.unwrap_err();
+    assert_eq!(misfit.to_string(), "the option controllers needs a real control plane");
+}
+
+/// Runs itself again as the process that is killed.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_control_plane_dies_with_a_killed_test() {
+    use std::{env, fs, process::Stdio, time::Duration};
+
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    const VICTIM: &str = "TESTKIT_TEST_VICTIM";
+    if env::var_os(VICTIM).is_some() {
+        let server = Server::builder().real(true).garbage_collection(true).start().await.unwrap();
+        server.freeze().unwrap();
+        println!("started");
+        return tokio::time::sleep(PATIENCE).await;
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let mut victim = tokio::process::Command::new(env::current_exe().unwrap());
+    victim.args(["--ignored", "--nocapture", "a_control_plane_dies_with_a_killed_test"]);
+    victim.env(VICTIM, "1").env("TMPDIR", folder.path()).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut victim = victim.spawn().unwrap();
+    let mut lines = BufReader::new(victim.stdout.take().unwrap()).lines();
+    while !lines.next_line().await.unwrap().expect("the victim ended").ends_with("started") {}
+
+    // Each program's flags name the folder, and so does the shell that will remove it.
+    let remains = || {
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let commands =
+            processes.filter_map(|process| fs::read_to_string(process.path().join("cmdline")).ok());
+        let files = fs::read_dir(folder.path()).unwrap().flatten();
+        (
+            commands.filter(|command| command.contains(folder.path().to_str().unwrap())).count(),
+            files.filter(|file| file.path().is_dir()).count(),
+        )
+    };
+    assert_eq!(remains(), (4, 1));
+    victim.kill().await.unwrap();
+    let gone = async {
+        while remains() != (0, 0) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, gone).await.expect("something outlived the test");
+}

@@ -1,0 +1,95 @@
+//! What must be the same on both servers: all but uids, resourceVersions, times, addresses and the words of errors.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::support::Reply;
+
+pub(super) fn replies(real: &Reply, embedded: &Reply) -> Option<String> {
+    if real.code != embedded.code {
+        let [real, embedded] =
+            [real, embedded].map(|reply| format!("{} {}", reply.code, reply.body["message"]));
+        return Some(format!("the real server answers {real}, and the embedded one {embedded}"));
+    }
+    difference("the answer", &comparable(&real.body), &comparable(&embedded.body))
+}
+
+pub(super) fn events(real: &[Value], embedded: &[Value]) -> Option<String> {
+    let event = |event: &Value| json!({"type": event["type"], "object": comparable(&event["object"])});
+    let times = |event: &Value| -> Vec<Value> {
+        managers(&event["object"]).iter().map(|entry| entry["time"].clone()).collect()
+    };
+    // If the clock has ticked, a real server may store a write that changes only a manager's time.
+    let mut real: Vec<(Value, Vec<Value>)> = real.iter().map(|real| (event(real), times(real))).collect();
+    real.dedup_by(|(next, next_times), (last, last_times)| {
+        let only_times =
+            next["type"] == "MODIFIED" && next["object"] == last["object"] && next_times != last_times;
+        if only_times {
+            last_times.clone_from(next_times);
+        }
+        only_times
+    });
+    let real = real.into_iter().map(|(event, _)| event).collect();
+    difference("the events", &real, &embedded.iter().map(event).collect())
+}
+
+/// Whether the validation of a built-in kind has found fault with more than metadata.
+pub(super) fn refuses_the_spec(reply: &Reply) -> bool {
+    let mut causes = reply.body["details"]["causes"].as_array().into_iter().flatten();
+    reply.code == 422
+        && reply.body["details"]["kind"] != "Scale"
+        && causes.any(|cause| cause["field"].as_str().is_some_and(|field| field.starts_with("spec")))
+}
+
+pub(super) fn has_shared_field(object: &Value) -> bool {
+    let label = |entry: &&Value| entry["fieldsV1"]["f:metadata"]["f:labels"]["f:a"].is_object();
+    managers(object).iter().filter(label).count() > 1
+}
+
+fn managers(object: &Value) -> &[Value] {
+    object["metadata"]["managedFields"].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn comparable(body: &Value) -> Value {
+    if body["kind"] == "Status" {
+        let causes = body["details"]["causes"].as_array().into_iter().flatten();
+        let conflicts = causes.filter(|cause| cause["reason"] == "FieldManagerConflict");
+        let conflicts: BTreeSet<String> =
+            conflicts.map(|cause| format!("{} {}", cause["field"], cause["message"])).collect();
+        return json!({"reason": body["reason"].as_str().filter(|_| body["code"] != 500), "conflicts": conflicts});
+    }
+    let mut object = body.clone();
+    // The managers' order follows from their times.
+    let manager = |entry: &Value| {
+        let who = ["manager", "operation", "apiVersion", "subresource"]
+            .map(|field| entry[field].as_str().unwrap_or("-"));
+        (who.join(" "), entry["fieldsV1"].clone())
+    };
+    object["metadata"]["managedFields"] = Value::Object(managers(body).iter().map(manager).collect());
+    for field in ["uid", "resourceVersion", "creationTimestamp", "deletionTimestamp"] {
+        if let Some(value) = object["metadata"].get_mut(field) {
+            *value = "set".into();
+        }
+    }
+    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
+        spec.retain(|field, _| !field.starts_with("clusterIP") && !field.starts_with("ipFamil"));
+    }
+    object
+}
+
+/// The first place where the two differ.
+fn difference(path: &str, real: &Value, embedded: &Value) -> Option<String> {
+    let inner = match (real, embedded) {
+        _ if real == embedded => return None,
+        (Value::Object(one), Value::Object(other)) => one.keys().chain(other.keys()).find_map(|key| {
+            let [one, other] =
+                [one, other].map(|fields| fields.get(key).cloned().unwrap_or("(absent)".into()));
+            difference(&format!("{path}/{key}"), &one, &other)
+        }),
+        (Value::Array(one), Value::Array(other)) if one.len() == other.len() => (0..one.len())
+            .find_map(|index| difference(&format!("{path}/{index}"), &one[index], &other[index])),
+        _ => None,
+    };
+    inner.or_else(|| Some(format!("{path}: the real server has {real}, and the embedded one {embedded}")))
+}
