@@ -30,6 +30,7 @@ mod request;
 mod server;
 mod sweep;
 mod upstream;
+mod workload;
 
 pub use error::Error;
 pub use fault::Fault;
@@ -39,3 +40,4 @@ pub use relay::Relay;
 pub use request::{Request, Verb};
 pub use server::{Backup, Builder, Server};
 pub use sweep::{Sweep, SweepError, SweepReport};
+pub use workload::{mark_failed, mark_ready};
