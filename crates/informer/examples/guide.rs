@@ -50,31 +50,33 @@ async fn run(cluster: Cluster) -> Result<(), kube_informer::Error> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
+    use kube::Client;
     use kube::api::Patch;
-    use kube_informer_testkit::Server;
+    use kube_informer_testkit::Sweep;
     use serde_json::json;
-    use tokio::time::timeout;
 
     use super::*;
 
+    async fn label(client: Client, team: Option<&str>) -> kube::Result<Namespace> {
+        let label = Patch::Merge(json!({ "metadata": { "labels": { "team": team } } }));
+        Api::all(client).patch("default", &Default::default(), &label).await
+    }
+
+    async fn expect(client: Client, team: Option<&str>) -> kube::Result<()> {
+        let map = Api::<ConfigMap>::default_namespaced(client).get_opt("team").await?;
+        assert_eq!(map.and_then(|map| map.data?.remove("name")).as_deref(), team);
+        Ok(())
+    }
+
     #[tokio::test]
     async fn the_config_map_follows_the_label() -> anyhow::Result<()> {
-        let server = Server::start().await?;
-        tokio::spawn(run(Cluster::from_config(server.config())?));
-
-        let namespaces = Api::<Namespace>::all(server.client());
-        let maps = Cluster::from_config(server.config())?.informer::<ConfigMap>().start();
+        let mut sweep = Sweep::new(async |config| run(Cluster::from_config(config)?).await);
         for team in [Some("ads"), Some("search"), None] {
-            let label = Patch::Merge(json!({ "metadata": { "labels": { "team": team } } }));
-            namespaces.patch("default", &Default::default(), &label).await?;
-
-            let follows = maps.wait_for("default/team", |map| {
-                map.and_then(|map| map.data.as_ref()?.get("name")).map(String::as_str) == team
-            });
-            timeout(Duration::from_secs(60), follows).await??;
+            sweep = sweep
+                .step(async move |client| label(client, team).await)
+                .step(async move |client| expect(client, team).await);
         }
+        sweep.run().await?;
         Ok(())
     }
 }

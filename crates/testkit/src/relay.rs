@@ -129,7 +129,11 @@ impl Shared {
     }
 
     /// An error closes the client's connection, which is also what it would see of a server that is down.
-    async fn answer(&self, upstream: &Upstream, request: http::Request<Incoming>) -> Result<Response, BoxError> {
+    async fn answer(
+        &self,
+        upstream: &Upstream,
+        request: http::Request<Incoming>,
+    ) -> Result<Response, BoxError> {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         let Some(request) = Request::parse(&head) else { return Ok(upstream.send(head, body).await?) };
@@ -160,7 +164,9 @@ impl Shared {
                 cleared.await;
                 upstream.send(head, body).await?
             }
-            Some((Effect::Lag(delay), _)) => upstream.send(head, body).await?.map(|body| delayed(body, delay)),
+            Some((Effect::Lag(delay), _)) => {
+                upstream.send(head, body).await?.map(|body| delayed(body, delay))
+            }
         })
     }
 }
@@ -169,7 +175,8 @@ impl Shared {
 fn delayed(mut body: Body, delay: Duration) -> Body {
     let (frames, queue) = mpsc::channel(10_000);
     tokio::spawn(async move {
-        while let Some(frame) = tokio::select! { frame = body.frame() => frame, () = frames.closed() => None } {
+        while let Some(frame) = tokio::select! { frame = body.frame() => frame, () = frames.closed() => None }
+        {
             _ = frames.send((Instant::now(), frame)).await;
         }
     });

@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::{Patch, PostParams};
 use kube::config::AuthInfo;
-use kube::{Api, CustomResourceExt, ResourceExt};
+use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use kube_informer::Cluster;
-use kube_informer_testkit::{Fault, Server, Verb};
+use kube_informer_testkit::{Fault, Server, Sweep, Verb};
 use serde_json::json;
 use tokio::sync::oneshot;
 
@@ -80,6 +80,48 @@ async fn a_pool_makes_no_pod_too_many_although_its_watch_lags() -> anyhow::Resul
     let of_pods = |verb| requests.iter().filter(|r| r.verb() == verb && r.resource() == Some("pods")).count();
     // Three Pods and a replacement. One delete is the test's.
     assert_eq!((of_pods(Verb::Create), of_pods(Verb::Delete)), (4, 3));
+    Ok(())
+}
+
+async fn no_pod_too_many(client: Client) -> anyhow::Result<()> {
+    let pods = Api::<Pod>::default_namespaced(client).list_metadata(&Default::default()).await?.items.len();
+    anyhow::ensure!(pods <= 3, "there are {pods} Pods");
+    Ok(())
+}
+
+async fn no_entry_outlives_its_pool(client: Client) -> anyhow::Result<()> {
+    let directory = Api::<ConfigMap>::default_namespaced(client.clone()).get(DIRECTORY).await?;
+    for name in directory.data.unwrap_or_default().keys() {
+        let pool = Api::<Pool>::default_namespaced(client.clone()).get_opt(name).await?;
+        anyhow::ensure!(pool.is_some(), "the directory lists {name}, which is gone");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_pool_survives_a_sweep() -> anyhow::Result<()> {
+    let directory: ConfigMap = serde_json::from_value(json!({ "metadata": { "name": DIRECTORY } }))?;
+    let pool = Pool::new("web", PoolSpec { size: 3, image: "nginx".into() });
+    let shrink = Patch::Merge(json!({ "spec": { "size": 1 } }));
+    let (pools, pods) = (Api::<Pool>::default_namespaced, Api::<Pod>::default_namespaced);
+
+    Sweep::new(async |config| pool::run(Cluster::from_config(config)?, std::future::pending::<()>()).await)
+        .crd(Pool::crd())
+        .setup(async |client| {
+            Api::default_namespaced(client).create(&PostParams::default(), &directory).await
+        })
+        .step(async |client| pools(client).create(&PostParams::default(), &pool).await)
+        .step(async |client| {
+            let pods = pods(client);
+            let victim = pods.list(&Default::default()).await?.items[0].name_any();
+            pods.delete(&victim, &Default::default()).await
+        })
+        .step(async |client| pools(client).patch("web", &Default::default(), &shrink).await)
+        .step(async |client| pools(client).delete("web", &Default::default()).await)
+        .invariant(no_pod_too_many)
+        .invariant(no_entry_outlives_its_pool)
+        .run()
+        .await?;
     Ok(())
 }
 

@@ -9,7 +9,8 @@ pub(super) fn overtaken(request: &Request) -> Failure {
     let (name, target) = (request.name().unwrap_or_default(), request.target.as_ref());
     let type_name = target.map(Target::type_name).unwrap_or_default();
     let why = "the object has been modified; please apply your changes to the latest version and try again";
-    let mut failure = Failure::new(409, format!("Operation cannot be fulfilled on {type_name} {name:?}: {why}"));
+    let mut failure =
+        Failure::new(409, format!("Operation cannot be fulfilled on {type_name} {name:?}: {why}"));
     failure.details["name"] = name.into();
     failure.details["kind"] = request.resource().into();
     if let Some(target) = target.filter(|target| !target.group.is_empty()) {

@@ -37,7 +37,11 @@ pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming
     if lost { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(response) }
 }
 
-async fn try_answer(shared: &Arc<Shared>, request: http::Request<Incoming>, lost: &mut bool) -> Outcome<Response> {
+async fn try_answer(
+    shared: &Arc<Shared>,
+    request: http::Request<Incoming>,
+    lost: &mut bool,
+) -> Outcome<Response> {
     let (head, body) = request.into_parts();
     let request = Request::parse(&head).ok_or_else(Failure::not_allowed)?;
     {

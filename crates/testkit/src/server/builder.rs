@@ -92,13 +92,18 @@ impl Builder {
         self
     }
 
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub(crate) fn is_real(&self) -> Result<bool> {
+        self.options.real.map_or_else(real_by_environment, Ok)
+    }
+
     /// Starts the server and waits until it answers.
     pub async fn start(self) -> Result<Server> {
+        let real = self.is_real()?;
         let Self { options } = self;
-        let real = match options.real {
-            Some(real) => real,
-            None => real_by_environment()?,
-        };
         let misfits = [
             (real && options.bookmark_every.is_some(), "bookmark_every"),
             (real && options.history.is_some(), "history"),

@@ -29,7 +29,8 @@ impl Aliases {
         if !stem.is_empty() && name.strip_prefix(stem).is_some_and(|rest| rest.len() == SUFFIX.len()) {
             self.generated.insert((Reverse(name.len()), name.to_owned()));
         }
-        self.uids.insert(meta(object, "uid").to_owned(), (title(kind, meta(object, "namespace"), name), true));
+        self.uids
+            .insert(meta(object, "uid").to_owned(), (title(kind, meta(object, "namespace"), name), true));
     }
 
     pub(super) fn deleted(&mut self, object: &Value) {
@@ -63,7 +64,9 @@ impl Aliases {
 }
 
 fn is_uid(text: &[u8]) -> bool {
-    text.iter().zip(UID).all(|(byte, shape)| if *shape == b'-' { byte == shape } else { byte.is_ascii_hexdigit() })
+    text.iter()
+        .zip(UID)
+        .all(|(byte, shape)| if *shape == b'-' { byte == shape } else { byte.is_ascii_hexdigit() })
 }
 
 #[cfg(test)]
@@ -76,7 +79,8 @@ mod tests {
     fn what_the_server_made_up_is_replaced_wherever_it_stands() {
         let uids = [1, 2, 3].map(|n| format!("0000000{n}-aaaa-4bbb-8ccc-dddddddddddd"));
         let object = |name, stem, uid| json!({"metadata": {"name": name, "generateName": stem, "uid": uid}});
-        let (parent, child) = (object("web-abcde", "web-", &uids[0]), object("web-abcde-fghij", "web-abcde-", &uids[1]));
+        let (parent, child) =
+            (object("web-abcde", "web-", &uids[0]), object("web-abcde-fghij", "web-abcde-", &uids[1]));
         let mut aliases = Aliases::default();
         aliases.made("Job", &parent);
         aliases.made("Pod", &child);

@@ -36,7 +36,10 @@ pub(super) struct Asked {
     pub(super) answer: oneshot::Sender<Response>,
 }
 
-pub(super) async fn ask<B>(run: mpsc::UnboundedSender<Asked>, request: http::Request<B>) -> Result<Response, BoxError>
+pub(super) async fn ask<B>(
+    run: mpsc::UnboundedSender<Asked>,
+    request: http::Request<B>,
+) -> Result<Response, BoxError>
 where
     B: hyper::body::Body<Error: Into<BoxError>>,
 {
@@ -50,7 +53,8 @@ where
 /// A client whose requests come out of the receiver.
 pub(super) fn client() -> (Client, mpsc::UnboundedReceiver<Asked>) {
     let (run, requests) = mpsc::unbounded_channel();
-    let service = tower::service_fn(move |request: http::Request<kube::client::Body>| ask(run.clone(), request));
+    let service =
+        tower::service_fn(move |request: http::Request<kube::client::Body>| ask(run.clone(), request));
     (Client::new(service, "default"), requests)
 }
 
@@ -65,7 +69,8 @@ impl Api {
     pub(super) async fn open(&self, mut head: Parts, body: Bytes) -> Result<Response> {
         head.headers.remove(ACCEPT_ENCODING);
         if let Some(accept) = head.headers.get(ACCEPT).and_then(|accept| accept.to_str().ok())
-            && let Ok(accept) = HeaderValue::try_from(accept.replace("application/vnd.kubernetes.protobuf", JSON))
+            && let Ok(accept) =
+                HeaderValue::try_from(accept.replace("application/vnd.kubernetes.protobuf", JSON))
         {
             head.headers.insert(ACCEPT, accept);
         }

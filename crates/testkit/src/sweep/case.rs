@@ -99,9 +99,13 @@ impl Case {
 impl Blow {
     pub(super) fn sentence(self, write: &str) -> String {
         match self {
-            Self::Crash => format!("the controller crashed right after its write \"{write}\", and was started again"),
+            Self::Crash => {
+                format!("the controller crashed right after its write \"{write}\", and was started again")
+            }
             Self::LostAnswer => {
-                format!("the server carried out the write \"{write}\", but the connection broke before the answer")
+                format!(
+                    "the server carried out the write \"{write}\", but the connection broke before the answer"
+                )
             }
             Self::Refusal => format!("the server refused the write \"{write}\" once, with HTTP 500"),
         }
@@ -113,7 +117,10 @@ impl fmt::Display for Fault {
         match self {
             Self::Write(blow, point) => f.write_str(&blow.sentence(&point.description)),
             Self::Lag(type_name) => {
-                write!(f, "each change to {type_name} reached the controller's watch late, so its cache was behind")
+                write!(
+                    f,
+                    "each change to {type_name} reached the controller's watch late, so its cache was behind"
+                )
             }
             Self::Outage(step) => write!(
                 f,

@@ -86,7 +86,8 @@ impl<'a> Sweep<'a> {
             let controller = controller.clone();
             async move { format!("{:?}", controller(config).await) }.boxed_local()
         }));
-        Self { script, server: Server::builder().garbage_collection(true), crds: Vec::new(), only: None }
+        let server = Server::builder().garbage_collection(true).managed_fields(true);
+        Self { script, server, crds: Vec::new(), only: None }
     }
 
     /// Installs this definition on the server.
@@ -143,7 +144,8 @@ impl<'a> Sweep<'a> {
     }
 
     /// Changes the server's options, as in `.server(|server| server.real(true))`. To begin with it is that of
-    /// [`Server::start`], with garbage collection.
+    /// [`Server::start`], with [`garbage_collection`](Builder::garbage_collection) and
+    /// [`managed_fields`](Builder::managed_fields).
     pub fn server(mut self, change: impl FnOnce(Builder) -> Builder) -> Self {
         self.server = change(self.server);
         self

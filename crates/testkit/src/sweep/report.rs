@@ -47,9 +47,16 @@ pub struct SweepError {
 /// Why a run did not get to its end.
 pub(super) enum Stop {
     /// From the first run, after this step.
-    Differs { step: usize, differences: Vec<Difference>, quiet: Duration },
+    Differs {
+        step: usize,
+        differences: Vec<Difference>,
+        quiet: Duration,
+    },
     /// A setup, step or invariant of the user's.
-    Failed { what: String, why: String },
+    Failed {
+        what: String,
+        why: String,
+    },
     Restless(String),
     Ended(String),
     Stuck,

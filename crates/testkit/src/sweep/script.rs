@@ -3,7 +3,6 @@
 use std::{
     fmt::Display,
     panic::{AssertUnwindSafe, Location},
-    rc::Rc,
     time::Duration,
 };
 
@@ -71,23 +70,28 @@ impl Script<'_> {
 
 /// A setup, a step or an invariant.
 pub(super) struct Hook<'a> {
-    function: Box<dyn Fn(Client) -> LocalBoxFuture<'a, Result<(), String>> + 'a>,
+    function: Box<dyn Function + 'a>,
     pub(super) place: &'static Location<'static>,
+}
+
+trait Function {
+    fn start(&self, client: Client) -> LocalBoxFuture<'_, Result<(), String>>;
+}
+
+impl<T, E: Display, F: AsyncFn(Client) -> Result<T, E>> Function for F {
+    fn start(&self, client: Client) -> LocalBoxFuture<'_, Result<(), String>> {
+        async move { self(client).await.map(drop).map_err(|error| format!("{error:#}")) }.boxed_local()
+    }
 }
 
 impl<'a> Hook<'a> {
     #[track_caller]
     pub(super) fn new<T, E: Display>(function: impl AsyncFn(Client) -> Result<T, E> + 'a) -> Self {
-        let function = Rc::new(function);
-        let function = Box::new(move |client| {
-            let function = function.clone();
-            async move { function(client).await.map(drop).map_err(|error| format!("{error:#}")) }.boxed_local()
-        });
-        Self { function, place: Location::caller() }
+        Self { function: Box::new(function), place: Location::caller() }
     }
 
     pub(super) async fn call(&self, client: Client) -> Result<(), String> {
-        match timeout(PATIENCE, AssertUnwindSafe((self.function)(client)).catch_unwind()).await {
+        match timeout(PATIENCE, AssertUnwindSafe(self.function.start(client)).catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(panic)) => Err(panic_message(&*panic).to_owned()),
             Err(_) => Err(format!(

@@ -17,7 +17,8 @@ impl Stage {
     pub(super) fn new(mut builder: Builder, crds: Vec<CustomResourceDefinition>) -> Result<Self> {
         let (real, options) = (builder.is_real()?, builder.options());
         if options.controllers {
-            let why = "a sweep cannot tell when all of Kubernetes' controllers are done; play their part in steps";
+            let why =
+                "a sweep cannot tell when all of Kubernetes' controllers are done; play their part in steps";
             return Err(Error::Unsupported(why.into()));
         }
         if options.data_dir.is_some() {

@@ -9,7 +9,8 @@ use super::{
     api::{meta, title},
 };
 
-const BOOKKEEPING: [&str; 4] = ["/metadata/uid", "/metadata/creationTimestamp", "/metadata/generation", "/metadata/managedFields"];
+const BOOKKEEPING: [&str; 4] =
+    ["/metadata/uid", "/metadata/creationTimestamp", "/metadata/generation", "/metadata/managedFields"];
 const ALLOCATED: [&str; 3] = ["/spec/clusterIPs", "/spec/ports/*/nodePort", "/spec/healthCheckNodePort"];
 /// Their order tells only which write came first.
 const UNORDERED: [&str; 3] = ["conditions", "finalizers", "ownerReferences"];
@@ -105,7 +106,9 @@ impl State {
                 };
                 found.push(item.whole(format!("{} is left over{held}{count}", item.title)));
             }
-            found.extend(there.iter().skip(here.len()).map(|item| item.whole(format!("{alias} is missing{count}"))));
+            found.extend(
+                there.iter().skip(here.len()).map(|item| item.whole(format!("{alias} is missing{count}"))),
+            );
         }
         found
     }
@@ -196,7 +199,8 @@ fn compare(pointer: &mut String, is: &Value, was: &Value, found: &mut impl FnMut
     match (is, was) {
         _ if is == was => {}
         (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
-            let keys: BTreeSet<&String> = [is, was].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
+            let keys: BTreeSet<&String> =
+                [is, was].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
             keys.into_iter().for_each(|key| descend(key, &is[key], &was[key]));
         }
         (Value::Array(here), Value::Array(there)) if here.len() == there.len() => {
@@ -221,7 +225,8 @@ mod tests {
     use super::*;
 
     fn state(kind: &str, objects: &[Value], ignore: &[&str]) -> State {
-        let ignored: Vec<_> = ignore.iter().map(|&at| Ignored { kind: kind.into(), pointer: at.into() }).collect();
+        let ignored: Vec<_> =
+            ignore.iter().map(|&at| Ignored { kind: kind.into(), pointer: at.into() }).collect();
         let mut aliases = Aliases::default();
         objects.iter().for_each(|object| aliases.made(kind, object));
         let items = objects.iter().filter_map(|object| Item::new(kind, object, &aliases, &ignored)).collect();
@@ -235,7 +240,8 @@ mod tests {
 
     #[test]
     fn generated_objects_are_matched_by_content() {
-        let pod = |suffix, n| json!({"metadata": {"name": format!("a-{suffix}"), "generateName": "a-"}, "n": n});
+        let pod =
+            |suffix, n| json!({"metadata": {"name": format!("a-{suffix}"), "generateName": "a-"}, "n": n});
         let was = [pod("aaaaa", 1), pod("bbbbb", 2)];
         assert!(differences("Pod", &[pod("ccccc", 2), pod("ddddd", 1)], &was, &[]).is_empty());
         assert_eq!(
@@ -271,7 +277,8 @@ mod tests {
 
     #[test]
     fn an_object_that_only_one_run_wrote_to_is_compared_with_its_original() {
-        let namespace = |labels| state("Namespace", &[json!({"metadata": {"name": "a", "labels": labels}})], &[]);
+        let namespace =
+            |labels| state("Namespace", &[json!({"metadata": {"name": "a", "labels": labels}})], &[]);
         let written = |labels| State { originals: namespace(json!({})).items, ..namespace(labels) };
         assert!(written(json!({})).differences(&State::default()).is_empty());
         let found = written(json!({"a": "b"})).differences(&State::default());

@@ -51,7 +51,8 @@ impl Story {
 
     fn add(&mut self, now: Duration, text: String, routine: bool) {
         let Some(Chapter { began, lines, .. }) = self.0.last_mut() else { return };
-        let reach = if routine { lines.iter().rev().take(LOOP).take_while(|line| line.routine).count() } else { 1 };
+        let reach =
+            if routine { lines.iter().rev().take(LOOP).take_while(|line| line.routine).count() } else { 1 };
         match lines.iter_mut().rev().take(reach).find(|line| line.text == text) {
             Some(line) => line.times += 1,
             None => lines.push(Line { at: now.saturating_sub(*began), text, times: 1, routine }),

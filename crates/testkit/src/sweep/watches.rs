@@ -66,8 +66,15 @@ struct Event {
 }
 
 impl Watches {
-    pub(super) async fn open(&mut self, api: &Api, request: &Request, head: Parts, now: Duration) -> Result<Response> {
-        let expired = || upstream::streamed(stream::iter([upstream::error_event(&injected::expiry(Verb::Watch))]));
+    pub(super) async fn open(
+        &mut self,
+        api: &Api,
+        request: &Request,
+        head: Parts,
+        now: Duration,
+    ) -> Result<Response> {
+        let expired =
+            || upstream::streamed(stream::iter([upstream::error_event(&injected::expiry(Verb::Watch))]));
         let initial = request.flag("sendInitialEvents");
         let from = request.option("resourceVersion").and_then(|text| text.parse::<u64>().ok());
         let from = from.filter(|&from| from != 0 && initial != Some(true));
@@ -84,14 +91,20 @@ impl Watches {
         let selectors = form_urlencoded::Serializer::new(String::new()).extend_pairs(selectors).finish();
         let list = format!("{}?{selectors}", request.path());
         let versions = match from {
-            Some(from) => versions(api, &format!("{list}&resourceVersion={from}&resourceVersionMatch=Exact")).await?,
+            Some(from) => {
+                versions(api, &format!("{list}&resourceVersion={from}&resourceVersionMatch=Exact")).await?
+            }
             None if initial == Some(false) => versions(api, &list).await?,
             None => Some(HashMap::new()),
         };
         let Some(versions) = versions else { return Ok(expired()) };
 
         let type_name = request.target.as_ref().map(|target| target.type_name()).unwrap_or_default();
-        let lag = self.lag.as_ref().filter(|(lagging, _)| *lagging == type_name).map_or(Duration::ZERO, |lag| lag.1);
+        let lag = self
+            .lag
+            .as_ref()
+            .filter(|(lagging, _)| *lagging == type_name)
+            .map_or(Duration::ZERO, |lag| lag.1);
         let seconds = request.option("timeoutSeconds").and_then(|text| text.parse::<u32>().ok());
         let (controller, mut lines) = mpsc::unbounded_channel();
         let mut watch = Watch {
@@ -141,9 +154,12 @@ impl Watches {
             !drained && !watch.controller.is_closed() && now < watch.timeout
         });
         let is_due = |event: &&Event| event.due <= now;
-        let next = self.open.iter().filter_map(|watch| Some(watch.held.front().filter(is_due)?.version)).min();
+        let next =
+            self.open.iter().filter_map(|watch| Some(watch.held.front().filter(is_due)?.version)).min();
         for watch in &mut self.open {
-            while let Some(event) = watch.held.pop_front_if(|event| event.due <= now && Some(event.version) == next) {
+            while let Some(event) =
+                watch.held.pop_front_if(|event| event.due <= now && Some(event.version) == next)
+            {
                 _ = watch.controller.send(event.line);
             }
         }
@@ -178,7 +194,8 @@ impl Watch {
     async fn catch_up(&mut self, api: &Api, mut fleeting: Option<&str>, now: Duration) -> Result<()> {
         let deadline = Instant::now() + PATIENCE;
         let mut listed = versions(api, &self.list).await?.unwrap_or_default();
-        while self.server.is_some() && (self.awaits_bookmark || fleeting.is_some() || self.versions != listed) {
+        while self.server.is_some() && (self.awaits_bookmark || fleeting.is_some() || self.versions != listed)
+        {
             if let Ok(line) = timeout(SILENCE, self.line()).await {
                 let uid = line.and_then(|line| self.hold(line, now));
                 fleeting = fleeting.filter(|&fleeting| Some(fleeting) != uid.as_deref());
@@ -188,7 +205,9 @@ impl Watch {
                 listed = versions(api, &self.list).await?.unwrap_or_default();
             } else {
                 let list = &self.list;
-                return Err(Error::Launch(format!("the server's watch of {list} is still behind after {PATIENCE:?}")));
+                return Err(Error::Launch(format!(
+                    "the server's watch of {list} is still behind after {PATIENCE:?}"
+                )));
             }
         }
         Ok(())
@@ -221,7 +240,8 @@ impl Watch {
             Some("ADDED" | "MODIFIED") => _ = self.versions.insert(uid.clone(), version(object)),
             Some("DELETED") => _ = self.versions.remove(&uid),
             Some("BOOKMARK") => {
-                self.awaits_bookmark &= object["metadata"]["annotations"]["k8s.io/initial-events-end"] != "true";
+                self.awaits_bookmark &=
+                    object["metadata"]["annotations"]["k8s.io/initial-events-end"] != "true";
             }
             _ => self.server = None,
         }

@@ -76,10 +76,15 @@ impl<'a> World<'a> {
         if !self.collections.contains_key(&target.type_name())
             && let Some(list) = api.list(&path(target, "", "")).await?
         {
-            let kind = list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default().to_owned();
+            let kind = list["kind"]
+                .as_str()
+                .and_then(|kind| kind.strip_suffix("List"))
+                .unwrap_or_default()
+                .to_owned();
             let objects = by_name(list);
             let (target, originals, written) = (target.clone(), objects.clone(), BTreeSet::new());
-            self.collections.insert(target.type_name(), Collection { target, kind, originals, objects, written });
+            self.collections
+                .insert(target.type_name(), Collection { target, kind, originals, objects, written });
         }
         Ok(())
     }
@@ -103,7 +108,10 @@ impl<'a> World<'a> {
 
         self.read(api, &type_name, &mut changes).await?;
         // Only a deletion reaches other types.
-        if changes.removed || self.written().any(|(_, object)| is_terminating(object)) || self.unfinished().is_some() {
+        if changes.removed
+            || self.written().any(|(_, object)| is_terminating(object))
+            || self.unfinished().is_some()
+        {
             self.read_all(api, &mut changes).await?;
         }
         if let Some(made) = made.filter(|_| !self.collections[&type_name].objects.contains_key(&name)) {
@@ -124,7 +132,9 @@ impl<'a> World<'a> {
             match self.unfinished() {
                 None => return Ok(()),
                 Some(object) if Instant::now() > deadline => {
-                    return Err(Error::Launch(format!("the control plane has not seen to {object} in {PATIENCE:?}")));
+                    return Err(Error::Launch(format!(
+                        "the control plane has not seen to {object} in {PATIENCE:?}"
+                    )));
                 }
                 Some(_) => sleep(POLL).await,
             }
@@ -132,10 +142,12 @@ impl<'a> World<'a> {
     }
 
     async fn read(&mut self, api: &Api, type_name: &str, changes: &mut Changes) -> Result<()> {
-        let Some(Collection { target, kind, objects, written, .. }) = self.collections.get_mut(type_name) else {
+        let Some(Collection { target, kind, objects, written, .. }) = self.collections.get_mut(type_name)
+        else {
             return Ok(());
         };
-        let before = std::mem::replace(objects, by_name(api.list(&path(target, "", "")).await?.unwrap_or_default()));
+        let before =
+            std::mem::replace(objects, by_name(api.list(&path(target, "", "")).await?.unwrap_or_default()));
         for name in before.keys().chain(objects.keys().filter(|name| !before.contains_key(name))) {
             let (old, new) = (before.get(name), objects.get(name));
             if old.map(version) == new.map(version) {
@@ -160,18 +172,25 @@ impl<'a> World<'a> {
     }
 
     fn written(&self) -> impl Iterator<Item = (&Collection, &Value)> {
-        self.collections.values().flat_map(|of| of.written.iter().filter_map(move |name| Some((of, of.objects.get(name)?))))
+        self.collections
+            .values()
+            .flat_map(|of| of.written.iter().filter_map(move |name| Some((of, of.objects.get(name)?))))
     }
 
     /// An object with which the control plane still has something to do.
     fn unfinished(&self) -> Option<String> {
         let all = self.collections.values().flat_map(|collection| collection.objects.values());
         let living: HashMap<&str, &Value> = all.map(|object| (meta(object, "uid"), object)).collect();
-        let owners = |object| items(Value::pointer(object, "/metadata/ownerReferences").unwrap_or(&Value::Null));
-        let blocking = self.written().flat_map(|(_, object)| owners(object)).filter(|owner| owner["blockOwnerDeletion"] == true);
+        let owners =
+            |object| items(Value::pointer(object, "/metadata/ownerReferences").unwrap_or(&Value::Null));
+        let blocking = self
+            .written()
+            .flat_map(|(_, object)| owners(object))
+            .filter(|owner| owner["blockOwnerDeletion"] == true);
         let blocked: HashSet<&str> = blocking.filter_map(|owner| owner["uid"].as_str()).collect();
         let waits = |object: &Value, finalizer: &str| {
-            is_terminating(object) && items(&object["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
+            is_terminating(object)
+                && items(&object["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
         };
         let is_going = |owner: &Value| match owner["uid"].as_str().and_then(|uid| living.get(uid)) {
             Some(owner) => waits(owner, "foregroundDeletion"),
@@ -183,7 +202,9 @@ impl<'a> World<'a> {
                 || (!is_terminating(object) && owners(object).iter().any(is_going))
         };
         let is_established = |crd: &Value| {
-            items(&crd["status"]["conditions"]).iter().any(|is| is["type"] == "Established" && is["status"] == "True")
+            items(&crd["status"]["conditions"])
+                .iter()
+                .any(|is| is["type"] == "Established" && is["status"] == "True")
         };
         let (collection, object) = self.written().find(|(collection, object)| {
             (self.collected && is_garbage(object))
@@ -242,12 +263,19 @@ impl<'a> World<'a> {
                     continue;
                 }
                 // A definition's own finalizer deletes its objects.
-                if !object["metadata"]["finalizers"].is_null() && collection.kind != "CustomResourceDefinition" {
+                if !object["metadata"]["finalizers"].is_null()
+                    && collection.kind != "CustomResourceDefinition"
+                {
                     api.write(Method::PATCH, &path, &json!({"metadata": {"finalizers": null}})).await?;
                 }
                 api.write(Method::DELETE, &path, &at_once).await?;
                 if collection.target.type_name() == "namespaces" {
-                    api.write(Method::PUT, &format!("{path}/finalize"), &json!({"metadata": {"name": name.1}})).await?;
+                    api.write(
+                        Method::PUT,
+                        &format!("{path}/finalize"),
+                        &json!({"metadata": {"name": name.1}}),
+                    )
+                    .await?;
                 }
             }
             self.read_all(api, &mut Changes::default()).await?;
@@ -263,7 +291,8 @@ impl<'a> World<'a> {
 impl Collection {
     /// Whether an owner reference names this type.
     fn holds(&self, owner: &Value) -> bool {
-        let group = owner["apiVersion"].as_str().and_then(|text| text.split_once('/')).map_or("", |parts| parts.0);
+        let group =
+            owner["apiVersion"].as_str().and_then(|text| text.split_once('/')).map_or("", |parts| parts.0);
         owner["kind"] == *self.kind && group == self.target.group
     }
 }
@@ -281,7 +310,8 @@ fn by_name(mut list: Value) -> BTreeMap<Name, Value> {
 /// Of the target's type. The namespace and the name may be empty.
 fn path(target: &Target, namespace: &str, name: &str) -> String {
     let Target { group, version, plural, .. } = target;
-    let mut path = if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
+    let mut path =
+        if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };
     if !namespace.is_empty() {
         path += &format!("/namespaces/{}", utf8_percent_encode(namespace, ESCAPED));
     }

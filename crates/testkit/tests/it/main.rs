@@ -6,4 +6,5 @@ mod embedded;
 mod kubectl;
 mod protocol;
 mod proxy;
+mod relay;
 mod support;

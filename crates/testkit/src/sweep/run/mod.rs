@@ -131,7 +131,9 @@ impl Run<'_> {
             self.act(&format!("step {}", self.step), step).await?;
             if outage {
                 self.watches.forget_history(self.api.revision().await?);
-                self.record.story.tell(self.now, "FAULT: no watch showed this step, and none can resume".into());
+                self.record
+                    .story
+                    .tell(self.now, "FAULT: no watch showed this step, and none can resume".into());
             }
             self.settle().await?;
         }
@@ -165,7 +167,9 @@ impl Run<'_> {
         loop {
             self.deliver().await?;
             let since = self.rest.since;
-            let early = expected.filter(|_| compared != Some(since)).map(|(_, took)| since.max(began + *took) + brief);
+            let early = expected
+                .filter(|_| compared != Some(since))
+                .map(|(_, took)| since.max(began + *took) + brief);
             let deadline = early.unwrap_or(Duration::MAX).min(since + quiet);
             // Requests that never stop, and never repeat, do not put off the judgement for ever.
             if self.now < deadline + quiet
@@ -205,7 +209,9 @@ impl Run<'_> {
         if self.waiting.is_empty() {
             let requests = &mut self.life.as_mut()?.requests;
             self.waiting.extend(std::iter::from_fn(|| requests.try_recv().ok()));
-            self.waiting.sort_by_cached_key(|Asked { head, .. }| (!head.method.is_safe(), head.uri.path().to_owned()));
+            self.waiting.sort_by_cached_key(|Asked { head, .. }| {
+                (!head.method.is_safe(), head.uri.path().to_owned())
+            });
             self.waiting.reverse();
         }
         self.waiting.pop()
@@ -269,7 +275,10 @@ impl Run<'_> {
 
     async fn check_invariants(&self, when: &str) -> Result<(), Stop> {
         for invariant in &self.script.invariants {
-            let failed = |why| Stop::Failed { what: format!("Your invariant at {}, checked {when},", invariant.place), why };
+            let failed = |why| Stop::Failed {
+                what: format!("Your invariant at {}, checked {when},", invariant.place),
+                why,
+            };
             invariant.call(self.client.clone()).await.map_err(failed)?;
         }
         Ok(())

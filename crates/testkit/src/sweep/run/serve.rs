@@ -53,7 +53,8 @@ impl Run<'_> {
         if let Some(request) = &request {
             if !request.target.as_ref().is_some_and(is_chatter) {
                 let selectors = ["labelSelector", "fieldSelector"].map(|name| request.option(name));
-                let selectors: String = selectors.iter().flatten().flat_map(|selector| [" ", selector]).collect();
+                let selectors: String =
+                    selectors.iter().flatten().flat_map(|selector| [" ", selector]).collect();
                 let words = format!("{} {}{selectors}", request.verb, request.path());
                 self.rest.count_request(&words, self.now).map_err(Stop::Restless)?;
             }
@@ -98,7 +99,8 @@ impl Run<'_> {
             return Ok(());
         }
 
-        let Written { response, description, rejection, changes, .. } = self.write(request, target, head, body).await?;
+        let Written { response, description, rejection, changes, .. } =
+            self.write(request, target, head, body).await?;
         let changed = !changes.objects.is_empty();
         match (blow, rejection) {
             (Some(blow), _) => self.strike(blow, &description),
@@ -144,21 +146,35 @@ impl Run<'_> {
         self.disturb();
     }
 
-    async fn write(&mut self, request: &Request, target: &Target, head: Parts, body: Bytes) -> Result<Written, Stop> {
+    async fn write(
+        &mut self,
+        request: &Request,
+        target: &Target,
+        head: Parts,
+        body: Bytes,
+    ) -> Result<Written, Stop> {
         self.world.before_write(self.api, target).await?;
         let response = self.api.pass(head, body.clone()).await?;
         let made = made(target, &response);
-        let name = made.as_ref().map_or_else(|| asked_name(target, &body), |made| meta(made, "name").to_owned());
+        let name =
+            made.as_ref().map_or_else(|| asked_name(target, &body), |made| meta(made, "name").to_owned());
         let changes = self.world.after_write(self.api, target, &name, made.as_ref()).await?;
         let seen = self.take_in(&changes).await?;
         let (description, rejection) = (self.describe(request, target, &name), rejection(&response));
         Ok(Written { response: api::whole(response), description, rejection, changes, seen })
     }
 
-    async fn chatter(&mut self, target: &Target, head: Parts, body: Bytes, by_controller: bool) -> Result<Response, Stop> {
+    async fn chatter(
+        &mut self,
+        target: &Target,
+        head: Parts,
+        body: Bytes,
+        by_controller: bool,
+    ) -> Result<Response, Stop> {
         let response = self.api.pass(head, body).await?;
         let made = made(target, &response);
-        let name = made.as_ref().map(|made| meta(made, "name")).or(target.name.as_deref()).unwrap_or_default();
+        let name =
+            made.as_ref().map(|made| meta(made, "name")).or(target.name.as_deref()).unwrap_or_default();
         if response.status().is_success() {
             self.world.after_chatter(target, name, made.is_some(), by_controller);
         }
@@ -168,11 +184,15 @@ impl Run<'_> {
 
     /// Such as `patch the status of App default/web`.
     fn describe(&self, request: &Request, target: &Target, name: &str) -> String {
-        let applies = request.header("content-type").is_some_and(|of| of.starts_with("application/apply-patch"));
+        let applies =
+            request.header("content-type").is_some_and(|of| of.starts_with("application/apply-patch"));
         let verb = if applies { "apply".to_owned() } else { request.verb.to_string() };
         let part = target.subresource.as_ref().map(|part| format!("the {part} of ")).unwrap_or_default();
         let name = if name.is_empty() { "*" } else { name };
-        format!("{verb} {part}{}", title(&self.world.kind(target), request.namespace().unwrap_or_default(), name))
+        format!(
+            "{verb} {part}{}",
+            title(&self.world.kind(target), request.namespace().unwrap_or_default(), name)
+        )
     }
 }
 

@@ -1,0 +1,6 @@
+//! The sweep's tests. They run on a real control plane with `KUBE_TESTKIT=real`.
+
+mod app;
+mod bugs;
+mod rules;
+mod workloads;

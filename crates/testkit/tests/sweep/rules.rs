@@ -1,0 +1,172 @@
+//! What a sweep promises about crashes, clocks and the comparison, and what it says when it is used wrongly.
+
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
+use kube::{Api, Client, Config};
+use kube_informer::{Cluster, Controller};
+use kube_informer_testkit::Sweep;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::app::{App, apply, maps};
+
+fn map(name: &str, value: impl ToString) -> ConfigMap {
+    serde_json::from_value(json!({"metadata": {"name": name}, "data": {"key": value.to_string()}})).unwrap()
+}
+
+/// Writes one ConfigMap when it starts, and exits if it cannot.
+async fn write_once(config: Config, value: impl ToString) -> kube::Result<()> {
+    apply(&Client::try_from(config)?, &map("a", value)).await?;
+    pending().await
+}
+
+fn simple() -> Sweep<'static> {
+    Sweep::new(async |config| write_once(config, 1).await)
+}
+
+async fn fails(sweep: Sweep<'_>, words: &[&str]) {
+    let error = sweep.run().await.unwrap_err().to_string();
+    println!("{error}");
+    for words in words {
+        assert!(error.contains(words), "it lacks {words:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_crash_ends_spawned_tasks_and_frees_the_lease() {
+    let token = Arc::new(());
+    let alive = Arc::downgrade(&token);
+    let sweep = Sweep::new(async move |config| {
+        let held = alive.upgrade();
+        assert_eq!(alive.strong_count(), 2, "a task of an earlier life is alive");
+        tokio::spawn(async move { (pending::<()>().await, held) });
+        let lease: Lease = serde_json::from_value(json!({"metadata": {"name": "leader"}}))?;
+        Api::default_namespaced(Client::try_from(Config::clone(&config))?)
+            .create(&Default::default(), &lease)
+            .await?;
+        anyhow::Ok(write_once(config, 1).await?)
+    });
+    assert_eq!(sweep.run().await.unwrap().passed(), ["crash-1", "lost-1", "refused-1"]);
+    assert_eq!(Arc::strong_count(&token), 1);
+}
+
+#[tokio::test]
+async fn a_field_that_differs_by_chance_is_named_and_can_be_ignored() {
+    let random = || Sweep::new(async |config| write_once(config, fastrand::u64(..)).await);
+    fails(random(), &["without faults", r#".ignore("ConfigMap", "/data/key")"#]).await;
+    random().ignore("ConfigMap", "/data/key").run().await.unwrap();
+}
+
+#[tokio::test]
+async fn names_that_the_controller_makes_up_can_be_ignored() {
+    let random = || {
+        Sweep::new(async |config| {
+            let client = Client::try_from(config)?;
+            if maps(&client).list(&Default::default()).await?.items.is_empty() {
+                apply(&client, &map(&fastrand::u64(..).to_string(), 1)).await?;
+            }
+            pending::<kube::Result<()>>().await
+        })
+    };
+    fails(random(), &[r#".ignore("ConfigMap", "/metadata/name")"#]).await;
+    assert_eq!(random().ignore("ConfigMap", "/metadata/name").run().await.unwrap().passed().len(), 3);
+}
+
+async fn write_for_ever(config: Config, value: impl Fn(usize) -> String) -> kube::Result<()> {
+    let client = Client::try_from(config)?;
+    for round in 0.. {
+        apply(&client, &map("a", value(round))).await?;
+        sleep(Duration::from_secs(30)).await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_heartbeat_is_rest_and_a_counter_is_not() {
+    let heartbeat =
+        Sweep::new(async |config| write_for_ever(config, |_| jiff::Timestamp::now().to_string()).await);
+    assert_eq!(heartbeat.run().await.unwrap().passed().len(), 3);
+    let counter = Sweep::new(async |config| write_for_ever(config, |round| round.to_string()).await);
+    fails(counter, &["never comes to rest", "ConfigMap default/a 200 times", "/data/key"]).await;
+}
+
+#[tokio::test]
+async fn a_controller_that_waits_for_another_thread_passes_in_real_time() {
+    let sweep = Sweep::new(async |config| {
+        let (done, wait) = tokio::sync::oneshot::channel();
+        std::thread::spawn(|| done.send(1));
+        write_once(config, wait.await.unwrap()).await
+    });
+    let report = sweep.real_time().quiet_for(Duration::from_secs(2)).only("crash-1").run().await.unwrap();
+    assert_eq!(report.passed(), ["crash-1"]);
+}
+
+#[tokio::test]
+async fn blocking_work_is_waited_for() {
+    let sweep = Sweep::new(async |config| {
+        tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_millis(200))).await.unwrap();
+        write_once(config, 1).await
+    });
+    assert_eq!(sweep.run().await.unwrap().passed().len(), 3);
+}
+
+#[tokio::test]
+async fn a_crash_loop_fails() {
+    let sweep = Sweep::new(async |config| {
+        maps(&Client::try_from(config)?).create(&Default::default(), &map("a", 1)).await?;
+        pending::<kube::Result<()>>().await
+    });
+    fails(sweep, &["case crash-1", "must keep running, but it returned Err(", "409 AlreadyExists"]).await;
+}
+
+#[tokio::test]
+async fn a_case_whose_write_does_not_come_is_not_called_passed() {
+    let lives = AtomicUsize::new(0);
+    let sweep = Sweep::new(async move |config| {
+        if lives.fetch_add(1, SeqCst) < 2 {
+            return write_once(config, 1).await;
+        }
+        maps(&Client::try_from(config)?).create(&Default::default(), &map("a", 1)).await?;
+        pending().await
+    });
+    let report = sweep.run().await.unwrap();
+    assert_eq!((report.passed().len(), report.not_reached().len()), (0, 3));
+}
+
+#[tokio::test]
+async fn mistakes_are_explained() {
+    fails(Sweep::new(async |_| pending::<()>().await), &["changed nothing"]).await;
+    fails(Sweep::new(async |_| ()), &["must keep running, but it returned ()"]).await;
+    fails(Sweep::new::<()>(async |_| panic!("oh {}", 1 + 1)), &["panicked: oh 2"]).await;
+    let without_crd = Sweep::new(async |config| {
+        let apps = Cluster::from_config(config)?.informer::<App>().start();
+        Controller::new(&apps).run(async |_, _| Ok(kube_informer::Action::done())).await
+    });
+    fails(without_crd, &["must keep running", "apps"]).await;
+
+    fails(
+        simple().step(async |client| maps(&client).get("b").await),
+        &["Your step 1 at ", "rules.rs:", "not found"],
+    )
+    .await;
+    let wrong =
+        async |client| maps(&client).get("a").await.map(|map| assert!(map.data.is_none(), "it has data"));
+    fails(simple().step(wrong), &["Your step 1", "it has data"]).await;
+    fails(simple().only("crash-2"), &["the cases are crash-1, lost-1, refused-1"]).await;
+    fails(simple().ignore("ConfigMap", "data.key"), &["JSON pointer"]).await;
+    fails(simple().quiet_for(Duration::MAX), &["at most a day"]).await;
+    fails(simple().server(|server| server.real(true).controllers(true)), &["play their part in steps"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_test_with_a_paused_clock_is_refused() {
+    fails(simple(), &["start_paused"]).await;
+}
