@@ -100,11 +100,14 @@ fn explain(stop: Stop, faulty: bool) -> String {
     const OUTSIDE: &str = "If it waits for another thread, a process or the time of day, add .real_time().";
     match stop {
         Stop::Differs { step, differences, quiet } => {
-            let when = if step == 0 { "After its start".to_owned() } else { format!("After step {step}") };
+            let when = if step == 0 {
+                "After the controller's start".to_owned()
+            } else {
+                format!("After step {step}")
+            };
             let other = if faulty { "a run without faults" } else { "the first such run" };
-            let mut text = format!(
-                "{when} the controller came to rest (no change for {quiet:?}) in another state than in {other}:"
-            );
+            let mut text =
+                format!("{when}, and {quiet:?} without a change, the state differs from that of {other}:");
             for difference in differences.iter().take(DIFFERENCES_SHOWN) {
                 text += &format!("\n  - {}", difference.sentence);
             }

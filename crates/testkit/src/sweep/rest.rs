@@ -8,6 +8,7 @@ use std::{
 /// How often one object may be changed in a step, and one request be repeated within `WINDOW`.
 const TOO_OFTEN: usize = 200;
 const WINDOW: Duration = Duration::from_secs(100);
+const MARKING_TIME: usize = 10;
 /// Of any objects, for a loop that makes up new names.
 const TOO_MANY: usize = 1000;
 
@@ -41,13 +42,15 @@ impl Rest {
         Ok(())
     }
 
-    pub(super) fn count_request(&mut self, request: &str, now: Duration) -> Result<(), String> {
-        // It may well retry until a lagging watch has caught up.
-        if now < self.since {
-            return Ok(());
-        }
+    /// True if the controller only marks time until a lagging watch catches up. That is no fault of its own, but
+    /// waiting it out would show nothing more.
+    pub(super) fn count_request(&mut self, request: &str, now: Duration) -> Result<bool, String> {
         let times = self.repeats.entry(request.to_owned()).or_default();
         times.push_back(now);
+        if now < self.since && times.len() >= MARKING_TIME {
+            times.clear();
+            return Ok(true);
+        }
         if times.len() == TOO_OFTEN
             && let Some(first) = times.pop_front()
             && now - first < WINDOW
@@ -57,6 +60,6 @@ impl Rest {
                 "it has sent \"{request}\" {TOO_OFTEN} times in {took:.1} s, and changed nothing but times or ignored fields"
             ));
         }
-        Ok(())
+        Ok(false)
     }
 }

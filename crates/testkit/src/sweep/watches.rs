@@ -175,6 +175,11 @@ impl Watches {
         self.open.iter().filter_map(|watch| Some(watch.held.back()?.due)).max()
     }
 
+    /// Makes each watch's next event due.
+    pub(super) fn hurry(&mut self, now: Duration) {
+        self.open.iter_mut().filter_map(|watch| watch.held.front_mut()).for_each(|event| event.due = now);
+    }
+
     pub(super) fn close(&mut self) {
         self.open.clear();
     }

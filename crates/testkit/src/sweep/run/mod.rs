@@ -235,7 +235,9 @@ impl Run<'_> {
                 if !self.record.struck || self.exits > RESTARTS {
                     return Err(Stop::Ended(how));
                 }
-                self.record.story.tell(self.now, format!("the controller is started again, since it {how}"));
+                self.record
+                    .story
+                    .mention(self.now, format!("the controller is started again, since it {how:.100}"));
                 self.restart().await?;
             }
         }

@@ -56,7 +56,9 @@ impl Run<'_> {
                 let selectors: String =
                     selectors.iter().flatten().flat_map(|selector| [" ", selector]).collect();
                 let words = format!("{} {}{selectors}", request.verb, request.path());
-                self.rest.count_request(&words, self.now).map_err(Stop::Restless)?;
+                if self.rest.count_request(&words, self.now).map_err(Stop::Restless)? {
+                    self.watches.hurry(self.now);
+                }
             }
             if let Some(target) = written_to(request).filter(|target| !is_chatter(target)) {
                 return self.serve_write(request, target, asked).await;
@@ -106,7 +108,17 @@ impl Run<'_> {
             (Some(blow), _) => self.strike(blow, &description),
             (None, Some(why)) => self.record.story.mention(self.now, format!("{description} ({why})")),
             (None, None) if changed => self.record.story.tell(self.now, description.clone()),
-            (None, None) => self.record.story.mention(self.now, format!("{description} (nothing new)")),
+            (None, None) if changes.fleeting.is_some() => {
+                self.record
+                    .story
+                    .mention(self.now, format!("{description} (collected at once: its owner is gone)"));
+            }
+            (None, None) if !changes.types.is_empty() => {
+                self.record
+                    .story
+                    .mention(self.now, format!("{description} (changes only times or ignored fields)"));
+            }
+            (None, None) => self.record.story.mention(self.now, format!("{description} (changes nothing)")),
         }
         for (object, field) in &changes.objects {
             self.rest.count_change(object, field.as_deref()).map_err(Stop::Restless)?;
