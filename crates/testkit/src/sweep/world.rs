@@ -116,6 +116,8 @@ impl<'a> World<'a> {
         }
         if let Some(made) = made.filter(|_| !self.collections[&type_name].objects.contains_key(&name)) {
             self.aliases.deleted(made);
+            // Whether a real server was seen to hold it for a moment is chance.
+            changes.objects.clear();
             changes.fleeting = Some(meta(made, "uid").to_owned());
             changes.types.insert(type_name);
         }

@@ -23,7 +23,9 @@ use super::{
 /// A state that is as expected need not be watched for all of the quiet time, only for this long. What goes wrong
 /// later shows in the next step, so the last one gets longer.
 const BRIEF: Duration = Duration::from_secs(10);
-const BRIEF_AT_THE_END: Duration = Duration::from_secs(60);
+const BRIEF_AT_THE_END: Duration = Duration::from_secs(40);
+/// Up to its fault, a run only repeats those without one.
+const BRIEF_BEFORE_THE_FAULT: Duration = Duration::from_secs(1);
 /// A controller may answer a fault by exiting, as in a Pod. More often than this is a crash loop.
 const RESTARTS: usize = 5;
 
@@ -159,7 +161,6 @@ impl Run<'_> {
     async fn settle(&mut self) -> Result<(), Stop> {
         let (began, quiet) = (self.now, self.script.quiet());
         let expected = self.expected.map(|record| &record.states[self.step]);
-        let brief = quiet.min(if self.step == self.script.steps.len() { BRIEF_AT_THE_END } else { BRIEF });
         self.disturb();
         self.turn(Duration::ZERO).await?;
         // The `since` of the rest in which the state was found not to be the expected one yet.
@@ -169,7 +170,7 @@ impl Run<'_> {
             let since = self.rest.since;
             let early = expected
                 .filter(|_| compared != Some(since))
-                .map(|(_, took)| since.max(began + *took) + brief);
+                .map(|(_, took)| since.max(began + *took) + self.brief());
             let deadline = early.unwrap_or(Duration::MAX).min(since + quiet);
             // Requests that never stop, and never repeat, do not put off the judgement for ever.
             if self.now < deadline + quiet
@@ -201,6 +202,14 @@ impl Run<'_> {
                 return Err(Stop::Differs { step: self.step, differences, quiet });
             }
             compared = Some(since);
+        }
+    }
+
+    fn brief(&self) -> Duration {
+        match self.step == self.script.steps.len() {
+            true => BRIEF_AT_THE_END,
+            false if self.fault.is_some() && !self.record.struck => BRIEF_BEFORE_THE_FAULT,
+            false => BRIEF,
         }
     }
 
