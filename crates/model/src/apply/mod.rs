@@ -70,6 +70,15 @@ pub struct Conflict {
     pub paths: Vec<String>,
 }
 
+/// Where one version of a type has a field.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    /// Such as `apps/v1`.
+    pub api_version: &'a str,
+    /// Such as `["spec", "replicas"]`.
+    pub path: &'a [&'a str],
+}
+
 /// An object's `managedFields`.
 #[derive(Clone, Debug, Default)]
 pub struct Managers(Vec<Entry>);
@@ -169,17 +178,21 @@ impl Managers {
         Ok((new, self))
     }
 
-    /// The managers of one field, as the managers of a view that shows only that field, under another path.
-    pub fn of_view(&self, path: &[&str], path_in_view: &[&str]) -> Self {
-        let field = Fields::at(path);
-        let owners = self.0.iter().filter(|entry| !field.shared_with(&entry.fields).is_empty());
-        Self(owners.map(|entry| Entry { fields: Fields::at(path_in_view), ..entry.clone() }).collect())
+    /// The managers of one field, as the managers of a view that shows only that field.
+    pub fn of_view(&self, field: Place<'_>, in_view: Place<'_>) -> Self {
+        let field = Fields::at(field.path);
+        let moved = |entry: &Entry| Entry {
+            manager: Manager { api_version: in_view.api_version.to_owned(), ..entry.manager.clone() },
+            time: entry.time.clone(),
+            fields: Fields::at(in_view.path),
+        };
+        Self(self.0.iter().filter(|entry| !field.shared_with(&entry.fields).is_empty()).map(moved).collect())
     }
 
     /// Gives the field to those who own it in the view after a write there. No entry's time changes.
-    pub fn follow_view(&mut self, view: &Self, path: &[&str], path_in_view: &[&str]) {
-        self.0.iter_mut().for_each(|entry| entry.fields.subtract(&Fields::at(path)));
-        for owner in view.of_view(path_in_view, path).0 {
+    pub fn follow_view(&mut self, view: &Self, field: Place<'_>, in_view: Place<'_>) {
+        self.0.iter_mut().for_each(|entry| entry.fields.subtract(&Fields::at(field.path)));
+        for owner in view.of_view(in_view, field).0 {
             let mut entry = self.take(owner.manager);
             entry.fields.add(&owner.fields);
             self.0.push(entry);

@@ -151,8 +151,9 @@ impl Shape {
     pub(crate) fn step_to(&self, item: &Value) -> String {
         let keys = if let Form::List(list) = &self.0 { list.keys.as_deref() } else { None };
         let Some(keys @ [_, ..]) = keys else { return format!("v:{item}") };
-        let value_of = |key| item.get(key).or_else(|| self.item().field(key)?.default.as_ref());
-        key_step(keys.iter().filter_map(|key| Some((key.as_str(), value_of(key.as_str())?))))
+        let value_of = |key: &str| item.get(key).cloned().or_else(|| self.item().field(key)?.when_absent());
+        let found: Vec<_> = keys.iter().filter_map(|key| Some((key.as_str(), value_of(key)?))).collect();
+        key_step(found.iter().map(|(key, value)| (*key, value)))
     }
 }
 

@@ -67,7 +67,7 @@ impl Field {
         }
     }
 
-    fn when_absent(&self) -> Option<Value> {
+    pub(super) fn when_absent(&self) -> Option<Value> {
         self.default.clone().or_else(|| match self.when_empty {
             WhenEmpty::Optional | WhenEmpty::Omit => None,
             WhenEmpty::Null => Some(Value::Null),

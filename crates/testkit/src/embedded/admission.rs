@@ -1,6 +1,9 @@
 //! What a server checks and fills in before it stores an object.
 
-use kube_informer_model::name::{is_label_key, is_label_value, is_subdomain};
+use kube_informer_model::{
+    Shape,
+    name::{is_label_key, is_label_value, is_subdomain},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -9,7 +12,7 @@ use super::{
     intent::Write,
     object::{items, meta, take, text},
     resource::{CRDS, NAMESPACES, Resource},
-    schema,
+    schema::{self, Nulls},
 };
 
 pub(super) fn check_url_name(object: &Value, name: &str) -> Outcome<()> {
@@ -112,7 +115,10 @@ pub(super) fn decode(write: Write<'_>, managed: bool, object: &mut Value) -> Out
     let resource = write.resource;
     let unknown = |path: &str| Failure::new(400, format!("strict decoding error: unknown field {path:?}"));
     if let Some(schema) = &resource.schema {
-        let dropped = schema::shape(schema, object);
+        if managed {
+            Shape::metadata().tidy(&mut object["metadata"]);
+        }
+        let dropped = schema::shape(schema, object, if write.recorded { Nulls::Keep } else { Nulls::Drop });
         return dropped.first().filter(|_| write.strict).map_or(Ok(()), |path| Err(unknown(path)));
     }
     builtin::normalize(resource, object)?;

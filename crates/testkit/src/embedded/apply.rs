@@ -1,7 +1,10 @@
 //! Server-side apply.
 
-use kube_informer_model::apply::{Managers, Takeover, Writer};
-use serde_json::Value;
+use kube_informer_model::{
+    Shape,
+    apply::{Managers, Takeover},
+};
+use serde_json::{Value, json};
 
 use super::{
     State, admission, builtin,
@@ -9,6 +12,7 @@ use super::{
     intent::Write,
     managed,
     object::{self, meta, take, text},
+    store::Applied,
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -23,32 +27,34 @@ impl State {
     /// Gives the HTTP status too, which tells whether the object was created.
     pub(super) fn apply(&mut self, write: Write<'_>, name: &str, apply: &Apply) -> Outcome<(u16, Value)> {
         let (resource, recorded) = (write.resource, Write { recorded: true, ..write });
-        let version = resource.api_version();
+        let untidy;
         let answer = match self.current(resource, write.namespace, name) {
             Ok(mut live) => {
                 let uid = meta(&live, "uid").to_owned();
                 self.adopt(write, &mut live);
                 let managers = managed::take_managers(&mut live);
-                let new = apply.to(write, &version, &live, managers)?;
+                let new = apply.to(write, &live, managers)?;
                 if meta(&new, "uid") != uid && !meta(&new, "uid").is_empty() {
                     let why = format!("Invalid value: {:?}: field is immutable", meta(&new, "uid"));
                     return Err(Failure::invalid(&resource.kind, name, "metadata.uid", why));
                 }
-                (200, self.update(recorded, name, new)?)
+                untidy = is_stored_untidy(write, &new);
+                (200, self.update(Write { never_idle: untidy, ..recorded }, name, new)?)
             }
             Err(missing) if write.is_to_status() => return Err(missing),
             Err(_) => {
-                let mut new = apply.to(write, &version, &managed::blank(resource), Managers::default())?;
+                let mut new = apply.to(write, &managed::blank(resource), Managers::default())?;
                 if !meta(&new, "uid").is_empty() {
                     let why = format!("uid mismatch: no object has the uid {}", meta(&new, "uid"));
                     return Err(Failure::conflict(resource, name, why));
                 }
                 admission::check_url_name(&new, name)?;
                 take(&mut new["metadata"], "resourceVersion");
+                untidy = is_stored_untidy(write, &new);
                 (201, self.create(recorded, new)?)
             }
         };
-        self.note_applied(write, &answer.1);
+        self.note_applied(write, &answer.1, untidy);
         Ok(answer)
     }
 
@@ -61,15 +67,31 @@ impl State {
         }
     }
 
-    pub(super) fn note_applied(&mut self, write: Write<'_>, object: &Value) {
+    pub(super) fn note_applied(&mut self, write: Write<'_>, object: &Value, untidy: bool) {
         let stored = self.store.get(write.resource, &object::key(write.namespace, meta(object, "name")));
-        self.store.applied.extend(stored.filter(|_| !write.dry_run).map(|stored| stored.uid.clone()));
+        let applied =
+            stored.filter(|_| !write.dry_run).map(|stored| (stored.uid.clone(), Applied { untidy }));
+        self.store.applied.extend(applied);
     }
 
     /// Whether the server computes this stored object's `managedFields`.
     pub(super) fn is_managed(&self, object: &Value) -> bool {
-        self.manages_from_creation || self.store.applied.contains(meta(object, "uid"))
+        self.manages_from_creation || self.store.applied.contains_key(meta(object, "uid"))
     }
+}
+
+/// A real server stores the empty parts of an applied custom resource's metadata, and drops them whenever it reads
+/// the object. So each such apply is an event, and a controller that sends `labels: {}` wakes itself for ever.
+fn is_stored_untidy(write: Write<'_>, applied: &Value) -> bool {
+    let is_untidy = |field: &&str| {
+        let Some(sent) = applied["metadata"].get(field) else { return false };
+        let mut metadata = json!({*field: sent});
+        Shape::metadata().tidy(&mut metadata);
+        metadata.get(field) != Some(sent)
+    };
+    write.resource.custom
+        && !write.is_to_status()
+        && ["labels", "annotations", "finalizers", "ownerReferences"].iter().any(is_untidy)
 }
 
 /// Stands for the managers that a real server would have recorded by now: one of the object, and one of its status.
@@ -93,19 +115,13 @@ fn unrecorded_writers(write: Write<'_>, live: &Value) -> Managers {
 }
 
 impl Apply {
-    /// The object to store, with its `managedFields`. `live` has none. A manager is recorded under `api_version`.
-    pub(super) fn to(
-        &self,
-        write: Write<'_>,
-        api_version: &str,
-        live: &Value,
-        mut managers: Managers,
-    ) -> Outcome<Value> {
+    /// The object to store, with its `managedFields`. `live` has none.
+    pub(super) fn to(&self, write: Write<'_>, live: &Value, mut managers: Managers) -> Outcome<Value> {
         let (resource, shape) = (write.resource, write.resource.shape());
         self.check(write)?;
         if managers.is_empty() {
             managed::as_writer(Write { manager: EARLIER_WRITERS, ..write }, |writer| {
-                managers.update(shape, &Writer { api_version, ..*writer }, &managed::blank(resource), live);
+                managers.update(shape, writer, &managed::blank(resource), live);
             });
         }
         // kubectl may move an object from client-side apply without conflicts, and may move it back.
@@ -117,10 +133,9 @@ impl Apply {
             Some(last) => Takeover::LastApplied(last),
             None => Takeover::Nothing,
         };
-        let (mut new, managers) = managed::as_writer(write, |writer| {
-            managers.apply(shape, &Writer { api_version, ..*writer }, live, &self.sent, takeover)
-        })
-        .map_err(|conflicts| Failure::field_conflicts(&conflicts))?;
+        let (mut new, managers) =
+            managed::as_writer(write, |writer| managers.apply(shape, writer, live, &self.sent, takeover))
+                .map_err(|conflicts| Failure::field_conflicts(&conflicts))?;
         if by_kubectl && !last_applied(&new).is_empty() {
             new["metadata"]["annotations"][LAST_APPLIED] = self.as_annotation().into();
         }

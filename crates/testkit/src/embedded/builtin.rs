@@ -208,12 +208,18 @@ pub(super) fn creates_on_update(resource: &Resource) -> bool {
     !resource.custom && (plurals.contains(&resource.plural.as_str()) || resource.group.starts_with("rbac."))
 }
 
-/// Removes the field if it is null or empty, as Go's encoding does. False if it is no map of strings.
+/// Removes the field if it is null or empty, and reads a null in it as "", as Go does. False if it is no map of strings.
 pub(super) fn tidy_string_map(parent: &mut Value, field: &str) -> bool {
-    match &parent[field] {
-        Value::Object(map) if !map.is_empty() => return map.values().all(Value::is_string),
-        Value::Object(_) | Value::Null => _ = parent.as_object_mut().and_then(|parent| parent.remove(field)),
-        _ => return false,
+    match parent.get_mut(field) {
+        Some(Value::Object(map)) if !map.is_empty() => {
+            map.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+            return map.values().all(Value::is_string);
+        }
+        Some(Value::Object(_) | Value::Null) => {
+            _ = parent.as_object_mut().and_then(|parent| parent.remove(field))
+        }
+        Some(_) => return false,
+        None => {}
     }
     true
 }

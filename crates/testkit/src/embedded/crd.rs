@@ -118,7 +118,7 @@ impl State {
             self.store.recache(resource, |object| {
                 let mut value = object.value(resource);
                 if let Some(schema) = &resource.schema {
-                    schema::shape(schema, &mut value);
+                    schema::shape(schema, &mut value, schema::Nulls::Drop);
                 }
                 let revision = meta(&value, "resourceVersion").parse().unwrap_or_default();
                 Object::new(resource, value, revision)

@@ -22,13 +22,24 @@ pub(super) struct Write<'a> {
     pub(super) strict: bool,
     /// The object's `managedFields` already shows this write.
     pub(super) recorded: bool,
+    /// It is an event even if it changes nothing.
+    pub(super) never_idle: bool,
 }
 
 impl<'a> Write<'a> {
     /// One of the server's own.
     pub(super) fn plain(resource: &'a Resource, namespace: &'a str) -> Self {
         let manager = "kube-apiserver";
-        Self { resource, namespace, subresource: "", manager, dry_run: false, strict: false, recorded: false }
+        Self {
+            resource,
+            namespace,
+            subresource: "",
+            manager,
+            dry_run: false,
+            strict: false,
+            recorded: false,
+            never_idle: false,
+        }
     }
 
     pub(super) fn of(request: &'a Request, resource: &'a Resource) -> Outcome<Self> {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use kube_informer_model::Shape;
+use kube_informer_model::{Shape, apply::Place};
 use serde_json::{Value, json};
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
     resource::{Resource, ScalePaths},
 };
 
-const REPLICAS: [&str; 2] = ["spec", "replicas"];
+const IN_VIEW: Place<'static> = Place { api_version: "autoscaling/v1", path: &["spec", "replicas"] };
 
 pub(super) static SCALE: LazyLock<Resource> = LazyLock::new(|| {
     let part = |properties| json!({"type": "object", "properties": properties});
@@ -63,13 +63,13 @@ impl State {
         }
         let mut managers = if recorded { managed::take_managers(&mut object) } else { Default::default() };
 
-        // In the view, the managers keep the version of the object.
+        let field = Place { api_version: &resource.api_version(), path: &path };
         let (old, on_view) = (view(resource, paths, &object), Write { resource: &SCALE, ..write });
-        let mut owners = managers.of_view(&path, &REPLICAS);
+        let mut owners = managers.of_view(field, IN_VIEW);
         let mut new = match change {
             Rescale::Replace(new) => new,
             Rescale::Patch(Patch::Apply(apply)) => {
-                let mut new = apply.to(on_view, &resource.api_version(), &old, owners)?;
+                let mut new = apply.to(on_view, &old, owners)?;
                 owners = managed::take_managers(&mut new);
                 new
             }
@@ -79,11 +79,11 @@ impl State {
         if !applies && !owners.is_empty() {
             let spec = |scale: &Value| json!({"spec": scale["spec"]});
             new["spec"] = spec_of(replicas);
-            managed::as_writer(write, |writer| {
+            managed::as_writer(on_view, |writer| {
                 owners.update(SCALE.shape(), writer, &spec(&old), &spec(&new))
             });
         }
-        managers.follow_view(&owners, &path, &REPLICAS);
+        managers.follow_view(&owners, field, IN_VIEW);
         managed::put_managers(&mut object, &managers);
 
         for field in ["uid", "resourceVersion"].into_iter().filter(|field| !meta(&new, field).is_empty()) {
@@ -92,7 +92,7 @@ impl State {
         *make(&mut object, &path)? = replicas.into();
         let saved = self.update(Write { recorded, ..write }, name, object)?;
         if applies {
-            self.note_applied(write, &saved);
+            self.note_applied(write, &saved, false);
         }
         Ok(view(resource, paths, &saved))
     }

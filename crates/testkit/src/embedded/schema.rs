@@ -4,10 +4,18 @@ use serde_json::Value;
 
 use super::object::{items, text};
 
+/// What becomes of a null in a field that is not nullable and has no default.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Nulls {
+    Drop,
+    /// For validation to refuse, as a real server does after an apply.
+    Keep,
+}
+
 /// Fills in the schema's defaults, drops the fields that it does not know, and gives their paths.
-pub(super) fn shape(schema: &Value, object: &mut Value) -> Vec<String> {
+pub(super) fn shape(schema: &Value, object: &mut Value, nulls: Nulls) -> Vec<String> {
     let mut unknown = Vec::new();
-    shape_value(schema, object, "", &mut unknown);
+    shape_value(schema, object, "", nulls, &mut unknown);
     unknown
 }
 
@@ -15,11 +23,11 @@ fn child(path: &str, name: &str) -> String {
     if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") }
 }
 
-fn shape_value(schema: &Value, value: &mut Value, path: &str, unknown: &mut Vec<String>) {
+fn shape_value(schema: &Value, value: &mut Value, path: &str, nulls: Nulls, unknown: &mut Vec<String>) {
     match value {
         Value::Array(list) if schema["items"].is_object() => {
             for (index, item) in list.iter_mut().enumerate() {
-                shape_value(&schema["items"], item, &format!("{path}[{index}]"), unknown);
+                shape_value(&schema["items"], item, &format!("{path}[{index}]"), nulls, unknown);
             }
         }
         Value::Object(fields) => {
@@ -29,7 +37,8 @@ fn shape_value(schema: &Value, value: &mut Value, path: &str, unknown: &mut Vec<
                 || schema["additionalProperties"] == true;
             fields.retain(|name, field| match schema_of(schema, name) {
                 _ if is_standard(name) => true,
-                Some(inner) => !field.is_null() || inner["nullable"] == true,
+                Some(inner) if !field.is_null() || inner["nullable"] == true => true,
+                Some(inner) => nulls == Nulls::Keep && inner["default"].is_null(),
                 None => {
                     unknown.extend((!open).then(|| child(path, name)));
                     open
@@ -42,7 +51,7 @@ fn shape_value(schema: &Value, value: &mut Value, path: &str, unknown: &mut Vec<
             }
             for (name, field) in fields.iter_mut().filter(|(name, _)| !is_standard(name)) {
                 if let Some(inner) = schema_of(schema, name) {
-                    shape_value(inner, field, &child(path, name), unknown);
+                    shape_value(inner, field, &child(path, name), nulls, unknown);
                 }
             }
         }

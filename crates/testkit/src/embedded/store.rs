@@ -1,7 +1,7 @@
 //! What etcd and the watch cache hold: objects, their recent changes, and one revision counter for all types.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
     sync::Arc,
 };
@@ -21,12 +21,18 @@ pub(crate) struct Store {
     pub(super) revision: u64,
     pub(super) resources: Vec<Arc<Resource>>,
     pub(super) dependents: Dependents,
-    /// The uids of the objects that have had a server-side apply.
-    pub(super) applied: HashSet<String>,
+    /// By uid, the objects that have had a server-side apply.
+    pub(super) applied: HashMap<String, Applied>,
     collections: BTreeMap<String, Collection>,
     history: usize,
     compacted_at: u64,
     started_at: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Applied {
+    /// A real server would have stored more than it serves, so that any next write is a change.
+    pub(super) untidy: bool,
 }
 
 #[derive(Clone, Default)]
@@ -55,7 +61,7 @@ impl Store {
             revision: 1,
             resources: builtin::resources().map(Arc::new).collect(),
             dependents: Dependents::default(),
-            applied: HashSet::new(),
+            applied: HashMap::new(),
             collections: BTreeMap::new(),
             history,
             compacted_at: 0,
@@ -150,6 +156,7 @@ impl State {
             store.applied.remove(&new.uid);
             collection.objects.remove(&key)
         } else {
+            store.applied.entry(new.uid.clone()).and_modify(|applied| applied.untidy = false);
             collection.objects.insert(key.clone(), new.clone())
         };
         let change = Change { revision: store.revision, key, old, new: new.clone(), deleted };

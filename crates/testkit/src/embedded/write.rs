@@ -123,7 +123,8 @@ impl State {
             }
         }
         let is_idle = if is_managed { managed::differ_only_in_times(&old, &new) } else { new == old };
-        Ok(if is_idle { old } else { self.save(write, new) })
+        let was_untidy = self.store.applied.get(meta(&old, "uid")).is_some_and(|applied| applied.untidy);
+        Ok(if is_idle && !write.never_idle && !was_untidy { old } else { self.save(write, new) })
     }
 
     fn save(&mut self, write: Write<'_>, new: Value) -> Value {

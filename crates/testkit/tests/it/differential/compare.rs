@@ -20,18 +20,27 @@ pub(super) fn events(real: &[Value], embedded: &[Value]) -> Option<String> {
     let times = |event: &Value| -> Vec<Value> {
         managers(&event["object"]).iter().map(|entry| entry["time"].clone()).collect()
     };
-    // If the clock has ticked, a real server may store a write that changes only a manager's time.
-    let mut real: Vec<(Value, Vec<Value>)> = real.iter().map(|real| (event(real), times(real))).collect();
-    real.dedup_by(|(next, next_times), (last, last_times)| {
-        let only_times =
-            next["type"] == "MODIFIED" && next["object"] == last["object"] && next_times != last_times;
-        if only_times {
-            last_times.clone_from(next_times);
+    let mut unmatched = embedded.iter().map(event).peekable();
+    for (index, sent) in real.iter().enumerate() {
+        let wanted = event(sent);
+        if unmatched.next_if_eq(&wanted).is_some() {
+            continue;
         }
-        only_times
-    });
-    let real = real.into_iter().map(|(event, _)| event).collect();
-    difference("the events", &real, &embedded.iter().map(event).collect())
+        // If the clock has ticked, a real server may store a write that changes only a manager's time.
+        let last = &real[index.saturating_sub(1)];
+        if sent["type"] != "MODIFIED"
+            || event(last)["object"] != wanted["object"]
+            || times(last) == times(sent)
+        {
+            let Some(found) = unmatched.next() else {
+                return Some(format!("only the real server sent event {index}"));
+            };
+            return difference(&format!("event {index}"), &wanted, &found);
+        }
+    }
+    unmatched
+        .next()
+        .map(|_| format!("the embedded server sent more than the real one's {} events", real.len()))
 }
 
 /// Whether the validation of a built-in kind has found fault with more than metadata.

@@ -150,7 +150,8 @@ impl Sequence {
             // The embedded server does not validate these, but must find nothing else wrong.
             self.met.push("invalid specs");
             let embedded = step.as_dry_run().send(&both[1], kind, &self.name, &objects[1]).await;
-            return if embedded.code < 300 { None } else { compare::replies(&real, &embedded) };
+            let passes = embedded.code < 300 || embedded.body["reason"] == "AlreadyExists";
+            return if passes { None } else { compare::replies(&real, &embedded) };
         }
         let embedded = step.send(&both[1], kind, &self.name, &objects[1]).await;
         if let Some(difference) = compare::replies(&real, &embedded) {

@@ -49,6 +49,7 @@ impl Step {
             18 => How::Delete,
             _ => rng.choice([How::Create, How::Merge, How::Delete, How::Force]).unwrap(),
         };
+        let replicas = rng.u8(..3);
         let door = match (how, rng.u8(..10)) {
             (How::Create | How::Delete | How::JsonPatch, _) => "",
             _ if present.is_null() && rng.f32() < 0.9 => "",
@@ -56,10 +57,11 @@ impl Step {
             (How::Apply | How::Force | How::Replace | How::Merge, 2) if kind.scales => "/scale",
             _ => "",
         };
+        let door = if meets_a_real_fault(how, door, kind, present, replicas) { "" } else { door };
         let mut draw = |purpose| kind.random(rng, purpose, door == "/status");
         let mut body = match how {
             _ if door == "/scale" => json!({
-                "apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": {"name": name}, "spec": {"replicas": rng.u8(..3)},
+                "apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": {"name": name}, "spec": {"replicas": replicas},
             }),
             How::Apply | How::Force | How::Create | How::Replace => kind.named(name, draw(Purpose::Object)),
             How::Edit | How::Merge => draw(Purpose::MergePatch),
@@ -126,6 +128,23 @@ impl Step {
         let dry_run = if self.dry_run { "&dryRun=All" } else { "" };
         let path = format!("{}{object}?fieldManager={}{force}{dry_run}", kind.path, self.manager);
         http.call(method, &path, ("content-type", content_type), body.to_string()).await
+    }
+}
+
+/// Faults of kube-apiserver 1.34 that the embedded server does not have.
+fn meets_a_real_fault(how: How, door: &str, kind: &Kind, present: &Value, replicas: u8) -> bool {
+    let mut entries = present["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let updated_replicas = |entry: &Value| {
+        entry["operation"] == "Update" && entry["fieldsV1"]["f:spec"]["f:replicas"].is_object()
+    };
+    match door {
+        // It creates the Service.
+        "/status" => kind.name == "Service" && present.is_null(),
+        // It answers 500.
+        "/scale" if kind.is_custom() && matches!(how, How::Apply | How::Force) => true,
+        // It splits in two the entry of an updater that keeps the replicas, and later drops one of them.
+        "/scale" => present["spec"]["replicas"] == replicas && entries.any(updated_replicas),
+        _ => false,
     }
 }
 

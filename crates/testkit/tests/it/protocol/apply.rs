@@ -132,7 +132,7 @@ async fn a_bad_apply_is_refused(server: &Server) {
             (with("metadata", json!({"uid": "other"})), if exists { 422 } else { 409 }),
             (with("metadata", json!({"labels": {"a b": "c"}})), 422),
             (with("metadata", json!({"finalizers": ["a/b", "a/b"]})), 500),
-            (with("metadata", json!({"ownerReferences": [{"name": "n"}]})), 500),
+            (with("metadata", json!({"ownerReferences": [{"name": "n"}]})), 422),
             (with("metadata", json!(3)), 500),
             (with("data", json!({"k": 1})), 500),
             (with("typo", json!(1)), 500),
