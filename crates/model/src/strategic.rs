@@ -28,7 +28,7 @@ type Fields = Map<String, Value>;
 pub fn patch(shape: &Shape, mut target: Fields, mut patch: Fields) -> Result<Fields, PatchError> {
     match patch.remove(PATCH) {
         None => {}
-        Some(how) if how == "replace" => return Ok(literal_fields(patch)),
+        Some(how) if how == "replace" => return Ok(verbatim_fields(patch)),
         Some(how) if how == "delete" => return Ok(Fields::new()),
         Some(how) => return Err(unknown(&how)),
     }
@@ -133,7 +133,7 @@ impl Key<'_> {
         for directive in &directives {
             match directive[PATCH].as_str() {
                 Some("delete") => _ = deleted.insert(self.of(directive)?),
-                Some("replace") => return Ok(change.into_iter().filter_map(literal).collect()),
+                Some("replace") => return Ok(change.into_iter().map(verbatim).collect()),
                 _ => return Err(unknown(&directive[PATCH])),
             }
         }
@@ -150,7 +150,7 @@ impl Key<'_> {
         for item in change {
             let position = *positions.entry(self.of(&item)?).or_insert(items.len());
             match (items.get_mut(position), item) {
-                (None, item) => items.push(literal(item).unwrap_or_default()),
+                (None, item) => items.push(verbatim(item)),
                 (Some(Value::Object(old)), Value::Object(item)) => {
                     *old = patch(shape, std::mem::take(old), item)?
                 }
@@ -229,8 +229,25 @@ fn literal_fields(fields: Fields) -> Fields {
     fields.filter_map(|(name, value)| Some((name, literal(value)?))).collect()
 }
 
+/// A replacement or a new item. A server heeds neither nulls nor directives in it, and drops the latter as unknown fields.
+fn verbatim(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => Value::Object(verbatim_fields(fields)),
+        Value::Array(items) => items.into_iter().map(verbatim).collect(),
+        scalar => scalar,
+    }
+}
+
+fn verbatim_fields(fields: Fields) -> Fields {
+    fields
+        .into_iter()
+        .filter(|(name, _)| !is_directive(name))
+        .map(|(name, value)| (name, verbatim(value)))
+        .collect()
+}
+
 fn is_directive(name: &str) -> bool {
-    name == RETAIN || name.starts_with(ORDER) || name.starts_with(DELETE)
+    name == PATCH || name == RETAIN || name.starts_with(ORDER) || name.starts_with(DELETE)
 }
 
 fn list(directive: &str, value: Value) -> Result<Vec<Value>, PatchError> {
@@ -242,4 +259,40 @@ fn list(directive: &str, value: Value) -> Result<Vec<Value>, PatchError> {
 
 fn unknown(how: &Value) -> PatchError {
     PatchError::Unfit(format!("unknown patch type: {PATCH} must be \"replace\" or \"delete\", not {how}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn patched(change: Value) -> Result<Value, PatchError> {
+        let old = json!({"labels": {"a": "1"}, "finalizers": ["a", "b"], "ownerReferences": [{"uid": "1"}, {"uid": "2"}]});
+        let [old, change] = [old, change].map(|value| serde_json::from_value(value).unwrap());
+        patch(Shape::metadata(), old, change).map(Value::Object)
+    }
+
+    #[test]
+    fn each_directive_does_its_part() {
+        let owners = "ownerReferences";
+        for (change, field, expected) in [
+            (json!({"finalizers": ["c", "a"]}), "finalizers", json!(["c", "a", "b"])),
+            (json!({"$deleteFromPrimitiveList/finalizers": ["a"]}), "finalizers", json!(["b"])),
+            (json!({"$setElementOrder/finalizers": ["b", "a"]}), "finalizers", json!(["b", "a"])),
+            (
+                json!({owners: [{"uid": "2", "name": "n"}]}),
+                owners,
+                json!([{"uid": "1"}, {"uid": "2", "name": "n"}]),
+            ),
+            (json!({owners: [{"uid": "1", "$patch": "delete"}]}), owners, json!([{"uid": "2"}])),
+            (json!({owners: [{"uid": "3"}, {"$patch": "replace"}]}), owners, json!([{"uid": "3"}])),
+            (json!({"labels": {"$patch": "replace", "b": null}}), "labels", json!({"b": null})),
+            (json!({"$retainKeys": ["labels"]}), "finalizers", Value::Null),
+        ] {
+            assert_eq!(patched(change.clone()).unwrap()[field], expected, "{change}");
+        }
+        assert!(matches!(patched(json!({owners: [{"name": "n"}]})), Err(PatchError::Unfit(_))));
+        assert!(matches!(patched(json!({"$retainKeys": [], "name": "n"})), Err(PatchError::Malformed(_))));
+    }
 }

@@ -275,3 +275,6 @@ fn contested(shape: &Shape, live: &Value, difference: &Difference, takeover: Tak
     }
     contested
 }
+
+#[cfg(test)]
+mod tests;

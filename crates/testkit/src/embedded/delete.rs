@@ -68,7 +68,7 @@ impl State {
             return Ok(Deleted::Marked(marked));
         }
         let marked = self.put(resource, marked).value(resource);
-        for (inner, object) in self.contents(resource, name) {
+        for (inner, object) in self.contents(resource, name).collect::<Vec<_>>() {
             let write = Write::plain(&inner, &object.namespace);
             let at_once = json!({"gracePeriodSeconds": 0});
             _ = self.delete_with(write, &object.name, &at_once, Some(Propagation::Background));
@@ -83,7 +83,7 @@ impl State {
         !metadata["deletionTimestamp"].is_null()
             && items(&metadata["finalizers"]).is_empty()
             && metadata["deletionGracePeriodSeconds"].as_i64().unwrap_or(0) == 0
-            && self.contents(resource, meta(object, "name")).is_empty()
+            && self.contents(resource, meta(object, "name")).next().is_none()
     }
 
     /// Takes the object out, and with it a namespace or definition that waited only for this.
@@ -110,22 +110,22 @@ impl State {
     }
 
     /// What must go before this namespace or definition can.
-    fn contents(&self, resource: &Resource, name: &str) -> Vec<(Arc<Resource>, Arc<Object>)> {
-        let mut inner: Vec<_> = match resource.id.as_str() {
-            NAMESPACES => self
-                .store
-                .resources
-                .iter()
-                .filter(|inner| inner.namespaced && !inner.is_converted())
-                .collect(),
-            CRDS => self.store.resources.iter().filter(|inner| inner.custom && inner.id == name).collect(),
-            _ => return Vec::new(),
+    fn contents<'a>(
+        &'a self,
+        resource: &Resource,
+        name: &'a str,
+    ) -> impl Iterator<Item = (Arc<Resource>, Arc<Object>)> + use<'a> {
+        let holds = |inner: &&Arc<Resource>| match resource.id.as_str() {
+            NAMESPACES => inner.namespaced && !inner.is_converted(),
+            CRDS => inner.custom && inner.id == name,
+            _ => false,
         };
+        let mut inner: Vec<_> = self.store.resources.iter().filter(holds).collect();
         inner.dedup_by_key(|inner| &inner.id);
-        let objects = inner
-            .into_iter()
-            .flat_map(|inner| self.store.all(inner).map(|object| (inner.clone(), object.clone())));
-        objects.filter(|(_, object)| resource.id == CRDS || object.namespace == name).collect()
+        let namespace = if resource.id == NAMESPACES { name } else { "" };
+        inner.into_iter().flat_map(move |inner| {
+            self.store.within(inner, namespace).map(|object| (inner.clone(), object.clone()))
+        })
     }
 }
 

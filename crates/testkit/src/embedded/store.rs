@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{
     State, builtin,
     failure::{Failure, Outcome},
-    object::Object,
+    object::{self, Object},
     ownership::{Dependents, Place},
     resource::Resource,
 };
@@ -86,6 +86,20 @@ impl Store {
             .get(resource.storage())
             .into_iter()
             .flat_map(|collection| collection.objects.values())
+    }
+
+    /// Those of one namespace, or all if it is empty.
+    pub(super) fn within<'a>(
+        &'a self,
+        resource: &Resource,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+        let collection = self.collections.get(resource.storage()).into_iter();
+        let later =
+            collection.flat_map(move |collection| collection.objects.range(object::key(namespace, "")..));
+        later
+            .map(|(_, object)| object)
+            .take_while(move |object| namespace.is_empty() || object.namespace == namespace)
     }
 
     /// The objects with keys after `after`, as they were at `revision`.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use kube_informer_testkit::{Error, Fault, Server, StreamingLists, Verb};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -148,6 +148,51 @@ async fn an_object_is_stored_as_sent_until_it_is_managed() {
     }
 }
 
+fn pointers(value: &Value, above: &str) -> Vec<String> {
+    let parts: Vec<(String, &Value)> = match value {
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| (format!("{above}/{name}"), field)).collect()
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().map(|(index, item)| (format!("{above}/{index}"), item)).collect()
+        }
+        _ => Vec::new(),
+    };
+    parts.iter().flat_map(|(pointer, part)| pointers(part, pointer)).chain([above.to_owned()]).collect()
+}
+
+#[tokio::test]
+async fn a_value_of_any_type_in_any_place_gets_an_answer() {
+    let server = Server::embedded().await.unwrap();
+    let (http, deployments) = (Http::new(server.config()), "/apis/apps/v1/namespaces/default/deployments");
+    let (path, mut good) = (format!("{deployments}/a"), deployment("a"));
+    good["spec"]["replicas"] = 1.into();
+    good["spec"]["strategy"] = json!({"type": "RollingUpdate"});
+    good["metadata"]["annotations"] = json!({"a": "b"});
+    let scale =
+        json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": {"name": "a"}, "spec": {}});
+    for pointer in pointers(&good, "") {
+        for wrong in [json!(null), json!("x"), json!([[1]]), json!({"x": {"$patch": 1}})] {
+            let mut bad = good.clone();
+            *bad.pointer_mut(&pointer).unwrap() = wrong;
+            // A create stores most of them, so that the other writes also find them there.
+            for reply in [
+                http.post(deployments, bad.clone()).await,
+                http.patch(&path, STRATEGIC, good.clone()).await,
+                http.send("PUT", &path, &bad).await,
+                http.apply(&format!("{path}/scale"), "ann&force=true", scale.clone()).await,
+                http.apply(&path, "kubectl&force=true", good.clone()).await,
+                http.apply(&path, "kubectl", bad.clone()).await,
+                http.patch(&path, STRATEGIC, bad.clone()).await,
+                http.send("PUT", &format!("{path}/scale"), &bad).await,
+            ] {
+                assert!(reply.code < 300 || reply.body["message"].is_string(), "{bad}: {reply:?}");
+            }
+            http.delete(&path).await.ok();
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_namespace_goes_when_its_contents_have() {
     let server = Server::embedded().await.unwrap();
@@ -155,7 +200,10 @@ async fn a_namespace_goes_when_its_contents_have() {
     let namespace = maps.strip_suffix("/configmaps").unwrap();
     http.post(&maps, named("free")).await.ok();
     http.post(&maps, json!({"metadata": {"name": "held", "finalizers": ["example.com/a"]}})).await.ok();
+    let (_, elsewhere) = scene(&server).await;
+    http.post(&elsewhere, named("free")).await.ok();
     http.delete(namespace).await.ok();
+    assert_eq!(names(&http.get(&elsewhere).await.ok()), ["free"]);
     assert_eq!(http.get(namespace).await.ok()["status"]["phase"], "Terminating");
     assert_eq!(names(&http.get(&maps).await.ok()), ["held"]);
     http.post(&maps, named("late")).await.fails(403, "Forbidden");

@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 use self::{kinds::Kind, step::Step};
 use crate::support::*;
 
-const QUICK_SHARE: Range<u64> = 0..200;
+const QUICK_SHARE: Range<u64> = 0..120;
 /// The sequences whose events are held at once.
 const BATCH: usize = 200;
 

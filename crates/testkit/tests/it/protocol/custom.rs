@@ -11,6 +11,8 @@ on_both_servers!(
     a_new_default_shows_under_the_old_resource_version,
     deleting_a_definition_deletes_its_objects,
     nesting_stops_at_ten_thousand,
+    an_apply_with_empty_labels_is_an_event_each_time,
+    an_apply_may_not_leave_a_null,
 );
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -105,6 +107,29 @@ async fn deleting_a_definition_deletes_its_objects(server: &Server) {
         }
     };
     tokio::time::timeout(PATIENCE, gone).await.unwrap();
+}
+
+async fn an_apply_with_empty_labels_is_an_event_each_time(server: &Server) {
+    let (http, path) = widgets(server, "labels.example.com").await;
+    let (one, mut sent) = (format!("{path}/a"), widget(&path, "a", json!({"size": 1})));
+    let mut last = http.apply(&one, "ann", sent.clone()).await.ok();
+    assert_eq!(http.apply(&one, "ann", sent.clone()).await.ok(), last);
+    sent["metadata"]["labels"] = json!({});
+    for _ in 0..3 {
+        let next = http.apply(&one, "ann", sent.clone()).await.ok();
+        assert_ne!(version(&next), version(&last));
+        last = next;
+    }
+}
+
+async fn an_apply_may_not_leave_a_null(server: &Server) {
+    let (http, path) = widgets(server, "null.example.com").await;
+    let with = |free| widget(&path, "a", json!({"size": 1, "colour": null, "free": free}));
+    let one = format!("{path}/a");
+    http.apply(&one, "ann", with(json!(null))).await.fails(422, "Invalid");
+    assert_eq!(http.apply(&one, "ann", with(json!({"a": 1}))).await.ok()["spec"]["colour"], "red");
+    // A map that loses its last field becomes null.
+    http.apply(&one, "ann", with(json!({}))).await.fails(422, "Invalid");
 }
 
 async fn nesting_stops_at_ten_thousand(server: &Server) {
