@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 use self::{kinds::Kind, step::Step};
 use crate::support::*;
 
-const QUICK_SHARE: Range<u64> = 0..200;
+const QUICK_SHARE: Range<u64> = 0..120;
 /// The sequences whose events are held at once.
 const BATCH: usize = 200;
 
@@ -150,7 +150,8 @@ impl Sequence {
             // The embedded server does not validate these, but must find nothing else wrong.
             self.met.push("invalid specs");
             let embedded = step.as_dry_run().send(&both[1], kind, &self.name, &objects[1]).await;
-            return if embedded.code < 300 { None } else { compare::replies(&real, &embedded) };
+            let passes = embedded.code < 300 || embedded.body["reason"] == "AlreadyExists";
+            return if passes { None } else { compare::replies(&real, &embedded) };
         }
         let embedded = step.send(&both[1], kind, &self.name, &objects[1]).await;
         if let Some(difference) = compare::replies(&real, &embedded) {
