@@ -164,18 +164,21 @@ impl<'a> Sweep<'a> {
         let mut stage = Stage::new(server, crds)?;
         let mut progress = Progress::start();
 
-        let first = Run::perform(&script, &mut stage, None, None).await?;
+        let run = Run::perform(&script, &mut stage, None, None);
+        let first = progress.during("first run", "no faults", run).await?;
         if !first.writes.iter().any(|write| write.changed) {
             return Err(SweepError::new(None, Stop::Idle, &first.story));
         }
         // The second run tells what differs by chance from what a fault will change.
-        let second = Run::perform(&script, &mut stage, None, Some(&first)).await?;
+        let run = Run::perform(&script, &mut stage, None, Some(&first));
+        let second = progress.during("second run", "no faults", run).await?;
         let cases = choose(plan(&first, &second), only)?;
 
         let mut report = SweepReport::default();
-        for (done, case) in cases.iter().enumerate() {
-            progress.begin(case, done, cases.len());
-            let record = Run::perform(&script, &mut stage, Some(case), Some(&first)).await?;
+        for (case, number) in cases.iter().zip(1..) {
+            let title = format!("case {number} of {}, {}", cases.len(), case.name);
+            let run = Run::perform(&script, &mut stage, Some(case), Some(&first));
+            let record = progress.during(&title, &case.fault.to_string(), run).await?;
             if record.struck { &mut report.passed } else { &mut report.not_reached }.push(case.name.clone());
         }
         progress.finish(&report);

@@ -2,13 +2,13 @@
 
 use std::{
     io::{self, Write},
-    time::{Duration, Instant},
+    pin::pin,
+    time::Duration,
 };
 
-use super::{
-    case::Case,
-    report::{SweepReport, test_name},
-};
+use tokio::time::{Instant, timeout_at};
+
+use super::report::{SweepReport, test_name};
 
 const EVERY: Duration = Duration::from_secs(3);
 
@@ -19,16 +19,19 @@ pub(super) struct Progress {
 
 impl Progress {
     pub(super) fn start() -> Self {
-        eprintln!("sweep: two runs without faults");
         Self { began: Instant::now(), shown: None }
     }
 
-    pub(super) fn begin(&mut self, case: &Case, done: usize, total: usize) {
-        // The test harness captures this line, where it divides the controller's log into cases.
-        eprintln!("sweep: case {} of {total}, {}: {}", done + 1, case.name, case.fault);
-        if self.shown.unwrap_or(self.began).elapsed() >= EVERY {
+    pub(super) async fn during<T>(&mut self, title: &str, what: &str, run: impl Future<Output = T>) -> T {
+        // The test harness captures this line, where it divides the controller's log into runs.
+        eprintln!("sweep: {title}: {what}");
+        let mut run = pin!(run);
+        loop {
+            if let Ok(outcome) = timeout_at(self.shown.unwrap_or(self.began) + EVERY, &mut run).await {
+                return outcome;
+            }
             self.shown = Some(Instant::now());
-            self.show(&format!("{done} of {total} cases"));
+            self.show(title);
         }
     }
 

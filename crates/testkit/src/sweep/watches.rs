@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures::stream;
+use futures::{future::join_all, stream};
 use http::request::Parts;
 use http_body_util::BodyExt;
 use serde_json::Value;
@@ -21,6 +21,7 @@ use tokio::{
 use super::{
     PATIENCE,
     api::{Api, items, meta, version},
+    world::is_chatter,
 };
 use crate::{
     Error, Request, Verb,
@@ -173,6 +174,23 @@ impl Watches {
 
     pub(super) fn last_due(&self) -> Option<Duration> {
         self.open.iter().filter_map(|watch| Some(watch.held.back()?.due)).max()
+    }
+
+    /// Before the controller is blamed: takes in the events of a fleeting object that were given up on too soon, and
+    /// says whether there were any.
+    pub(super) async fn stragglers(&mut self, now: Duration) -> bool {
+        let read = async |watch: &mut Watch| {
+            let mut any = false;
+            while let Ok(Some(line)) = timeout(SILENCE, watch.line()).await {
+                match watch.hold(line, now) {
+                    Some(_) => any = true,
+                    None => break,
+                }
+            }
+            any
+        };
+        let compared = self.open.iter_mut().filter(|watch| !is_chatter(&watch.type_name));
+        join_all(compared.map(|watch| read(watch))).await.contains(&true)
     }
 
     /// Makes each watch's next event due.

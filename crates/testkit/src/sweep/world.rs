@@ -57,8 +57,8 @@ pub(super) struct Changes {
 }
 
 /// Leases and Events are written all the time, and are no part of an outcome.
-pub(super) fn is_chatter(target: &Target) -> bool {
-    matches!(target.type_name().as_str(), LEASES | "events" | "events.events.k8s.io")
+pub(super) fn is_chatter(type_name: &str) -> bool {
+    matches!(type_name, LEASES | "events" | "events.events.k8s.io")
 }
 
 impl<'a> World<'a> {

@@ -9,14 +9,20 @@ use std::{
     time::Duration,
 };
 
-use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
-use kube::{Api, Client, Config};
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::ConfigMap},
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use kube::{
+    Api, Client, Config, CustomResourceExt,
+    api::{Patch, PatchParams},
+};
 use kube_informer::{Cluster, Controller};
 use kube_informer_testkit::Sweep;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::app::{App, apply, maps};
+use crate::app::{App, AppSpec, apply, apps, maps};
 
 fn map(name: &str, value: impl ToString) -> ConfigMap {
     serde_json::from_value(json!({"metadata": {"name": name}, "data": {"key": value.to_string()}})).unwrap()
@@ -164,6 +170,31 @@ async fn mistakes_are_explained() {
     fails(simple().ignore("ConfigMap", "data.key"), &["JSON pointer"]).await;
     fails(simple().quiet_for(Duration::MAX), &["at most a day"]).await;
     fails(simple().server(|server| server.real(true).controllers(true)), &["play their part in steps"]).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute"]
+async fn what_would_hang_is_explained() {
+    let spinning = Sweep::new::<()>(async |_| {
+        loop {
+            tokio::task::yield_now().await;
+        }
+    });
+    let waiting = simple().step(async |_| pending::<kube::Result<()>>().await);
+    tokio::join!(fails(spinning, &["A task spins"]), fails(waiting, &["Your step 1", "do not wait for it"]));
+}
+
+#[tokio::test]
+async fn a_controller_may_install_its_own_definition() {
+    let sweep = Sweep::new(async |config| {
+        let (client, params) = (Client::try_from(config)?, PatchParams::apply("controller"));
+        let definitions = Api::<CustomResourceDefinition>::all(client.clone());
+        definitions.patch(App::crd_name(), &params, &Patch::Apply(App::crd())).await?;
+        let app = App::new("web", AppSpec { version: "1".into() });
+        apps(&client).patch("web", &params, &Patch::Apply(app)).await?;
+        pending::<kube::Result<()>>().await
+    });
+    assert_eq!(sweep.run().await.unwrap().passed().len(), 6);
 }
 
 #[tokio::test(start_paused = true)]

@@ -198,10 +198,13 @@ impl Run<'_> {
                 self.record.states.push((state, since - began));
                 return self.check_invariants("with the controller at rest").await;
             }
-            if self.now >= since + quiet {
+            if self.now < since + quiet {
+                compared = Some(since);
+            } else if self.watches.stragglers(self.now).await {
+                self.disturb();
+            } else {
                 return Err(Stop::Differs { step: self.step, differences, quiet });
             }
-            compared = Some(since);
         }
     }
 

@@ -13,7 +13,7 @@ use crate::{
         api::{self, Asked, meta, title},
         case::{Aim, Blow, Fault, Write},
         report::Stop,
-        world::{Changes, is_chatter},
+        world::{self, Changes},
     },
     upstream::{self, Response},
 };
@@ -206,6 +206,10 @@ impl Run<'_> {
             title(&self.world.kind(target), request.namespace().unwrap_or_default(), name)
         )
     }
+}
+
+fn is_chatter(target: &Target) -> bool {
+    world::is_chatter(&target.type_name())
 }
 
 fn written_to(request: &Request) -> Option<&Target> {
