@@ -74,6 +74,10 @@ impl State {
         self.store.applied.extend(applied);
     }
 
+    pub(super) fn is_untidy(&self, object: &Value) -> bool {
+        self.store.applied.get(meta(object, "uid")).is_some_and(|applied| applied.untidy)
+    }
+
     /// Whether the server computes this stored object's `managedFields`.
     pub(super) fn is_managed(&self, object: &Value) -> bool {
         self.manages_from_creation || self.store.applied.contains_key(meta(object, "uid"))

@@ -64,7 +64,7 @@ impl State {
             }
             return Ok(Deleted::Gone(old));
         }
-        if write.dry_run || marked == old {
+        if write.dry_run || (marked == old && !self.is_untidy(&old)) {
             return Ok(Deleted::Marked(marked));
         }
         let marked = self.put(resource, marked).value(resource);

@@ -82,7 +82,10 @@ impl Edit {
                     }
                 }
             }
-            Self::Merge(patch) => json_patch::merge(&mut target, &patch),
+            Self::Merge(mut patch) => {
+                drop_nulls_in_lists(&mut patch, false);
+                json_patch::merge(&mut target, &patch);
+            }
             Self::Strategic(patch) => {
                 let fields = target.as_object_mut().map(std::mem::take).unwrap_or_default();
                 target = strategic::patch(resource.shape(), fields, patch).map(Value::Object).map_err(
@@ -93,6 +96,18 @@ impl Edit {
             }
         }
         Ok(target)
+    }
+}
+
+/// Unlike RFC 7386, a real server also reads a null in a list's item as "no such field".
+fn drop_nulls_in_lists(patch: &mut Value, in_list: bool) {
+    match patch {
+        Value::Array(items) => items.iter_mut().for_each(|item| drop_nulls_in_lists(item, true)),
+        Value::Object(fields) => fields.retain(|_, field| {
+            drop_nulls_in_lists(field, in_list);
+            !(in_list && field.is_null())
+        }),
+        _ => {}
     }
 }
 

@@ -123,8 +123,7 @@ impl State {
             }
         }
         let is_idle = if is_managed { managed::differ_only_in_times(&old, &new) } else { new == old };
-        let was_untidy = self.store.applied.get(meta(&old, "uid")).is_some_and(|applied| applied.untidy);
-        Ok(if is_idle && !write.never_idle && !was_untidy { old } else { self.save(write, new) })
+        Ok(if is_idle && !write.never_idle && !self.is_untidy(&old) { old } else { self.save(write, new) })
     }
 
     fn save(&mut self, write: Write<'_>, new: Value) -> Value {

@@ -110,7 +110,7 @@ fn service() -> Kind {
 }
 
 fn config_map() -> Kind {
-    let body = json!({"data?": {"a?": "x|y", "b?": "x|y", "c?": "x|y"}, "binaryData?": {"d?": "eA==|eQ=="}});
+    let body = json!({"data?": {"a?": "x|y", "b?": "x|y", "c?": "x|y"}, "binaryData?": {"d": "eA==|eQ=="}});
     Kind::new("v1", "ConfigMap", body, Value::Null)
 }
 

@@ -47,11 +47,8 @@ async fn both_servers_answer_random_writes_alike() {
             failures.extend(run_batch(&both, kind, &own, &mut tally).await);
         }
         println!("up to seed {}: {} differ, {tally:?}", batch[batch.len() - 1], failures.len());
-        if failures.len() >= 20 {
-            break;
-        }
     }
-    assert!(failures.is_empty(), "{} sequences differ:\n\n{}", failures.len(), failures.join("\n\n"));
+    assert!(failures.is_empty(), "these seeds differ: {failures:?}");
     if seeds.len() >= QUICK_SHARE.count() {
         for case in ["conflicts", "idle applies", "shared fields", "events", "deletes"] {
             assert!(tally.contains_key(case), "the sequences met no {case}");
@@ -66,7 +63,8 @@ fn seeds() -> Range<u64> {
     range.expect("DIFFERENTIAL_SEEDS must be like 0..10000")
 }
 
-async fn run_batch(both: &[Http; 2], kind: &Kind, seeds: &[u64], tally: &mut Tally) -> Vec<String> {
+/// Gives the seeds that differ.
+async fn run_batch(both: &[Http; 2], kind: &Kind, seeds: &[u64], tally: &mut Tally) -> Vec<u64> {
     let Some(first) = seeds.first() else { return Vec::new() };
     let end = format!("end-{first}");
     let watches = [record(&both[0], kind, &end).await, record(&both[1], kind, &end).await];
@@ -83,7 +81,8 @@ async fn run_batch(both: &[Http; 2], kind: &Kind, seeds: &[u64], tally: &mut Tal
         met.into_iter().for_each(|case| *tally.entry(case).or_default() += 1);
         *tally.entry("events").or_default() += embedded.len();
         if let Some(difference) = difference.or_else(|| compare::events(&real, &embedded)) {
-            failures.push(format!("seed {seed}, {}:\n{}\n=> {difference}", kind.name, log.join("\n")));
+            println!("seed {seed}, {}:\n{}\n=> {difference}\n", kind.name, log.join("\n"));
+            failures.push(seed);
         }
     }
     failures
