@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use kube_informer_model::Shape;
 use serde_json::{Value, json};
 
 use super::{
     State,
     failure::{Failure, Outcome},
     object::{Object, items, meta, text},
-    resource::Resource,
+    resource::{Resource, ScalePaths},
     schema,
 };
 
@@ -80,6 +81,12 @@ fn resources(crd: &Value) -> Vec<Arc<Resource>> {
             .map(|field| text(&field["jsonPath"]).trim_start_matches('.').to_owned())
             .collect(),
         schema: version["schema"].get("openAPIV3Schema").cloned(),
+        shape: version["schema"].get("openAPIV3Schema").map(Shape::of_schema),
+        scale: version["subresources"].get("scale").filter(|scale| scale.is_object()).map(|scale| {
+            let [wanted, actual, selector] = ["specReplicasPath", "statusReplicasPath", "labelSelectorPath"]
+                .map(|path| text(&scale[path]).trim_start_matches('.').to_owned());
+            ScalePaths { wanted, actual, selector }
+        }),
         ..Resource::new(
             text(&spec["group"]),
             text(&version["name"]),
@@ -111,7 +118,7 @@ impl State {
             self.store.recache(resource, |object| {
                 let mut value = object.value(resource);
                 if let Some(schema) = &resource.schema {
-                    schema::shape(schema, &mut value);
+                    schema::shape(schema, &mut value, schema::Nulls::Drop);
                 }
                 let revision = meta(&value, "resourceVersion").parse().unwrap_or_default();
                 Object::new(resource, value, revision)

@@ -1,25 +1,35 @@
 //! The API server that runs inside the test's process.
 
+mod act;
+mod admission;
+mod apply;
 mod builtin;
+mod collector;
 mod crd;
+mod defaults;
 mod delete;
 mod discovery;
 mod failure;
 mod gate;
+pub(crate) mod injected;
+mod intent;
 mod list;
 mod load;
+mod managed;
 mod object;
+mod ownership;
 mod patch;
 mod protobuf;
 mod resource;
 mod route;
+mod scale;
 mod schema;
 mod selector;
 mod store;
 mod watch;
 mod write;
 
-use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -29,11 +39,10 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 pub(crate) use self::store::Store;
-use self::{gate::Gate, watch::Watcher};
+use self::{gate::Gate, ownership::Place, store::Change, watch::Watcher};
 use crate::{
-    Error, Fault, Request, StreamingLists,
+    Fault, Request, StreamingLists,
     error::Result,
-    fault::Effect,
     listener::{Command, Listener},
     options::Options,
 };
@@ -57,11 +66,21 @@ struct Shared {
 struct State {
     store: Store,
     watchers: Vec<Watcher>,
+    /// The changes that the garbage collector has yet to look at.
+    uncollected: VecDeque<(Place, Change)>,
+    collects_in_background: bool,
+    manages_from_creation: bool,
 }
 
 impl Embedded {
     pub(crate) fn start(options: &Options) -> Result<Self> {
-        let mut state = State { store: Store::new(options.history.unwrap_or(10_000)), watchers: Vec::new() };
+        let mut state = State {
+            store: Store::new(options.history.unwrap_or(10_000)),
+            watchers: Vec::new(),
+            uncollected: VecDeque::new(),
+            collects_in_background: options.garbage_collection,
+            manages_from_creation: options.managed_fields,
+        };
         for namespace in ["default", "kube-node-lease", "kube-public", "kube-system"] {
             state.ensure_namespace(namespace);
         }
@@ -79,7 +98,7 @@ impl Embedded {
             let (shared, gate) = (serving.clone(), serving.gate.clone());
             let service = service_fn(move |request| {
                 let shared = shared.clone();
-                async move { Ok::<_, Infallible>(route::answer(&shared, request).await) }
+                async move { route::answer(&shared, request).await }
             });
             let connection =
                 hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
@@ -123,9 +142,7 @@ impl Embedded {
     }
 
     pub(crate) fn inject(&self, fault: Fault) -> Result<()> {
-        if let Effect::Status(code @ (..400 | 600..)) = fault.effect {
-            return Err(Error::Invalid(format!("Fault::status takes a code from 400 to 599, not {code}")));
-        }
+        fault.check()?;
         self.shared.faults.lock().push(fault);
         Ok(())
     }

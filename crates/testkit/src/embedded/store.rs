@@ -1,7 +1,7 @@
 //! What etcd and the watch cache hold: objects, their recent changes, and one revision counter for all types.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     ops::Bound,
     sync::Arc,
 };
@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::{
     State, builtin,
     failure::{Failure, Outcome},
-    object::Object,
+    object::{self, Object},
+    ownership::{Dependents, Place},
     resource::Resource,
 };
 
@@ -19,10 +20,19 @@ use super::{
 pub(crate) struct Store {
     pub(super) revision: u64,
     pub(super) resources: Vec<Arc<Resource>>,
+    pub(super) dependents: Dependents,
+    /// By uid, the objects that have had a server-side apply.
+    pub(super) applied: HashMap<String, Applied>,
     collections: BTreeMap<String, Collection>,
     history: usize,
     compacted_at: u64,
     started_at: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Applied {
+    /// A real server would have stored more than it serves, so that any next write is a change.
+    pub(super) untidy: bool,
 }
 
 #[derive(Clone, Default)]
@@ -50,6 +60,8 @@ impl Store {
         Self {
             revision: 1,
             resources: builtin::resources().map(Arc::new).collect(),
+            dependents: Dependents::default(),
+            applied: HashMap::new(),
             collections: BTreeMap::new(),
             history,
             compacted_at: 0,
@@ -74,6 +86,20 @@ impl Store {
             .get(resource.storage())
             .into_iter()
             .flat_map(|collection| collection.objects.values())
+    }
+
+    /// Those of one namespace, or all if it is empty.
+    pub(super) fn within<'a>(
+        &'a self,
+        resource: &Resource,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a Arc<Object>> + use<'a> {
+        let collection = self.collections.get(resource.storage()).into_iter();
+        let later =
+            collection.flat_map(move |collection| collection.objects.range(object::key(namespace, "")..));
+        later
+            .map(|(_, object)| object)
+            .take_while(move |object| namespace.is_empty() || object.namespace == namespace)
     }
 
     /// The objects with keys after `after`, as they were at `revision`.
@@ -141,12 +167,21 @@ impl State {
         let key = new.key();
         let collection = store.collections.entry(resource.storage().to_owned()).or_default();
         let old = if deleted {
+            store.applied.remove(&new.uid);
             collection.objects.remove(&key)
         } else {
+            store.applied.entry(new.uid.clone()).and_modify(|applied| applied.untidy = false);
             collection.objects.insert(key.clone(), new.clone())
         };
         let change = Change { revision: store.revision, key, old, new: new.clone(), deleted };
         self.watchers.retain(|watcher| watcher.offer(resource.storage(), &change));
+        // Events are never garbage, whoever owns them.
+        if resource.storage() != "events" {
+            let place = Place { storage: resource.storage().to_owned(), key: change.key.clone() };
+            let before = change.old.as_ref().map_or(&[][..], |old| &old.owners);
+            store.dependents.replace(&place, before, if deleted { &[] } else { &new.owners });
+            self.uncollected.push_back((place, change.clone()));
+        }
         collection.changes.push_back(change);
         if collection.changes.len() > store.history
             && let Some(oldest) = collection.changes.pop_front()

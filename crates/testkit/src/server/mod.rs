@@ -12,7 +12,7 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use crate::{
-    Error, Fault, Proxy, Request,
+    Error, Fault, Proxy, Relay, Request,
     embedded::{Embedded, Store},
     endpoint::Endpoint,
     error::Result,
@@ -117,8 +117,22 @@ impl Server {
         Proxy::start(&self.endpoint).await
     }
 
+    /// A new relay in front of this server, with faults and a request log of its own.
+    pub async fn relay(&self) -> Result<Relay> {
+        Relay::start(self.config()).await
+    }
+
     /// Creates a CustomResourceDefinition and waits until its resource is served.
     pub async fn install_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
+        self.serve_crd(crd).await?;
+        match &self.backend {
+            Backend::Embedded(_) => Ok(()),
+            // A running garbage collector would take up to 30 s to notice the type.
+            Backend::Real(plane) => plane.restart_controllers().await,
+        }
+    }
+
+    async fn serve_crd(&self, crd: &CustomResourceDefinition) -> Result<()> {
         let client = self.client();
         Api::all(client.clone()).create(&PostParams::default(), crd).await?;
         let Some(version) = crd.spec.versions.iter().find(|version| version.served) else { return Ok(()) };
@@ -213,7 +227,8 @@ impl Server {
         }
     }
 
-    /// Adds a fault for new requests. Of several that match a request, the oldest acts. Embedded only.
+    /// Adds a fault for new requests. Of several that match a request, the oldest acts. Embedded only;
+    /// a [`relay`](Self::relay) takes the same faults in front of either server.
     pub fn inject(&self, fault: Fault) -> Result<()> {
         self.only_embedded("inject")?.inject(fault)
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use kube_informer_testkit::{Error, Fault, Server, StreamingLists, Verb};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -112,13 +112,13 @@ async fn what_is_not_implemented_says_so() {
     let server = Server::embedded().await.unwrap();
     let (http, maps) = scene(&server).await;
     let path = format!("{maps}/a");
-    let held = json!({"metadata": {"name": "a", "finalizers": ["example.com/a"]}});
-    let created = http.post(&maps, held).await.ok();
-    let finalizers = json!({"metadata": {"finalizers": ["example.com/b"]}});
+    let created = http.post(&maps, named("a")).await.ok();
     for (reply, words) in [
-        (http.patch(&path, "application/apply-patch+yaml", named("a")).await, "server-side apply"),
-        (http.patch(&path, "application/strategic-merge-patch+json", finalizers).await, "strategic merge"),
-        (http.send("DELETE", &path, &json!({"propagationPolicy": "Foreground"})).await, "garbage collector"),
+        (
+            http.call("PUT", &path, ("content-type", "application/cbor"), String::new()).await,
+            "application/cbor",
+        ),
+        (http.post("/apis/authentication.k8s.io/v1/tokenreviews", json!({})).await, "tokenreviews"),
         (http.get("/api/v1/namespaces/default/pods/p/log").await, "the log subresource"),
     ] {
         assert!(reply.fails(501, "NotImplemented")["message"].as_str().unwrap().contains(words));
@@ -129,13 +129,81 @@ async fn what_is_not_implemented_says_so() {
 }
 
 #[tokio::test]
+async fn an_object_is_stored_as_sent_until_it_is_managed() {
+    let deployments = "/apis/apps/v1/namespaces/default/deployments";
+    let mut sent = deployment("a");
+    sent["spec"]["typo"] = 1.into();
+    for from_creation in [false, true] {
+        let server = Server::builder().real(false).managed_fields(from_creation).start().await.unwrap();
+        let http = Http::new(server.config());
+        let strict =
+            http.post(&format!("{deployments}?fieldValidation=Strict&dryRun=All"), sent.clone()).await;
+        assert_eq!(strict.code, if from_creation { 400 } else { 201 });
+        let created = http.call("POST", deployments, ("user-agent", "mine/1.0"), sent.to_string()).await.ok();
+        assert_eq!(created["spec"] == sent["spec"], !from_creation);
+        assert_eq!(
+            created["metadata"]["managedFields"][0]["manager"].as_str(),
+            from_creation.then_some("mine")
+        );
+    }
+}
+
+fn pointers(value: &Value, above: &str) -> Vec<String> {
+    let parts: Vec<(String, &Value)> = match value {
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| (format!("{above}/{name}"), field)).collect()
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().map(|(index, item)| (format!("{above}/{index}"), item)).collect()
+        }
+        _ => Vec::new(),
+    };
+    parts.iter().flat_map(|(pointer, part)| pointers(part, pointer)).chain([above.to_owned()]).collect()
+}
+
+#[tokio::test]
+async fn a_value_of_any_type_in_any_place_gets_an_answer() {
+    let server = Server::embedded().await.unwrap();
+    let (http, deployments) = (Http::new(server.config()), "/apis/apps/v1/namespaces/default/deployments");
+    let (path, mut good) = (format!("{deployments}/a"), deployment("a"));
+    good["spec"]["replicas"] = 1.into();
+    good["spec"]["strategy"] = json!({"type": "RollingUpdate"});
+    good["metadata"]["annotations"] = json!({"a": "b"});
+    let scale =
+        json!({"apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": {"name": "a"}, "spec": {}});
+    for pointer in pointers(&good, "") {
+        for wrong in [json!(null), json!("x"), json!([[1]]), json!({"x": {"$patch": 1}})] {
+            let mut bad = good.clone();
+            *bad.pointer_mut(&pointer).unwrap() = wrong;
+            // A create stores most of them, so that the other writes also find them there.
+            for reply in [
+                http.post(deployments, bad.clone()).await,
+                http.patch(&path, STRATEGIC, good.clone()).await,
+                http.send("PUT", &path, &bad).await,
+                http.apply(&format!("{path}/scale"), "ann&force=true", scale.clone()).await,
+                http.apply(&path, "kubectl&force=true", good.clone()).await,
+                http.apply(&path, "kubectl", bad.clone()).await,
+                http.patch(&path, STRATEGIC, bad.clone()).await,
+                http.send("PUT", &format!("{path}/scale"), &bad).await,
+            ] {
+                assert!(reply.code < 300 || reply.body["message"].is_string(), "{bad}: {reply:?}");
+            }
+            http.delete(&path).await.ok();
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_namespace_goes_when_its_contents_have() {
     let server = Server::embedded().await.unwrap();
     let (http, maps) = scene(&server).await;
     let namespace = maps.strip_suffix("/configmaps").unwrap();
     http.post(&maps, named("free")).await.ok();
     http.post(&maps, json!({"metadata": {"name": "held", "finalizers": ["example.com/a"]}})).await.ok();
+    let (_, elsewhere) = scene(&server).await;
+    http.post(&elsewhere, named("free")).await.ok();
     http.delete(namespace).await.ok();
+    assert_eq!(names(&http.get(&elsewhere).await.ok()), ["free"]);
     assert_eq!(http.get(namespace).await.ok()["status"]["phase"], "Terminating");
     assert_eq!(names(&http.get(&maps).await.ok()), ["held"]);
     http.post(&maps, named("late")).await.fails(403, "Forbidden");
