@@ -1,6 +1,7 @@
 //! The statuses that a kubelet and the workload controllers would write, since a test's server has none of them.
 
 use std::fmt::Debug;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use kube::{
     Api, Resource,
@@ -123,7 +124,9 @@ impl Marking<'_> {
     fn stateful_set(&self) -> Value {
         let mut status = self.replicas();
         let name = self.object["metadata"]["name"].as_str().unwrap_or_default();
-        let revision = format!("{name}-{}", self.object["metadata"]["generation"]);
+        // As in a cluster, only the template makes a revision.
+        let template = BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.object["spec"]["template"]);
+        let revision = format!("{name}-{:08x}", template as u32);
         status["availableReplicas"] = status["readyReplicas"].as_i64().unwrap_or(0).into();
         status["currentReplicas"] = status["updatedReplicas"].clone();
         (status["currentRevision"], status["updateRevision"]) = (revision.clone().into(), revision.into());

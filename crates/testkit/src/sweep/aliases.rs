@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::api::{meta, title};
 
 const UID: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
+const TIME: &[u8] = b"0000-00-00T00:00:00";
 /// What a server adds to a `generateName`, which it first cuts to `LONGEST_STEM`.
 const SUFFIX: &str = "*****";
 const LONGEST_STEM: usize = 58;
@@ -40,11 +41,9 @@ impl Aliases {
     }
 
     pub(super) fn apply(&self, text: &str) -> String {
-        if text.as_bytes().get(10) == Some(&b'T') && text.parse::<jiff::Timestamp>().is_ok() {
-            return "<time>".to_owned();
-        }
-        let (mut plain, mut rest) = (String::new(), text);
-        while let Some(start) = rest.as_bytes().windows(UID.len()).position(is_uid) {
+        let text = without_times(text);
+        let (mut plain, mut rest) = (String::new(), &*text);
+        while let Some(start) = find(UID, rest) {
             plain += &rest[..start];
             plain += &match self.uids.get(&rest[start..][..UID.len()]) {
                 Some((title, true)) => format!("<uid of {title}>"),
@@ -63,10 +62,28 @@ impl Aliases {
     }
 }
 
-fn is_uid(text: &[u8]) -> bool {
-    text.iter()
-        .zip(UID)
-        .all(|(byte, shape)| if *shape == b'-' { byte == shape } else { byte.is_ascii_hexdigit() })
+/// In a shape, `x` is a hexadecimal digit, `0` a decimal one, and `T` may also be a space.
+fn find(shape: &[u8], text: &str) -> Option<usize> {
+    let fits = |(byte, shape): (&u8, &u8)| match shape {
+        b'x' => byte.is_ascii_hexdigit(),
+        b'0' => byte.is_ascii_digit(),
+        b'T' => matches!(byte, b'T' | b' '),
+        _ => byte == shape,
+    };
+    text.as_bytes().windows(shape.len()).position(|window| window.iter().zip(shape).all(fits))
+}
+
+fn without_times(mut text: &str) -> String {
+    let mut plain = String::new();
+    while let Some(start) = find(TIME, text) {
+        plain.extend([&text[..start], "<time>"]);
+        text = &text[start + TIME.len()..];
+        if let Some(fraction) = text.strip_prefix('.') {
+            text = fraction.trim_start_matches(|c: char| c.is_ascii_digit());
+        }
+        text = text.strip_prefix('Z').unwrap_or(text);
+    }
+    plain + text
 }
 
 #[cfg(test)]
@@ -93,6 +110,10 @@ mod tests {
             "<uid of a deleted Job web-*****>é<uid of Pod web-*****-*****>é<uid>"
         );
         assert_eq!(aliases.apply("2026-01-02T03:04:05.678Z"), "<time>");
+        assert_eq!(
+            aliases.apply("é 2026-01-02T03:04:05Z, 2026-01-02 03:04:05.6 UTC"),
+            "é <time>, <time> UTC"
+        );
         assert_eq!(aliases.apply("2026-01-02"), "2026-01-02");
     }
 }

@@ -53,6 +53,10 @@ pub(super) struct Point {
 }
 
 impl Point {
+    pub(super) fn step(&self) -> usize {
+        self.aim.step
+    }
+
     pub(super) fn matches(&self, aim: &Aim) -> bool {
         (self.aim.step, &self.aim.action) == (aim.step, &aim.action)
             && (self.any_object || self.aim.object == aim.object)

@@ -169,7 +169,11 @@ impl<'a> Sweep<'a> {
         if !first.writes.iter().any(|write| write.changed) {
             return Err(SweepError::new(None, Stop::Idle, &first.story));
         }
-        // The second run tells what differs by chance from what a fault will change.
+        // The second run tells what differs by chance from what a fault will change. In another second, that takes in
+        // a time of any format.
+        let into_second =
+            Duration::from_nanos(jiff::Timestamp::now().subsec_nanosecond().unsigned_abs().into());
+        tokio::time::sleep(Duration::from_secs(1) - into_second).await;
         let run = Run::perform(&script, &mut stage, None, Some(&first));
         let second = progress.during("second run", "no faults", run).await?;
         let cases = choose(plan(&first, &second), only)?;

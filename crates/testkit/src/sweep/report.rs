@@ -1,6 +1,6 @@
 //! What a sweep tells its user at the end.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
 use super::{PATIENCE, state::Difference, story::Story};
 use crate::Error;
@@ -114,13 +114,15 @@ fn explain(stop: Stop, faulty: bool) -> String {
             if differences.len() > DIFFERENCES_SHOWN {
                 text += &format!("\n  - and {} more", differences.len() - DIFFERENCES_SHOWN);
             }
-            if let Some(Difference { kind, pointer, .. }) =
-                differences.iter().find(|difference| !faulty || !difference.pointer.is_empty())
-            {
-                let pointer = if pointer.is_empty() { "/metadata/name" } else { pointer };
-                text += &format!("\nIf that may differ, leave it out with .ignore({kind:?}, {pointer:?}).");
-            }
             if !faulty {
+                let call = |Difference { kind, pointer, .. }: &Difference| {
+                    format!(
+                        ".ignore({kind:?}, {:?})",
+                        if pointer.is_empty() { "/metadata/name" } else { pointer }
+                    )
+                };
+                let calls: BTreeSet<String> = differences.iter().take(DIFFERENCES_SHOWN).map(call).collect();
+                text += &format!("\nIf that may differ, leave it out with {}.", String::from_iter(calls));
                 text += &format!("\nReset what outlives the controller in .setup(..). {OUTSIDE}");
             }
             text

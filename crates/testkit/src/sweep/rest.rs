@@ -7,7 +7,7 @@ use std::{
 
 /// How often one object may be changed in a step, and one request be repeated within `WINDOW`.
 const TOO_OFTEN: usize = 200;
-const WINDOW: Duration = Duration::from_secs(100);
+const WINDOW: Duration = Duration::from_secs(20);
 const MARKING_TIME: usize = 10;
 /// Of any objects, for a loop that makes up new names.
 const TOO_MANY: usize = 1000;
@@ -20,12 +20,20 @@ pub(super) struct Rest {
     total: usize,
     /// The requests since then.
     repeats: HashMap<String, VecDeque<Duration>>,
+    /// A sentence on the last write since then that made a new version, and no change that is compared.
+    suspect: String,
 }
 
 impl Rest {
     pub(super) fn disturb(&mut self, until: Duration) {
         self.since = self.since.max(until);
         self.repeats.clear();
+        self.suspect.clear();
+    }
+
+    pub(super) fn suspect(&mut self, write: &str, field: Option<&str>) {
+        let field = field.map(|field| format!(" at {field}")).unwrap_or_default();
+        self.suspect = format!(". Its write \"{write}\" makes a new version{field}, which may wake it again");
     }
 
     pub(super) fn count_change(&mut self, object: &str, field: Option<&str>) -> Result<(), String> {
@@ -57,7 +65,8 @@ impl Rest {
         {
             let took = (now - first).as_secs_f64();
             return Err(format!(
-                "it has sent \"{request}\" {TOO_OFTEN} times in {took:.1} s, and changed nothing but times or ignored fields"
+                "it has sent \"{request}\" {TOO_OFTEN} times in {took:.1} s, and changed nothing but times or ignored fields{}",
+                self.suspect
             ));
         }
         Ok(false)

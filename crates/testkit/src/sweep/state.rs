@@ -120,6 +120,18 @@ impl State {
     }
 }
 
+/// The first field in which two versions of an object differ, but for those that any write changes.
+pub(super) fn changed_field(old: &Value, new: &Value) -> Option<String> {
+    let mut first = None;
+    compare(&mut String::new(), new, old, &mut |pointer, _, _| {
+        let mut always = BOOKKEEPING.iter().chain(&["/metadata/resourceVersion"]);
+        if first.is_none() && !always.any(|field| pointer.starts_with(field)) {
+            first = Some(pointer.to_owned());
+        }
+    });
+    first
+}
+
 fn plain(value: &Value, generation: &Value, aliases: &Aliases) -> Value {
     match value {
         Value::String(text) => aliases.apply(text).into(),
@@ -169,22 +181,20 @@ fn remove(value: &mut Value, pointer: &str) {
     }
 }
 
-/// A map that has lost its last key is the same as one that never had any.
+/// A map that has lost its last key is the same as one that never had any. But an empty selector selects everything,
+/// and an empty item, such as a NetworkPolicy's rule, is still an item.
 fn prune(value: &mut Value) {
-    let empty = match value {
-        Value::Object(fields) => {
-            fields.values_mut().for_each(prune);
-            fields.retain(|_, inner| !inner.is_null());
-            fields.is_empty()
-        }
-        Value::Array(items) => {
-            items.iter_mut().for_each(prune);
-            items.iter().all(Value::is_null)
-        }
-        _ => false,
-    };
-    if empty {
-        *value = Value::Null;
+    match value {
+        Value::Object(fields) => fields.retain(|key, inner| {
+            prune(inner);
+            match inner {
+                Value::Object(fields) => !fields.is_empty() || key.ends_with("elector"),
+                Value::Array(items) => !items.iter().all(Value::is_null),
+                other => !other.is_null(),
+            }
+        }),
+        Value::Array(items) => items.iter_mut().for_each(prune),
+        _ => {}
     }
 }
 
@@ -198,6 +208,9 @@ fn compare(pointer: &mut String, is: &Value, was: &Value, found: &mut impl FnMut
     };
     match (is, was) {
         _ if is == was => {}
+        (Value::Object(fields), Value::Null) | (Value::Null, Value::Object(fields)) if fields.is_empty() => {
+            found(pointer, is, was);
+        }
         (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
             let keys: BTreeSet<&String> =
                 [is, was].into_iter().filter_map(Value::as_object).flat_map(Map::keys).collect();
@@ -273,6 +286,14 @@ mod tests {
         assert_eq!(differences("Map", &is, &was, &["/list/*/n"]), label);
         assert!(differences("Map", &is, &was, &["/list/0", "/metadata/labels/x.io~1y"]).is_empty());
         assert!(differences("Map", &is, &[], &[""]).is_empty());
+    }
+
+    #[test]
+    fn empty_is_unset_unless_it_means_everything() {
+        let policy = |spec| [json!({"metadata": {"name": "a"}, "spec": spec})];
+        let count = |spec| differences("Policy", &policy(spec), &policy(Value::Null), &[]).len();
+        let specs = [json!({"a": {}, "b": []}), json!({"ingress": [{}]}), json!({"podSelector": {}})];
+        assert_eq!(specs.map(count), [0, 1, 1]);
     }
 
     #[test]

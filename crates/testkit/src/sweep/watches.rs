@@ -190,7 +190,7 @@ impl Watches {
             any
         };
         let compared = self.open.iter_mut().filter(|watch| !is_chatter(&watch.type_name));
-        join_all(compared.map(|watch| read(watch))).await.contains(&true)
+        join_all(compared.map(read)).await.contains(&true)
     }
 
     /// Makes each watch's next event due.

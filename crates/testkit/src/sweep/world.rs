@@ -11,7 +11,7 @@ use super::{
     PATIENCE,
     aliases::Aliases,
     api::{Api, POLL, items, meta, title, version},
-    state::{Ignored, Item, State},
+    state::{Ignored, Item, State, changed_field},
 };
 use crate::{Error, error::Result, request::Target};
 
@@ -51,6 +51,8 @@ pub(super) struct Changes {
     pub(super) types: BTreeSet<String>,
     /// The aliases of the objects that changed in a way that is compared, and one field that did.
     pub(super) objects: Vec<(String, Option<String>)>,
+    /// A field that changed in an object that compares as before.
+    pub(super) uncompared: Option<String>,
     /// The uid of an object that was collected as soon as it was made.
     pub(super) fleeting: Option<String>,
     removed: bool,
@@ -163,10 +165,10 @@ impl<'a> World<'a> {
             let item = |object| Item::new(kind, object, &self.aliases, self.ignored);
             match (old.and_then(item), new.and_then(item)) {
                 _ if !written.contains(name) => {}
-                (Some(old), Some(new)) => {
-                    let field = new.differences(&old).into_iter().next();
-                    changes.objects.extend(field.map(|field| (new.alias, Some(field.pointer))));
-                }
+                (Some(was), Some(is)) => match is.differences(&was).into_iter().next() {
+                    Some(field) => changes.objects.push((is.alias, Some(field.pointer))),
+                    None => changes.uncompared = old.zip(new).and_then(|(old, new)| changed_field(old, new)),
+                },
                 (old, new) => changes.objects.extend(old.or(new).map(|item| (item.alias, None))),
             }
         }

@@ -201,3 +201,38 @@ async fn a_controller_may_install_its_own_definition() {
 async fn a_test_with_a_paused_clock_is_refused() {
     fails(simple(), &["start_paused"]).await;
 }
+
+#[tokio::test]
+async fn a_time_within_a_text_is_no_difference_and_one_in_seconds_is_not_blamed_on_a_fault() {
+    let of = |time: fn() -> String| Sweep::new(async move |config| write_once(config, time()).await);
+    of(|| format!("made at {}.", jiff::Timestamp::now())).run().await.unwrap();
+    fails(of(|| jiff::Timestamp::now().as_second().to_string()), &["in a run without faults"]).await;
+}
+
+#[tokio::test]
+async fn a_blind_retry_is_found_however_late_it_comes() {
+    let sweep = Sweep::new(async |config| {
+        let maps = maps(&Client::try_from(config)?);
+        let child: ConfigMap = serde_json::from_value(json!({"metadata": {"generateName": "a-"}}))?;
+        if maps.list(&Default::default()).await?.items.is_empty() {
+            while maps.create(&Default::default(), &child).await.is_err() {
+                sleep(Duration::from_secs(300)).await;
+            }
+        }
+        pending::<anyhow::Result<()>>().await
+    });
+    fails(sweep, &["case lost-1", "is 2, and should be 1"]).await;
+}
+
+#[tokio::test]
+async fn a_hot_loop_is_told_by_its_write_and_its_field() {
+    let sweep = Sweep::new(async |config| {
+        let client = Client::try_from(config)?;
+        while maps(&client).get_opt("other").await?.is_none() {
+            apply(&client, &map("a", jiff::Timestamp::now())).await?;
+        }
+        kube::Result::<()>::Ok(())
+    });
+    fails(sweep, &["never comes to rest", r#""apply ConfigMap default/a" makes a new version at /data/key"#])
+        .await;
+}

@@ -8,7 +8,7 @@ use kube::Client;
 
 use super::{
     api::{self, Api, Asked},
-    case::{Case, Fault, Write},
+    case::{Blow, Case, Fault, Write},
     life::{Life, Turn},
     report::{Stop, SweepError},
     rest::Rest,
@@ -210,6 +210,12 @@ impl Run<'_> {
 
     fn brief(&self) -> Duration {
         match self.step == self.script.steps.len() {
+            // The state is as expected from the start, and a retry that does harm may come at any time.
+            _ if matches!(self.fault, Some(Fault::Write(Blow::LostAnswer, point)) if point.step() == self.step)
+                && self.record.struck =>
+            {
+                self.script.quiet()
+            }
             true => BRIEF_AT_THE_END,
             false if self.fault.is_some() && !self.record.struck => BRIEF_BEFORE_THE_FAULT,
             false => BRIEF,

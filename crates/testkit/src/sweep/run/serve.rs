@@ -104,6 +104,9 @@ impl Run<'_> {
         let Written { response, description, rejection, changes, .. } =
             self.write(request, target, head, body).await?;
         let changed = !changes.objects.is_empty();
+        // This run has had one more write that changes nothing, so the fault waits for the next.
+        self.matched -= usize::from(blow.is_some() && !changed);
+        let blow = blow.filter(|_| changed);
         match (blow, rejection) {
             (Some(blow), _) => self.strike(blow, &description),
             (None, Some(why)) => self.record.story.mention(self.now, format!("{description} ({why})")),
@@ -114,6 +117,7 @@ impl Run<'_> {
                     .mention(self.now, format!("{description} (collected at once: its owner is gone)"));
             }
             (None, None) if !changes.types.is_empty() => {
+                self.rest.suspect(&description, changes.uncompared.as_deref());
                 self.record
                     .story
                     .mention(self.now, format!("{description} (changes only times or ignored fields)"));
