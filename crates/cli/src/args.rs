@@ -170,6 +170,12 @@ pub(crate) struct Serve {
     /// Wait this long before each recorded change
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration, requires = "recording")]
     pub(crate) step: Duration,
+    /// Delete the objects whose owners are gone
+    #[arg(long)]
+    pub(crate) garbage_collection: bool,
+    /// Keep every object's managedFields from its creation, and not only from its first apply
+    #[arg(long)]
+    pub(crate) managed_fields: bool,
 }
 
 /// What `watch` and `replay` have in common.

@@ -9,7 +9,8 @@ use crate::{args::Serve, stderr::say, stop, text::count};
 
 pub(crate) async fn run(args: Serve) -> Result<()> {
     let signalled = stop::signalled()?;
-    let server = Server::embedded().await?;
+    let builder = Server::builder().real(false).garbage_collection(args.garbage_collection);
+    let server = builder.managed_fields(args.managed_fields).start().await?;
     let playback = args.recording.map(|path| Playback::start(&server, path)).transpose()?;
     let path = args.kubeconfig_out.display();
     write_kubeconfig(&args.kubeconfig_out, &fs::read_to_string(server.kubeconfig())?)

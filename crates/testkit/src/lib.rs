@@ -20,6 +20,7 @@ mod embedded;
 mod endpoint;
 mod error;
 mod fault;
+mod gateway;
 mod listener;
 mod options;
 mod proxy;

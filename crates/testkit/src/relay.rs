@@ -1,13 +1,12 @@
-use std::{collections::VecDeque, fmt, path::Path, sync::Arc, time::Duration};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use futures::stream;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 use tokio::{
     net::TcpStream,
-    sync::{Notify, mpsc},
+    sync::mpsc,
     time::{Instant, sleep},
 };
 use tower::BoxError;
@@ -18,11 +17,10 @@ use crate::{
     endpoint::Endpoint,
     error::Result,
     fault::Effect,
+    gateway::Gateway,
     listener::Listener,
     upstream::{self, Body, Response, Upstream},
 };
-
-const LOGGED_REQUESTS: usize = 10_000;
 
 /// Reads each request on its way to a [`Server`](crate::Server) of either kind, logs it, and can answer it badly.
 ///
@@ -56,19 +54,12 @@ pub struct Relay {
 
 struct Shared {
     server: kube::Config,
-    faults: Mutex<Vec<Fault>>,
-    faults_cleared: Notify,
-    requests: Mutex<VecDeque<Request>>,
+    gateway: Gateway,
 }
 
 impl Relay {
     pub(crate) async fn start(server: kube::Config) -> Result<Self> {
-        let shared = Arc::new(Shared {
-            server,
-            faults: Mutex::default(),
-            faults_cleared: Notify::new(),
-            requests: Mutex::default(),
-        });
+        let shared = Arc::new(Shared { server, gateway: Gateway::default() });
         let serving = shared.clone();
         let listener = Listener::start(0, move |client| serving.clone().serve(client))?;
         Ok(Self { endpoint: Endpoint::new(listener.port, None).await?, shared, _listener: listener })
@@ -98,20 +89,17 @@ impl Relay {
     ///
     /// Here [`Fault::lag`] delays all of a watch, the first objects of a streaming list too.
     pub fn inject(&self, fault: Fault) -> Result<()> {
-        fault.check()?;
-        self.shared.faults.lock().push(fault);
-        Ok(())
+        self.shared.gateway.inject(fault)
     }
 
     /// Removes every injected fault, and lets stalled requests go on.
     pub fn clear_faults(&self) {
-        self.shared.faults.lock().clear();
-        self.shared.faults_cleared.notify_waiters();
+        self.shared.gateway.clear_faults();
     }
 
     /// The latest 10,000 requests that came to the relay, oldest first.
     pub fn requests(&self) -> Vec<Request> {
-        self.shared.requests.lock().iter().cloned().collect()
+        self.shared.gateway.requests()
     }
 }
 
@@ -137,17 +125,10 @@ impl Shared {
         let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         let Some(request) = Request::parse(&head) else { return Ok(upstream.send(head, body).await?) };
-        {
-            let mut log = self.requests.lock();
-            if log.len() == LOGGED_REQUESTS {
-                log.pop_front();
-            }
-            log.push_back(request.clone());
-        }
+        self.gateway.log(&request);
 
-        let cleared = self.faults_cleared.notified();
-        let fault = (self.faults.lock().iter_mut())
-            .find_map(|fault| fault.strikes(&request).then_some((fault.effect, fault.retry_after)));
+        let cleared = self.gateway.faults_cleared.notified();
+        let fault = self.gateway.fault_for(&request);
         Ok(match fault {
             None => upstream.send(head, body).await?,
             Some((Effect::Status(code), wait)) => upstream::failure(&injected::refusal(code, wait, &request)),

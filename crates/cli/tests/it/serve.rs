@@ -43,3 +43,25 @@ async fn kubectl_applies_on_the_server_side() {
     assert_eq!(get("{..containers[*].image},{.metadata.generation}").await, "three,4");
     serve.stop().await;
 }
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver's kubectl: cargo xtask e2e"]
+async fn flags_turn_on_garbage_collection_and_managed_fields() {
+    let folder = tempfile::tempdir().unwrap();
+    let line = "serve --kubeconfig-out k --garbage-collection --managed-fields";
+    let serve = Running::start(&mut deltas(folder.path(), line));
+    serve.until_err("serving on").await;
+    let kubectl = async |line: &str| {
+        let mut command = isolated("kubectl", folder.path());
+        Running::start(command.args(["--kubeconfig", "k"]).args(line.split(' '))).end().await
+    };
+    let created =
+        kubectl("create cm a -o jsonpath={.metadata.managedFields[0].manager} --from-literal=k=v").await;
+    assert_eq!(created.success().out, "kubectl-create");
+    let owner = r#"{"apiVersion":"v1","kind":"ConfigMap","name":"gone","uid":"u"}"#;
+    kubectl(&format!(r#"patch cm a --type=merge -p {{"metadata":{{"ownerReferences":[{owner}]}}}}"#))
+        .await
+        .success();
+    kubectl("get cm a").await.fails(1, "not found");
+    serve.stop().await;
+}

@@ -45,7 +45,10 @@ impl State {
 
     fn see_to_dependents(&mut self, place: &Place, change: &Change) {
         let uid = &change.new.uid;
-        match change.new.propagation {
+        if change.deleted {
+            self.propagating.remove(uid);
+        }
+        match self.propagation(&change.new) {
             _ if change.deleted && self.collects_in_background => {
                 self.store.dependents.of(uid).iter().for_each(|dependent| self.judge(dependent, uid));
             }
@@ -125,7 +128,7 @@ impl State {
         };
         match self.store.get(&resource, &key).filter(|found| found.uid == owner.uid) {
             None => Fate::Gone,
-            Some(found) if found.propagation == Some(Propagation::Foreground) => {
+            Some(found) if self.propagation(&found) == Some(Propagation::Foreground) => {
                 Fate::Waits(Place { storage: resource.storage().to_owned(), key })
             }
             Some(_) => Fate::Stays,
@@ -160,7 +163,11 @@ impl State {
 
     fn waiting_at(&self, place: &Place) -> Option<Arc<Object>> {
         let (_, object) = self.find(place)?;
-        (object.propagation == Some(Propagation::Foreground)).then_some(object)
+        (self.propagation(&object) == Some(Propagation::Foreground)).then_some(object)
+    }
+
+    fn propagation(&self, object: &Object) -> Option<Propagation> {
+        object.propagation.filter(|_| self.collects_in_background || self.propagating.contains(&object.uid))
     }
 
     fn find(&self, place: &Place) -> Option<(Arc<Resource>, Arc<Object>)> {

@@ -29,20 +29,24 @@ mod store;
 mod watch;
 mod write;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::api::ApiResource;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::Notify;
 
 pub(crate) use self::store::Store;
 use self::{gate::Gate, ownership::Place, store::Change, watch::Watcher};
 use crate::{
     Fault, Request, StreamingLists,
     error::Result,
+    gateway::Gateway,
     listener::{Command, Listener},
     options::Options,
 };
@@ -54,9 +58,7 @@ pub(crate) struct Embedded {
 
 struct Shared {
     state: Mutex<State>,
-    faults: Mutex<Vec<Fault>>,
-    faults_cleared: Notify,
-    requests: Mutex<VecDeque<Request>>,
+    gateway: Gateway,
     gate: Arc<Gate>,
     streaming_lists: StreamingLists,
     bookmark_every: Duration,
@@ -69,6 +71,8 @@ struct State {
     /// The changes that the garbage collector has yet to look at.
     uncollected: VecDeque<(Place, Change)>,
     collects_in_background: bool,
+    /// The uids of those whose delete named a policy. Without the option above, no other finalizer is acted on.
+    propagating: HashSet<String>,
     manages_from_creation: bool,
 }
 
@@ -79,6 +83,7 @@ impl Embedded {
             watchers: Vec::new(),
             uncollected: VecDeque::new(),
             collects_in_background: options.garbage_collection,
+            propagating: HashSet::new(),
             manages_from_creation: options.managed_fields,
         };
         for namespace in ["default", "kube-node-lease", "kube-public", "kube-system"] {
@@ -86,9 +91,7 @@ impl Embedded {
         }
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
-            faults: Mutex::default(),
-            faults_cleared: Notify::new(),
-            requests: Mutex::default(),
+            gateway: Gateway::default(),
             gate: Arc::default(),
             streaming_lists: options.streaming_lists.unwrap_or(StreamingLists::Accept),
             bookmark_every: options.bookmark_every.unwrap_or(Duration::from_secs(60)),
@@ -142,14 +145,11 @@ impl Embedded {
     }
 
     pub(crate) fn inject(&self, fault: Fault) -> Result<()> {
-        fault.check()?;
-        self.shared.faults.lock().push(fault);
-        Ok(())
+        self.shared.gateway.inject(fault)
     }
 
     pub(crate) fn clear_faults(&self) {
-        self.shared.faults.lock().clear();
-        self.shared.faults_cleared.notify_waiters();
+        self.shared.gateway.clear_faults();
     }
 
     pub(crate) fn close_watches(&self) {
@@ -161,7 +161,7 @@ impl Embedded {
     }
 
     pub(crate) fn requests(&self) -> Vec<Request> {
-        self.shared.requests.lock().iter().cloned().collect()
+        self.shared.gateway.requests()
     }
 
     pub(crate) fn define(&self, resource: &ApiResource, namespaced: bool) {

@@ -22,7 +22,6 @@ type Body = UnsyncBoxBody<Bytes, Infallible>;
 type Response = http::Response<Body>;
 
 const MAX_BODY: usize = 3 << 20;
-const LOGGED_REQUESTS: usize = 10_000;
 const JSON: &str = "application/json";
 
 pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming>) -> io::Result<Response> {
@@ -44,19 +43,12 @@ async fn try_answer(
 ) -> Outcome<Response> {
     let (head, body) = request.into_parts();
     let request = Request::parse(&head).ok_or_else(Failure::not_allowed)?;
-    {
-        let mut log = shared.requests.lock();
-        if log.len() == LOGGED_REQUESTS {
-            log.pop_front();
-        }
-        log.push_back(request.clone());
-    }
+    shared.gateway.log(&request);
     let too_large = |_| Failure::new(413, format!("Request entity too large: limit is {MAX_BODY}"));
     let body = Limited::new(body, MAX_BODY).collect().await.map_err(too_large)?.to_bytes();
 
-    let cleared = shared.faults_cleared.notified();
-    let fault = (shared.faults.lock().iter_mut())
-        .find_map(|fault| fault.strikes(&request).then_some((fault.effect, fault.retry_after)));
+    let cleared = shared.gateway.faults_cleared.notified();
+    let fault = shared.gateway.fault_for(&request);
     let mut lag = Duration::ZERO;
     match fault {
         Some((Effect::Status(code), wait)) => return Err(Failure::injected(code, wait, &request)),

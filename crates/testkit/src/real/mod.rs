@@ -160,6 +160,10 @@ impl ControlPlane {
     }
 
     async fn probe(&self) -> Result<()> {
+        // kube would log each refused connection as an error.
+        tokio::net::TcpStream::connect(("127.0.0.1", self.api_port))
+            .await
+            .doing("connect to kube-apiserver")?;
         let mut config = self.endpoint().await?.config;
         config.default_retry = false;
         let client = Client::try_from(config)?;

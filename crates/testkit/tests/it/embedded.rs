@@ -129,6 +129,20 @@ async fn what_is_not_implemented_says_so() {
 }
 
 #[tokio::test]
+async fn without_garbage_collection_only_a_named_policy_touches_the_collectors_finalizers() {
+    let server = Server::embedded().await.unwrap();
+    let (http, maps) = (Http::new(server.config()), "/api/v1/namespaces/default/configmaps");
+    for (finalizer, policy) in [("orphan", "Orphan"), ("foregroundDeletion", "Foreground")] {
+        let path = format!("{maps}/a");
+        http.post(maps, json!({"metadata": {"name": "a", "finalizers": [finalizer]}})).await.ok();
+        http.delete(&path).await.ok();
+        assert_eq!(http.get(&path).await.ok()["metadata"]["finalizers"], json!([finalizer]));
+        http.send("DELETE", &path, &json!({"propagationPolicy": policy})).await.ok();
+        assert_eq!(http.get(&path).await.code, 404);
+    }
+}
+
+#[tokio::test]
 async fn an_object_is_stored_as_sent_until_it_is_managed() {
     let deployments = "/apis/apps/v1/namespaces/default/deployments";
     let mut sent = deployment("a");
