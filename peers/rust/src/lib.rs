@@ -1,5 +1,6 @@
 //! The benchmark's Rust contenders. `peers/rust/src/bin/bench-driver/contender.rs` describes how they are driven.
 
+mod agreement;
 mod floor;
 mod in_memory;
 mod kube_rs;
@@ -24,7 +25,7 @@ const PAGE: u32 = 500;
 struct Args {
     /// ours or kube-rs
     who: String,
-    /// pods, slim, metadata, dynamic, apps or reads; for ours also packed, lazy, floor, fifo, informer and parsers
+    /// pods, slim, metadata, dynamic, apps or reads; for ours also packed, lazy, agreement, floor, fifo, informer and parsers
     what: String,
     /// How many objects the first sync brings
     #[arg(long, default_value_t = 20_000)]
@@ -70,6 +71,7 @@ pub fn main() -> Result<()> {
         ("ours", "metadata") => runtime.block_on(ours::run::<PartialObjectMeta<Pod>>(&args)),
         ("ours", "slim") => runtime.block_on(ours::run::<SlimPod>(&args)),
         ("ours", "apps") => runtime.block_on(ours::run::<App>(&args)),
+        ("ours", "agreement") => runtime.block_on(agreement::run(&args)),
         ("ours", "floor") => runtime.block_on(floor::run(&args)),
         ("ours", "fifo") => runtime.block_on(in_memory::fifo()),
         ("ours", "informer") => runtime.block_on(in_memory::informer()),

@@ -29,7 +29,7 @@ pub(super) const KUBE: &str = "kube-rs";
 const PATIENCE: Duration = Duration::from_secs(900);
 
 /// Who runs, and how. Each word is an allocator, `no-thp` to keep mimalloc from using transparent huge pages,
-/// `streaming` for the default kind of list, or a flag of the program.
+/// `streaming` for the default kind of list, a variable such as `GOGC=25`, or a flag of the program.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Entry(pub(super) &'static str, pub(super) &'static str);
 
@@ -45,7 +45,9 @@ impl Entry {
             how.split_whitespace().partition(|word| word.ends_with("malloc"));
         let mut command =
             Command::new(program(if who == GO { "go" } else { allocator.first().unwrap_or(&"malloc") })?);
-        let flags = words.iter().filter(|word| !["no-thp", "streaming"].contains(word));
+        let flags =
+            words.iter().filter(|word| !["no-thp", "streaming"].contains(word) && !word.contains('='));
+        command.envs(words.iter().filter_map(|word| word.split_once('=')));
         command.arg(who).args(arguments.split(' ')).arg(format!("--objects={objects}"));
         command.args(flags.map(|flag| format!("--{flag}")));
         command.env("MIMALLOC_ALLOW_THP", if words.contains(&"no-thp") { "0" } else { "1" });

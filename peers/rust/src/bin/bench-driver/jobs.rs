@@ -90,7 +90,7 @@ const fn job(name: &'static str, trial: Trial, kind: Kind, entries: &'static [En
 }
 
 #[rustfmt::skip]
-pub(super) static JOBS: [Job; 28] = {
+pub(super) static JOBS: [Job; 31] = {
     use {Kind::*, Trial::*};
     [
         job("floor", Sync, Run("floor"), &[LAZY]),
@@ -105,6 +105,9 @@ pub(super) static JOBS: [Job; 28] = {
         job("packed_namespaces", Sync, Run("packed --per-namespace"), &[PACKED]),
         job("slim", Sync, Run("slim"), &[QUICK, KUBE_FASTEST, KUBE_SMALLEST]),
         job("gzip", Sync, Run("pods"), &[Entry(OURS, "malloc paged gzip")]),
+        job("seldom", Sync, Run("pods"), &[Entry(GO, "list GOGC=400")]),
+        job("often", Sync, Run("pods"), &[Entry(GO, "streaming GOGC=25")]),
+        job("agreement", Sync, Long("agreement"), &[LAZY]),
         job("dynamic", Dynamic, Run("dynamic"), &[LAZY, GO_FASTEST, GO_SMALLEST, KUBE_FASTEST, KUBE_SMALLEST]),
         job("apps", CustomResource, Run("apps"), &[QUICK, KUBE_FASTEST, KUBE_GZIP]),
         job("parsers", CustomResource, Run("parsers"), &[QUICK]),

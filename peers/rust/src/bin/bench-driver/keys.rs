@@ -78,7 +78,7 @@ pub(super) static CLAIMS: [Claim; 28] = [
 
 /// The second table.
 #[rustfmt::skip]
-pub(super) const DETAILS: [(&str, &str); 27] = [
+pub(super) const DETAILS: [(&str, &str); 33] = [
     ("The floor, wall time", "floor.wall"),
     ("The floor, size of the list", "floor.bytes"),
     ("First sync, wall time", "sync.wall"),
@@ -87,6 +87,12 @@ pub(super) const DETAILS: [(&str, &str); 27] = [
     ("Unchanged relist, wall time", "relist.wall"),
     ("5,000 status updates, wall time", "update.wall"),
     ("10,000 custom resources, wall time", "apps.wall"),
+    ("Lazy Pods that equal the default mode's and the server's JSON", "agreement.agreed"),
+    ("First sync with fewer collections, CPU", "seldom.cpu"),
+    ("First sync with fewer collections, peak RSS", "seldom.rss"),
+    ("First sync with more collections, CPU", "often.cpu"),
+    ("First sync with more collections, peak RSS", "often.rss"),
+    ("Lazy, peak RSS after the status updates", "lazy_update.rss"),
     ("A million lazy Pods, CPU", "million.cpu"),
     ("A controller that owns lazy Pods, peak RSS", "lazy_owns.rss"),
     ("A controller that owns Pods' metadata, peak RSS", "metadata_owns.rss"),

@@ -27,7 +27,7 @@ fn amount(figure: &str, value: f64) -> String {
         _ if figure.ends_with("rss") => format!("{:.0} MiB", value / f64::from(1 << 20)),
         _ if figure.ends_with("bytes") && value > 1e6 => format!("{:.0} MB", value / 1e6),
         _ if figure.ends_with("bytes") => format!("{value:.0} bytes"),
-        _ if figure.ends_with("deliveries") => format!("{value:.0}"),
+        _ if figure.ends_with("deliveries") || figure.ends_with("agreed") => format!("{value:.0}"),
         1.0.. => format!("{value:.2} s"),
         1e-2.. => format!("{:.0} ms", value * 1e3),
         1e-3.. => format!("{:.1} ms", value * 1e3),

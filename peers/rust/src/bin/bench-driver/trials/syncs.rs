@@ -27,7 +27,7 @@ impl Trials<'_> {
     pub(super) fn first_syncs(&mut self, turns: &[Turn], cluster: &Cluster) -> Result<()> {
         let pods = cluster.summary.pods;
         for &turn @ (job, entry) in turns.iter().filter(|(job, _)| !matches!(job.kind, Kind::After(_))) {
-            if job.name == "floor" {
+            if matches!(job.name, "floor" | "agreement") {
                 self.once(turn, pods, cluster.kubeconfig())?;
                 continue;
             }
