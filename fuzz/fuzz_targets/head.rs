@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|metadata: &[u8]| {
     assert_eq!(finalizers, meta.finalizers.unwrap_or_default());
     let decoded = meta.owner_references.iter().flatten().map(|owner| {
         let texts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid].map(String::as_str);
-        Owner::from_parts(texts, [owner.controller, owner.block_owner_deletion])
+        owner_of(texts, [owner.controller, owner.block_owner_deletion])
     });
     assert!(decoded.eq(owners));
 });

@@ -9,7 +9,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use kube_informer_cache::{Key, head_of};
 use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Encoding, Head, HeadBytes};
-use kube_informer_wire::{Limits, Object, Owner, Packed, Plain, decode_json};
+use kube_informer_wire::{Limits, Object, Owner, Packed, Plain};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -62,8 +62,8 @@ pub struct Lazy<K> {
     stored: Option<Arc<Stored>>,
     plain: OnceLock<Plain>,
     head: OnceLock<HeadBytes>,
-    /// For a view that protobuf cannot fill.
-    json: OnceLock<Box<str>>,
+    /// For a view that `plain` cannot fill.
+    json: OnceLock<Box<Plain>>,
     meta: OnceLock<Box<ObjectMeta>>,
     kind: PhantomData<fn() -> K>,
 }
@@ -82,7 +82,7 @@ impl<K> Lazy<K> {
         Self::of(None, plain.into())
     }
 
-    /// A handle to a copy of `object`, to test a function with.
+    /// A handle to a copy of all of `object`, to test a function with.
     ///
     /// # Errors
     /// When `object` does not serialize as a JSON object of at most 32 MiB and 128 levels.
@@ -178,28 +178,30 @@ impl<K> Lazy<K> {
     /// and for a Secret's data too, since a `&str` for those makes the view as slow as a decode.
     ///
     /// # Errors
-    /// When `T` does not fit. Also when it asks for a field that is newer than this library, which protobuf gives no
-    /// name: watch with `.protobuf(false)` then.
+    /// When `T` does not fit. Also when it may want a field that is newer than this library, which protobuf gives no
+    /// name. The informer then lists again in JSON, and each object comes anew as an update.
     pub fn view<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
         let viewed = match self.plain().decode() {
-            // Protobuf has no text to borrow for a time, say, and `serde_json` bends types in ways of its own.
-            Err(DecodeError::NeedsJson(_)) => self.json().and_then(decode_json),
+            Err(error) if self.plain().might_do_as_json(&error) => self.json().and_then(Plain::decode),
             viewed => viewed,
         };
         viewed.map_err(|error| {
             let key = self.key();
-            let advice =
-                if let DecodeError::NeedsJson(_) = error { "; watch it with `.protobuf(false)`" } else { "" };
+            let advice = if let DecodeError::NeedsJson(_) = error {
+                "; the informer now lists again in JSON"
+            } else {
+                ""
+            };
             Error::unreadable(key.clone(), format!("cannot read {key}: {error}{advice}"))
         })
     }
 
-    fn json(&self) -> Result<&str, DecodeError> {
+    fn json(&self) -> Result<&Plain, DecodeError> {
         if let Some(json) = self.json.get() {
             return Ok(json);
         }
-        let value: serde_json::Value = self.plain().decode()?;
-        Ok(self.json.get_or_init(|| value.to_string().into()))
+        let json = self.plain().to_json()?;
+        Ok(self.json.get_or_init(|| Box::new(json)))
     }
 
     /// The whole object, as the default mode would give it.

@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 
@@ -14,6 +14,9 @@ pub(crate) struct Inner {
     pub(crate) json: Rewriter,
     pub(crate) protobuf: protobuf::MessageDecoder,
     pub(crate) is_of_secrets: bool,
+    /// Why protobuf has been given up.
+    given_up: OnceLock<String>,
+    on_giving_up: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Decoder {
@@ -23,6 +26,8 @@ impl Decoder {
             is_of_secrets: options.kind == "Secret",
             json: Rewriter::new(&options),
             protobuf: protobuf::MessageDecoder::new(options),
+            given_up: OnceLock::new(),
+            on_giving_up: OnceLock::new(),
         }))
     }
 
@@ -36,6 +41,26 @@ impl Decoder {
         self.0.protobuf.is_built_in()
     }
 
+    /// Has `relist` called when a reader of kept bytes finds that they cannot give what JSON would.
+    pub fn on_giving_up_protobuf(&self, relist: impl Fn() + Send + Sync + 'static) {
+        self.0.on_giving_up.get_or_init(|| Box::new(relist));
+    }
+
+    pub(crate) fn give_up_protobuf(&self, why: &str) {
+        if self.0.given_up.set(why.to_owned()).is_ok() {
+            self.0.on_giving_up.get().inspect(|relist| relist());
+        }
+    }
+
+    /// From then on, fails for any object in protobuf.
+    #[inline]
+    pub fn check_encoding(&self, object: &Object<'_>) -> Result<(), DecodeError> {
+        match (&object.body, self.0.given_up.get()) {
+            (Body::Protobuf(..), Some(why)) => Err(DecodeError::NeedsJson(why.clone())),
+            _ => Ok(()),
+        }
+    }
+
     /// Decodes one object, whichever its encoding.
     pub fn decode<K: DeserializeOwned>(&self, object: &Object<'_>) -> Result<K, DecodeError> {
         object.check_limits()?;
@@ -43,11 +68,11 @@ impl Decoder {
             Body::Json(bytes, layout) => {
                 let mut text = Vec::new();
                 self.0.json.rewrite(bytes, layout, &mut text);
-                json::decode(&text, layout.depth)
+                json::decode(&text, layout.depth, self.0.is_of_secrets)
             }
             Body::Protobuf(payload, type_meta) => {
                 self.0.protobuf.check_type(*type_meta)?;
-                self.0.protobuf.decode(payload, object.limits.max_depth)
+                self.0.protobuf.decode(payload, object.limits.max_depth, self.0.is_of_secrets)
             }
             Body::Dropped(_) => Err(object.too_large()),
         }

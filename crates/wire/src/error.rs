@@ -36,3 +36,13 @@ pub enum DecodeError {
         limit: usize,
     },
 }
+
+/// What a `Deserialize` has said about the field at `path`, such as `.spec.containers[0]`. It may quote the value,
+/// so for a Secret only the path is kept.
+#[cold]
+pub(crate) fn describe(path: &str, message: &str, is_secret: bool) -> String {
+    let is_safe = !is_secret || message.starts_with("missing field `");
+    let message =
+        if is_safe { message } else { "it does not fit the Rust type (a Secret's values are not shown)" };
+    path.strip_prefix('.').map_or_else(|| message.to_owned(), |path| format!("{path}: {message}"))
+}

@@ -43,10 +43,14 @@ impl Decoder {
             }
             Body::Dropped(_) => return Err(object.too_large()),
         };
-        bytes[0] = flags | if self.0.is_of_secrets { SECRET } else { 0 };
-        bytes[1..PREFIX].copy_from_slice(&u32::try_from(depth).unwrap_or(u32::MAX).to_le_bytes());
+        write_prefix(&mut bytes, flags | if self.0.is_of_secrets { SECRET } else { 0 }, depth);
         Ok(Plain { bytes, decoder: self.clone() })
     }
+}
+
+fn write_prefix(bytes: &mut [u8], flags: u8, depth: usize) {
+    bytes[0] = flags;
+    bytes[1..PREFIX].copy_from_slice(&u32::try_from(depth).unwrap_or(u32::MAX).to_le_bytes());
 }
 
 /// Protobuf field 1, if that follows the prefix, and where it ends.
@@ -82,9 +86,35 @@ impl Plain {
         let depth =
             self.bytes[1..PREFIX].first_chunk().map_or(0, |depth| u32::from_le_bytes(*depth)) as usize;
         match self.payload() {
-            Some(payload) => self.decoder.0.protobuf.decode(payload, depth),
-            None => json::decode(self.body(), depth),
+            Some(payload) => self.decoder.0.protobuf.decode(payload, depth, self.is_secret()),
+            None => json::decode(self.body(), depth, self.is_secret()),
         }
+    }
+
+    /// Whether a type that failed with this error might read it [as JSON](Self::to_json).
+    ///
+    /// Protobuf has no text to borrow for a time, say, and `serde_json` bends types in ways of its own. Go writes
+    /// `<`, `>` and `&` as escapes, which cannot be borrowed either.
+    pub fn might_do_as_json(&self, error: &DecodeError) -> bool {
+        match self.payload() {
+            Some(_) => matches!(error, DecodeError::NeedsJson(_)),
+            None => memchr::memmem::find(self.body(), b"\\u").is_some(),
+        }
+    }
+
+    /// The same object as `serde_json` writes it, without a head. If the field table cannot name all of it, the
+    /// decoder [gives up protobuf](Decoder::on_giving_up_protobuf).
+    pub fn to_json(&self) -> Result<Self, DecodeError> {
+        let value: serde_json::Value = self.decode().inspect_err(|error| {
+            if let DecodeError::NeedsJson(why) = error {
+                self.decoder.give_up_protobuf(why);
+            }
+        })?;
+        let mut bytes = vec![0; PREFIX];
+        serde_json::to_writer(&mut bytes, &value).expect("a Value is JSON");
+        let depth = json::depth(&bytes[PREFIX..]).unwrap_or_default();
+        write_prefix(&mut bytes, JSON | self.bytes[0] & SECRET, depth);
+        Ok(Self { bytes, decoder: self.decoder.clone() })
     }
 
     /// Its protobuf, unless it is JSON.

@@ -218,7 +218,7 @@ fn remove<K>(
     table: &mut Table<K>,
     part @ (watch, _): (&WatchName, u64),
     key: KeyRef<'_>,
-    final_state: Option<(Fingerprint, Arc<K>)>,
+    final_state: Option<(Fingerprint, Body<K>)>,
 ) -> Written<K> {
     let removed = table.edit(part, |part, indexes| {
         let (key, row, changes) = part.remove(key, final_state)?;

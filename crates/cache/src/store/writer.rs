@@ -54,10 +54,10 @@ impl<K> Writer<K> {
         &mut self,
         key: KeyRef<'_>,
         fingerprint: Fingerprint,
-        final_state: Option<Arc<K>>,
+        final_state: Option<Body<K>>,
         resource_version: &str,
     ) -> bool {
-        let final_state = final_state.map(|object| (fingerprint, object));
+        let final_state = final_state.map(|body| (fingerprint, body));
         self.write(Some(key), resource_version, |table, part| Some(remove(table, part, key, final_state)))
     }
 

@@ -133,7 +133,7 @@ pub struct Change<K> {
     /// `None` for a delete.
     pub new: Option<Body<K>>,
     /// What the watch said of a delete. Without it, a delete is a tombstone.
-    pub final_state: Option<Arc<K>>,
+    pub final_state: Option<Body<K>>,
 }
 
 impl<K> Change<K> {

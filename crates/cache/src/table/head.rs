@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use either::Either::{Left, Right};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use kube_informer_wire::{HeadBytes, HeadFields, Owner};
+use kube_informer_wire::{HeadBytes, HeadFields, Owner, owner_of};
 
 /// A view of an object's identity, labels, owners and finalizers, in whatever form its body has.
 pub enum Head<'a> {
@@ -73,7 +73,7 @@ impl Head<'_> {
 
 fn borrowed(owner: &OwnerReference) -> Owner<'_> {
     let texts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid].map(String::as_str);
-    Owner::from_parts(texts, [owner.controller, owner.block_owner_deletion])
+    owner_of(texts, [owner.controller, owner.block_owner_deletion])
 }
 
 /// The head for an object whose own bytes are none: one in JSON, or an unreadable one.
@@ -98,7 +98,7 @@ fn a_head_of_bytes_says_what_the_decoded_one_does() {
         "ownerReferences":[{"apiVersion":"v1","kind":"K","name":"n","uid":"o","controller":false}]}"#,
     )
     .unwrap();
-    let owner = Owner::from_parts(["v1", "K", "n", "o"], [Some(false), None]);
+    let owner = owner_of(["v1", "K", "n", "o"], [Some(false), None]);
     for head in [Head::Decoded(&meta), Head::Bytes(Cow::Owned(head_of(&meta)))] {
         assert_eq!(
             (head.uid(), head.resource_version(), head.deletion_time()),

@@ -78,13 +78,13 @@ impl<K> Part<K> {
     pub(crate) fn remove(
         &mut self,
         key: KeyRef<'_>,
-        final_state: Option<(Fingerprint, Arc<K>)>,
+        final_state: Option<(Fingerprint, Body<K>)>,
     ) -> Option<(Key, Row, Written<K>)> {
         let key = self.entries.get_key_value(&key)?.0.clone();
         let Entry { body, fingerprint, row } = self.entries.remove(&key)?;
         Arc::make_mut(&mut self.rows).remove(row);
         let final_state = final_state.filter(|(last, _)| last.is_same_object(fingerprint));
-        let final_state = final_state.map(|(_, object)| object);
+        let final_state = final_state.map(|(_, body)| body);
         let mut changes = smallvec![];
         self.record(Change { final_state, ..Change::new(&key, Some(body), None) }, &mut changes);
         Some((key, row, changes))

@@ -21,7 +21,12 @@ pub(crate) fn put(writer: &mut Writer<u32>, key: &str, uid: &str, object: u32) {
 }
 
 pub(crate) fn delete(writer: &mut Writer<u32>, key: &str, uid: &str, object: u32) {
-    writer.delete(key.key_ref(), fingerprint(uid, object), Some(object.into()), &object.to_string());
+    writer.delete(
+        key.key_ref(),
+        fingerprint(uid, object),
+        Some(Body::Decoded(object.into())),
+        &object.to_string(),
+    );
 }
 
 pub(crate) fn list(writer: &mut Writer<u32>, objects: impl IntoIterator<Item = (impl AsRef<str>, u32)>) {

@@ -72,9 +72,10 @@ impl<K: Resource> Mapper<K> {
                 // Readers are given an unreadable object's last good version, which may name other owners.
                 let last_good =
                     old.iter().filter(|old| matches!(old, Body::Unreadable(_))).filter_map(Body::last_good);
-                let heads = old.iter().chain(new).chain(last_good).filter_map(|body| body.head(K::meta));
-                let last = final_state.as_deref().map(|object| Head::Decoded(object.meta()));
-                keys.extend(heads.chain(last).flat_map(|head| keys_of(key, &head)));
+                let bodies = old.iter().chain(new).chain(last_good).chain(final_state);
+                keys.extend(
+                    bodies.filter_map(|body| body.head(K::meta)).flat_map(|head| keys_of(key, &head)),
+                );
             }
             Mapping::Object(keys_of) => {
                 let (old, new) =
@@ -85,8 +86,8 @@ impl<K: Resource> Mapper<K> {
                 if matches!(before, Some(None)) && (new.is_some() || change.new.is_none()) {
                     self.ledger.wake_everyone();
                 }
-                let states = [before.flatten(), new.and_then(|new| new.object(key)), final_state.clone()];
-                for state in states.into_iter().flatten() {
+                let after = new.into_iter().chain(final_state).filter_map(|body| body.object(key));
+                for state in before.flatten().into_iter().chain(after) {
                     keys.extend(self.guarded("mapper", key, || keys_of(&state)).unwrap_or_default());
                 }
             }

@@ -57,7 +57,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     /// Keeps objects whole, as compressed bytes, and gives a [`Lazy`] for each. It decodes only what you ask of it.
     ///
     /// For a built-in kind that takes a small part of the default's memory and CPU. A custom resource saves the memory
-    /// alone, since it is decoded once to see that it can be. It cannot go with a transform.
+    /// alone, since it is decoded once to see that it can be. It cannot go with a transform, and takes the place of `packed`.
     ///
     /// ```no_run
     /// # use k8s_openapi::api::core::v1::Pod;

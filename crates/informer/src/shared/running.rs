@@ -60,6 +60,7 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
         let samplers = Arc::new(Mutex::new(vec![count_objects]));
 
         let reader = Reader::of::<K>(&dynamic_type, &options);
+        let decoder = reader.decoder.clone();
         let intake = Intake::new(&store, &health, reader, storage, options.shard);
         let protobuf = options.protobuf && intake.form.reads_protobuf();
         let server = Arc::new(Inquiry::new::<K>(transport, dynamic_type, options));
@@ -90,6 +91,8 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
             open_watch,
             runtime: Handle::current(),
         });
+        let weak = Arc::downgrade(&running);
+        decoder.on_giving_up_protobuf(move || weak.upgrade().iter().for_each(|running| running.relist()));
         running.scope.namespaces.lead(&(running.clone() as Arc<dyn Follower>));
         running
     }

@@ -36,6 +36,10 @@ impl<K: Send + Sync + 'static> Intake<K> {
         self.shard.is_none_or(|shard| shard.holds(&object.meta.namespace, &object.meta.uid))
     }
 
+    fn check_encoding(&self, object: &Object<'_>) -> Result<(), NeedsJson> {
+        self.reader.decoder.check_encoding(object).or_else(|error| ReadError::from(error).reason().map(drop))
+    }
+
     /// Of another shard's object, only its identity matters.
     fn fingerprint(&self, object: &Object<'_>) -> Fingerprint {
         Fingerprint::new(&object.meta.uid, if self.is_ours(object) { object.fingerprint() } else { 0 })
@@ -72,6 +76,7 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
     }
 
     fn stage(&mut self, key: KeyRef<'_>, bytes: &Object<'_>) -> Result<(), NeedsJson> {
+        self.intake.check_encoding(bytes)?;
         let fingerprint = self.intake.fingerprint(bytes);
         if !self.writer.keep(key, fingerprint) {
             let (body, object) = self.read(key, bytes, false)?;
@@ -81,14 +86,15 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
     }
 
     fn apply(&mut self, event: EventType, key: KeyRef<'_>, bytes: &Object<'_>) -> Result<bool, NeedsJson> {
+        self.intake.check_encoding(bytes)?;
         let (fingerprint, version) = (self.intake.fingerprint(bytes), &*bytes.meta.resource_version);
         if event != EventType::Deleted {
             let (body, object) = self.read(key, bytes, true)?;
             return Ok(self.writer.put(key, fingerprint, body, object.as_deref(), version));
         }
-        let final_state = match self.intake.is_ours(bytes).then(|| self.intake.form.object(bytes)) {
+        let final_state = match self.intake.is_ours(bytes).then(|| self.intake.form.body(bytes, true)) {
             Some(Err(ReadError::NeedsJson(needs_json))) => return Err(needs_json),
-            decoded => decoded.and_then(Result::ok),
+            read => read.and_then(Result::ok).map(|(body, _)| body),
         };
         Ok(self.writer.delete(key, fingerprint, final_state, version))
     }

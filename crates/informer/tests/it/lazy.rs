@@ -48,6 +48,25 @@ struct View<'a> {
     spec: Spec,
 }
 
+/// Go escapes an `&`, which `serde_json` could then not lend.
+#[derive(Deserialize)]
+struct Arguments<'a> {
+    #[serde(borrow)]
+    spec: Containers<'a>,
+}
+
+#[derive(Deserialize)]
+struct Containers<'a> {
+    #[serde(borrow)]
+    containers: Vec<Container<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Container<'a> {
+    #[serde(borrow)]
+    args: Vec<&'a str>,
+}
+
 /// Protobuf has no text to borrow for a time, and no numbers as keys.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -88,7 +107,8 @@ async fn every_way_to_read_agrees_with_the_server(server: Server) {
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "u", "controller": true});
     let metadata = json!({"name": "web-0", "labels": {"app": "web", "tier": ""}, "ownerReferences": [owner],
         "annotations": {"7": "a \"quote\"\n"}, "finalizers": ["example.com/keep"]});
-    let container = json!({"name": "c", "image": "i", "resources": {"limits": {"cpu": "1"}}});
+    let container =
+        json!({"name": "c", "image": "i", "args": ["a && b"], "resources": {"limits": {"cpu": "1"}}});
     let pod: Pod =
         create(&server, json!({"metadata": metadata, "spec": {"nodeName": "n", "containers": [container]}}))
             .await;
@@ -103,6 +123,7 @@ async fn every_way_to_read_agrees_with_the_server(server: Server) {
         assert_is_web(&lazy, &pod);
         assert_eq!(*Lazy::clone(&lazy).meta(), pod.metadata);
         assert_eq!(lazy.view::<View>().unwrap(), serde_json::from_str(&text).unwrap());
+        assert_eq!(lazy.view::<Arguments>().unwrap().spec.containers[0].args, ["a && b"]);
 
         let error = lazy.view::<BTreeMap<String, u8>>().unwrap_err();
         assert_eq!((error.kind(), error.key().unwrap().as_str()), (ErrorKind::Unreadable, "default/web-0"));
@@ -222,4 +243,17 @@ async fn a_transform_is_refused_and_a_secret_stays_out_of_debug_output() {
     let secret = json!({"metadata": {"name": "s", "resourceVersion": "7"}, "stringData": {"k": "hunter2"}});
     let lazy = Lazy::new(&serde_json::from_value::<Secret>(secret).unwrap()).unwrap();
     assert_eq!(format!("{lazy:?}"), r#"Lazy { key: "s", resource_version: "7", .. }"#);
+}
+
+#[tokio::test]
+async fn the_error_of_a_view_names_a_secrets_field_and_not_its_value() {
+    #[derive(Debug, Deserialize)]
+    struct Numbers {
+        #[serde(rename = "data")]
+        _data: BTreeMap<String, u32>,
+    }
+    let secret = json!({"metadata": {"name": "s"}, "data": {"k": "aHVudGVyMg=="}});
+    let lazy = Lazy::new(&serde_json::from_value::<Secret>(secret).unwrap()).unwrap();
+    let error = lazy.view::<Numbers>().unwrap_err().to_string();
+    assert!(error.contains("data.k") && !error.contains("aHVudGVy"), "{error}");
 }

@@ -25,6 +25,7 @@ mod cluster_scoped;
 mod hook;
 mod index_functions;
 mod lazy;
+mod lazy_protobuf;
 mod namespaces;
 mod observability;
 mod packed;

@@ -1,27 +1,27 @@
 use serde::Deserialize;
 
-use super::skip::{depth, string_end};
+use super::skip::string_end;
 use crate::DecodeError;
+use crate::error::describe;
 
 /// Any thread's stack has room for this many levels.
 pub(crate) const SHALLOW: usize = 32;
 /// Enough for the largest recursive type we know, `JSONSchemaProps` in a debug build. Untouched pages are free.
 const STACK_PER_LEVEL: usize = 32 << 10;
 
-/// Decodes a text whose depth is known to be bearable.
-pub fn decode_any<'a, K: Deserialize<'a>>(text: &'a str) -> Result<K, DecodeError> {
-    decode(text.as_bytes(), depth(text.as_bytes()).unwrap_or_default())
-}
-
 /// Decodes text whose `depth` was measured and found within the user's limit.
-pub(crate) fn decode<'a, K: Deserialize<'a>>(text: &'a [u8], depth: usize) -> Result<K, DecodeError> {
+pub(crate) fn decode<'a, K: Deserialize<'a>>(
+    text: &'a [u8],
+    depth: usize,
+    is_secret: bool,
+) -> Result<K, DecodeError> {
     // One check of the whole text is much faster than one per string.
     let text = str::from_utf8(text).map_err(|error| DecodeError::Invalid(error.to_string()))?;
     with_stack_for(depth, || {
         let mut parser = serde_json::Deserializer::from_str(text);
         parser.disable_recursion_limit();
         let value = K::deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
-        value.map_err(|error| explain(text, &error))
+        value.map_err(|error| explain(text, &error, is_secret))
     })
 }
 
@@ -36,16 +36,14 @@ fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
 
 /// Names the field at fault. A column would be of no use: nobody sees the text.
 #[cold]
-fn explain(text: &str, error: &serde_json::Error) -> DecodeError {
+fn explain(text: &str, error: &serde_json::Error, is_secret: bool) -> DecodeError {
     let message = error.to_string();
     let position = format!(" at line {} column {}", error.line(), error.column());
     let message = message.strip_suffix(&position).unwrap_or(&message);
     let line_start: usize =
         text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let path = path_at_end(&text.as_bytes()[..text.len().min(line_start + error.column())]);
-    DecodeError::Invalid(
-        path.strip_prefix('.').map_or_else(|| message.to_owned(), |path| format!("{path}: {message}")),
-    )
+    DecodeError::Invalid(describe(&path, message, is_secret))
 }
 
 /// The path, like `.spec.containers[0]`, at which a text breaks off. Tracking it while decoding would compile

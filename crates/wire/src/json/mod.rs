@@ -6,7 +6,6 @@ mod peek;
 mod skip;
 mod tokens;
 
-pub use decode::decode_any;
 pub(crate) use decode::{SHALLOW, decode};
 pub(crate) use framer::{ListFramer, WatchFramer};
 pub(crate) use peek::parse;

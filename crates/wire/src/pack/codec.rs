@@ -1,7 +1,8 @@
 //! The store's one codec: each text is a delta against its family's base, and a base is one against a dictionary.
 //!
 //! So a read is at most two passes of copying. A base is an early member of its family, and outlives that member
-//! while any other needs it. A text never holds more than one base, which bounds the memory under any churn.
+//! while any other needs it. A text holds one base at most, of at most twice its own length, which bounds the memory
+//! under any churn.
 
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
@@ -161,7 +162,7 @@ impl Codec {
                     against_dictionary(&nothing, text, head, &mut scratch.own_places, &mut Vec::new());
                 return Compressed { base: None, delta };
             };
-            let base = self.families.get(family);
+            let base = self.families.get(family).filter(|base| base.len() <= 2 * text.len());
             let base = match base.and_then(|base| Some((scratch.against_sibling(&base, text, head)?, base))) {
                 Some((_, base))
                     if matches!(*base, Base::Packed(..)) && Arc::strong_count(&base) > LARGE_FAMILY =>

@@ -103,3 +103,13 @@ fn what_is_held_for_objects_that_have_gone_is_bounded_under_churn() {
     let (held, own) = (held.values().sum::<usize>(), (live.len() + survivors.len()) * 3100);
     assert!((own + (1 << 20)..own + (5 << 19)).contains(&held), "{held} bytes are held for {own}");
 }
+
+#[test]
+fn an_object_that_shrinks_lets_go_of_its_large_version() {
+    let (mut rng, packer) = (Rng::with_seed(1), Packer::default());
+    let data: String = (0..100).map(|_| words(&mut rng)).collect();
+    let large = pack(&packer, "", "", "a", &data);
+    let small = pack(&packer, "", "", "a", &data[..1000]);
+    drop(large);
+    assert!(small.bytes.holds().iter().map(|(_, size)| size).sum::<usize>() < 2000);
+}

@@ -5,11 +5,9 @@
 //! formed, and each of its fields has been seen in that state, at that path, in an object that did decode. That holds
 //! whichever Kubernetes version the type is of, and for fields that the table lacks.
 
-use parking_lot::RwLock;
-
+use super::decode::MessageDecoder;
 use super::reader::{self, Raw};
 use super::schema::{Message, Shape, Type};
-use crate::{Decoder, Plain};
 
 /// Paths have no end in a recursive message. Those beyond these limits are never vouched for.
 const MOST_PATHS: usize = 4096;
@@ -17,8 +15,8 @@ const DEEPEST: usize = 32;
 /// The last second of the year 9999 that any time zone has, roughly.
 const LAST_SECOND: u64 = 253_402_000_000;
 
-/// What one Rust type is known to decode, under one set of limits.
-pub struct Precedents(RwLock<Vec<Path>>);
+/// The states in which each field has been seen.
+pub(crate) struct Known(Vec<Path>);
 
 /// A message at one place in the object.
 struct Path {
@@ -181,20 +179,17 @@ fn is_well_formed(leaf: Expects, mut bytes: &[u8]) -> bool {
     has_its_fields && bytes.is_empty()
 }
 
-impl Precedents {
-    /// None so far. It is only for a type whose `Deserialize` looks at no value, such as those of `k8s-openapi`.
-    pub fn new(decoder: &Decoder) -> Self {
-        Self(RwLock::new(decoder.0.protobuf.message.map(Path::new).into_iter().collect()))
+impl Known {
+    pub(crate) fn new(decoder: &MessageDecoder) -> Self {
+        Self(decoder.message.map(Path::new).into_iter().collect())
     }
 
-    /// `true` is a proof that the object decodes. `false` says nothing.
-    pub fn vouch_for(&self, object: &Plain) -> bool {
-        object.payload().and_then(|payload| walk(&mut &self.0.read()[..], 0, payload, 0)).is_some()
+    pub(crate) fn covers(&self, payload: &[u8]) -> bool {
+        walk(&mut &self.0[..], 0, payload, 0).is_some()
     }
 
-    /// Takes note of an object that has decoded.
-    pub fn learn_from(&self, object: &Plain) {
+    pub(crate) fn add(&mut self, payload: &[u8]) {
         // What it has learnt before it meets something unusual is true all the same.
-        object.payload().and_then(|payload| walk(&mut *self.0.write(), 0, payload, 0));
+        walk(&mut self.0, 0, payload, 0);
     }
 }

@@ -5,6 +5,7 @@ use serde::de::{self, Expected, Unexpected};
 
 use super::reader::Malformed;
 use crate::DecodeError;
+use crate::error::describe;
 
 thread_local! {
     /// Whether the decode under way on this thread has asked for JSON.
@@ -15,11 +16,14 @@ thread_local! {
 }
 
 /// Runs a decode. A lenient `Deserialize` may turn any error into a default, and so would lose a value that JSON has.
-pub(super) fn insisting_on_json<K>(decode: impl FnOnce() -> Result<K, Error>) -> Result<K, DecodeError> {
+pub(super) fn insisting_on_json<K>(
+    is_secret: bool,
+    decode: impl FnOnce() -> Result<K, Error>,
+) -> Result<K, DecodeError> {
     let outer = WANTED_JSON.replace(false);
     let decoded = decode();
     let path = PATH.take();
-    let decoded = decoded.map_err(|error| error.at(&path));
+    let decoded = decoded.map_err(|error| error.at(&path, is_secret));
     if WANTED_JSON.replace(outer) && !matches!(decoded, Err(DecodeError::NeedsJson(_))) {
         return Err(DecodeError::NeedsJson(
             "the Rust type passed over a value that only JSON can give".into(),
@@ -63,12 +67,10 @@ impl Error {
 
     /// `steps` has the innermost first.
     #[cold]
-    fn at(mut self, steps: &[String]) -> DecodeError {
+    fn at(mut self, steps: &[String], is_secret: bool) -> DecodeError {
         let path: String = steps.iter().rev().map(String::as_str).collect();
-        if let (DecodeError::NeedsJson(message) | DecodeError::Invalid(message), Some(path)) =
-            (&mut *self.0, path.strip_prefix('.'))
-        {
-            *message = format!("{path}: {message}");
+        if let DecodeError::NeedsJson(message) | DecodeError::Invalid(message) = &mut *self.0 {
+            *message = describe(&path, message, is_secret);
         }
         *self.0
     }

@@ -132,7 +132,7 @@ impl<'a> Head<'a> {
     pub fn owners(self) -> impl Iterator<Item = Owner<'a>> {
         all_bytes(self.0, OWNERS).map(|owner| {
             let flags = OWNER.1.map(|number| integer(owner, number).map(|flag| flag != 0));
-            Owner::from_parts(OWNER.0.map(|number| text(bytes(owner, number))), flags)
+            owner_of(OWNER.0.map(|number| text(bytes(owner, number))), flags)
         })
     }
 
@@ -173,13 +173,10 @@ impl<'a> Head<'a> {
     }
 }
 
-impl<'a> Owner<'a> {
-    /// From its `apiVersion`, `kind`, `name` and `uid`, and its two flags.
-    #[doc(hidden)]
-    pub fn from_parts(texts: [&'a str; 4], [controller, block_owner_deletion]: [Option<bool>; 2]) -> Self {
-        let [api_version, kind, name, uid] = texts;
-        Self { api_version, kind, name, uid, controller, block_owner_deletion }
-    }
+/// An owner from its `apiVersion`, `kind`, `name` and `uid`, and its two flags. No method, since users see the type.
+pub fn owner_of(texts: [&str; 4], [controller, block_owner_deletion]: [Option<bool>; 2]) -> Owner<'_> {
+    let [api_version, kind, name, uid] = texts;
+    Owner { api_version, kind, name, uid, controller, block_owner_deletion }
 }
 
 impl HeadBytes {

@@ -13,9 +13,9 @@ mod schema;
 mod specimens;
 mod value;
 
-pub use check::Precedents;
+pub(crate) use check::Known;
 pub(crate) use decode::MessageDecoder;
 pub use delete_options::parse_delete_options;
 pub(crate) use framer::{ListFramer, WatchFramer};
-pub use head::{Head, HeadBytes, HeadFields, Owner};
+pub use head::{Head, HeadBytes, HeadFields, Owner, owner_of};
 pub(crate) use peek::{MAGIC, parse, parse_status};

@@ -152,7 +152,7 @@ fn a_head_says_what_the_decoded_metadata_does_or_there_is_none() {
         assert_eq!(finalizers, meta.finalizers.unwrap_or_default(), "seed {seed}");
         let decoded_owners = meta.owner_references.iter().flatten().map(|owner| {
             let texts = [&owner.api_version, &owner.kind, &owner.name, &owner.uid].map(String::as_str);
-            crate::Owner::from_parts(texts, [owner.controller, owner.block_owner_deletion])
+            crate::owner_of(texts, [owner.controller, owner.block_owner_deletion])
         });
         assert!(decoded_owners.eq(owners), "seed {seed}");
         compared += 1;

@@ -13,6 +13,18 @@ fn folder() -> PathBuf {
     std::env::var_os("KUBE_API_FIXTURES").expect("KUBE_API_FIXTURES is not set").into()
 }
 
+#[derive(serde::Deserialize)]
+struct View<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+}
+
+#[derive(serde::Deserialize)]
+struct Metadata<'a> {
+    name: &'a str,
+    labels: std::collections::BTreeMap<&'a str, &'a str>,
+}
+
 /// JSON's value, then protobuf's. Each is the same by way of a packer.
 fn both<K: DeserializeOwned + PartialEq + Debug>(
     api_version: &str,
@@ -36,6 +48,12 @@ fn both<K: DeserializeOwned + PartialEq + Debug>(
         let kept = decoder.keep(&object).map(|plain| [(); 2].map(|()| packer.pack(&object.meta, &plain)));
         for at in 0..2 {
             assert_eq!(kept.clone().and_then(|packed| packed[at].unpack().decode()), decoded);
+        }
+        if let Ok(packed) = kept {
+            let (plain, precedents) = (packed[1].unpack(), Precedents::new(&decoder));
+            assert!(!precedents.vouch_for(&plain), "{kind} has no precedent yet");
+            let View { metadata } = plain.decode().unwrap();
+            assert_eq!((metadata.name, metadata.labels["labelsKey"]), ("nameValue", "labelsValue"));
         }
         decoded
     })

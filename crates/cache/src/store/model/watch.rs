@@ -12,6 +12,7 @@ use super::one_in;
 use super::truth::{State, Truth, Version, any_key};
 use crate::key::{AsKey, Key};
 use crate::store::{Store, Writer};
+use crate::table::Body;
 
 /// The listed keys, each with its new version unless it was kept.
 type List = BTreeMap<Key, Option<Version>>;
@@ -88,7 +89,12 @@ impl Watch {
         let (version, deletes) = (truth.invent(&key), one_in(4));
         let (object, resource_version) = (version.state.object(), version.number.to_string());
         if deletes {
-            writer.delete(key.key_ref(), version.fingerprint(), object.map(Arc::new), &resource_version);
+            writer.delete(
+                key.key_ref(),
+                version.fingerprint(),
+                object.map(Arc::new).map(Body::Decoded),
+                &resource_version,
+            );
         } else {
             writer.put(
                 key.key_ref(),

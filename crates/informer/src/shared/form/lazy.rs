@@ -63,10 +63,6 @@ impl<K: Resource + DeserializeOwned + 'static> Form<Lazy<K>> for LazyForm<K> {
         decoder.reads_protobuf::<K>() || (is_dynamic::<K>() && decoder.is_built_in())
     }
 
-    fn object(&self, bytes: &Object<'_>) -> Result<Arc<Lazy<K>>, ReadError> {
-        self.checked(bytes).map(|plain| Arc::new(Lazy::of_plain(plain)))
-    }
-
     fn body(&self, bytes: &Object<'_>, _: bool) -> Result<(Body<Lazy<K>>, Arc<Lazy<K>>), ReadError> {
         let plain = self.checked(bytes)?;
         let stored = Stored(self.packer.pack(&bytes.meta, &plain));

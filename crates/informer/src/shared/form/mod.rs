@@ -20,8 +20,6 @@ use crate::reflector::{ReadError, Reader, Transform};
 pub(crate) trait Form<K>: Send + Sync {
     /// Whether to ask the server for protobuf.
     fn reads_protobuf(&self) -> bool;
-    /// The object alone, as a delete gives it.
-    fn object(&self, bytes: &Object<'_>) -> Result<Arc<K>, ReadError>;
     /// Its body, and the object for the indexes. A `live` one is a change, and no item of a list.
     fn body(&self, bytes: &Object<'_>, live: bool) -> Result<(Body<K>, Arc<K>), ReadError>;
 }
@@ -73,16 +71,13 @@ impl<K: DeserializeOwned> Form<K> for DecodedForm<K> {
         self.reader.decoder.reads_protobuf::<K>()
     }
 
-    fn object(&self, bytes: &Object<'_>) -> Result<Arc<K>, ReadError> {
+    fn body(&self, bytes: &Object<'_>, _: bool) -> Result<(Body<K>, Arc<K>), ReadError> {
         let mut object: K = self.reader.decode(bytes)?;
         if let Some(transform) = &self.transform {
             catch_panic(|| transform(&mut object))
                 .map_err(|message| ReadError::panicked("the transform", &message))?;
         }
-        Ok(Arc::new(object))
-    }
-
-    fn body(&self, bytes: &Object<'_>, _: bool) -> Result<(Body<K>, Arc<K>), ReadError> {
-        self.object(bytes).map(|object| (Body::Decoded(object.clone()), object))
+        let object = Arc::new(object);
+        Ok((Body::Decoded(object.clone()), object))
     }
 }

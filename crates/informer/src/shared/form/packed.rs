@@ -45,10 +45,6 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Form<K> for PackedF
         self.shared.reader.decoder.reads_protobuf::<K>()
     }
 
-    fn object(&self, bytes: &Object<'_>) -> Result<Arc<K>, ReadError> {
-        self.shared.reader.decode(bytes).map(Arc::new)
-    }
-
     /// A `live` change is about to be read by subscribers, so it starts out decoded. A list would only flush
     /// everything else.
     fn body(&self, bytes: &Object<'_>, live: bool) -> Result<(Body<K>, Arc<K>), ReadError> {
