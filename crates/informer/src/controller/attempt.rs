@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::cache::Cache;
 use super::context::{Action, Context, ReconcileError};
-use super::ledger::{Ledger, Next, Wake};
+use super::ledger::{Ledger, Next, Seen};
 use super::metrics::ControllerMetrics;
-use super::writes::{Notes, Pending, Seen, Writes};
+use super::writes::{Notes, Pending, Writes};
 use crate::health::describe;
 use crate::lease::Leadership;
 use crate::reflector::Answer;
@@ -68,7 +68,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         leadership: Option<Leadership>,
         worker: OwnedSemaphorePermit,
     ) {
-        let (key, writes, began) = (work.key().clone(), Writes::default(), Instant::now());
+        let (key, writes, began) = (work.key().clone(), Writes::new(&self.caches), Instant::now());
         let merge_times: Vec<u64> = self.merge_clocks.iter().map(MergeClock::now).collect();
         let ending = {
             let _active = self.metrics.activate();
@@ -83,7 +83,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
             self.ledger.forget(&key);
         }
         let notes = writes.take();
-        let was_unsure = self.ledger.end(
+        let woken_for = self.ledger.end(
             &key,
             match &ending {
                 Ending::Failed(_) => Next::Retry(notes.stamps.iter().copied().collect()),
@@ -96,28 +96,35 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         let _hold = Hold::after(work, |work| self.conclude(work, &ending, began));
         drop(worker);
 
-        // A state that this attempt read may have been merged away, and then no trigger hears of its end.
-        let merged =
-            self.merge_clocks.iter().zip(merge_times).any(|(clock, then)| clock.has_merged_since(then));
         match &ending {
-            Ending::Succeeded(_) | Ending::Overtaken if merged => {
-                self.ledger.queue.add_after(&key, AFTER_MERGING)
-            }
             Ending::TooEarly => {
+                tracing::debug!("waiting until every informer has listed the key's namespace");
                 for cache in &self.caches {
                     cache.listed(key.namespace()).await;
                 }
             }
-            Ending::Lagging(resource_version) => self.await_object(&key, resource_version).await,
+            Ending::Lagging(resource_version) => {
+                tracing::debug!("waiting for the cache: the server has the object at {resource_version:?}");
+                self.await_object(&key, resource_version).await;
+            }
             _ => {}
         }
         match self.await_writes(notes).await {
             // Its retry is soon enough.
             _ if matches!(ending, Ending::Failed(_)) => {}
-            Seen::Vanished => self.ledger.wake(&key, Wake::Urgent(None)),
+            (Seen::Shown, _) => {}
+            (seen, _) if seen != woken_for => self.ledger.wake_for_write(&key, seen),
             // Twice in a row it is no accident, and a third reconcile would only make the same write.
-            Seen::Unsure if !was_unsure => self.ledger.wake_unsure(&key),
-            Seen::Unsure | Seen::Shown => {}
+            (Seen::Unsure, _) => {}
+            (Seen::Vanished(_), what) => {
+                tracing::warn!("a write is noted on an informer that does not hold it: {what}")
+            }
+        }
+        // A state that this attempt read or wrote may have been merged away, and then no trigger hears of its end.
+        let merged =
+            self.merge_clocks.iter().zip(merge_times).any(|(clock, then)| clock.has_merged_since(then));
+        if merged && matches!(ending, Ending::Succeeded(_) | Ending::Overtaken) {
+            self.ledger.queue.add_after(&key, AFTER_MERGING);
         }
     }
 
@@ -208,7 +215,11 @@ impl<K: Send + Sync + 'static> Attempts<K> {
             }
             Ending::Failed(why) => {
                 self.metrics.failed.iter().for_each(|counter| counter.increment(1));
-                tracing::warn!(failures = work.failures(), "cannot reconcile {}: {why}", work.key());
+                tracing::warn!(
+                    failures = work.failures().saturating_add(1),
+                    "cannot reconcile {}: {why}",
+                    work.key()
+                );
                 work.retry();
             }
             Ending::NotOurs => {
@@ -244,13 +255,13 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         }
     }
 
-    /// Gives the worst that was seen of a write whose object the reconcile did not delete itself.
-    async fn await_writes(&self, Notes { pending, stamps }: Notes) -> Seen {
-        let (began, mut worst) = (Instant::now(), Seen::Shown);
+    /// Gives the worst that was seen of a write whose object the reconcile did not delete itself, and which that was.
+    async fn await_writes(&self, Notes { pending, stamps }: Notes) -> (Seen, String) {
+        let (began, mut worst) = (Instant::now(), (Seen::Shown, String::new()));
         for Pending { what, object, seen } in pending {
             match timeout(self.write_timeout.saturating_sub(began.elapsed()), seen).await {
                 Ok(_) if stamps.contains(&object) => {}
-                Ok(seen) => worst = worst.max(seen),
+                Ok(seen) => worst = worst.max((seen, what)),
                 Err(_) => {
                     self.metrics.write_timeouts.increment(1);
                     tracing::warn!(

@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 const MOST_STAMPS: usize = 4096;
 
 /// Names one write, both in the server's answer and in the event that follows.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Stamp(u64);
 
 impl Stamp {
@@ -38,6 +38,17 @@ impl Stamp {
     fn of(key: &Key, uid: &str, resource_version: &str) -> Self {
         Self(foldhash::quality::FixedState::default().hash_one((key.as_str(), uid, resource_version)))
     }
+}
+
+/// How the wait for a write ended, from the best to the worst.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Seen {
+    #[default]
+    Shown,
+    /// It may have vanished. Or a field selector that we cannot judge hides it.
+    Unsure,
+    /// The watch is past this write, and may have had no event for it or for what undid it.
+    Vanished(Stamp),
 }
 
 #[derive(Clone, Copy)]
@@ -80,8 +91,8 @@ struct Record {
     echoed: bool,
     /// None matched those of the failure before it.
     doubts_echoes: bool,
-    /// The key is queued for a write that may have vanished.
-    unsure: bool,
+    /// Anything but `Shown` is why the key is queued.
+    last_write: Seen,
 }
 
 impl Record {
@@ -129,7 +140,7 @@ impl Record {
         self.departure == Departure::Unknown
             && self.put_off.is_none()
             && self.noted.is_empty()
-            && !self.unsure
+            && self.last_write == Seen::Shown
     }
 }
 
@@ -184,10 +195,10 @@ impl Ledger {
         });
     }
 
-    /// For a write that the cache has passed without showing it, which may be harmless.
-    pub(super) fn wake_unsure(&self, key: &Key) {
+    /// For a write that the cache has passed without showing it.
+    pub(super) fn wake_for_write(&self, key: &Key, seen: Seen) {
         self.edit(key, |record| {
-            record.unsure = true;
+            record.last_write = seen;
             self.add(record, key, Wake::Urgent(None));
         });
     }
@@ -205,11 +216,11 @@ impl Ledger {
 
     /// Whether the watch showed the key's object leave. If so, the caller's reconcile is taken to act on that.
     ///
-    /// A watch that is not live would hide a successor for as long as it is down, so then it serves only once.
+    /// A watch that is not live would hide a successor for as long as it is down, so then it is no proof.
     pub(super) fn take_departure(&self, key: &Key, watch_is_live: bool) -> bool {
         self.edit(key, |record| {
             if !watch_is_live {
-                record.forget_told_departure();
+                record.departure = Departure::Unknown;
             }
             if record.departure == Departure::Seen {
                 record.departure = Departure::Told;
@@ -220,8 +231,8 @@ impl Ledger {
         })
     }
 
-    /// Ends a key's work. Says whether it was woken by [`wake_unsure`](Self::wake_unsure).
-    pub(super) fn end(&self, key: &Key, next: Next) -> bool {
+    /// Ends a key's work. Says what [`wake_for_write`](Self::wake_for_write) had woken it for.
+    pub(super) fn end(&self, key: &Key, next: Next) -> Seen {
         self.edit(key, |record| {
             if matches!(next, Next::Nothing) {
                 record.forget_told_departure();
@@ -230,7 +241,7 @@ impl Ledger {
             if record.judge_put_off(stamps) {
                 self.add(record, key, Wake::Urgent(None));
             }
-            std::mem::take(&mut record.unsure)
+            std::mem::take(&mut record.last_write)
         })
     }
 

@@ -63,7 +63,7 @@ async fn live<K: Resource + Send + Sync + 'static>(
         write_timeout: controller.write_timeout,
     };
     // Only now: a replica that cannot sync must not keep the lease from one that can.
-    let campaign = election.map(|election| election.join());
+    let campaign = election.as_ref().map(LeaderElection::join);
     let leadership = campaign.as_ref().map(|campaign| campaign.leadership());
     let mut dispatcher = Dispatcher::new(attempts, reconciler, leadership, workers);
     let deaf =
@@ -84,8 +84,8 @@ async fn live<K: Resource + Send + Sync + 'static>(
     drop(triggers);
     let limits = controller.shutdown_timeout.into_iter().chain(result.is_err().then_some(GRACE_AFTER_ERROR));
     dispatcher.finish(limits.min()).await;
-    if let Some(campaign) = campaign.and_then(Arc::into_inner) {
-        campaign.resign().await;
+    if let Some((election, campaign)) = election.zip(campaign) {
+        election.leave(campaign).await;
     }
     result
 }

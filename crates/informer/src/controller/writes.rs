@@ -1,16 +1,17 @@
 //! Read your own writes: the notes that a reconcile makes, and the wait until the caches show them.
 
 use std::collections::HashSet;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{AsKey, Awaited, Body, Head, Key};
+use kube_informer_cache::{AsKey, Awaited, Body, Key};
 use parking_lot::Mutex;
 
-use super::ledger::Stamp;
+use super::cache::Cache;
+use super::ledger::{Seen, Stamp};
+use crate::health::Health;
 use crate::shared::Running;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,17 +19,6 @@ pub(super) enum Write {
     /// A create, an update or a patch.
     Put,
     Delete,
-}
-
-/// How a wait ended, from the best to the worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Seen {
-    Shown,
-    /// It may have vanished. Or a field selector that we cannot judge hides it, or its events were all delivered.
-    Unsure,
-    /// The watch is past the write, and the object is not there, or has other owners or labels. If both happened
-    /// during an outage, no event wakes its writer.
-    Vanished,
 }
 
 pub(super) struct Pending {
@@ -46,10 +36,21 @@ pub(super) struct Notes {
     pub(super) stamps: HashSet<Stamp>,
 }
 
-#[derive(Clone, Default)]
-pub(super) struct Writes(Arc<Mutex<Notes>>);
+#[derive(Clone)]
+pub(super) struct Writes(Arc<Noting>);
+
+struct Noting {
+    /// Each of the controller's informers, with its count of relists when the reconcile began.
+    relists: Vec<(Arc<Health>, u64)>,
+    notes: Mutex<Notes>,
+}
 
 impl Writes {
+    pub(super) fn new(caches: &[Arc<dyn Cache>]) -> Self {
+        let relists = caches.iter().map(|cache| (cache.health().clone(), cache.health().relists())).collect();
+        Self(Arc::new(Noting { relists, notes: Mutex::default() }))
+    }
+
     pub(super) fn note<K>(&self, informer: &Arc<Running<K>>, object: &ObjectMeta, write: Write)
     where
         K: Resource + Send + Sync + 'static,
@@ -65,31 +66,27 @@ impl Writes {
         }
         let deleted = Stamp::of_delete(&key, &uid);
         let stamp = if write == Write::Put { Stamp::of_put(&key, &uid, &version) } else { Some(deleted) };
+        let vanished = Seen::Vanished(stamp.unwrap_or(deleted));
         let if_missing = match selection.hides(&key, object) {
             true => Seen::Shown,
-            false if selection.is_exact() => Seen::Vanished,
+            false if selection.is_exact() => vanished,
             false => Seen::Unsure,
         };
-        let (ties, relists) = (ties(&Head::Decoded(object)), informer.health.relists());
-        let mut note = Note { key, uid, version, ties, relists, write, if_missing, was_cached: false };
+        let counted = self.0.relists.iter().find(|(health, _)| Arc::ptr_eq(health, &informer.health));
+        let relists = counted.map_or_else(|| informer.health.relists(), |(_, relists)| *relists);
+        let mut note = Note { key, uid, version, vanished, relists, write, if_missing, was_cached: false };
         let pending = (note.look(informer) != Some(Seen::Shown)).then(|| {
             let informer = informer.clone();
             Pending { what, object: deleted, seen: Box::pin(async move { note.wait(&informer).await }) }
         });
-        let mut notes = self.0.lock();
+        let mut notes = self.0.notes.lock();
         notes.pending.extend(pending);
         notes.stamps.extend(stamp);
     }
 
     pub(super) fn take(&self) -> Notes {
-        std::mem::take(&mut self.0.lock())
+        std::mem::take(&mut self.0.notes.lock())
     }
-}
-
-/// A hash of what usually leads from an object to a key.
-fn ties(head: &Head<'_>) -> u64 {
-    let owners: Vec<(&str, &str)> = head.owners().map(|owner| (owner.kind, owner.name)).collect();
-    foldhash::quality::FixedState::default().hash_one((owners, head.labels().collect::<Vec<(&str, &str)>>()))
 }
 
 struct Note {
@@ -97,8 +94,8 @@ struct Note {
     /// Either is empty if the object had none.
     uid: String,
     version: String,
-    ties: u64,
-    /// The informer's, when the note was made.
+    vanished: Seen,
+    /// The informer's, before the write.
     relists: u64,
     write: Write,
     /// What it means if the cache lacks the object. `Shown` is for one that the selection hides.
@@ -135,14 +132,9 @@ impl Note {
             (Write::Put, Some(cached)) if has_version && cached.resource_version() == self.version => {
                 Some(Seen::Shown)
             }
-            (Write::Put, Some(later)) => {
-                // A transform may have taken out the version. Only a list can skip ours, but it may be before the note.
-                let moved = !later.resource_version().is_empty() && ties(&later) != self.ties;
-                reached.then(|| match moved {
-                    true if health.relists() != self.relists => Seen::Vanished,
-                    true => Seen::Unsure,
-                    false => Seen::Shown,
-                })
+            // Only a list can skip our version. A filter may then see no change, though the write was undone.
+            (Write::Put, Some(_)) => {
+                reached.then(|| if health.relists() == self.relists { Seen::Shown } else { self.vanished })
             }
             (Write::Put, None) => (reached || hidden).then_some(self.if_missing),
             (Write::Delete, Some(cached)) => cached.deletion_time().map(|_| Seen::Shown),

@@ -93,6 +93,7 @@ impl Candidate {
     }
 
     async fn campaign(&mut self) {
+        let mut last_failure = None;
         loop {
             let outcome = timeout(self.duration / 3, self.step()).await;
             let answered = outcome.is_ok();
@@ -104,7 +105,9 @@ impl Candidate {
                 Ok(Err(error)) => Some((None, describe(&error))),
                 Err(_) => Some((None, "the server did not answer".to_owned())),
             };
-            let refused = failure.and_then(|(code, why)| self.log_failure(code, &why));
+            let is_news = failure != last_failure;
+            let refused = failure.as_ref().and_then(|(code, why)| self.judge_failure(*code, why, is_news));
+            last_failure = failure;
             self.tenure.send_modify(|tenure| {
                 let since = tenure.refused.take().map_or_else(Instant::now, |(since, _)| since);
                 tenure.refused = refused.map(|error| (since, error));
@@ -119,10 +122,12 @@ impl Candidate {
     }
 
     /// Gives an error if waiting is unlikely to help.
-    fn log_failure(&self, code: Option<u16>, why: &str) -> Option<Error> {
+    fn judge_failure(&self, code: Option<u16>, why: &str, is_news: bool) -> Option<Error> {
         let Self { name, namespace, .. } = self;
         let text = format!("get, create or update leases.coordination.k8s.io {namespace}/{name}: {why}");
-        tracing::warn!("{text}");
+        if is_news {
+            tracing::warn!("{text}");
+        }
         let kind = match code? {
             401 => ErrorKind::Unauthorized,
             403 => ErrorKind::Forbidden,
@@ -190,7 +195,10 @@ impl Candidate {
             false => self.leases.create(&PostParams::default(), &lease).await?,
         });
         self.rival = None;
-        self.tenure.send_modify(|tenure| tenure.until = Some(sent + self.duration * 2 / 3));
+        self.tenure.send_modify(|tenure| {
+            tenure.number += u64::from(tenure.term().is_none());
+            tenure.until = Some(sent + self.duration * 2 / 3);
+        });
         Ok(())
     }
 

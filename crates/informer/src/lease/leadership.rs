@@ -15,6 +15,8 @@ use crate::health::{Error, ErrorKind};
 pub(super) struct Tenure {
     /// The end of our term, unless it is renewed.
     pub(super) until: Option<Instant>,
+    /// Counts our terms. A renewal that comes after the end of one begins the next.
+    pub(super) number: u64,
     /// Since when the server has refused every request, and its latest words.
     pub(super) refused: Option<(Instant, Error)>,
 }
@@ -49,12 +51,14 @@ impl Leadership {
         outcome
     }
 
-    /// Runs `work`, but gives `None` and drops it as soon as we do not lead.
+    /// Runs `work`, but gives `None` and drops it as soon as the present term is over.
     pub(crate) async fn while_leading<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let (mut work, mut deposed) = (pin!(work), pin!(self.deposed()));
+        let number = self.0.borrow().number;
         poll_fn(|context| {
             // The clock is read at every poll: after a freeze, `work` may be woken before any timer fires.
-            if !self.is_leading() || deposed.as_mut().poll(context).is_ready() {
+            let is_over = !self.is_leading() || self.0.borrow().number != number;
+            if is_over || deposed.as_mut().poll(context).is_ready() {
                 return Poll::Ready(None);
             }
             work.as_mut().poll(context).map(Some)
@@ -79,18 +83,26 @@ mod tests {
 
     use super::*;
 
-    #[tokio::test]
-    async fn work_is_not_resumed_after_a_freeze_even_before_the_timer_fires() {
-        let term = Duration::from_millis(500);
-        let (_tenure, leadership) =
-            watch::channel(Tenure { until: Some(Instant::now() + term), refused: None });
-        let (wake, woken) = tokio::sync::oneshot::channel();
-        let leadership = Leadership(leadership);
+    /// Work that has begun and been woken, and is next polled after `freeze`.
+    async fn resumed_after(freeze: impl FnOnce(&mut Tenure)) -> Option<()> {
+        let until = Some(Instant::now() + Duration::from_secs(3600));
+        let (tenure, leadership) = watch::channel(Tenure { until, ..Tenure::default() });
+        let ((wake, woken), leadership) = (tokio::sync::oneshot::channel(), Leadership(leadership));
         let mut work = pin!(leadership.while_leading(woken));
-        if work.as_mut().now_or_never().is_none() {
-            std::thread::sleep(term);
-            wake.send(()).unwrap();
-            assert_eq!(work.await, None);
-        }
+        assert!(work.as_mut().now_or_never().is_none());
+        // No timer fires and nobody is told, as in a process that stands still.
+        tenure.send_if_modified(|tenure| {
+            freeze(tenure);
+            false
+        });
+        wake.send(()).unwrap();
+        work.await.map(Result::unwrap)
+    }
+
+    #[tokio::test]
+    async fn work_is_resumed_only_in_the_term_in_which_it_began() {
+        assert_eq!(resumed_after(|_| ()).await, Some(()));
+        assert_eq!(resumed_after(|tenure| tenure.until = Some(Instant::now())).await, None);
+        assert_eq!(resumed_after(|tenure| tenure.number += 1).await, None);
     }
 }

@@ -92,6 +92,19 @@ impl LeaderElection {
             campaign
         })
     }
+
+    /// The last to leave releases the lease, so that a standby need not wait for it to expire.
+    pub(crate) async fn leave(&self, campaign: Arc<Campaign>) {
+        let last = {
+            // Under this lock, `is_leader` holds the campaign for a moment.
+            let _alone = self.campaign.lock();
+            Arc::into_inner(campaign)
+        };
+        if let Some(Campaign { leadership: Leadership(mut tenure), resign, _task }) = last {
+            let _ = resign.send(());
+            while tenure.changed().await.is_ok() {}
+        }
+    }
 }
 
 impl fmt::Debug for LeaderElection {
@@ -111,12 +124,5 @@ pub(crate) struct Campaign {
 impl Campaign {
     pub(crate) fn leadership(&self) -> Leadership {
         self.leadership.clone()
-    }
-
-    /// Releases the lease, so that a standby need not wait for it to expire.
-    pub(crate) async fn resign(self) {
-        let Self { leadership: Leadership(mut tenure), resign, _task } = self;
-        let _ = resign.send(());
-        while tenure.changed().await.is_ok() {}
     }
 }

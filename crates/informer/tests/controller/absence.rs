@@ -272,3 +272,30 @@ async fn a_delete_is_not_repeated_on_trust_while_the_watch_is_down() {
     tapped.watches.heal().await.unwrap();
     journal.expect(&["second"]).await;
 }
+
+#[tokio::test]
+async fn a_delete_that_has_waited_for_a_worker_is_no_proof_once_the_watch_is_down() {
+    let (world, journal, (open, gate)) = (World::new().await, Journal::default(), watch::channel(false));
+    world.create("a", "first").await;
+    world.create("blocker", "blocker").await;
+    let tapped = Tapped::new(&world).await;
+    let (maps, notes) = (tapped.maps().await, journal.clone());
+    tokio::spawn(Controller::new(&maps).workers(1).run(async move |key, ctx| {
+        notes.note(ctx.object().map_or("gone".to_owned(), |map| map.labels()["v"].clone()));
+        if key.name() == "blocker" {
+            gate.clone().wait_for(|open| *open).await?;
+        }
+        Ok(Action::done())
+    }));
+    journal.expect(&["first", "blocker"]).await;
+    world.delete("a").await;
+    until(async || maps.get("default/a").is_none()).await;
+
+    tapped.watches.refuse().await.unwrap();
+    until(async || !maps.status().is_live()).await;
+    world.create("a", "second").await;
+    open.send(true).unwrap();
+    journal.expect_silence().await;
+    tapped.watches.heal().await.unwrap();
+    journal.expect(&["second"]).await;
+}

@@ -48,6 +48,32 @@ async fn a_label_that_a_reconcile_read_and_that_goes_back_wakes_the_key() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn so_it_does_when_the_filter_is_so_far_behind_that_changes_are_merged() {
+    let world = World::new().await;
+    world.create("a", "1").await;
+    world.create("blocker", "1").await;
+    let noise = world.create("noise", "1").await;
+    let (maps, (wake, keys)) = (world.informers().0, triggers());
+    let (source, filtered, open) = gated(&maps);
+    let journal = Journal::of(Controller::new(source).triggers(keys));
+    journal.up_to("noise=1").await;
+    world.set("blocker", "2").await;
+    filtered.expect(&["blocker 1>2"]).await;
+    for round in 0..4200 {
+        let data = Some([("round".to_owned(), round.to_string())].into());
+        world.server.load(&ConfigMap { data, ..noise.clone() }).unwrap();
+    }
+
+    soon(maps.reached(&world.set("a", "2").await)).await.unwrap();
+    wake("default/a");
+    journal.expect(&["a=2"]).await;
+    soon(maps.reached(&world.set("a", "1").await)).await.unwrap();
+    drop(open);
+    journal.up_to("a=1").await;
+    assert!(!filtered.up_to("a 1>1").await.contains(&"a 1>2".to_owned()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn a_filter_sees_every_change_in_order() {
     let world = World::new().await;
     world.create("a", "1").await;

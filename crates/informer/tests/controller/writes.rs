@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
-use kube_informer::{Action, Cluster, Context, Controller, Informer, ReconcileError};
+use kube::api::Patch;
+use kube_informer::{Action, Cluster, Context, Controller, Informer, ReconcileError, Source};
 use kube_informer_testkit::Proxy;
 use serde_json::json;
 
@@ -162,6 +163,49 @@ async fn a_child_that_another_relabelled_before_any_event_showed_it_wakes_its_ma
     patch(&scene.world.secrets, "child", json!({ "labels": { "v": "theirs" } })).await;
     scene.world.server.compact().await.unwrap();
     scene.expect_after_healing("a sees 1").await;
+}
+
+#[tokio::test]
+async fn a_repair_that_is_undone_in_an_outage_is_made_again_despite_a_filter() {
+    let world = World::new().await;
+    let data = |value: &str| Patch::Merge(json!({ "data": { "state": value } }));
+    world.create("a", "1").await;
+    world.maps.patch("a", &Default::default(), &data("bad")).await.unwrap();
+    let proxy = world.server.proxy().await.unwrap();
+    let maps = informers(&Cluster::from_config(proxy.config()).unwrap()).0;
+    soon(maps.synced()).await.unwrap();
+    proxy.refuse().await.unwrap();
+
+    let (api, journal) = (world.maps.clone(), Journal::default());
+    let (notes, source) = (journal.clone(), Source::new(&maps).filter(|old, new| old.data != new.data));
+    tokio::spawn(Controller::new(source).run(async move |_, ctx| {
+        if ctx.object().unwrap().data.as_ref().unwrap()["state"] == "bad" {
+            ctx.wrote(&maps, &api.patch("a", &Default::default(), &data("good")).await?);
+            notes.note("repaired");
+        }
+        Ok(Action::done())
+    }));
+    journal.expect(&["repaired"]).await;
+    world.maps.patch("a", &Default::default(), &data("bad")).await.unwrap();
+    world.server.compact().await.unwrap();
+    proxy.heal().await.unwrap();
+    journal.expect(&["repaired"]).await;
+    journal.expect_silence().await;
+}
+
+#[tokio::test]
+async fn a_write_that_is_noted_on_the_wrong_informer_makes_no_loop() {
+    let (world, journal) = (World::new().await, Journal::default());
+    let secret = world.child("child", json!([])).await;
+    world.create("a", "1").await;
+    let (maps, notes) = (world.informers().0, journal.clone());
+    tokio::spawn(Controller::new(&maps).run(async move |key, ctx| {
+        ctx.wrote(&maps, &secret);
+        notes.note(key.name());
+        Ok(Action::done())
+    }));
+    journal.expect(&["a", "a"]).await;
+    journal.expect_silence().await;
 }
 
 #[tokio::test]
