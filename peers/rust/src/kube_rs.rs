@@ -90,7 +90,7 @@ fn control(client: Client, options: watcher::Config) -> Owners {
     };
     let retry = |_, _: &Infallible, _| Action::await_change();
     let outcomes = controller::applier(reconcile, retry, Arc::new(()), store, keys, Default::default());
-    tokio::spawn(outcomes.for_each(|outcome| ready(drop(outcome.expect("the controller runs")))));
+    tokio::spawn(outcomes.for_each(async |outcome| _ = outcome.expect("the controller runs")));
     owners
 }
 
