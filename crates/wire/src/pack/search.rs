@@ -6,8 +6,9 @@ use super::delta::{Steps, WINDOW};
 
 /// The shortest copy that is looked up by its hash.
 const WORD: usize = 8;
-/// A match that is found a byte late is extended backwards, so every other place is enough to try.
-const STRIDE: usize = 2;
+/// A match that is found late is extended backwards, so few places need be tried. Every second one would make a
+/// Pod 4% smaller, and take a quarter more time.
+const STRIDE: usize = 4;
 
 /// Where each run of [`WORD`] bytes was last seen. An entry is only a guess, and is checked before it is used, so
 /// none is ever cleared.

@@ -54,18 +54,24 @@ const GO_FASTEST: Entry = Entry(GO, "list");
 const GO_SMALLEST: Entry = Entry(GO, "streaming");
 const KUBE_FASTEST: Entry = Entry(KUBE, "mimalloc one-thread paged");
 const KUBE_SMALLEST: Entry = Entry(KUBE, "malloc one-thread streaming");
+
 /// The custom resources compress well enough for gzip to pay.
-const KUBE_GZIP: Entry = Entry(KUBE, "mimalloc no-thp one-thread paged gzip");
+const GZIP: [Entry; 3] = [
+    Entry(OURS, "mimalloc list gzip"),
+    Entry(KUBE, "mimalloc one-thread paged gzip"),
+    Entry(KUBE, "mimalloc no-thp one-thread paged gzip"),
+];
 
 const IN_MEMORY: [Entry; 3] = [Entry(OURS, "mimalloc"), Entry(GO, ""), Entry(KUBE, "mimalloc")];
 
 /// What `--survey` tries. This server never compresses a streaming list.
-pub(super) const CANDIDATES: [Entry; 22] = [
+pub(super) const CANDIDATES: [Entry; 23] = [
     Entry(OURS, "malloc streaming"),
     Entry(OURS, "malloc list"),
     Entry(OURS, "malloc paged"),
     Entry(OURS, "mimalloc streaming"),
     Entry(OURS, "mimalloc list"),
+    Entry(OURS, "mimalloc list gzip"),
     Entry(OURS, "mimalloc no-thp streaming"),
     Entry(OURS, "mimalloc no-thp list"),
     Entry(GO, "streaming"),
@@ -109,7 +115,7 @@ pub(super) static JOBS: [Job; 31] = {
         job("often", Sync, Run("pods"), &[Entry(GO, "streaming GOGC=25")]),
         job("agreement", Sync, Long("agreement"), &[LAZY]),
         job("dynamic", Dynamic, Run("dynamic"), &[LAZY, GO_FASTEST, GO_SMALLEST, KUBE_FASTEST, KUBE_SMALLEST]),
-        job("apps", CustomResource, Run("apps"), &[QUICK, KUBE_FASTEST, KUBE_GZIP]),
+        job("apps", CustomResource, Run("apps"), &GZIP),
         job("parsers", CustomResource, Run("parsers"), &[QUICK]),
         job("update", Update, Run("pods"), &[QUICK, GO_FASTEST, KUBE_FASTEST]),
         job("lazy_update", Update, Run("lazy"), &[LAZY]),
