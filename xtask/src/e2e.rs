@@ -39,6 +39,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
     let mut command = cargo_test(args);
     assets.export(&mut command)?;
+    if tests.iter().any(|name| name.starts_with("connecting::")) {
+        crate::connecting::build(&mut command)?;
+    }
     // These tests mostly wait, so a small machine can run more of them than it has cores.
     if env::var_os("RUST_TEST_THREADS").is_none() {
         command.env("RUST_TEST_THREADS", "4");

@@ -4,6 +4,7 @@ mod api;
 mod assets;
 mod bench;
 mod conformance;
+mod connecting;
 mod costs;
 mod e2e;
 mod features;

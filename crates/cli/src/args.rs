@@ -144,6 +144,9 @@ pub(crate) struct Watch {
     /// Set aside an object that is larger than this, such as 64Mi
     #[arg(long, value_name = "SIZE", default_value = "32Mi", value_parser = size)]
     pub(crate) max_object_bytes: usize,
+    /// Give up a list of one type that goes beyond this many objects
+    #[arg(long, value_name = "COUNT", default_value_t = 2_000_000)]
+    pub(crate) max_objects: usize,
     #[command(flatten)]
     pub(crate) view: View,
 }

@@ -90,25 +90,33 @@ pub(crate) fn flush() {
     }
 }
 
-/// Turns on the logs that `-v` asks for.
+/// Turns on the logs that `-v` asks for. Without it there are only the warnings about connecting, and the server's.
 pub(crate) fn log_at(verbosity: u8) {
     let level = match verbosity {
-        0 => return,
+        0 => {
+            let warnings = Targets::new().with_target("kube_informer_connect", Level::WARN);
+            let lines = tracing_subscriber::fmt::layer().without_time().with_level(false).with_target(false);
+            return tracing_subscriber::registry()
+                .with(warnings)
+                .with(lines.with_writer(|| LogLine("warning: ")))
+                .init();
+        }
         1..=3 => Level::INFO,
         4..=6 => Level::DEBUG,
         _ => Level::TRACE,
     };
     // Only our own: the HTTP crates' logs hold headers and bodies.
     let ours = Targets::new().with_target("kube_informer", level).with_target("kubectl_deltas", level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| LogLine);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| LogLine(""));
     tracing_subscriber::registry().with(ours).with(lines).init();
 }
 
-struct LogLine;
+/// Each line begins with this.
+struct LogLine(&'static str);
 
 impl Write for LogLine {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        quote(String::from_utf8_lossy(line).trim_end());
+        quote(format!("{}{}", self.0, String::from_utf8_lossy(line).trim_end()));
         Ok(line.len())
     }
 

@@ -86,7 +86,6 @@ mod reflector;
 mod scope;
 mod shared;
 mod task;
-mod transport;
 
 pub use by_hand::{DeltaFifo, DeltaFifoBuilder, Indexer, Keyed, PackedObject, Reflector, ReflectorBuilder};
 pub use cluster::Cluster;

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 
 use crate::layout::Rewriter;
 use crate::object::Body;
-use crate::{DecodeError, DecoderOptions, Object, json, protobuf};
+use crate::{DecodeError, DecoderOptions, Object, census, json, protobuf};
 
 /// Turns the objects of one resource into Rust values. Cheap to clone.
 #[derive(Clone)]
@@ -61,9 +61,15 @@ impl Decoder {
         }
     }
 
+    #[inline]
+    pub(crate) fn check_limits(&self, object: &Object<'_>) -> Result<(), DecodeError> {
+        object.check_limits()?;
+        census::check(object, |payload| self.0.protobuf.weigh(payload))
+    }
+
     /// Decodes one object, whichever its encoding.
     pub fn decode<K: DeserializeOwned>(&self, object: &Object<'_>) -> Result<K, DecodeError> {
-        object.check_limits()?;
+        self.check_limits(object)?;
         match &object.body {
             Body::Json(bytes, layout) => {
                 let mut text = Vec::new();

@@ -6,6 +6,7 @@
 //! resourceVersion without being decoded, so the caller can skip it, hand it to a [`Decoder`], or keep it as
 //! [`Plain`] bytes, which [`Precedents`] can vouch for and a [`Packer`] makes small. Nothing here touches a socket or a clock.
 
+mod census;
 mod decode;
 mod error;
 mod frame;

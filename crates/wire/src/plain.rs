@@ -27,7 +27,7 @@ pub struct Plain {
 impl Decoder {
     /// Takes an object out of its response. It will decode as it would have there. Fails beyond the limits.
     pub fn keep(&self, object: &Object<'_>) -> Result<Plain, DecodeError> {
-        object.check_limits()?;
+        self.check_limits(object)?;
         let mut bytes = vec![0; PREFIX];
         let (flags, depth) = match &object.body {
             Body::Json(text, layout) => {

@@ -20,7 +20,7 @@ use tree::Tree;
 const ORDERS: &[(&str, Order)] = &[
     ("kube-informer-cache", &[&["panic", "turn", "key"], &["event"], &["table"], &["store"], &["queue"]]),
     ("kube-informer", &[
-        &["task"], &["health"], &["scope"], &["transport"], &["reflector"], &["cluster"], &["index", "lazy"],
+        &["task"], &["health"], &["scope"], &["reflector"], &["cluster"], &["index", "lazy"],
         &["by_hand", "shared"], &["lease"], &["controller"],
     ]),
 ];

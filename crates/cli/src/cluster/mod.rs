@@ -1,12 +1,11 @@
 //! Reaching the cluster that the flags name, and asking it what it has.
 
 mod discovery;
-mod kubeconfig;
-mod overrides;
+mod flags;
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use http::{StatusCode, header::ACCEPT};
 use kube::client::Body;
 use kube_informer::Cluster;
@@ -14,8 +13,12 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep, timeout_at};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{args::Connection, state::ClusterId, stderr::say};
-pub(crate) use overrides::given;
+use crate::{
+    args::{Connection, UsageError},
+    state::ClusterId,
+    stderr::say,
+};
+pub(crate) use flags::given;
 
 /// How long the server gets for a first answer, so that "no server" is reported within 10 seconds.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -27,6 +30,7 @@ const RESENDS: u32 = 4;
 
 pub(crate) struct ApiServer {
     pub(crate) cluster: Cluster,
+    connection: kube_informer_connect::Connection,
     pub(crate) address: String,
     origin: String,
     authority: String,
@@ -44,38 +48,26 @@ impl ApiServer {
     /// Reads the kubeconfig and runs its credential plugin, which may wait for the user.
     pub(crate) async fn connect(flags: &Connection) -> Result<Self> {
         let patience = flags.request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(PATIENCE);
-        let first = kubeconfig::load(flags).await?;
-        let url = &first.config.cluster_url;
-        let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
-        let scheme = url.scheme_str().unwrap_or_default();
-        let address = format!("{scheme}://{}{}", host.unwrap_or_default(), url.path().trim_end_matches('/'));
-        let authority = first.config.root_cert.as_ref().map(|roots| xxh3_128(&roots.concat()));
-        let origin = first.origin.clone();
-        let plugin = first.config.auth_info.exec.as_ref().map(|exec| {
-            let hint = exec
-                .install_hint
-                .iter()
-                .flat_map(|hint| hint.split_whitespace())
-                .collect::<Vec<_>>()
-                .join(" ");
-            let command = exec.command.as_deref().unwrap_or_default();
-            format!("; its credential plugin is {command}{}{hint}", if hint.is_empty() { "" } else { ": " })
-        });
-
-        // Renewed credentials are welcome. A `kubectl config use-context` must not move a running watch.
-        let flags = Connection { context: first.context.clone(), ..flags.clone() };
-        let cluster = Cluster::from_loader(move || {
-            let (flags, first) = (flags.clone(), first.config.clone());
-            async move {
-                let again = kubeconfig::load(&flags).await.ok().map(|loaded| loaded.config);
-                Ok::<_, std::convert::Infallible>(again.unwrap_or(first))
-            }
-        });
-        let cluster = cluster
-            .await
-            .map_err(|error| anyhow!("{origin}: {}{}", describe(&error), plugin.unwrap_or_default()))?;
-        let authority = authority.map(|hash| format!("{hash:032x}")).unwrap_or_default();
-        Ok(Self { cluster, address, origin, authority, connected: Instant::now(), patience })
+        let connection =
+            kube_informer_connect::Connection::from_kubeconfig(flags::for_kubeconfig(flags)?).await?;
+        let settings = connection.settings().context("the connection has no settings")?;
+        ensure!(
+            settings.config.auth_info.impersonate.is_some()
+                || (flags.impersonate_groups.is_empty() && given(&flags.impersonate_uid).is_none()),
+            UsageError("--as-group and --as-uid need --as".into())
+        );
+        connection.ready().await.with_context(|| settings.origin.clone())?;
+        let authority =
+            settings.config.root_cert.as_ref().map(|roots| format!("{:032x}", xxh3_128(&roots.concat())));
+        Ok(Self {
+            cluster: Cluster::on(connection.clone()),
+            connection,
+            address: settings.address(),
+            origin: settings.origin,
+            authority: authority.unwrap_or_default(),
+            connected: Instant::now(),
+            patience,
+        })
     }
 
     /// What tells this cluster from others.
@@ -109,6 +101,8 @@ impl ApiServer {
         accept: &str,
         limit: Duration,
     ) -> Result<T, Failure> {
+        // A login is no slowness of the server's. If it fails, so does the request.
+        let _ = self.connection.ready().await;
         let deadline = Instant::now() + limit;
         let mut outcome =
             Failure { code: None, words: format!("GET {path}: no answer within {} s", limit.as_secs_f32()) };
@@ -178,24 +172,8 @@ impl Failure {
 
 /// An error and its causes on one line, without the repeats that wrappers make.
 pub(crate) fn describe(error: &dyn std::error::Error) -> String {
-    let mut line = error.to_string();
-    let mut source = error.source();
-    while let Some(cause) = source {
-        let words = cause.to_string();
-        if !line.contains(&words) {
-            line = format!("{line}: {words}");
-        }
-        source = cause.source();
-    }
-    // `kube` quotes what a credential plugin printed, and that may be a token.
-    for (before, quoted) in [("", ": Output {"), ("failed to parse auth exec output", ": ")] {
-        if let Some(at) = line.find(&format!("{before}{quoted}")) {
-            line.truncate(at + before.len());
-        }
-    }
+    let mut line = kube_informer_connect::describe(error);
     // After an error's own words it gives them again, as a Rust value.
     line.truncate(line.find(" (Status { status:").unwrap_or(line.len()));
-    line.replace("ServiceError: client error (Connect)", "cannot connect")
-        .replace("ServiceError: client error (SendRequest)", "lost the connection")
-        .replace("ApiError: ", "")
+    line.replace("ServiceError: ", "").replace("auth error: failed exec auth: ", "").replace("ApiError: ", "")
 }

@@ -68,6 +68,7 @@ impl Source {
             // They say who made a change.
             .managed_fields(true)
             .max_object_bytes(args.max_object_bytes)
+            .max_objects(args.max_objects)
             .max_depth(args.view.max_depth);
         if !namespace.is_empty() {
             builder = builder.namespace(namespace);

@@ -144,7 +144,7 @@ impl Running {
         Self { child, streams, readers: out.into_iter().chain(err).collect() }
     }
 
-    fn text(&self, stream: usize) -> String {
+    pub(crate) fn text(&self, stream: usize) -> String {
         String::from_utf8_lossy(&self.streams[stream].lock().unwrap()).into_owned()
     }
 

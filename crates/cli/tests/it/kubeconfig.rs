@@ -51,32 +51,6 @@ async fn a_list_skips_missing_files_and_the_first_real_value_wins() {
 }
 
 #[tokio::test]
-async fn paths_are_relative_to_the_kubeconfig_and_a_plugin_runs() {
-    let world = World::new().await;
-    let folder = world.folder.path().join("elsewhere");
-    fs::create_dir(&folder).unwrap();
-    fs::write(folder.join("token"), "abc\r\n").unwrap();
-    fs::write(folder.join("k"), yaml(&world, "{tokenFile: token}")).unwrap();
-    lists_shop(&world, "elsewhere/k").await;
-
-    // A link, because a script that was just written can be busy in another test's child.
-    std::os::unix::fs::symlink("/bin/sh", folder.join("plugin")).unwrap();
-    let plugin = |script: &str| {
-        let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin", "args": ["-c", script]});
-        fs::write(folder.join("k"), yaml(&world, &json!({"exec": exec}).to_string())).unwrap();
-    };
-    plugin(r#"touch ran; echo '{"status": {"token": "abc"}}'"#);
-    lists_shop(&world, "elsewhere/k").await;
-    assert!(world.folder.path().join("ran").exists());
-
-    for script in ["echo private-token; exit 3", "echo '{private-token'"] {
-        plugin(script);
-        let ended = world.run("watch cm --kubeconfig elsewhere/k -v=9").await.fails(1, "elsewhere/./plugin");
-        assert!(!ended.err.contains("private-token"), "{}", ended.err);
-    }
-}
-
-#[tokio::test]
 async fn a_broken_kubeconfig_is_named_but_not_quoted() {
     let world = World::new().await;
     for bytes in [yaml(&world, "{token: private-token, oops").into_bytes(), vec![0xff, 0xfe, 1]] {
@@ -111,20 +85,9 @@ async fn flags_take_the_place_of_a_kubeconfigs_fields_or_of_all_of_it() {
 
     write(yaml(&world, "{token: own}").replace("current-context: c", ""));
     run("--cluster k --user u").await.success();
-    assert_eq!(credentials().as_deref(), Some("Bearer own"));
-    run("--cluster k --certificate-authority k").await.fails(1, "holds no PEM certificate");
+    assert_eq!(credentials(), None, "the kubeconfig's token went in the clear");
+    run("--server https://127.0.0.1:1 --certificate-authority k").await.fails(1, "holds no PEM certificate");
     run("--cluster other").await.fails(1, "no cluster \"other\"");
     run("--cluster k --user other").await.fails(1, "no user \"other\"");
     run("--cluster k --certificate-authority absent").await.fails(1, "--certificate-authority absent");
-}
-
-#[tokio::test]
-async fn a_token_may_end_in_a_line_break_but_not_hold_one() {
-    let world = World::new().await;
-    let write = |user| fs::write(world.folder.path().join("k"), yaml(&world, user)).unwrap();
-    write(r#"{token: "abc\n"}"#);
-    lists_shop(&world, "k").await;
-    write(r#"{token: "private\ntoken"}"#);
-    let ended = world.run("watch cm --kubeconfig k").await.fails(1, "the token has a line break");
-    assert!(!ended.err.contains("private"), "{}", ended.err);
 }

@@ -1,5 +1,6 @@
 //! The built command, run as a user or a script would run it.
 
+mod connecting;
 mod errors;
 mod harness;
 mod kubeconfig;

@@ -157,7 +157,7 @@ impl<K: Resource> ReflectorBuilder<K> {
         let (unreadable, controls): (Arc<Store<()>>, Arc<Controls>) = (Store::new(), Arc::default());
         let (health, reader) = (Health::of(&unreadable), Reader::of::<K>(&self.dynamic_type, &self.options));
         let watch = Watch {
-            transport: self.cluster.transport,
+            connection: self.cluster.connection,
             collection: Collection::of::<K>(&self.dynamic_type, self.namespace.as_deref()),
             options: self.options,
             protobuf,

@@ -28,13 +28,13 @@ pub(crate) struct FifoSink<T> {
 struct List<T> {
     objects: Vec<(Key, Arc<T>)>,
     aliases: KeyMap<Key>,
-    /// The uid of each unreadable object, by the queue's key.
-    unreadable: KeyMap<String>,
+    /// The uid of each object that is listed and not to be queued, by the queue's key: it is unreadable, or no news.
+    unqueued: KeyMap<String>,
 }
 
 impl<T> Default for List<T> {
     fn default() -> Self {
-        Self { objects: Vec::new(), aliases: KeyMap::default(), unreadable: KeyMap::default() }
+        Self { objects: Vec::new(), aliases: KeyMap::default(), unqueued: KeyMap::default() }
     }
 }
 
@@ -102,19 +102,29 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
             Err(error) => {
                 let body = self.unreadable(own, object, error.reason()?);
                 self.writer.stage(own, Fingerprint::default(), body, None);
-                self.list.unreadable.insert(key, object.meta.uid.to_string());
+                self.list.unqueued.insert(key, object.meta.uid.to_string());
             }
         }
         Ok(())
     }
 
+    fn stage_again(&mut self, own: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson> {
+        if self.writer.is_set_aside(own) {
+            return self.stage(own, object);
+        }
+        let key = self.queue_key(own);
+        note_alias(&mut self.list.aliases, own, &key);
+        self.list.unqueued.insert(key, object.meta.uid.to_string());
+        Ok(())
+    }
+
     fn publish_list(&mut self) {
-        let List { objects, aliases, unreadable } = std::mem::take(&mut self.list);
+        let List { objects, aliases, unqueued } = std::mem::take(&mut self.list);
         self.aliases = aliases;
         self.fifo.queue.replace(objects, |key, known| {
             let elsewhere =
                 self.namespace.as_deref().zip(known.identity().0).is_some_and(|(ours, its)| ours != its);
-            elsewhere || unreadable.get(key).is_some_and(|uid| same_object(known, uid))
+            elsewhere || unqueued.get(key).is_some_and(|uid| same_object(known, uid))
         });
     }
 

@@ -6,13 +6,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::{FutureExt, TryFutureExt};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use tower::BoxError;
+use kube_informer_connect::{Connection, Flags, Manners};
 
 pub(crate) use self::registry::Identity;
 use self::registry::Registry;
-use crate::health::{Error, ErrorKind, describe};
-use crate::transport::{Loader, Transport};
+use crate::health::{Error, ErrorKind};
 
 /// A connection to one API server, and the informers that share their watches on it.
 ///
@@ -21,78 +19,94 @@ use crate::transport::{Loader, Transport};
 /// Every constructor must be called within a tokio runtime.
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) transport: Arc<Transport>,
+    pub(crate) connection: Connection,
     pub(crate) informers: Arc<Registry>,
     client: kube::Client,
+    field_manager: Option<Arc<str>>,
 }
 
 impl Cluster {
     /// Connects as kubectl would: by `KUBECONFIG` or `~/.kube/config`, or else from inside a Pod.
     ///
-    /// The kubeconfig is read again after a 401 or a TLS failure, for the context that is current now.
+    /// The kubeconfig is read again after a 401 or a TLS failure, for the same context, user and server.
+    /// New OIDC tokens are saved to it.
     ///
     /// # Errors
     /// When no configuration is found, or its certificates or credentials cannot be loaded. The server is
     /// not contacted.
     pub async fn infer() -> Result<Self, Error> {
-        let context = Kubeconfig::read().ok().and_then(|kubeconfig| kubeconfig.current_context);
-        let config = kube::Config::infer().await.map_err(|error| unloadable(&error))?;
-        let loader: Loader = Box::new(move || {
-            let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-            Box::pin(async move {
-                Ok(match options.context {
-                    Some(_) => kube::Config::from_kubeconfig(&options).await?,
-                    None => kube::Config::incluster()?,
-                })
-            })
-        });
-        Self::connect(config, Some(loader))
+        Connection::from_kubeconfig(Flags::default()).await.map(Self::on).map_err(unusable)
     }
 
-    /// Connects with a configuration. After a 401 or a TLS failure, the files and the exec plugin that it
-    /// names are consulted again.
+    /// Connects with a configuration, which is obeyed as it is. After a 401 or a TLS failure, the files and the
+    /// exec plugin that it names are consulted again. The plugin's first run blocks the caller.
+    ///
+    /// A `Config` does not say which file it is from, so a new OIDC refresh token cannot be saved. Where each is
+    /// good only once, that logs kubectl out: use [`infer`](Self::infer) there.
     ///
     /// # Errors
     /// When its certificates or credentials cannot be loaded. The server is not contacted.
     pub fn from_config(config: kube::Config) -> Result<Self, Error> {
-        Self::connect(config, None)
+        Connection::from_config(config).map(Self::on).map_err(unusable)
     }
 
     /// Connects with the configuration that `load` gives, and calls it again after a 401 or a TLS failure.
-    /// A later configuration for another server is ignored.
+    /// A later configuration for another server is ignored. As with [`from_config`](Self::from_config), no file is
+    /// known, and a new OIDC refresh token is not saved.
     ///
     /// # Errors
-    /// When the first call fails, and as [`from_config`](Self::from_config).
+    /// When the first call fails, and as `from_config`.
     pub async fn from_loader<F, E>(load: impl Fn() -> F + Send + Sync + 'static) -> Result<Self, Error>
     where
         F: Future<Output = Result<kube::Config, E>> + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>> + 'static,
     {
-        let loader: Loader = Box::new(move || load().map_err(Into::<BoxError>::into).boxed());
-        Self::connect(loader().await.map_err(|error| unloadable(&*error))?, Some(loader))
+        let connecting = Connection::from_loader(Box::new(move || load().map_err(Into::into).boxed()));
+        connecting.await.map(Self::on).map_err(unusable)
     }
 
     /// Uses a client as it is. It renews its own credentials and makes its own retries, and without pings
     /// a silent connection takes up to 60 s to notice, not 15.
     pub fn from_client(client: kube::Client) -> Self {
-        Self { transport: Transport::from_client(client.clone()), informers: Arc::default(), client }
+        let connection = Connection::from_client(client.clone());
+        Self { connection, informers: Arc::default(), client, field_manager: None }
     }
 
-    fn connect(config: kube::Config, loader: Option<Loader>) -> Result<Self, Error> {
-        let namespace = config.default_namespace.clone();
-        let transport = Transport::from_config(config, loader)?;
-        let shared = transport.clone();
-        let send = tower::service_fn(move |request| {
-            let transport = shared.clone();
-            async move { transport.send(request).await.map(|(response, _)| response) }
-        });
-        Ok(Self { transport, informers: Arc::default(), client: kube::Client::new(send, namespace) })
+    /// For the command, which has kubectl's flags.
+    #[doc(hidden)]
+    pub fn on(connection: Connection) -> Self {
+        let client = Manners::default().client(&connection);
+        Self { connection, informers: Arc::default(), client, field_manager: None }
     }
 
-    /// A client for `kube::Api`, on the same connections and credentials. It retries nothing by itself.
-    /// Pings find a dead connection, in place of the configuration's `read_timeout` and `write_timeout`.
+    /// Names your program in the `managedFields` of what it writes through this value's clients, where a write names
+    /// no manager itself. Do set one: by default every program on this library is `kube-informer`.
+    ///
+    /// ```no_run
+    /// # async fn run() -> Result<(), kube_informer::Error> {
+    /// let cluster = kube_informer::Cluster::infer().await?.field_manager("webapp");
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn field_manager(self, name: &str) -> Self {
+        let field_manager = Some(Arc::from(name));
+        let manners = Manners { field_manager: field_manager.clone(), patient: false };
+        Self { client: manners.client(&self.connection), field_manager, ..self }
+    }
+
+    /// A client for `kube::Api`, on the same connections and credentials. It sends a request again only if the
+    /// server never took it. Pings find a dead connection, in place of the configuration's `read_timeout` and
+    /// `write_timeout`.
     pub fn client(&self) -> kube::Client {
         self.client.clone()
+    }
+
+    /// Like [`client`](Self::client), but it waits as a 429's `Retry-After` says, and tries up to ten times. A read
+    /// does the same after a 5xx; a write never, since it may have been done. It also obeys the configuration's
+    /// `read_timeout` and `write_timeout`.
+    pub fn patient_client(&self) -> kube::Client {
+        Manners { field_manager: self.field_manager.clone(), patient: true }.client(&self.connection)
     }
 
     /// The namespace of the kubeconfig's context, or of the Pod that this runs in.
@@ -101,8 +115,8 @@ impl Cluster {
     }
 }
 
-fn unloadable(error: &(dyn std::error::Error + 'static)) -> Error {
-    Error::new(ErrorKind::Config, describe(error))
+fn unusable(error: kube_informer_connect::Error) -> Error {
+    Error::new(ErrorKind::Config, error.to_string())
 }
 
 impl fmt::Debug for Cluster {

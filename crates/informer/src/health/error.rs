@@ -133,15 +133,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// An error and its sources on one line. Many errors quote their source, so repeats are left out.
-pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut line = error.to_string();
-    for source in std::iter::successors(error.source(), |error| error.source()) {
-        let text = source.to_string();
-        if !line.contains(&text) {
-            line = format!("{line}: {text}");
-        }
-    }
-    line
-}

@@ -5,8 +5,8 @@ mod gauge;
 mod status;
 mod watches;
 
-pub(crate) use error::describe;
 pub use error::{Error, ErrorKind};
 pub(crate) use gauge::{SAMPLING, Share, with};
+pub(crate) use kube_informer_connect::describe;
 pub use status::{State, Status};
 pub(crate) use watches::{Condition, Health, WatchHealth};

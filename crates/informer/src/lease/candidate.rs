@@ -1,6 +1,5 @@
 //! Acquires, renews and releases the Lease. Every write names the resourceVersion that it replaces.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -8,13 +7,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::Api;
 use kube::api::PostParams;
+use kube_informer_connect::Connection;
 use metrics::Label;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::leadership::Tenure;
 use crate::health::{Error, ErrorKind, Share, describe};
-use crate::transport::Transport;
 
 /// client-go sees `renewTime` in whole seconds, and so may begin its count up to a second before our last renewal.
 /// Up to this duration, the third that a leader leaves unused does not cover that.
@@ -24,7 +23,7 @@ const SHORT: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub(super) struct Terms {
     pub(super) client: kube::Client,
-    pub(super) transport: Arc<Transport>,
+    pub(super) connection: Connection,
     pub(super) namespace: String,
     pub(super) name: String,
     pub(super) duration: Duration,
@@ -46,7 +45,7 @@ impl Rival {
 
 pub(super) struct Candidate {
     leases: Api<Lease>,
-    transport: Arc<Transport>,
+    connection: Connection,
     name: String,
     namespace: String,
     identity: String,
@@ -59,7 +58,7 @@ pub(super) struct Candidate {
 
 impl Candidate {
     pub(super) fn new(terms: Terms, tenure: watch::Sender<Tenure>) -> Self {
-        let Terms { client, transport, namespace, name, duration } = terms;
+        let Terms { client, connection, namespace, name, duration } = terms;
         if duration <= SHORT {
             tracing::warn!(
                 "a lease of {duration:?} is too short for client-go, so it is written a second longer"
@@ -69,7 +68,7 @@ impl Candidate {
         // In a Pod this is its name. Two processes must never share an identity, hence the rest.
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".to_owned());
         let identity = format!("{host}_{}_{:016x}", std::process::id(), fastrand::u64(..));
-        Self { leases, transport, name, namespace, identity, duration, ours: None, rival: None, tenure }
+        Self { leases, connection, name, namespace, identity, duration, ours: None, rival: None, tenure }
     }
 
     pub(super) async fn run(mut self, resign: oneshot::Receiver<()>) {
@@ -116,7 +115,7 @@ impl Candidate {
                 sleep(self.duration.mul_f64(0.12 + 0.02 * fastrand::f64())).await;
             } else {
                 // The connection may have gone silent, and what is left of our term allows one more try.
-                self.transport.distrust_connections();
+                self.connection.distrust_connections();
             }
         }
     }

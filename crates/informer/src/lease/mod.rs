@@ -42,7 +42,7 @@ impl LeaderElection {
     pub fn new(cluster: &Cluster, lease: impl Into<String>) -> Self {
         let terms = Terms {
             client: cluster.client(),
-            transport: cluster.transport.clone(),
+            connection: cluster.connection.clone(),
             namespace: cluster.default_namespace().to_owned(),
             name: lease.into(),
             duration: Duration::from_secs(15),

@@ -3,6 +3,7 @@
 use http::header::{ACCEPT, ACCEPT_ENCODING};
 use kube::Resource;
 use kube::client::Body;
+use kube_informer_model::FieldSelector;
 
 use super::request::Request;
 use crate::scope::{WatchOptions, resource_name};
@@ -51,13 +52,15 @@ impl Collection {
             }
             Request::Probe => drop(query.append_pair("limit", "1")),
             Request::Watch { from, .. } => drop(query.append_pair("resourceVersion", from)),
+            Request::WatchAhead { .. } | Request::CatchUp { .. } => {}
         }
         if let Some(timeout) = request.timeout() {
             query.extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true")]);
             query.append_pair("timeoutSeconds", &timeout.as_secs().to_string());
         }
-        for (name, selector) in [("labelSelector", &options.labels), ("fieldSelector", &options.fields)] {
-            if selects && !selector.is_empty() {
+        let fields = ("fieldSelector", &options.fields, selects || is_indexed(&options.fields));
+        for (name, selector, is_sent) in [("labelSelector", &options.labels, selects), fields] {
+            if is_sent && !selector.is_empty() {
                 query.append_pair(name, selector);
             }
         }
@@ -78,6 +81,13 @@ impl Collection {
         }
         http.body(Body::empty())
     }
+}
+
+/// Whether the server finds this field selector's objects without a look at the others.
+fn is_indexed(fields: &str) -> bool {
+    let keys = ["spec.nodeName", "metadata.name", "metadata.namespace"];
+    FieldSelector::parse(fields)
+        .is_ok_and(|fields| fields.terms().any(|term| keys.contains(&term.path()) && !term.is_negated()))
 }
 
 impl std::fmt::Display for Collection {

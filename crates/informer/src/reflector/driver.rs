@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube_informer_cache::{give_way, in_turns};
+use kube_informer_connect::Connection;
 use kube_informer_wire::{Framer, Inflater};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
@@ -14,6 +15,7 @@ use tracing::Instrument;
 
 use super::collection::Collection;
 use super::engine::{Engine, Fed};
+use super::error::RequestError;
 use super::inquiry::is_namespaced;
 use super::machine::{Cause, End, RelistCause, Step};
 use super::metrics::WatchMetrics;
@@ -23,7 +25,9 @@ use super::response::{Response, within};
 use super::sink::Sink;
 use crate::health::{ErrorKind, State, WatchHealth};
 use crate::scope::WatchOptions;
-use crate::transport::{RequestError, Transport};
+
+/// A renewal of the credentials that is over within this time is not reported.
+const QUICK_LOGIN: Duration = Duration::from_secs(3);
 
 /// How a handle steers its watch.
 #[derive(Default)]
@@ -36,7 +40,7 @@ pub(crate) struct Controls {
 
 /// Everything that one watch needs.
 pub(crate) struct Watch {
-    pub(crate) transport: Arc<Transport>,
+    pub(crate) connection: Connection,
     pub(crate) collection: Collection,
     pub(crate) options: WatchOptions,
     pub(crate) protobuf: bool,
@@ -48,7 +52,7 @@ pub(crate) struct Watch {
 impl Watch {
     /// Lists and watches until the future is dropped.
     pub(crate) fn run(self) -> BoxFuture<'static, ()> {
-        let Self { transport, collection, options, protobuf, sink, health, controls } = self;
+        let Self { connection, collection, options, protobuf, sink, health, controls } = self;
         let span =
             tracing::info_span!("watch", resource = collection.resource, namespace = collection.namespace);
         if let Err(why) = options.validate(collection.namespace.as_deref()) {
@@ -64,18 +68,20 @@ impl Watch {
         let metrics = WatchMetrics::new(&collection, &options);
         let stale_clock = metrics.stale_clock();
         let (engine, first) = Engine::new(collection, &options, protobuf, sink, fastrand::f64());
-        let driver =
-            Driver { transport, options, engine, reporter: Reporter::new(health, metrics), controls };
+        let reporter = Reporter::new(health, metrics);
+        let driver = Driver { connection, options, engine, reporter, controls, ahead: None };
         Box::pin(futures::future::join(in_turns(driver.run(first)), stale_clock).map(drop).instrument(span))
     }
 }
 
 struct Driver {
-    transport: Arc<Transport>,
+    connection: Connection,
     options: WatchOptions,
     engine: Engine,
     reporter: Reporter,
     controls: Arc<Controls>,
+    /// The response to [`Request::WatchAhead`], until it is read.
+    ahead: Option<Response>,
 }
 
 impl Drop for Driver {
@@ -103,12 +109,13 @@ impl Driver {
                 tracing::debug!(request = ?step.request, error.message, "failed");
                 self.reporter.metrics.count_error(error.kind);
                 if error.kind == ErrorKind::Timeout {
-                    self.transport.distrust_connections();
+                    self.connection.distrust_connections();
                 }
             }
             let pausing = end.is_none();
             step = self.engine.ended(end.unwrap_or(End::Abandoned), now(), fastrand::f64());
             if pausing {
+                self.ahead = None;
                 self.engine.machine.suspended(RequestError::new(ErrorKind::Paused, "paused"));
             }
             self.reporter.publish(&mut self.engine, None);
@@ -142,21 +149,51 @@ impl Driver {
         }
 
         tracing::debug!(request = ?step.request, "requesting");
-        match within(self.engine.machine.patience(), self.ask(&step.request)).await {
-            Ok(response) => self.read(response).await.unwrap_or_else(|end| end),
-            Err(error) => End::Failed(error),
+        match (self.response_to(&step.request).await, &step.request) {
+            (Ok(response), Request::WatchAhead { .. }) => {
+                self.ahead = Some(response);
+                End::Ahead
+            }
+            (Ok(response), _) => self.read(response).await.unwrap_or_else(|end| end),
+            (Err(error), _) => End::Failed(error),
         }
+    }
+
+    async fn response_to(&mut self, request: &Request) -> Result<Response, RequestError> {
+        let ahead = self.ahead.take_if(|_| request.timeout().is_some());
+        if let Request::CatchUp { .. } = request {
+            return ahead.ok_or_else(|| RequestError::new(ErrorKind::Disconnected, "the watch was dropped"));
+        }
+        drop(ahead);
+        self.await_credentials().await?;
+        within(self.engine.machine.patience(), self.ask(request)).await
+    }
+
+    /// A login takes as long as the user does, so no deadline runs meanwhile. The status says what is awaited.
+    async fn await_credentials(&mut self) -> Result<(), RequestError> {
+        let connection = self.connection.clone();
+        let mut ready = pin!(connection.ready());
+        if let Ok(outcome) = tokio::time::timeout(QUICK_LOGIN, &mut ready).await {
+            return Ok(outcome?);
+        }
+        if self.engine.machine.health().1.is_none() {
+            self.engine
+                .machine
+                .suspended(RequestError::new(ErrorKind::Timeout, "waiting for new credentials"));
+            self.reporter.publish(&mut self.engine, None);
+        }
+        Ok(ready.await?)
     }
 
     async fn ask(&mut self, request: &Request) -> Result<Response, RequestError> {
         let Engine { collection, protobuf, machine, .. } = &self.engine;
         let request = collection.http(request, &self.options, *protobuf, machine.selects());
-        let mut error = match Response::to(&self.transport, request).await {
+        let mut error = match Response::to(&self.connection, request).await {
             Err(error) if error.kind == ErrorKind::NotFound && collection.namespace.is_some() => error,
             outcome => return outcome,
         };
         // The server has the same words for a type that it lacks and for one that is in no namespace.
-        if is_namespaced(&self.transport, collection).await == Ok(false) {
+        if is_namespaced(&self.connection, collection).await == Ok(false) {
             error.kind = ErrorKind::Invalid;
             "the type is cluster-scoped, so watch it without a namespace".clone_into(&mut error.message);
         }
@@ -178,7 +215,7 @@ impl Driver {
             tokio::select! {
                 biased;
                 () = &mut relist, if !self.engine.machine.is_listing() => return Ok(End::Relist(RelistCause::Requested)),
-                chunk = response.chunk(&self.transport) => match chunk.map_err(End::Failed)? {
+                chunk = response.chunk(&self.connection) => match chunk.map_err(End::Failed)? {
                     Some(chunk) => self.consume(&mut framer, response.inflater.as_mut(), &chunk).await?,
                     None => break,
                 },

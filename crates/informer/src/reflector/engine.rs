@@ -12,12 +12,13 @@ use kube_informer_cache::KeyRef;
 use kube_informer_wire::{Encoding, EventType, Frame, Framer, Limits, Object};
 
 use super::collection::Collection;
+use super::error::RequestError;
 use super::machine::{End, Machine, RelistCause, Step};
 use super::request::Request;
+use super::seen::Seen;
 use super::sink::{NeedsJson, Sink};
 use crate::health::ErrorKind;
 use crate::scope::WatchOptions;
-use crate::transport::RequestError;
 
 /// How far one call of [`Engine::feed`] came.
 pub(crate) enum Fed {
@@ -52,6 +53,11 @@ pub(crate) struct Engine {
     pub(crate) news: News,
     pub(crate) sink: Box<dyn Sink>,
     limits: Limits,
+    max_objects: usize,
+    /// The size of the list so far.
+    listed_bytes: u64,
+    /// Empty unless the server cannot resume.
+    seen: Seen,
 }
 
 impl Engine {
@@ -64,12 +70,28 @@ impl Engine {
     ) -> (Self, Step) {
         let (machine, step) = Machine::new(options, jitter);
         let (news, limits) = (News::default(), options.limits);
-        (Self { machine, collection, protobuf, listed: 0, news, sink, limits }, step)
+        let (max_objects, seen) = (options.max_objects, Seen::default());
+        (
+            Self {
+                machine,
+                collection,
+                protobuf,
+                listed: 0,
+                news,
+                sink,
+                limits,
+                max_objects,
+                listed_bytes: 0,
+                seen,
+            },
+            step,
+        )
     }
 
     /// Before a new list, frees any that was not finished.
     pub(crate) async fn begin(&mut self) {
         if self.machine.request().starts_a_list() {
+            self.seen.abandon_list();
             self.sink.abandon_list();
             self.sink.writer().abandon_list().await;
         }
@@ -109,7 +131,8 @@ impl Engine {
             }
         };
         let token = Some(page.continue_token).filter(|token| !token.is_empty());
-        let complete = (self.machine.is_listing() && token.is_none()).then(|| page.resource_version.clone());
+        let complete = (token.is_none() && self.machine.takes_list_at(&page.resource_version))
+            .then(|| page.resource_version.clone());
         (End::Page { resource_version: page.resource_version, token }, complete)
     }
 
@@ -123,6 +146,7 @@ impl Engine {
     pub(crate) fn commit(&mut self, resource_version: &str, now: Instant) -> bool {
         let committed = self.sink.writer().commit(resource_version);
         if committed {
+            self.seen.commit();
             self.news.content_changed = true;
             self.news.relist = self.machine.is_synced().then(|| self.machine.relist_cause());
             self.machine.listed(resource_version, now);
@@ -142,7 +166,7 @@ impl Engine {
             self.sink.writer().forget_version();
         }
         if step.request.starts_a_list() {
-            self.listed = 0;
+            (self.listed, self.listed_bytes) = (0, 0);
         }
         step
     }
@@ -154,14 +178,22 @@ impl Engine {
             }
             (Frame::Object(..), _) if *self.machine.request() == Request::Probe => {}
             (Frame::Object(EventType::Added, object), true) => {
-                self.listed += 1;
-                self.sink.stage(key_of(&object), &object)?;
+                return self.stage(&object);
             }
             // A server that ignores `sendInitialEvents` would keep a busy watch going without any marker.
             (Frame::Object(..), true) => {
                 return Ok(broken("a change came before the end of the streaming list"));
             }
             (Frame::Object(event, object), false) => {
+                if self.machine.shows_no_resuming(event, &object.meta.resource_version) {
+                    return Ok(Fed::End(End::CannotResume));
+                }
+                let news = if self.machine.resumes() {
+                    Some(event)
+                } else {
+                    self.seen.sift(event, key_of(&object), &object)
+                };
+                let Some(event) = news else { return Ok(Fed::Frame) };
                 self.news.content_changed |= self.sink.apply(event, key_of(&object), &object)?;
                 self.machine.advanced(&object.meta.resource_version, true);
                 self.news.events[match event {
@@ -185,8 +217,34 @@ impl Engine {
         Ok(Fed::Frame)
     }
 
+    fn stage(&mut self, object: &Object<'_>) -> Result<Fed, NeedsJson> {
+        (self.listed, self.listed_bytes) = (self.listed + 1, self.listed_bytes + object.size() as u64);
+        let max_bytes = (self.max_objects as u64).saturating_mul(8 << 10).max(16 << 30);
+        if self.listed > self.max_objects || self.listed_bytes > max_bytes {
+            let words = format!(
+                "the list goes beyond {} objects or {} GiB; if it does end, raise max_objects",
+                self.max_objects,
+                max_bytes >> 30
+            );
+            return Ok(Fed::End(End::Failed(RequestError::new(ErrorKind::Invalid, words))));
+        }
+        self.machine.staged(&object.meta.resource_version);
+        let key = key_of(object);
+        let is_known = !self.machine.resumes() && self.seen.stage(key, object);
+        // Such a server is listed after every watch. Only a list that the user wants repeats what has not changed.
+        match is_known
+            && !matches!(self.machine.relist_cause(), RelistCause::Requested | RelistCause::Periodic)
+        {
+            true => self.sink.stage_again(key, object)?,
+            false => self.sink.stage(key, object)?,
+        }
+        Ok(Fed::Frame)
+    }
+
     /// Leaves protobuf for good.
     fn leave(&mut self, NeedsJson(why): NeedsJson) -> End {
+        // It may have noted the object that the sink did not take.
+        self.seen = Seen::default();
         if !std::mem::take(&mut self.protobuf) {
             return End::Failed(RequestError::protocol("it is protobuf, and JSON was asked for"));
         }

@@ -1,23 +1,24 @@
 //! Asks the server what a cache cannot tell: whether a key that it lacks has no object, or is only late.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Resource;
 use kube::client::Body;
 use kube_informer_cache::{Key, KeyRef, give_way};
+use kube_informer_connect::Connection;
 use kube_informer_model::FieldSelector;
 use kube_informer_wire::{Frame, Framer};
 
 use super::collection::Collection;
+use super::error::RequestError;
 use super::machine::Cause;
 use super::report::error_for;
 use super::request::Request;
 use super::response::{Response, within};
 use crate::health::{Error, ErrorKind};
 use crate::scope::{WatchOptions, is_namespace, require};
-use crate::transport::{RequestError, Transport};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The most that is read of one group's list of types.
@@ -41,7 +42,7 @@ type CollectionIn = Box<dyn Fn(Option<&str>) -> Collection + Send + Sync>;
 
 /// All that it takes to make a request for an informer's objects.
 pub(crate) struct Inquiry {
-    pub(crate) transport: Arc<Transport>,
+    pub(crate) connection: Connection,
     pub(crate) options: WatchOptions,
     pub(crate) collection: CollectionIn,
     namespaced: OnceLock<bool>,
@@ -49,13 +50,13 @@ pub(crate) struct Inquiry {
 
 impl Inquiry {
     pub(crate) fn new<K: Resource + 'static>(
-        transport: Arc<Transport>,
+        connection: Connection,
         dynamic_type: K::DynamicType,
         options: WatchOptions,
     ) -> Self {
         let collection =
             Box::new(move |namespace: Option<&str>| Collection::of::<K>(&dynamic_type, namespace));
-        Self { transport, options, collection, namespaced: OnceLock::new() }
+        Self { connection, options, collection, namespaced: OnceLock::new() }
     }
 
     /// Takes any object's key as proof of the type's scope, which saves asking for that.
@@ -77,9 +78,13 @@ impl Inquiry {
             return Ok(Answer::Impossible("that is not the name of a namespace"));
         }
         let collection = (self.collection)(key.namespace());
-        within(PATIENCE, self.ask(&collection, key, hidden)).await.map_err(|error| {
+        let asking = async {
+            self.connection.ready().await?;
+            within(PATIENCE, self.ask(&collection, key, hidden)).await
+        };
+        asking.await.map_err(|error| {
             if error.kind == ErrorKind::Timeout {
-                self.transport.distrust_connections();
+                self.connection.distrust_connections();
             }
             error_for(&Cause { verb: "list", error }, &collection)
         })
@@ -88,12 +93,12 @@ impl Inquiry {
     async fn ask(&self, collection: &Collection, key: &Key, hidden: bool) -> Result<Answer, RequestError> {
         let namespaced = match (self.namespaced.get(), key.namespace()) {
             (Some(namespaced), _) => *namespaced,
-            (None, None) => is_namespaced(&self.transport, collection).await?,
-            (None, Some(_)) if hidden => is_namespaced(&self.transport, collection).await?,
+            (None, None) => is_namespaced(&self.connection, collection).await?,
+            (None, Some(_)) if hidden => is_namespaced(&self.connection, collection).await?,
             // A list in a namespace works only for a type that has namespaces.
             (None, Some(_)) => match self.list(collection, key).await {
                 Err(error) if error.kind == ErrorKind::NotFound => {
-                    is_namespaced(&self.transport, collection).await.ok().filter(|is| !is).ok_or(error)?
+                    is_namespaced(&self.connection, collection).await.ok().filter(|is| !is).ok_or(error)?
                 }
                 outcome => return outcome,
             },
@@ -113,9 +118,9 @@ impl Inquiry {
         let mut options = WatchOptions { gzip: false, ..self.options.clone() };
         require(&mut options.fields, &format!("metadata.name={}", FieldSelector::escape(key.name())));
         let request = collection.http(&Request::List { limit: None, token: None }, &options, false, true);
-        let mut response = Response::to(&self.transport, request).await?;
+        let mut response = Response::to(&self.connection, request).await?;
         let (mut framer, mut answer) = (Framer::list(response.encoding, options.limits), Answer::Nothing);
-        while let Some(chunk) = response.chunk(&self.transport).await? {
+        while let Some(chunk) = response.chunk(&self.connection).await? {
             let mut bytes = &chunk[..];
             while let Some(frame) = framer.next(&mut bytes).map_err(RequestError::protocol)? {
                 match frame {
@@ -141,14 +146,14 @@ impl Inquiry {
 
 /// From discovery, which every authenticated user may read.
 pub(super) async fn is_namespaced(
-    transport: &Arc<Transport>,
+    connection: &Connection,
     collection: &Collection,
 ) -> Result<bool, RequestError> {
     let mut response =
-        Response::to(transport, http::Request::get(&collection.discovery_path).body(Body::empty())).await?;
+        Response::to(connection, http::Request::get(&collection.discovery_path).body(Body::empty())).await?;
     let mut bytes: Vec<u8> = Vec::new();
     while bytes.len() < DISCOVERY_LIMIT
-        && let Some(chunk) = response.chunk(transport).await?
+        && let Some(chunk) = response.chunk(connection).await?
     {
         bytes.extend(chunk);
     }

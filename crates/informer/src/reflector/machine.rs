@@ -1,17 +1,26 @@
 //! Every recovery rule of the Reflector, with no socket, clock or randomness of its own.
 //!
-//! The caller makes the request of a [`Step`], reports what happens to it, and gets the next step.
+//! The caller makes the request of a [`Step`], reports what happens to it, and gets the next step. The requests go:
+//!
+//! ```text
+//! StreamingList, or List pages ─► Watch ─► Watch …     after a broken one, a Probe first; after a 410, from the start
+//! WatchAhead ─► List pages ─► CatchUp ─► WatchAhead …  for good, once the server has shown that it cannot resume
+//! ```
 
+use std::cmp::Ordering;
 use std::time::{Duration, Instant};
 
-use kube_informer_model::resource_version::covers;
+use kube_informer_model::resource_version::compare;
+use kube_informer_wire::EventType;
 
 use super::backoff::Backoff;
+use super::error::RequestError;
+use super::paging::Paging;
 use super::request::Request;
+use super::streaming::{Snapshot, Streaming};
 use crate::health::ErrorKind;
 use crate::health::State;
 use crate::scope::WatchOptions;
-use crate::transport::RequestError;
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -33,6 +42,8 @@ const PINGED_TIMEOUT: (Duration, Duration) = (seconds(180), seconds(300));
 const SETTLING: Duration = Duration::from_millis(500);
 /// A watch that ends sooner than this, with no event, has failed.
 const BRIEF: Duration = seconds(1);
+/// The longest wait between a watch that a server ended early, and the list that the next one needs.
+const HASTY_LIMIT: Duration = seconds(4);
 
 /// After this many watches in a row that fail without progress, the resourceVersion itself is suspect.
 const BARREN_WATCHES: u32 = 3;
@@ -55,6 +66,10 @@ pub(crate) enum End {
         resource_version: String,
         token: Option<String>,
     },
+    /// A [`Request::WatchAhead`] was accepted.
+    Ahead,
+    /// We dropped a watch that did not begin where it was asked to.
+    CannotResume,
     /// The server ended a watch between two events.
     Closed,
     Failed(RequestError),
@@ -73,6 +88,8 @@ pub(crate) enum RelistCause {
     Failed,
     Requested,
     Periodic,
+    /// The server cannot resume, so each watch needs a list.
+    Unresumable,
     /// Protobuf would have lost a field.
     Encoding,
 }
@@ -90,20 +107,23 @@ struct Open {
     heard: Instant,
     had_bookmark: bool,
     had_event: bool,
+    snapshot: Snapshot,
 }
 
-/// What a failed streaming list means if the plain list after it works.
-#[derive(PartialEq)]
-enum Streaming {
-    Usable,
-    Suspect,
-    Unusable,
+/// How a watch is joined to a list, so that nothing falls between them.
+enum Joint {
+    /// It starts from the list's resourceVersion.
+    Version,
+    /// It is opened before the list. This is its timeout, or else why there is none.
+    Ahead(Result<Duration, RequestError>),
 }
 
 pub(crate) struct Machine {
     page_size: Option<u32>,
     relist_every: Option<Duration>,
     streaming: Streaming,
+    paging: Paging,
+    joint: Joint,
     /// Whether the last response came over a connection that is checked by pings.
     pinged: bool,
     /// Whether a probe without selectors was forbidden.
@@ -116,6 +136,8 @@ pub(crate) struct Machine {
     /// Whether objects belong to a list that is not complete.
     listing: bool,
     resource_version: String,
+    /// Where the open watch began.
+    watched_from: String,
     listed_at: Option<Instant>,
     relist_cause: RelistCause,
 
@@ -136,7 +158,9 @@ impl Machine {
         let mut machine = Self {
             page_size: Some(options.page_size).filter(|size| *size > 0),
             relist_every: options.relist_every,
-            streaming: if options.streaming_list { Streaming::Usable } else { Streaming::Unusable },
+            streaming: Streaming::new(options.streaming_list),
+            paging: Paging::default(),
+            joint: Joint::Version,
             pinged: false,
             probe_selects: false,
             request: Request::Probe,
@@ -144,6 +168,7 @@ impl Machine {
             unanswered_for: Duration::ZERO,
             listing: true,
             resource_version: String::new(),
+            watched_from: String::new(),
             listed_at: None,
             relist_cause: RelistCause::Failed,
             backoff: Backoff::default(),
@@ -171,6 +196,25 @@ impl Machine {
 
     pub(crate) fn is_listing(&self) -> bool {
         self.listing
+    }
+
+    /// Whether the server is trusted to continue a watch from a resourceVersion.
+    pub(crate) fn resumes(&self) -> bool {
+        matches!(self.joint, Joint::Version)
+    }
+
+    /// Whether a last page with this resourceVersion completes a list that is to be applied. A watch from no version,
+    /// or from 0, begins at the present, and would lose the deletes since the list.
+    pub(crate) fn takes_list_at(&self, version: &str) -> bool {
+        self.listing && !(self.resumes() && matches!(version, "" | "0"))
+    }
+
+    /// Whether an event shows that the server has ignored where the watch was to begin, or gives nothing to go on from.
+    /// A delete proves neither, since some servers leave the object's last version in it.
+    pub(crate) fn shows_no_resuming(&self, event: EventType, version: &str) -> bool {
+        self.resumes()
+            && event != EventType::Deleted
+            && (version.is_empty() || compare(version, &self.watched_from).is_some_and(Ordering::is_le))
     }
 
     pub(crate) fn is_synced(&self) -> bool {
@@ -201,19 +245,30 @@ impl Machine {
     /// The server answered 200.
     pub(crate) fn opened(&mut self, now: Instant, pinged: bool) {
         (self.pinged, self.unanswered_for) = (pinged, Duration::ZERO);
-        self.open = Some(Open { since: now, heard: now, had_bookmark: false, had_event: false });
+        self.watched_from.clone_from(&self.resource_version);
+        let snapshot = Snapshot::new(now);
+        self.open = Some(Open { since: now, heard: now, had_bookmark: false, had_event: false, snapshot });
+    }
+
+    /// An object of a list arrived.
+    pub(crate) fn staged(&mut self, resource_version: &str) {
+        match (&self.request, &mut self.open) {
+            (Request::StreamingList { .. }, Some(open)) => open.snapshot.took(resource_version),
+            _ => self.paging.took(),
+        }
     }
 
     /// Bytes arrived.
     pub(crate) fn heard(&mut self, now: Instant) {
         if let Some(open) = &mut self.open {
             open.heard = now;
+            open.snapshot.heard(now);
         }
     }
 
     /// A watch's event was applied, or its bookmark arrived.
     pub(crate) fn advanced(&mut self, resource_version: &str, by_event: bool) {
-        if !resource_version.is_empty() {
+        if !resource_version.is_empty() && !is_behind(resource_version, &self.resource_version) {
             resource_version.clone_into(&mut self.resource_version);
         }
         if let Some(open) = &mut self.open {
@@ -227,15 +282,14 @@ impl Machine {
     /// A complete list was applied.
     pub(crate) fn listed(&mut self, resource_version: &str, now: Instant) {
         resource_version.clone_into(&mut self.resource_version);
-        if self.streaming == Streaming::Suspect {
-            self.streaming = Streaming::Unusable;
-        }
+        resource_version.clone_into(&mut self.watched_from);
+        self.streaming.listed(matches!(self.request, Request::StreamingList { .. }));
         // Lists may go on working while watches go on failing, and that must not flicker between live and not.
         let unproven =
             self.is_synced() && self.relist_cause == RelistCause::Failed && self.request.timeout().is_none();
         (self.listing, self.listed_at) = (false, Some(now));
         (self.barren_watches, self.expired_tokens) = (0, 0);
-        if !resource_version.is_empty() && !unproven {
+        if !unproven && !matches!(self.joint, Joint::Ahead(Err(_))) {
             self.watch_works();
         }
     }
@@ -260,7 +314,7 @@ impl Machine {
     fn silence_deadline(&self, open: &Open) -> Instant {
         let overdue = open.since + self.request.timeout().unwrap_or(PAGE_LIMIT) + GRACE;
         if !self.is_watching() {
-            return overdue.min(open.heard + self.patience());
+            return overdue.min(open.snapshot.advanced() + self.patience());
         }
         // A reader that was held up may be past the timeout with events still to read.
         let overdue = overdue.max(open.heard + GRACE);
@@ -282,7 +336,12 @@ impl Machine {
             // A streaming list has the long timeout even without pings, so there silence may be innocent.
             let innocent =
                 self.is_watching() && self.request.timeout().is_some_and(|limit| now < open.since + limit);
-            let silence = format!("no answer for {} s", (now - open.heard).as_secs());
+            let silence = match self.request {
+                Request::StreamingList { .. } if self.listing => {
+                    "the streaming list does not come to its end".to_owned()
+                }
+                _ => format!("no answer for {} s", (now - open.heard).as_secs()),
+            };
             return Some(if innocent {
                 End::Abandoned
             } else {
@@ -318,6 +377,11 @@ impl Machine {
         }
         let (delay, request) = match end {
             End::Page { resource_version, token } => self.after_page(&resource_version, token, now, jitter),
+            End::Ahead => {
+                self.joint = Joint::Ahead(Ok(self.request.timeout().unwrap_or_default()));
+                (Duration::ZERO, self.first_page())
+            }
+            End::CannotResume => (Duration::ZERO, self.stop_resuming(RelistCause::Unresumable, jitter)),
             End::Closed => self.after_close(open, now, jitter),
             End::Failed(error) => self.after_error(error, now, jitter),
             End::Abandoned if self.listing => (Duration::ZERO, self.fresh_list(jitter)),
@@ -330,6 +394,9 @@ impl Machine {
                 (Duration::ZERO, self.relist(cause, jitter))
             }
         };
+        if request.starts_a_list() {
+            self.paging = Paging::default();
+        }
         self.request = request.clone();
         Step { delay, request }
     }
@@ -341,21 +408,23 @@ impl Machine {
         now: Instant,
         jitter: f64,
     ) -> (Duration, Request) {
-        match (&self.request, token) {
-            (Request::List { token: sent, .. }, Some(token)) if sent.as_ref() == Some(&token) => {
-                self.after_error(RequestError::protocol("a page repeats its own continue token"), now, jitter)
+        match (&self.request, token, &self.joint) {
+            (&Request::List { limit, .. }, Some(token), _) => match self.paging.turn(limit, &token) {
+                Ok(delay) => (delay, Request::List { limit, token: Some(token) }),
+                Err(why) => self.after_error(RequestError::protocol(why), now, jitter),
+            },
+            (Request::List { .. }, None, Joint::Version) if self.listing => {
+                (Duration::ZERO, self.stop_resuming(self.relist_cause, jitter))
             }
-            (Request::List { limit, .. }, Some(token)) => {
-                (Duration::ZERO, Request::List { limit: *limit, token: Some(token) })
+            (Request::List { .. }, None, Joint::Version) => (Duration::ZERO, self.watch(jitter)),
+            (_, _, &Joint::Ahead(Ok(timeout))) => (Duration::ZERO, Request::CatchUp { timeout }),
+            // All that is left is to poll.
+            (_, _, Joint::Ahead(Err(refusal))) => {
+                let refusal = refusal.clone();
+                self.request = self.relist(RelistCause::Failed, jitter);
+                (self.fail(refusal, now, jitter), self.request.clone())
             }
-            // A watch from no version would begin at the present, and lose the deletes since the list.
-            (Request::List { .. }, None) if version.is_empty() => {
-                let error =
-                    RequestError::new(ErrorKind::Invalid, "the list has no resourceVersion to watch from");
-                (self.fail(error, now, jitter), self.relist(RelistCause::Failed, jitter))
-            }
-            (Request::List { .. }, None) => (Duration::ZERO, self.watch(jitter)),
-            _ if covers(version, &self.resource_version) => (Duration::ZERO, self.watch(jitter)),
+            _ if !is_behind(version, &self.resource_version) => (Duration::ZERO, self.watch(jitter)),
             _ => {
                 let message = format!(
                     "the server is at resourceVersion {version}, behind our {}",
@@ -385,6 +454,10 @@ impl Machine {
         }
         // Only a watch that spoke, and ended when it was asked to, shows that this is still the same server.
         let on_time = self.request.timeout().is_some_and(|timeout| lasted + GRACE >= timeout);
+        if !self.resumes() {
+            let delay = if on_time { Duration::ZERO } else { self.backoff.next(jitter).min(HASTY_LIMIT) };
+            return (delay, self.relist(RelistCause::Unresumable, jitter));
+        }
         let request = if on_time && (open.had_event || open.had_bookmark) {
             self.watch(jitter)
         } else {
@@ -403,15 +476,19 @@ impl Machine {
         let streaming_list = self.listing && matches!(self.request, Request::StreamingList { .. });
         if streaming_list && !matches!(kind, Busy | Config | Unauthorized | Unreachable) {
             // The plain list either works, or fails in words that do not mention streaming.
-            if matches!(kind, Invalid | Server | Timeout) {
-                self.streaming = Streaming::Suspect;
-            }
+            self.streaming.failed(kind);
             if matches!(kind, Disconnected | Timeout) || error.retry_after.is_some() {
                 self.report(error.clone(), now);
             }
             return (error.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER), self.first_page());
         }
         self.timeouts += u32::from(kind == Timeout);
+        if matches!(self.request, Request::WatchAhead { .. })
+            && matches!(kind, Forbidden | Invalid | NotFound)
+        {
+            self.joint = Joint::Ahead(Err(error));
+            return (Duration::ZERO, self.first_page());
+        }
 
         if self.listing {
             if kind == Expired && matches!(self.request, Request::List { token: Some(_), .. }) {
@@ -435,13 +512,15 @@ impl Machine {
                 if tried_selectors { self.relist(RelistCause::Failed, jitter) } else { Request::Probe };
             return (Duration::ZERO, request);
         }
-        let request = if matches!(kind, NotFound | Invalid) || self.barren_watches >= BARREN_WATCHES {
-            self.relist(RelistCause::Failed, jitter)
-        } else if error.code == Some(429) && !probing {
-            self.watch(jitter)
-        } else {
-            self.resume(jitter)
-        };
+        let request =
+            if !self.resumes() || matches!(kind, NotFound | Invalid) || self.barren_watches >= BARREN_WATCHES
+            {
+                self.relist(RelistCause::Failed, jitter)
+            } else if error.code == Some(429) && !probing {
+                self.watch(jitter)
+            } else {
+                self.resume(jitter)
+            };
         (self.fail(error, now, jitter), request)
     }
 
@@ -489,12 +568,20 @@ impl Machine {
         self.fresh_list(jitter)
     }
 
+    fn stop_resuming(&mut self, cause: RelistCause, jitter: f64) -> Request {
+        tracing::info!("the server cannot resume a watch, so each is now opened ahead of a list");
+        self.joint = Joint::Ahead(Ok(Duration::ZERO));
+        self.relist(cause, jitter)
+    }
+
     fn fresh_list(&mut self, jitter: f64) -> Request {
-        if self.streaming == Streaming::Unusable || self.expired_tokens > 0 {
-            return self.first_page();
+        if !self.resumes() {
+            Request::WatchAhead { timeout: self.watch_timeout(jitter) }
+        } else if self.expired_tokens == 0 && self.streaming.is_tried() {
+            Request::StreamingList { timeout: spread(PINGED_TIMEOUT, jitter) }
+        } else {
+            self.first_page()
         }
-        self.streaming = Streaming::Usable;
-        Request::StreamingList { timeout: spread(PINGED_TIMEOUT, jitter) }
     }
 
     fn first_page(&self) -> Request {
@@ -503,7 +590,7 @@ impl Machine {
 
     /// The way back to watching when the server may have changed under us.
     fn resume(&mut self, jitter: f64) -> Request {
-        if self.resource_version.is_empty() {
+        if self.resource_version.is_empty() || !self.resumes() {
             self.relist(RelistCause::Failed, jitter)
         } else {
             Request::Probe
@@ -511,9 +598,17 @@ impl Machine {
     }
 
     fn watch(&self, jitter: f64) -> Request {
-        let timeout = spread(if self.pinged { PINGED_TIMEOUT } else { UNPINGED_TIMEOUT }, jitter);
-        Request::Watch { from: self.resource_version.clone(), timeout }
+        Request::Watch { from: self.resource_version.clone(), timeout: self.watch_timeout(jitter) }
     }
+
+    fn watch_timeout(&self, jitter: f64) -> Duration {
+        spread(if self.pinged { PINGED_TIMEOUT } else { UNPINGED_TIMEOUT }, jitter)
+    }
+}
+
+/// What cannot be ordered is never behind.
+fn is_behind(version: &str, other: &str) -> bool {
+    compare(version, other) == Some(Ordering::Less)
 }
 
 /// Whole seconds within a range, so that watches which began together do not end together.

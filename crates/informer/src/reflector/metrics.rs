@@ -50,6 +50,7 @@ impl WatchMetrics {
                 RelistCause::Failed => "failed",
                 RelistCause::Requested => "requested",
                 RelistCause::Periodic => "periodic",
+                RelistCause::Unresumable => "unresumable",
                 RelistCause::Encoding => "encoding",
             };
             counter!("kube_informer_relists_total", with(&self.labels, "cause", cause)).increment(1);

@@ -4,16 +4,20 @@ mod backoff;
 mod collection;
 mod driver;
 mod engine;
+mod error;
 mod inquiry;
 mod machine;
 mod metrics;
+mod paging;
 mod reader;
 mod report;
 mod request;
 mod response;
+mod seen;
 #[cfg(test)]
 mod simulation;
 mod sink;
+mod streaming;
 
 pub(crate) use collection::Collection;
 pub(crate) use driver::{Controls, Watch};

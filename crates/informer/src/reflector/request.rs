@@ -1,4 +1,4 @@
-//! The four requests that a Reflector makes.
+//! The requests that a Reflector makes.
 
 use std::time::Duration;
 
@@ -19,6 +19,15 @@ pub(crate) enum Request {
         from: String,
         timeout: Duration,
     },
+    /// For a server that cannot resume: a watch from now, which is left unread until the list after it is in.
+    /// Every change is then in one of the two.
+    WatchAhead {
+        timeout: Duration,
+    },
+    /// No new request: the reading of that watch.
+    CatchUp {
+        timeout: Duration,
+    },
 }
 
 impl Request {
@@ -30,12 +39,15 @@ impl Request {
     /// When the server is to end the response. Only watches have this.
     pub(crate) fn timeout(&self) -> Option<Duration> {
         match self {
-            Self::StreamingList { timeout } | Self::Watch { timeout, .. } => Some(*timeout),
+            Self::StreamingList { timeout }
+            | Self::Watch { timeout, .. }
+            | Self::WatchAhead { timeout }
+            | Self::CatchUp { timeout } => Some(*timeout),
             Self::List { .. } | Self::Probe => None,
         }
     }
 
     pub(crate) fn starts_a_list(&self) -> bool {
-        matches!(self, Self::StreamingList { .. } | Self::List { token: None, .. })
+        matches!(self, Self::StreamingList { .. } | Self::WatchAhead { .. } | Self::List { token: None, .. })
     }
 }

@@ -1,18 +1,17 @@
 //! Sends one request, and reads the head of its response.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use bytes::Bytes;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, StatusCode};
 use http_body_util::BodyExt;
-use hyper::body::Bytes;
-use kube::client::Body;
+use kube_informer_connect::{Body, Connection, Pinged, retry_after};
 use kube_informer_wire::{self as wire, Encoding, Inflater};
 use tokio::time::timeout;
 
+use super::error::RequestError;
 use crate::health::{ErrorKind, describe};
-use crate::transport::{RequestError, Transport};
 
 /// As much of an error's body as is read.
 const ERROR_BODY_LIMIT: usize = 64 * 1024;
@@ -30,24 +29,29 @@ pub(super) struct Response {
 
 impl Response {
     pub(super) async fn to(
-        transport: &Arc<Transport>,
-        request: Result<http::Request<Body>, http::Error>,
+        connection: &Connection,
+        request: Result<http::Request<kube::client::Body>, http::Error>,
     ) -> Result<Self, RequestError> {
         let request = request.map_err(|error| RequestError::new(ErrorKind::Invalid, describe(&error)))?;
-        let (response, pinged) = transport.send(request).await.map_err(|error| transport.explain(&error))?;
+        let response = connection.send(request).await?;
         if response.status() != StatusCode::OK {
             return Err(error_in(response).await);
         }
         let (head, body) = response.into_parts();
         let content_type = header(&head.headers, CONTENT_TYPE);
+        let pinged = head.extensions.get::<Pinged>().is_some();
+        // client-go too takes a body without a type for JSON.
         let encoding = Encoding::from_content_type(content_type)
+            .or(content_type.is_empty().then_some(Encoding::Json))
             .ok_or_else(|| RequestError::protocol(format!("its Content-Type is {content_type:?}")))?;
         Ok(Self { encoding, inflater: inflater_for(&head.headers)?, pinged, body })
     }
 
     /// The body's next bytes, or `None` at its end. It is cancel-safe.
-    pub(super) async fn chunk(&mut self, transport: &Transport) -> Result<Option<Bytes>, RequestError> {
-        let broken = |error| RequestError::new(ErrorKind::Disconnected, transport.explain(&error).message);
+    pub(super) async fn chunk(&mut self, connection: &Connection) -> Result<Option<Bytes>, RequestError> {
+        let broken = |error: Box<dyn std::error::Error + Send + Sync>| {
+            RequestError::new(ErrorKind::Disconnected, connection.explain(&*error).to_string())
+        };
         let frame = self.body.frame().await.transpose().map_err(broken)?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
@@ -94,7 +98,6 @@ async fn error_in(response: http::Response<Body>) -> RequestError {
     if status.reason.is_empty() {
         head.status.canonical_reason().unwrap_or_default().clone_into(&mut status.reason);
     }
-    status.retry_after_seconds =
-        header(&head.headers, RETRY_AFTER).trim().parse().ok().or(status.retry_after_seconds);
-    RequestError::from_status(&status)
+    let error = RequestError::from_status(&status);
+    RequestError { retry_after: retry_after(&head.headers).or(error.retry_after), ..error }
 }

@@ -17,6 +17,10 @@ pub(crate) trait Sink: Send {
     /// set aside has changed.
     fn apply(&mut self, event: EventType, key: KeyRef<'_>, object: &Object<'_>) -> Result<bool, NeedsJson>;
 
+    /// [`stage`](Self::stage) for an object that it has been given in this very state, and that is no news.
+    fn stage_again(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson> {
+        self.stage(key, object)
+    }
     /// Forgets what it has staged outside its writer.
     fn abandon_list(&mut self) {}
     /// Publishes what it has staged outside its writer, whose commit follows at once.

@@ -18,6 +18,7 @@ pub(crate) struct WatchOptions {
     pub(crate) gzip: bool,
     pub(crate) relist_every: Option<Duration>,
     pub(crate) limits: Limits,
+    pub(crate) max_objects: usize,
     pub(crate) shard: Option<Shard>,
     /// A combination that the builder cannot honour. The watch reports it, and never starts.
     pub(crate) invalid: Option<&'static str>,
@@ -35,6 +36,7 @@ impl Default for WatchOptions {
             gzip: false,
             relist_every: None,
             limits: Limits::default(),
+            max_objects: 2_000_000,
             shard: None,
             invalid: None,
         }
@@ -124,6 +126,13 @@ macro_rules! watch_option_methods {
         /// The size on the wire above which an object is set aside. The default is 32 MiB.
         pub fn max_object_bytes(mut self, bytes: usize) -> Self {
             self.options.limits.max_bytes = bytes;
+            self
+        }
+
+        /// The number of objects at which a list is given up, as one that never ends. The default is two million.
+        /// A list may also take 8 KiB for each, or 16 GiB if that is more.
+        pub fn max_objects(mut self, objects: usize) -> Self {
+            self.options.max_objects = objects;
             self
         }
 

@@ -154,7 +154,7 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
             options: options.clone(),
             decoded_objects,
         });
-        let start = || Running::start(cluster.transport, dynamic_type, namespaces, options, storage);
+        let start = || Running::start(cluster.connection, dynamic_type, namespaces, options, storage);
         Informer(match identity {
             Some(identity) => cluster.informers.share(identity, start),
             None => start(),

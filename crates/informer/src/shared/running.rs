@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kube::Resource;
 use kube_informer_cache::{ChangeStream, Store, Table};
+use kube_informer_connect::Connection;
 use metrics::Label;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -15,7 +16,6 @@ use crate::health::{Health, SAMPLING, Share, with};
 use crate::reflector::{Controls, Inquiry, Reader, Watch, metric_labels};
 use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
 use crate::task::Task;
-use crate::transport::Transport;
 
 /// Sets one gauge, and says whether what it measures still exists.
 type Sampler = Box<dyn FnMut() -> bool + Send>;
@@ -42,7 +42,7 @@ pub(crate) struct Running<K> {
 
 impl<K: Resource + Send + Sync + 'static> Running<K> {
     pub(super) fn start(
-        transport: Arc<Transport>,
+        connection: Connection,
         dynamic_type: K::DynamicType,
         namespaces: Namespaces,
         options: WatchOptions,
@@ -63,13 +63,13 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
         let decoder = reader.decoder.clone();
         let intake = Intake::new(&store, &health, reader, storage, options.shard);
         let protobuf = options.protobuf && intake.form.reads_protobuf();
-        let server = Arc::new(Inquiry::new::<K>(transport, dynamic_type, options));
+        let server = Arc::new(Inquiry::new::<K>(connection, dynamic_type, options));
         let open_watch: OpenWatch = {
             let (store, health, server) = (store.clone(), health.clone(), server.clone());
             Box::new(move |namespace| {
                 let (writer, health) = health.atomically(|| (store.open(namespace), health.add(namespace)));
                 Watch {
-                    transport: server.transport.clone(),
+                    connection: server.connection.clone(),
                     collection: (server.collection)(namespace),
                     options: server.options.clone(),
                     protobuf,

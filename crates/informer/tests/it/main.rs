@@ -21,11 +21,13 @@ macro_rules! on_both_servers {
 
 mod by_hand;
 mod bystander;
+mod clients;
 mod cluster_scoped;
 mod hook;
 mod index_functions;
 mod lazy;
 mod lazy_protobuf;
+mod limits;
 mod namespaces;
 mod observability;
 mod packed;

@@ -10,3 +10,4 @@ pub(crate) use decode::{SHALLOW, decode};
 pub(crate) use framer::{ListFramer, WatchFramer};
 pub(crate) use peek::parse;
 pub use skip::depth;
+pub(crate) use skip::string_end;

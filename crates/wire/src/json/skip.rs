@@ -117,7 +117,7 @@ fn matches(block: &[u8; BLOCK], fold: u8, wanted: u8) -> u64 {
 }
 
 /// The offset just past the closing quote, for `input` that starts inside a string.
-pub(super) fn string_end(input: &[u8], escaped: &mut bool) -> Option<usize> {
+pub(crate) fn string_end(input: &[u8], escaped: &mut bool) -> Option<usize> {
     let mut at = 0;
     loop {
         if *escaped {

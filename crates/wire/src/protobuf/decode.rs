@@ -35,6 +35,10 @@ impl MessageDecoder {
         self.message.is_some()
     }
 
+    pub(crate) fn weigh(&self, payload: &[u8]) -> usize {
+        self.message.map_or(0, |message| super::weight::of(message, payload, 0))
+    }
+
     /// The same field numbers mean other things in another kind.
     pub(crate) fn check_type(&self, sent: TypeMeta<'_>) -> Result<(), DecodeError> {
         match self.message.and_then(|message| message.kind) {

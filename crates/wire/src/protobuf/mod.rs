@@ -12,6 +12,7 @@ mod schema;
 #[cfg(test)]
 mod specimens;
 mod value;
+mod weight;
 
 pub(crate) use check::Known;
 pub(crate) use decode::MessageDecoder;

@@ -342,3 +342,31 @@ fn the_type_comes_before_every_other_key() {
     }
     assert_eq!(pod::<Keys>(&[]).unwrap().0, ["apiVersion", "kind", "metadata", "spec"]);
 }
+
+#[test]
+fn an_object_of_countless_empty_maps_is_refused_in_either_encoding() {
+    for (owners, fits) in [(200_000, true), (11_000_000, false)] {
+        let metadata = message(1, &[text(1, "many"), text(13, "").repeat(owners)]);
+        let protobuf = event("ADDED", envelope("v1", "ConfigMap", &[metadata]));
+        // Brackets in a text are no values.
+        let (list, text) = ("{},".repeat(owners), if fits { "{,".repeat(1 << 20) } else { String::new() });
+        let json =
+            format!(r#"{{"type":"ADDED","object":{{"metadata":{{"name":"many"}},"x":[{list}"{text}"]}}}}"#);
+        for (encoding, body) in [(Encoding::Protobuf, protobuf), (Encoding::Json, json.into_bytes())] {
+            let mut framer = Framer::watch(encoding, Limits::default());
+            let mut body = &body[..];
+            let Ok(Some(Frame::Object(_, object))) = framer.next(&mut body) else { panic!("no object") };
+            let decoder = decoder("v1", "ConfigMap");
+            for outcome in
+                [decoder.keep(&object).map(drop), decoder.decode::<serde::de::IgnoredAny>(&object).map(drop)]
+            {
+                let is_refused = |error: DecodeError| error.to_string().contains("too many values");
+                assert_eq!(
+                    outcome.map_err(is_refused),
+                    if fits { Ok(()) } else { Err(true) },
+                    "{encoding:?}"
+                );
+            }
+        }
+    }
+}

@@ -44,7 +44,9 @@ impl Run {
     }
 
     fn last_page(&mut self, version: &str) -> Request {
-        self.machine.listed(version, self.now);
+        if self.machine.takes_list_at(version) {
+            self.machine.listed(version, self.now);
+        }
         self.page(version, None)
     }
 
@@ -101,14 +103,52 @@ fn a_streaming_list_becomes_the_watch() {
 }
 
 #[test]
-fn a_refusal_to_stream_is_remembered_and_is_no_error() {
-    for code in [422, 500] {
-        let mut run = Run::new();
-        assert_eq!(run.code(code), FIRST_PAGE);
-        assert_eq!((run.delay, run.machine.health()), (Duration::ZERO, (State::Syncing, None)));
-        run.last_page("10");
-        assert_eq!(run.code(410), FIRST_PAGE);
+fn a_refusal_to_stream_is_for_good_and_a_fault_is_tried_again_ever_more_seldom() {
+    for (code, expected) in [(422, "s........"), (500, "ss.s...s.")] {
+        let (mut run, mut tried) = (Run::new(), String::new());
+        for _ in expected.chars() {
+            let streams = is_streaming(run.machine.request().clone());
+            tried.push(if streams { 's' } else { '.' });
+            if streams {
+                assert_eq!(
+                    (run.code(code), run.delay, run.machine.health().1),
+                    (FIRST_PAGE, Duration::ZERO, None)
+                );
+            }
+            run.last_page("10");
+            run.end(End::Relist(RelistCause::Requested));
+        }
+        assert_eq!(tried, expected);
     }
+}
+
+#[test]
+fn new_objects_do_not_keep_a_streaming_list_without_its_marker_alive() {
+    let lasts = |version: fn(u64) -> u64, each_time: u64| {
+        let mut run = Run::new();
+        run.machine.opened(run.now, true);
+        (1..=20).find(|time| {
+            run.now += seconds(3);
+            (0..each_time).for_each(|at| run.machine.staged(&version(time * each_time + at).to_string()));
+            run.machine.heard(run.now);
+            run.machine.expire(run.now).is_some()
+        })
+    };
+    assert_eq!(lasts(|count| count, 1), Some(4));
+    // A snapshot that is slow, and one whose names happen to be in the order of their versions.
+    assert_eq!((lasts(|count| 100 - count, 1), lasts(|count| count, 500)), (None, None));
+}
+
+#[test]
+fn versions_without_an_order_are_never_behind_and_ours_never_goes_back() {
+    let mut run = Run::paging();
+    run.last_page("101/7");
+    assert_eq!(run.error(ErrorKind::Disconnected), Request::Probe);
+    assert!(watches_from(run.page("99/8", None), "101/7"));
+
+    let mut run = Run::watching(true);
+    run.machine.advanced("3", true);
+    assert_eq!(run.machine.resource_version(), "10");
 }
 
 #[test]
@@ -164,11 +204,19 @@ fn an_expired_token_starts_over_and_then_gives_up_paging() {
 }
 
 #[test]
-fn a_token_that_repeats_does_not_loop() {
-    let mut run = Run::paging();
-    run.page("10", Some("same"));
-    assert_eq!(run.page("10", Some("same")), FIRST_PAGE);
-    assert!(run.delay > Duration::ZERO);
+fn a_list_that_cannot_end_is_given_up() {
+    // How many tokens there are, how many objects a page has, and the page at which it stops.
+    for (tokens, objects, last) in [(1, 500, 2), (2, 500, 3), (usize::MAX, 0, 200), (usize::MAX, 1, 10_000)] {
+        let mut run = Run::paging();
+        let began = run.now;
+        let pages = (1..).find(|page| {
+            (0..objects).for_each(|_| run.machine.staged("1"));
+            run.page("10", Some(&(page % tokens).to_string())) == FIRST_PAGE
+        });
+        assert_eq!(pages, Some(last));
+        assert!(run.delay > Duration::ZERO && run.machine.health().1.is_some());
+        assert!(last < 1000 || run.now - began > seconds(400));
+    }
 }
 
 #[test]
@@ -313,10 +361,21 @@ fn a_version_that_the_server_chokes_on_is_given_up() {
 }
 
 #[test]
-fn a_list_without_a_version_is_never_watched_from() {
-    let mut run = Run::paging();
-    assert_eq!((run.last_page(""), run.state()), (FIRST_PAGE, State::Blocked));
-    assert!(run.machine.is_synced() && run.delay > Duration::ZERO);
+fn a_list_without_a_version_is_made_again_behind_a_watch_or_else_polled() {
+    for version in ["", "0"] {
+        let mut run = Run::paging();
+        assert!(matches!(run.last_page(version), Request::WatchAhead { .. }) && !run.machine.is_synced());
+        assert_eq!(run.end(End::Ahead), FIRST_PAGE);
+        assert!(matches!(run.last_page(version), Request::CatchUp { .. }));
+        run.machine.opened(run.now, true);
+        run.now += seconds(300);
+        assert!(matches!(run.end(End::Closed), Request::WatchAhead { .. }));
+        assert_eq!((run.delay, run.state()), (Duration::ZERO, State::Live));
+
+        assert_eq!(run.code(405), FIRST_PAGE);
+        assert!(matches!(run.last_page(version), Request::WatchAhead { .. }));
+        assert!(run.state() == State::Blocked && run.delay > Duration::ZERO);
+    }
 }
 
 #[test]
@@ -332,7 +391,7 @@ fn a_periodic_relist_comes_a_period_after_the_list() {
 fn nothing_ever_loops_hot() {
     // 200 works, and 1 to 3 are a 200 that then closes: at once, after a bookmark, or cut short.
     const ANSWERS: [u16; 11] = [200, 1, 2, 3, 400, 401, 403, 404, 410, 429, 500];
-    for combination in 0..ANSWERS.len().pow(4) {
+    for (combination, version) in (0..ANSWERS.len().pow(4)).flat_map(|it| [(it, "10"), (it, "")]) {
         let answers = [0, 1, 2, 3].map(|kind| ANSWERS[combination / ANSWERS.len().pow(kind) % ANSWERS.len()]);
         let mut run = Run::new();
         let began = run.now;
@@ -342,7 +401,7 @@ fn nothing_ever_loops_hot() {
                 Request::StreamingList { .. } => 0,
                 Request::List { .. } => 1,
                 Request::Probe => 2,
-                Request::Watch { .. } => 3,
+                Request::Watch { .. } | Request::WatchAhead { .. } | Request::CatchUp { .. } => 3,
             };
             if answers[kind] <= 200 {
                 run.machine.opened(run.now, true);
@@ -352,7 +411,8 @@ fn nothing_ever_loops_hot() {
                     run.machine.listed("10", run.now);
                     if answers[kind] == 200 { run.code(410) } else { run.end(End::Closed) }
                 }
-                (200, 1) => run.last_page("10"),
+                (200, 1) => run.last_page(version),
+                (..=200, 3) if matches!(request, Request::WatchAhead { .. }) => run.end(End::Ahead),
                 (200, 2) => run.page("10", None),
                 (1 | 2, 2) => run.page("9", None),
                 (200 | 2, 3) => {

@@ -49,6 +49,7 @@ struct Coverage {
     restores_overtaken: u64,
     ended_with_unreadable: u64,
     silences: u64,
+    unresumable: u64,
 }
 
 fn set_aside_in(health: &Health) -> Vec<Key> {
@@ -92,8 +93,9 @@ fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
         }
     };
     calm(&mut client, &mut server);
-    // The one exception to convergence, and its one remedy.
-    if server.overtaken {
+    // The two exceptions to convergence, and their one remedy. The second server has had no object to betray it by.
+    if server.overtaken || (!server.resumes() && client.engine.machine.resumes()) {
+        assert!(server.overtaken || server.now().is_empty(), "the server's not resuming goes unnoticed");
         client.relist(&mut Rng::with_seed(seed));
         calm(&mut client, &mut server);
     }
@@ -121,10 +123,17 @@ fn simulate<W: Wiring>() {
         }
     }
     println!("seeds {range}: {coverage:?}");
-    let Coverage { relists, restores_noticed, restores_overtaken, ended_with_unreadable, silences } =
-        coverage;
-    let least =
-        [relists, restores_noticed, restores_overtaken, ended_with_unreadable, silences].into_iter().min();
+    let Coverage {
+        relists,
+        restores_noticed,
+        restores_overtaken,
+        ended_with_unreadable,
+        silences,
+        unresumable,
+    } = coverage;
+    let least = [relists, restores_noticed, restores_overtaken, ended_with_unreadable, silences, unresumable]
+        .into_iter()
+        .min();
     assert!(to - from < 1000 || least > Some(10), "the model avoids a case");
 }
 

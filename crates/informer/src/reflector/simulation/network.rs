@@ -12,11 +12,11 @@ use super::server::{Server, Streaming, error_event};
 use crate::health::ErrorKind;
 use crate::health::State;
 use crate::reflector::engine::{Engine, Fed};
+use crate::reflector::error::RequestError;
 use crate::reflector::machine::{End, RelistCause, Step};
 use crate::reflector::request::Request;
 use crate::reflector::{Collection, Sink};
 use crate::scope::WatchOptions;
-use crate::transport::RequestError;
 
 const PING_BOUND: Duration = Duration::from_secs(12);
 /// The documented bound for a connection without pings.
@@ -46,6 +46,8 @@ pub(super) struct Client {
     pub(super) now: Instant,
     phase: Phase,
     pinged: bool,
+    /// The watch that is open and unread: its first bytes, the resourceVersion that it began at, and when it ends.
+    ahead: Option<(String, usize, Instant)>,
     /// When bytes last arrived, or were last declined for want of room.
     heard: Instant,
 }
@@ -58,6 +60,10 @@ fn step_through(work: impl Future<Output = ()>, meanwhile: Meanwhile<'_>) {
     while work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
         meanwhile();
     }
+}
+
+fn number(version: &str) -> usize {
+    version.trim_start_matches("7/").parse().unwrap_or(0)
 }
 
 fn status(code: u16) -> End {
@@ -81,11 +87,18 @@ impl Client {
     ) -> Self {
         let (engine, _) = Engine::new(collection, options, false, sink, rng.f64());
         let now = Instant::now();
-        Self { engine, now, phase: Phase::Waiting { until: now }, pinged: rng.bool(), heard: now }
+        Self {
+            engine,
+            now,
+            phase: Phase::Waiting { until: now },
+            pinged: rng.bool(),
+            ahead: None,
+            heard: now,
+        }
     }
 
     fn held(&self) -> usize {
-        self.engine.machine.resource_version().parse().unwrap_or(0)
+        number(self.engine.machine.resource_version())
     }
 
     fn end(&mut self, end: End, rng: &mut Rng) {
@@ -102,7 +115,8 @@ impl Client {
     pub(super) fn suffer(&mut self, server: &mut Server, rng: &mut Rng) {
         let choice = rng.u8(..16);
         match choice {
-            0 => server.restore(rng, self.held()),
+            // Only versions that have an order can show a restore.
+            0 if server.quirk.is_none() => server.restore(rng, self.held()),
             1..=6 => server.compact(),
             7 if !self.engine.machine.is_listing() => return self.relist(rng),
             _ => {}
@@ -154,6 +168,7 @@ impl Client {
         self.check_not_silently_stale(server);
 
         let relist = std::mem::take(&mut self.engine.news).relist;
+        coverage.unresumable += u64::from(relist == Some(RelistCause::Unresumable));
         coverage.relists += u64::from(relist.is_some());
         coverage.restores_noticed += u64::from(relist == Some(RelistCause::Restored));
         if relist.is_some() || (was_listing && !self.engine.machine.is_listing()) {
@@ -194,7 +209,7 @@ impl Client {
             return self.end(end, rng);
         }
         let request = self.engine.machine.request().clone();
-        let ends = self.now + request.timeout().unwrap_or_default();
+        let mut ends = self.now + request.timeout().unwrap_or_default();
         let (body, watch) = match (&request, server.streaming) {
             (Request::StreamingList { .. }, Streaming::GateOff) => return self.end(status(422), rng),
             (Request::StreamingList { .. }, Streaming::OldEtcd) => (error_event(500, "InternalError"), None),
@@ -209,7 +224,20 @@ impl Client {
                 None => return self.end(status(410), rng),
             },
             (Request::Probe, _) => (server.page(Some(1), None).unwrap(), None),
-            (Request::Watch { from, .. }, _) => match from.parse().unwrap() {
+            (Request::WatchAhead { .. }, _) => {
+                assert!(!server.resumes(), "a server that resumes is taken for one that does not");
+                self.ahead = Some((server.opening_events(), server.version(), ends));
+                return self.end(End::Ahead, rng);
+            }
+            (Request::CatchUp { .. }, _) => {
+                let (opening, began, until) = self.ahead.take().expect("a watch was opened ahead");
+                ends = until;
+                (opening, Some(began))
+            }
+            (Request::Watch { .. }, _) if !server.resumes() => {
+                (server.opening_events(), Some(server.version()))
+            }
+            (Request::Watch { from, .. }, _) => match number(from) {
                 from if server.has_expired(from) => (error_event(410, "Expired"), None),
                 from => (String::new(), Some(from)),
             },
@@ -217,8 +245,12 @@ impl Client {
         let framer = self.engine.open(Encoding::Json, self.pinged, self.now);
         self.heard = self.now;
         let watch = watch.map(|sent| (sent, ends));
-        self.phase =
-            Phase::Reading(Box::new(Response { framer, unread: body.into(), watch, silent_since: None }));
+        self.phase = Phase::Reading(Box::new(Response {
+            framer,
+            unread: server.spell(body),
+            watch,
+            silent_since: None,
+        }));
     }
 
     fn read(
@@ -232,12 +264,12 @@ impl Client {
     ) {
         let deadline = self.engine.machine.deadline().expect("an open response has a deadline");
         if let Some((sent, ends)) = &mut response.watch {
-            response.unread.extend(server.events_after(*sent).bytes());
+            response.unread.extend(server.spell(server.events_after(*sent)));
             let caught_up = server.version() >= *sent;
             *sent = server.version().max(*sent);
             if self.now >= *ends {
                 if server.bookmarks && caught_up {
-                    response.unread.extend(server.bookmark(false).bytes());
+                    response.unread.extend(server.spell(server.bookmark(false)));
                 }
                 response.watch = None;
             }

@@ -70,7 +70,21 @@ pub(super) enum Streaming {
     NeverEnds,
 }
 
+/// What a server that is not kube-apiserver may lack.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Quirk {
+    /// Its lists have no resourceVersion, and its watches begin now, in silence.
+    NoListVersions,
+    /// Its watches begin now, with every object, whatever they are asked.
+    IgnoresVersions,
+    /// Its versions read `7/101`.
+    OpaqueVersions,
+    /// A delete carries the object's last version.
+    StaleDeletes,
+}
+
 pub(super) struct Server {
+    pub(super) quirk: Option<Quirk>,
     /// The collection at each resourceVersion, and the event that led to it.
     history: Vec<(Collection, Option<(&'static str, Stored)>)>,
     /// The oldest resourceVersion that a watch or a page can start from.
@@ -90,7 +104,10 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn new(rng: &mut Rng) -> Self {
         use Streaming::*;
+        let quirks =
+            [Quirk::NoListVersions, Quirk::IgnoresVersions, Quirk::OpaqueVersions, Quirk::StaleDeletes];
         let mut server = Self {
+            quirk: quirks.get(rng.usize(..3 * quirks.len())).copied(),
             history: vec![Default::default(); 2],
             oldest: 1,
             serial: 0,
@@ -102,8 +119,28 @@ impl Server {
             overtaken: false,
             ever_overtaken: false,
         };
+        if !server.resumes() {
+            (server.streaming, server.bookmarks) = (GateOff, false);
+        }
         (0..rng.u8(..8)).for_each(|_| server.write(rng));
         server
+    }
+
+    pub(super) fn resumes(&self) -> bool {
+        !matches!(self.quirk, Some(Quirk::NoListVersions | Quirk::IgnoresVersions))
+    }
+
+    /// An answer as this server spells it.
+    pub(super) fn spell(&self, mut text: String) -> Vec<u8> {
+        if self.quirk == Some(Quirk::OpaqueVersions) {
+            text = text.replace(r#""resourceVersion":""#, r#""resourceVersion":"7/"#);
+        }
+        text.into()
+    }
+
+    /// What a watch begins with that is not told where to.
+    pub(super) fn opening_events(&self) -> String {
+        if self.quirk == Some(Quirk::IgnoresVersions) { self.initial_events() } else { String::new() }
     }
 
     pub(super) fn version(&self) -> usize {
@@ -130,6 +167,7 @@ impl Server {
             (None, _) => {
                 Some(("ADDED", Stored { name, uid: serial, version, serial, previous: 0, node, bad }))
             }
+            (Some(old), 1..=3) if self.quirk == Some(Quirk::StaleDeletes) => Some(("DELETED", old)),
             (Some(old), 1..=3) => Some(("DELETED", Stored { version, ..old })),
             (Some(old), _) => {
                 let previous = if old.bad { 0 } else { old.serial };
@@ -209,6 +247,8 @@ impl Server {
         } else {
             String::new()
         };
+        let version =
+            if self.quirk == Some(Quirk::NoListVersions) { String::new() } else { version.to_string() };
         Some(format!(
             r#"{{"kind":"ConfigMapList","apiVersion":"v1","metadata":{{"resourceVersion":"{version}","continue":"{token}"}},"items":[{}]}}"#,
             items.join(",")

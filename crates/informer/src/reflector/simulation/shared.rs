@@ -153,7 +153,7 @@ impl<K: Mode> Wiring for Shared<K> {
             other => panic!("promise 8: {other:?} while synced is {}", snapshot.is_synced()),
         });
         assert!(
-            server.overtaken || server.had.contains(&digest),
+            server.overtaken || !server.resumes() || server.had.contains(&digest),
             "promise 5: the server never had {digest:?}"
         );
     }

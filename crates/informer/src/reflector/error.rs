@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kube_informer_connect::{self as connect, Kind};
 use kube_informer_wire as wire;
 
 use crate::health::ErrorKind;
@@ -50,5 +51,16 @@ impl RequestError {
     pub(crate) fn needs_a_person(&self) -> bool {
         use ErrorKind::{Config, Forbidden, Invalid, NotFound, Unauthorized};
         matches!(self.kind, Config | Unauthorized | Forbidden | NotFound | Invalid)
+    }
+}
+
+impl From<connect::Error> for RequestError {
+    fn from(error: connect::Error) -> Self {
+        let kind = match error.kind {
+            Kind::Config | Kind::Credentials => ErrorKind::Config,
+            Kind::Unreachable => ErrorKind::Unreachable,
+            Kind::Disconnected => ErrorKind::Disconnected,
+        };
+        Self::new(kind, error.to_string())
     }
 }

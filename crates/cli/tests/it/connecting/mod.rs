@@ -1,0 +1,10 @@
+//! Each way of connecting, tried by kubectl, by the command, and by a program that is built outside the workspace.
+
+mod certificates;
+mod credentials;
+mod gateways;
+mod kubeconfigs;
+mod oidc;
+mod proxies;
+mod quirks;
+mod stage;

@@ -1,0 +1,137 @@
+//! The way to one server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Request, Response, StatusCode};
+use http_body_util::BodyExt;
+use tower::BoxError;
+
+use crate::error::{Error, Kind, Result};
+use crate::keeper::{Keeper, Loader, Origin, on_a_thread};
+use crate::kubeconfig::{self, Flags};
+use crate::settings::Settings;
+use crate::text::describe;
+use crate::warning::Warnings;
+use crate::wire::Body;
+
+/// Sends requests to one API server. Clones share the connections and the credentials.
+///
+/// Every constructor must be called within a tokio runtime. Each runs any credential plugin, and none sends a request.
+#[derive(Clone)]
+pub struct Connection {
+    way: Way,
+    warnings: Arc<Warnings>,
+}
+
+#[derive(Clone)]
+enum Way {
+    Ours(Arc<Keeper>),
+    /// A program's own client, which looks after itself.
+    Theirs(kube::Client),
+}
+
+impl Connection {
+    /// As kubectl would, with these flags.
+    pub async fn from_kubeconfig(flags: Flags) -> Result<Self> {
+        on_a_thread(|| Self::new(kubeconfig::load(&flags, None)?, Origin::Kubeconfig(flags.into()))).await
+    }
+
+    /// With what `load` gives, now and after a refusal.
+    pub async fn from_loader(load: Loader) -> Result<Self> {
+        let config = load().await.map_err(|error| Error::config(describe(&*error)))?;
+        on_a_thread(|| Self::new(Settings::of_program(config), Origin::Loader(load))).await
+    }
+
+    /// This blocks while a plugin runs.
+    pub fn from_config(config: kube::Config) -> Result<Self> {
+        Self::new(Settings::of_program(config), Origin::Fixed)
+    }
+
+    /// Through a client as it is.
+    pub fn from_client(client: kube::Client) -> Self {
+        Self { way: Way::Theirs(client), warnings: Arc::default() }
+    }
+
+    fn new(settings: Settings, origin: Origin) -> Result<Self> {
+        let subject = match &*settings.origin {
+            "" => format!("cannot make a client for {}", settings.address()),
+            origin => origin.to_owned(),
+        };
+        let keeper = Keeper::new(settings, origin).map_err(|error| error.within(subject))?;
+        Ok(Self { way: Way::Ours(keeper), warnings: Arc::default() })
+    }
+
+    /// Those in use now. A program's own client does not tell.
+    pub fn settings(&self) -> Option<Settings> {
+        match &self.way {
+            Way::Ours(keeper) => Some(keeper.current().settings.clone()),
+            Way::Theirs(_) => None,
+        }
+    }
+
+    /// The namespace of the context, or of the Pod.
+    pub fn default_namespace(&self) -> String {
+        match &self.way {
+            Way::Ours(keeper) => keeper.current().settings.config.default_namespace.clone(),
+            Way::Theirs(client) => client.default_namespace().to_owned(),
+        }
+    }
+
+    /// The configuration's `read_timeout` and `write_timeout`.
+    pub(crate) fn timeouts(&self) -> (Option<Duration>, Option<Duration>) {
+        let Way::Ours(keeper) = &self.way else { return (None, None) };
+        let config = &keeper.current().settings.config;
+        (config.read_timeout, config.write_timeout)
+    }
+
+    /// Waits for any login that the next request would wait for. Begin a deadline only after it.
+    pub async fn ready(&self) -> Result<()> {
+        match &self.way {
+            Way::Ours(keeper) => keeper.session().await.map(drop),
+            Way::Theirs(_) => Ok(()),
+        }
+    }
+
+    /// Sends a request for a path on the server. It is sent again only if the server never took it, or redirects it.
+    pub async fn send(&self, request: Request<kube::client::Body>) -> Result<Response<Body>> {
+        let response = match &self.way {
+            Way::Ours(keeper) => send(keeper, request).await?,
+            Way::Theirs(client) => {
+                let response = client.send(request).await.map_err(|error| self.explain(&error))?;
+                response.map(|body| body.map_err(BoxError::from).boxed_unsync())
+            }
+        };
+        self.warnings.log(response.headers());
+        Ok(response)
+    }
+
+    /// Words for the error with which a response's body broke off.
+    pub fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+        let error = Error::below_http(error, Kind::Disconnected);
+        match &self.way {
+            Way::Ours(keeper) => error.reaching(&keeper.current().address),
+            Way::Theirs(_) => error.reaching("the server"),
+        }
+    }
+
+    /// Makes later requests dial anew. After a timeout: a load balancer may answer pings on a connection that leads
+    /// nowhere.
+    pub fn distrust_connections(&self) {
+        if let Way::Ours(keeper) = &self.way {
+            keeper.current().forget_connections();
+        }
+    }
+}
+
+async fn send(keeper: &Arc<Keeper>, request: Request<kube::client::Body>) -> Result<Response<Body>> {
+    let session = keeper.session().await?;
+    let response = session.send(request).await.map_err(|error| {
+        keeper.failed(&session, &error);
+        error.reaching(&session.address)
+    })?;
+    match keeper.answered(&session, response.status() != StatusCode::UNAUTHORIZED) {
+        Some(why) => Err(why.within("the server refuses the credentials (401), and there are no new ones")),
+        None => Ok(response),
+    }
+}

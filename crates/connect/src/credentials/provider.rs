@@ -1,0 +1,28 @@
+//! The `auth-provider`s that kubectl has dropped, such as `gcp`. kube still has some.
+
+use std::time::{Duration, SystemTime};
+
+use http::Request;
+use http::header::AUTHORIZATION;
+use kube::client::{Body, ConfigExt};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
+
+use super::Credentials;
+use crate::error::{Error, Result};
+use crate::text::describe;
+
+/// kube does not say when the token expires, but gives none that has less than a minute left.
+const LIFETIME: Duration = Duration::from_secs(60);
+
+pub(super) fn ask(config: &kube::Config) -> Result<Credentials> {
+    let header = async || {
+        let layer = config.auth_layer().map_err(BoxError::from)?;
+        let echo = async |request: Request<Body>| {
+            Ok::<_, BoxError>(http::Response::new(request.headers().get(AUTHORIZATION).cloned()))
+        };
+        let service = ServiceBuilder::new().option_layer(layer).service_fn(echo);
+        Ok::<_, BoxError>(service.oneshot(Request::new(Body::empty())).await?.into_body())
+    };
+    let authorization = super::oidc::apart(header)?.map_err(|error| Error::credentials(describe(&*error)))?;
+    Ok(Credentials { authorization, identity: None, expires: Some(SystemTime::now() + LIFETIME) })
+}

@@ -1,0 +1,29 @@
+//! How `kube-informer` and `kubectl deltas` reach an API server. It is no public interface.
+//!
+//! [`Settings`] come from a kubeconfig or from the program. A [`Connection`] sends requests under them, and renews
+//! its credentials as they expire or are refused. `docs/connecting.md` has the rules.
+
+mod connection;
+mod credentials;
+mod error;
+mod keeper;
+mod kubeconfig;
+mod manners;
+mod proxy;
+mod redirect;
+mod route;
+mod session;
+mod settings;
+mod text;
+mod warning;
+mod wire;
+
+pub use connection::Connection;
+pub use credentials::finish_saving;
+pub use error::{Error, Kind};
+pub use keeper::Loader;
+pub use kubeconfig::Flags;
+pub use manners::{Manners, retry_after};
+pub use settings::Settings;
+pub use text::describe;
+pub use wire::{Body, Pinged};

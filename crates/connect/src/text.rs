@@ -1,0 +1,63 @@
+//! Text from files, and text for messages.
+
+use std::{fs, io, path::Path};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+/// UTF-8, or what its byte order mark says.
+pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => Err(io::Error::other(format!("not valid {}", encoding.name()))),
+    }
+}
+
+pub(crate) fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    decode(&fs::read(path)?)
+}
+
+/// The PEM text that a kubeconfig's field holds in base64, or else names the file of.
+pub(crate) fn pem(field: &str, data: Option<&str>, file: Option<&str>) -> Result<Option<String>, String> {
+    match (data, file) {
+        (Some(data), _) => {
+            // The decoder's error would quote a part of a key.
+            let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
+            let bytes = bytes.map_err(|_| format!("{field}-data is not base64"))?;
+            Ok(Some(decode(&bytes).map_err(|_| format!("{field}-data is not PEM text"))?))
+        }
+        (None, Some(file)) => read(file).map(Some).map_err(|error| format!("{field} {file}: {error}")),
+        (None, None) => Ok(None),
+    }
+}
+
+/// Someone else's words as one short line, on which no terminal acts.
+pub(crate) fn line(words: &str) -> String {
+    const LONGEST: usize = 1000;
+    let words = words.split_whitespace().collect::<Vec<&str>>().join(" ");
+    let plain = |c: char| if c.escape_debug().len() > 2 { c.escape_debug().collect() } else { c.to_string() };
+    words.chars().take(LONGEST).map(|c| if c == '\0' { String::new() } else { plain(c) }).collect()
+}
+
+/// An error and its sources on one line. Many errors quote their source, so repeats are left out.
+pub fn describe(error: &dyn std::error::Error) -> String {
+    let mut line = error.to_string();
+    for source in std::iter::successors(error.source(), |error| error.source()) {
+        let text = source.to_string();
+        if !line.contains(&text) {
+            line = format!("{line}: {text}");
+        }
+    }
+    // kube quotes what a credential plugin printed, and that may be a token.
+    for (before, quoted) in [("", ": Output {"), ("failed to parse auth exec output", ": ")] {
+        if let Some(at) = line.find(&format!("{before}{quoted}")) {
+            line.truncate(at + before.len());
+        }
+    }
+    line
+}
+
+#[test]
+fn foreign_words_become_one_harmless_line() {
+    assert_eq!(line(" é \"a\"\r\n\u{1b}[2J\u{202e}b "), r#"é "a" \u{1b}[2J\u{202e}b"#);
+}

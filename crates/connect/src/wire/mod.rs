@@ -1,0 +1,18 @@
+//! Carries requests along one route. It knows nothing of credentials in headers.
+
+#[cfg(not(feature = "rustls-tls"))]
+mod kubes;
+#[cfg(feature = "rustls-tls")]
+mod own;
+
+#[cfg(not(feature = "rustls-tls"))]
+pub(crate) use self::kubes::Wire;
+#[cfg(feature = "rustls-tls")]
+pub(crate) use self::own::Wire;
+
+/// A response's body.
+pub type Body = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, tower::BoxError>;
+
+/// Among a response's extensions if pings check its connection.
+#[derive(Clone, Copy)]
+pub struct Pinged;

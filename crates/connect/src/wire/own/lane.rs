@@ -1,0 +1,121 @@
+//! One HTTP/2 connection.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use futures::FutureExt;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::client::conn::http2::{Builder, Connection, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tower::BoxError;
+
+use super::dial::Stream;
+use super::{Failure, explain};
+use crate::error::{Error, Kind, Result};
+use crate::wire::{Body, Pinged};
+
+/// kube-apiserver allows 100, and a watch holds one for minutes.
+const MOST_STREAMS: usize = 64;
+/// Together they find a silent connection within 12 s, which leaves time to replace it within 15.
+const PING_AFTER: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(7);
+/// What a watch that is not being read can hold in memory.
+const STREAM_WINDOW: u32 = 2 << 20;
+/// Room for every stream's window, so that watches which are not being read cannot stop the others.
+const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (MOST_STREAMS as u32 + 1);
+
+/// The connection, which alone knows the server's limit of streams, and then how it ended.
+type Driven = Result<Connection<TokioIo<Stream>, kube::client::Body, TokioExecutor>, Option<hyper::Error>>;
+
+pub(super) struct Lane {
+    sender: SendRequest<kube::client::Body>,
+    driven: Arc<Mutex<Driven>>,
+    taken: AtomicUsize,
+    /// It has turned a request away, and so gets no more.
+    retired: AtomicBool,
+}
+
+impl Lane {
+    /// Ready once the server has said how many streams it allows.
+    pub(super) async fn over(stream: Stream) -> Result<Arc<Self>> {
+        let mut builder = Builder::new(TokioExecutor::new());
+        builder
+            .timer(TokioTimer::new())
+            .initial_max_send_streams(0)
+            .keep_alive_interval(PING_AFTER)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .keep_alive_while_idle(true)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        let shaken = builder.handshake(TokioIo::new(stream)).await;
+        let (sender, connection) = shaken.map_err(|error| explain(&error, Kind::Unreachable))?;
+        let driven: Arc<Mutex<Driven>> = Arc::new(Mutex::new(Ok(connection)));
+        let driving = driven.clone();
+        tokio::spawn(poll_fn(move |context| {
+            let mut driven = driving.lock();
+            if let Ok(connection) = &mut *driven {
+                *driven = Err(ready!(connection.poll_unpin(context)).err());
+            }
+            Poll::Ready(())
+        }));
+
+        // hyper wakes nobody for the server's settings.
+        let began = Instant::now();
+        loop {
+            match &*driven.lock() {
+                Ok(connection) if connection.current_max_send_streams() > 0 => break,
+                Ok(_) if began.elapsed() < PING_AFTER + PING_TIMEOUT => {}
+                Ok(_) => return Err(Error::new(Kind::Unreachable, "it allows no HTTP/2 stream")),
+                // Under TLS 1.3, this is where the refusal of a client certificate arrives.
+                Err(Some(error)) => return Err(explain(error, Kind::Disconnected)),
+                Err(None) => break,
+            }
+            sleep(Duration::from_millis(1).max(began.elapsed() / 8)).await;
+        }
+        Ok(Arc::new(Self { sender, driven, taken: AtomicUsize::new(0), retired: AtomicBool::new(false) }))
+    }
+
+    pub(super) fn is_usable(&self) -> bool {
+        !self.sender.is_closed() && !self.retired.load(Relaxed)
+    }
+
+    /// A stream, unless all are taken.
+    pub(super) fn seat(self: &Arc<Self>) -> Option<Seat> {
+        let allowed = self.driven.lock().as_ref().map_or(usize::MAX, Connection::current_max_send_streams);
+        // One is left spare, for a stream that we have dropped and h2 has yet to close.
+        let room = allowed.saturating_sub(1).clamp(1, MOST_STREAMS);
+        self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < room).then_some(taken + 1)).ok()?;
+        Some(Seat(self.clone()))
+    }
+}
+
+/// The right to one stream, until the response is dropped.
+pub(super) struct Seat(Arc<Lane>);
+
+impl Seat {
+    pub(super) async fn send(self, request: Request<kube::client::Body>) -> Result<Response<Body>, Failure> {
+        let outcome = self.0.sender.clone().try_send_request(request).await.map_err(Failure::from);
+        if outcome.as_ref().is_err_and(Failure::was_never_taken) {
+            self.0.retired.store(true, Relaxed);
+        }
+        let mut response = outcome?;
+        response.extensions_mut().insert(Pinged);
+        let holding_the_seat = move |error: hyper::Error| {
+            let _ = &self;
+            BoxError::from(error)
+        };
+        Ok(response.map(|body| body.map_err(holding_the_seat).boxed_unsync()))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.taken.fetch_sub(1, Relaxed);
+    }
+}
