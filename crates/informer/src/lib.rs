@@ -108,3 +108,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/memory.md")]
 struct Memory;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/connecting.md")]
+struct Connecting;
