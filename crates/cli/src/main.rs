@@ -59,6 +59,6 @@ fn run(Cli { command, connection, .. }: Cli) -> Result<()> {
     });
     // A name lookup or a credential plugin that hangs must not hold up the exit.
     runtime.shutdown_background();
-    kube_informer_connect::finish_saving();
+    std::mem::forget(kube_informer_connect::finish_saving());
     outcome
 }

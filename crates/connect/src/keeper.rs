@@ -114,6 +114,8 @@ impl Keeper {
                 true => state.renewed.is_none_or(|at| at.elapsed() >= SPACING),
                 false => state.session.has_files() && state.renewed.unwrap_or(state.made).elapsed() >= REREAD,
             };
+            // One that is over and still here was cancelled, with its runtime.
+            state.renewal.take_if(|renewal| renewal.peek().is_some());
             if is_due && state.renewal.is_none() {
                 // In a task, so that a request's deadline does not cut a slow login short and start another.
                 state.renewal = Some(tokio::spawn(self.clone().renew()).map(drop).boxed().shared());
@@ -256,6 +258,6 @@ struct Unfinished;
 
 impl Drop for Unfinished {
     fn drop(&mut self) {
-        finish_saving();
+        drop(finish_saving());
     }
 }

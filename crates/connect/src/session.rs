@@ -1,15 +1,13 @@
 //! One set of credentials, with the connections that carry it.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use futures::FutureExt;
 use http::header::{AUTHORIZATION, USER_AGENT};
-use http::{HeaderMap, HeaderValue, Request, Response, Uri};
-use kube::client::{Body, ConfigExt};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use kube::client::Body;
 use parking_lot::Mutex;
-use tower::{ServiceBuilder, ServiceExt};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::credentials::{self, Credentials};
 use crate::error::{Error, Result};
@@ -42,9 +40,9 @@ impl Session {
         let authorities = match config.root_cert_file.as_ref().filter(|_| !config.accept_invalid_certs) {
             None => config.root_cert.clone(),
             Some(file) => {
-                let read =
-                    text::read(file).map_err(|error| error.to_string()).and_then(|it| authorities_in(&it));
-                Some(read.map_err(|error| Error::config(format!("{}: {error}", file.display())))?)
+                let pem = text::pem("certificate-authority", None, Some(&file.to_string_lossy()))
+                    .map_err(Error::config)?;
+                pem.as_deref().map(authorities_in).transpose().map_err(Error::config)?
             }
         };
         let route = Route {
@@ -144,11 +142,27 @@ impl Session {
     }
 }
 
-/// kube has them only as a layer, so a request goes through that.
+/// kube's layer for these refuses a name that is not ASCII.
 fn extra_headers(config: &kube::Config) -> Result<HeaderMap> {
-    let unfit = |error: kube::Error| Error::config(format!("cannot impersonate: {}", describe(&error)));
-    let echo = async |request: Request<()>| Ok::<HeaderMap, Infallible>(request.into_parts().0.headers);
-    let service = ServiceBuilder::new().layer(config.extra_headers_layer().map_err(unfit)?).service_fn(echo);
-    let Ok(headers) = service.oneshot(Request::new(())).now_or_never().expect("an echo does not wait");
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    let user = &config.auth_info;
+    let mut all: Vec<(String, &String)> = Vec::new();
+    all.extend(user.impersonate.iter().map(|name| ("user".to_owned(), name)));
+    all.extend(user.impersonate_uid.iter().map(|uid| ("uid".to_owned(), uid)));
+    all.extend(user.impersonate_groups.iter().flatten().map(|group| ("group".to_owned(), group)));
+    for (key, values) in user.impersonate_user_extra.iter().flatten() {
+        all.extend(
+            values.iter().map(|value| (format!("extra-{}", utf8_percent_encode(key, ESCAPED)), value)),
+        );
+    }
+    let mut headers: HeaderMap = config.headers.iter().cloned().collect();
+    for (what, value) in all {
+        let header = HeaderName::try_from(format!("impersonate-{what}"))
+            .ok()
+            .zip(HeaderValue::from_bytes(value.as_bytes()).ok());
+        let (name, value) =
+            header.ok_or_else(|| Error::config(format!("cannot impersonate the {what} {value:?}")))?;
+        headers.append(name, value);
+    }
     Ok(headers)
 }

@@ -19,16 +19,16 @@ pub(crate) fn read(path: impl AsRef<Path>) -> io::Result<String> {
 
 /// The PEM text that a kubeconfig's field holds in base64, or else names the file of.
 pub(crate) fn pem(field: &str, data: Option<&str>, file: Option<&str>) -> Result<Option<String>, String> {
-    match (data, file) {
-        (Some(data), _) => {
-            // The decoder's error would quote a part of a key.
-            let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
-            let bytes = bytes.map_err(|_| format!("{field}-data is not base64"))?;
-            Ok(Some(decode(&bytes).map_err(|_| format!("{field}-data is not PEM text"))?))
-        }
-        (None, Some(file)) => read(file).map(Some).map_err(|error| format!("{field} {file}: {error}")),
-        (None, None) => Ok(None),
-    }
+    let bytes = match (data, file) {
+        // The decoder's error would quote a part of a key.
+        (Some(data), _) => BASE64_STANDARD
+            .decode(data.split_whitespace().collect::<String>())
+            .map_err(|_| format!("{field}-data is not base64"))?,
+        (None, Some(file)) => fs::read(file).map_err(|error| format!("{field} {file}: {error}"))?,
+        (None, None) => return Ok(None),
+    };
+    // What stands between the blocks may be in any encoding.
+    Ok(Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned()))
 }
 
 /// Someone else's words as one short line, on which no terminal acts.

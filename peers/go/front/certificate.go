@@ -31,6 +31,8 @@ type certificate struct {
 	Authority bool
 	// It may not have an authority below it.
 	Last bool
+	// Its key usage leaves out the signing of certificates.
+	NoSigning bool
 	// The only domains that it may vouch for.
 	Domains []string
 	Hosts   []string
@@ -85,6 +87,9 @@ func (c *certificate) template() *x509.Certificate {
 		if algorithm.String() == c.Signature {
 			template.SignatureAlgorithm = algorithm
 		}
+	}
+	if c.NoSigning {
+		template.KeyUsage = x509.KeyUsageDigitalSignature
 	}
 	if c.CriticalPolicy {
 		policies := must(asn1.Marshal([]struct{ ID asn1.ObjectIdentifier }{{asn1.ObjectIdentifier{2, 999, 1}}}))

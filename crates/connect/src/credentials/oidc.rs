@@ -22,8 +22,10 @@ use crate::{proxy, redirect};
 
 /// A token is renewed this long before it expires.
 const MARGIN: Duration = Duration::from_secs(10);
-/// For each request to the issuer.
-const PATIENCE: Duration = Duration::from_secs(25);
+const DISCOVERY_PATIENCE: Duration = Duration::from_secs(25);
+/// An issuer that answers late has used up the token all the same.
+const EXCHANGE_PATIENCE: Duration = Duration::from_secs(300);
+const EXIT_PATIENCE: Duration = Duration::from_secs(30);
 const ANSWER_LIMIT: usize = 1 << 20;
 
 type Entry = HashMap<String, String>;
@@ -32,10 +34,14 @@ type Entry = HashMap<String, String>;
 /// Locked from before one is spent until the next is saved.
 static UNSAVED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
-/// Waits a little for any new tokens to be saved. An exit between spending one and saving the next would lock the user
-/// out.
-pub fn finish_saving() {
-    drop(UNSAVED.try_lock_for(Duration::from_secs(10)));
+/// Waits for any new tokens to be saved, and keeps more from being asked for until the result is dropped. An exit
+/// between spending one and saving the next would lock the user out.
+pub fn finish_saving() -> impl Sized {
+    let saved = UNSAVED.try_lock_for(EXIT_PATIENCE);
+    if saved.is_none() {
+        tracing::warn!("the OIDC issuer has not answered; if it has used up the refresh token, log in again");
+    }
+    saved
 }
 
 /// The entry's `id-token`, if that is still good.
@@ -107,13 +113,8 @@ async fn token_endpoint(entry: &Entry, issuer: &str) -> Result<Uri> {
     let url = format!("{}/.well-known/openid-configuration", issuer.trim().trim_end_matches('/'));
     let first: Uri = url.parse().map_err(|_| Error::config("that is not a URL"))?;
     let (status, answer) = call(entry, Request::get(&first), String::new()).await?;
-    match answer["token_endpoint"].as_str().and_then(|url| url.parse::<Uri>().ok()) {
-        None => Err(Error::config(format!("its discovery gives {status}, and no token_endpoint"))),
-        Some(url) if !is_encrypted(&url) && !is_local(&url) => {
-            Err(Error::config(format!("{} is not encrypted, so it gets no refresh token", origin_of(&url))))
-        }
-        Some(url) => Ok(url),
-    }
+    let endpoint = answer["token_endpoint"].as_str().and_then(|url| url.parse::<Uri>().ok());
+    endpoint.ok_or_else(|| Error::config(format!("its discovery gives {status}, and no token_endpoint")))
 }
 
 fn is_local(url: &Uri) -> bool {
@@ -160,6 +161,13 @@ async fn call(entry: &Entry, request: http::request::Builder, body: String) -> R
     let (mut head, ()) = request.map_err(|error| Error::config(error.to_string()))?.into_parts();
     let asking = async {
         for _ in 0..10 {
+            // Whoever could change the answer to discovery would be sent the refresh token.
+            if !is_encrypted(&head.uri) && !is_local(&head.uri) {
+                return Err(Error::config(format!(
+                    "{} is not encrypted; use https://",
+                    origin_of(&head.uri)
+                )));
+            }
             let (server, authorities) = (head.uri.clone(), authorities.clone());
             let proxy = proxy::by_environment(&server)?;
             let wire = Wire::new(Route { server, proxy, authorities, ..Route::default() })?;
@@ -179,8 +187,9 @@ async fn call(entry: &Entry, request: http::request::Builder, body: String) -> R
         }
         Err(Error::config("it redirects without end"))
     };
-    let silent = || Error::new(Kind::Unreachable, format!("no answer within {PATIENCE:?}"));
-    tokio::time::timeout(PATIENCE, asking).await.unwrap_or_else(|_| Err(silent()))
+    let patience = if body.is_empty() { DISCOVERY_PATIENCE } else { EXCHANGE_PATIENCE };
+    let silent = || Error::new(Kind::Unreachable, format!("no answer within {patience:?}"));
+    tokio::time::timeout(patience, asking).await.unwrap_or_else(|_| Err(silent()))
 }
 
 /// Blocks on a runtime of its own, which nothing cancels, and whose clock no test has paused.

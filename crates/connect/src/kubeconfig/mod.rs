@@ -25,6 +25,13 @@ pub(crate) fn load(flags: &Flags, earlier: Option<&Settings>) -> Result<Settings
     let mut settings = find(flags, earlier).map_err(Error::config)?;
     if let Some(earlier) = earlier {
         let (now, before) = (&mut settings.config.auth_info, earlier.config.auth_info.clone());
+        // As after a logout. The server would answer the anonymous with 403, and that asks for no further reading.
+        if user::is_anonymous(now) && !user::is_anonymous(&before) {
+            return Err(Error::config(format!(
+                "{} has no credentials any more; log in again",
+                settings.origin
+            )));
+        }
         (now.impersonate, now.impersonate_uid) = (before.impersonate, before.impersonate_uid);
         now.impersonate_groups = before.impersonate_groups;
         now.impersonate_user_extra = before.impersonate_user_extra;
@@ -40,10 +47,17 @@ fn find(flags: &Flags, earlier: Option<&Settings>) -> Result<Settings, String> {
         (None, None) => env::home_dir().map(|home| home.join(".kube").join("config")).into_iter().collect(),
     };
     let names = paths.iter().map(|path| path.display().to_string()).collect::<Vec<String>>().join(", ");
+    let is_in_pod = flags.kubeconfig.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    let is_named = env::var_os("KUBECONFIG").is_some_and(|list| !list.is_empty());
+    let is_closed = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotADirectory)
+    };
     let mut files: Option<Files> = None;
     for path in &paths {
         let added = match text::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound && flags.kubeconfig.is_none() => continue,
+            // A container's user often has a home that it cannot enter.
+            Err(error) if is_in_pod && !is_named && is_closed(&error) => continue,
             Err(error) => Err(error.to_string()),
             Ok(text) => files.get_or_insert_default().add(path, &text),
         };
@@ -64,7 +78,7 @@ fn find(flags: &Flags, earlier: Option<&Settings>) -> Result<Settings, String> {
                 .map_err(|error| format!("kubeconfig {names}: {error}"))
         }
         (None, None) if names_server => select(&Files::default(), None, None, flags, &names),
-        (_, None) if flags.kubeconfig.is_none() && env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+        (_, None) if is_in_pod => {
             in_pod(flags).map_err(|error| format!("no kubeconfig at {names}, and {POD}: {error}"))
         }
         (Some(files), _) => {
@@ -104,10 +118,10 @@ fn select(
     let chosen = context.as_ref().map(|name| files.context(name).ok_or_else(|| missing(name)));
     let chosen = chosen.transpose()?.unwrap_or_default();
 
-    let user_name = flags.user.as_deref().or(earlier_user.filter(|name| files.user(name).is_some()));
+    let user_name = flags.user.as_deref().or(earlier_user);
     let user_name = user_name.unwrap_or(chosen.user.or_empty());
     let user = files.user(user_name);
-    if user.is_none() && flags.user.is_some() {
+    if user.is_none() && (flags.user.is_some() || earlier_user.is_some()) {
         return Err(format!("no user \"{user_name}\""));
     }
     let cluster_name = flags.cluster.as_deref().unwrap_or(chosen.cluster.or_empty());

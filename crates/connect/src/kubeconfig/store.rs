@@ -28,7 +28,7 @@ pub(crate) struct Store<'a> {
     user: &'a StoredUser,
     /// The file itself, behind any links.
     real: PathBuf,
-    _turn: Option<File>,
+    turn: Option<File>,
 }
 
 /// Tries until it gives something, or the time is up.
@@ -52,7 +52,7 @@ impl<'a> Store<'a> {
             within(TURN_WAIT, || (!matches!(folder.try_lock(), Err(TryLockError::WouldBlock))).then_some(()))
                 .ok_or_else(|| io::Error::other("another process keeps its folder locked"))?;
         }
-        Ok(Self { user, real, _turn: turn })
+        Ok(Self { user, real, turn })
     }
 
     /// The provider's settings as they are now. Someone else may have renewed them.
@@ -79,10 +79,16 @@ impl<'a> Store<'a> {
             Lock::take(self.user).inspect_err(|error| tracing::warn!("saving the tokens though {error}"));
         let bytes = self.edited(values)?;
         match self.draft(&bytes)?.persist(&self.real) {
-            // A file that is mounted by itself, as into a container, cannot be replaced.
-            Err(failed) if failed.error.kind() == io::ErrorKind::ResourceBusy => fs::write(&self.real, bytes),
-            outcome => outcome.map(drop).map_err(|failed| failed.error),
+            Ok(_) => self.turn.iter().for_each(|folder| drop(folder.sync_all())),
+            // A file that is mounted by itself, as into a container, cannot be replaced. After a crash, the draft is left.
+            Err(_draft) => {
+                let mut file = File::options().write(true).open(&self.real)?;
+                file.write_all(&bytes)?;
+                file.set_len(bytes.len() as u64)?;
+                file.sync_all()?;
+            }
         }
+        Ok(())
     }
 
     /// The file's new content, in its own encoding.

@@ -104,3 +104,11 @@ pub(super) fn settle(info: &mut AuthInfo, flags: &Flags, is_encrypted: bool) -> 
     }
     Ok(())
 }
+
+pub(super) fn is_anonymous(info: &AuthInfo) -> bool {
+    let texts = [&info.token_file, &info.username, &info.client_certificate, &info.client_certificate_data];
+    texts.iter().all(|it| it.is_none())
+        && info.token.is_none()
+        && info.exec.is_none()
+        && info.auth_provider.is_none()
+}

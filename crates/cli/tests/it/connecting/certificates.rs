@@ -72,7 +72,8 @@ async fn chains_bundles_and_names_are_judged_as_by_kubectl() {
     let named = with(leaf.clone(), json!({"hosts": ["127.0.0.1", "other.test"]}));
     for (change, leaf, outcome) in [
         (json!({"criticalPolicy": true, "purpose": "any"}), &leaf, Works),
-        (json!({"authority": false}), &leaf, Fails("EndEntityUsedAsCa")),
+        (json!({"authority": false}), &leaf, Fails("may not sign")),
+        (json!({"noSigning": true}), &leaf, Fails("may not sign")),
         (json!({"criticalPolicy": true, "valid": [-2, -1]}), &leaf, Fails("expired")),
         (json!({"purpose": "client"}), &leaf, Fails("not meant for a server")),
         (json!({"domains": ["shop.test"]}), &named, Fails("NameConstraintViolation")),
@@ -80,14 +81,16 @@ async fn chains_bundles_and_names_are_judged_as_by_kubectl() {
         stage.certify(with(middle.clone(), change.clone()));
         present(&mut stage, leaf, chain.clone(), "ca").await;
         stage.expect(&format!("an issuer with {change}"), outcome).await;
+        present(&mut stage, leaf, json!({}), "middle").await;
+        stage.expect(&format!("a trusted issuer with {change}"), outcome).await;
     }
     stage.certify(with(middle.clone(), json!({"last": true})));
     stage.certify(json!({"name": "lower", "issuer": "middle", "authority": true}));
     let deep = json!({"issuer": "lower", "authority": true});
     present(&mut stage, &deep, json!({"chain": ["leaf", "lower", "middle"]}), "ca").await;
     stage.expect("too long a path", Fails("PathLenConstraintViolated")).await;
-    present(&mut stage, &leaf, json!({}), "middle").await;
-    stage.expect("trusting only the issuer", Works).await;
+    stage.configure_cluster(json!({"certificate-authority": "middle.crt"}));
+    stage.expect("too long a path from a trusted one", Fails("PathLenConstraintViolated")).await;
 
     stage.certify(json!({"name": "old", "authority": true, "key": "rsa2048", "version1": true}));
     present(&mut stage, &json!({"issuer": "old"}), json!({}), "old").await;
@@ -107,6 +110,7 @@ async fn chains_bundles_and_names_are_judged_as_by_kubectl() {
         "bundle",
         format!("subject=x\n{junk}{}{}", stage.read("leaf.key"), stage.read("ca.crt")).replace('\n', "\r\n"),
     );
+    stage.write("bundle", [b"Z\xfcrich\n", stage.read("bundle").as_bytes()].concat());
     stage.configure_cluster(json!({"certificate-authority": "bundle"}));
     stage.expect("a bundle with junk", Works).await;
     stage.configure_cluster(json!({"certificate-authority": "leaf.key"}));

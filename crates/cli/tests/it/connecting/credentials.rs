@@ -204,6 +204,8 @@ async fn rotated_credentials_are_taken_up_and_the_identity_stays() {
         stage.write("k.refuse", "private-1");
         stage.cut(stage.world.put(&name("token"), "")).await;
         running.until_err("cannot read the configuration again").await;
+        stage.configure(json!({}), json!({}));
+        running.until_err("has no credentials any more").await;
         stage.write("config", changed.to_string());
         running.until_out(&name("token")).await;
         assert_eq!(last_identity(&stage), "Bearer private-2 as=viewer");

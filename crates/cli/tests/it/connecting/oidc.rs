@@ -87,6 +87,9 @@ async fn no_refresh_token_is_spent_and_lost() {
         stage.write("config", before.replace("refresh-0", "refresh-7"));
         stage.expect_of(client, "a spent token", Fails("invalid_grant … is spent; log in again")).await;
 
+        stage.write("config", before.replace("issuer-url: https://127.0.0.1", "issuer-url: http://0.0.0.0"));
+        stage.expect_of(client, "an issuer in the clear", Fails("is not encrypted")).await;
+
         log_in(&mut stage, json!({"halfway": true})).await;
         stage.expect_of(client, "half an answer", Fails("no id_token")).await;
         let issued = stage.read("idp.log").lines().count();

@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
+use super::alert::Alerting;
 use super::batching::Batching;
 use super::tls;
 use crate::credentials::basic;
@@ -134,7 +135,10 @@ impl Dialer {
         };
         let name = server_name(self.route.server_name.as_deref().unwrap_or(host_and_port(peer).0))?;
         let stream = tls[offer as usize].connect(name, stream).await.map_err(unreachable)?;
-        Ok(Dialled { is_http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"), stream: Box::new(stream) })
+        Ok(Dialled {
+            is_http2: stream.get_ref().1.alpn_protocol() == Some(b"h2"),
+            stream: Box::new(Alerting::new(stream)),
+        })
     }
 }
 

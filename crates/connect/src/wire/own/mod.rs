@@ -2,6 +2,7 @@
 //!
 //! hyper's pool would keep one HTTP/2 connection to a server, and queue in silence once its streams are used up.
 
+mod alert;
 mod batching;
 mod dial;
 mod http1;
@@ -60,7 +61,8 @@ struct Failure {
 
 impl Failure {
     /// HTTP/2 lets a server promise that it has not acted on a request: by refusing its stream, or by a GOAWAY that
-    /// names an earlier one as its last. h2 gives that GOAWAY as the error of the later streams alone.
+    /// names an earlier one as its last. hyper gives that GOAWAY as the error of those streams, and of one whose body it
+    /// has not yet begun to send.
     fn was_never_taken(&self) -> bool {
         let mut errors = causes(&self.error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
         let is_promise = |error: &h2::Error| {

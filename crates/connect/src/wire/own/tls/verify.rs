@@ -17,9 +17,9 @@ use rustls_pki_types::{
     AlgorithmIdentifier, CertificateDer, InvalidSignature, ServerName, SignatureVerificationAlgorithm,
     TrustAnchor, UnixTime,
 };
-use webpki::{EndEntityCert, ExtendedKeyUsageValidator, KeyPurposeId, KeyPurposeIdIter};
+use webpki::{EndEntityCert, ExtendedKeyUsageValidator, KeyPurposeId, KeyPurposeIdIter, VerifiedPath};
 use x509_parser::oid_registry::{OID_X509_EXT_BASIC_CONSTRAINTS, OID_X509_EXT_CERTIFICATE_POLICIES};
-use x509_parser::prelude::{FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, X509Certificate, X509Version};
 
 use crate::text::line;
 
@@ -61,13 +61,52 @@ impl Verifier {
             let algorithms: Vec<&dyn SignatureVerificationAlgorithm> =
                 on_originals.iter().map(|algorithm| algorithm as _).collect();
             let issuers: Vec<CertificateDer<'_>> = chain[1..].iter().map(|it| it.copy[..].into()).collect();
-            server.verify_for_usage(&algorithms, &self.anchors, &issuers, now, Serving, None, None)?;
+            let check_path = |path: &VerifiedPath<'_>| check_issuers(path, trusted, now);
+            server.verify_for_usage(
+                &algorithms,
+                &self.anchors,
+                &issuers,
+                now,
+                Serving,
+                None,
+                Some(&check_path),
+            )?;
         }
         server.verify_is_valid_for_subject_name(name)
     }
 }
 
-/// What webpki would check of a server's certificate before it looks for an issuer.
+/// What Go checks of a path, and webpki does not. To webpki, a trusted certificate is only a name and a key, so a
+/// server's own could vouch for any other.
+fn check_issuers(path: &VerifiedPath<'_>, trusted: &[Vec<u8>], now: UnixTime) -> Result<(), webpki::Error> {
+    let below: Vec<CertificateDer<'_>> = path.intermediate_certificates().map(|it| it.der()).collect();
+    below.iter().try_for_each(|der| check_may_sign(der, 0))?;
+    let is_the_root = |der: &&Vec<u8>| {
+        webpki::anchor_from_trusted_cert(&der[..].into()).is_ok_and(|it| it == *path.anchor())
+    };
+    // A bundle may have the same authority twice, once expired and once renewed.
+    let verdicts = trusted
+        .iter()
+        .filter(is_the_root)
+        .map(|der| check_by_itself(der, now).and(check_may_sign(der, below.len())));
+    verdicts.reduce(Result::or).unwrap_or(Err(webpki::Error::UnknownIssuer))
+}
+
+fn check_may_sign(der: &[u8], authorities_below: usize) -> Result<(), webpki::Error> {
+    let (_, certificate) = X509Certificate::from_der(der).map_err(|_| webpki::Error::BadDer)?;
+    let constraints = certificate.basic_constraints().map_err(|_| webpki::Error::BadDer)?.map(|it| it.value);
+    let usage = certificate.key_usage().map_err(|_| webpki::Error::BadDer)?;
+    let is_authority = constraints.map_or(certificate.version() != X509Version::V3, |it| it.ca);
+    if !is_authority || usage.is_some_and(|it| it.value.flags != 0 && !it.value.key_cert_sign()) {
+        return Err(webpki::Error::EndEntityUsedAsCa);
+    }
+    match constraints.and_then(|it| it.path_len_constraint) {
+        Some(most) if authorities_below > most as usize => Err(webpki::Error::PathLenConstraintViolated),
+        _ => Ok(()),
+    }
+}
+
+/// The dates and the purpose of a trusted certificate, which webpki looks at only in the others.
 fn check_by_itself(der: &[u8], now: UnixTime) -> Result<(), webpki::Error> {
     let (_, certificate) = X509Certificate::from_der(der).map_err(|_| webpki::Error::BadDer)?;
     let [not_before, not_after] = [certificate.validity().not_before, certificate.validity().not_after]
@@ -183,10 +222,10 @@ fn explain(error: webpki::Error) -> String {
                 .to_owned()
         }
         CertExpired { not_after, .. } => {
-            format!("expired at {}; renew it, or check the clock", date(not_after))
+            format!("or an issuer's expired at {}; renew it, or check the clock", date(not_after))
         }
         CertNotValidYet { not_before, .. } => {
-            format!("is not valid before {}; check the clock", date(not_before))
+            format!("or an issuer's is not valid before {}; check the clock", date(not_before))
         }
         CertNotValidForName(names) => format!(
             "is not for {}, but for [{}]; use such a name, or set tls-server-name",
@@ -195,6 +234,10 @@ fn explain(error: webpki::Error) -> String {
         ),
         UnsupportedSignatureAlgorithmContext(_) | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => {
             "is signed in a way that is not trusted, such as with SHA-1, or by another issuer's key"
+                .to_owned()
+        }
+        EndEntityUsedAsCa => {
+            "is signed by a certificate that may not sign any; check the kubeconfig's certificate-authority"
                 .to_owned()
         }
         other if other == Serving::NOT => {
