@@ -3,6 +3,7 @@
 //! [`Settings`] come from a kubeconfig or from the program. A [`Connection`] sends requests under them, and renews
 //! its credentials as they expire or are refused. `docs/connecting.md` has the rules.
 
+mod authorization;
 mod connection;
 mod credentials;
 mod error;

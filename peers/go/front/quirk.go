@@ -15,6 +15,7 @@ type quirk string
 
 var (
 	version     = regexp.MustCompile(`("resourceVersion":"\d+)"`)
+	names       = regexp.MustCompile(`"metadata":\{"name":"[^"]*","namespace":"[^"]*"`)
 	listVersion = regexp.MustCompile(`(List","apiVersion":"v1","metadata":\{)"resourceVersion":"\d+",?`)
 )
 
@@ -78,6 +79,8 @@ func (q quirk) rewrite(response *http.Response) error {
 				line = nil
 			case q == "opaque-versions":
 				line = version.ReplaceAll(line, []byte(`$1/7"`))
+			case q == "no-list-versions" && bytes.HasPrefix(line, []byte(`{"type":"DELETED"`)):
+				line = fmt.Appendf(nil, `{"type":"DELETED","object":{"kind":"ConfigMap","apiVersion":"v1",%s}}}`+"\n", names.Find(line))
 			case q == "no-list-versions" || q == "no-watch":
 				line = listVersion.ReplaceAll(line, []byte(`$1`))
 			}

@@ -6,14 +6,13 @@ mod provider;
 
 use std::time::{Duration, SystemTime};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use http::HeaderValue;
 use kube::config::AuthInfo;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 pub use self::oidc::finish_saving;
+use crate::authorization::{basic, bearer};
 use crate::error::{Error, Result};
 use crate::route::Identity;
 use crate::settings::Settings;
@@ -109,20 +108,4 @@ pub(crate) fn identity(user: &AuthInfo) -> Result<Option<Identity>> {
         (None, Some(_)) => Err(Error::credentials("there is a client key, and no client-certificate for it")),
         (None, None) => Ok(None),
     }
-}
-
-fn secret(value: String) -> Option<HeaderValue> {
-    let mut value = HeaderValue::try_from(value).ok()?;
-    value.set_sensitive(true);
-    Some(value)
-}
-
-fn bearer(token: &str) -> Result<HeaderValue> {
-    secret(format!("Bearer {}", token.trim()))
-        .ok_or_else(|| Error::credentials("the token has a line break or a control character"))
-}
-
-pub(crate) fn basic(name: &str, password: &str) -> HeaderValue {
-    secret(format!("Basic {}", BASE64_STANDARD.encode(format!("{name}:{password}"))))
-        .expect("base64 fits a header")
 }

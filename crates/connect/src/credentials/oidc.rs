@@ -11,7 +11,8 @@ use http_body_util::{BodyExt, Limited};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{Credentials, basic, bearer};
+use super::Credentials;
+use crate::authorization::{basic, bearer};
 use crate::error::{Error, Kind, Result};
 use crate::kubeconfig::Store;
 use crate::route::{Route, authorities_in};

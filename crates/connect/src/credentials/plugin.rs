@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Credentials, bearer};
+use super::Credentials;
+use crate::authorization::bearer;
 use crate::error::{Error, Result};
 use crate::route::Identity;
 use crate::text::{self, line};
@@ -53,8 +54,8 @@ fn output(program: &str, exec: &ExecConfig) -> Result<Vec<u8>, String> {
         command.env_remove(name);
     }
     command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() }).stdout(Stdio::piped());
-    // A plugin that prompts needs the terminal itself.
-    command.stderr(if interactive && io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::piped() });
+    // A plugin that prompts, or draws a code to scan, needs the terminal itself.
+    command.stderr(if io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::piped() });
     let mut child = command.spawn().map_err(|error| match &exec.install_hint {
         Some(hint) if error.kind() == io::ErrorKind::NotFound => format!("is not installed: {}", line(hint)),
         None if error.kind() == io::ErrorKind::NotFound => "is not installed".to_owned(),

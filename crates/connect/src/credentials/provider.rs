@@ -23,6 +23,15 @@ pub(super) fn ask(config: &kube::Config) -> Result<Credentials> {
         let service = ServiceBuilder::new().option_layer(layer).service_fn(echo);
         Ok::<_, BoxError>(service.oneshot(Request::new(Body::empty())).await?.into_body())
     };
-    let authorization = super::oidc::apart(header)?.map_err(|error| Error::credentials(describe(&*error)))?;
+    let name = config.auth_info.auth_provider.as_ref().map_or("", |provider| &provider.name);
+    let successor = match name {
+        "gcp" => "gke-gcloud-auth-plugin",
+        "azure" => "kubelogin",
+        _ => "an exec plugin",
+    };
+    let authorization = super::oidc::apart(header)?.map_err(|error| {
+        let why = describe(&*error);
+        Error::credentials(format!("auth-provider {name:?} gives no token ({why}); use {successor} instead"))
+    })?;
     Ok(Credentials { authorization, identity: None, expires: Some(SystemTime::now() + LIFETIME) })
 }

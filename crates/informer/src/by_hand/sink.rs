@@ -7,7 +7,7 @@ use kube_informer_cache::{Body, Fingerprint, Key, KeyMap, KeyRef, Writer, catch_
 use kube_informer_wire::{EventType, Object};
 
 use super::fifo::{DeltaFifo, Keyed};
-use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink};
+use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, is_bare};
 
 type Read<T> = Box<dyn FnMut(&Object<'_>) -> Result<T, ReadError> + Send>;
 
@@ -137,8 +137,8 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
         match (event, admitted) {
             (EventType::Deleted, admitted) => {
                 match admitted {
-                    Ok((key, final_state)) => queue.delete(key, final_state),
-                    Err(_) => queue.bury(self.queue_key(own)),
+                    Ok((key, final_state)) if !is_bare(object) => queue.delete(key, final_state),
+                    _ => queue.bury(self.queue_key(own)),
                 }
                 self.aliases.remove(&own);
                 shrink(&mut self.aliases);

@@ -100,6 +100,9 @@ impl Engine {
     /// The server answered 200. Gives the framer for the body.
     pub(crate) fn open(&mut self, encoding: Encoding, pinged: bool, now: Instant) -> Framer {
         self.machine.opened(now, pinged);
+        if self.machine.request().starts_a_list() {
+            (self.listed, self.listed_bytes) = (0, 0);
+        }
         match self.machine.request().timeout() {
             Some(_) => Framer::watch(encoding, self.limits),
             None => Framer::list(encoding, self.limits),
@@ -164,9 +167,6 @@ impl Engine {
         let step = self.machine.ended(end, now, jitter);
         if self.machine.resource_version().is_empty() {
             self.sink.writer().forget_version();
-        }
-        if step.request.starts_a_list() {
-            (self.listed, self.listed_bytes) = (0, 0);
         }
         step
     }

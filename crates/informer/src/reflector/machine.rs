@@ -139,6 +139,8 @@ pub(crate) struct Machine {
     /// Where the open watch began.
     watched_from: String,
     listed_at: Option<Instant>,
+    /// When the watch was given up for a list that is not complete yet.
+    relisting_since: Option<Instant>,
     relist_cause: RelistCause,
 
     backoff: Backoff,
@@ -170,6 +172,7 @@ impl Machine {
             resource_version: String::new(),
             watched_from: String::new(),
             listed_at: None,
+            relisting_since: None,
             relist_cause: RelistCause::Failed,
             backoff: Backoff::default(),
             expiry_backoff: Backoff::default(),
@@ -287,7 +290,7 @@ impl Machine {
         // Lists may go on working while watches go on failing, and that must not flicker between live and not.
         let unproven =
             self.is_synced() && self.relist_cause == RelistCause::Failed && self.request.timeout().is_none();
-        (self.listing, self.listed_at) = (false, Some(now));
+        (self.listing, self.listed_at, self.relisting_since) = (false, Some(now), None);
         (self.barren_watches, self.expired_tokens) = (0, 0);
         if !unproven && !matches!(self.joint, Joint::Ahead(Err(_))) {
             self.watch_works();
@@ -301,7 +304,7 @@ impl Machine {
     /// When [`expire`](Self::expire) is due for the open response, if nothing more arrives.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let open = self.open.as_ref()?;
-        [Some(self.silence_deadline(open)), self.settles_at(open), self.relists_at()]
+        [Some(self.silence_deadline(open)), self.settles_at(open), self.relists_at(), self.goes_stale_at()]
             .into_iter()
             .flatten()
             .min()
@@ -329,8 +332,21 @@ impl Machine {
         self.listed_at?.checked_add(self.relist_every?).filter(|_| self.is_watching())
     }
 
+    /// No change is heard during a relist, so a long one is not live.
+    fn goes_stale_at(&self) -> Option<Instant> {
+        self.relisting_since.filter(|_| self.state == State::Live).map(|since| since + PATIENCE)
+    }
+
+    fn notice_long_relist(&mut self, now: Instant) {
+        if self.goes_stale_at().is_some_and(|due| now >= due) {
+            let why = format!("a relist has taken more than {} s so far", PATIENCE.as_secs());
+            self.suspended(RequestError::new(ErrorKind::Timeout, why));
+        }
+    }
+
     /// Acts on whatever deadline has passed, and says if the response is to be dropped.
     pub(crate) fn expire(&mut self, now: Instant) -> Option<End> {
+        self.notice_long_relist(now);
         let open = self.open.as_ref()?;
         if now >= self.silence_deadline(open) {
             // A streaming list has the long timeout even without pings, so there silence may be innocent.
@@ -396,7 +412,9 @@ impl Machine {
         };
         if request.starts_a_list() {
             self.paging = Paging::default();
+            self.relisting_since.get_or_insert(now);
         }
+        self.notice_long_relist(now);
         self.request = request.clone();
         Step { delay, request }
     }
@@ -484,8 +502,11 @@ impl Machine {
         }
         self.timeouts += u32::from(kind == Timeout);
         if matches!(self.request, Request::WatchAhead { .. })
-            && matches!(kind, Forbidden | Invalid | NotFound)
+            && matches!(kind, Forbidden | Invalid | NotFound | Server | Timeout)
         {
+            if self.is_synced() {
+                self.report(error.clone(), now);
+            }
             self.joint = Joint::Ahead(Err(error));
             return (Duration::ZERO, self.first_page());
         }

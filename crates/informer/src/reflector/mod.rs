@@ -23,6 +23,6 @@ pub(crate) use collection::Collection;
 pub(crate) use driver::{Controls, Watch};
 pub(crate) use inquiry::{Answer, Inquiry};
 pub(crate) use reader::{ReadError, Reader, Transform, set_aside};
-pub(crate) use sink::{AnyWriter, NeedsJson, Sink};
+pub(crate) use sink::{AnyWriter, NeedsJson, Sink, is_bare};
 
 pub(crate) use self::metrics::metric_labels;

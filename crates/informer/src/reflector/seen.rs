@@ -8,6 +8,8 @@ use kube_informer_cache::{KeyMap, KeyRef, shrink};
 use kube_informer_model::resource_version::compare;
 use kube_informer_wire::{EventType, Object};
 
+use super::sink::is_bare;
+
 #[derive(Default)]
 pub(super) struct Seen {
     given: KeyMap<Mark>,
@@ -60,7 +62,9 @@ impl Seen {
         let news = match (self.given.get(&key), event) {
             (None, EventType::Deleted) => return None,
             (None, _) => EventType::Added,
-            (Some(given), EventType::Deleted) => (given.uid == mark.uid).then_some(event)?,
+            (Some(given), EventType::Deleted) => {
+                (given.uid == mark.uid || is_bare(object)).then_some(event)?
+            }
             (Some(given), _) => match compare(&mark.version, &given.version) {
                 Some(Ordering::Greater) => EventType::Modified,
                 // A watch tells of a delete before it tells of a successor, so this is a predecessor.

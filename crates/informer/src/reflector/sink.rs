@@ -31,6 +31,11 @@ pub(crate) trait Sink: Send {
     }
 }
 
+/// Whether an event only names its object, as OpenShift's delete of a project does. That is no final state.
+pub(crate) fn is_bare(object: &Object<'_>) -> bool {
+    object.meta.uid.is_empty() && object.meta.resource_version.is_empty()
+}
+
 /// The methods of a [`Writer`] that do not depend on its type.
 pub(crate) trait AnyWriter: Send {
     fn advance(&mut self, resource_version: &str);

@@ -7,7 +7,7 @@ use kube_informer_wire::{EventType, Object};
 
 use super::form::{Form, Storage};
 use crate::health::Health;
-use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink};
+use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, is_bare};
 use crate::scope::Shard;
 
 /// What the sinks of one informer have in common.
@@ -92,7 +92,8 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
             let (body, object) = self.read(key, bytes, true)?;
             return Ok(self.writer.put(key, fingerprint, body, object.as_deref(), version));
         }
-        let final_state = match self.intake.is_ours(bytes).then(|| self.intake.form.body(bytes, true)) {
+        let is_read = self.intake.is_ours(bytes) && !is_bare(bytes);
+        let final_state = match is_read.then(|| self.intake.form.body(bytes, true)) {
             Some(Err(ReadError::NeedsJson(needs_json))) => return Err(needs_json),
             read => read.and_then(Result::ok).map(|(body, _)| body),
         };

@@ -99,6 +99,8 @@ async fn chains_bundles_and_names_are_judged_as_by_kubectl() {
     stage.expect("SHA-1", Fails("SHA-1")).await;
     present(&mut stage, &json!({"issuer": "ca", "key": "rsa1024"}), json!({}), "ca").await;
     stage.expect("a small key", Refused("under 2048 bits")).await;
+    present(&mut stage, &json!({"issuer": "ca", "subject": "127.0.0.1", "hosts": []}), json!({}), "ca").await;
+    stage.expect("only a common name", Fails("no subjectAltName")).await;
     for tls12 in [false, true] {
         stage.gateway(json!({"curve": 25, "tls12": tls12})).await;
         stage.configure_cluster(json!({}));

@@ -70,6 +70,7 @@ async fn only_what_is_used_is_judged_however_it_was_saved() {
         ("token: private", "token: {private".into(), Fails("not valid")),
         ("token: private", "token: private\n    client-key: absent".into(), As(TOKEN)),
         ("token: private", "token: |\n      private".into(), OursWork),
+        ("token: private", "auth-provider: {name: gcp}".into(), Fails("gke-gcloud-auth-plugin")),
         ("current-context: c", "current-context: gone".into(), Fails("no context \"gone\"")),
         ("cluster: k", "cluster: gone".into(), OursFail("no cluster \"gone\"")),
         (

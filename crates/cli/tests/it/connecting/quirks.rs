@@ -99,4 +99,14 @@ async fn a_lost_marker_or_an_endless_list_does_not_hold_us_for_ever() {
     running.until_err("blocked: watch configmaps in namespace \"default\": 405").await;
     stage.world.delete("proof").await;
     running.until_out("Deleted default/proof").await;
+
+    stage.world.put("proof", "").await;
+    stage.gateway(json!({"quirk": "no-list-versions"})).await;
+    stage.configure_cluster(json!({}));
+    let both = futures::future::join_all(OURS.map(|client| stage.follow(client))).await;
+    // Its event has nothing but the name.
+    stage.world.delete("proof").await;
+    for running in &both {
+        running.until_out("Deleted").await;
+    }
 }

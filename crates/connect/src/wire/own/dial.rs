@@ -18,7 +18,7 @@ use tower::ServiceExt;
 use super::alert::Alerting;
 use super::batching::Batching;
 use super::tls;
-use crate::credentials::basic;
+use crate::authorization::basic;
 use crate::error::{Error, Kind, Result};
 use crate::route::Route;
 use crate::settings::{host_and_port, is_encrypted, login_in, origin_of};

@@ -12,7 +12,7 @@ use tower::BoxError;
 
 use super::dial::Stream;
 use super::{Failure, explain};
-use crate::credentials::basic;
+use crate::authorization::basic;
 use crate::error::{Kind, Result};
 use crate::settings::login_in;
 use crate::wire::Body;

@@ -361,6 +361,31 @@ fn a_version_that_the_server_chokes_on_is_given_up() {
 }
 
 #[test]
+fn a_server_without_versions_whose_watch_fails_in_any_way_is_polled() {
+    for kind in [ErrorKind::Server, ErrorKind::Timeout] {
+        let mut run = Run::paging();
+        run.last_page("");
+        assert_eq!(run.error(kind), FIRST_PAGE);
+        assert!(matches!(run.last_page(""), Request::WatchAhead { .. }));
+        assert!(run.machine.is_synced() && run.state() == State::Stale && run.delay > Duration::ZERO);
+    }
+}
+
+#[test]
+fn a_long_relist_is_not_live() {
+    let mut run = Run::watching(true);
+    run.end(End::Relist(RelistCause::Periodic));
+    for (page, state) in [("a", State::Live), ("b", State::Stale)] {
+        run.machine.opened(run.now, true);
+        run.now += seconds(6);
+        run.page("11", Some(page));
+        assert_eq!(run.state(), state);
+    }
+    run.last_page("11");
+    assert_eq!(run.state(), State::Live);
+}
+
+#[test]
 fn a_list_without_a_version_is_made_again_behind_a_watch_or_else_polled() {
     for version in ["", "0"] {
         let mut run = Run::paging();

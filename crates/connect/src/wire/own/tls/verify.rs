@@ -227,6 +227,9 @@ fn explain(error: webpki::Error) -> String {
         CertNotValidYet { not_before, .. } => {
             format!("or an issuer's is not valid before {}; check the clock", date(not_before))
         }
+        CertNotValidForName(names) if names.presented.is_empty() => {
+            "has no subjectAltName, and a common name does not count; issue it again with one".to_owned()
+        }
         CertNotValidForName(names) => format!(
             "is not for {}, but for [{}]; use such a name, or set tls-server-name",
             names.expected.to_str(),
