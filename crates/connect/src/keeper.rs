@@ -28,6 +28,8 @@ const REREAD: Duration = Duration::from_secs(60);
 const WAITS: [u64; 5] = [0, 5, 15, 45, 60];
 /// A program's loader that hangs must not keep the old configuration from being tried.
 const LOADER_PATIENCE: Duration = Duration::from_secs(120);
+/// How long requests wait for it, if the old credentials have not expired.
+const LOADER_GRACE: Duration = Duration::from_secs(5);
 
 /// Gives a program's configuration anew.
 pub type Loader = Box<dyn Fn() -> BoxFuture<'static, Result<kube::Config, BoxError>> + Send + Sync>;
@@ -51,6 +53,8 @@ struct State {
     refused: bool,
     mistrusted: bool,
     renewal: Option<Shared<BoxFuture<'static, ()>>>,
+    /// When requests stop waiting for it.
+    overdue: Option<Instant>,
     /// When the last renewal ended, and why it failed if it did.
     renewed: Option<Instant>,
     failure: Option<Error>,
@@ -93,6 +97,7 @@ impl Keeper {
             refused: false,
             mistrusted: false,
             renewal: None,
+            overdue: None,
             renewed: None,
             failure: None,
             made: Instant::now(),
@@ -119,11 +124,16 @@ impl Keeper {
             if is_due && state.renewal.is_none() {
                 // In a task, so that a request's deadline does not cut a slow login short and start another.
                 state.renewal = Some(tokio::spawn(self.clone().renew()).map(drop).boxed().shared());
+                state.overdue =
+                    matches!(self.origin, Origin::Loader(_)).then(|| Instant::now() + LOADER_GRACE);
             }
-            state.renewal.clone().filter(|_| is_urgent)
+            let overdue = state.overdue.filter(|_| !state.session.has_expired());
+            state.renewal.clone().filter(|_| is_urgent).map(|renewal| (renewal, overdue))
         };
-        if let Some(renewal) = renewal {
-            renewal.await;
+        match renewal {
+            Some((renewal, Some(overdue))) => _ = tokio::time::timeout_at(overdue, renewal).await,
+            Some((renewal, None)) => renewal.await,
+            None => {}
         }
         let state = self.state.lock();
         match &state.failure {

@@ -7,40 +7,31 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 pub(super) struct Alerting<S> {
     stream: S,
-    /// For the next read, whose errors alone reach the request.
-    alert: Option<io::Error>,
+    has_read: bool,
 }
 
-impl<S: AsyncBufRead + Unpin> Alerting<S> {
+impl<S: Unpin> Alerting<S> {
     pub(super) fn new(stream: S) -> Self {
-        Self { stream, alert: None }
+        Self { stream, has_read: false }
     }
 
-    /// With an alert in hand, a write seems to have given `done`.
+    /// Until something has been read, a write to a closed connection seems to have given `done`. The next read then
+    /// fails with the alert, or else finds the connection closed too.
     fn writing<T>(
         &mut self,
         context: &mut Context<'_>,
         done: T,
         write: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        if self.alert.is_none() {
-            let broken = match ready!(write(Pin::new(&mut self.stream), context)) {
-                Err(broken) => broken,
-                written => return Poll::Ready(written),
-            };
-            match Pin::new(&mut self.stream).poll_fill_buf(context) {
-                Poll::Ready(Err(alert)) if alert.kind() == io::ErrorKind::InvalidData => {
-                    self.alert = Some(alert)
-                }
-                _ => return Poll::Ready(Err(broken)),
-            }
-            context.waker().wake_by_ref();
-        }
-        Poll::Ready(Ok(done))
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        Poll::Ready(match ready!(write(Pin::new(&mut self.stream), context)) {
+            Err(error) if !self.has_read && matches!(error.kind(), BrokenPipe | ConnectionReset) => Ok(done),
+            written => written,
+        })
     }
 }
 
@@ -50,14 +41,13 @@ impl<S: AsyncRead + Unpin> AsyncRead for Alerting<S> {
         context: &mut Context<'_>,
         out: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        match self.alert.take() {
-            Some(alert) => Poll::Ready(Err(alert)),
-            None => Pin::new(&mut self.stream).poll_read(context, out),
-        }
+        let read = ready!(Pin::new(&mut self.stream).poll_read(context, out));
+        self.has_read = true;
+        Poll::Ready(read)
     }
 }
 
-impl<S: AsyncBufRead + AsyncWrite + Unpin> AsyncWrite for Alerting<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Alerting<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
