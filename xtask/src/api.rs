@@ -45,7 +45,7 @@ fn document() -> Result<PathBuf> {
     let mut doc = crate::cargo();
     doc.env("RUSTDOC", crate::root().join("xtask/rustdoc-json"))
         .env("RUSTDOCFLAGS", "-Zunstable-options --output-format=json");
-    crate::run(doc.args(["doc", "--no-deps", "--quiet"]))?;
+    crate::run(doc.args(["doc", "--no-deps", "--quiet", "--features=kube-informer/serve"]))?;
     Ok(Workspace::read()?.target_directory.join("doc"))
 }
 
@@ -58,7 +58,10 @@ fn listing(folder: &Path, library: &str) -> Result<Vec<String>> {
     let promised = |line: &String| {
         !["Freeze for", "UnwindSafe for", "UnsafeUnpin for"].iter().any(|auto| line.contains(auto))
     };
-    Ok(api.items().map(ToString::to_string).filter(promised).collect())
+    // Nor does it matter how many private fields a tuple struct has.
+    let opaque =
+        |line: String| if line.starts_with("pub struct ") { line.replace("(_, _)", "(_)") } else { line };
+    Ok(api.items().map(ToString::to_string).filter(promised).map(opaque).collect())
 }
 
 /// The internal crate's item that a line of its listing is about.

@@ -15,7 +15,7 @@ pub use event::{Delta, DeltaKind, Event, Gone};
 pub use key::{AsKey, Key, KeyMap, KeyRef, shrink};
 pub use panic::catch_panic;
 pub use queue::{DeltaFifo, Deltas, FifoOptions};
-pub use queue::{Hold, Work, WorkQueue, WorkQueueBuilder, discard_old_work};
+pub use queue::{Hold, Ways, Work, WorkQueue, WorkQueueBuilder, discard_old_work};
 pub use store::{
     Awaited, ChangeStream, Changes, Closed, Index, MergeClock, Origin, Store, Subscriber, Writer,
 };

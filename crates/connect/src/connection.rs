@@ -70,6 +70,16 @@ impl Connection {
         }
     }
 
+    /// Whether both lead to one server, or `None` if a program's own client hides that.
+    pub fn has_same_server(&self, other: &Self) -> Option<bool> {
+        match (&self.way, &other.way) {
+            (Way::Ours(one), Way::Ours(other)) => {
+                Some(one.current().settings.config.cluster_url == other.current().settings.config.cluster_url)
+            }
+            _ => Arc::ptr_eq(&self.warnings, &other.warnings).then_some(true),
+        }
+    }
+
     /// The namespace of the context, or of the Pod.
     pub fn default_namespace(&self) -> String {
         match &self.way {

@@ -26,5 +26,5 @@ pub use keeper::Loader;
 pub use kubeconfig::Flags;
 pub use manners::{Manners, retry_after};
 pub use settings::Settings;
-pub use text::describe;
+pub use text::{describe, line};
 pub use wire::{Body, Pinged};

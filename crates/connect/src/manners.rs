@@ -33,19 +33,26 @@ impl Manners {
     /// A client that behaves so.
     pub fn client(self, connection: &Connection) -> kube::Client {
         let (namespace, connection) = (connection.default_namespace(), connection.clone());
-        let send = tower::service_fn(move |mut request: Request<kube::client::Body>| {
+        let send = tower::service_fn(move |request: Request<kube::client::Body>| {
             let (manners, connection) = (self.clone(), connection.clone());
-            async move {
-                if let Some(name) = &manners.field_manager {
-                    name_manager(&mut request, name)?;
-                }
-                match manners.patient {
-                    true => send_patiently(&connection, request).await,
-                    false => connection.send(request).await.map_err(for_kube),
-                }
-            }
+            async move { manners.send(&connection, request).await }
         });
         kube::Client::new(send, namespace)
+    }
+
+    /// What such a client does with one request.
+    pub async fn send(
+        &self,
+        connection: &Connection,
+        mut request: Request<kube::client::Body>,
+    ) -> Result<Response<Body>, BoxError> {
+        if let Some(name) = &self.field_manager {
+            name_manager(&mut request, name)?;
+        }
+        match self.patient {
+            true => send_patiently(connection, request).await,
+            false => connection.send(request).await.map_err(for_kube),
+        }
     }
 }
 

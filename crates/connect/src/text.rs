@@ -32,7 +32,7 @@ pub(crate) fn pem(field: &str, data: Option<&str>, file: Option<&str>) -> Result
 }
 
 /// Someone else's words as one short line, on which no terminal acts.
-pub(crate) fn line(words: &str) -> String {
+pub fn line(words: &str) -> String {
     const LONGEST: usize = 1000;
     let words = words.split_whitespace().collect::<Vec<&str>>().join(" ");
     let plain = |c: char| if c.escape_debug().len() > 2 { c.escape_debug().collect() } else { c.to_string() };
@@ -41,9 +41,17 @@ pub(crate) fn line(words: &str) -> String {
 
 /// An error and its sources on one line. Many errors quote their source, so repeats are left out.
 pub fn describe(error: &dyn std::error::Error) -> String {
-    let mut line = error.to_string();
+    let words = |error: &dyn std::error::Error| {
+        let mut text = error.to_string();
+        // kube follows a refusal's words with a dump of the whole Status.
+        if let (Some(start), Some(end)) = (text.find(" (Status { status: "), text.rfind(" })")) {
+            text.replace_range(start..start.max(end + " })".len()), "");
+        }
+        text
+    };
+    let mut line = words(error);
     for source in std::iter::successors(error.source(), |error| error.source()) {
-        let text = source.to_string();
+        let text = words(source);
         if !line.contains(&text) {
             line = format!("{line}: {text}");
         }
@@ -60,4 +68,10 @@ pub fn describe(error: &dyn std::error::Error) -> String {
 #[test]
 fn foreign_words_become_one_harmless_line() {
     assert_eq!(line(" é \"a\"\r\n\u{1b}[2J\u{202e}b "), r#"é "a" \u{1b}[2J\u{202e}b"#);
+}
+
+#[test]
+fn a_refusal_is_told_once() {
+    let refusal = kube::Error::Api(kube::core::Status::failure("no", "Forbidden").boxed());
+    assert_eq!(describe(&refusal), "ApiError: no: Forbidden");
 }

@@ -16,7 +16,8 @@ use crate::health::Error;
 /// dropping the last one removes it. An informer's index keeps the informer running.
 pub struct Index<K, V> {
     pub(crate) index: Arc<cache::Index<K, V>>,
-    owner: Option<Arc<dyn Any + Send + Sync>>,
+    /// The informer, if it has one.
+    pub(crate) owner: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
@@ -25,6 +26,15 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     }
 
     /// The objects that have this value.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let by_app = pods.index("app", |pod| pod.labels().get("app").cloned());
+    /// assert_eq!(by_app.get("db")[0].name_any(), "db-0");
+    /// assert!(by_app.get("cache").is_empty());
+    /// # Ok(()) }) }
+    /// ```
     pub fn get<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Arc<K>>
     where
         V: Borrow<Q>,
@@ -33,6 +43,14 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     }
 
     /// The keys of the objects that have this value. In a packed store this decodes nothing.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let by_app = pods.index("app", |pod| pod.labels().get("app").cloned());
+    /// assert_eq!(by_app.keys("db"), ["shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn keys<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Key>
     where
         V: Borrow<Q>,
@@ -41,12 +59,30 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     }
 
     /// The values that at least one object has.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let mut nodes = pods.index("node", |pod| pod.spec.as_ref()?.node_name.clone()).values();
+    /// nodes.sort();
+    /// assert_eq!(nodes, ["node-1", "node-2"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn values(&self) -> Vec<V> {
         self.index.values()
     }
 
     /// An error for each object on which the index function panics, in the order of their keys. They are in
     /// the store and in other indexes, but not in this one.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let by_owner = pods.index("owner", |pod| [pod.owner_references()[0].name.clone()]);
+    /// assert_eq!(by_owner.failures()[0].key().unwrap(), "shop/db-0"); // It has no owner.
+    /// assert_eq!(by_owner.get("web").len(), 2);
+    /// # Ok(()) }) }
+    /// ```
     pub fn failures(&self) -> Vec<Error> {
         let error = |(key, message): (Key, String)| {
             let text = format!("the index function panicked on {key}: {message}");

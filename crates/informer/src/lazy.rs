@@ -84,6 +84,14 @@ impl<K> Lazy<K> {
 
     /// A handle to a copy of all of `object`, to test a function with.
     ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() -> Result<(), Error> {
+    /// let lazy = Lazy::new(&map("flags"))?;
+    /// assert_eq!((lazy.namespace(), lazy.name()), (Some("default"), "flags"));
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     /// When `object` does not serialize as a JSON object of at most 32 MiB and 128 levels.
     pub fn new(object: &K) -> Result<Self, Error>
@@ -117,6 +125,13 @@ impl<K> Lazy<K> {
     }
 
     /// `namespace/name`, or `name`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() -> Result<(), Error> {
+    /// assert_eq!(Lazy::new(&map("flags"))?.key(), "default/flags");
+    /// # Ok(()) }
+    /// ```
     pub fn key(&self) -> Key {
         Key::new(self.namespace(), self.name())
     }
@@ -142,31 +157,90 @@ impl<K> Lazy<K> {
     }
 
     /// `metadata.generation`, which some kinds do not have.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let sets = cluster.informer::<ReplicaSet>().lazy().start();
+    /// sets.synced().await?;
+    /// assert_eq!(sets.get("default/web").unwrap().generation(), Some(1));
+    /// assert_eq!(Lazy::new(&map("flags"))?.generation(), None);
+    /// # Ok(()) }) }
+    /// ```
     pub fn generation(&self) -> Option<i64> {
         Some(self.head().generation()).filter(|generation| *generation != 0)
     }
 
     /// `metadata.labels`, in the order of their names.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().lazy().start();
+    /// pods.synced().await?;
+    /// assert_eq!(Vec::from_iter(pods.get("shop/db-0").unwrap().labels()), [("app", "db")]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         self.head().labels()
     }
 
     /// The value of one label.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().lazy().start();
+    /// pods.synced().await?;
+    /// let pod = pods.get("shop/db-0").unwrap();
+    /// assert_eq!((pod.label("app"), pod.label("team")), (Some("db"), None));
+    /// # Ok(()) }) }
+    /// ```
     pub fn label(&self, name: &str) -> Option<&str> {
         self.labels().find_map(|(found, value)| (found == name).then_some(value))
     }
 
     /// `metadata.ownerReferences`
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().lazy().start();
+    /// let by_owner = pods.index("owner", |pod| Vec::from_iter(pod.owners().map(|owner| owner.name.to_owned())));
+    /// pods.synced().await?;
+    /// assert_eq!(by_owner.keys("web").len(), 2);
+    /// # Ok(()) }) }
+    /// ```
     pub fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
         self.head().owners()
     }
 
     /// `metadata.finalizers`
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() -> Result<(), Error> {
+    /// let mut flags = map("flags");
+    /// flags.finalizers_mut().push("example.com/dns".into());
+    /// assert!(Lazy::new(&flags)?.finalizers().any(|name| name == "example.com/dns"));
+    /// # Ok(()) }
+    /// ```
     pub fn finalizers(&self) -> impl Iterator<Item = &str> {
         self.head().finalizers()
     }
 
     /// Whether it has a `metadata.deletionTimestamp`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, api, .. }| {
+    /// let maps = cluster.informer::<ConfigMap>().lazy().start();
+    /// let hold = Patch::Merge(json!({ "metadata": { "finalizers": ["example.com/dns"] } }));
+    /// api.patch("settings", &Default::default(), &hold).await?;
+    /// maps.reached(&api.delete("settings", &Default::default()).await?.unwrap_left()).await?;
+    /// assert!(maps.get("default/settings").unwrap().is_deleting());
+    /// # Ok(()) }) }
+    /// ```
     pub fn is_deleting(&self) -> bool {
         self.head().deletion_time().is_some()
     }
@@ -176,6 +250,20 @@ impl<K> Lazy<K> {
     /// The type may borrow. As with `serde_json`, a `&str` cannot hold a text that JSON has to escape, such as one
     /// with a quote or a line break: take a `Cow<str>` or a `String` for what people write. Take a `String` for times
     /// and for a Secret's data too, since a `&str` for those makes the view as slow as a decode.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// #[derive(serde::Deserialize)]
+    /// struct Settings { data: Data }
+    /// #[derive(serde::Deserialize)]
+    /// struct Data { mode: String }
+    ///
+    /// let maps = cluster.informer::<ConfigMap>().lazy().start();
+    /// maps.synced().await?;
+    /// assert_eq!(maps.get("default/settings").unwrap().view::<Settings>()?.data.mode, "fast");
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Errors
     /// When `T` does not fit. Also when it may want a field that is newer than this library, which protobuf gives no
@@ -205,6 +293,16 @@ impl<K> Lazy<K> {
     }
 
     /// The whole object, as the default mode would give it.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let maps = cluster.informer::<ConfigMap>().lazy().start();
+    /// maps.synced().await?;
+    /// let settings: ConfigMap = maps.get("default/settings").unwrap().decode()?;
+    /// assert_eq!(settings.data.unwrap()["mode"], "fast");
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Errors
     /// Only if `K`'s `Deserialize` has changed its mind: an object that does not decode is set aside when it arrives.

@@ -39,18 +39,20 @@
 //! # Controllers
 //!
 //! A [`Controller`] turns the changes of shared informers into calls of your reconcile function, through a
-//! [`WorkQueue`].
+//! [`WorkQueue`]. Its [`Context`] has tracked reads, a client, finalizers, conditions and Events. A [`Manager`] runs
+//! several, with an election, signals, probes and metrics.
 //!
 //! # By hand
 //!
 //! client-go's classic wiring keeps every change: a [`Reflector`] feeds a [`DeltaFifo`], and your loop
 //! feeds an [`Indexer`].
 //!
-//! ```no_run
+//! ```
+//! # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+//! # fn main() { run(async |Scene { cluster, .. }| {
 //! use k8s_openapi::api::core::v1::ConfigMap;
 //! use kube_informer::{Cluster, DeltaFifo, Indexer, Reflector};
 //!
-//! # async fn run(cluster: Cluster) -> Result<(), kube_informer::Error> {
 //! let store = Indexer::new();
 //! let fifo = DeltaFifo::builder().known_objects(&store).build();
 //! let reflector = Reflector::<ConfigMap>::builder(&cluster).namespace("default").spawn(&fifo);
@@ -58,9 +60,10 @@
 //! while let Some(deltas) = fifo.pop().await {
 //!     println!("{} changed {} times", deltas.key(), deltas.len());
 //!     store.apply(&deltas);
+//! #   fifo.close();
 //! }
-//! # Ok(())
-//! # }
+//! assert_eq!(store.keys(), ["default/settings"]);
+//! # Ok(()) }) }
 //! ```
 //!
 //! # Types
@@ -70,10 +73,36 @@
 //! `#[derive(kube::Resource)]` that names only the fields that you read. Objects come as `Arc<K>`, with no
 //! promise that two reads give the same `Arc`.
 //!
+//! # The examples
+//!
+//! The examples on methods run as tests, each against an embedded `server` from `kube-informer-testkit`. It holds:
+//!
+//! | Kind | Objects |
+//! |---|---|
+//! | Pod | `default/web-0` on `node-1` and `default/web-1` on `node-2`, with `app=web` |
+//! | Pod | `shop/db-0` on `node-1`, with `app=db` |
+//! | ReplicaSet | `default/web`, which owns the two Pods with `app=web` |
+//! | Service | `default/web` |
+//! | ConfigMap | `default/settings`, with `mode: fast` |
+//! | Secret | `default/db`, with `password: sesame` |
+//!
+//! These names come from their set-up, and are no part of the library:
+//!
+//! | Name | What it is |
+//! |---|---|
+//! | `cluster` | A [`Cluster`] for that server |
+//! | `pods`, `maps` | Informers of all Pods and all ConfigMaps, which have synced |
+//! | `api` | A `kube::Api` for the ConfigMaps in `default` |
+//! | `map(name)` | An empty ConfigMap in `default` |
+//! | `ctx` | The [`Context`] of a reconcile of the Service |
+//! | `reconcile` | A reconcile function that does nothing |
+//! | `record(controller)` | Runs a controller. `next()` and `woken_by(words)` wait for a reconcile, and give its key |
+//!
 //! # Features
 //!
 //! `rustls-tls` and `ring` are on by default. They, `aws-lc-rs`, `webpki-roots` and `openssl-tls` turn on
-//! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`.
+//! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`. `serve` adds a manager's probes and
+//! metrics.
 
 mod by_hand;
 mod cluster;
@@ -82,6 +111,7 @@ mod health;
 mod index;
 mod lazy;
 mod lease;
+mod manager;
 mod reflector;
 mod scope;
 mod shared;
@@ -89,7 +119,7 @@ mod task;
 
 pub use by_hand::{DeltaFifo, DeltaFifoBuilder, Indexer, Keyed, PackedObject, Reflector, ReflectorBuilder};
 pub use cluster::Cluster;
-pub use controller::{Action, Context, Controller, ReconcileError, Source};
+pub use controller::{Action, Context, Controller, Phase, ReconcileError, Runner, Source, Subject};
 pub use health::{Error, ErrorKind, State, Status};
 pub use index::Index;
 pub use kube;
@@ -98,6 +128,7 @@ pub use kube_informer_cache::{Work, WorkQueue, WorkQueueBuilder};
 pub use kube_informer_wire::Owner;
 pub use lazy::Lazy;
 pub use lease::LeaderElection;
+pub use manager::Manager;
 pub use scope::NamespaceSet;
 pub use shared::{Informer, InformerBuilder, Snapshot, Subscription};
 
@@ -112,3 +143,7 @@ struct Memory;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/connecting.md")]
 struct Connecting;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/recipes.md")]
+struct Recipes;

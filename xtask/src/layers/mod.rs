@@ -21,7 +21,7 @@ const ORDERS: &[(&str, Order)] = &[
     ("kube-informer-cache", &[&["panic", "turn", "key"], &["event"], &["table"], &["store"], &["queue"]]),
     ("kube-informer", &[
         &["task"], &["health"], &["scope"], &["reflector"], &["cluster"], &["index", "lazy"],
-        &["by_hand", "shared"], &["lease"], &["controller"],
+        &["by_hand", "shared"], &["lease"], &["controller"], &["manager"],
     ]),
 ];
 

@@ -33,17 +33,34 @@ pub enum Event<K> {
 
 impl<K> Event<K> {
     /// An [`Event::Updated`] for a real change, to test a handler with.
+    ///
+    /// ```
+    /// # use kube_informer_cache::Event;
+    /// let event = Event::<u32>::updated(2, 3);
+    /// assert!(matches!(event, Event::Updated { old, new, resync: false, .. } if (*old, *new) == (2, 3)));
+    /// ```
     pub fn updated(old: impl Into<Arc<K>>, new: impl Into<Arc<K>>) -> Self {
         Self::Updated { old: old.into(), new: new.into(), resync: false }
     }
 
     /// An [`Event::Updated`] for a resync, to test a handler with.
+    ///
+    /// ```
+    /// # use kube_informer_cache::Event;
+    /// assert!(matches!(Event::<u32>::resynced(2), Event::Updated { old, new, resync: true, .. } if old == new));
+    /// ```
     pub fn resynced(object: impl Into<Arc<K>>) -> Self {
         let new = object.into();
         Self::Updated { old: new.clone(), new, resync: true }
     }
 
     /// The newest state that the event carries. Only `Synced` has none.
+    ///
+    /// ```
+    /// # use {kube_informer_cache::Event, std::sync::Arc};
+    /// assert_eq!(Event::<u32>::updated(2, 3).object(), Some(&Arc::new(3)));
+    /// assert_eq!(Event::<u32>::Synced.object(), None);
+    /// ```
     pub fn object(&self) -> Option<&Arc<K>> {
         match self {
             Self::Added(object) | Self::Updated { new: object, .. } => Some(object),

@@ -24,16 +24,34 @@ pub struct Key {
 
 impl Key {
     /// The key of the object with this namespace and name. An empty namespace is none.
+    ///
+    /// ```
+    /// # use kube_informer_cache::Key;
+    /// assert_eq!(Key::new(Some("default"), "web"), "default/web");
+    /// assert_eq!(Key::new(Some(""), "node-7"), Key::new(None, "node-7"));
+    /// ```
     pub fn new(namespace: Option<&str>, name: &str) -> Self {
         KeyRef::new(namespace, name).to_key()
     }
 
     /// The part before the first `/`.
+    ///
+    /// ```
+    /// # use kube_informer_cache::Key;
+    /// assert_eq!(Key::from("default/web").namespace(), Some("default"));
+    /// assert_eq!(Key::from("node-7").namespace(), None);
+    /// ```
     pub fn namespace(&self) -> Option<&str> {
         split(&self.text).0
     }
 
     /// The part after the first `/`, or the whole key.
+    ///
+    /// ```
+    /// # use kube_informer_cache::Key;
+    /// assert_eq!(Key::from("default/web").name(), "web");
+    /// assert_eq!(Key::from("node-7").name(), "node-7");
+    /// ```
     pub fn name(&self) -> &str {
         split(&self.text).1
     }

@@ -4,4 +4,4 @@ mod delta_fifo;
 mod work_queue;
 
 pub use delta_fifo::{DeltaFifo, Deltas, FifoOptions};
-pub use work_queue::{Hold, Work, WorkQueue, WorkQueueBuilder, discard_old_work};
+pub use work_queue::{Hold, Ways, Work, WorkQueue, WorkQueueBuilder, discard_old_work};

@@ -192,6 +192,27 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         self.read(value, |found| found.iter().map(|&(key, _)| key.clone()).collect())
     }
 
+    /// The same keys, each with its current body.
+    pub fn entries<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<(Key, Body<K>)>
+    where
+        V: Borrow<Q>,
+    {
+        self.read(value, |found| found.iter().map(|&(key, body)| (key.clone(), body.clone())).collect())
+    }
+
+    /// What the index function gives for any state of an object. Nothing, if it panics.
+    pub fn values_for(&self, key: &Key, object: &K) -> Vec<V> {
+        let functions = self.store.state.read().functions.clone();
+        let function = functions.iter().find(|function| function.id() == self.id);
+        let values = function.and_then(|function| function.values(&self.store, key.key_ref(), object));
+        values.iter().flat_map(|values| typed::<V>(&**values).iter().flatten().cloned()).collect()
+    }
+
+    /// A number that no other index in the process has. It is never 0.
+    pub fn number(&self) -> u64 {
+        self.id.0
+    }
+
     /// The values that at least one object has.
     pub fn values(&self) -> Vec<V> {
         let table = self.store.snapshot();

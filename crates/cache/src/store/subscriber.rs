@@ -9,7 +9,7 @@ use super::Store;
 use super::backlog::{Backlog, Changes, Delivery, MergeClock, Origin};
 use crate::event::{Event, Gone};
 use crate::key::{Key, KeyMap, shrink};
-use crate::table::{Body, Change};
+use crate::table::{Body, Change, Table};
 
 /// The current objects, and then every change after them. Dropping it unsubscribes.
 ///
@@ -30,6 +30,13 @@ impl<K> Store<K> {
     /// A reader of every change.
     pub fn changes(self: &Arc<Self>, clock: &MergeClock) -> ChangeStream<K> {
         self.follow(Some(clock.clone()))
+    }
+
+    /// A reader of every change from now on, which is not told of the present objects.
+    pub fn later_changes(self: &Arc<Self>, clock: &MergeClock) -> ChangeStream<K> {
+        let backlog = Arc::new(Mutex::new(Backlog::new(&Table::new(), Some(clock.clone()))));
+        self.subscribers.lock().push(backlog.clone());
+        ChangeStream { store: self.clone(), backlog }
     }
 
     /// A reader of each key's net change.

@@ -31,6 +31,14 @@ impl Head<'_> {
         }
     }
 
+    /// `metadata.generation`, or 0.
+    pub fn generation(&self) -> i64 {
+        match self {
+            Self::Decoded(meta) => meta.generation.unwrap_or_default(),
+            Self::Bytes(head) => head.get().generation(),
+        }
+    }
+
     /// `metadata.deletionTimestamp`, in seconds.
     pub fn deletion_time(&self) -> Option<i64> {
         match self {
@@ -82,7 +90,7 @@ pub fn head_of(meta: &ObjectMeta) -> HeadBytes {
         (Head::Decoded(meta), [&meta.name, &meta.namespace, &meta.uid, &meta.resource_version]);
     HeadBytes::new(HeadFields {
         identity: identity.map(|text| text.as_deref().unwrap_or_default()),
-        generation: meta.generation.unwrap_or_default(),
+        generation: head.generation(),
         deletion_time: head.deletion_time(),
         labels: head.labels(),
         owners: head.owners(),

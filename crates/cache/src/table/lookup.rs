@@ -28,6 +28,13 @@ pub enum Lookup<K> {
 impl<K> Lookup<K> {
     /// The object, or `None` if it is certainly absent.
     ///
+    /// ```
+    /// # use {kube_informer_cache::Lookup, std::sync::Arc};
+    /// assert_eq!(Lookup::Found(Arc::new("web")).certain(), Ok(Some(Arc::new("web"))));
+    /// assert_eq!(Lookup::<&str>::Absent.certain(), Ok(None));
+    /// assert!(Lookup::<&str>::NotSynced.certain().is_err());
+    /// ```
+    ///
     /// # Errors
     /// When the store cannot tell. A reconciler passes this on with `?`, and so is retried.
     pub fn certain(self) -> Result<Option<Arc<K>>, LookupError> {

@@ -13,6 +13,7 @@ pub(crate) mod walk;
 
 use std::sync::Arc;
 
+use either::Either;
 use imbl::OrdMap;
 
 use self::by_watch::{ByWatch, WatchName};
@@ -192,6 +193,18 @@ impl<K> Table<K> {
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
         let entries = self.parts.covering(|| Some(namespace)).map(|part| part.in_namespace(namespace));
         entries.into_iter().flatten().filter_map(|(key, entry)| entry.body.object(key)).collect()
+    }
+
+    /// The current body of each key in a namespace, or with `None` of every key, in no order.
+    pub fn entries<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = (&'a Key, &'a Body<K>)> {
+        let entries = match namespace {
+            Some(name) => {
+                let part = self.parts.covering(|| namespace);
+                Either::Left(part.into_iter().flat_map(move |part| part.in_namespace(name)))
+            }
+            None => Either::Right(self.parts.iter().flat_map(|(_, part)| part.entries.iter())),
+        };
+        entries.map(|(key, entry)| (key, &entry.body))
     }
 
     /// The objects that cannot be read.

@@ -1,4 +1,4 @@
-//! An operator for a custom resource, with status, a finalizer, events and leader election.
+//! An operator without a manager, whose children have generated names. To start one of your own, copy `webapp`.
 //!
 //! ```sh
 //! cargo run --example operator -- crd | kubectl apply -f -

@@ -79,12 +79,32 @@ pub struct DeltaFifoBuilder<K> {
 impl<K> DeltaFifoBuilder<K> {
     /// The Indexer that the consumer applies each Pop to. Without one the queue forgets a key when its Pop
     /// is over, so it drops that key's delete, has no tombstone for it, and cannot resync.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let store = Indexer::<ConfigMap>::new();
+    /// store.insert("default/flags", map("flags"));
+    /// let fifo = DeltaFifo::builder().known_objects(&store).build();
+    /// fifo.replace([]);
+    /// assert!(matches!(fifo.try_pop().unwrap().newest(), Delta::Deleted(gone) if gone.is_tombstone()));
+    /// # }
+    /// ```
     pub fn known_objects(mut self, indexer: &Indexer<K>) -> Self {
         self.options.known_objects = Some(indexer.0.clone());
         self
     }
 
     /// Whether a list's deltas are `Replaced`, the default, or `Sync`, which is client-go's default.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().emit_replaced(false).build();
+    /// fifo.replace([map("flags")]);
+    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Sync);
+    /// # }
+    /// ```
     pub fn emit_replaced(mut self, emit: bool) -> Self {
         self.options.emit_replaced = emit;
         self
@@ -92,18 +112,46 @@ impl<K> DeltaFifoBuilder<K> {
 
     /// The number of queued deltas at which a Reflector stops reading, and reports itself stale until half
     /// of them are popped. The default is 100,000. A list always goes in whole.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().limit(2).build();
+    /// fifo.replace([map("a"), map("b"), map("c")]);
+    /// assert_eq!(fifo.len(), 3);
+    /// assert!(fifo.room().now_or_never().is_none());
+    /// # }
+    /// ```
     pub fn limit(mut self, deltas: usize) -> Self {
         self.options.limit = deltas.max(1);
         self
     }
 
     /// Queues objects under a key of your own. An object's key must not change while it exists.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::<ConfigMap>::builder().key(|map| map.name_any()).build();
+    /// fifo.add(map("flags"));
+    /// assert_eq!(fifo.try_pop().unwrap().key(), "flags");
+    /// # }
+    /// ```
     pub fn key<T: Into<Key>>(mut self, key: impl Fn(&K) -> T + Send + Sync + 'static) -> Self {
         self.intake.key = Box::new(move |object| key(object).into());
         self
     }
 
     /// Edits each object once, after its key is taken and before it is queued, usually to make it smaller.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::<ConfigMap>::builder().transform(|map| map.data = None).build();
+    /// fifo.add(ConfigMap { data: Some([("beta".into(), "on".into())].into()), ..map("flags") });
+    /// assert_eq!(fifo.try_pop().unwrap().newest().object().data, None);
+    /// # }
+    /// ```
     pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
         self.intake.transform = Some(Arc::new(transform));
         self
@@ -117,6 +165,15 @@ impl<K> DeltaFifoBuilder<K> {
 
 impl<K> DeltaFifo<K> {
     /// Begins a queue whose keys are `namespace/name`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("flags"));
+    /// assert_eq!(fifo.try_pop().unwrap().key(), "default/flags");
+    /// # }
+    /// ```
     pub fn builder() -> DeltaFifoBuilder<K>
     where
         K: Keyed,
@@ -125,6 +182,13 @@ impl<K> DeltaFifo<K> {
     }
 
     /// Begins a queue of any type at all.
+    ///
+    /// ```
+    /// # use kube_informer::DeltaFifo;
+    /// let fifo = DeltaFifo::<(&str, u32)>::builder_keyed_by(|(name, _)| *name).build();
+    /// fifo.add(("web", 2));
+    /// assert_eq!(fifo.try_pop().unwrap().key(), "web");
+    /// ```
     pub fn builder_keyed_by<T: Into<Key>>(
         key: impl Fn(&K) -> T + Send + Sync + 'static,
     ) -> DeltaFifoBuilder<K> {
@@ -144,12 +208,32 @@ impl<K> DeltaFifo<K> {
     }
 
     /// Queues an `Added`. Like every write it never waits: see [`room`](Self::room).
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("flags"));
+    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Added);
+    /// # }
+    /// ```
     pub fn add(&self, object: K) {
         let (key, object) = self.admit(object);
         self.queue.add(key, object);
     }
 
     /// Queues an `Updated`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("flags"));
+    /// fifo.update(map("flags"));
+    /// let deltas = fifo.try_pop().unwrap();
+    /// assert_eq!(Vec::from_iter(deltas.iter().map(Delta::kind)), [DeltaKind::Added, DeltaKind::Updated]);
+    /// # }
+    /// ```
     pub fn update(&self, object: K) {
         let (key, object) = self.admit(object);
         self.queue.update(key, object);
@@ -157,6 +241,18 @@ impl<K> DeltaFifo<K> {
 
     /// Queues a `Deleted`, unless the key is unknown or already deleted. It takes the place of a queued
     /// tombstone, which knows less.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("flags"));
+    /// fifo.delete(map("flags"));
+    /// fifo.delete(map("unknown"));
+    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Deleted);
+    /// assert!(fifo.is_empty());
+    /// # }
+    /// ```
     pub fn delete(&self, final_state: K) {
         let (key, object) = self.admit(final_state);
         self.queue.delete(key, object);
@@ -164,11 +260,33 @@ impl<K> DeltaFifo<K> {
 
     /// Queues each object as `Replaced`, then a tombstone for every other key that is queued, in flight or
     /// known.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("old"));
+    /// fifo.replace([map("new")]);
+    /// assert!(matches!(fifo.try_pop().unwrap().newest(), Delta::Deleted(gone) if gone.key() == "default/old"));
+    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Replaced);
+    /// # }
+    /// ```
     pub fn replace(&self, objects: impl IntoIterator<Item = K>) {
         self.queue.replace(objects.into_iter().map(|object| self.admit(object)).collect(), |_, _| false);
     }
 
     /// Queues a `Sync` for each known object that is neither queued nor in flight.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let store = Indexer::<ConfigMap>::new();
+    /// store.insert("default/flags", map("flags"));
+    /// let fifo = DeltaFifo::builder().known_objects(&store).build();
+    /// fifo.resync();
+    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Sync);
+    /// # }
+    /// ```
     pub fn resync(&self) {
         self.queue.resync();
     }
@@ -177,22 +295,67 @@ impl<K> DeltaFifo<K> {
     /// queue is closed and empty.
     ///
     /// It is cancel-safe: a `pop` that is dropped before it is ready has taken nothing.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let _reflector = Reflector::<Pod>::builder(&cluster).namespace("shop").spawn(&fifo);
+    /// assert_eq!(fifo.pop().await.unwrap().key(), "shop/db-0");
+    /// # Ok(()) }) }
+    /// ```
     pub async fn pop(&self) -> Option<Deltas<K>> {
         self.queue.pop().await
     }
 
     /// Like [`pop`](Self::pop), but gives `None` where that would wait.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("flags"));
+    /// let in_flight = fifo.try_pop().unwrap();
+    /// fifo.update(map("flags"));
+    /// assert!(fifo.try_pop().is_none());
+    /// drop(in_flight);
+    /// assert!(fifo.try_pop().is_some());
+    /// # }
+    /// ```
     pub fn try_pop(&self) -> Option<Deltas<K>> {
         self.queue.try_pop()
     }
 
     /// Waits until the queue is below its limit, or closed. It is for producers of your own.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |_| {
+    /// let fifo = DeltaFifo::builder().limit(1).build();
+    /// fifo.add(map("flags"));
+    /// assert!(fifo.room().now_or_never().is_none());
+    /// drop(fifo.pop().await);
+    /// fifo.room().await;
+    /// # Ok(()) }) }
+    /// ```
     pub async fn room(&self) {
         self.queue.room().await;
     }
 
     /// Whether every key of the first list has been popped and its [`Deltas`] dropped. As in client-go, a
     /// write that comes before any list makes this true at once.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.replace([map("flags")]);
+    /// let deltas = fifo.try_pop().unwrap();
+    /// assert!(!fifo.has_synced());
+    /// drop(deltas);
+    /// assert!(fifo.has_synced());
+    /// # }
+    /// ```
     pub fn has_synced(&self) -> bool {
         self.queue.has_synced()
     }
@@ -200,6 +363,19 @@ impl<K> DeltaFifo<K> {
     /// Waits until [`has_synced`](Self::has_synced).
     ///
     /// Of several Reflectors that feed one queue, only the first to list counts here.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let (store, fifo) = (Indexer::new(), DeltaFifo::builder().build());
+    /// let _reflector = Reflector::<Pod>::builder(&cluster).spawn(&fifo);
+    /// tokio::select! {
+    ///     synced = fifo.synced() => synced?,
+    ///     () = async { while let Some(deltas) = fifo.pop().await { store.apply(&deltas); } } => {}
+    /// }
+    /// assert_eq!(store.len(), 3);
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Errors
     /// When the queue is closed before any list.
@@ -209,6 +385,17 @@ impl<K> DeltaFifo<K> {
     }
 
     /// Stops the Reflectors that feed the queue. Consumers get what is queued, and then `None`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |_| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("flags"));
+    /// fifo.close();
+    /// assert!(fifo.pop().await.is_some());
+    /// assert!(fifo.pop().await.is_none());
+    /// # Ok(()) }) }
+    /// ```
     pub fn close(&self) {
         self.queue.close();
     }
@@ -219,6 +406,16 @@ impl<K> DeltaFifo<K> {
     }
 
     /// The number of queued keys.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() {
+    /// let fifo = DeltaFifo::builder().build();
+    /// fifo.add(map("flags"));
+    /// fifo.update(map("flags"));
+    /// assert_eq!(fifo.len(), 1);
+    /// # }
+    /// ```
     pub fn len(&self) -> usize {
         self.queue.len()
     }

@@ -43,6 +43,15 @@ pub struct ReflectorBuilder<K: Resource> {
 
 impl<K: Resource> Reflector<K> {
     /// Begins a Reflector for a type that is known at compile time, over all namespaces.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let _reflector = Reflector::<Secret>::builder(&cluster).spawn(&fifo);
+    /// assert_eq!(fifo.pop().await.unwrap().key(), "default/db");
+    /// # Ok(()) }) }
+    /// ```
     pub fn builder(cluster: &Cluster) -> ReflectorBuilder<K>
     where
         K::DynamicType: Default,
@@ -51,6 +60,16 @@ impl<K: Resource> Reflector<K> {
     }
 
     /// Begins a Reflector for a `DynamicObject`, whose type is given as an `ApiResource`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("apps", "v1", "ReplicaSet"));
+    /// let _reflector = Reflector::<DynamicObject>::builder_with(&cluster, kind).spawn(&fifo);
+    /// assert_eq!(fifo.pop().await.unwrap().newest().object().data["spec"]["replicas"], 2);
+    /// # Ok(()) }) }
+    /// ```
     pub fn builder_with(cluster: &Cluster, dynamic_type: K::DynamicType) -> ReflectorBuilder<K> {
         let options = WatchOptions::default();
         ReflectorBuilder {
@@ -66,6 +85,16 @@ impl<K: Resource> Reflector<K> {
 impl<K> Reflector<K> {
     /// Waits until the first list is in the queue. [`DeltaFifo::synced`] waits until it is out again.
     ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let reflector = Reflector::<Pod>::builder(&cluster).spawn(&fifo);
+    /// reflector.synced().await?;
+    /// assert_eq!((fifo.len(), fifo.has_synced()), (3, false));
+    /// # Ok(()) }) }
+    /// ```
+    ///
     /// # Errors
     /// As soon as the status is blocked, with its cause. The Reflector goes on trying.
     pub async fn synced(&self) -> Result<(), Error> {
@@ -73,23 +102,66 @@ impl<K> Reflector<K> {
     }
 
     /// The status now.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.inject(Fault::status(403).resource("secrets"))?;
+    /// let reflector = Reflector::<Secret>::builder(&cluster).spawn(&DeltaFifo::builder().build());
+    /// reflector.synced().await.unwrap_err();
+    /// assert_eq!(reflector.status().state(), State::Blocked);
+    /// # Ok(()) }) }
+    /// ```
     pub fn status(&self) -> Status {
         self.health.status()
     }
 
     /// The status now, and again after each change; a slow reader gets only the newest. The stream ends
     /// after the Reflector has stopped.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let reflector = Reflector::<Pod>::builder(&cluster).spawn(&DeltaFifo::builder().build());
+    /// let changes = reflector.status_changes();
+    /// reflector.shutdown().await;
+    /// assert_eq!(changes.collect::<Vec<_>>().await.last().unwrap().state(), State::Stopped);
+    /// # Ok(()) }) }
+    /// ```
     pub fn status_changes(&self) -> impl Stream<Item = Status> + Send + Unpin + use<K> {
         self.health.changes()
     }
 
     /// Asks for a list that begins after this call. [`Status::relists`] counts it when it is in the queue.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
+    /// assert!(fifo.pop().await.unwrap().is_initial());
+    /// reflector.relist();
+    /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Replaced);
+    /// # Ok(()) }) }
+    /// ```
     pub fn relist(&self) {
         self.controls.relist.notify_one();
     }
 
     /// Closes the watch until [`resume`](Self::resume), as an outage would. When this returns, nothing more
     /// is queued but resyncs.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, api, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
+    /// drop(fifo.pop().await);
+    /// reflector.pause().await;
+    /// api.create(&Default::default(), &map("flags")).await?;
+    /// assert!(fifo.is_empty());
+    /// # Ok(()) }) }
+    /// ```
     pub async fn pause(&self) {
         self.controls.paused.send_replace(true);
         let (mut working, mut paused) = (self.controls.working.subscribe(), self.controls.paused.subscribe());
@@ -100,11 +172,35 @@ impl<K> Reflector<K> {
     }
 
     /// Watches again from where [`pause`](Self::pause) left off, or lists if that is too long ago.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, api, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
+    /// drop(fifo.pop().await);
+    /// reflector.pause().await;
+    /// api.create(&Default::default(), &map("flags")).await?;
+    /// reflector.resume();
+    /// assert_eq!(fifo.pop().await.unwrap().key(), "default/flags");
+    /// # Ok(()) }) }
+    /// ```
     pub fn resume(&self) {
         self.controls.paused.send_replace(false);
     }
 
     /// Stops the watch, and waits until nothing more can be queued.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let reflector = Reflector::<Pod>::builder(&cluster).spawn(&fifo);
+    /// reflector.synced().await?;
+    /// reflector.shutdown().await;
+    /// assert_eq!((fifo.len(), fifo.is_closed()), (3, false));
+    /// # Ok(()) }) }
+    /// ```
     pub async fn shutdown(self) {
         self.task.stop().await;
     }
@@ -112,6 +208,15 @@ impl<K> Reflector<K> {
 
 impl<K: Resource> ReflectorBuilder<K> {
     /// Watches one namespace. A list then gives tombstones only for objects of that namespace.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// Reflector::<Pod>::builder(&cluster).namespace("default").spawn(&fifo).synced().await?;
+    /// assert_eq!(fifo.len(), 2);
+    /// # Ok(()) }) }
+    /// ```
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(namespace.into());
         self
@@ -119,6 +224,17 @@ impl<K: Resource> ReflectorBuilder<K> {
 
     /// Calls [`DeltaFifo::resync`] at this period, which asks nothing of the server. Zero, the default, is
     /// never.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let store = Indexer::new();
+    /// let fifo = DeltaFifo::builder().known_objects(&store).build();
+    /// let _reflector = Reflector::<ConfigMap>::builder(&cluster).resync(Duration::from_millis(10)).spawn(&fifo);
+    /// store.apply(&fifo.pop().await.unwrap());
+    /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Sync);
+    /// # Ok(()) }) }
+    /// ```
     pub fn resync(mut self, period: Duration) -> Self {
         self.resync = period;
         self
@@ -127,6 +243,17 @@ impl<K: Resource> ReflectorBuilder<K> {
     watch_option_methods!();
 
     /// Starts the Reflector.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, api, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let _reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
+    /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Replaced);
+    /// api.create(&Default::default(), &map("flags")).await?;
+    /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Added);
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Panics
     /// Outside a tokio runtime.
@@ -140,6 +267,16 @@ impl<K: Resource> ReflectorBuilder<K> {
     }
 
     /// Starts a Reflector that queues objects as compressed JSON, and decodes none of them.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let fifo = DeltaFifo::builder().build();
+    /// let _reflector = Reflector::<ConfigMap>::builder(&cluster).spawn_packed(&fifo);
+    /// let settings: ConfigMap = fifo.pop().await.unwrap().newest().object().decode()?;
+    /// assert_eq!(settings.data.unwrap()["mode"], "fast");
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Panics
     /// Outside a tokio runtime.

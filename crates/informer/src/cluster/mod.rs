@@ -22,7 +22,7 @@ pub struct Cluster {
     pub(crate) connection: Connection,
     pub(crate) informers: Arc<Registry>,
     client: kube::Client,
-    field_manager: Option<Arc<str>>,
+    pub(crate) field_manager: Option<Arc<str>>,
 }
 
 impl Cluster {
@@ -44,6 +44,14 @@ impl Cluster {
     /// A `Config` does not say which file it is from, so a new OIDC refresh token cannot be saved. Where each is
     /// good only once, that logs kubectl out: use [`infer`](Self::infer) there.
     ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, .. }| {
+    /// let cluster = Cluster::from_config(server.config())?;
+    /// assert_eq!(Api::<Pod>::all(cluster.client()).list(&Default::default()).await?.items.len(), 3);
+    /// # Ok(()) }) }
+    /// ```
+    ///
     /// # Errors
     /// When its certificates or credentials cannot be loaded. The server is not contacted.
     pub fn from_config(config: kube::Config) -> Result<Self, Error> {
@@ -53,6 +61,19 @@ impl Cluster {
     /// Connects with the configuration that `load` gives, and calls it again after a 401 or a TLS failure.
     /// A later configuration for another server is ignored. As with [`from_config`](Self::from_config), no file is
     /// known, and a new OIDC refresh token is not saved.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, .. }| {
+    /// let path = server.kubeconfig().to_owned();
+    /// let cluster = Cluster::from_loader(move || {
+    ///     let file = kube::config::Kubeconfig::read_from(&path);
+    ///     async move { kube::Config::from_custom_kubeconfig(file?, &Default::default()).await }
+    /// })
+    /// .await?;
+    /// assert_eq!(cluster.client().apiserver_version().await?.major, "1");
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Errors
     /// When the first call fails, and as `from_config`.
@@ -67,6 +88,15 @@ impl Cluster {
 
     /// Uses a client as it is. It renews its own credentials and makes its own retries, and without pings
     /// a silent connection takes up to 60 s to notice, not 15.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, .. }| {
+    /// let pods = Cluster::from_client(server.client()).informer::<Pod>().start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.len(), 3);
+    /// # Ok(()) }) }
+    /// ```
     pub fn from_client(client: kube::Client) -> Self {
         let connection = Connection::from_client(client.clone());
         Self { connection, informers: Arc::default(), client, field_manager: None }
@@ -82,11 +112,15 @@ impl Cluster {
     /// Names your program in the `managedFields` of what it writes through this value's clients, where a write names
     /// no manager itself. Do set one: by default every program on this library is `kube-informer`.
     ///
-    /// ```no_run
-    /// # async fn run() -> Result<(), kube_informer::Error> {
-    /// let cluster = kube_informer::Cluster::infer().await?.field_manager("webapp");
-    /// # Ok(())
-    /// # }
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let api = Api::<ConfigMap>::default_namespaced(cluster.field_manager("webapp").client());
+    /// let applied = api.patch("flags", &Default::default(), &Patch::Apply(json!({
+    ///     "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "flags" }, "data": { "beta": "on" },
+    /// }))).await?;
+    /// assert_eq!(applied.managed_fields()[0].manager.as_deref(), Some("webapp"));
+    /// # Ok(()) }) }
     /// ```
     #[must_use]
     pub fn field_manager(self, name: &str) -> Self {
@@ -98,6 +132,14 @@ impl Cluster {
     /// A client for `kube::Api`, on the same connections and credentials. It sends a request again only if the
     /// server never took it. Pings find a dead connection, in place of the configuration's `read_timeout` and
     /// `write_timeout`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let api = Api::<Pod>::namespaced(cluster.client(), "shop");
+    /// assert_eq!(api.get("db-0").await?.labels()["app"], "db");
+    /// # Ok(()) }) }
+    /// ```
     pub fn client(&self) -> kube::Client {
         self.client.clone()
     }
@@ -105,11 +147,29 @@ impl Cluster {
     /// Like [`client`](Self::client), but it waits as a 429's `Retry-After` says, and tries up to ten times. A read
     /// does the same after a 5xx; a write never, since it may have been done. It also obeys the configuration's
     /// `read_timeout` and `write_timeout`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.inject(Fault::status(429).resource("secrets").retry_after(Duration::ZERO).times(1))?;
+    /// let api = Api::<Secret>::default_namespaced(cluster.patient_client());
+    /// assert_eq!(api.get("db").await?.name_any(), "db");
+    /// # Ok(()) }) }
+    /// ```
     pub fn patient_client(&self) -> kube::Client {
         Manners { field_manager: self.field_manager.clone(), patient: true }.client(&self.connection)
     }
 
     /// The namespace of the kubeconfig's context, or of the Pod that this runs in.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, .. }| {
+    /// let mut config = server.config();
+    /// config.default_namespace = "shop".into();
+    /// assert_eq!(Cluster::from_config(config)?.default_namespace(), "shop");
+    /// # Ok(()) }) }
+    /// ```
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
     }

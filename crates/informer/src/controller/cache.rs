@@ -5,23 +5,36 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::BoxFuture;
-use kube_informer_cache::Awaited;
+use kube::Resource;
+use kube_informer_cache::{Awaited, Key};
 use tokio::time::timeout;
 
+use super::writes::{Writes, Written};
 use crate::health::{Error, ErrorKind, Health, Status};
+use crate::reflector::Inquiry;
+use crate::scope::Scope;
 use crate::shared::Running;
 
 pub(super) trait Cache: Send + Sync {
-    fn resource(&self) -> &str;
+    fn scope(&self) -> &Scope;
+    fn server(&self) -> &Inquiry;
     fn health(&self) -> &Arc<Health>;
     /// Whether the first list that covers this namespace, or with `None` any first list, is still to come.
     fn awaits_list(&self, namespace: Option<&str>) -> bool;
     fn listed<'a>(&'a self, namespace: Option<&'a str>) -> BoxFuture<'a, ()>;
+    /// Ends when the key may have changed since the first poll.
+    fn next_change<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, ()>;
+    /// See [`Writes::expect`].
+    fn expect(self: Arc<Self>, writes: &Writes, written: &Written<'_>, is_hidden: bool);
 }
 
-impl<K: Send + Sync + 'static> Cache for Running<K> {
-    fn resource(&self) -> &str {
-        &self.scope.resource
+impl<K: Resource + Send + Sync + 'static> Cache for Running<K> {
+    fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    fn server(&self) -> &Inquiry {
+        &self.server
     }
 
     fn health(&self) -> &Arc<Health> {
@@ -38,6 +51,16 @@ impl<K: Send + Sync + 'static> Cache for Running<K> {
     fn listed<'a>(&'a self, namespace: Option<&'a str>) -> BoxFuture<'a, ()> {
         let awaited = Awaited { namespace, synced: namespace.is_none(), ..Awaited::default() };
         Box::pin(self.store.until(awaited, move || (!self.awaits_list(namespace)).then_some(())))
+    }
+
+    fn next_change<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, ()> {
+        let (awaited, mut has_looked) =
+            (Awaited { namespace: key.namespace(), key: Some(key), ..Awaited::default() }, false);
+        Box::pin(self.store.until(awaited, move || std::mem::replace(&mut has_looked, true).then_some(())))
+    }
+
+    fn expect(self: Arc<Self>, writes: &Writes, written: &Written<'_>, is_hidden: bool) {
+        writes.expect(&self, written, is_hidden);
     }
 }
 
@@ -62,7 +85,7 @@ impl dyn Cache {
             if let Some(cause) = hopeless(&status).or_else(stuck) {
                 return Err(cause);
             }
-            tracing::warn!("still waiting for the first list of {}: {status}", self.resource());
+            tracing::warn!("still waiting for the first list of {}: {status}", self.scope().resource);
         }
     }
 

@@ -1,12 +1,20 @@
 //! What a reconcile is given, and what it gives back.
 
+use std::borrow::Borrow;
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::Resource;
+use kube::core::Selector;
+use kube_informer_cache::AsKey;
+use serde::de::DeserializeOwned;
 
-use super::writes::{Write, Writes};
+use super::turn::Turn;
+use super::writes::Write;
+use crate::health::Error;
+use crate::index::Index;
 use crate::shared::Informer;
 
 /// Any error. `?` makes one from a `kube::Error`, an `anyhow::Error`, or whatever else implements `Error`.
@@ -26,17 +34,43 @@ impl Action {
     }
 
     /// Reconcile the key again after this long, and also whenever something changes.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let (note, mut notes) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&maps).run(async move |key, _| {
+    ///     note.send(key)?;
+    ///     Ok(Action::requeue_after(Duration::from_millis(10)))
+    /// }));
+    /// assert_eq!(notes.recv().await.unwrap(), notes.recv().await.unwrap()); // Twice, though nothing has changed.
+    /// # Ok(()) }) }
+    /// ```
     pub fn requeue_after(delay: Duration) -> Self {
         Self { again_after: Some(delay) }
     }
+
+    /// kube-rs's name for [`done`](Self::done).
+    pub fn await_change() -> Self {
+        Self::done()
+    }
+
+    /// kube-rs's name for [`requeue_after`](Self::requeue_after).
+    pub fn requeue(delay: Duration) -> Self {
+        Self::requeue_after(delay)
+    }
 }
 
-/// One reconcile's object, and its notes of what it wrote.
+/// One reconcile's object, and its way to read and write others.
 ///
-/// Notes count however the reconcile ends, also in an error or a panic. Those made after its end do not.
+/// [`get`](Self::get), [`matching`](Self::matching), [`indexed`](Self::indexed) and [`fetch`](Self::fetch) are tracked
+/// reads: the key is woken when what they gave changes, appears or goes. A reconcile that succeeds replaces the key's
+/// tracked reads with its own, and one that fails adds to them.
+///
+/// Reads and writes count however the reconcile ends, also in an error or a panic. Those made after its end do not.
 pub struct Context<K> {
     pub(super) object: Option<Arc<K>>,
-    pub(super) writes: Writes,
+    pub(super) turn: Arc<Turn>,
 }
 
 impl<K> Context<K> {
@@ -47,38 +81,214 @@ impl<K> Context<K> {
     /// for the cache, unreadable, not listed yet, in another shard or in an unwatched namespace.
     ///
     /// A successor with the same name may have been made since, and is then reconciled next.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// assert_eq!(ctx.object().unwrap().name_any(), "web");
+    /// # Ok(()) }) }
+    /// ```
     pub fn object(&self) -> Option<Arc<K>> {
         self.object.clone()
     }
 
-    /// Holds back this key's next reconcile until `informer` shows a write, or something later.
+    /// What has woken the key, in words for a person: `secrets default/db was updated; a retry`. It is also logged at
+    /// debug level. Do not act on it, since changes may have been merged, and the wording may change.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// assert_eq!(ctx.woken_by().to_string(), "a first list or a resync");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn woken_by(&self) -> impl fmt::Display {
+        &self.turn.why
+    }
+
+    /// A tracked read of one object from an informer, which the controller need not have been given.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, Scene { maps, .. }| {
+    /// let settings = ctx.get(&maps, ("default", "settings")).await?.unwrap();
+    /// assert_eq!(settings.data.as_ref().unwrap()["mode"], "fast");
+    /// assert_eq!(ctx.get(&maps, "default/flags").await?, None); // The key is woken when it appears.
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// It waits for the informer's first list. `None` means that the server has no such object within the informer's
+    /// selectors, and costs a request.
+    ///
+    /// # Errors
+    /// When there is no true answer: the object is unreadable, in another shard or an unwatched namespace, or the
+    /// cache lacks it and is failing, or lags by more than 10 s. A stale cache gives what it has.
+    pub fn get<T>(
+        &self,
+        informer: &Informer<T>,
+        key: impl AsKey,
+    ) -> impl Future<Output = Result<Option<Arc<T>>, Error>> + Send
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        let (turn, key) = (&self.turn, key.key_ref().to_key());
+        async move { turn.reading.get(&informer.0, &key).await }
+    }
+
+    /// A tracked read of the cached objects whose labels match, in a namespace or with `None` in all.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, Scene { pods, .. }| {
+    /// let backends = ctx.matching(&pods, Some("default"), &Selector::from_iter([("app", "web")])).await?;
+    /// assert_eq!(Vec::from_iter(backends.iter().map(|pod| pod.name_any())), ["web-0", "web-1"]);
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// They come in the order of their keys. This looks at the labels of every object in the namespace; where there are
+    /// thousands, [`indexed`](Self::indexed) is cheaper.
+    ///
+    /// # Errors
+    /// When one of them is unreadable or may be in another shard, the namespace is not watched, or the first list is
+    /// failing.
+    pub fn matching<T>(
+        &self,
+        informer: &Informer<T>,
+        namespace: Option<&str>,
+        selector: &Selector,
+    ) -> impl Future<Output = Result<Vec<Arc<T>>, Error>> + Send
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        self.turn.reading.matching(&informer.0, namespace, selector)
+    }
+
+    /// A tracked read of the cached objects that have a value in an informer's index, in the order of their keys.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, Scene { pods, .. }| {
+    /// // Make the index once, and keep it in the controller's state.
+    /// let by_node = pods.index("node", |pod| pod.spec.as_ref()?.node_name.clone());
+    /// let tenants = ctx.indexed(&by_node, "node-1").await?;
+    /// assert_eq!(Vec::from_iter(tenants.iter().map(|pod| pod.key())), ["default/web-0", "shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// # Errors
+    /// When one of them has become unreadable, the first list is failing, or the informer is sharded other than by
+    /// namespace. An object that was never readable, or is in another shard's namespace, is in no index.
+    pub fn indexed<T, V, Q>(
+        &self,
+        index: &Index<T, V>,
+        value: &Q,
+    ) -> impl Future<Output = Result<Vec<Arc<T>>, Error>> + Send
+    where
+        T: Resource + Send + Sync + 'static,
+        V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,
+        Q: Eq + Hash + Sync + ?Sized,
+    {
+        self.turn.reading.indexed(index, value)
+    }
+
+    /// A tracked read of one object of a kind that has no informer.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// let secret = ctx.fetch::<Secret>(("default", "db")).await?.unwrap();
+    /// assert_eq!(secret.data.as_ref().unwrap()["password"].0, b"sesame");
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// With the rights to `list` and `watch`, which `resourceNames` may limit, each name has one watch for as long as a
+    /// key reads it. With only `get`, while that watch is blocked, or past [`max_fetch_watches`](crate::Controller::max_fetch_watches), each call is
+    /// a request, and the name is polled every 10 s. Polls are kept to 50 a second, so thousands of names take longer.
+    ///
+    /// # Errors
+    /// When the server refuses or does not answer, or the object is unreadable.
+    pub fn fetch<T>(&self, key: impl AsKey) -> impl Future<Output = Result<Option<Arc<T>>, Error>> + Send
+    where
+        T: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static,
+    {
+        let (turn, key) = (&self.turn, key.key_ref().to_key());
+        async move { turn.reading.fetch(&key).await }
+    }
+
+    /// A client for `kube::Api` that looks after this reconcile's writes.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// let api = Api::<ConfigMap>::namespaced(ctx.client(), "default");
+    /// assert!(api.create(&Default::default(), &map("flags")).await?.uid().is_some());
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// The key is not reconciled again until its writes show in every informer that the controller or a tracked read
+    /// uses, as with [`wrote`](Self::wrote). Evictions and bindings are not waited for, since their answers name no
+    /// version. The client is [patient](crate::Cluster::patient_client), and has the
+    /// [field manager](crate::Cluster::field_manager) of the primary's cluster. Under an election it refuses to write
+    /// unless this replica leads, also from a task that outlives the reconcile.
+    pub fn client(&self) -> kube::Client {
+        self.turn.client()
+    }
+
+    /// Holds back this key's next reconcile until `informer` shows a write, or something later. That is for a write
+    /// that was not made with [`client`](Self::client).
     ///
     /// `written` is the server's answer to the create, update or patch. If the informer's label selector
     /// hides it, the wait is only for an earlier version to leave the cache. The wait takes up no worker,
     /// and ends at the latest after [`write_timeout`](crate::Controller::write_timeout).
     ///
     /// If this reconcile fails, the write's own event does not cut its backoff short. Anyone else's does.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, api, .. }| {
+    /// let (note, mut found) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
+    ///     note.send(maps.get("default/flags").is_some())?;
+    ///     ctx.wrote(&maps, &api.create(&Default::default(), &map("flags")).await?);
+    ///     Ok(Action::requeue_after(Duration::ZERO))
+    /// }));
+    /// assert_eq!((found.recv().await, found.recv().await), (Some(false), Some(true)));
+    /// # Ok(()) }) }
+    /// ```
     pub fn wrote<T>(&self, informer: &Informer<T>, written: &impl Resource)
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.writes.note(&informer.0, written.meta(), Write::Put);
+        self.turn.writes.note(&informer.0, written.meta(), Write::Put);
     }
 
     /// Like [`wrote`](Self::wrote), until `informer` shows that an object is gone or terminating.
     ///
     /// `object` is any version from before the delete: the cached one, or the answer to its creation.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, api, .. }| {
+    /// let (settings, (note, mut found)) = (api.get("settings").await?, mpsc::unbounded_channel());
+    /// tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
+    ///     note.send(maps.get("default/settings").is_some())?;
+    ///     api.delete("settings", &Default::default()).await?;
+    ///     ctx.deleted(&maps, &settings);
+    ///     Ok(Action::requeue_after(Duration::ZERO))
+    /// }));
+    /// assert_eq!((found.recv().await, found.recv().await), (Some(true), Some(false)));
+    /// # Ok(()) }) }
+    /// ```
     pub fn deleted<T>(&self, informer: &Informer<T>, object: &impl Resource)
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.writes.note(&informer.0, object.meta(), Write::Delete);
+        self.turn.writes.note(&informer.0, object.meta(), Write::Delete);
     }
 }
 
 impl<K> Clone for Context<K> {
     fn clone(&self) -> Self {
-        Self { object: self.object.clone(), writes: self.writes.clone() }
+        Self { object: self.object.clone(), turn: self.turn.clone() }
     }
 }
 

@@ -72,12 +72,12 @@ impl<K: Send + Sync + 'static> Dispatcher<K> {
     async fn dispatch(&mut self) -> Error {
         tracing::info!("starting workers");
         while let Ok(worker) = self.idle_workers.clone().acquire_owned().await
-            && let Some(work) = self.attempts.ledger.pop().await
+            && let Some((work, why)) = self.attempts.ledger.pop().await
         {
             while self.tasks.try_join_next().is_some() {}
-            let span = tracing::info_span!("reconcile", key = work.key().as_str());
+            let span = tracing::error_span!("reconcile", key = work.key().as_str());
             let attempt =
-                self.attempts.clone().run(work, (self.reconciler)(), self.leadership.clone(), worker);
+                self.attempts.clone().run(work, why, (self.reconciler)(), self.leadership.clone(), worker);
             self.tasks.spawn(in_turns(attempt).instrument(span));
         }
         Error::new(ErrorKind::Stopped, "the controller's queue was closed")
@@ -94,11 +94,12 @@ impl<K: Send + Sync + 'static> Dispatcher<K> {
 }
 
 /// Keeps a standby's queue from collecting every key that ever existed. It never ends.
-async fn forget_old_deletes<K>(Attempts { primary, ledger, .. }: &Attempts<K>) {
+async fn forget_old_deletes<K>(attempts: &Attempts<K>) {
+    let Attempts { primary, ledger, .. } = attempts;
     loop {
         sleep(STANDBY_MEMORY / 2).await;
         let gone = |key: &Key| primary.store.read(|table| table.body(key.key_ref()).is_none());
-        discard_old_work(&ledger.queue, STANDBY_MEMORY, gone, |key| ledger.forget(key)).await;
+        discard_old_work(&ledger.queue, STANDBY_MEMORY, gone, |key| attempts.forget(key)).await;
     }
 }
 
@@ -106,7 +107,10 @@ async fn forget_old_deletes<K>(Attempts { primary, ledger, .. }: &Attempts<K>) {
 /// leader's writes.
 async fn catch_up<K>(attempts: &Attempts<K>, patience: Duration) {
     let back = |status: &Status| status.stale_since().is_none();
-    if timeout(patience, join_all(attempts.caches.iter().map(|cache| cache.until(back)))).await.is_err() {
+    if timeout(patience, join_all(attempts.services.all_caches().iter().map(|cache| cache.until(back))))
+        .await
+        .is_err()
+    {
         tracing::warn!("leading with a stale cache");
     }
 }

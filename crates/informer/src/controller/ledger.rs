@@ -12,33 +12,18 @@
 //! A key has a record only while it is queued, in work, or waiting for a retry or a requeue.
 
 use std::collections::HashSet;
-use std::hash::BuildHasher;
 use std::sync::Arc;
+use std::time::Duration;
 
-use kube_informer_cache::{Key, KeyMap, Work, WorkQueue, shrink};
+use kube_informer_cache::{Hold, Key, KeyMap, Work, WorkQueue, shrink};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::cause::{Cause, Causes, Stamp, Why};
+use super::debounce::Debouncer;
+
 /// The most stamps in one set. An event beyond that counts as someone else's, which only costs a reconcile.
 const MOST_STAMPS: usize = 4096;
-
-/// Names one write, both in the server's answer and in the event that follows.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Stamp(u64);
-
-impl Stamp {
-    pub(super) fn of_put(key: &Key, uid: &str, resource_version: &str) -> Option<Self> {
-        (!resource_version.is_empty()).then(|| Self::of(key, uid, resource_version))
-    }
-
-    pub(super) fn of_delete(key: &Key, uid: &str) -> Self {
-        Self::of(key, uid, "")
-    }
-
-    fn of(key: &Key, uid: &str, resource_version: &str) -> Self {
-        Self(foldhash::quality::FixedState::default().hash_one((key.as_str(), uid, resource_version)))
-    }
-}
 
 /// How the wait for a write ended, from the best to the worst.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,12 +36,10 @@ pub(super) enum Seen {
     Vanished(Stamp),
 }
 
-#[derive(Clone, Copy)]
 pub(super) enum Wake {
     /// By a first list or a resync.
     Low,
-    /// By a change, with the stamp of its write if it has one.
-    Urgent(Option<Stamp>),
+    Urgent(Cause),
 }
 
 /// What is to follow a key's work.
@@ -93,6 +76,7 @@ struct Record {
     doubts_echoes: bool,
     /// Anything but `Shown` is why the key is queued.
     last_write: Seen,
+    causes: Causes,
 }
 
 impl Record {
@@ -103,21 +87,27 @@ impl Record {
     }
 
     /// Says whether the wake-up is to go to the queue now.
-    fn admits(&mut self, wake: Wake) -> bool {
-        match (wake, &mut self.put_off) {
-            (Wake::Urgent(Some(stamp)), Some(put_off)) if put_off.len() < MOST_STAMPS => {
+    fn admits(&mut self, wake: &Wake) -> bool {
+        let cause = if let Wake::Urgent(cause) = wake { Some(cause) } else { None };
+        let goes_now = match (cause.and_then(Cause::stamp), &mut self.put_off) {
+            (Some(stamp), Some(put_off)) if put_off.len() < MOST_STAMPS => {
                 put_off.insert(stamp);
+                false
             }
-            (Wake::Urgent(Some(stamp)), None) if self.noted.contains(&stamp) => {
+            (Some(stamp), None) if self.noted.contains(&stamp) => {
                 self.echoed = true;
-                return self.doubts_echoes;
+                if !self.doubts_echoes {
+                    return false;
+                }
+                true
             }
             _ => {
                 self.forget_told_departure();
-                return true;
+                true
             }
-        }
-        false
+        };
+        cause.into_iter().for_each(|cause| self.causes.add(cause));
+        goes_now
     }
 
     /// Takes in the writes of a failure, or `None` for any other end. Says whether an event that was put off counts.
@@ -141,6 +131,7 @@ impl Record {
             && self.put_off.is_none()
             && self.noted.is_empty()
             && self.last_write == Seen::Shown
+            && self.causes.is_empty()
     }
 }
 
@@ -150,11 +141,13 @@ pub(super) struct Ledger {
     records: Mutex<KeyMap<Record>>,
     /// Asks for every key of the primary to be woken.
     pub(super) everyone: Notify,
+    pub(super) debouncer: Option<Debouncer>,
 }
 
 impl Ledger {
-    pub(super) fn new(queue: WorkQueue) -> Arc<Self> {
-        Arc::new(Self { queue, records: Mutex::default(), everyone: Notify::new() })
+    pub(super) fn new(queue: WorkQueue, debounce: Duration) -> Arc<Self> {
+        let debouncer = (!debounce.is_zero()).then(|| Debouncer::new(debounce));
+        Arc::new(Self { queue, records: Mutex::default(), everyone: Notify::new(), debouncer })
     }
 
     fn edit<T>(&self, key: &Key, edit: impl FnOnce(&mut Record) -> T) -> T {
@@ -175,20 +168,27 @@ impl Ledger {
         result
     }
 
-    fn add(&self, record: &mut Record, key: &Key, wake: Wake) {
+    fn add(&self, record: &mut Record, key: &Key, wake: &Wake) {
         match wake {
             _ if !record.admits(wake) => {}
             Wake::Low => self.queue.add_low_priority(key),
-            Wake::Urgent(_) => self.queue.add(key),
+            Wake::Urgent(_) => self.add_urgent(key),
         }
     }
 
-    pub(super) fn wake(&self, key: &Key, wake: Wake) {
+    fn add_urgent(&self, key: &Key) {
+        match &self.debouncer {
+            Some(debouncer) => debouncer.hold(key),
+            None => self.queue.add(key),
+        }
+    }
+
+    pub(super) fn wake(&self, key: &Key, wake: &Wake) {
         self.edit(key, |record| self.add(record, key, wake));
     }
 
     /// For a change of the key's own object, which has `left` or else exists.
-    pub(super) fn wake_own(&self, key: &Key, wake: Wake, left: bool) {
+    pub(super) fn wake_own(&self, key: &Key, wake: &Wake, left: bool) {
         self.edit(key, |record| {
             record.departure = if left { Departure::Seen } else { Departure::Unknown };
             self.add(record, key, wake);
@@ -199,7 +199,7 @@ impl Ledger {
     pub(super) fn wake_for_write(&self, key: &Key, seen: Seen) {
         self.edit(key, |record| {
             record.last_write = seen;
-            self.add(record, key, Wake::Urgent(None));
+            self.add(record, key, &Wake::Urgent(Cause::UnseenWrite));
         });
     }
 
@@ -208,10 +208,15 @@ impl Ledger {
     }
 
     /// The next key, whose events are put off until [`end`](Self::end).
-    pub(super) async fn pop(&self) -> Option<Work> {
+    pub(super) async fn pop(&self) -> Option<(Work, Why)> {
         let work = self.queue.pop().await?;
-        self.edit(work.key(), |record| record.put_off = Some(Stamps::default()));
-        Some(work)
+        let causes = self.edit(work.key(), |record| {
+            record.put_off = Some(Stamps::default());
+            self.debouncer.iter().for_each(|debouncer| debouncer.cancel(work.key()));
+            std::mem::take(&mut record.causes)
+        });
+        let ways = Hold::ways_of(&work);
+        Some((work, Why { causes, ways }))
     }
 
     /// Whether the watch showed the key's object leave. If so, the caller's reconcile is taken to act on that.
@@ -239,7 +244,10 @@ impl Ledger {
             }
             let stamps = if let Next::Retry(stamps) = next { Some(stamps) } else { None };
             if record.judge_put_off(stamps) {
-                self.add(record, key, Wake::Urgent(None));
+                record.forget_told_departure();
+                self.add_urgent(key);
+            } else {
+                record.causes.drop_stamped();
             }
             std::mem::take(&mut record.last_write)
         })
@@ -254,12 +262,22 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::controller::cause::Verb;
 
     #[tokio::test(start_paused = true)]
     async fn a_departure_serves_one_reconcile_with_its_retries_and_leaves_no_record() {
-        let (ledger, key) = (Ledger::new(WorkQueue::new()), Key::from("a"));
+        let (ledger, key) = (Ledger::new(WorkQueue::new(), Duration::ZERO), Key::from("a"));
+        let change = |uid: &str| {
+            let stamp = Some(Stamp::of_delete(&key, uid));
+            Wake::Urgent(Cause::Change {
+                resource: "pods".into(),
+                key: key.clone(),
+                verb: Verb::Deleted,
+                stamp,
+            })
+        };
         let turn = async |next: Next| {
-            let work = ledger.pop().await.unwrap();
+            let (work, _) = ledger.pop().await.unwrap();
             let known = ledger.take_departure(&key, true);
             let failed = matches!(next, Next::Retry(_));
             ledger.end(&key, next);
@@ -268,15 +286,15 @@ mod tests {
             }
             known
         };
-        ledger.wake_own(&key, Wake::Urgent(None), true);
+        ledger.wake_own(&key, &Wake::Urgent(Cause::Stream), true);
         assert!(turn(Next::Retry(Vec::new())).await && turn(Next::Nothing).await);
         assert!(ledger.records.lock().is_empty());
 
-        ledger.wake_own(&key, Wake::Urgent(None), true);
-        assert!(turn(Next::Retry(vec![Stamp(1)])).await);
-        ledger.wake(&key, Wake::Urgent(Some(Stamp(1))));
+        ledger.wake_own(&key, &Wake::Urgent(Cause::Stream), true);
+        assert!(turn(Next::Retry(vec![Stamp::of_delete(&key, "1")])).await);
+        ledger.wake(&key, &change("1"));
         assert!(ledger.queue.is_empty());
-        ledger.wake(&key, Wake::Urgent(Some(Stamp(2))));
+        ledger.wake(&key, &change("2"));
         assert!(!ledger.queue.is_empty() && !turn(Next::Nothing).await);
         assert!(ledger.records.lock().is_empty());
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use kube::Resource;
 use kube_informer_cache::{Body, Change, Head, Key, KeyRef, Origin, catch_panic};
 
-use super::ledger::{Ledger, Stamp, Wake};
+use super::cause::Cause;
+use super::ledger::{Ledger, Wake};
 use super::metrics::ControllerMetrics;
 use super::source::Source;
 use crate::shared::Running;
@@ -48,6 +49,7 @@ impl<K> Mapping<K> {
 
 pub(super) struct Mapper<K> {
     pub(super) source: Source<K>,
+    pub(super) resource: Arc<str>,
     pub(super) mapping: Mapping<K>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) metrics: Arc<ControllerMetrics>,
@@ -59,11 +61,15 @@ impl<K: Resource> Mapper<K> {
         if origin == Origin::Resync {
             change.old = None;
         }
-        let wake = if origin == Origin::Watch { Wake::Urgent(stamp(&change)) } else { Wake::Low };
-        (if self.passes(&change) { self.keys(&change, wake) } else { Vec::new() }, wake)
+        let wake = if origin == Origin::Watch {
+            Wake::Urgent(Cause::of(&self.resource, &change))
+        } else {
+            Wake::Low
+        };
+        (if self.passes(&change) { self.keys(&change, &wake) } else { Vec::new() }, wake)
     }
 
-    fn keys(&self, change: &Change<K>, wake: Wake) -> Vec<Key> {
+    fn keys(&self, change: &Change<K>, wake: &Wake) -> Vec<Key> {
         let Change { key, old, new, final_state } = change;
         let mut keys: Vec<Key> = Vec::new();
         match &self.mapping {
@@ -99,7 +105,7 @@ impl<K: Resource> Mapper<K> {
     }
 
     fn passes(&self, Change { key, old, new, .. }: &Change<K>) -> bool {
-        let predicates = &self.source.predicates;
+        let Source { predicates, by_generation, .. } = &self.source;
         let is_readable = |body: &&Body<K>| matches!(body, Body::Decoded(_) | Body::Packed(_));
         let judged = || {
             let (old, new) = old.as_ref().filter(is_readable).zip(new.as_ref().filter(is_readable))?;
@@ -110,29 +116,25 @@ impl<K: Resource> Mapper<K> {
             {
                 return None;
             }
+            // A type that has no generation would never be heard of.
+            if *by_generation && before.generation() == after.generation() && after.generation() != 0 {
+                return Some(false);
+            }
+            if predicates.is_empty() {
+                return None;
+            }
             let (old, new) = (old.object(key)?, new.object(key)?);
             self.guarded("filter", key, || predicates.iter().all(|matters| matters(&old, &new)))
         };
-        predicates.is_empty() || judged().unwrap_or(true)
+        (predicates.is_empty() && !by_generation) || judged().unwrap_or(true)
     }
 
     fn guarded<T>(&self, function: &str, key: &Key, call: impl FnOnce() -> T) -> Option<T> {
         let report = |message: &String| {
             self.metrics.source_panics.increment(1);
-            let resource = &self.source.informer.0.scope.resource;
+            let resource = &self.resource;
             tracing::error!("the {function} panicked on {resource} {key}: {message}");
         };
         catch_panic(call).inspect_err(report).ok()
-    }
-}
-
-/// The stamp of the write behind a change. The end of an object that was already terminating has none.
-fn stamp<K: Resource>(Change { key, old, new, .. }: &Change<K>) -> Option<Stamp> {
-    let [old, new] = [old, new].map(|body| body.as_ref().and_then(|body| body.head(K::meta)));
-    match old.filter(|old| old.deletion_time().is_none()) {
-        Some(old) if new.as_ref().is_none_or(|new| new.deletion_time().is_some()) => {
-            Some(Stamp::of_delete(key, old.uid()))
-        }
-        _ => new.and_then(|new| Stamp::of_put(key, new.uid(), new.resource_version())),
     }
 }

@@ -1,70 +1,138 @@
 //! A controller's life: sync, stand by or work, and shut down.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use futures::future::{BoxFuture, select_all, try_join_all};
 use kube::Resource;
+use kube_informer_connect::Manners;
+use tokio::sync::mpsc::UnboundedSender;
 use tracing::Instrument;
 
 use super::Controller;
 use super::attempt::Attempts;
 use super::cache::Cache;
+use super::client::Clients;
 use super::dispatcher::{Dispatcher, Reconciler};
+use super::failures::Failures;
 use super::ledger::Ledger;
 use super::mapping::Mapping;
 use super::metrics::ControllerMetrics;
+use super::reads::{Fetches, Reads};
+use super::recorders::Recorders;
+use super::self_wake::SelfWakes;
 use super::trigger::Triggers;
-use crate::health::{Error, ErrorKind};
+use super::turn::Services;
+use crate::health::{Error, ErrorKind, Health};
 use crate::lease::LeaderElection;
+use crate::shared::Informer;
 
 /// How long a controller that has failed keeps its Lease for the reconciles under way.
 const GRACE_AFTER_ERROR: Duration = Duration::from_secs(30);
 
-pub(super) fn run<K>(
-    controller: Controller<K>,
-    reconciler: Reconciler<K>,
-) -> BoxFuture<'static, Result<(), Error>>
-where
-    K: Resource + Send + Sync + 'static,
-{
-    let span = tracing::info_span!("controller", name = controller.name);
-    Box::pin(live(controller, reconciler).instrument(span))
+type Outcome = BoxFuture<'static, Result<(), Error>>;
+
+/// What a manager gives to each of its controllers.
+#[derive(Default)]
+pub(crate) struct Oversight {
+    pub(crate) election: Option<LeaderElection>,
+    /// With its timeout.
+    pub(crate) shutdown: Option<(BoxFuture<'static, ()>, Duration)>,
+    pub(crate) failures: Option<Arc<Failures>>,
+    /// Hears the controller's name and error at once. Its end may never come, if a reconcile blocks its thread.
+    pub(crate) alarm: Option<UnboundedSender<(String, Error)>>,
+}
+
+/// A controller with its function, whatever their types.
+pub(crate) struct Job {
+    pub(crate) name: String,
+    pub(crate) informers: Vec<Arc<Health>>,
+    /// Ends when `run` would begin at once, or could not.
+    pub(crate) synced: Outcome,
+    pub(crate) run: Box<dyn FnOnce(Oversight) -> Outcome + Send>,
+}
+
+impl Job {
+    pub(super) fn new<K: Resource + Send + Sync + 'static>(
+        controller: Controller<K>,
+        reconciler: Reconciler<K>,
+    ) -> Self {
+        let prepared = prepare(&controller);
+        Self {
+            name: controller.name.clone(),
+            informers: controller.caches.iter().map(|cache| cache.health().clone()).collect(),
+            synced: Box::pin(async { prepared?.await }),
+            run: Box::new(move |oversight| {
+                // At this level, no filter that shows a warning leaves out whose it is.
+                let span = tracing::error_span!("controller", name = controller.name);
+                Box::pin(live(controller, reconciler, oversight).instrument(span))
+            }),
+        }
+    }
+}
+
+/// Checks the options, and gives the wait for the first lists.
+fn prepare<K>(controller: &Controller<K>) -> Result<impl Future<Output = Result<(), Error>> + use<K>, Error> {
+    let Controller { name, election, invalid, .. } = controller;
+    let valid = invalid.clone().map_or_else(|| election.iter().try_for_each(LeaderElection::validate), Err);
+    valid.map_err(|why| Error::new(ErrorKind::Invalid, format!("controller {name} cannot start: {why}")))?;
+    let (caches, patience) = (controller.caches.clone(), controller.start_timeout);
+    Ok(async move { try_join_all(caches.iter().map(|cache| cache.synced(patience))).await.map(drop) })
 }
 
 async fn live<K: Resource + Send + Sync + 'static>(
-    controller: Controller<K>,
+    mut controller: Controller<K>,
     reconciler: Reconciler<K>,
+    oversight: Oversight,
 ) -> Result<(), Error> {
+    controller.election = controller.election.or(oversight.election);
+    if let Some((signal, timeout)) = oversight.shutdown {
+        let timeout = controller.shutdown_timeout.map_or(timeout, |own| own.min(timeout));
+        controller = controller.shutdown_on(signal).shutdown_timeout(timeout);
+    }
+    let synced = prepare(&controller)?;
     let Controller { name, primary: source, caches, workers, election, mut shutdown, .. } = controller;
     let patience = controller.start_timeout;
-    let valid =
-        controller.invalid.map_or_else(|| election.iter().try_for_each(LeaderElection::validate), Err);
-    valid.map_err(|why| Error::new(ErrorKind::Invalid, format!("controller {name} cannot start: {why}")))?;
     let metrics = Arc::new(ControllerMetrics::new(&name, workers as usize));
     tokio::select! {
         biased;
         () = &mut shutdown => return Ok(()),
-        synced = try_join_all(caches.iter().map(|cache| cache.synced(patience))) => synced?,
+        synced = synced => synced?,
     };
 
     // Mappers read other informers' indexes, so none runs before all are complete.
-    let (ledger, primary) = (Ledger::new(controller.queue.name(&name).build()), source.informer.0.clone());
+    let ledger = Ledger::new(controller.queue.name(&name).build(), controller.debounce);
+    let Informer(primary, field_manager) = source.informer.clone();
     let mut triggers = Triggers::new(&name, &primary.store, &ledger, &metrics);
     let primary_changes = triggers.follow(source, Mapping::Own);
     controller.triggers.into_iter().for_each(|start| start(&mut triggers));
+    // Only now: a replica that cannot sync must not keep the lease from one that can.
+    let campaign = election.as_ref().map(LeaderElection::join);
+    let leadership = campaign.as_ref().map(|campaign| campaign.leadership());
+    let (connection, manners) = (primary.server.connection.clone(), Manners { field_manager, patient: true });
+    let reads = Reads::new(&ledger, Fetches::new(&connection, &ledger, controller.fetch));
+    let clients = Arc::new(Clients { connection, manners, leadership: leadership.clone() });
+    let events = Recorders::new(&name, &clients);
+    let services = Services {
+        primary: primary.clone(),
+        caches: caches.clone(),
+        reads: reads.clone(),
+        clients,
+        events,
+        doubts_server: Once::new(),
+    };
     let attempts = Attempts {
         primary,
         primary_changes,
-        caches: caches.clone(),
+        must_exist: controller.must_exist,
+        services: Arc::new(services),
+        self_wakes: SelfWakes::new(),
+        failures: oversight.failures,
         merge_clocks: triggers.merge_clocks(),
         ledger,
         metrics,
         write_timeout: controller.write_timeout,
     };
-    // Only now: a replica that cannot sync must not keep the lease from one that can.
-    let campaign = election.as_ref().map(LeaderElection::join);
-    let leadership = campaign.as_ref().map(|campaign| campaign.leadership());
     let mut dispatcher = Dispatcher::new(attempts, reconciler, leadership, workers);
     let deaf =
         |why: String| Error::new(ErrorKind::Stopped, format!("controller {name} cannot hear changes: {why}"));
@@ -73,12 +141,16 @@ async fn live<K: Resource + Send + Sync + 'static>(
         () = &mut shutdown => Ok(()),
         why = stopped(&caches) => Err(deaf(why)),
         why = triggers.failed() => Err(deaf(why)),
+        why = reads.deafness() => Err(deaf(why)),
         error = dispatcher.serve(patience) => Err(error),
     };
 
     match &result {
         Ok(()) => tracing::info!("stopping"),
-        Err(error) => tracing::error!("stopping: {error}"),
+        Err(error) => {
+            tracing::error!("stopping: {error}");
+            oversight.alarm.iter().for_each(|alarm| drop(alarm.send((name.clone(), error.clone()))));
+        }
     }
     // Not waited for, since one may be stuck in the user's code.
     drop(triggers);
@@ -93,5 +165,5 @@ async fn live<K: Resource + Send + Sync + 'static>(
 /// Waits until a watch of one of the informers has ended for good.
 async fn stopped(caches: &[Arc<dyn Cache>]) -> String {
     let (_, position, _) = select_all(caches.iter().map(|cache| Box::pin(cache.health().stopped()))).await;
-    format!("a watch of {} has ended, by a panic or with its runtime", caches[position].resource())
+    format!("a watch of {} has ended, by a panic or with its runtime", caches[position].scope().resource)
 }

@@ -11,24 +11,30 @@ type Predicate<K> = Box<dyn Fn(&K, &K) -> bool + Send + Sync>;
 ///
 /// A plain `&Informer` will do wherever one is taken.
 ///
-/// ```no_run
-/// # use k8s_openapi::api::apps::v1::Deployment;
-/// # use kube_informer::{Controller, Informer, Source};
-/// # fn wire(apps: Informer<Deployment>) -> Controller<Deployment> {
-/// Controller::new(Source::new(&apps).filter(|old, new| old.metadata.generation != new.metadata.generation))
-/// # }
+/// ```
+/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+/// # fn main() { run(async |Scene { maps, .. }| {
+/// let source = Source::new(&maps).filter(|old, new| old.data != new.data);
+/// assert_eq!(record(Controller::new(source)).next().await, "default/settings");
+/// # Ok(()) }) }
 /// ```
 #[must_use]
 pub struct Source<K> {
     pub(super) informer: Informer<K>,
     pub(super) predicates: Vec<Predicate<K>>,
+    pub(super) by_generation: bool,
     pub(super) resync: Duration,
 }
 
 impl<K> Source<K> {
     /// Every change wakes the controller.
     pub fn new(informer: &Informer<K>) -> Self {
-        Self { informer: informer.clone(), predicates: Vec::new(), resync: Duration::ZERO }
+        Self {
+            informer: informer.clone(),
+            predicates: Vec::new(),
+            by_generation: false,
+            resync: Duration::ZERO,
+        }
     }
 
     /// Ignores an update unless `matters(old, new)`. Several filters must all agree.
@@ -36,12 +42,53 @@ impl<K> Source<K> {
     /// What a controller cannot do without always passes: an add, a delete, a new uid, a resync, and a
     /// change of `deletionTimestamp`, finalizers or owners. So does an update on which `matters` panics,
     /// or of which one side cannot be read.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let mut reconciled = record(Controller::new(Source::new(&maps).filter(|old, new| old.data != new.data)));
+    /// assert_eq!(reconciled.next().await, "default/settings");
+    /// let label = Patch::Merge(json!({ "metadata": { "labels": { "team": "ads" } } }));
+    /// api.patch("settings", &Default::default(), &label).await?; // Ignored.
+    /// api.create(&Default::default(), &map("flags")).await?;
+    /// assert_eq!(reconciled.next().await, "default/flags");
+    /// # Ok(()) }) }
+    /// ```
     pub fn filter(mut self, matters: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
         self.predicates.push(Box::new(matters));
         self
     }
 
+    /// A [`filter`](Self::filter) that ignores an update unless `metadata.generation` has moved, which it does with
+    /// the spec, and not with the status or the labels. It decodes nothing. For a type that has no generation, such as
+    /// a ConfigMap, every update passes.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let sets = cluster.informer::<ReplicaSet>().start();
+    /// let mut reconciled = record(Controller::new(Source::new(&sets).generation_changed()));
+    /// reconciled.next().await;
+    /// let scale = Patch::Merge(json!({ "spec": { "replicas": 3 } }));
+    /// Api::<ReplicaSet>::default_namespaced(cluster.client()).patch("web", &Default::default(), &scale).await?;
+    /// assert_eq!(reconciled.woken_by("updated").await, "default/web");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn generation_changed(mut self) -> Self {
+        self.by_generation = true;
+        self
+    }
+
     /// Treats every object as changed at this period, at low priority. Zero, the default, is never.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let mut reconciled = record(Controller::new(Source::new(&maps).resync(Duration::from_millis(10))));
+    /// assert_eq!(reconciled.next().await, "default/settings");
+    /// assert_eq!(reconciled.next().await, "default/settings"); // Nothing has changed.
+    /// # Ok(()) }) }
+    /// ```
     pub fn resync(mut self, period: Duration) -> Self {
         self.resync = period;
         self

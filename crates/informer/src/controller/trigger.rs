@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
 
+use super::cause::Cause;
 use super::ledger::{Ledger, Wake};
 use super::mapping::{Mapper, Mapping};
 use super::metrics::ControllerMetrics;
@@ -40,7 +41,7 @@ pub(super) struct Triggers {
 
 /// What can be seen from outside of a task that follows an informer.
 struct Followed {
-    resource: String,
+    resource: Arc<str>,
     clock: MergeClock,
     /// Counts up before and after each change, so it is odd while one is being mapped.
     steps: Arc<AtomicU64>,
@@ -59,6 +60,12 @@ impl Triggers {
         let mut triggers =
             Self { controller, ledger: ledger.clone(), metrics, tasks: JoinSet::new(), followed: Vec::new() };
         triggers.spawn(wake_everyone_when_asked(primary.clone(), ledger.clone()));
+        let ledger = ledger.clone();
+        triggers.spawn(async move {
+            if let Some(debouncer) = &ledger.debouncer {
+                debouncer.feed(&ledger.queue).await;
+            }
+        });
         triggers
     }
 
@@ -75,9 +82,15 @@ impl Triggers {
             (&source.informer.0, MergeClock::default(), Arc::<AtomicU64>::default());
         let changes = Arc::new(informer.store.changes(&clock));
         informer.measure_backlog(&changes, format!("controller {}", self.controller));
-        let resource = informer.scope.resource.clone();
-        self.followed.push(Followed { resource, clock, steps: steps.clone(), seen: [0; 2] });
-        let mapper = Mapper { source, mapping, ledger: self.ledger.clone(), metrics: self.metrics.clone() };
+        let resource: Arc<str> = informer.scope.resource.as_str().into();
+        self.followed.push(Followed {
+            resource: resource.clone(),
+            clock,
+            steps: steps.clone(),
+            seen: [0; 2],
+        });
+        let mapper =
+            Mapper { source, resource, mapping, ledger: self.ledger.clone(), metrics: self.metrics.clone() };
         self.spawn(follow(changes.clone(), mapper, steps));
         changes
     }
@@ -89,7 +102,7 @@ impl Triggers {
             let mut keys = AssertUnwindSafe(keys).catch_unwind();
             while let Some(key) = keys.next().await {
                 match key {
-                    Ok(key) => ledger.wake(&key, Wake::Urgent(None)),
+                    Ok(key) => ledger.wake(&key, &Wake::Urgent(Cause::Stream)),
                     Err(_) => {
                         metrics.source_panics.increment(1);
                         tracing::error!("a stream of triggers panicked, and has ended");
@@ -145,7 +158,7 @@ async fn follow<K: Resource>(stream: Arc<ChangeStream<K>>, mapper: Mapper<K>, st
             let (keys, wake) = mapper.map(change, origin);
             steps.fetch_add(1, Ordering::Relaxed);
             for key in keys {
-                mapper.ledger.wake(&key, wake);
+                mapper.ledger.wake(&key, &wake);
                 give_way().await;
             }
             give_way().await;
@@ -162,7 +175,7 @@ async fn wake_everyone_when_asked<K>(primary: Arc<Store<K>>, ledger: Arc<Ledger>
             give_way().await;
         }
         for key in keys {
-            ledger.wake(&key, Wake::Low);
+            ledger.wake(&key, &Wake::Low);
             give_way().await;
         }
         sleep(EVERYONE_APART).await;
@@ -172,10 +185,11 @@ async fn wake_everyone_when_asked<K>(primary: Arc<Store<K>>, ledger: Arc<Ledger>
 #[cfg(test)]
 #[tokio::test(start_paused = true)]
 async fn one_call_that_lasts_a_minute_is_a_failure_and_many_slow_ones_are_not() {
-    let (ledger, metrics) = (Ledger::new(crate::WorkQueue::new()), Arc::new(ControllerMetrics::new("c", 1)));
+    let (ledger, metrics) =
+        (Ledger::new(crate::WorkQueue::new(), Duration::ZERO), Arc::new(ControllerMetrics::new("c", 1)));
     let (mut triggers, steps) =
         (Triggers::new("c", &Store::<()>::new(), &ledger, &metrics), Arc::new(AtomicU64::new(1)));
-    let (resource, clock) = ("pods".to_owned(), MergeClock::default());
+    let (resource, clock) = ("pods".into(), MergeClock::default());
     triggers.followed.push(Followed { resource, clock, steps: steps.clone(), seen: [0; 2] });
     let slow_calls = async {
         for _ in 0..10 {

@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube_informer_cache::{AsKey, Awaited, Body, Key};
 use parking_lot::Mutex;
 
-use super::cache::Cache;
-use super::ledger::{Seen, Stamp};
+use super::cause::Stamp;
+use super::ledger::Seen;
+use super::self_wake::Put;
 use crate::health::Health;
 use crate::shared::Running;
 
@@ -19,6 +21,29 @@ pub(super) enum Write {
     /// A create, an update or a patch.
     Put,
     Delete,
+    /// The removal of a terminating object's last finalizer. The version in its answer may never be stored.
+    Release,
+}
+
+/// A write, with the metadata that was given for it.
+pub(super) struct Written<'a> {
+    pub(super) key: Key,
+    meta: &'a ObjectMeta,
+    write: Write,
+    /// The stamp that a delete of the object has.
+    deleted: Stamp,
+    stamp: Option<Stamp>,
+}
+
+impl<'a> Written<'a> {
+    pub(super) fn new(meta: &'a ObjectMeta, write: Write) -> Self {
+        let key = Key::new(meta.namespace.as_deref(), meta.name.as_deref().unwrap_or_default());
+        let [uid, version] =
+            [&meta.uid, &meta.resource_version].map(|text| text.as_deref().unwrap_or_default());
+        let deleted = Stamp::of_delete(&key, uid);
+        let stamp = if write == Write::Put { Stamp::of_put(&key, uid, version) } else { Some(deleted) };
+        Self { key, meta, write, deleted, stamp }
+    }
 }
 
 pub(super) struct Pending {
@@ -34,58 +59,72 @@ pub(super) struct Pending {
 pub(super) struct Notes {
     pub(super) pending: Vec<Pending>,
     pub(super) stamps: HashSet<Stamp>,
+    pub(super) puts: Vec<Put>,
 }
 
-#[derive(Clone)]
-pub(super) struct Writes(Arc<Noting>);
-
-struct Noting {
+pub(super) struct Writes {
     /// Each of the controller's informers, with its count of relists when the reconcile began.
     relists: Vec<(Arc<Health>, u64)>,
     notes: Mutex<Notes>,
 }
 
 impl Writes {
-    pub(super) fn new(caches: &[Arc<dyn Cache>]) -> Self {
-        let relists = caches.iter().map(|cache| (cache.health().clone(), cache.health().relists())).collect();
-        Self(Arc::new(Noting { relists, notes: Mutex::default() }))
+    pub(super) fn new(informers: impl Iterator<Item = Arc<Health>>) -> Self {
+        let relists = informers.map(|health| (health.clone(), health.relists())).collect();
+        Self { relists, notes: Mutex::default() }
     }
 
+    /// A note that is made by hand.
     pub(super) fn note<K>(&self, informer: &Arc<Running<K>>, object: &ObjectMeta, write: Write)
     where
         K: Resource + Send + Sync + 'static,
     {
-        let key = Key::new(object.namespace.as_deref(), object.name.as_deref().unwrap_or_default());
-        let [uid, version] =
-            [&object.uid, &object.resource_version].map(|text| text.clone().unwrap_or_default());
-        let (what, selection) = (format!("{} {key}", informer.scope.resource), &informer.scope.selection);
-        if write == Write::Put && version.is_empty() {
+        let (written, resource) = (Written::new(object, write), &informer.scope.resource);
+        if written.stamp.is_none() {
+            let key = &written.key;
             tracing::error!(
-                "{what} has no resourceVersion to wait for: note the server's answer to the write"
+                "{resource} {key} has no resourceVersion to wait for: note the server's answer to the write"
             );
         }
-        let deleted = Stamp::of_delete(&key, &uid);
-        let stamp = if write == Write::Put { Stamp::of_put(&key, &uid, &version) } else { Some(deleted) };
+        self.stamp(resource, &written, None);
+        self.expect(informer, &written, false);
+    }
+
+    /// Makes the write's event known as our own.
+    pub(super) fn stamp(&self, resource: &str, written: &Written<'_>, request: Option<(String, Bytes)>) {
+        let (Some(stamp), mut notes) = (written.stamp, self.notes.lock()) else { return };
+        notes.stamps.insert(stamp);
+        if written.write == Write::Put {
+            notes.puts.push(Put { stamp, object: format!("{resource} {}", written.key), request });
+        }
+    }
+
+    /// Holds back the key until an informer shows the write. If it `is_hidden`, the object's absence will do.
+    pub(super) fn expect<K>(&self, informer: &Arc<Running<K>>, written: &Written<'_>, is_hidden: bool)
+    where
+        K: Resource + Send + Sync + 'static,
+    {
+        let (&Written { meta, write, deleted, stamp, .. }, key) = (written, written.key.clone());
+        let [uid, version] = [&meta.uid, &meta.resource_version].map(|text| text.clone().unwrap_or_default());
+        let (what, selection) = (format!("{} {key}", informer.scope.resource), &informer.scope.selection);
         let vanished = Seen::Vanished(stamp.unwrap_or(deleted));
-        let if_missing = match selection.hides(&key, object) {
+        let if_missing = match is_hidden || selection.hides(&key, meta) {
             true => Seen::Shown,
             false if selection.is_exact() => vanished,
             false => Seen::Unsure,
         };
-        let counted = self.0.relists.iter().find(|(health, _)| Arc::ptr_eq(health, &informer.health));
+        let counted = self.relists.iter().find(|(health, _)| Arc::ptr_eq(health, &informer.health));
         let relists = counted.map_or_else(|| informer.health.relists(), |(_, relists)| *relists);
         let mut note = Note { key, uid, version, vanished, relists, write, if_missing, was_cached: false };
-        let pending = (note.look(informer) != Some(Seen::Shown)).then(|| {
+        if note.look(informer) != Some(Seen::Shown) {
             let informer = informer.clone();
-            Pending { what, object: deleted, seen: Box::pin(async move { note.wait(&informer).await }) }
-        });
-        let mut notes = self.0.notes.lock();
-        notes.pending.extend(pending);
-        notes.stamps.extend(stamp);
+            let seen = Box::pin(async move { note.wait(&informer).await });
+            self.notes.lock().pending.push(Pending { what, object: deleted, seen });
+        }
     }
 
     pub(super) fn take(&self) -> Notes {
-        std::mem::take(&mut self.0.notes.lock())
+        std::mem::take(&mut self.notes.lock())
     }
 }
 
@@ -138,8 +177,11 @@ impl Note {
             }
             (Write::Put, None) => (reached || hidden).then_some(self.if_missing),
             (Write::Delete, Some(cached)) => cached.deletion_time().map(|_| Seen::Shown),
+            (Write::Release, Some(cached)) => (cached.deletion_time().is_some()
+                && cached.finalizers().next().is_none())
+            .then_some(Seen::Shown),
             // Absence proves nothing while the object's own add is still on its way.
-            (Write::Delete, None) => {
+            (Write::Delete | Write::Release, None) => {
                 (reached || self.was_cached || hidden || !has_version).then_some(Seen::Shown)
             }
         }

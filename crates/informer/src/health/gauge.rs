@@ -1,5 +1,6 @@
 //! What all metrics have in common. `docs/observability.md` lists them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use metrics::{Gauge, Label, gauge};
@@ -7,18 +8,54 @@ use metrics::{Gauge, Label, gauge};
 /// How often the gauges that nothing else moves are brought up to date.
 pub(crate) const SAMPLING: Duration = Duration::from_secs(1);
 
+static HAS_OUR_RECORDER: AtomicBool = AtomicBool::new(false);
+
+/// A manager installs its recorder after the informers have started, which must then take their handles again.
+#[cfg(feature = "serve")]
+pub(crate) fn recorder_has_come() {
+    HAS_OUR_RECORDER.store(true, Ordering::Release);
+}
+
+/// Tells whether handles are older than a manager's recorder. Make it before them.
+pub(crate) struct Registered(bool);
+
+impl Registered {
+    pub(crate) fn now() -> Self {
+        Self(HAS_OUR_RECORDER.load(Ordering::Acquire))
+    }
+
+    /// It is true once at most.
+    pub(crate) fn must_renew(&mut self) -> bool {
+        !self.0 && {
+            *self = Self::now();
+            self.0
+        }
+    }
+}
+
 /// One contribution to a gauge. Owners with equal labels add up, and each takes its part with it.
 pub(crate) struct Share {
+    name: &'static str,
+    labels: Vec<Label>,
+    registered: Registered,
     gauge: Gauge,
     value: usize,
 }
 
 impl Share {
     pub(crate) fn new(name: &'static str, labels: Vec<Label>) -> Self {
-        Self { gauge: gauge!(name, labels), value: 0 }
+        Self { registered: Registered::now(), gauge: gauge!(name, labels.clone()), name, labels, value: 0 }
     }
 
     pub(crate) fn set(&mut self, value: usize) {
+        if self.registered.must_renew() {
+            self.publish(0);
+            self.gauge = gauge!(self.name, self.labels.clone());
+        }
+        self.publish(value);
+    }
+
+    fn publish(&mut self, value: usize) {
         if value != self.value {
             self.gauge.increment(value as f64 - self.value as f64);
             self.value = value;
@@ -28,7 +65,7 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.set(0);
+        self.publish(0);
     }
 }
 

@@ -86,41 +86,122 @@ pub(crate) struct Content {
 
 impl Status {
     /// The state.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.inject(Fault::status(403).resource("secrets"))?;
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// secrets.synced().await.unwrap_err();
+    /// assert_eq!(secrets.status().state(), State::Blocked);
+    /// # Ok(()) }) }
+    /// ```
     pub fn state(&self) -> State {
         self.state
     }
 
     /// Whether the state is [`State::Live`].
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let mut changes = pods.status_changes();
+    /// while !changes.next().await.unwrap().is_live() {}
+    /// assert_eq!(pods.status().cause(), None);
+    /// # Ok(()) }) }
+    /// ```
     pub fn is_live(&self) -> bool {
         self.state == State::Live
     }
 
     /// Whether the first list has arrived, from every namespace. Going stale does not undo this.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, pods, .. }| {
+    /// let mut changes = pods.status_changes();
+    /// server.stop().await?;
+    /// while changes.next().await.unwrap().cause().is_none() {}
+    /// assert!(pods.status().is_synced() && !pods.status().is_live());
+    /// # Ok(()) }) }
+    /// ```
     pub fn is_synced(&self) -> bool {
         self.content.synced
     }
 
     /// Why the state is not live. A first list that is merely under way has no cause.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.inject(Fault::status(403).resource("secrets"))?;
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// secrets.synced().await.unwrap_err();
+    /// assert_eq!(secrets.status().cause().unwrap().kind(), ErrorKind::Forbidden);
+    /// # Ok(()) }) }
+    /// ```
     pub fn cause(&self) -> Option<&Error> {
         self.causes().next()
     }
 
     /// The cause for each namespace that has one, worst first.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.inject(Fault::status(403).namespace("shop"))?;
+    /// let pods = cluster.informer::<Pod>().namespaces(["default", "shop"]).start();
+    /// pods.synced().await.unwrap_err();
+    /// assert_eq!(Vec::from_iter(pods.status().causes().filter_map(Error::namespace)), ["shop"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn causes(&self) -> impl Iterator<Item = &Error> {
         self.causes.values()
     }
 
     /// When it was noticed that changes no longer arrive. `None` while live, and before the first list.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, pods, .. }| {
+    /// let mut changes = pods.status_changes();
+    /// server.stop().await?;
+    /// while changes.next().await.unwrap().cause().is_none() {}
+    /// assert!(pods.status().stale_since().is_some());
+    /// # Ok(()) }) }
+    /// ```
     pub fn stale_since(&self) -> Option<SystemTime> {
         self.stale_since
     }
 
     /// The number of lists completed after the first.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// assert_eq!(pods.status().relists(), 0);
+    /// pods.relist();
+    /// assert!(pods.status_changes().any(async |status| status.relists() == 1).await);
+    /// # Ok(()) }) }
+    /// ```
     pub fn relists(&self) -> u64 {
         self.relists
     }
 
     /// An error for each object whose current version cannot be read, in the order of their keys.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.load(&json!({
+    ///     "apiVersion": "v1", "kind": "Secret", "metadata": { "namespace": "shop", "name": "odd" }, "data": 7,
+    /// }))?;
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// secrets.synced().await?;
+    /// assert_eq!(secrets.status().set_aside().next().unwrap().key().unwrap(), "shop/odd");
+    /// assert_eq!(secrets.keys(), ["default/db"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn set_aside(&self) -> impl ExactSizeIterator<Item = &Error> {
         let errors = self.content.set_aside.iter().map(|unreadable| unreadable.error.downcast_ref());
         errors.map(|error| error.expect("this crate sets objects aside with its own error"))
@@ -130,6 +211,15 @@ impl Status {
     /// over several namespaces.
     ///
     /// Its advance does not count as a change of status.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let written = api.create(&Default::default(), &map("flags")).await?;
+    /// maps.reached(&written).await?;
+    /// assert_eq!(maps.status().resource_version(), written.metadata.resource_version.as_deref());
+    /// # Ok(()) }) }
+    /// ```
     pub fn resource_version(&self) -> Option<&str> {
         self.content.resource_version.as_deref()
     }
@@ -137,6 +227,13 @@ impl Status {
     /// The number of objects received in the list under way, or else in the last one, to show progress.
     ///
     /// Its growth does not count as a change of status.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// assert_eq!(pods.status().listed(), 3);
+    /// # Ok(()) }) }
+    /// ```
     pub fn listed(&self) -> usize {
         self.listed
     }

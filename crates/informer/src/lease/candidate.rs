@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::leadership::Tenure;
-use crate::health::{Error, ErrorKind, Share, describe};
+use crate::health::{Error, ErrorKind, Share, describe, with_missing_rule};
 
 /// client-go sees `renewTime` in whole seconds, and so may begin its count up to a second before our last renewal.
 /// Up to this duration, the third that a leader leaves unused does not cover that.
@@ -124,6 +124,7 @@ impl Candidate {
     fn judge_failure(&self, code: Option<u16>, why: &str, is_news: bool) -> Option<Error> {
         let Self { name, namespace, .. } = self;
         let text = format!("get, create or update leases.coordination.k8s.io {namespace}/{name}: {why}");
+        let text = with_missing_rule(text, &["get", "create", "update"]);
         if is_news {
             tracing::warn!("{text}");
         }

@@ -39,6 +39,15 @@ pub struct LeaderElection {
 
 impl LeaderElection {
     /// An election on the Lease with this name, which is created if need be.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let election = LeaderElection::new(&cluster, "my-operator");
+    /// record(Controller::new(&maps).leader_election(&election)).next().await;
+    /// assert!(Api::<Lease>::default_namespaced(cluster.client()).get_opt("my-operator").await?.is_some());
+    /// # Ok(()) }) }
+    /// ```
     pub fn new(cluster: &Cluster, lease: impl Into<String>) -> Self {
         let terms = Terms {
             client: cluster.client(),
@@ -51,6 +60,15 @@ impl LeaderElection {
     }
 
     /// The Lease's namespace. The default is the cluster's default namespace.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let election = LeaderElection::new(&cluster, "my-operator").namespace("shop");
+    /// record(Controller::new(&maps).leader_election(&election)).next().await;
+    /// assert!(Api::<Lease>::namespaced(cluster.client(), "shop").get_opt("my-operator").await?.is_some());
+    /// # Ok(()) }) }
+    /// ```
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { terms: Terms { namespace: namespace.into(), ..self.terms }, campaign: Arc::default() }
     }
@@ -58,11 +76,31 @@ impl LeaderElection {
     /// How long standbys wait for a silent leader, in whole seconds. The default is 15 s.
     ///
     /// With 3 s or less they wait a second longer, because client-go reads renewal times in whole seconds.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let election = LeaderElection::new(&cluster, "my-operator").lease_duration(Duration::from_secs(60));
+    /// record(Controller::new(&maps).leader_election(&election)).next().await;
+    /// let lease = Api::<Lease>::default_namespaced(cluster.client()).get("my-operator").await?;
+    /// assert_eq!(lease.spec.unwrap().lease_duration_seconds, Some(60));
+    /// # Ok(()) }) }
+    /// ```
     pub fn lease_duration(self, duration: Duration) -> Self {
         Self { terms: Terms { duration, ..self.terms }, campaign: Arc::default() }
     }
 
     /// Whether this replica may reconcile now.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let election = LeaderElection::new(&cluster, "my-operator");
+    /// assert!(!election.is_leader()); // No controller uses it yet.
+    /// record(Controller::new(&maps).leader_election(&election)).next().await;
+    /// assert!(election.is_leader());
+    /// # Ok(()) }) }
+    /// ```
     pub fn is_leader(&self) -> bool {
         self.campaign.lock().upgrade().is_some_and(|campaign| campaign.leadership.is_leading())
     }

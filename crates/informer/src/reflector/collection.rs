@@ -4,6 +4,7 @@ use http::header::{ACCEPT, ACCEPT_ENCODING};
 use kube::Resource;
 use kube::client::Body;
 use kube_informer_model::FieldSelector;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::request::Request;
 use crate::scope::{WatchOptions, resource_name};
@@ -32,6 +33,12 @@ impl Collection {
             path: K::url_path(dynamic_type, namespace),
             metadata_only: K::metadata_api(),
         }
+    }
+
+    /// Where one of its objects is.
+    pub(crate) fn path_of(&self, name: &str) -> String {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+        format!("{}/{}", self.path, utf8_percent_encode(name, ESCAPED))
     }
 
     pub(crate) fn http(

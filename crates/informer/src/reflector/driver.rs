@@ -68,7 +68,7 @@ impl Watch {
         let metrics = WatchMetrics::new(&collection, &options);
         let stale_clock = metrics.stale_clock();
         let (engine, first) = Engine::new(collection, &options, protobuf, sink, fastrand::f64());
-        let reporter = Reporter::new(health, metrics);
+        let reporter = Reporter::new(health, metrics, options.is_fetch);
         let driver = Driver { connection, options, engine, reporter, controls, ahead: None };
         Box::pin(futures::future::join(in_turns(driver.run(first)), stale_clock).map(drop).instrument(span))
     }

@@ -18,7 +18,7 @@ use super::report::error_for;
 use super::request::Request;
 use super::response::{Response, within};
 use crate::health::{Error, ErrorKind};
-use crate::scope::{WatchOptions, is_namespace, require};
+use crate::scope::{WatchOptions, check_key, require};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// The most that is read of one group's list of types.
@@ -35,6 +35,7 @@ pub(crate) enum Answer {
 
 impl Answer {
     pub(crate) const NAMESPACED: &str = "the type is namespaced, so its keys are namespace/name";
+    pub(crate) const CLUSTER_SCOPED: &str = "the type is cluster-scoped, so its keys are bare names";
 }
 
 /// Gives the collection in one namespace, or with `None` in all.
@@ -71,11 +72,8 @@ impl Inquiry {
     /// A consistent list by name, which needs no right that an informer lacks. A key that the field selector is known
     /// to leave out is `hidden`: that needs no list, and the rights may not reach that far.
     pub(crate) async fn about(&self, key: &Key, hidden: bool) -> Result<Answer, Error> {
-        if matches!(key.name(), "" | "." | "..") || key.name().contains(['/', '%']) {
-            return Ok(Answer::Impossible("that is not the name of an object"));
-        }
-        if !key.namespace().is_none_or(is_namespace) {
-            return Ok(Answer::Impossible("that is not the name of a namespace"));
+        if let Err(why) = check_key(key) {
+            return Ok(Answer::Impossible(why));
         }
         let collection = (self.collection)(key.namespace());
         let asking = async {
@@ -104,13 +102,19 @@ impl Inquiry {
             },
         };
         self.namespaced.get_or_init(|| namespaced);
-        match (namespaced, key.namespace()) {
-            (true, None) => Ok(Answer::Impossible(Answer::NAMESPACED)),
-            (false, Some(_)) => {
-                Ok(Answer::Impossible("the type is cluster-scoped, so its keys are bare names"))
-            }
-            _ if hidden => Ok(Answer::Nothing),
-            _ => self.list(collection, key).await,
+        match self.misfit(key) {
+            Some(why) => Ok(Answer::Impossible(why)),
+            None if hidden => Ok(Answer::Nothing),
+            None => self.list(collection, key).await,
+        }
+    }
+
+    /// Why no object of the type can have this key, as far as its scope is known.
+    pub(crate) fn misfit(&self, key: &Key) -> Option<&'static str> {
+        match (self.namespaced.get()?, key.namespace()) {
+            (true, None) => Some(Answer::NAMESPACED),
+            (false, Some(_)) => Some(Answer::CLUSTER_SCOPED),
+            _ => None,
         }
     }
 

@@ -8,18 +8,24 @@ use tokio::sync::watch;
 use super::collection::Collection;
 use super::engine::News;
 use super::machine::RelistCause;
-use crate::health::{ErrorKind, SAMPLING, Share, with};
+use crate::health::{ErrorKind, Registered, SAMPLING, Share, with};
 use crate::scope::WatchOptions;
 
 /// The labels that tell one informer from another.
 pub(crate) fn metric_labels(resource: &str, options: &WatchOptions) -> Vec<Label> {
     let mut selector = options.labels.clone();
-    crate::scope::require(&mut selector, &options.fields);
+    crate::scope::require(&mut selector, if options.is_fetch { "metadata.name" } else { &options.fields });
     vec![Label::new("resource", resource.to_owned()), Label::new("selector", selector)]
+}
+
+fn event_counters(labels: &[Label]) -> [Counter; 3] {
+    ["added", "updated", "deleted"]
+        .map(|kind| counter!("kube_informer_events_total", with(labels, "type", kind)))
 }
 
 pub(crate) struct WatchMetrics {
     labels: Vec<Label>,
+    registered: Registered,
     events: [Counter; 3],
     set_aside: Share,
     stale_since: watch::Sender<Option<SystemTime>>,
@@ -27,11 +33,11 @@ pub(crate) struct WatchMetrics {
 
 impl WatchMetrics {
     pub(crate) fn new(collection: &Collection, options: &WatchOptions) -> Self {
-        let namespace = collection.namespace.clone().unwrap_or_default();
+        let namespace = collection.namespace.clone().filter(|_| !options.is_fetch).unwrap_or_default();
         let labels = with(&metric_labels(&collection.resource, options), "watched_namespace", namespace);
-        let events = |kind: &'static str| counter!("kube_informer_events_total", with(&labels, "type", kind));
         Self {
-            events: ["added", "updated", "deleted"].map(events),
+            registered: Registered::now(),
+            events: event_counters(&labels),
             set_aside: Share::new("kube_informer_set_aside_objects", labels.clone()),
             stale_since: watch::Sender::new(None),
             labels,
@@ -39,6 +45,9 @@ impl WatchMetrics {
     }
 
     pub(crate) fn count(&mut self, news: &News, set_aside: usize) {
+        if self.registered.must_renew() {
+            self.events = event_counters(&self.labels);
+        }
         for (counter, count) in self.events.iter().zip(news.events).filter(|(_, count)| *count > 0) {
             counter.increment(count);
         }

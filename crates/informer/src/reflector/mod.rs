@@ -1,6 +1,7 @@
 //! List, then watch. Both wirings run this, and differ only in their [`Sink`].
 
 mod backoff;
+mod by_name;
 mod collection;
 mod driver;
 mod engine;
@@ -19,6 +20,7 @@ mod simulation;
 mod sink;
 mod streaming;
 
+pub(crate) use by_name::get_by_name;
 pub(crate) use collection::Collection;
 pub(crate) use driver::{Controls, Watch};
 pub(crate) use inquiry::{Answer, Inquiry};

@@ -6,11 +6,13 @@ use super::collection::Collection;
 use super::engine::Engine;
 use super::machine::Cause;
 use super::metrics::WatchMetrics;
-use crate::health::{Condition, Error, State, WatchHealth};
+use crate::health::{Condition, Error, State, WatchHealth, with_missing_rule};
 
 pub(super) struct Reporter {
     pub(super) watch: WatchHealth,
     pub(super) metrics: WatchMetrics,
+    /// Whoever started the watch reports its failures.
+    is_quiet: bool,
     /// What was last reported, to tell a change by.
     state: State,
     cause: Option<Cause>,
@@ -18,8 +20,8 @@ pub(super) struct Reporter {
 }
 
 impl Reporter {
-    pub(super) fn new(watch: WatchHealth, metrics: WatchMetrics) -> Self {
-        Self { watch, metrics, state: State::Syncing, cause: None, listed: 0 }
+    pub(super) fn new(watch: WatchHealth, metrics: WatchMetrics, is_quiet: bool) -> Self {
+        Self { watch, metrics, is_quiet, state: State::Syncing, cause: None, listed: 0 }
     }
 
     /// `held` is the reason why the caller is not reading, if there is one.
@@ -38,6 +40,7 @@ impl Reporter {
         (self.state, self.cause) = (state, cause.cloned());
         let cause = cause.map(|cause| error_for(cause, &engine.collection));
         match &cause {
+            _ if self.is_quiet => tracing::debug!(cause = cause.as_ref().map(Error::to_string), "{state}"),
             Some(cause) if health_changed && state == State::Blocked => tracing::warn!("{state}: {cause}"),
             Some(cause) if health_changed => tracing::info!("{state}: {cause}"),
             None if health_changed => tracing::info!("{state}"),
@@ -54,6 +57,8 @@ impl Reporter {
 }
 
 pub(super) fn error_for(Cause { verb, error }: &Cause, collection: &Collection) -> Error {
-    let text = format!("{verb} {collection}: {}", error.message);
+    let text = with_missing_rule(format!("{verb} {collection}: {}", error.message), &["list", "watch"]);
+    let may_lack_crd = error.code == Some(404) && collection.resource.contains('.');
+    let text = if may_lack_crd { format!("{text}. Is its CRD installed, with this version?") } else { text };
     Error::of_watch(error.kind, text, error.code, collection.namespace.as_deref())
 }

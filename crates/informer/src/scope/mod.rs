@@ -1,19 +1,22 @@
 //! Which objects an informer keeps: their type, namespaces, selectors and shard.
 
+mod label_query;
 mod namespaces;
 mod options;
 mod selection;
 mod shard;
 
 use kube::Resource;
+pub(crate) use label_query::LabelQuery;
 pub use namespaces::NamespaceSet;
 pub(crate) use namespaces::{Follower, Namespaces};
-pub(crate) use options::{WatchOptions, is_namespace, require, watch_option_methods};
+pub(crate) use options::{WatchOptions, check_key, is_namespace, require, watch_option_methods};
 pub(crate) use selection::Selection;
 pub(crate) use shard::Shard;
 
 pub(crate) struct Scope {
     pub(crate) group: String,
+    pub(crate) api_version: String,
     pub(crate) kind: String,
     /// As kubectl names it: `deployments.apps`.
     pub(crate) resource: String,
@@ -29,6 +32,7 @@ impl Scope {
     ) -> Self {
         Self {
             group: K::group(dynamic_type).into_owned(),
+            api_version: K::api_version(dynamic_type).into_owned(),
             kind: K::kind(dynamic_type).into_owned(),
             resource: resource_name::<K>(dynamic_type),
             namespaces,

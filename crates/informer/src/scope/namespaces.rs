@@ -92,12 +92,31 @@ impl Members {
 
 impl NamespaceSet {
     /// An empty set.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().namespace_set(&NamespaceSet::new()).start();
+    /// assert_eq!(pods.lookup("shop/db-0"), Lookup::Unwatched);
+    /// # Ok(()) }) }
+    /// ```
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Starts watching a namespace, and says whether it is new. The informers are not synced again until
     /// it has been listed.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let tenants = NamespaceSet::new();
+    /// let pods = cluster.informer::<Pod>().namespace_set(&tenants).start();
+    /// assert!(tenants.insert("shop"));
+    /// pods.synced().await?;
+    /// assert_eq!(pods.keys(), ["shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn insert(&self, namespace: &str) -> bool {
         let mut members = self.0.lock();
         let new = members.names.insert(namespace.to_owned());
@@ -110,6 +129,17 @@ impl NamespaceSet {
 
     /// Stops watching a namespace, and says whether it was watched. Its objects leave the stores at once.
     /// Subscribers get tombstones for them, and a lookup says `Unwatched`, not `Absent`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let tenants = NamespaceSet::from_iter(["default", "shop"]);
+    /// let pods = cluster.informer::<Pod>().namespace_set(&tenants).start();
+    /// pods.synced().await?;
+    /// assert!(tenants.remove("shop"));
+    /// assert_eq!(pods.lookup("shop/db-0"), Lookup::Unwatched);
+    /// # Ok(()) }) }
+    /// ```
     pub fn remove(&self, namespace: &str) -> bool {
         let mut members = self.0.lock();
         let was = members.names.remove(namespace);
@@ -121,6 +151,11 @@ impl NamespaceSet {
     }
 
     /// The namespaces, in order.
+    ///
+    /// ```
+    /// # use kube_informer::NamespaceSet;
+    /// assert_eq!(NamespaceSet::from_iter(["shop", "ads", "shop"]).to_vec(), ["ads", "shop"]);
+    /// ```
     pub fn to_vec(&self) -> Vec<String> {
         self.0.lock().names.iter().cloned().collect()
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use kube_informer_cache::Key;
 use kube_informer_wire::Limits;
 
 use super::shard::Shard;
@@ -20,6 +21,8 @@ pub(crate) struct WatchOptions {
     pub(crate) limits: Limits,
     pub(crate) max_objects: usize,
     pub(crate) shard: Option<Shard>,
+    /// It is one of many that each follow a name, so its metrics must not tell which.
+    pub(crate) is_fetch: bool,
     /// A combination that the builder cannot honour. The watch reports it, and never starts.
     pub(crate) invalid: Option<&'static str>,
 }
@@ -38,6 +41,7 @@ impl Default for WatchOptions {
             limits: Limits::default(),
             max_objects: 2_000_000,
             shard: None,
+            is_fetch: false,
             invalid: None,
         }
     }
@@ -59,6 +63,14 @@ pub(crate) fn is_namespace(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
 }
 
+/// Says why no object of any type can have this key, if none can.
+pub(crate) fn check_key(key: &Key) -> Result<(), &'static str> {
+    if matches!(key.name(), "" | "." | "..") || key.name().contains(['/', '%']) {
+        return Err("that is not the name of an object");
+    }
+    key.namespace().is_none_or(is_namespace).then_some(()).ok_or("that is not the name of a namespace")
+}
+
 /// Adds a selector to those given so far.
 pub(crate) fn require(selectors: &mut String, selector: &str) {
     if !selectors.is_empty() && !selector.is_empty() {
@@ -72,6 +84,15 @@ macro_rules! watch_option_methods {
     () => {
         /// Watches only the objects that match a label selector, such as `team=ads,tier in (web,api)`.
         /// Several calls must all match. An object that stops matching is announced as deleted.
+        ///
+        /// ```
+        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+        /// # fn main() { run(async |Scene { cluster, .. }| {
+        /// let pods = cluster.informer::<Pod>().labels("app in (db,cache)").start();
+        /// pods.synced().await?;
+        /// assert_eq!(pods.keys(), ["shop/db-0"]);
+        /// # Ok(()) }) }
+        /// ```
         pub fn labels(mut self, selector: impl AsRef<str>) -> Self {
             $crate::scope::require(&mut self.options.labels, selector.as_ref());
             self
@@ -79,12 +100,31 @@ macro_rules! watch_option_methods {
 
         /// Watches only the objects that match a field selector, such as `spec.nodeName=node-7`.
         /// Several calls must all match.
+        ///
+        /// ```
+        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+        /// # fn main() { run(async |Scene { cluster, .. }| {
+        /// let pods = cluster.informer::<Pod>().fields("spec.nodeName=node-2").start();
+        /// pods.synced().await?;
+        /// assert_eq!(pods.keys(), ["default/web-1"]);
+        /// # Ok(()) }) }
+        /// ```
         pub fn fields(mut self, selector: impl AsRef<str>) -> Self {
             $crate::scope::require(&mut self.options.fields, selector.as_ref());
             self
         }
 
         /// Keeps `metadata.managedFields`. By default it is skipped unread, being most of an object's cost.
+        ///
+        /// ```
+        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+        /// # fn main() { run(async |Scene { cluster, pods, .. }| {
+        /// let whole = cluster.informer::<Pod>().managed_fields(true).start();
+        /// whole.synced().await?;
+        /// assert_eq!(whole.get("default/web-0").unwrap().managed_fields().len(), 1);
+        /// assert_eq!(pods.get("default/web-0").unwrap().managed_fields().len(), 0);
+        /// # Ok(()) }) }
+        /// ```
         pub fn managed_fields(mut self, keep: bool) -> Self {
             self.options.managed_fields = keep;
             self
@@ -97,6 +137,16 @@ macro_rules! watch_option_methods {
         }
 
         /// The number of objects in a page of a paged list: 500 by default, and 0 for one page.
+        ///
+        /// ```
+        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+        /// # fn main() { run(async |Scene { server, cluster, .. }| {
+        /// let pods = cluster.informer::<Pod>().streaming_list(false).page_size(2).start();
+        /// pods.synced().await?;
+        /// let pages = server.requests()?.into_iter().filter(|request| request.query("limit") == Some("2"));
+        /// assert_eq!((pods.len(), pages.count()), (3, 2));
+        /// # Ok(()) }) }
+        /// ```
         pub fn page_size(mut self, objects: u32) -> Self {
             self.options.page_size = objects;
             self
@@ -124,6 +174,16 @@ macro_rules! watch_option_methods {
         }
 
         /// The size on the wire above which an object is set aside. The default is 32 MiB.
+        ///
+        /// ```
+        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+        /// # fn main() { run(async |Scene { cluster, api, .. }| {
+        /// let maps = cluster.informer::<ConfigMap>().max_object_bytes(1000).start();
+        /// let large = ConfigMap { data: Some([("text".into(), "x".repeat(2000))].into()), ..map("large") };
+        /// maps.reached(&api.create(&Default::default(), &large).await?).await?;
+        /// assert!(matches!(maps.lookup("default/large"), Lookup::Unreadable { .. }));
+        /// # Ok(()) }) }
+        /// ```
         pub fn max_object_bytes(mut self, bytes: usize) -> Self {
             self.options.limits.max_bytes = bytes;
             self

@@ -3,6 +3,7 @@
 use kube::api::ObjectMeta;
 use kube_informer_cache::{Head, Key};
 use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
+use serde_json::Value;
 
 use super::options::WatchOptions;
 use super::shard::Shard;
@@ -41,6 +42,24 @@ impl Selection {
         self.fields.iter().flat_map(FieldSelector::terms).any(|term| judge(term, key) == Some(false))
     }
 
+    /// Whether a field selector on more than the key may leave out this object. With `None`, any object.
+    pub(crate) fn may_hide_by_fields(&self, key: &Key, object: Option<&Value>) -> bool {
+        let Some(fields) = &self.fields else { return true };
+        let holds = |term: &FieldTerm, object: &Value| {
+            match term.path().split('.').try_fold(object, Value::get) {
+                Some(Value::String(text)) => term.matches(text),
+                Some(other) => term.matches(&other.to_string()),
+                // The server compares the zero of the field's type, and the term's own value shows which that is.
+                None => {
+                    ["", "false", "0"].iter().any(|zero| term.matches(zero) != term.is_negated())
+                        != term.is_negated()
+                }
+            }
+        };
+        let mut unjudged = fields.terms().filter(|term| judge(term, key).is_none());
+        unjudged.any(|term| object.is_none_or(|object| !holds(term, object)))
+    }
+
     /// Whether every object with this key belongs to another shard.
     pub(crate) fn is_another_shards(&self, key: &Key) -> bool {
         self.shard
@@ -77,4 +96,24 @@ fn labels_and_the_fields_of_a_key_are_judged_and_other_fields_are_not() {
     assert_eq!(judged("", "metadata.namespace=x"), (true, true));
     assert_eq!(judged("", "spec.nodeName=n"), (false, false));
     assert_eq!(judged("team ~ x", "spec.nodeName=n,metadata.name=c"), (true, false));
+}
+
+#[test]
+fn other_fields_are_judged_from_the_whole_object() {
+    let pod = serde_json::json!({ "spec": { "nodeName": "n", "hostNetwork": true } });
+    let hides = |fields: &str, object| {
+        let options = WatchOptions { fields: fields.into(), ..WatchOptions::default() };
+        Selection::of(&options).may_hide_by_fields(&"ns/a".into(), object)
+    };
+    for shown in
+        ["spec.nodeName=n", "spec.hostNetwork=true", "status.phase=", "status.phase!=Failed", "spec.x=false"]
+    {
+        assert!(!hides(shown, Some(&pod)) && hides(shown, None), "{shown}");
+    }
+    for hidden in
+        ["spec.nodeName=", "spec.nodeName!=n", "status.phase=Running", "status.phase!=", "spec.x!=false"]
+    {
+        assert!(hides(hidden, Some(&pod)), "{hidden}");
+    }
+    assert!(!hides("metadata.name=a", None));
 }

@@ -5,6 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use kube::Resource;
+use kube_informer_cache::Key;
+use kube_informer_model::FieldSelector;
 use serde::de::DeserializeOwned;
 
 use super::form::Storage;
@@ -30,6 +32,15 @@ pub struct InformerBuilder<K: Resource> {
 
 impl Cluster {
     /// Begins a shared informer for a type that is known at compile time, over all namespaces.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// secrets.synced().await?;
+    /// assert_eq!(secrets.keys(), ["default/db"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn informer<K>(&self) -> InformerBuilder<K>
     where
         K: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static,
@@ -38,6 +49,16 @@ impl Cluster {
     }
 
     /// Begins a shared informer for a `DynamicObject`, whose type is given as an `ApiResource`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("apps", "v1", "ReplicaSet"));
+    /// let sets = cluster.informer_with::<DynamicObject>(kind).start();
+    /// sets.synced().await?;
+    /// assert_eq!(sets.get("default/web").unwrap().data["spec"]["replicas"], 2);
+    /// # Ok(()) }) }
+    /// ```
     pub fn informer_with<K>(&self, dynamic_type: K::DynamicType) -> InformerBuilder<K>
     where
         K: Resource + DeserializeOwned + Send + Sync + 'static,
@@ -59,17 +80,16 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     /// For a built-in kind that takes a small part of the default's memory and CPU. A custom resource saves the memory
     /// alone, since it is decoded once to see that it can be. It cannot go with a transform, and takes the place of `packed`.
     ///
-    /// ```no_run
-    /// # use k8s_openapi::api::core::v1::Pod;
-    /// # async fn run(cluster: kube_informer::Cluster) -> Result<(), kube_informer::Error> {
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
     /// let pods = cluster.informer::<Pod>().lazy().start();
     /// let by_app = pods.index("app", |pod| pod.label("app").map(str::to_owned));
     /// pods.synced().await?;
-    /// for pod in by_app.get("web") {
-    ///     println!("{} is {:?}", pod.name(), pod.decode()?.status);
-    /// }
-    /// # Ok(())
-    /// # }
+    /// let pod = by_app.get("db").remove(0);
+    /// assert_eq!(pod.name(), "db-0");
+    /// assert_eq!(pod.decode()?.spec.unwrap().node_name.unwrap(), "node-1");
+    /// # Ok(()) }) }
     /// ```
     pub fn lazy(self) -> InformerBuilder<Lazy<K>> {
         let Self { cluster, dynamic_type, namespaces, mut options, storage } = self;
@@ -81,6 +101,15 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
 
     /// Edits each object before it is stored, usually to make it smaller. It must be quick, and if it
     /// panics the object is set aside. An informer with a transform shares its watch with no other.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let secrets = cluster.informer::<Secret>().transform(|secret| secret.data = None).start();
+    /// secrets.synced().await?;
+    /// assert_eq!(secrets.get("default/db").unwrap().data, None);
+    /// # Ok(()) }) }
+    /// ```
     pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
         self.storage.transform = Some(Arc::new(transform));
         self
@@ -91,11 +120,29 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     /// It saves the memory that [`lazy`](Self::lazy) does with no change to your code, but none of the CPU. Reading any
     /// other object costs a decode; keys, labels and indexes do not. The bytes hold the fields that `K` leaves out too.
     /// It cannot go with a transform.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, pods, .. }| {
+    /// let packed = cluster.informer::<Pod>().packed().start();
+    /// packed.synced().await?;
+    /// assert_eq!(packed.get("shop/db-0").unwrap(), pods.get("shop/db-0").unwrap());
+    /// # Ok(()) }) }
+    /// ```
     pub fn packed(self) -> Self {
         self.packed_keeping(DECODED_OBJECTS)
     }
 
     /// Like [`packed`](Self::packed), with another number of objects kept decoded.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().packed_keeping(1).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.list().len(), 3); // The others are decoded as they are read.
+    /// # Ok(()) }) }
+    /// ```
     pub fn packed_keeping(mut self, decoded_objects: usize) -> Self {
         self.storage.decoded_objects = Some(decoded_objects);
         self
@@ -104,18 +151,47 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
 
 impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// Watches one namespace, in place of any chosen before.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().namespace("shop").start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.keys(), ["shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         self.namespaces([namespace])
     }
 
     /// Watches these namespaces, in place of any chosen before. Each has a watch of its own, so one that is
     /// forbidden or relisting does not disturb the others. An empty list watches nothing.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().namespaces(["shop", "staging"]).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.lookup("staging/web-0"), Lookup::Absent);
+    /// assert_eq!(pods.lookup("default/web-0"), Lookup::Unwatched);
+    /// # Ok(()) }) }
+    /// ```
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces = Namespaces::Fixed(namespaces.into_iter().map(Into::into).collect());
         self
     }
 
     /// Like [`namespaces`](Self::namespaces), but follows the set as it changes.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let tenants = NamespaceSet::from_iter(["shop"]);
+    /// let pods = cluster.informer::<Pod>().namespace_set(&tenants).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.keys(), ["shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn namespace_set(mut self, set: &NamespaceSet) -> Self {
         self.namespaces = Namespaces::Changing(set.clone());
         self
@@ -126,18 +202,54 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// Keeps only share `index` of `count`, counted from 0, by the FNV-1a hash of each object's uid. The
     /// others are received, but not decoded. Only their keys are kept, so that a lookup of one says
     /// `Unwatched` and not `Absent`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let [first, second] = [0, 1].map(|index| cluster.informer::<Pod>().shard(index, 2).start());
+    /// tokio::try_join!(first.synced(), second.synced())?;
+    /// assert_eq!(first.len() + second.len(), 3);
+    /// # Ok(()) }) }
+    /// ```
     pub fn shard(mut self, index: u32, count: u32) -> Self {
         self.options.shard = Some(Shard { index, count, by_namespace: false });
         self
     }
 
     /// Like [`shard`](Self::shard), but by namespace, which keeps owners and their children together.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().shard_by_namespace(0, 2).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.get("default/web-0").is_some(), pods.get("default/web-1").is_some());
+    /// # Ok(()) }) }
+    /// ```
     pub fn shard_by_namespace(mut self, index: u32, count: u32) -> Self {
         self.options.shard = Some(Shard { index, count, by_namespace: true });
         self
     }
 
+    /// Watches one object, for `Context::fetch`.
+    pub(crate) fn only(mut self, key: &Key) -> Self {
+        self.namespaces =
+            key.namespace().map_or(Namespaces::All, |name| Namespaces::Fixed([name.to_owned()].into()));
+        self.options.is_fetch = true;
+        self.fields(format!("metadata.name={}", FieldSelector::escape(key.name())))
+    }
+
     /// Starts the informer, or joins a running one of this [`Cluster`] with the same type and options.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let first = cluster.informer::<Secret>().start();
+    /// first.synced().await?;
+    /// let second = cluster.informer::<Secret>().start();
+    /// assert_eq!(second.len(), 1); // It has joined the first, so there is no list to wait for.
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Panics
     /// Outside a tokio runtime.
@@ -155,10 +267,11 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
             decoded_objects,
         });
         let start = || Running::start(cluster.connection, dynamic_type, namespaces, options, storage);
-        Informer(match identity {
+        let running = match identity {
             Some(identity) => cluster.informers.share(identity, start),
             None => start(),
-        })
+        };
+        Informer(running, cluster.field_manager)
     }
 }
 

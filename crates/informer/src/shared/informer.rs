@@ -37,42 +37,104 @@ use crate::index::Index;
 ///
 /// The watch stops when the last `Informer`, [`Index`] and [`Subscription`] on it is dropped.
 #[must_use = "dropping the last handle stops the informer"]
-pub struct Informer<K>(pub(crate) Arc<Running<K>>);
+pub struct Informer<K>(
+    pub(crate) Arc<Running<K>>,
+    /// The field manager of the `Cluster` value that this handle is from.
+    pub(crate) Option<Arc<str>>,
+);
 
 impl<K> Informer<K> {
     /// The object with this key, or its last good version.
     ///
     /// `None` is no proof that it does not exist. Use [`lookup`](Self::lookup) before acting on absence.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// assert_eq!(pods.get("shop/db-0").unwrap().labels()["app"], "db");
+    /// assert!(pods.get(("shop", "db-1")).is_none());
+    /// # Ok(()) }) }
+    /// ```
     pub fn get(&self, key: impl AsKey) -> Option<Arc<K>> {
         self.0.store.get(key.key_ref())
     }
 
     /// Tells an object that is absent from one that is unreadable, not listed yet, or not watched.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().namespace("shop").start();
+    /// pods.synced().await?;
+    /// assert!(matches!(pods.lookup("shop/db-0"), Lookup::Found(_)));
+    /// assert_eq!(pods.lookup("shop/db-1"), Lookup::Absent);
+    /// assert_eq!(pods.lookup("default/web-0"), Lookup::Unwatched);
+    /// # Ok(()) }) }
+    /// ```
     pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
         self.0.store.lookup(key.key_ref())
     }
 
     /// The store as it is now, for reads that must agree with each other.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let before = maps.snapshot();
+    /// maps.reached(&api.create(&Default::default(), &map("flags")).await?).await?;
+    /// assert_eq!((before.len(), maps.len()), (1, 2));
+    /// # Ok(()) }) }
+    /// ```
     pub fn snapshot(&self) -> Snapshot<K> {
         Snapshot(self.0.store.snapshot())
     }
 
     /// Every object.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// assert_eq!(pods.list().iter().filter(|pod| pod.owner_references().is_empty()).count(), 1);
+    /// # Ok(()) }) }
+    /// ```
     pub fn list(&self) -> Vec<Arc<K>> {
         self.snapshot().list()
     }
 
     /// Every object's key.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let mut keys = pods.keys();
+    /// keys.sort();
+    /// assert_eq!(keys, ["default/web-0", "default/web-1", "shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn keys(&self) -> Vec<Key> {
         self.snapshot().keys()
     }
 
     /// See [`Snapshot::in_namespace`].
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// assert_eq!(pods.in_namespace("shop")[0].name_any(), "db-0");
+    /// # Ok(()) }) }
+    /// ```
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
         self.snapshot().in_namespace(namespace)
     }
 
     /// See [`Snapshot::matching`].
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// assert_eq!(pods.matching(&Selector::from_iter([("app", "web")])).len(), 2);
+    /// # Ok(()) }) }
+    /// ```
     pub fn matching(&self, selector: &Selector) -> Vec<Arc<K>>
     where
         K: Resource,
@@ -98,6 +160,14 @@ impl<K> Informer<K> {
     ///
     /// The objects that are already there are indexed on the caller's thread, while the watch goes on. So add
     /// indexes before the first list, or for a large store from `spawn_blocking`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let by_node = pods.index("node", |pod| pod.spec.as_ref()?.node_name.clone());
+    /// assert_eq!(by_node.keys("node-2"), ["default/web-1"]);
+    /// # Ok(()) }) }
+    /// ```
     pub fn index<V, I>(&self, name: &str, values: impl Fn(&K) -> I + Send + 'static) -> Index<K, V>
     where
         K: Send + Sync + 'static,
@@ -108,6 +178,17 @@ impl<K> Informer<K> {
     }
 
     /// A stream of the current objects as `Added`, then `Synced`, then every change, with no gap or repeat.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let mut events = maps.subscribe();
+    /// assert!(matches!(events.next().await, Some(Event::Added(map)) if map.name_any() == "settings"));
+    /// assert_eq!(events.next().await, Some(Event::Synced));
+    /// api.delete("settings", &Default::default()).await?;
+    /// assert!(matches!(events.next().await, Some(Event::Deleted(gone)) if gone.key() == "default/settings"));
+    /// # Ok(()) }) }
+    /// ```
     #[track_caller]
     pub fn subscribe(&self) -> Subscription<K>
     where
@@ -117,6 +198,15 @@ impl<K> Informer<K> {
     }
 
     /// Waits until every namespace has had its first list.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.inject(Fault::status(403).resource("secrets"))?;
+    /// assert!(cluster.informer::<Service>().start().synced().await.is_ok());
+    /// assert_eq!(cluster.informer::<Secret>().start().synced().await.unwrap_err().kind(), ErrorKind::Forbidden);
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Errors
     /// As soon as one of them is blocked: by a 403, say, or by no server at all. The informer goes on
@@ -129,6 +219,15 @@ impl<K> Informer<K> {
     ///
     /// A write that the selectors hide is only passed at the next event or bookmark, which can take a
     /// minute, so use a timeout.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let written = api.create(&Default::default(), &map("flags")).await?;
+    /// maps.reached(&written).await?;
+    /// assert!(maps.get("default/flags").is_some());
+    /// # Ok(()) }) }
+    /// ```
     ///
     /// # Errors
     /// When `written` has no resourceVersion, or its namespace is unwatched or blocked.
@@ -149,6 +248,14 @@ impl<K> Informer<K> {
     /// Waits until `condition` holds for a key, and gives the object for which it held. The condition gets
     /// `None` only for an object that is certainly absent. A state that passes quickly may be missed.
     ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// api.delete("settings", &Default::default()).await?;
+    /// assert_eq!(maps.wait_for("default/settings", |map| map.is_none()).await?, None);
+    /// # Ok(()) }) }
+    /// ```
+    ///
     /// # Errors
     /// When the key's namespace is unwatched or blocked.
     pub async fn wait_for(
@@ -168,18 +275,46 @@ impl<K> Informer<K> {
     }
 
     /// The status now.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let status = pods.status();
+    /// assert!(status.is_synced() && status.set_aside().len() == 0, "{status}");
+    /// # Ok(()) }) }
+    /// ```
     pub fn status(&self) -> Status {
         self.0.health.status()
     }
 
     /// The status now, and again after each change; a slow reader gets only the newest. The stream does not
     /// keep the informer running, and ends after it has stopped.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// let mut changes = secrets.status_changes();
+    /// while !changes.next().await.unwrap().is_synced() {}
+    /// assert_eq!(secrets.len(), 1);
+    /// # Ok(()) }) }
+    /// ```
     pub fn status_changes(&self) -> impl Stream<Item = Status> + Send + Unpin + use<K> {
         self.0.health.changes()
     }
 
     /// Asks for a list of every namespace that begins after this call. Subscribers hear only of what
     /// differs. [`Status::relists`] counts each list when it is in the store.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let mut changes = pods.status_changes();
+    /// pods.relist();
+    /// while changes.next().await.unwrap().relists() == 0 {}
+    /// assert_eq!(pods.len(), 3);
+    /// # Ok(()) }) }
+    /// ```
     pub fn relist(&self) {
         self.0.relist();
     }
@@ -187,7 +322,7 @@ impl<K> Informer<K> {
 
 impl<K> Clone for Informer<K> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(self.0.clone(), self.1.clone())
     }
 }
 

@@ -44,6 +44,15 @@ impl<K> Subscription<K> {
     /// Repeats every object at this period, as an `Updated` whose `resync` is set. It asks nothing of the
     /// server, and other subscribers do not see it. Zero, the default, is never.
     ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let mut events = maps.subscribe().resync(Duration::from_millis(10));
+    /// while events.next().await != Some(Event::Synced) {}
+    /// assert!(matches!(events.next().await, Some(Event::Updated { resync: true, .. })));
+    /// # Ok(()) }) }
+    /// ```
+    ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn resync(mut self, period: Duration) -> Self {
@@ -52,6 +61,16 @@ impl<K> Subscription<K> {
     }
 
     /// The number of keys that have something waiting.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let mut events = maps.subscribe();
+    /// while events.next().await != Some(Event::Synced) {}
+    /// maps.reached(&api.create(&Default::default(), &map("flags")).await?).await?;
+    /// assert_eq!(events.backlog(), 1);
+    /// # Ok(()) }) }
+    /// ```
     pub fn backlog(&self) -> usize {
         self.subscriber.changes().backlog()
     }

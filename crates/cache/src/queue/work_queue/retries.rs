@@ -29,7 +29,11 @@ impl Retries {
     }
 
     pub(super) fn is_pending(&self, key: &Key) -> bool {
-        self.waiting.contains(key) || self.due.contains(key)
+        self.due_at(key).is_some()
+    }
+
+    pub(super) fn due_at(&self, key: &Key) -> Option<Instant> {
+        self.waiting.due_at(key).or_else(|| self.due.due_at(key))
     }
 
     /// Counts a failure of a key that has no retry pending.

@@ -8,6 +8,7 @@ use super::WorkQueueBuilder;
 use super::metrics::QueueMetrics;
 use super::retries::Retries;
 use super::timers::{Pace, Priority, Timers, after};
+use super::ways::Ways;
 use crate::key::queue::KeyQueue;
 use crate::key::{Key, KeyMap, shrink};
 
@@ -30,13 +31,14 @@ struct Busy {
     /// `None` once the work is over and the key is only held back.
     working_since: Option<Instant>,
     /// Set if it was added meanwhile.
-    again: Option<(Priority, Instant)>,
+    again: Option<(Priority, Instant, Ways)>,
 }
 
-/// When a queued key was added.
+/// When and how a queued key was added.
 struct Added {
     first: Instant,
     last: Instant,
+    ways: Ways,
 }
 
 type Lane = KeyQueue<Added, 1024>;
@@ -97,19 +99,23 @@ impl State {
     }
 
     pub(super) fn add(&mut self, key: Key, priority: Priority, now: Instant) {
+        self.add_by(if priority == Priority::Low { Ways::LOW } else { Ways::default() }, key, priority, now);
+    }
+
+    fn add_by(&mut self, way: Ways, key: Key, priority: Priority, now: Instant) {
         if !self.closed {
-            self.admit(key, priority, now);
+            self.admit(way, key, priority, now);
         }
     }
 
-    fn admit(&mut self, key: Key, priority: Priority, now: Instant) {
+    fn admit(&mut self, way: Ways, key: Key, priority: Priority, now: Instant) {
         let new = match self.busy.get_mut(&key) {
-            Some(Busy { again: Some((before, _)), .. }) => {
-                *before = priority.max(*before);
+            Some(Busy { again: Some((before, _, ways)), .. }) => {
+                (*before, *ways) = (priority.max(*before), ways.and(way));
                 false
             }
-            Some(busy) => busy.again.replace((priority, now)).is_none(),
-            None => self.enqueue(key, priority, now),
+            Some(busy) => busy.again.replace((priority, now, way)).is_none(),
+            None => self.enqueue(way, key, priority, now),
         };
         if new {
             self.measure(|metrics| metrics.adds.increment(1));
@@ -117,14 +123,15 @@ impl State {
     }
 
     /// Says whether the key was in neither lane.
-    fn enqueue(&mut self, key: Key, priority: Priority, since: Instant) -> bool {
+    fn enqueue(&mut self, ways: Ways, key: Key, priority: Priority, since: Instant) -> bool {
         let stays_low = self.low.get_mut(&key).filter(|_| priority == Priority::Low);
         if let Some(added) = self.normal.get_mut(&key).or(stays_low) {
-            added.last = since;
+            (added.last, added.ways) = (since, added.ways.and(ways));
             return false;
         }
-        let promoted = self.low.remove(&key).map(|added| added.first);
-        let added = Added { first: promoted.unwrap_or(since), last: since };
+        let promoted = self.low.remove(&key).map(|added| (added.first, added.ways));
+        let (first, earlier) = promoted.unwrap_or((since, ways));
+        let added = Added { first, last: since, ways: earlier.and(ways) };
         match priority {
             Priority::Normal => self.normal.push(key, added),
             Priority::Low => self.low.push(key, added),
@@ -137,7 +144,7 @@ impl State {
 
     pub(super) fn add_after(&mut self, key: Key, priority: Priority, delay: Duration, now: Instant) {
         if delay.is_zero() {
-            self.add(key, priority, now);
+            self.add_by(Ways::DELAY, key, priority, now);
         } else if !self.closed {
             self.delayed.set(key, after(now, delay), priority);
         }
@@ -148,13 +155,13 @@ impl State {
     pub(super) fn advance(&mut self, now: Instant, steps: usize) {
         for _ in 0..steps {
             if let Some((key, _, priority)) = self.delayed.pop_due(now) {
-                self.admit(key, priority, now);
+                self.admit(Ways::DELAY, key, priority, now);
             } else if self.retries.rank_one(now) {
             } else if self.retry_pace.ready_at(now) <= now
                 && let Some((key, priority)) = self.retries.pop()
             {
                 self.retry_pace.take(now);
-                self.admit(key, priority, now);
+                self.admit(Ways::RETRY, key, priority, now);
             } else {
                 return;
             }
@@ -174,8 +181,8 @@ impl State {
         [queued, retry, self.delayed.next()].into_iter().flatten().min()
     }
 
-    /// Hands out a key, with its priority and its count of failures.
-    pub(super) fn take(&mut self, now: Instant) -> Option<(Key, Priority, u32)> {
+    /// Hands out a key, with its priority, its count of failures, and the ways by which it came.
+    pub(super) fn take(&mut self, now: Instant) -> Option<(Key, Priority, u32, Ways)> {
         if self.pace.ready_at(now) > now {
             return None;
         }
@@ -191,7 +198,7 @@ impl State {
             metrics.queue_duration.record(now - added.first);
         });
         let failures = self.retries.failures(&key);
-        Some((key, priority, failures))
+        Some((key, priority, failures, added.ways))
     }
 
     /// Ends a key's work. The key stays out of the lanes until [`release`](Self::release).
@@ -201,7 +208,7 @@ impl State {
         }
         match outcome {
             Outcome::Failed => self.back_off(key, priority, now),
-            Outcome::PutBack => self.add(key.clone(), priority, now),
+            Outcome::PutBack => self.add_by(Ways::PUT_BACK, key.clone(), priority, now),
             Outcome::Done { again_after } => {
                 self.retries.forget(key);
                 if let Some(delay) = again_after {
@@ -223,13 +230,17 @@ impl State {
         self.retries.schedule(key, after(now, delay), priority);
     }
 
+    pub(super) fn next_try(&self, key: &Key) -> Option<Instant> {
+        self.retries.due_at(key).into_iter().chain(self.delayed.due_at(key)).min()
+    }
+
     pub(super) fn cancel_delay(&mut self, key: &Key) {
         self.delayed.cancel(key);
     }
 
     pub(super) fn release(&mut self, key: &Key) {
-        if let Some((key, Busy { again: Some((priority, since)), .. })) = self.busy.remove_entry(key) {
-            self.enqueue(key, priority, since);
+        if let Some((key, Busy { again: Some((priority, since, ways)), .. })) = self.busy.remove_entry(key) {
+            self.enqueue(ways, key, priority, since);
         }
         shrink(&mut self.busy);
     }

@@ -44,8 +44,8 @@ impl Timers {
         Some((due, self.by_time.remove(&(due, key))?))
     }
 
-    pub(super) fn contains(&self, key: &Key) -> bool {
-        self.by_key.contains_key(key)
+    pub(super) fn due_at(&self, key: &Key) -> Option<Instant> {
+        self.by_key.get(key).copied()
     }
 
     pub(super) fn next(&self) -> Option<Instant> {

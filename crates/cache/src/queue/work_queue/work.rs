@@ -3,9 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::WorkQueue;
 use super::state::Outcome;
 use super::timers::Priority;
+use super::ways::Ways;
 use crate::key::Key;
 
 /// One key of a [`WorkQueue`], which no other worker gets while this exists.
@@ -16,15 +19,20 @@ pub struct Work {
     hold: Hold,
     priority: Priority,
     failures: u32,
+    ways: Ways,
     outcome: Outcome,
 }
 
 impl Work {
-    pub(super) fn new(queue: &WorkQueue, key: Key, priority: Priority, failures: u32) -> Self {
+    pub(super) fn new(
+        queue: &WorkQueue,
+        (key, priority, failures, ways): (Key, Priority, u32, Ways),
+    ) -> Self {
         Self {
             hold: Hold { queue: queue.clone(), key, armed: true },
             priority,
             failures,
+            ways,
             outcome: Outcome::Failed,
         }
     }
@@ -35,21 +43,66 @@ impl Work {
     }
 
     /// How often the key has failed since its last success, not counting attempts made between retries.
+    ///
+    /// ```
+    /// # use kube_informer_cache::WorkQueue;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let queue = WorkQueue::new();
+    /// queue.add("default/web");
+    /// queue.pop().await.unwrap().retry();
+    /// queue.pop().await.unwrap().retry();
+    /// assert_eq!(queue.pop().await.unwrap().failures(), 2);
+    /// # }
+    /// ```
     pub fn failures(&self) -> u32 {
         self.failures
     }
 
     /// The work succeeded. The key's backoff is reset, and a pending retry is called off.
+    ///
+    /// ```
+    /// # use kube_informer_cache::WorkQueue;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let queue = WorkQueue::new();
+    /// queue.add("default/web");
+    /// queue.pop().await.unwrap().retry();
+    /// queue.pop().await.unwrap().done();
+    /// queue.add("default/web");
+    /// assert_eq!(queue.pop().await.unwrap().failures(), 0);
+    /// # }
+    /// ```
     pub fn done(mut self) {
         self.outcome = Outcome::Done { again_after: None };
     }
 
     /// Like [`done`](Self::done), and queues the key again after a delay, at the priority that it had.
+    ///
+    /// ```
+    /// # use {kube_informer_cache::WorkQueue, std::time::Duration};
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let queue = WorkQueue::new();
+    /// queue.add("default/web");
+    /// queue.pop().await.unwrap().requeue_after(Duration::from_secs(60));
+    /// assert!(queue.is_empty());
+    /// assert_eq!(queue.pop().await.unwrap().key(), "default/web");
+    /// # }
+    /// ```
     pub fn requeue_after(mut self, delay: Duration) {
         self.outcome = Outcome::Done { again_after: Some(delay) };
     }
 
     /// The work failed. The key is queued again after its backoff, at the priority that it had.
+    ///
+    /// ```
+    /// # use kube_informer_cache::WorkQueue;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
+    /// let queue = WorkQueue::new();
+    /// queue.add("default/web");
+    /// queue.pop().await.unwrap().retry();
+    /// let work = queue.pop().await.unwrap();
+    /// assert_eq!((work.key().name(), work.failures()), ("web", 1));
+    /// # }
+    /// ```
     pub fn retry(self) {}
 }
 
@@ -80,6 +133,16 @@ impl Hold {
         let hold = Self { queue: work.hold.queue.clone(), key: work.key().clone(), armed: true };
         end(work);
         hold
+    }
+
+    /// How the work's key came into the queue.
+    pub fn ways_of(work: &Work) -> Ways {
+        work.ways
+    }
+
+    /// When the key's retry or delay is due, if it has one.
+    pub fn next_try(&self) -> Option<Instant> {
+        self.queue.change(|state, _| state.next_try(&self.key))
     }
 
     /// Calls off what an earlier `requeue_after` or `add_after` asked for the work's key.

@@ -1,0 +1,167 @@
+//! What has woken a key.
+
+use std::fmt;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use kube::Resource;
+use kube_informer_cache::{Change, Key, Ways};
+
+/// The most causes that are kept for one reconcile.
+const MOST_CAUSES: usize = 8;
+
+/// Names one write, both in the server's answer and in the event that follows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Stamp(u64);
+
+impl Stamp {
+    pub(super) fn of_put(key: &Key, uid: &str, resource_version: &str) -> Option<Self> {
+        (!resource_version.is_empty()).then(|| Self::of(key, uid, resource_version))
+    }
+
+    pub(super) fn of_delete(key: &Key, uid: &str) -> Self {
+        Self::of(key, uid, "")
+    }
+
+    fn of(key: &Key, uid: &str, resource_version: &str) -> Self {
+        Self(foldhash::quality::FixedState::default().hash_one((key.as_str(), uid, resource_version)))
+    }
+
+    /// That of the write behind a change. The end of an object that was already terminating has none.
+    fn of_change<K: Resource>(Change { key, old, new, .. }: &Change<K>) -> Option<Self> {
+        let [old, new] = [old, new].map(|body| body.as_ref().and_then(|body| body.head(K::meta)));
+        match old.filter(|old| old.deletion_time().is_none()) {
+            Some(old) if new.as_ref().is_none_or(|new| new.deletion_time().is_some()) => {
+                Some(Self::of_delete(key, old.uid()))
+            }
+            _ => new.and_then(|new| Self::of_put(key, new.uid(), new.resource_version())),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Verb {
+    Added,
+    Updated,
+    Deleted,
+}
+
+impl Verb {
+    pub(super) fn between(existed: bool, exists: bool) -> Self {
+        match (existed, exists) {
+            (false, true) => Self::Added,
+            (true, true) => Self::Updated,
+            (_, false) => Self::Deleted,
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Cause {
+    Change {
+        resource: Arc<str>,
+        key: Key,
+        verb: Verb,
+        stamp: Option<Stamp>,
+    },
+    /// A user's stream of keys.
+    Stream,
+    /// The cache has passed a write of the last reconcile without showing it.
+    UnseenWrite,
+    /// A fetch that failed would now succeed.
+    Fetchable,
+}
+
+impl Cause {
+    pub(super) fn of<K: Resource>(resource: &Arc<str>, change: &Change<K>) -> Self {
+        Self::Change {
+            resource: resource.clone(),
+            key: change.key.clone(),
+            verb: Verb::between(change.old.is_some(), change.new.is_some()),
+            stamp: Stamp::of_change(change),
+        }
+    }
+
+    pub(super) fn stamp(&self) -> Option<Stamp> {
+        if let Self::Change { stamp, .. } = self { *stamp } else { None }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Change { resource, key, verb, .. } => {
+                let verb = ["added", "updated", "deleted"][*verb as usize];
+                write!(f, "{resource} {} was {verb}", key.as_str().escape_debug())
+            }
+            Self::Stream => f.write_str("a stream of triggers"),
+            Self::UnseenWrite => f.write_str("its write was undone before the cache showed it"),
+            Self::Fetchable => f.write_str("a fetch that failed works again"),
+        }
+    }
+}
+
+/// The first few since a key's last reconcile began.
+#[derive(Default)]
+pub(super) struct Causes {
+    first: Vec<Cause>,
+    has_more: bool,
+}
+
+impl Causes {
+    pub(super) fn add(&mut self, cause: &Cause) {
+        match self.first.len() {
+            _ if self.first.contains(cause) => {}
+            MOST_CAUSES => self.has_more = true,
+            _ => {
+                self.first.reserve_exact(1);
+                self.first.push(cause.clone());
+            }
+        }
+    }
+
+    /// For events that turn out to wake nobody.
+    pub(super) fn drop_stamped(&mut self) {
+        self.first.retain(|cause| cause.stamp().is_none());
+        self.has_more &= !self.is_empty();
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.first.is_empty()
+    }
+}
+
+/// Why one reconcile runs.
+#[derive(Default)]
+pub(super) struct Why {
+    pub(super) causes: Causes,
+    pub(super) ways: Ways,
+}
+
+impl Why {
+    /// The stamp of each change, or `None` for any other cause.
+    pub(super) fn stamps(&self) -> impl Iterator<Item = Option<Stamp>> {
+        self.causes.first.iter().map(Cause::stamp)
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ways = [
+            (Ways::LOW, "a first list or a resync"),
+            (Ways::DELAY, "a requeue"),
+            (Ways::RETRY, "a retry"),
+            (Ways::PUT_BACK, "a turn that had to wait"),
+        ];
+        let mut parts: Vec<String> = self.causes.first.iter().map(Cause::to_string).collect();
+        parts.dedup();
+        parts.extend(self.causes.has_more.then(|| "more changes".to_owned()));
+        parts
+            .extend(ways.iter().filter(|(way, _)| self.ways.has(*way)).map(|(_, words)| (*words).to_owned()));
+        match parts.is_empty() {
+            // Its cause was told to the last reconcile, which was leaving the queue just then.
+            true => f.write_str("a change as the last reconcile began"),
+            false => f.write_str(&parts.join("; ")),
+        }
+    }
+}

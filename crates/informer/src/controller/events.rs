@@ -1,0 +1,56 @@
+//! Events about a reconcile's object.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
+use kube::runtime::events::EventType;
+
+use super::context::Context;
+
+impl<K: Resource> Context<K> {
+    /// Publishes an Event about the object, which `kubectl describe` shows. If the object is gone, it does nothing.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// ctx.event("Deployed", "version 1.4 is rolling out").await;
+    /// let events = Api::<k8s_openapi::api::events::v1::Event>::all(ctx.client()).list(&Default::default()).await?;
+    /// assert_eq!(events.items[0].reason.as_deref(), Some("Deployed"));
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// Each call is a write, so call it when something has happened, and not in every reconcile. Repeats are counted
+    /// in one Event, and the note is cut to 1 kB. Its source is the controller's name.
+    /// A failure is only logged. It needs the rights to `create` and `patch`
+    /// `events.events.k8s.io`; those of a cluster-scoped object are in the namespace `default`.
+    pub async fn event(&self, reason: &str, note: &str) {
+        self.publish(EventType::Normal, reason, note).await;
+    }
+
+    /// Like [`event`](Self::event), with the type `Warning`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// ctx.warning("NoBackends", "no Pod is ready").await;
+    /// let events = Api::<k8s_openapi::api::events::v1::Event>::all(ctx.client()).list(&Default::default()).await?;
+    /// assert_eq!(events.items[0].type_.as_deref(), Some("Warning"));
+    /// # Ok(()) }) }
+    /// ```
+    pub async fn warning(&self, reason: &str, note: &str) {
+        self.publish(EventType::Warning, reason, note).await;
+    }
+
+    async fn publish(&self, type_: EventType, reason: &str, note: &str) {
+        let (Some(object), services) = (&self.object, &self.turn.services) else { return };
+        let (scope, meta) = (services.primary.scope(), object.meta());
+        let about = ObjectReference {
+            api_version: Some(scope.api_version.clone()),
+            kind: Some(scope.kind.clone()),
+            namespace: meta.namespace.clone(),
+            name: meta.name.clone(),
+            uid: meta.uid.clone(),
+            ..ObjectReference::default()
+        };
+        services.events.publish(about, type_, reason, note).await;
+    }
+}

@@ -1,0 +1,128 @@
+//! The task that follows a fetched name: by a watch if it may have one, and else by polling.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join;
+use kube_informer_cache::{AsKey, Awaited};
+use tokio::sync::SemaphorePermit;
+use tokio::time::{sleep, timeout};
+
+use super::Fetchable;
+use super::name::{Mode, Name, Version};
+use crate::controller::reads::cached::PATIENCE;
+use crate::health::{Error, ErrorKind};
+use crate::shared::Running;
+
+/// The time between two polls of one name, if there are few names.
+const POLL_PERIOD: Duration = Duration::from_secs(10);
+/// The least and the most time before a watch that has failed is tried again.
+const AFTER_FAILURE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
+/// The same for one that the rights or the type do not allow.
+const AFTER_REFUSAL: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(600)];
+
+/// An informer of the one name, which has listed it.
+type Watch<'a, T> = (Arc<Running<T>>, SemaphorePermit<'a>);
+
+impl<T: Fetchable> Name<T> {
+    pub(super) async fn follow(self: Arc<Self>) {
+        join(self.watch_or_poll(), self.wake_readers()).await;
+    }
+
+    async fn watch_or_poll(&self) {
+        let first = match self.fetches.watches.try_acquire() {
+            Ok(permit) => {
+                self.start_watch(permit).await.map_err(|error| self.pause_after(&error, Duration::ZERO))
+            }
+            Err(_) => Err(Duration::ZERO),
+        };
+        let mut next: Result<Watch<'_, T>, Duration> = first;
+        loop {
+            let (informer, _permit) = match next {
+                Ok(watch) => watch,
+                Err(pause) => tokio::select! {
+                    biased;
+                    never = self.poll() => match never {},
+                    watch = self.keep_starting_watch(pause) => watch,
+                },
+            };
+            let Err(error) = self.watch_until_stuck(informer).await;
+            // It has worked, so even a refusal may soon pass.
+            next = Err(self.pause_after(&error, Duration::ZERO).min(AFTER_FAILURE[0]));
+        }
+    }
+
+    fn pause_after(&self, error: &Error, last: Duration) -> Duration {
+        tracing::debug!("polling {} {}: {error}", self.collection.resource, self.key);
+        let is_refused = matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Invalid);
+        let [least, most] = if is_refused { AFTER_REFUSAL } else { AFTER_FAILURE };
+        (3 * last).clamp(least, most)
+    }
+
+    async fn keep_starting_watch(&self, mut pause: Duration) -> Watch<'_, T> {
+        loop {
+            sleep(pause).await;
+            let permit = self.fetches.watches.acquire().await.expect("the semaphore is never closed");
+            match self.start_watch(permit).await {
+                Ok(watch) => return watch,
+                Err(error) => pause = self.pause_after(&error, pause),
+            }
+        }
+    }
+
+    async fn start_watch<'a>(&self, permit: SemaphorePermit<'a>) -> Result<Watch<'a, T>, Error> {
+        let informer = self.fetches.cluster().informer::<T>().only(&self.key).start().0;
+        let late = |_| Error::new(ErrorKind::Timeout, "its watch does not start");
+        timeout(PATIENCE, informer.health.synced()).await.map_err(late)??;
+        Ok((informer, permit))
+    }
+
+    async fn watch_until_stuck(&self, informer: Arc<Running<T>>) -> Result<Infallible, Error> {
+        let key = &self.key;
+        self.mode.send_replace(Mode::Watching(informer.clone()));
+        let look = || {
+            let body = informer.store.read(|table| table.body(key.key_ref()).cloned());
+            let version = Version::of(key, body.as_ref().and_then(|body| body.head(T::meta)));
+            match informer.health.check(key.namespace()) {
+                Ok(()) => (Some(version) != self.last()).then_some(Ok(version)),
+                Err(error) => Some(Err(error)),
+            }
+        };
+        loop {
+            let awaited = Awaited { namespace: key.namespace(), key: Some(key), ..Awaited::default() };
+            self.report(informer.store.until(awaited, look).await?);
+        }
+    }
+
+    async fn poll(&self) -> Infallible {
+        let is_new = matches!(self.mode.send_replace(Mode::Polling), Mode::Starting);
+        let (namespace, resource) = (self.key.namespace(), &self.collection.resource);
+        let hint = self.fetches.hints.iter().find(|hint| hint.scope().resource == *resource);
+        let (mut is_due, mut is_failing) = (!is_new, false);
+        loop {
+            // Taken before the request, so that no change can fall between the two.
+            let mut changed = hint.map(|hint| hint.next_change(&self.key));
+            let is_told = match changed.as_mut().zip(hint) {
+                Some((changed, hint)) => {
+                    futures::poll!(changed).is_pending() && hint.health().is_live(namespace)
+                }
+                None => false,
+            };
+            // A new name's first reader asks by itself, but perhaps before the hint was listened to.
+            if is_due || is_told {
+                self.fetches.turn_to_poll().await;
+                let failure = self.get(true).await.err();
+                if let Some(error) = failure.as_ref().filter(|_| !is_failing) {
+                    tracing::warn!("cannot poll for changes of {resource} {}: {error}", self.key);
+                }
+                is_failing = failure.is_some();
+            }
+            match changed.filter(|_| is_told && !is_failing) {
+                Some(changed) => changed.await,
+                None => sleep(POLL_PERIOD).await,
+            }
+            is_due = true;
+        }
+    }
+}

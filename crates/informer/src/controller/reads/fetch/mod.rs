@@ -1,0 +1,156 @@
+//! Tracked reads of single objects that no informer has. Each name has a task, which watches it or polls it.
+
+mod follow;
+mod name;
+
+use std::any::TypeId;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use kube::Resource;
+use kube::core::{ClusterResourceScope, NamespaceResourceScope};
+use kube_informer_cache::{Key, in_turns};
+use kube_informer_connect::Connection;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
+
+use self::name::Name;
+use super::dependents::Topic;
+use super::{Read, Readable, Reading, downcast};
+use crate::cluster::Cluster;
+use crate::controller::cache::Cache;
+use crate::controller::ledger::Ledger;
+use crate::health::{Error, ErrorKind};
+use crate::reflector::Answer;
+use crate::scope::{check_key, resource_name};
+use crate::task::Task;
+
+/// The least time between two polls of any names.
+const POLLS_APART: Duration = Duration::from_millis(20);
+
+/// A type that can be fetched.
+pub(in crate::controller) trait Fetchable:
+    Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<T: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static> Fetchable for T {}
+
+pub(in crate::controller) struct FetchOptions {
+    pub(in crate::controller) max_watches: usize,
+    /// Informers that tell when to poll.
+    pub(in crate::controller) hints: Vec<Arc<dyn Cache>>,
+}
+
+impl Default for FetchOptions {
+    fn default() -> Self {
+        Self { max_watches: 256, hints: Vec::new() }
+    }
+}
+
+/// Those of one controller.
+pub(in crate::controller) struct Fetches {
+    connection: Connection,
+    cluster: OnceLock<Cluster>,
+    ledger: Arc<Ledger>,
+    names: Mutex<HashMap<(TypeId, Key), Weak<dyn Readable>>>,
+    watches: Semaphore,
+    hints: Vec<Arc<dyn Cache>>,
+    next_poll: tokio::sync::Mutex<Instant>,
+}
+
+impl Fetches {
+    pub(in crate::controller) fn new(
+        connection: &Connection,
+        ledger: &Arc<Ledger>,
+        options: FetchOptions,
+    ) -> Self {
+        Self {
+            connection: connection.clone(),
+            cluster: OnceLock::new(),
+            ledger: ledger.clone(),
+            names: Mutex::default(),
+            watches: Semaphore::new(options.max_watches.min(Semaphore::MAX_PERMITS)),
+            hints: options.hints,
+            next_poll: Instant::now().into(),
+        }
+    }
+
+    fn followed<T: Fetchable>(self: &Arc<Self>, key: &Key) -> Arc<Followed<T>> {
+        let (mut names, id) = (self.names.lock(), (TypeId::of::<T>(), key.clone()));
+        downcast(names.get(&id)).unwrap_or_else(|| {
+            let name = Arc::new(Name::new(self, key));
+            let followed = Arc::new(Followed { _task: Task::spawn(in_turns(name.clone().follow())), name });
+            names.insert(id, Arc::downgrade(&followed) as Weak<dyn Readable>);
+            followed
+        })
+    }
+
+    fn cluster(&self) -> &Cluster {
+        self.cluster.get_or_init(|| Cluster::on(self.connection.clone()))
+    }
+
+    /// Those who wait stand in line and reserve nothing, so one that is cancelled delays nobody.
+    async fn turn_to_poll(&self) {
+        let mut next = self.next_poll.lock().await;
+        sleep_until(*next).await;
+        *next = Instant::now() + POLLS_APART;
+    }
+}
+
+/// A name, for as long as a key has read it.
+struct Followed<T: 'static> {
+    name: Arc<Name<T>>,
+    _task: Task,
+}
+
+impl<T: Fetchable> Readable for Followed<T> {
+    fn release(&self, _: Topic, reader: &Key) {
+        self.name.remove_reader(reader);
+    }
+
+    fn cache(&self) -> Option<Arc<dyn Cache>> {
+        self.name.watch().map(|informer| informer as Arc<dyn Cache>)
+    }
+}
+
+impl<T> Drop for Followed<T> {
+    fn drop(&mut self) {
+        let (mut names, id) = (self.name.fetches.names.lock(), (TypeId::of::<T>(), self.name.key.clone()));
+        // A successor may have its place already.
+        if names.get(&id).is_some_and(|followed| followed.strong_count() == 0) {
+            names.remove(&id);
+        }
+        if names.capacity() / 8 > names.len() + 16 {
+            names.shrink_to_fit();
+        }
+    }
+}
+
+impl Reading {
+    pub(in crate::controller) async fn fetch<T: Fetchable>(
+        &self,
+        key: &Key,
+    ) -> Result<Option<Arc<T>>, Error> {
+        // A bare name would have us watch that name in every namespace.
+        let scope = TypeId::of::<T::Scope>();
+        let fits = match key.namespace() {
+            None if scope == TypeId::of::<NamespaceResourceScope>() => Err(Answer::NAMESPACED),
+            Some(_) if scope == TypeId::of::<ClusterResourceScope>() => Err(Answer::CLUSTER_SCOPED),
+            _ => check_key(key),
+        };
+        fits.map_err(|why| {
+            let resource = resource_name::<T>(&T::DynamicType::default());
+            Error::new(ErrorKind::Invalid, format!("cannot fetch {resource} {key:?}: {why}"))
+        })?;
+        let followed = self.reads.fetches.followed::<T>(key);
+        if let Some(made) = &mut *self.made.lock() {
+            followed.name.add_reader(&self.key);
+            made.reads.insert(Read(followed.clone(), Topic::default()));
+        }
+        followed.name.read(&self.key).await
+    }
+}

@@ -1,0 +1,61 @@
+//! Gets one object by its name, for those who may neither list nor watch it.
+
+use std::time::Duration;
+
+use http::header::ACCEPT;
+use kube::client::Body;
+use kube_informer_connect::Connection;
+use kube_informer_wire::Limits;
+
+use super::collection::Collection;
+use super::error::RequestError;
+use super::machine::Cause;
+use super::report::error_for;
+use super::response::{Response, within};
+use crate::health::{Error, ErrorKind};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The object as JSON, or `None` if the server says that there is no such object.
+pub(crate) async fn get_by_name(
+    connection: &Connection,
+    collection: &Collection,
+    name: &str,
+    metadata_only: bool,
+) -> Result<Option<Vec<u8>>, Error> {
+    let partial = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
+    let request = http::Request::get(collection.path_of(name));
+    let request = request.header(ACCEPT, if metadata_only { partial } else { "application/json" });
+    let asking = async {
+        connection.ready().await?;
+        within(PATIENCE, read(connection, request.body(Body::empty()))).await
+    };
+    match asking.await {
+        Ok(bytes) => Ok(Some(bytes)),
+        // A missing type, or a proxy's missing route, is a 404 too.
+        Err(error) if error.code == Some(404) && error.message.contains(&format!("{name:?} not found")) => {
+            Ok(None)
+        }
+        Err(error) => {
+            if error.kind == ErrorKind::Timeout {
+                connection.distrust_connections();
+            }
+            Err(error_for(&Cause { verb: "get", error }, collection))
+        }
+    }
+}
+
+async fn read(
+    connection: &Connection,
+    request: Result<http::Request<Body>, http::Error>,
+) -> Result<Vec<u8>, RequestError> {
+    let (mut response, mut bytes) = (Response::to(connection, request).await?, Vec::new());
+    let limit = Limits::default().max_bytes;
+    while let Some(chunk) = response.chunk(connection).await? {
+        bytes.extend(chunk);
+        if bytes.len() > limit {
+            return Err(RequestError::new(ErrorKind::Unreadable, format!("it is larger than {limit} bytes")));
+        }
+    }
+    Ok(bytes)
+}
