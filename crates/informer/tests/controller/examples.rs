@@ -60,7 +60,7 @@ async fn the_mirror_keeps_its_copies_equal_on_a_real_server() {
 
 #[test]
 fn the_guides_code_is_the_guide_example() {
-    let guide = include_str!("../../../../docs/controllers.md");
+    let guide = include_str!("../../../../docs/guide.md");
     let blocks: Vec<&str> =
         guide.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
     assert_eq!(blocks.join("\n"), include_str!("../../examples/guide.rs"));

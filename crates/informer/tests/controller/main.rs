@@ -23,17 +23,24 @@ mod absence;
 #[path = "../it/bystander.rs"]
 mod bystander;
 mod certainty;
+mod client;
 mod deafness;
 mod election;
 mod examples;
+mod fetch;
 #[path = "../it/hook.rs"]
 mod hook;
 mod keys;
 mod lifecycle;
+mod manager;
 mod outages;
+mod own_object;
 mod packed;
+mod port;
+mod reads;
 mod renewals;
 mod retries;
+mod run_with;
 mod shutdown;
 mod sources;
 mod support;
@@ -41,4 +48,7 @@ mod turns;
 mod unreadable;
 mod wake_ups;
 mod warnings;
+#[cfg(unix)]
+mod webapp;
+mod why;
 mod writes;

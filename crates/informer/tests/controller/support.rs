@@ -6,9 +6,10 @@ use std::time::Duration;
 use futures::Stream;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
-use kube::api::Patch;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
-use kube_informer::{Action, Cluster, Controller, Informer};
+use kube_informer::{Action, Cluster, Context, Controller, Informer};
 use kube_informer_testkit::Server;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -86,6 +87,33 @@ impl World {
         self.maps.delete(name, &Default::default()).await.unwrap();
     }
 
+    /// Creates or changes a Secret. `value` is the label `v`.
+    pub(crate) async fn secret(&self, name: &str, value: &str) -> Secret {
+        let secret = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": name, "labels": { "v": value } } });
+        self.secrets.patch(name, &PatchParams::apply("test"), &Patch::Apply(secret)).await.unwrap()
+    }
+
+    /// On a real server, a user who may list and watch ConfigMaps in `default`, and has these rules besides.
+    pub(crate) async fn user_with(&self, mut rules: Vec<Value>) -> Cluster {
+        rules.push(json!({ "apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"] }));
+        let role: Role =
+            serde_json::from_value(json!({ "metadata": { "name": "r" }, "rules": rules })).unwrap();
+        let binding: RoleBinding = serde_json::from_value(json!({
+            "metadata": { "name": "r" },
+            "roleRef": { "apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "r" },
+            "subjects": [{ "kind": "User", "name": "nobody" }],
+        }))
+        .unwrap();
+        Api::default_namespaced(self.server.client()).create(&Default::default(), &role).await.unwrap();
+        Api::default_namespaced(self.server.client()).create(&Default::default(), &binding).await.unwrap();
+        let mut config = self.server.config();
+        config.auth_info = self.server.nobody().unwrap();
+        let cluster = Cluster::from_config(config).unwrap();
+        let maps = Api::<ConfigMap>::default_namespaced(cluster.client());
+        until(async || maps.list(&Default::default()).await.is_ok()).await;
+        cluster
+    }
+
     /// The Lease named `lock`.
     pub(crate) async fn lease(&self) -> Option<LeaseSpec> {
         Api::<Lease>::default_namespaced(self.server.client()).get_opt("lock").await.unwrap()?.spec
@@ -119,6 +147,22 @@ where
     api.patch(name, &Default::default(), &Patch::Merge(json!({ "metadata": metadata }))).await.unwrap()
 }
 
+/// An address on loopback that was free a moment ago.
+pub(crate) fn free_address() -> String {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}
+
+/// The code and the text of one of a manager's pages. The code is 0 if nothing listens.
+pub(crate) async fn page(address: &str, path: &str) -> (u16, String) {
+    let client = Cluster::from_config(kube::Config::new(format!("http://{address}").parse().unwrap()))
+        .unwrap()
+        .client();
+    let request = http::Request::get(path).body(kube::client::Body::empty()).unwrap();
+    let Ok(response) = client.send(request).await else { return (0, String::new()) };
+    let code = response.status().as_u16();
+    (code, String::from_utf8(response.into_body().collect_bytes().await.unwrap().to_vec()).unwrap())
+}
+
 pub(crate) fn value(object: &impl Resource) -> String {
     object.labels().get("v").cloned().unwrap_or_default()
 }
@@ -139,6 +183,37 @@ impl Journal {
             Ok(Action::done())
         }));
         journal
+    }
+
+    /// Runs a controller that notes each reconcile as `name: ` and what `read` gives, or its error. That is a success.
+    pub(crate) fn of_reads<R>(
+        controller: Controller<ConfigMap>,
+        read: impl FnOnce(Arc<ConfigMap>, Context<ConfigMap>) -> R + Clone + Send + 'static,
+    ) -> Self
+    where
+        R: Future<Output = Result<String, kube_informer::Error>> + Send,
+    {
+        let journal = Self::default();
+        tokio::spawn(controller.run_with(
+            (journal.clone(), read),
+            async |map: Arc<ConfigMap>, ctx, (notes, read)| {
+                let name = map.name_any();
+                notes.note(format!(
+                    "{name}: {}",
+                    read(map, ctx).await.unwrap_or_else(|error| format!("{:?}", error.kind()))
+                ));
+                Ok::<_, String>(Action::done())
+            },
+        ));
+        journal
+    }
+
+    /// Takes all entries, once each of these has come and a while has passed. There may be no others, but repeats.
+    pub(crate) async fn expect_only(&self, expected: &[&str]) {
+        until(async || expected.iter().all(|entry| self.0.lock().iter().any(|it| it == entry))).await;
+        tokio::time::sleep(A_WHILE).await;
+        let entries = std::mem::take(&mut *self.0.lock());
+        assert!(entries.iter().all(|entry| expected.contains(&&**entry)), "{entries:?}");
     }
 
     pub(crate) fn note(&self, entry: impl Into<String>) {

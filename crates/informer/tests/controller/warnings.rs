@@ -18,7 +18,11 @@ impl Warnings {
         // Global, because tracing caches for all threads whether anyone listens to a call site.
         static INSTALL: Once = Once::new();
         INSTALL.call_once(|| {
-            tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(|| ThisThread).init();
+            tracing_subscriber::fmt()
+                .with_ansi(false)
+                .with_max_level(tracing::Level::WARN)
+                .with_writer(|| ThisThread)
+                .init();
         });
         LOG.take();
         Self(())
@@ -26,6 +30,10 @@ impl Warnings {
 
     pub(crate) fn contain(&self, words: &str) -> bool {
         LOG.with_borrow(|log| String::from_utf8_lossy(log).contains(words))
+    }
+
+    pub(crate) fn count(&self, words: &str) -> usize {
+        LOG.with_borrow(|log| String::from_utf8_lossy(log).matches(words).count())
     }
 
     pub(crate) async fn expect(&self, words: &str) {

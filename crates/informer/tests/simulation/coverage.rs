@@ -34,6 +34,11 @@ cases! {
     DepartureBySelector,
     /// A second departure was sent before a reconcile had finished with the first.
     RepeatedDeparture,
+    TrackedReads,
+    TrackedAbsence,
+    /// A tracked read waited for an object that the server had and the cache did not.
+    TrackedLateObject,
+    TrackedReadFailed,
     NotedCreate,
     NotedDelete,
     NotedOwnWrite,

@@ -20,6 +20,7 @@ mod replica;
 mod server;
 mod storm;
 mod subscriber;
+mod tracked;
 mod turns;
 mod users;
 mod verdict;

@@ -114,6 +114,7 @@ async fn serve(world: Shared, process: usize, request: Request<Body>) -> Reply {
         return Watch::open(world, process, kind, query, (version, objects));
     }
     match query.name {
+        Some(_) if kind != Kind::App => {}
         Some(name) => ledger::answered(&mut world.lock(), process, name, objects[name], asked),
         None if query.single => return list(kind, version, &Objects::default()),
         None if kind == Kind::App => ledger::listed(&mut world.lock(), process, &objects),

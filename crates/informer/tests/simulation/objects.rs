@@ -85,7 +85,7 @@ impl Object {
         let (text, team) = (NAMES[name], if hidden { "theirs" } else { "ours" });
         let _ = write!(
             out,
-            r#"{{"metadata":{{"name":"{text}","namespace":"{NAMESPACE}","uid":"{uid}","resourceVersion":"{version}","labels":{{"team":"{team}","v":"{label}"}}"#
+            r#"{{"metadata":{{"name":"{text}","namespace":"{NAMESPACE}","uid":"{uid}","resourceVersion":"{version}","labels":{{"team":"{team}","link":"{link}","v":"{label}"}}"#
         );
         if kind == Kind::Part {
             let owner = NAMES[link];

@@ -12,8 +12,8 @@ use crate::coverage::Case;
 use crate::ledger::{Attempt, Note, Reading};
 use crate::objects::{App, Decoded, Kind, Object, Objects, by_name, key_of, name_of};
 use crate::replica::Caches;
-use crate::turns;
 use crate::world::{Shared, World, ticks, wait, yield_times};
+use crate::{tracked, turns};
 
 pub(crate) struct Operator {
     pub(crate) world: Shared,
@@ -37,7 +37,16 @@ pub(crate) async fn reconcile(
     let mut run = Run { operator: &operator, ctx, name, rng, stormy };
 
     run.pause().await;
-    let reading = turns::exempt(|| operator.read(name, app));
+    let tracks = operator.world.lock().plan.tracks;
+    let reading = match tracks {
+        true => tracked::read(&operator, &run.ctx, name, app).await,
+        false => Ok(turns::exempt(|| operator.read(name, app))),
+    };
+    let Ok(reading) = reading else {
+        operator.count(Case::TrackedReadFailed);
+        attempt.end(None, Some("a tracked read failed"));
+        return Err("it cannot read".into());
+    };
     let written = run.act(&reading).await;
     run.pause().await;
 

@@ -122,9 +122,17 @@ impl Replica {
             ledger::woken(&mut told.lock(), process, name, "it was triggered");
             key_of(name)
         });
-        let mut controller = Controller::new(source(world, &plan, &caches.apps))
-            .owns(source(world, &plan, &caches.parts))
-            .watches(source(world, &plan, &caches.settings), mapper(&operator, plan.busy))
+        let controller = Controller::new(source(world, &plan, &caches.apps));
+        let controller = match plan.tracks {
+            // These wake nobody. They make a watch that dies count even while no key has read from it.
+            true => {
+                controller.watches(&caches.parts, |_| None::<Key>).watches(&caches.settings, |_| None::<Key>)
+            }
+            false => controller
+                .owns(source(world, &plan, &caches.parts))
+                .watches(source(world, &plan, &caches.settings), mapper(&operator, plan.busy)),
+        };
+        let mut controller = controller
             .triggers(triggered)
             .workers(plan.workers)
             .queue(WorkQueue::builder().backoff(ticks(2), ticks(32)))

@@ -114,7 +114,9 @@ fn judge_reading(world: &World, name: usize, app: Option<Object>, reading: &Read
         Ok(())
     };
     let used = app.map(|app| app.link);
-    compare(Kind::Setting, &reading.settings, &|setting| setting.link == name || used == Some(setting.name))?;
+    // The tracked reads of a key that is gone are dropped.
+    let is_woken = app.is_some() || !world.plan.tracks;
+    compare(Kind::Setting, &reading.settings, &|it| is_woken && (it.link == name || used == Some(it.name)))?;
     // `owns` does not wake an owner that is not there.
     compare(Kind::Part, &reading.parts, &|part| part.link == name && app.is_some())
 }

@@ -49,11 +49,13 @@ pub(crate) struct Plan {
     pub(crate) mishaps: f32,
     /// The chance that a user's write is unreadable.
     pub(crate) unreadable: f32,
+    /// Whether Parts and Settings wake keys by tracked reads, in place of `owns` and a mapper.
+    pub(crate) tracks: bool,
 }
 
 impl Plan {
     pub(crate) fn new(rng: &mut Rng) -> Self {
-        Self {
+        let plan = Self {
             elects: rng.u8(..3) > 0,
             workers: rng.usize(1..=3),
             selects: rng.u8(..3) == 0,
@@ -61,6 +63,13 @@ impl Plan {
             busy: rng.bool(),
             mishaps: rng.choice([0.0, 0.1, 0.4]).unwrap(),
             unreadable: rng.choice([0.0, 0.05, 0.2]).unwrap(),
+            tracks: rng.u8(..3) == 0,
+        };
+        // Tracked reads have no filter, and fail for as long as an object is unreadable.
+        if plan.tracks {
+            Self { filters: [plan.filters[0], false, false], unreadable: 0.0, ..plan }
+        } else {
+            plan
         }
     }
 }

@@ -5,7 +5,7 @@ use futures::future::LocalBoxFuture;
 
 use crate::meter::Sample;
 use crate::turns::Phase;
-use crate::{heap, lists, status, turns, waiters};
+use crate::{heap, lists, status, tracked, turns, waiters};
 
 pub(crate) struct Case {
     pub(crate) name: &'static str,
@@ -99,6 +99,20 @@ pub(crate) const CASES: &[Case] = &[
         size: 1_000,
         kind: Kind::Left,
         measure: |size| Box::pin(heap::subscribers(size)),
+    },
+    Case {
+        name: "tracked-change",
+        what: "CPU per change with ten dependents, among N keys of five tracked reads each",
+        size: 10_000,
+        kind: Kind::Step,
+        measure: |size| Box::pin(tracked::change(size)),
+    },
+    Case {
+        name: "tracked-heap",
+        what: "Heap left after those keys went",
+        size: 10_000,
+        kind: Kind::Left,
+        measure: |size| Box::pin(tracked::heap(size)),
     },
     turn("turn-sync", "The longest turn while N objects sync", |size| {
         Box::pin(turns::longest(Phase::Sync, size))

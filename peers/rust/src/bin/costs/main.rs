@@ -7,6 +7,7 @@ mod meter;
 mod report;
 mod server;
 mod status;
+mod tracked;
 mod turns;
 mod waiters;
 

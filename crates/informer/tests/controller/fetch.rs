@@ -1,0 +1,181 @@
+//! `ctx.fetch`. Each ConfigMap's label `v` names the Secret that it reads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
+use kube_informer::{Action, Cluster, Controller};
+use kube_informer_testkit::{Fault, Verb};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::support::{Journal, World, until, value};
+use crate::warnings::Warnings;
+
+fn of(cluster: &Cluster) -> Controller<ConfigMap> {
+    Controller::new(&cluster.informer().namespace("default").start())
+}
+
+fn fetching(controller: Controller<ConfigMap>) -> Journal {
+    Journal::of_reads(controller, async |map, ctx| {
+        let secret = ctx.fetch::<Secret>(("default", value(&*map))).await?;
+        Ok(secret.map_or("none".into(), |secret| value(&*secret)))
+    })
+}
+
+async fn follows(world: &World, controller: Controller<ConfigMap>) {
+    world.create("a", "x").await;
+    let journal = fetching(controller);
+    journal.expect_only(&["a: none"]).await;
+    world.secret("x", "1").await;
+    journal.expect_only(&["a: 1"]).await;
+    world.secret("y", "1").await;
+    world.secrets.delete("x", &Default::default()).await.unwrap();
+    journal.expect_only(&["a: none"]).await;
+}
+
+#[tokio::test]
+async fn a_name_has_one_watch_for_as_long_as_a_key_reads_it() {
+    let world = World::new().await;
+    follows(&world, of(&world.cluster)).await;
+    world.create("b", "x").await;
+    world.create("c", "y").await;
+    until(async || world.server.open_watches().unwrap() == 3).await;
+    world.set("c", "x").await;
+    until(async || world.server.open_watches().unwrap() == 2).await;
+    for map in ["a", "b", "c"] {
+        world.delete(map).await;
+    }
+    until(async || world.server.open_watches().unwrap() == 1).await;
+    for read in world.server.requests().unwrap().iter().filter(|it| it.resource() == Some("secrets")) {
+        let is_named = read.query("fieldSelector").is_some_and(|it| it.starts_with("metadata.name="));
+        assert!(is_named || ![Verb::List, Verb::Watch].contains(&read.verb()), "{read:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn it_watches_under_resource_names_and_names_the_rule_for_another_name() {
+    let (world, warnings) = (World::real().await, Warnings::capture());
+    let rule = json!({ "apiGroups": [""], "resources": ["secrets"], "resourceNames": ["x"], "verbs": ["list", "watch"] });
+    let user = world.user_with(vec![rule]).await;
+    follows(&world, of(&user)).await;
+    tokio::spawn(
+        of(&user).run(async |_, ctx| Ok(ctx.fetch::<Secret>("default/y").await.map(|_| Action::done())?)),
+    );
+    warnings
+        .expect(r#"Role in namespace "default": {apiGroups: [""], resources: ["secrets"], verbs: ["get"]}"#)
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn with_only_get_it_polls() {
+    let world = World::real().await;
+    let rule =
+        json!({ "apiGroups": [""], "resources": ["secrets"], "resourceNames": ["x"], "verbs": ["get"] });
+    follows(&world, of(&world.user_with(vec![rule]).await)).await;
+}
+
+#[tokio::test]
+async fn a_missing_type_and_a_refusal_are_not_absence_and_the_key_is_woken_when_they_end() {
+    let world = World::new().await;
+    world.create("a", "x").await;
+    world.server.inject(Fault::status(404).resource("secrets")).unwrap();
+    let journal = fetching(of(&world.cluster));
+    journal.expect_only(&["a: NotFound"]).await;
+    world.server.clear_faults();
+    journal.expect_only(&["a: none"]).await;
+}
+
+#[tokio::test]
+async fn a_watch_comes_back_after_a_passing_refusal_and_a_bare_name_starts_none() {
+    let world = World::new().await;
+    world.create("a", "x").await;
+    world.secret("x", "1").await;
+    fetching(of(&world.cluster)).expect(&["a: 1"]).await;
+    until(async || world.server.open_watches().unwrap() == 2).await;
+    let count = |verb| {
+        world
+            .server
+            .requests()
+            .unwrap()
+            .iter()
+            .filter(|it| it.resource() == Some("secrets") && it.verb() == verb)
+            .count()
+    };
+    world.server.inject(Fault::status(403).resource("secrets").verbs([Verb::List, Verb::Watch])).unwrap();
+    world.server.close_watches().unwrap();
+    until(async || count(Verb::Get) > 0).await;
+    world.server.clear_faults();
+    until(async || world.server.open_watches().unwrap() == 2).await;
+
+    let journal = Journal::of_reads(of(&world.cluster), async |_, ctx| {
+        ctx.fetch::<Secret>("x").await.map(|_| String::new())
+    });
+    journal.expect(&["a: Invalid"]).await;
+    assert!(
+        world
+            .server
+            .requests()
+            .unwrap()
+            .iter()
+            .all(|it| it.resource() != Some("secrets") || it.namespace().is_some())
+    );
+}
+
+/// Gives how many watches and gets of Secrets it took to follow each of them through one change.
+async fn crowd(world: &World, cap: usize, with_metadata: bool) -> (usize, usize) {
+    let relay = world.server.relay().await.unwrap();
+    let (cluster, names) = (Cluster::from_config(relay.config()).unwrap(), 10 * cap);
+    let each = || stream::iter(0..names).map(|number| format!("n{number}"));
+    each()
+        .for_each_concurrent(8, async |name| {
+            drop(tokio::join!(world.secret(&name, "1"), world.create(&name, &name)))
+        })
+        .await;
+    let mut controller = of(&cluster).max_fetch_watches(cap);
+    if with_metadata {
+        controller =
+            controller.fetch_with_metadata(&cluster.informer::<PartialObjectMeta<Secret>>().lazy().start());
+    }
+    let seen = Arc::new(Mutex::new(BTreeMap::new()));
+    tokio::spawn(controller.run_with(seen.clone(), async |map: Arc<ConfigMap>, ctx, seen| {
+        let secret = ctx.fetch::<Secret>(("default", value(&*map))).await?.unwrap();
+        seen.lock().insert(map.name_any(), value(&*secret));
+        anyhow::Ok(Action::done())
+    }));
+    let all_have = async |wanted: &str| {
+        // Each tenth has its own deadline, since the polls are paced.
+        for tenths in 1..=10 {
+            until(async || seen.lock().values().filter(|it| *it == wanted).count() >= tenths * cap).await;
+        }
+    };
+    all_have("1").await;
+    each().for_each_concurrent(8, async |name| drop(world.secret(&name, "2").await)).await;
+    all_have("2").await;
+    let requests = relay.requests();
+    let count =
+        |verb| requests.iter().filter(|it| it.resource() == Some("secrets") && it.verb() == verb).count();
+    let watched =
+        requests.iter().filter(|it| it.verb() == Verb::Watch).filter_map(|it| it.query("fieldSelector"));
+    (watched.collect::<std::collections::BTreeSet<_>>().len(), count(Verb::Get))
+}
+
+async fn it_holds_at_ten_times_its_cap(world: World) {
+    let cap = std::env::var("FETCH_CAP").map_or(8, |cap| cap.parse().unwrap());
+    let (watches, gets) = crowd(&world, cap, false).await;
+    println!("{} names took {watches} watches and {gets} gets", 10 * cap);
+    assert_eq!(watches, cap);
+}
+
+async fn with_metadata_it_asks_only_after_a_change(world: World) {
+    let (watches, gets) = crowd(&world, 4, true).await;
+    // A read and a poll at the start and after the change. A few may be woken twice.
+    assert!(watches == 4 && (36 * 2..=36 * 6).contains(&gets), "{watches} watches and {gets} gets");
+}
+
+on_both_servers!(it_holds_at_ten_times_its_cap, with_metadata_it_asks_only_after_a_change);
