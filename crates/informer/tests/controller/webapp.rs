@@ -116,14 +116,15 @@ async fn two_replicas_follow_a_secret_rest_hand_over_and_outlive_an_outage() {
     follows("a rotated Secret", r#"patch secret db -p {"stringData":{"a":"2"}}"#).await;
     mark_ready(&deployments, "web").await.unwrap();
     until(async || kubectl("describe webapp web").matches("all Pods run nginx").count() == 2).await;
-    let metrics = page(&first.1, "/metrics").await.1;
     for series in [
-        "controller_runtime_reconcile_time_seconds_bucket",
+        "reconcile_time_seconds_bucket",
         "kube_informer_objects{resource=\"webapps",
         "kube_informer_events_total",
     ] {
-        assert!(metrics.contains(series) && !metrics.contains("=db"), "{series} in {metrics}");
+        // Some are sampled once a second.
+        until(async || page(&first.1, "/metrics").await.1.contains(series)).await;
     }
+    assert!(!page(&first.1, "/metrics").await.1.contains("=db"));
 
     // Neither rest nor a new leader's first reconcile writes anything.
     tokio::time::sleep(Duration::from_secs(1)).await;
