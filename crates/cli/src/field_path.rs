@@ -39,6 +39,35 @@ impl FromStr for FieldPath {
     }
 }
 
+/// The path of a map's field, in a spelling that parses.
+pub(crate) fn field_below(path: &str, name: &str) -> String {
+    let dot = if path.is_empty() { "" } else { "." };
+    let is_plain = |c: char| c.is_alphanumeric() || "-_/:$".contains(c);
+    match name {
+        _ if !name.is_empty() && name.chars().all(is_plain) => format!("{path}{dot}{name}"),
+        _ if !name.contains([']', '"', '\'']) => format!("{path}[{name}]"),
+        _ => format!(
+            "{path}{dot}{}",
+            name.chars().map(|c| if is_plain(c) { c.into() } else { format!("\\{c}") }).collect::<String>()
+        ),
+    }
+}
+
+/// The path of a list's item, by its name if it has one.
+pub(crate) fn item_below(path: &str, position: usize, name: &str) -> String {
+    if name.is_empty() || name.contains(']') {
+        format!("{path}[{position}]")
+    } else {
+        format!("{path}[{name}]")
+    }
+}
+
+impl std::fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.iter().fold(String::new(), |path, step| field_below(&path, step)))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,6 +77,9 @@ mod tests {
         for text in [r"metadata.labels.a\.io/b", ".metadata.labels[a.io/b]", "metadata['labels'][\"a.io/b\"]"]
         {
             assert_eq!(text.parse::<FieldPath>().unwrap().0, ["metadata", "labels", "a.io/b"]);
+        }
+        for name in ["a", "a.io/b", "a b", "a]\"b"] {
+            assert_eq!(field_below("data", name).parse::<FieldPath>().unwrap().0, ["data", name]);
         }
         for text in ["", "a..b", "a.", "a[b", "a,b", "{.a}"] {
             assert!(text.parse::<FieldPath>().is_err(), "{text}");

@@ -6,7 +6,6 @@ mod field_path;
 mod lab;
 mod render;
 mod replay;
-mod selector;
 mod serve;
 mod state;
 mod stderr;
@@ -30,7 +29,8 @@ fn main() {
     let cli = Cli::parse_from(args::normalize(std::env::args_os()));
     stderr::log_at(cli.verbosity);
     let code = match run(cli) {
-        Ok(()) => 0,
+        Ok(false) => 0,
+        Ok(true) => 3,
         Err(error) if error.is::<PipeClosed>() => 0,
         Err(error) => {
             stderr::quote(format!("error: {}", cluster::describe(error.as_ref())));
@@ -42,18 +42,19 @@ fn main() {
     std::process::exit(code);
 }
 
-fn run(Cli { command, connection, .. }: Cli) -> Result<()> {
+/// Says whether `--exit-code` has a change to report.
+fn run(Cli { command, connection, .. }: Cli) -> Result<bool> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Lab { experiment } => lab::run(experiment, connection).await,
-            Command::Watch(args) => watch::run(args, connection).await,
-            Command::Replay(args) => replay::run(args, connection).await,
-            Command::Serve(args) => serve::run(args).await,
+            Command::Lab { experiment } => lab::run(experiment, connection).await.map(|()| false),
+            Command::Watch(args) => Ok(args.view.exit_code & watch::run(args, connection).await?),
+            Command::Replay(args) => Ok(args.view.exit_code & replay::run(args, connection).await?),
+            Command::Serve(args) => serve::run(args).await.map(|()| false),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kubectl-deltas", &mut script);
-                stdout::print(&String::from_utf8_lossy(&script))
+                stdout::print(&String::from_utf8_lossy(&script)).map(|()| false)
             }
         }
     });

@@ -8,7 +8,7 @@ use std::{
         LazyLock, OnceLock,
         mpsc::{self, SyncSender},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tracing::Level;
@@ -67,14 +67,32 @@ pub(crate) fn quote(line: impl Into<String>) {
     let _ = QUEUE.try_send(Message::Quote(line.into()));
 }
 
-/// Whether [`progress`] can rewrite its line.
-pub(crate) fn is_terminal() -> bool {
-    io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+/// A line about long work. On a terminal each overwrites the last, and elsewhere there is one every few seconds.
+pub(crate) struct Progress {
+    is_terminal: bool,
+    next: Instant,
+    is_shown: bool,
 }
 
-/// Shows a line that the next one overwrites. An empty one erases it.
-pub(crate) fn progress(line: String) {
-    let _ = QUEUE.try_send(Message::Progress(line));
+impl Progress {
+    pub(crate) fn new() -> Self {
+        let is_terminal =
+            io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self { is_terminal, next: Instant::now(), is_shown: false }
+    }
+
+    pub(crate) fn show(&mut self, line: impl FnOnce() -> Option<String>) {
+        let Some(line) = (Instant::now() >= self.next).then(line).flatten() else { return };
+        self.next = Instant::now() + Duration::from_millis(if self.is_terminal { 200 } else { 5000 });
+        self.is_shown = self.is_terminal;
+        let _ = QUEUE.try_send(if self.is_terminal { Message::Progress(line) } else { Message::Line(line) });
+    }
+
+    pub(crate) fn erase(&mut self) {
+        if std::mem::take(&mut self.is_shown) {
+            let _ = QUEUE.try_send(Message::Progress(String::new()));
+        }
+    }
 }
 
 /// Passes every later [`quote`] through `redactor`.

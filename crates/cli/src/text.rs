@@ -3,6 +3,7 @@
 use std::{borrow::Cow, fmt::Write};
 
 use anstyle::{AnsiColor, Style};
+use clap::ColorChoice;
 
 pub(crate) const BOLD: Style = Style::new().bold();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -17,7 +18,10 @@ pub(crate) const MAGENTA: Style = AnsiColor::Magenta.on_default();
 pub(crate) struct Paint(bool);
 
 impl Paint {
-    pub(crate) fn for_stdout() -> Self {
+    pub(crate) fn for_stdout(choice: ColorChoice) -> Self {
+        if choice != ColorChoice::Auto {
+            return Self(choice == ColorChoice::Always);
+        }
         let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|value| value == "dumb");
         Self(!refused && std::io::IsTerminal::is_terminal(&std::io::stdout()))

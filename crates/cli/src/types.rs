@@ -1,7 +1,13 @@
 //! From a type as the user wrote it to the resources that it means.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use kube_informer_recording::Resource;
+
+pub(crate) const EVERY_TYPE: &str = "*";
+/// The second name of a kind that two APIs serve, and its first.
+const SERVED_TWICE: [&str; 2] = ["events.events.k8s.io", "events"];
 
 pub(crate) struct CatalogEntry {
     pub(crate) resource: Resource,
@@ -40,13 +46,16 @@ impl Catalog {
             }
             return Ok(vec![entry.resource.clone()]);
         }
-        let mut members: Vec<Resource> = Vec::new();
-        for entry in self.entries.iter().filter(|entry| entry.watchable && entry.categories.contains(&lower))
-        {
-            if !members.iter().any(|member| full_name(member) == full_name(&entry.resource)) {
-                members.push(entry.resource.clone());
-            }
-        }
+        let mut names: HashSet<String> = HashSet::new();
+        let entries = self
+            .entries
+            .iter()
+            .filter(|it| it.watchable && (typed == EVERY_TYPE || it.categories.contains(&lower)));
+        let mut members: Vec<Resource> =
+            entries.map(|it| &it.resource).filter(|it| names.insert(full_name(it))).cloned().collect();
+        members.retain(|it| {
+            typed != EVERY_TYPE || full_name(it) != SERVED_TWICE[0] || !names.contains(SERVED_TWICE[1])
+        });
         if !members.is_empty() {
             return Ok(members);
         }
@@ -58,6 +67,42 @@ impl Catalog {
             message += &format!("; did you mean {}?", full_name(close));
         }
         bail!(message)
+    }
+
+    /// Whether it stands for a set of types, and not for one.
+    pub(crate) fn is_group(&self, typed: &str) -> bool {
+        let lower = typed.to_lowercase();
+        let (name, qualifier) = lower.split_once('.').unwrap_or((&lower, ""));
+        self.find(name, qualifier).is_none()
+    }
+
+    /// The full names of these types, and the words that name none.
+    pub(crate) fn excluded<'a>(&self, typed: &'a [String]) -> (HashSet<String>, Vec<&'a str>) {
+        let (mut names, mut unknown) = (HashSet::new(), Vec::new());
+        for word in typed.iter().map(|word| word.trim()).filter(|word| !word.is_empty()) {
+            match self.resolve(word, "") {
+                Ok(found) => names.extend(found.iter().map(full_name)),
+                Err(_) => unknown.push(word),
+            }
+        }
+        if SERVED_TWICE.iter().any(|name| names.contains(*name)) {
+            names.extend(SERVED_TWICE.map(str::to_owned));
+        }
+        (names, unknown)
+    }
+
+    /// The same type, in the version that the server likes best now.
+    pub(crate) fn preferred(&self, like: &Resource) -> Option<&Resource> {
+        let watchable = self.entries.iter().filter(|entry| entry.watchable).map(|entry| &entry.resource);
+        watchable.into_iter().find(|it| it.group == like.group && it.plural == like.plural)
+    }
+
+    /// Whether its absence here means that the server lacks it.
+    pub(crate) fn knows_group_of(&self, resource: &Resource) -> bool {
+        // What has no slash is the core group, or the list of all the others.
+        !self.unavailable.iter().any(|it| {
+            it.split_once('/').is_none_or(|(group, _)| group == resource.group || group.contains(' '))
+        })
     }
 
     fn find(&self, name: &str, qualifier: &str) -> Option<&CatalogEntry> {

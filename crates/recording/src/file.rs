@@ -1,12 +1,14 @@
 //! Reading a recording, and appending to one.
 
 use std::{
+    borrow::Cow,
     fs::{File, OpenOptions, TryLockError},
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
-use crate::format::{FORMAT, Header, Record, VERSION};
+use crate::format::{FORMAT, Header, Line, Note, Pop, Record, VERSION};
 
 const DELTA_TYPES: [&str; 5] = ["Added", "Updated", "Replaced", "Sync", "Deleted"];
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -33,6 +35,10 @@ pub struct Reader {
     input: BufReader<File>,
     line: usize,
     resources: usize,
+    /// The bytes that have been read.
+    offset: u64,
+    /// The time of a note that the next `run` line continues the run.
+    continued: Option<SystemTime>,
     cut_off: bool,
     failed: bool,
 }
@@ -43,7 +49,16 @@ impl Reader {
         let path = path.as_ref();
         let mut input = BufReader::new(File::open(path).map_err(|error| Error::new(path, error))?);
         check_header(&mut input).map_err(|message| Error::new(path, message))?;
-        Ok(Self { path: path.to_owned(), input, line: 1, resources: 0, cut_off: false, failed: false })
+        Ok(Self {
+            path: path.to_owned(),
+            input,
+            line: 1,
+            resources: 0,
+            offset: 0,
+            continued: None,
+            cut_off: false,
+            failed: false,
+        })
     }
 
     /// Once the records have run out: whether the last one was incomplete, and so left out.
@@ -51,14 +66,52 @@ impl Reader {
         self.cut_off
     }
 
+    /// How much of the file has been read, from 0 to 1. `None` for a pipe.
+    pub fn progress(&self) -> Option<f64> {
+        let length = self.input.get_ref().metadata().ok()?.len();
+        (length > 0).then(|| self.offset as f64 / length as f64)
+    }
+
+    /// The times of the first and the last Pop or note, read from the two ends of the file. `None` if it has neither.
+    pub fn span(path: impl AsRef<Path>) -> Result<Option<[SystemTime; 2]>, Error> {
+        let path = path.as_ref();
+        let time = |record: Record| match record {
+            Record::Pop(Pop { time, .. }) | Record::Note(time, ..) => Some(time),
+            Record::Run(_) | Record::Types(..) => None,
+        };
+        let Some(first) = Self::open(path)?.map_while(Result::ok).find_map(time) else { return Ok(None) };
+        let last = File::open(path)
+            .and_then(|mut file| last_time(&mut file))
+            .map_err(|error| Error::new(path, error))?;
+        Ok(Some([first, last.unwrap_or(first)]))
+    }
+
     fn read(&mut self) -> io::Result<Option<Record>> {
+        loop {
+            let Some(line) = self.read_line()? else { return Ok(None) };
+            return Ok(Some(match (line, self.continued.take()) {
+                (Line::Run(resources), None) => Record::Run(resources.into_owned()),
+                (Line::Run(resources), Some(time)) => Record::Types(time, resources.into_owned()),
+                (Line::Pop(pop), _) => match pop.into_owned() {
+                    Pop { note: Some(Note::Continued), time, .. } => {
+                        self.continued = Some(time);
+                        continue;
+                    }
+                    Pop { note: Some(note), time, resource, .. } => Record::Note(time, resource, note),
+                    pop => Record::Pop(pop),
+                },
+            }));
+        }
+    }
+
+    fn read_line(&mut self) -> io::Result<Option<Line<'static>>> {
         let mut line = Vec::new();
         while line.trim_ascii().is_empty() {
             line.clear();
             if self.input.read_until(b'\n', &mut line)? == 0 {
                 return Ok(None);
             }
-            self.line += 1;
+            (self.line, self.offset) = (self.line + 1, self.offset + line.len() as u64);
         }
         let damaged = |why: &str| io::Error::other(format!("line {} is damaged: {why}", self.line));
         let record = match serde_json::from_slice(&line) {
@@ -71,14 +124,14 @@ impl Reader {
             Err(error) => return Err(damaged(&format!("no valid record at column {}", error.column()))),
         };
         match &record {
-            Record::Run(resources) => self.resources = resources.len(),
-            Record::Pop(pop) if pop.resource >= self.resources => {
+            Line::Run(resources) => self.resources = resources.len(),
+            Line::Pop(pop) if pop.resource >= self.resources => {
                 return Err(damaged("its resource is not among those of the run"));
             }
-            Record::Pop(pop) if pop.deltas.iter().any(|delta| !DELTA_TYPES.contains(&&*delta.kind)) => {
+            Line::Pop(pop) if pop.deltas.iter().any(|delta| !DELTA_TYPES.contains(&&*delta.kind)) => {
                 return Err(damaged("a delta has an unknown type"));
             }
-            Record::Pop(_) => {}
+            Line::Pop(_) => {}
         }
         Ok(Some(record))
     }
@@ -116,7 +169,21 @@ impl Writer {
 
     /// Writes one record. Start with a [`Record::Run`].
     pub fn write(&mut self, record: &Record) -> Result<(), Error> {
-        write_line(&mut self.file, record).map_err(|error| Error::new(&self.path, error))
+        let note = |time: &SystemTime, resource: usize, note: Note| {
+            Line::Pop(Cow::Owned(Pop { note: Some(note), ..Pop::new(*time, resource, "") }))
+        };
+        let lines = match record {
+            Record::Run(resources) => vec![Line::Run(resources.into())],
+            Record::Types(time, resources) => {
+                vec![note(time, 0, Note::Continued), Line::Run(resources.into())]
+            }
+            Record::Pop(pop) => vec![Line::Pop(Cow::Borrowed(pop))],
+            Record::Note(time, resource, what) => vec![note(time, *resource, what.clone())],
+        };
+        lines
+            .iter()
+            .try_for_each(|line| write_line(&mut self.file, line))
+            .map_err(|error| Error::new(&self.path, error))
     }
 }
 
@@ -150,8 +217,16 @@ fn check_header(input: &mut impl BufRead) -> io::Result<()> {
         Ok(Header { format, version }) if format == FORMAT && version > VERSION => Err(io::Error::other(
             format!("it has format version {version}, newer than the {VERSION} that this program reads"),
         )),
+        _ if is_cut_header(&line) => Err(io::Error::other("it is cut off before its first record")),
         _ => Err(io::Error::other("not a file written by `kubectl deltas watch --record`")),
     }
+}
+
+/// Whether it is all that a failed write has left.
+fn is_cut_header(content: &[u8]) -> bool {
+    let header =
+        serde_json::to_vec(&Header { format: FORMAT.to_owned(), version: VERSION }).unwrap_or_default();
+    content.len() < header.len() && header.starts_with(content)
 }
 
 fn open_at_end(path: &Path) -> io::Result<File> {
@@ -164,11 +239,16 @@ fn open_at_end(path: &Path) -> io::Result<File> {
         TryLockError::Error(error) => error,
     })?;
     let length = file.metadata()?.len();
-    if length == 0 {
+    let mut start = Vec::new();
+    (&file).take(length.min(4096)).read_to_end(&mut start)?;
+    if is_cut_header(&start) {
+        if length > 0 {
+            file.set_len(0)?;
+        }
         write_line(&mut file, &Header { format: FORMAT.to_owned(), version: VERSION })?;
         return Ok(file);
     }
-    check_header(&mut BufReader::new(&file))?;
+    check_header(&mut &start[..])?;
     let tail = last_line_start(&mut file, length)?;
     if tail < length {
         file.seek(SeekFrom::Start(tail))?;
@@ -179,6 +259,20 @@ fn open_at_end(path: &Path) -> io::Result<File> {
         }
     }
     Ok(file)
+}
+
+/// It looks at only a few lines, since a file can end in a cut one, or in runs that recorded nothing.
+fn last_time(file: &mut File) -> io::Result<Option<SystemTime>> {
+    let mut end = file.metadata()?.len();
+    for _ in 0..100 {
+        let start = last_line_start(file, end)?;
+        file.seek(SeekFrom::Start(start))?;
+        if let Ok(Line::Pop(pop)) = serde_json::from_reader(BufReader::new((&*file).take(end - start))) {
+            return Ok(Some(pop.time));
+        }
+        end = start.saturating_sub(1);
+    }
+    Ok(None)
 }
 
 fn last_line_start(file: &mut File, mut end: u64) -> io::Result<u64> {
@@ -237,6 +331,19 @@ mod tests {
             record(&path, &["c"]);
             expected.push("c");
             assert_eq!(keys(&path).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_header_cut_at_any_byte_is_started_afresh() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("r");
+        record(&path, &["a"]);
+        let whole = fs::read(&path).unwrap();
+        for length in 0..=whole.iter().position(|&byte| byte == b'\n').unwrap() {
+            fs::write(&path, &whole[..length]).unwrap();
+            record(&path, &["b"]);
+            assert_eq!(keys(&path).unwrap(), ["b"]);
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the lines of a recording hold.
 
-use std::time::SystemTime;
+use std::{borrow::Cow, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -14,14 +14,51 @@ pub(crate) struct Header {
     pub(crate) version: u64,
 }
 
-/// One line of a recording.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+/// What a recording tells, in order.
+#[derive(Clone, Debug)]
 pub enum Record {
     /// A run of the recorder begins, over these types. A file holds one run after another.
     Run(Vec<Resource>),
+    /// The run goes on with these types. Each earlier one has its position still, perhaps with another version.
+    Types(SystemTime, Vec<Resource>),
     /// One key's deltas.
     Pop(Pop),
+    /// Something about the watch of the type at this position.
+    Note(SystemTime, usize, Note),
+}
+
+/// What happened to a watch, or to the whole run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", tag = "is")]
+pub enum Note {
+    /// The run has begun.
+    Started {
+        /// Equal for two runs that select the same objects of a type.
+        scope: String,
+        /// Its first list is told as the difference from a state file.
+        resumed: bool,
+    },
+    /// The type's first list has arrived.
+    Listed,
+    /// Its changes have not arrived since then.
+    Stale,
+    /// They do again.
+    Live,
+    /// The run has recorded all that had arrived by then, and has ended.
+    Stopped,
+    /// The next line is a [`Record::Types`].
+    Continued,
+    /// One of a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+/// One line of a file. A note is a Pop without deltas, which the first readers of this version pass over.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Line<'a> {
+    Run(Cow<'a, [Resource]>),
+    Pop(Cow<'a, Pop>),
 }
 
 /// A recorded type.
@@ -64,12 +101,14 @@ pub struct Pop {
     pub initial: bool,
     /// Oldest first.
     pub deltas: Vec<Delta>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) note: Option<Note>,
 }
 
 impl Pop {
     /// A Pop without deltas, outside the first list.
     pub fn new(time: SystemTime, resource: usize, key: &str) -> Self {
-        Self { time, resource, key: key.to_owned(), initial: false, deltas: Vec::new() }
+        Self { time, resource, key: key.to_owned(), initial: false, deltas: Vec::new(), note: None }
     }
 }
 
@@ -89,6 +128,12 @@ pub struct Delta {
     /// The object is a Secret whose values read `***`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub masked: bool,
+    /// A delete of an object that still exists, outside the selectors.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left: bool,
+    /// When it came from the server, which can be long before its Pop.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "optional_rfc3339")]
+    pub arrived: Option<SystemTime>,
     /// The masked values that differ from the delta before, as `data.KEY`. `*` if that is not known.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changed_values: Vec<String>,
@@ -99,8 +144,8 @@ pub struct Delta {
 impl Delta {
     /// A delta with none of the marks set.
     pub fn new(kind: &str, object: Box<RawValue>) -> Self {
-        let kind = kind.to_owned();
-        Self { kind, tombstone: false, hidden: false, masked: false, changed_values: Vec::new(), object }
+        let (kind, [tombstone, hidden, masked, left]) = (kind.to_owned(), [false; 4]);
+        Self { kind, tombstone, hidden, masked, left, arrived: None, changed_values: Vec::new(), object }
     }
 }
 
@@ -117,5 +162,23 @@ mod rfc3339 {
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<SystemTime, D::Error> {
         Timestamp::deserialize(from).map(SystemTime::from)
+    }
+}
+
+mod optional_rfc3339 {
+    use std::time::SystemTime;
+
+    use jiff::Timestamp;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(time: &Option<SystemTime>, to: S) -> Result<S::Ok, S::Error> {
+        match time {
+            Some(time) => super::rfc3339::serialize(time, to),
+            None => to.serialize_none(),
+        }
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SystemTime>, D::Error> {
+        Ok(Option::<Timestamp>::deserialize(from)?.map(SystemTime::from))
     }
 }

@@ -6,4 +6,4 @@ mod file;
 mod format;
 
 pub use file::{Error, Reader, Writer};
-pub use format::{Delta, Pop, Record, Resource};
+pub use format::{Delta, Note, Pop, Record, Resource};

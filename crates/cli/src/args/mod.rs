@@ -1,10 +1,14 @@
 //! The command line.
 
+mod values;
+
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
+use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
 use secrecy::SecretString;
 
+pub(crate) use self::values::Time;
+use self::values::{duration, namespace, seconds_or_duration, size};
 use crate::field_path::FieldPath;
 
 const EXAMPLES: &str = "\
@@ -19,13 +23,16 @@ Examples:
   kubectl deltas watch cm --pop-delay 4s
   kubectl deltas watch deploy/web -o diff --focus spec.replicas
   kubectl deltas watch nodes -o diff --watch-only --ignore status.images
-  kubectl deltas watch all -n shop --record incident.rec --for 10m
+  kubectl deltas watch deploy/web --children -o brief
+  kubectl deltas watch '*' -n shop --record incident.rec --for 10m
   kubectl deltas watch pods -A -o json --state pods.state --until-synced";
 
 const REPLAY_EXAMPLES: &str = "\
 Examples:
   kubectl deltas replay incident.rec
   kubectl deltas replay incident.rec deploy/web -o diff
+  kubectl deltas replay incident.rec --since 10:02 --until 10:05 --net -o brief
+  kubectl deltas replay incident.rec cm/flags --at 10:02 -o yaml
   kubectl deltas replay incident.rec pods -l app=web -o json";
 
 /// See what changed in a cluster, who changed it, and what you missed.
@@ -126,12 +133,15 @@ pub(crate) struct Connection {
 
 #[derive(Args, Debug)]
 pub(crate) struct Watch {
-    /// TYPE[,TYPE...] [NAME...], or TYPE/NAME..., as kubectl takes them
+    /// TYPE[,TYPE...] [NAME...], or TYPE/NAME..., as kubectl takes them; '*' is every kind
     #[arg(required = true, value_name = "TYPE")]
     pub(crate) targets: Vec<String>,
     /// Remember what was printed; after a restart print only what changed meanwhile
     #[arg(long, value_name = "FILE")]
     pub(crate) state: Option<PathBuf>,
+    /// With --state: print what changed, and leave the file as it is
+    #[arg(long, requires = "state")]
+    pub(crate) dry_run: bool,
     /// Also write a recording, or append to one
     #[arg(long, value_name = "FILE")]
     pub(crate) record: Option<PathBuf>,
@@ -158,6 +168,19 @@ pub(crate) struct Replay {
     /// Only these: TYPE[,TYPE...] [NAME...], or TYPE/NAME...
     #[arg(value_name = "TYPE")]
     pub(crate) targets: Vec<String>,
+    /// Print the objects as they were then, such as 10:02:30 in UTC, with -o yaml or json
+    #[arg(long, value_name = "TIME", help_heading = "Time")]
+    #[arg(conflicts_with_all = ["since", "until", "net", "by", "not_by", "focus", "ignore", "exit_code"])]
+    pub(crate) at: Option<Time>,
+    /// Only the changes from then on
+    #[arg(long, value_name = "TIME", help_heading = "Time")]
+    pub(crate) since: Option<Time>,
+    /// Only the changes up to then
+    #[arg(long, value_name = "TIME", help_heading = "Time")]
+    pub(crate) until: Option<Time>,
+    /// One change for each object, from its first state to its last
+    #[arg(long, help_heading = "Time")]
+    pub(crate) net: bool,
     #[command(flatten)]
     pub(crate) view: View,
 }
@@ -187,6 +210,9 @@ pub(crate) struct View {
     /// Exit after the first list
     #[arg(long)]
     pub(crate) until_synced: bool,
+    /// With --until-synced, or in a replay: exit with 3 if a change was printed
+    #[arg(long)]
+    pub(crate) exit_code: bool,
     /// Exit after this long, such as 5m
     #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
     pub(crate) run_for: Option<Duration>,
@@ -211,21 +237,36 @@ pub(crate) struct View {
     /// Only objects with these fields, such as spec.nodeName=node-7
     #[arg(long, value_name = "SELECTOR", help_heading = "Selection")]
     pub(crate) field_selector: Option<String>,
+    /// Leave these types out of '*', a category or --children
+    #[arg(long, value_name = "TYPE,...", value_delimiter = ',', help_heading = "Selection")]
+    pub(crate) exclude: Vec<String>,
+    /// Also what these objects own, to any depth
+    #[arg(long, help_heading = "Selection")]
+    pub(crate) children: bool,
+    /// Only the changes of this field manager; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Selection")]
+    pub(crate) by: Vec<String>,
+    /// None of the changes of this field manager; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help_heading = "Selection")]
+    pub(crate) not_by: Vec<String>,
     /// Do not print the first list
     #[arg(long, help_heading = "Selection")]
     pub(crate) watch_only: bool,
 
-    /// How to print a Pop
-    #[arg(short, long, value_name = "FORMAT", default_value = "pop", help_heading = "Output")]
-    pub(crate) output: Format,
+    /// How to print a Pop [default: pop]
+    #[arg(short, long, value_name = "FORMAT", help_heading = "Output")]
+    pub(crate) output: Option<Format>,
+    /// When to colour
+    #[arg(long, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output")]
+    pub(crate) color: ColorChoice,
     // Not a doc comment, where the brackets would be a link.
-    #[arg(help = "In a diff, show only this field, such as spec.containers[web].image; may be repeated")]
+    #[arg(help = "Show only this field, such as spec.containers[web].image; may be repeated")]
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub(crate) focus: Vec<FieldPath>,
-    /// In a diff, leave this field out; may be repeated
+    /// Leave this field out; may be repeated
     #[arg(long, value_name = "PATH", help_heading = "Output")]
     pub(crate) ignore: Vec<FieldPath>,
-    /// In a diff, also show resourceVersion, generation, heartbeat times and the last applied configuration
+    /// Also show resourceVersion, generation, heartbeat times and the last applied configuration
     #[arg(long, help_heading = "Output")]
     pub(crate) show_noise: bool,
     /// Keep managedFields in the output
@@ -240,10 +281,14 @@ pub(crate) struct View {
 pub(crate) enum Format {
     /// One line per Pop
     Pop,
+    /// One line per change, with who made it
+    Brief,
     /// A YAML difference per change, with who made it
     Diff,
     /// One line of JSON per Pop, with whole objects
     Json,
+    /// Only for `replay --at`
+    Yaml,
 }
 
 /// A wrong call that clap cannot see. The exit code is 2.
@@ -266,12 +311,44 @@ pub(crate) struct Target {
 }
 
 impl View {
+    pub(crate) fn format(&self) -> Format {
+        self.output.unwrap_or(Format::Pop)
+    }
+
+    fn check(&self, is_moment: bool) -> Result<(), UsageError> {
+        let wrong = match self.output {
+            Some(Format::Yaml) if !is_moment => "-o yaml is for replay --at; -o diff shows changes as YAML",
+            Some(Format::Pop | Format::Brief | Format::Diff) if is_moment => "--at needs -o yaml or -o json",
+            None | Some(Format::Pop) if !(self.focus.is_empty() && self.ignore.is_empty()) => {
+                "--focus and --ignore need -o diff, brief or json"
+            }
+            _ => return Ok(()),
+        };
+        Err(UsageError(wrong.into()))
+    }
+}
+
+impl Watch {
     /// Checks what clap cannot, and reads the positional arguments.
-    pub(crate) fn targets(&self, words: &[String]) -> Result<Vec<Target>, UsageError> {
-        if self.output != Format::Diff && !(self.focus.is_empty() && self.ignore.is_empty()) {
-            return Err(UsageError("--focus and --ignore need -o diff".into()));
+    pub(crate) fn targets(&self) -> Result<Vec<Target>, UsageError> {
+        self.view.check(false)?;
+        let [state, record] =
+            [&self.state, &self.record].map(|path| std::path::absolute(path.as_ref()?).ok());
+        if state.is_some() && state == record {
+            return Err(UsageError("--state and --record need a file each".into()));
         }
-        targets(words)
+        if self.view.exit_code && !self.view.until_synced {
+            return Err(UsageError("--exit-code needs --until-synced".into()));
+        }
+        targets(&self.targets)
+    }
+}
+
+impl Replay {
+    /// The same for a replay.
+    pub(crate) fn targets(&self) -> Result<Vec<Target>, UsageError> {
+        self.view.check(self.at.is_some())?;
+        targets(&self.targets)
     }
 }
 
@@ -306,7 +383,11 @@ fn targets(words: &[String]) -> Result<Vec<Target>, UsageError> {
 
 /// Rewrites what kubectl's users type, and clap would refuse or misread, into what clap takes.
 pub(crate) fn normalize(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    const SWITCHES: [&str; 8] = [
+    const SWITCHES: [&str; 12] = [
+        "--children",
+        "--dry-run",
+        "--exit-code",
+        "--net",
         "--insecure-skip-tls-verify",
         "-A",
         "--all-namespaces",
@@ -335,48 +416,6 @@ pub(crate) fn normalize(words: impl Iterator<Item = OsString>) -> Vec<OsString> 
         }
     }
     normal
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-    if text == "0" {
-        return Ok(Duration::ZERO);
-    }
-    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
-    parsed
-        .map(|length| length.min(CENTURY))
-        .ok_or_else(|| "expected a duration such as 500ms, 4s or 1h30m".into())
-}
-
-fn seconds_or_duration(text: &str) -> Result<Duration, String> {
-    duration(text).or_else(|error| duration(&format!("{text}s")).map_err(|_| error))
-}
-
-fn size(text: &str) -> Result<usize, String> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let factor: Option<usize> = match unit.trim_end_matches('B') {
-        "" => Some(1),
-        "k" | "K" => Some(1_000),
-        "M" => Some(1_000_000),
-        "G" => Some(1_000_000_000),
-        "Ki" => Some(1 << 10),
-        "Mi" => Some(1 << 20),
-        "Gi" => Some(1 << 30),
-        _ => None,
-    };
-    let bytes = factor.and_then(|factor| factor.checked_mul(digits.parse().ok()?));
-    bytes
-        .filter(|bytes| (1 << 10..=1 << 30).contains(bytes))
-        .ok_or_else(|| "expected a size from 1Ki to 1Gi".into())
-}
-
-fn namespace(text: &str) -> Result<String, String> {
-    // The server answers any other name with an empty list, and the watch would look merely quiet.
-    if text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
-        Ok(text.to_owned())
-    } else {
-        Err("expected one name of lower-case letters, digits and hyphens; -A is for all namespaces".into())
-    }
 }
 
 #[cfg(test)]
@@ -417,14 +456,5 @@ mod tests {
         let Command::Watch(Watch { targets, view, .. }) = cli.command else { panic!() };
         assert_eq!(targets, ["cm"]);
         assert!(view.all_namespaces && !view.show_secrets && !view.emit_replaced);
-    }
-
-    #[test]
-    fn durations_and_sizes_need_a_known_unit() {
-        assert_eq!(duration("1m30s"), Ok(Duration::from_secs(90)));
-        assert_eq!(duration("0.5s"), Ok(Duration::from_millis(500)));
-        assert!(duration("4").is_err() && duration("-4s").is_err());
-        assert_eq!(size("64Mi"), Ok(64 << 20));
-        assert!(size("64x").is_err() && size("0").is_err() && size("99999999999999Gi").is_err());
     }
 }

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use http::{StatusCode, header::ACCEPT};
 use kube::client::Body;
 use kube_informer::Cluster;
+use kube_informer_model::FieldSelector;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep, timeout_at};
 use xxhash_rust::xxh3::xxh3_128;
@@ -87,6 +89,18 @@ impl ApiServer {
         let deadline = (self.connected + self.patience + LIST_ALLOWANCE).max(Instant::now() + LEAST_PATIENCE);
         let path = format!("{collection}?limit=1");
         timeout_at(deadline, self.get_once::<IgnoredAny>(&path, "application/json")).await.is_err()
+    }
+
+    /// The uid of the object with this name, or nothing if there is none. `None` if the server does not soon say.
+    pub(crate) async fn uid_of(&self, collection: &str, name: &str) -> Option<String> {
+        const METADATA: &str =
+            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        let selector = format!("metadata.name={}", FieldSelector::escape(name));
+        let path = format!("{collection}?fieldSelector={}", utf8_percent_encode(&selector, NON_ALPHANUMERIC));
+        let list = self.get::<serde_json::Value>(&path, METADATA, Duration::from_secs(2)).await.ok()?;
+        let found =
+            list["items"].as_array().into_iter().flatten().find(|item| item["metadata"]["name"] == name);
+        Some(found.and_then(|item| item["metadata"]["uid"].as_str()).unwrap_or_default().to_owned())
     }
 
     /// An error that also says which server it was, and why that one.

@@ -14,7 +14,11 @@ use crate::{
     render::pop_lines,
     stdout::print,
     text::{BOLD, DIM, GREEN, Paint},
-    timeline::{object::Object, pop::Pop},
+    timeline::{
+        object::Object,
+        pop::Pop,
+        step::{Lens, Step},
+    },
 };
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -48,7 +52,7 @@ where
 impl Bench {
     pub(super) fn new(cluster: Cluster, embedded: Option<Embedded>, namespace: String) -> Self {
         let config_maps = Api::namespaced(cluster.client(), &namespace);
-        Self { cluster, embedded, namespace, config_maps, paint: Paint::for_stdout() }
+        Self { cluster, embedded, namespace, config_maps, paint: Paint::for_stdout(clap::ColorChoice::Auto) }
     }
 
     pub(super) async fn probe(&self, emit_replaced: bool, known_objects: bool) -> Result<Probe> {
@@ -102,7 +106,12 @@ impl Bench {
     }
 
     pub(super) fn show(&self, pops: &[Pop]) -> Result<()> {
-        print(&pops.iter().map(|pop| pop_lines(pop, None, self.paint)).collect::<String>())
+        print(
+            &pops
+                .iter()
+                .map(|pop| pop_lines(&pop.key, &Step::all(pop, None, &Lens::default()), None, self.paint))
+                .collect::<String>(),
+        )
     }
 
     pub(super) fn passed(&self, text: &str) -> Result<()> {
@@ -169,14 +178,7 @@ mod tests {
     #[test]
     fn an_ordinary_delete_does_not_pass_for_a_tombstone() {
         let changes = vec![Change::new(DeltaKind::Deleted, Object::from_json("{}".into(), false))];
-        let pops = [Pop {
-            time: Default::default(),
-            source: 0,
-            key: "a/quiet".into(),
-            initial: false,
-            previous: None,
-            changes,
-        }];
+        let pops = [Pop { key: "a/quiet".into(), changes, ..Pop::default() }];
         assert!(expect(&pops, &["quiet [Deleted]"]).is_ok());
         assert!(expect(&pops, &["quiet [tombstone]"]).is_err() && expect(&pops, &[]).is_err());
     }

@@ -1,46 +1,51 @@
-//! `replay`: a recording through the filters and outputs of `watch`.
+//! `replay`: a recording through the filters and outputs of `watch`, whole or for some time.
+
+mod coverage;
+mod moments;
+mod selection;
+mod selector;
+mod time;
 
 use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
+    collections::{BTreeSet, HashSet},
+    time::{Duration, Instant, SystemTime},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use kube_informer::DeltaKind;
-use kube_informer_recording::{Reader, Record, Resource};
-use parking_lot::Mutex;
+use kube_informer_recording::{Note, Reader, Record, Resource};
 
+use self::{coverage::Coverage, moments::Moments, selection::Selection};
 use crate::{
-    args::{Connection, Replay, Target},
-    render::{Printer, summary::Summary},
-    selector::Selector,
-    stderr::say,
-    stdout::print,
+    args::{Connection, Format, Replay, UsageError},
+    render::{list::print_list, narrator::Narrator},
+    stderr::{self, Progress, say},
     stop::{self, Stop, Worker},
-    timeline::{
-        mask,
-        object::{Object, stack_for},
-        pop::Pop,
-        record::from_recorded,
-    },
-    types::{Catalog, CatalogEntry, full_name, is_secret},
+    timeline::{mask::Masker, object::stack_for, pop::Pop},
+    types::is_secret,
 };
 
-pub(crate) async fn run(args: Replay, connection: Connection) -> Result<()> {
+/// Says whether a change was printed.
+pub(crate) async fn run(args: Replay, connection: Connection) -> Result<bool> {
     let signalled = stop::signalled()?;
-    let view = &args.view;
-    let targets = view.targets(&args.targets)?;
-    let [labels, fields] = [&view.selector, &view.field_selector].map(|it| it.as_deref().unwrap_or_default());
-    let (time_is_up, stack) = (stop::after(view.run_for), stack_for(view.max_depth));
-    let summary = Arc::new(Mutex::new(Summary::default()));
+    let (view, targets) = (&args.view, args.targets()?);
+    let [since, until] =
+        [args.since, args.at.or(args.until)].map(|it| it.map(|it| time::resolve(it, &args.file)).transpose());
+    let period = [since?.unwrap_or(Timestamp::MIN), until?.unwrap_or(Timestamp::MAX)];
+    ensure!(period[0] <= period[1], UsageError("--since is later than --until".into()));
+    let (time_is_up, stack, narrator) =
+        (stop::after(view.run_for), stack_for(view.max_depth), Narrator::new(view));
+    let (summary, is_moment) = (narrator.summary.clone(), args.at.is_some());
     let player = Player {
-        selector: Selector::parse(labels, fields)?,
-        namespace: connection.namespace.filter(|name| !name.is_empty() && !view.all_namespaces),
-        printer: Printer::new(view),
-        summary: summary.clone(),
-        known: HashMap::new(),
-        fields_never_seen: None,
-        targets,
+        selection: Selection::new(targets, connection.namespace, view)?,
+        narrator,
+        masker: Masker::default(),
+        period,
+        coverage: Coverage::of(if is_moment { [period[1]; 2] } else { period }),
+        moments: (is_moment || args.net).then(|| Moments::new(args.net)),
+        run: Run::default(),
+        last_scope: None,
         args,
     };
     let asked_to_stop = async {
@@ -50,143 +55,223 @@ pub(crate) async fn run(args: Replay, connection: Connection) -> Result<()> {
         }
     };
     Worker::spawn(stack, |stop| player.play(stop))?.run_until(asked_to_stop).await?;
-    summary.lock().lines(None).into_iter().for_each(say);
-    Ok(())
+    let summary = summary.lock();
+    summary.lines(None).into_iter().filter(|_| !is_moment).for_each(say);
+    Ok(summary.has_printed_a_change)
 }
 
 struct Player {
     args: Replay,
-    targets: Vec<Target>,
-    namespace: Option<String>,
-    selector: Selector,
-    printer: Printer,
-    summary: Arc<Mutex<Summary>>,
-    /// The selected objects of the current run.
-    known: HashMap<(usize, String), Object>,
-    fields_never_seen: Option<Vec<String>>,
+    selection: Selection,
+    narrator: Narrator,
+    masker: Masker,
+    period: [Timestamp; 2],
+    coverage: Coverage,
+    moments: Option<Moments>,
+    run: Run,
+    /// `None` before the first run, and empty after one without notes.
+    last_scope: Option<String>,
+}
+
+#[derive(Default)]
+struct Run {
+    /// By position, the names of the types that are wanted.
+    types: Vec<Option<String>>,
+    /// The time of its first record.
+    started: Option<Timestamp>,
+    has_notes: bool,
+    is_resumed: bool,
+    /// It selects what the last one did.
+    continues: bool,
+    listed: BTreeSet<String>,
+}
+
+fn timestamp(time: SystemTime) -> Timestamp {
+    Timestamp::try_from(time).unwrap_or_default()
 }
 
 impl Player {
     fn play(mut self, mut stop: Stop) -> Result<()> {
         let mut reader = Reader::open(&self.args.file)?;
-        let mut resources = Vec::new();
-        let mut wanted = Vec::new();
-        // A type may be missing from one run and present in the next, so this is an error only at the end.
-        let mut unresolved: HashMap<usize, Option<anyhow::Error>> = HashMap::new();
-        for record in reader.by_ref() {
-            match record? {
+        let (mut progress, mut damage, mut has_printed) = (Progress::new(), None, Instant::now());
+        while let Some(record) = reader.next() {
+            match record {
                 _ if stop.is_asked() => return Ok(()),
-                Record::Run(_) if self.args.view.until_synced && !resources.is_empty() => break,
-                Record::Run(run) => {
-                    wanted = self.start_run(&run, &mut unresolved);
-                    resources = run;
-                }
-                // The first lists of several types lie among the changes of the quicker ones.
-                Record::Pop(pop) if self.args.view.until_synced && !pop.initial => {}
-                Record::Pop(pop) => {
-                    let resource = &resources[pop.resource];
-                    let (namespace, name) = pop.key.split_once('/').unwrap_or(("", &pop.key));
-                    let is_wanted = |(it, only): &(String, Option<String>)| {
-                        *it == full_name(resource) && only.as_ref().is_none_or(|only| only == name)
-                    };
-                    if wanted.iter().any(is_wanted)
-                        && (!resource.namespaced
-                            || self.namespace.as_ref().is_none_or(|only| only == namespace))
-                    {
-                        self.show(from_recorded(pop, self.args.view.max_depth), resource, &mut stop)?;
+                Ok(Record::Run(_)) if self.args.view.until_synced && self.last_scope.is_some() => break,
+                Ok(record) => {
+                    if self.take(record, &mut stop)? {
+                        has_printed = Instant::now();
                     }
                 }
+                Err(error) => damage = Some(error),
             }
+            if has_printed.elapsed() > Duration::from_secs(1) {
+                progress.show(|| Some(format!("reading: {:.0}%", reader.progress()? * 100.0)));
+            } else {
+                progress.erase();
+            }
+        }
+        progress.erase();
+        self.end_run();
+        self.print_moments(&mut stop)?;
+
+        let end = self.coverage.end().map_or("before any record".to_owned(), |end| format!("at {end:.3}"));
+        if self.period != [Timestamp::MIN, Timestamp::MAX] {
+            self.coverage.notices().into_iter().for_each(say);
         }
         if reader.is_cut_off() {
-            say(format!("{}: its last record is cut off, and was left out", self.args.file.display()));
+            say(format!(
+                "{}: its last record is cut off, and was left out; it ends {end}",
+                self.args.file.display()
+            ));
         }
-        for field in self.fields_never_seen.unwrap_or_default() {
-            say(format!("no recorded object has the field {field}"));
+        if let Some(error) = damage {
+            anyhow::bail!("{error}; what could be read ends {end}");
         }
-        unresolved.into_values().flatten().next().map_or(Ok(()), Err)
+        self.narrator.report_unmatched();
+        self.selection.finish()
     }
 
-    /// The types of a run that are wanted, each with its one wanted name.
-    fn start_run(
-        &mut self,
-        run: &[Resource],
-        unresolved: &mut HashMap<usize, Option<anyhow::Error>>,
-    ) -> Vec<(String, Option<String>)> {
-        let entry = |it: &Resource| CatalogEntry {
-            resource: it.clone(),
-            categories: vec!["all".into()],
-            watchable: true,
-        };
-        let catalog = Catalog { entries: run.iter().map(entry).collect(), unavailable: Vec::new() };
-        let everything = [Target { type_name: "all".into(), name: None }];
-        let mut wanted = Vec::new();
-        for (at, target) in
-            (if self.targets.is_empty() { &everything[..] } else { &self.targets }).iter().enumerate()
-        {
-            match catalog.resolve(&target.type_name, "the recording") {
-                Ok(found) => {
-                    wanted.extend(found.iter().map(|it| (full_name(it), target.name.clone())));
-                    unresolved.insert(at, None);
+    /// Says whether it has printed anything.
+    fn take(&mut self, record: Record, stop: &mut Stop) -> Result<bool> {
+        match record {
+            Record::Run(resources) => {
+                self.end_run();
+                self.coverage.start_run();
+                self.selection.start_run();
+                self.set_types(resources);
+            }
+            Record::Types(time, resources) => {
+                self.set_types(resources);
+                self.coverage.expect(self.run.types.iter().flatten(), timestamp(time));
+            }
+            Record::Note(time, position, note) => self.note(timestamp(time), position, &note),
+            Record::Pop(recorded) => {
+                self.pass(timestamp(recorded.time), "");
+                // The first lists of several types lie among the changes of the quicker ones.
+                if self.args.view.until_synced && !recorded.initial {
+                    return Ok(false);
                 }
-                Err(error) => _ = unresolved.entry(at).or_insert(Some(error)),
+                let pops = self.selection.take(recorded).into_iter();
+                return Ok(pops
+                    .map(|pop| self.show(pop, stop))
+                    .collect::<Result<Vec<bool>>>()?
+                    .contains(&true));
             }
         }
-        self.printer.several_types = wanted.iter().map(|(it, _)| it).collect::<HashSet<_>>().len() > 1;
-        self.known.clear();
-        wanted
+        Ok(false)
     }
 
-    fn show(&mut self, mut pop: Pop, resource: &Resource, stop: &mut Stop) -> Result<()> {
-        let id = (pop.source, pop.key.clone());
-        pop.previous = self.known.remove(&id);
-        if !self.selector.is_empty() {
-            self.select(&mut pop);
-        }
-        let now = pop.changes.last().map_or(pop.previous.as_ref(), |change| change.outcome());
-        self.known.extend(now.map(|object| (id, object.clone())));
+    fn set_types(&mut self, resources: Vec<Resource>) {
+        self.selection.set_types(resources);
+        self.run.types = self.selection.types();
+        self.narrator.several_types = self.run.types.iter().flatten().collect::<HashSet<&String>>().len() > 1;
+    }
 
-        let view = &self.args.view;
+    /// A run's first record tells when it began.
+    fn pass(&mut self, time: Timestamp, scope: &str) {
+        self.coverage.pass(time);
+        if self.run.started.is_none() {
+            let is_alike = |last: String| last == scope || last.is_empty() || scope.is_empty();
+            (self.run.started, self.run.continues) =
+                (Some(time), self.last_scope.replace(scope.to_owned()).is_some_and(is_alike));
+            if let Some(moments) = self.moments.as_mut().filter(|_| time <= self.period[1]) {
+                moments.start_run(self.run.continues);
+            }
+        }
+    }
+
+    fn note(&mut self, time: Timestamp, position: usize, note: &Note) {
+        self.pass(time, if let Note::Started { scope, .. } = note { scope } else { "" });
+        let name = self.run.types[position].as_ref();
+        self.coverage.note(time, name, note);
+        match note {
+            Note::Started { resumed, .. } => {
+                (self.run.has_notes, self.run.is_resumed) = (true, *resumed);
+                self.coverage.expect(self.run.types.iter().flatten(), time);
+            }
+            Note::Listed if time <= self.period[1] => self.run.listed.extend(name.cloned()),
+            _ => {}
+        }
+    }
+
+    fn end_run(&mut self) {
+        let Run { types, started, has_notes, listed, .. } = std::mem::take(&mut self.run);
+        if let Some((moments, started)) =
+            self.moments.as_mut().zip(started.filter(|it| *it <= self.period[1]))
+        {
+            let listed = if has_notes { listed } else { types.into_iter().flatten().collect() };
+            moments.end_run(&listed, Some(started).filter(|it| *it >= self.period[0]));
+        }
+    }
+
+    fn show(&mut self, mut pop: Pop, stop: &mut Stop) -> Result<bool> {
+        let (view, resource) = (&self.args.view, &self.selection.resources[pop.source]);
         if is_secret(resource) && !view.show_secrets {
-            mask::pop(&mut pop);
+            self.masker.pop(&mut pop);
+        }
+        // Without notes, only a tombstone or a hidden start shows that there was one.
+        let shows_state = pop.changes.first().is_some_and(|first| first.tombstone || first.hidden);
+        pop.follows_a_state = if self.run.has_notes { self.run.is_resumed } else { shows_state };
+        let (first_list, started) = (pop.first_list_length(), self.run.started.unwrap_or(pop.time));
+        for (at, time) in pop.times().into_iter().enumerate() {
+            let change = &mut pop.changes[at];
+            // A slow consumer pops a first list late, and nothing is known of a run from before its start.
+            let time = if at < first_list && !self.run.has_notes { started } else { time.max(started) };
+            change.hidden |= time < self.period[0] || time > self.period[1];
+            if let Some(moments) = self.moments.as_mut().filter(|_| time <= self.period[1]) {
+                let is_baseline = at < first_list && !self.run.continues;
+                moments.apply(
+                    resource,
+                    &pop.key,
+                    change,
+                    Some(time).filter(|time| *time >= self.period[0] && !is_baseline),
+                );
+            }
+            if change.kind == DeltaKind::Replaced && !view.emit_replaced {
+                change.kind = DeltaKind::Sync;
+            }
+        }
+        if self.moments.is_some() {
+            return Ok(false);
         }
         if view.watch_only {
             pop.hide_first_list();
         }
-        for change in
-            pop.changes.iter_mut().filter(|it| it.kind == DeltaKind::Replaced && !view.emit_replaced)
-        {
-            change.kind = DeltaKind::Sync;
-        }
-        print(&self.printer.render(&pop, resource))?;
-        self.summary.lock().add(&pop, resource);
-        if let Some(delay) = view.pop_delay.filter(|_| pop.shown().next().is_some()) {
-            stop.sleep(delay);
-        }
-        Ok(())
+        self.tell(&pop, resource, stop)
     }
 
-    /// As on a server, an object that comes into the selection is added and one that leaves it is deleted.
-    fn select(&mut self, pop: &mut Pop) {
-        let mut held = pop.previous.clone();
-        pop.changes.retain_mut(|change| {
-            let value = change.object.value();
-            let absent = self.selector.absent_fields(&value);
-            self.fields_never_seen
-                .get_or_insert_with(|| absent.clone())
-                .retain(|field| absent.contains(field));
-            match (self.selector.matches(&value), held.take()) {
-                (true, None) if change.kind == DeltaKind::Updated => change.kind = DeltaKind::Added,
-                (true, _) => {}
-                (false, Some(last)) => {
-                    change.tombstone |= change.is_listed();
-                    (change.kind, change.object) = (DeltaKind::Deleted, last);
-                    change.changed_values.clear();
-                }
-                (false, None) => return false,
+    fn tell(&self, pop: &Pop, resource: &Resource, stop: &mut Stop) -> Result<bool> {
+        let mut steps = self.narrator.steps(pop, resource);
+        steps.retain(|step| !self.args.net || !step.is_noise());
+        let has_printed = self.narrator.tell(pop, resource, steps)?;
+        if let Some(delay) = self.args.view.pop_delay.filter(|_| pop.shown().next().is_some()) {
+            stop.sleep(delay);
+        }
+        Ok(has_printed)
+    }
+
+    fn print_moments(&mut self, stop: &mut Stop) -> Result<()> {
+        let Some(moments) = self.moments.take() else { return Ok(()) };
+        stderr::flush();
+        let view = &self.args.view;
+        if !self.args.net {
+            // Once more, for the values that came later.
+            let mask = |(is_secret, object)| {
+                if is_secret && !view.show_secrets { self.masker.object(&object) } else { object }
+            };
+            return print_list(
+                moments.into_objects().map(mask),
+                view.output.unwrap_or(Format::Yaml),
+                view.show_managed_fields,
+            );
+        }
+        for (resource, mut pop) in moments.into_net() {
+            if is_secret(&resource) && !view.show_secrets {
+                pop.previous = pop.previous.map(|secret| self.masker.object(&secret));
             }
-            held = change.outcome().cloned();
-            true
-        });
+            self.tell(&pop, &resource, stop)?;
+        }
+        Ok(())
     }
 }

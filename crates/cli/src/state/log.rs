@@ -38,13 +38,13 @@ pub(super) struct Log {
 
 impl Log {
     /// Opens and locks the file, without changing it. `None` if there is none.
-    pub(super) fn lock(path: &Path) -> Result<Option<Self>> {
+    pub(super) fn lock(path: &Path, to_write: bool) -> Result<Option<Self>> {
         loop {
             match fs::metadata(path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 found => ensure!(found?.is_file(), "it is not a regular file"),
             }
-            let log = Self::locked(OpenOptions::new().read(true).write(true).open(path)?)?;
+            let log = Self::locked(OpenOptions::new().read(true).write(to_write).open(path)?)?;
             // Its owner may have put a compacted file in its place between our open and our lock.
             if log.file.metadata()?.ino() == fs::metadata(path)?.ino() {
                 return Ok(Some(log));
@@ -104,7 +104,7 @@ impl Log {
         let mut name = PathBuf::from(path).into_os_string();
         name.push(".deltas-new");
         let temporary = PathBuf::from(name);
-        if let Some(_left_over) = Self::lock(&temporary)? {
+        if let Some(_left_over) = Self::lock(&temporary, true)? {
             fs::remove_file(&temporary)?;
         }
         let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(&temporary)?;

@@ -12,17 +12,18 @@ use std::{
     cell::RefCell,
     collections::HashMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail};
-use kube_informer::{DeltaKind, PackedObject};
+use kube_informer::{DeltaKind, Indexer, PackedObject};
 use xxhash_rust::xxh3::xxh3_128;
 use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{
     stderr::say,
     timeline::{
-        mask,
+        mask::Masker,
         object::{Object, fits_depth},
         pop::{Change, Pop, UNKNOWN_VALUES},
     },
@@ -42,6 +43,11 @@ type Id = (usize, String);
 pub(crate) struct State {
     path: PathBuf,
     scope: Scope,
+    /// For each source, its position among the watches.
+    slots: Vec<usize>,
+    /// A watch has been added, and the file lacks it.
+    has_grown: bool,
+    masker: Arc<Masker>,
     max_depth: usize,
     /// `None` until the first list has come, so that a call that fails leaves no file behind.
     log: Option<Log>,
@@ -77,11 +83,17 @@ impl Entry {
 
 impl State {
     /// Locks and checks the file, if there is one. It is not changed.
-    pub(crate) fn open(path: &Path, scope: Scope, max_depth: usize) -> Result<Self> {
+    pub(crate) fn open(
+        path: &Path,
+        mut scope: Scope,
+        max_depth: usize,
+        masker: Arc<Masker>,
+        is_dry: bool,
+    ) -> Result<Self> {
         let refused = || format!("state file {} is left as it is", path.display());
         // Compaction renames over the file, which must not be a link's place.
         let path = path.canonicalize().or_else(|_| std::path::absolute(path)).with_context(refused)?;
-        let mut log = Log::lock(&path).with_context(refused)?;
+        let mut log = Log::lock(&path, !is_dry).with_context(refused)?;
         let mut entries = HashMap::new();
         let mut is_new = true;
         match &mut log {
@@ -89,7 +101,7 @@ impl State {
                 say(format!("{} is empty: starting a new state", path.display()))
             }
             Some(log) => {
-                entries = load(log, &scope).with_context(refused)?;
+                (scope.watches, entries) = load(log, &scope).with_context(refused)?;
                 is_new = false;
             }
             None => {}
@@ -97,6 +109,9 @@ impl State {
         Ok(Self {
             path,
             scope,
+            slots: Vec::new(),
+            has_grown: false,
+            masker,
             max_depth,
             log,
             is_new,
@@ -113,24 +128,63 @@ impl State {
         self.is_new
     }
 
-    /// Each key that the reader may believe in, with a placeholder: the known objects to list against.
-    pub(crate) fn known(&self) -> impl Iterator<Item = Result<(usize, &str, PackedObject)>> {
-        self.entries.iter().filter_map(|((source, key), entry)| {
-            let json = self.read_json(entry.all().next_back()?);
-            let placeholder = json.and_then(|json| Object::from_json(json, false).placeholder());
-            Some(placeholder.map(|it| (*source, &**key, it)).with_context(|| self.name()))
-        })
+    /// For each watch, a placeholder for each key that the reader may believe in: the known objects to list against.
+    pub(crate) fn known(&self) -> Result<Vec<(Selection, Indexer<PackedObject>)>> {
+        let known: Vec<_> = self.scope.watches.iter().map(|watch| (watch.clone(), Indexer::new())).collect();
+        for ((slot, key), stored) in
+            self.entries.iter().filter_map(|(id, entry)| Some((id, entry.all().next_back()?)))
+        {
+            let placeholder =
+                self.read_json(stored).and_then(|json| Object::from_json(json, false).placeholder());
+            known[*slot].1.insert(&**key, placeholder.with_context(|| self.name())?);
+        }
+        Ok(known)
+    }
+
+    /// One of a watch's objects, which tells their type.
+    pub(crate) fn any_object(&self, watch: &Selection) -> Result<Option<serde_json::Value>> {
+        let mut entries = self.entries.iter().filter(|((slot, _), _)| self.scope.watches[*slot] == *watch);
+        let stored = entries.find_map(|((slot, _), entry)| Some((*slot, entry.all().next()?)));
+        // It is read on a stack that is not made for depth.
+        let json =
+            stored.map(|(_, stored)| self.read_json(stored)).transpose().with_context(|| self.name())?;
+        Ok(json.and_then(|json| serde_json::from_str(&json).ok()))
+    }
+
+    /// Call it for each source, in their order.
+    pub(crate) fn add_source(&mut self, watch: &Selection) {
+        let watches = &mut self.scope.watches;
+        let slot = (0..watches.len()).find(|slot| watches[*slot] == *watch && !self.slots.contains(slot));
+        self.slots.push(slot.unwrap_or(watches.len()));
+        if slot.is_none() {
+            watches.push(watch.clone());
+            self.has_grown = true;
+        }
+    }
+
+    fn id(&self, pop: &Pop) -> Id {
+        (self.slots[pop.source], pop.key.clone())
+    }
+
+    /// What the reader surely has of a Pop's key.
+    pub(crate) fn told(&self, pop: &Pop) -> Result<Option<Object>> {
+        let (id, name) = (self.id(pop), || self.name());
+        let confirmed = self.entries.get(&id).and_then(|entry| entry.confirmed.as_ref());
+        confirmed.map(|stored| self.read(id.0, stored)).transpose().with_context(name)
     }
 
     /// Makes sure that the file exists, and that dead records are not most of it. Call it between batches.
     pub(crate) fn prepare(&mut self) -> Result<()> {
         let length = self.log.as_ref().map_or(0, Log::len);
-        if length < self.compact_at {
+        if length < self.compact_at && !self.has_grown {
             return Ok(());
         }
         let stored = self.entries.values().flat_map(Entry::all);
         let live: u64 = stored.map(|stored| u64::from(stored.place.length)).sum();
-        if (self.is_new && self.compact_at == 0) || length > 2 * live + SLACK {
+        if std::mem::take(&mut self.has_grown)
+            || (self.is_new && self.compact_at == 0)
+            || length > 2 * live + SLACK
+        {
             self.rewrite().with_context(|| format!("cannot write {}", self.name()))?;
         }
         self.compact_at = self.log.as_ref().map_or(0, Log::len).max(2 * live) + SLACK;
@@ -139,7 +193,7 @@ impl State {
 
     /// Turns the first Pop of a restored key into what changed meanwhile.
     pub(crate) fn catch_up(&mut self, pop: &mut Pop) -> Result<()> {
-        let id = (pop.source, pop.key.clone());
+        let id = self.id(pop);
         let Some(entry) = self.entries.get_mut(&id) else { return Ok(()) };
         if pop.changes.is_empty() || !std::mem::take(&mut entry.restored) {
             return Ok(());
@@ -148,20 +202,24 @@ impl State {
         let has_confirmed = entry.confirmed.is_some();
         let first = &mut pop.changes[0];
         pop.previous = None;
+        if let Some(last) = stored.last().filter(|_| self.holds_secrets(id.0) && first.outcome().is_some()) {
+            self.masker.inherit(&self.read(id.0, last).with_context(|| self.name())?, &first.object, &[]);
+        }
         // By content, since a restored cluster gives old resourceVersions to new writes.
-        let listed = first.outcome().map(|object| self.storable(pop.source, object));
+        let listed = first.outcome().map(|object| self.storable(id.0, object));
         if is_sure && listed.as_ref().map(|json| xxh3_128(json.as_bytes())) == stored.last().map(|it| it.hash)
         {
             first.hidden = true;
             self.entries.entry(id).or_default().unchanged = pop.changes.len() == 1;
             return Ok(());
         }
-        let told = stored.iter().map(|stored| self.read(pop.source, stored));
+        let told = stored.iter().map(|stored| self.read(id.0, stored));
         let told = told.collect::<Result<Vec<_>>>().with_context(|| self.name())?;
         // An upgraded server may spell the same object in another way.
         let is_latest = listed.zip(told.last()).is_some_and(|(json, last)| {
             last.resource_version() == first.object.resource_version()
-                && last.value() == Object::from_json(json, false).value()
+                && Object::from_json(self.storable(id.0, last), false).value()
+                    == Object::from_json(json, false).value()
         });
         if is_sure && is_latest {
             first.hidden = true;
@@ -181,7 +239,7 @@ impl State {
             .first()
             .filter(|it| has_confirmed && (is_sure || has_no_third) && it.uid() == first.object.uid());
         if let Some(start) = start.filter(|_| first.outcome().is_some()) {
-            if start.is_masked() {
+            if start.is_masked() && start.resource_version() != first.object.resource_version() {
                 first.changed_values.push(UNKNOWN_VALUES.into());
             }
             before.push(Change { hidden: true, ..Change::new(DeltaKind::Replaced, start.clone()) });
@@ -192,12 +250,12 @@ impl State {
 
     /// Notes that a Pop is about to be printed. It counts after [`Self::commit`].
     pub(crate) fn note(&mut self, pop: &Pop) -> Result<()> {
-        let id = (pop.source, pop.key.clone());
+        let id = self.id(pop);
         if self.entries.get_mut(&id).is_some_and(|entry| std::mem::take(&mut entry.unchanged)) {
             return Ok(());
         }
         for object in last_of_each_uid(pop.changes.iter().map(|change| &change.object)) {
-            let json = self.storable(pop.source, object);
+            let json = self.storable(id.0, object);
             let hash = xxh3_128(json.as_bytes());
             let entry = self.entries.entry(id.clone()).or_default();
             let is_repeat = matches!(&pop.changes[..], [only] if only.outcome().is_some());
@@ -223,7 +281,7 @@ impl State {
 
     /// Notes that a Pop has been printed and flushed. To lose this note only repeats the Pop.
     pub(crate) fn confirm(&mut self, pop: &Pop) -> Result<()> {
-        let id = (pop.source, pop.key.clone());
+        let id = self.id(pop);
         if pop.changes.is_empty() || self.entries.get(&id).is_none_or(|entry| entry.pending.is_empty()) {
             return Ok(());
         }
@@ -252,7 +310,7 @@ impl State {
 
     /// Masked even with `--show-secrets`. What is left of a Secret still has its uid and resourceVersion.
     fn storable(&self, source: usize, object: &Object) -> String {
-        if self.holds_secrets(source) { mask::object(object).json(false) } else { object.json(false) }
+        if self.holds_secrets(source) { self.masker.object(object).json(false) } else { object.json(false) }
     }
 
     fn read_json(&self, stored: &Stored) -> Result<String> {
@@ -297,7 +355,7 @@ impl State {
     }
 }
 
-fn load(log: &mut Log, wanted: &Scope) -> Result<HashMap<Id, Entry>> {
+fn load(log: &mut Log, wanted: &Scope) -> Result<(Vec<Selection>, HashMap<Id, Entry>)> {
     let mut entries = HashMap::<Id, Entry>::new();
     let mut scope = None::<Scope>;
     log.scan(|place, record| {
@@ -317,8 +375,9 @@ fn load(log: &mut Log, wanted: &Scope) -> Result<HashMap<Id, Entry>> {
         }
         Ok(())
     })?;
-    scope.context("it is corrupt: it has no records")?.check_is(wanted)?;
-    Ok(entries)
+    let scope = scope.context("it is corrupt: it has no records")?;
+    scope.check_is(wanted)?;
+    Ok((scope.watches, entries))
 }
 
 fn settle(entries: &mut HashMap<Id, Entry>, id: Id, tag: u8) {

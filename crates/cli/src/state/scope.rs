@@ -39,8 +39,11 @@ pub(crate) fn sorted_terms(selector: &str) -> String {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Scope {
     pub(crate) cluster: ClusterId,
-    /// Sorted. A record names its watch by position.
+    /// A record names its watch by position. They are sorted, but for those that a group has gained since.
     pub(crate) watches: Vec<Selection>,
+    /// The categories and the like whose types may come and go. The first writers of this version left it out.
+    #[serde(default)]
+    pub(crate) groups: Option<Vec<String>>,
 }
 
 impl Scope {
@@ -58,6 +61,13 @@ impl Scope {
                  and only the right to get the namespace kube-system could show that it is the same one"
             ),
         }
+        let has_groups = wanted.groups.as_ref().is_some_and(|groups| !groups.is_empty());
+        let types_may_differ = has_groups
+            && match &self.groups {
+                Some(_) => self.groups == wanted.groups,
+                // A lone type is no category.
+                None => self.watches.iter().filter(|it| wanted.watches.contains(it)).nth(1).is_some(),
+            };
         type Read = fn(&Selection) -> &String;
         let aspects: [(&str, Read); 5] = [
             ("type", |it| &it.resource),
@@ -66,16 +76,25 @@ impl Scope {
             ("label selector", |it| &it.labels),
             ("field selector", |it| &it.fields),
         ];
-        for (aspect, read) in aspects {
+        for (aspect, read) in aspects.into_iter().skip(usize::from(types_may_differ)) {
             let [was, is] = [self, wanted].map(|scope| {
-                let all = scope.watches.iter().map(read).map(|it| if it.is_empty() { "(any)" } else { it });
+                // A type without namespaces may have joined.
+                let is_limited = types_may_differ && scope.watches.iter().any(|it| !read(it).is_empty());
+                let all = scope
+                    .watches
+                    .iter()
+                    .map(read)
+                    .filter(|it| !is_limited || !it.is_empty())
+                    .map(|it| if it.is_empty() { "(any)" } else { it });
                 all.collect::<std::collections::BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ")
             });
             if was != is {
                 bail!("it is for another {aspect}: {was}, not {is}");
             }
         }
-        ensure!(self.watches == wanted.watches, "it is for other pairs of type and name");
+        let [ours, theirs] =
+            [self, wanted].map(|scope| std::collections::BTreeSet::from_iter(&scope.watches));
+        ensure!(types_may_differ || ours == theirs, "it is for other pairs of type and name");
         Ok(())
     }
 }

@@ -9,11 +9,13 @@ fn scope() -> Scope {
     Scope {
         cluster: ClusterId { uid: Some("one".into()), address: "https://a".into(), authority: "ca".into() },
         watches: vec![Selection { resource: "configmaps".into(), name, namespace, labels, fields }],
+        groups: None,
     }
 }
 
 fn open(path: &Path) -> State {
-    let mut state = State::open(path, scope(), 128).unwrap();
+    let mut state = State::open(path, scope(), 128, Default::default(), false).unwrap();
+    state.add_source(&scope().watches[0]);
     state.prepare().unwrap();
     state
 }
@@ -30,8 +32,8 @@ fn pop(changes: Vec<Change>) -> Pop {
         source: 0,
         key: "a".into(),
         initial: true,
-        previous: None,
         changes,
+        ..Pop::default()
     }
 }
 
@@ -48,7 +50,7 @@ fn tell(state: &mut State, kind: DeltaKind, object: Object, confirm: bool) {
 /// What a restart prints if the server then has `listed`.
 fn restart(path: &Path, listed: Option<Object>) -> Vec<String> {
     let mut state = open(path);
-    let known = state.known().next().map(|known| Object::Packed(known.unwrap().2.into()));
+    let known = state.known().unwrap()[0].1.list().pop().map(Object::Packed);
     let change = listed.map(|it| Change::new(DeltaKind::Replaced, it)).or(known.map(Change::tombstone));
     let mut pop = pop(change.into_iter().collect());
     state.catch_up(&mut pop).unwrap();
@@ -138,7 +140,7 @@ fn any_changed_or_missing_byte_is_refused_and_a_torn_append_is_not() {
         flipped[at] ^= 1;
         for bad in [&flipped[..], &good[..at.max(1)]] {
             fs::write(&path, bad).unwrap();
-            assert!(State::open(&path, scope(), 128).is_err(), "byte {at}");
+            assert!(State::open(&path, scope(), 128, Default::default(), false).is_err(), "byte {at}");
             assert_eq!(fs::read(&path).unwrap(), bad);
         }
     }
@@ -167,7 +169,10 @@ fn compaction_bounds_the_file_and_keeps_the_lock_and_what_is_pending() {
     tell(&mut state, DeltaKind::Updated, object("u1", "x"), true);
     tell(&mut state, DeltaKind::Added, object("u2", "y"), false);
     state.rewrite().unwrap();
-    assert!(format!("{:#}", State::open(&path, scope(), 128).err().unwrap()).contains("in use"));
+    assert!(
+        format!("{:#}", State::open(&path, scope(), 128, Default::default(), false).err().unwrap())
+            .contains("in use")
+    );
     drop(state);
     assert_eq!(restart(&path, None), ["Deleted u1 x", "Deleted u2 y"]);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);

@@ -1,85 +1,124 @@
-//! Who made a change, as far as `managedFields` tells. Where it does not, nobody is named.
+//! Who changed a field, as far as `managedFields` shows it. Where it does not, nobody is named.
+//!
+//! Whoever changes a value becomes its only owner, so the owner of a changed value is its writer. That fails in
+//! three ways. Admission can change a value during someone else's write. Across a gap, a second manager can come to
+//! share it. And a value that is removed has no owner.
 
-use kube_informer_model::field_set::owns_a_change;
-use serde::Deserialize;
+use std::collections::BTreeSet;
+
+use kube_informer_model::field_set::Owners;
 use serde_json::Value;
 
-/// An entry of `managedFields`, without its fields.
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(default)]
-pub(crate) struct Stamp {
-    manager: String,
-    operation: String,
-    subresource: String,
-    time: Option<String>,
+/// The server's own names for writers whom it does not know.
+const NOBODY: [&str; 4] = ["", "before-first-apply", "ancient-changes", "kubectl-last-applied"];
+
+/// The entries of one version of an object.
+pub(super) struct Entries<'a> {
+    list: &'a [Value],
+    pub(super) owners: Owners,
 }
 
-/// The managers whose entries are new or have a new time. A second write within one second does not show.
-pub(crate) fn by_stamps(old: &[Stamp], new: &[Stamp]) -> Vec<String> {
-    distinct(new.iter().filter(|stamp| !old.contains(stamp)).map(|stamp| stamp.manager.clone()))
+impl<'a> Entries<'a> {
+    pub(super) fn of(object: &'a Value) -> Self {
+        let list = object["metadata"]["managedFields"].as_array().map_or(&[][..], Vec::as_slice);
+        Self { list, owners: Owners::of(object, list.iter().map(|entry| &entry["fieldsV1"])) }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.list.is_empty()
+    }
+
+    fn like(&self, entry: &Value) -> Option<usize> {
+        let is_it =
+            |other: &Value| ["manager", "operation", "subresource"].iter().all(|it| other[it] == entry[it]);
+        self.list.iter().position(is_it)
+    }
+
+    fn newest(&self) -> Option<&str> {
+        self.list.iter().filter_map(|entry| entry["time"].as_str()).max()
+    }
 }
 
-/// Adds the managers that own a value that changed, since writing a field makes one its owner.
-pub(crate) fn by_fields(old: Option<&Value>, new: &Value) -> Vec<String> {
-    let before = old.unwrap_or(&Value::Null);
-    let (old_stamps, new_stamps) = (stamps(before), stamps(new));
+/// What the owners say about one changed field.
+#[derive(Default)]
+pub(super) struct Evidence<'a> {
+    /// For each value that it adds or alters, the entries that own that now.
+    pub(super) owners: Vec<&'a [usize]>,
+    /// Something is taken away. These of the old entries owned it.
+    pub(super) removed_from: Option<Vec<&'a [usize]>>,
+}
+
+/// What lies between the two versions.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Span {
+    /// The object is new to us, and every owner has written its fields at some time.
+    Life,
+    OneWrite,
+    Gap,
+}
+
+/// The writers of each field.
+pub(super) fn writers(
+    old: &Entries<'_>,
+    new: &Entries<'_>,
+    span: Span,
+    fields: &[Evidence<'_>],
+) -> Vec<Vec<String>> {
+    let name = |at: usize| new.list[at]["manager"].as_str().unwrap_or_default();
+    let before: Vec<Option<usize>> = new.list.iter().map(|entry| old.like(entry)).collect();
     // A state file keeps no entries, and then every one would look new.
-    let has_stamps = !old_stamps.is_empty();
-    let newest = new_stamps.iter().filter_map(|stamp| stamp.time.as_deref()).max();
-    // An owner with an older time was not at work just now: admission changed its field.
-    let recent = entries(new).filter(|entry| !has_stamps || entry["time"].as_str() == newest);
-    let owners = recent.filter(|entry| owns_a_change(&entry["fieldsV1"], before, new));
-    let stamped = if has_stamps { by_stamps(&old_stamps, &new_stamps) } else { Vec::new() };
-    distinct(owners.filter_map(|entry| entry["manager"].as_str()).map(String::from).chain(stamped))
-}
+    let has_moved = |at: usize| {
+        !old.is_empty()
+            && !NOBODY.contains(&name(at))
+            && before[at].is_none_or(|was| old.list[was]["time"] != new.list[at]["time"])
+    };
+    let moved: Vec<usize> = (0..new.list.len()).filter(|at| has_moved(*at)).collect();
+    let newest = if span == Span::OneWrite { new.newest() } else { old.newest() };
+    let may_have_written = |at: &usize| match span {
+        Span::Life => true,
+        _ if old.is_empty() || moved.contains(at) => true,
+        Span::OneWrite if !moved.is_empty() => false,
+        // The scale subresource leaves no time.
+        _ => new.list[*at]["time"].as_str().is_none_or(|time| Some(time) >= newest),
+    };
+    let writer_among = |owners: &&[usize]| -> Vec<usize> {
+        let mut owners: Vec<usize> = owners.iter().copied().filter(may_have_written).collect();
+        if span != Span::Life && owners.iter().any(|at| name(*at) != name(owners[0])) {
+            // An apply also comes to own what it leaves as it is.
+            owners.retain(|at| new.list[*at]["operation"] == "Update");
+            owners.truncate(if owners.len() == 1 { 1 } else { 0 });
+        }
+        owners
+    };
+    let names = |entries: &mut dyn Iterator<Item = usize>| -> BTreeSet<&str> {
+        entries.map(name).filter(|name| !NOBODY.contains(name)).collect()
+    };
+    let mut by: Vec<BTreeSet<&str>> =
+        fields.iter().map(|field| names(&mut field.owners.iter().flat_map(writer_among))).collect();
 
-fn entries(object: &Value) -> impl Iterator<Item = &Value> {
-    object["metadata"]["managedFields"].as_array().into_iter().flatten()
-}
-
-fn stamps(object: &Value) -> Vec<Stamp> {
-    entries(object).filter_map(|entry| Stamp::deserialize(entry).ok()).collect()
-}
-
-fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
-    names.filter(|name| !name.is_empty()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn deployment(replicas: u32, image: &str, node: &str) -> Value {
-        let entry =
-            |manager, fields| json!({"manager": manager, "time": "2026-01-05T10:00:04Z", "fieldsV1": fields});
-        json!({
-            "metadata": {"managedFields": [
-                entry("autoscaler", json!({"f:spec": {"f:replicas": {}}})),
-                entry("helm", json!({"f:spec": {"f:containers": {"k:{\"name\":\"web\"}": {".": {}, "f:image": {}}}}})),
-            ]},
-            "spec": {"replicas": replicas, "containers": [{"name": "web", "image": image}], "nodeName": node},
-        })
+    if span == Span::OneWrite {
+        // An owner with a new time, from whom something is gone, has stopped sending it.
+        let removals = fields.iter().filter_map(|field| field.removed_from.as_ref()).flatten();
+        let losers: BTreeSet<usize> = removals.flat_map(|owners| owners.iter().copied()).collect();
+        let mut shown = names(
+            &mut moved.iter().copied().filter(|at| before[*at].is_some_and(|was| losers.contains(&was))),
+        );
+        shown.extend(by.iter().flatten());
+        for (by, field) in by.iter_mut().zip(fields) {
+            match shown.len() {
+                // One write has one writer, who has also made its removals.
+                1 if field.removed_from.is_some() => by.extend(&shown),
+                0 | 1 => {}
+                _ => by.clear(),
+            }
+        }
     }
+    by.into_iter().map(|names| names.into_iter().map(str::to_owned).collect()).collect()
+}
 
-    #[test]
-    fn writers_within_one_second_are_told_apart_and_an_unowned_change_blames_nobody() {
-        let old = deployment(1, "a", "");
-        assert_eq!(by_fields(Some(&old), &deployment(2, "a", "")), ["autoscaler"]);
-        assert_eq!(by_fields(Some(&old), &deployment(1, "b", "")), ["helm"]);
-        assert_eq!(by_fields(None, &old), ["autoscaler", "helm"]);
-        assert!(by_fields(Some(&old), &deployment(1, "a", "node-7")).is_empty());
-    }
-
-    #[test]
-    fn whoever_made_a_map_is_not_blamed_when_another_removes_its_last_owned_entry() {
-        let object = |owned, data| {
-            let entry =
-                json!({"manager": "creator", "time": "2026-01-05T10:00:04Z", "fieldsV1": {"f:data": owned}});
-            json!({"metadata": {"managedFields": [entry]}, "data": data})
-        };
-        let old = object(json!({".": {}, "f:a": {}}), json!({"a": "1", "b": "2"}));
-        assert!(by_fields(Some(&old), &object(json!({}), json!({"b": "2"}))).is_empty());
-    }
+/// Everyone who owns anything of an object.
+pub(super) fn managers(object: &Value) -> Vec<String> {
+    let entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let names = entries.filter_map(|entry| entry["manager"].as_str()).filter(|name| !NOBODY.contains(name));
+    names.collect::<BTreeSet<&str>>().into_iter().map(str::to_owned).collect()
 }

@@ -1,7 +1,15 @@
 //! What changed, in what order and by whom. `render` shows it.
+//!
+//! A `Pop` has whole objects. A `Lens` makes `Step`s of it, each with the fields that changed and their writers.
 
-pub(crate) mod managers;
+mod blame;
+pub(crate) mod family;
+pub(crate) mod fields;
+pub(crate) mod fights;
 pub(crate) mod mask;
 pub(crate) mod object;
+pub(crate) mod pairing;
 pub(crate) mod pop;
 pub(crate) mod record;
+pub(crate) mod shown;
+pub(crate) mod step;

@@ -10,7 +10,7 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::{stderr::say, timeline::managers::Stamp};
+use crate::stderr::say;
 
 const PLACEHOLDER: &str = "in the state file";
 
@@ -30,6 +30,21 @@ pub(crate) struct Text {
 #[serde(default)]
 struct Outline<T> {
     metadata: T,
+}
+
+/// It can be read on a small stack, since whatever else an object has is skipped without recursion.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct SecretValues {
+    data: Option<BTreeMap<String, Box<RawValue>>>,
+    string_data: Option<BTreeMap<String, Box<RawValue>>>,
+}
+
+impl SecretValues {
+    pub(crate) fn into_vec(self) -> Vec<String> {
+        let all = self.data.into_iter().chain(self.string_data).flat_map(BTreeMap::into_values);
+        all.filter_map(|value| serde_json::from_str(value.get()).ok()).collect()
+    }
 }
 
 impl Object {
@@ -110,14 +125,33 @@ impl Object {
         self.resource_version() == PLACEHOLDER
     }
 
-    /// Reads only metadata.
-    pub(crate) fn stamps(&self) -> Vec<Stamp> {
+    /// Whether both are the very same value in memory.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Packed(one), Self::Packed(other)) => Arc::ptr_eq(one, other),
+            (Self::Text(one), Self::Text(other)) => Arc::ptr_eq(one, other),
+            _ => false,
+        }
+    }
+
+    /// The uids of its owners.
+    pub(crate) fn owners(&self) -> Vec<String> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        struct Managed {
-            managed_fields: Vec<Stamp>,
+        struct Metadata {
+            owner_references: Vec<Owner>,
         }
-        self.decode::<Outline<Managed>>().unwrap_or_default().metadata.managed_fields
+        #[derive(Deserialize)]
+        struct Owner {
+            uid: String,
+        }
+        let metadata = self.decode::<Outline<Metadata>>().unwrap_or_default().metadata;
+        metadata.owner_references.into_iter().map(|owner| owner.uid).collect()
+    }
+
+    /// Those of `data` and `stringData`.
+    pub(crate) fn secret_values(&self) -> Vec<String> {
+        self.decode::<SecretValues>().unwrap_or_default().into_vec()
     }
 
     fn decode<T: DeserializeOwned>(&self) -> Option<T> {

@@ -5,22 +5,32 @@ use kube_informer::{Delta, DeltaKind, Deltas, PackedObject};
 
 use crate::timeline::object::Object;
 
+#[derive(Default)]
 pub(crate) struct Pop {
     pub(crate) time: Timestamp,
     /// Its position among the watched types.
     pub(crate) source: usize,
     pub(crate) key: String,
     pub(crate) initial: bool,
+    /// The first list is told as the difference from an earlier run.
+    pub(crate) follows_a_state: bool,
     /// What the key held before the first change.
     pub(crate) previous: Option<Object>,
     pub(crate) changes: Vec<Change>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Change {
     pub(crate) kind: DeltaKind,
     pub(crate) tombstone: bool,
     /// Not to be printed, but the next change starts from it.
     pub(crate) hidden: bool,
+    /// A delete of an object that still exists, outside the selectors.
+    pub(crate) left: bool,
+    /// An update that stands for any number of writes.
+    pub(crate) is_net: bool,
+    /// When it came from the server, if that is known.
+    pub(crate) arrived: Option<Timestamp>,
     pub(crate) object: Object,
     /// The masked values that this change altered, as `data.KEY`, or [`UNKNOWN_VALUES`].
     pub(crate) changed_values: Vec<String>,
@@ -31,7 +41,8 @@ pub(crate) const UNKNOWN_VALUES: &str = "*";
 
 impl Change {
     pub(crate) fn new(kind: DeltaKind, object: Object) -> Self {
-        Self { kind, tombstone: false, hidden: false, object, changed_values: Vec::new() }
+        let [tombstone, hidden, left, is_net] = [false; 4];
+        Self { kind, tombstone, hidden, left, is_net, arrived: None, object, changed_values: Vec::new() }
     }
 
     pub(crate) fn tombstone(last_known: Object) -> Self {
@@ -56,27 +67,54 @@ impl Change {
 
 impl Pop {
     pub(crate) fn new(source: usize, deltas: &Deltas<PackedObject>, previous: Option<Object>) -> Self {
-        let change = |delta: &Delta<PackedObject>| Change {
-            tombstone: matches!(delta, Delta::Deleted(gone) if gone.is_tombstone()),
-            ..Change::new(delta.kind(), Object::Packed(delta.object().clone()))
+        let mut before = previous.clone();
+        let change = |delta: &Delta<PackedObject>| {
+            let (object, tombstone) = (
+                Object::Packed(delta.object().clone()),
+                matches!(delta, Delta::Deleted(gone) if gone.is_tombstone()),
+            );
+            // A tombstone and a resync carry an object that came earlier.
+            let is_fresh =
+                !tombstone && !before.replace(object.clone()).is_some_and(|before| before.is(&object));
+            let arrived = Timestamp::try_from(delta.object().arrived()).ok().filter(|_| is_fresh);
+            Change { tombstone, arrived, ..Change::new(delta.kind(), object) }
         };
         // A resync repeats a placeholder for as long as the real object is set aside.
         let changes = deltas.iter().map(change).filter(|it| !(it.is_listed() && it.object.is_placeholder()));
         let (key, changes) = (deltas.key().to_string(), changes.collect());
-        Self { time: Timestamp::now(), source, key, initial: deltas.is_initial(), previous, changes }
-    }
-
-    /// Hides what the first list put here. A change that was queued behind it still shows.
-    pub(crate) fn hide_first_list(&mut self) {
-        if self.initial {
-            let listed = self.changes.iter_mut().take_while(|it| it.hidden || it.is_listed() || it.tombstone);
-            listed.for_each(|change| change.hidden = true);
+        Self {
+            time: Timestamp::now(),
+            source,
+            key,
+            initial: deltas.is_initial(),
+            follows_a_state: false,
+            previous,
+            changes,
         }
     }
 
-    /// Whether what is printed of it comes from the first list.
-    pub(crate) fn shows_first_list(&self) -> bool {
-        self.initial && self.shown().next().is_some_and(|(_, first)| first.is_listed() || first.tombstone)
+    /// How many of its changes the first list put here. Others may be queued behind them.
+    pub(crate) fn first_list_length(&self) -> usize {
+        self.changes
+            .iter()
+            .take_while(|it| self.initial && (it.hidden || it.is_listed() || it.tombstone))
+            .count()
+    }
+
+    pub(crate) fn hide_first_list(&mut self) {
+        let length = self.first_list_length();
+        self.changes[..length].iter_mut().for_each(|change| change.hidden = true);
+    }
+
+    /// When each change arrived. One of which that is not known came no later than the next, or than the Pop.
+    pub(crate) fn times(&self) -> Vec<Timestamp> {
+        let backwards = self.changes.iter().rev().scan(self.time, |later, change| {
+            *later = change.arrived.unwrap_or(*later);
+            Some(*later)
+        });
+        let mut times: Vec<Timestamp> = backwards.collect();
+        times.reverse();
+        times
     }
 
     /// The changes to print, each with what the key held before it.

@@ -23,6 +23,7 @@ pub(crate) fn to_recorded(pop: &Pop) -> Result<recording::Record> {
         let mut delta = recording::Delta::new(&change.kind.to_string(), object);
         (delta.tombstone, delta.hidden, delta.masked) =
             (change.tombstone, change.hidden, change.object.is_masked());
+        (delta.left, delta.arrived) = (change.left, change.arrived.map(Into::into));
         delta.changed_values.clone_from(&change.changed_values);
         recorded.deltas.push(delta);
     }
@@ -48,10 +49,11 @@ pub(crate) fn from_recorded(recorded: recording::Pop, max_depth: usize) -> Pop {
             object = (kind == DeltaKind::Deleted)
                 .then(|| Object::from_json(object.outline().to_string(), false))?;
         }
-        let recording::Delta { tombstone, hidden, changed_values, .. } = delta;
-        Some(Change { kind, tombstone, hidden, object, changed_values })
+        let recording::Delta { tombstone, hidden, left, arrived, changed_values, .. } = delta;
+        let arrived = arrived.and_then(|time| Timestamp::try_from(time).ok());
+        Some(Change { kind, tombstone, hidden, left, is_net: false, arrived, object, changed_values })
     };
     let changes = deltas.into_iter().filter_map(change).collect();
     let time = Timestamp::try_from(time).unwrap_or_default();
-    Pop { time, source: resource, key, initial, previous: None, changes }
+    Pop { time, source: resource, key, initial, changes, ..Pop::default() }
 }

@@ -1,6 +1,12 @@
-//! Which fields a diff shows.
+//! Which fields are shown.
+
+use kube_informer_model::list_key::{self, name_of};
+use serde_json::Value;
 
 use crate::field_path::FieldPath;
+
+/// Below this a value is not taken apart, or paths and indentation alone would grow with the square of the depth.
+pub(crate) const DEEPEST: usize = 40;
 
 const NOISE: [&str; 8] = [
     "metadata.resourceVersion",
@@ -13,7 +19,7 @@ const NOISE: [&str; 8] = [
     "spec.renewTime",
 ];
 
-/// The fields that a diff shows.
+#[derive(Default)]
 pub(crate) struct ShownFields {
     focus: Vec<FieldPath>,
     ignore: Vec<FieldPath>,
@@ -30,7 +36,7 @@ impl ShownFields {
         Self { focus: focus.to_vec(), ignore: hidden.chain(ignore.iter().cloned()).collect() }
     }
 
-    pub(super) fn root(&self) -> Cursor<'_> {
+    pub(crate) fn root(&self) -> Cursor<'_> {
         fn rests(paths: &[FieldPath]) -> Vec<&[String]> {
             paths.iter().map(|path| &path.0[..]).collect()
         }
@@ -39,7 +45,7 @@ impl ShownFields {
 }
 
 /// A place in an object, as what is left of each path there.
-pub(super) struct Cursor<'a> {
+pub(crate) struct Cursor<'a> {
     /// `None` once everything below is in focus.
     focus: Option<Vec<&'a [String]>>,
     ignore: Vec<&'a [String]>,
@@ -47,17 +53,52 @@ pub(super) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     /// The cursor for a field, or `None` if the field is hidden.
-    pub(super) fn field(&self, name: &str) -> Option<Self> {
+    pub(crate) fn field(&self, name: &str) -> Option<Self> {
         self.step(&[name], false)
     }
 
     /// The cursor for a list item, or `None` if the item is hidden.
-    pub(super) fn item(&self, position: usize, name: &str) -> Option<Self> {
+    pub(crate) fn item(&self, position: usize, name: &str) -> Option<Self> {
         self.step(&[&position.to_string(), name], true)
     }
 
-    pub(super) fn in_focus(&self) -> bool {
+    pub(crate) fn in_focus(&self) -> bool {
         self.focus.is_none()
+    }
+
+    /// A value that is in focus, without what is ignored inside it.
+    pub(crate) fn pruned(&self, value: &Value, depth: usize) -> Value {
+        match value {
+            _ if self.ignore.is_empty() || depth > DEEPEST => value.clone(),
+            Value::Object(fields) => fields
+                .iter()
+                .filter_map(|(name, it)| Some((name, self.field(name)?.pruned(it, depth + 1))))
+                .collect(),
+            Value::Array(items) => {
+                self.items(items).map(|(cursor, item)| cursor.pruned(item, depth + 1)).collect()
+            }
+            _ => value.clone(),
+        }
+    }
+
+    /// Whether anything of the value is in focus.
+    pub(crate) fn finds(&self, value: &Value) -> bool {
+        match value {
+            _ if self.in_focus() => true,
+            Value::Object(fields) => {
+                fields.iter().any(|(name, it)| self.field(name).is_some_and(|at| at.finds(it)))
+            }
+            Value::Array(items) => self.items(items).any(|(cursor, item)| cursor.finds(item)),
+            _ => false,
+        }
+    }
+
+    fn items<'v>(&self, items: &'v [Value]) -> impl Iterator<Item = (Self, &'v Value)> {
+        let key = list_key::find(items, &[]);
+        items
+            .iter()
+            .enumerate()
+            .filter_map(move |(at, item)| Some((self.item(at, &name_of(item, key))?, item)))
     }
 
     fn step(&self, names: &[&str], optional: bool) -> Option<Self> {

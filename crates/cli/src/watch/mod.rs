@@ -1,57 +1,59 @@
 //! `watch`: connect, list, and then print Pops until asked to stop.
 
 mod consumer;
+mod departures;
 mod notices;
 mod source;
+mod supervisor;
+mod wanted;
 
 use std::{pin::pin, sync::Arc};
 
-use anyhow::Result;
-use kube_informer_recording::Writer;
-use parking_lot::Mutex;
+use anyhow::{Result, ensure};
+use kube_informer_recording::{Resource, Writer};
 
+use self::{
+    consumer::{Consumer, Queues},
+    departures::Departures,
+    source::{Source, Workshop},
+    supervisor::Supervisor,
+    wanted::{Reason, Spec, Wanted},
+};
 use crate::{
-    args::{Connection, Target, UsageError, Watch},
+    args::{Connection, Target, Watch},
     cluster::ApiServer,
-    render::summary::Summary,
+    render::narrator::Narrator,
     state::{Scope, State},
     stderr::{self, say},
     stdout::PipeClosed,
     stop::{self, Worker},
-    text::count,
-    timeline::{
-        mask,
-        object::{Object, stack_for},
-    },
-    types::is_secret,
+    timeline::{family::Family, mask::Masker, object::stack_for},
+    types::Catalog,
 };
-use consumer::Consumer;
-use notices::Notices;
-use source::Source;
 
 /// All that is settled before the first list is asked for.
 struct Plan {
-    server: ApiServer,
-    sources: Vec<Source>,
+    server: Arc<ApiServer>,
+    wanted: Wanted,
+    workshop: Workshop,
+    /// Those that the server has, and those that only the state file still has.
+    sources: [Vec<Source>; 2],
     state: Option<State>,
     recorder: Option<Writer>,
 }
 
-pub(crate) async fn run(args: Watch, connection: Connection) -> Result<()> {
-    let targets = args.view.targets(&args.targets)?;
-    let [state, record] = [&args.state, &args.record].map(|path| std::path::absolute(path.as_ref()?).ok());
-    if state.is_some() && state == record {
-        return Err(UsageError("--state and --record need a file each".into()).into());
-    }
+/// Says whether a change was printed.
+pub(crate) async fn run(args: Watch, connection: Connection) -> Result<bool> {
+    let targets = args.targets()?;
     let mut signalled = pin!(stop::signalled()?);
     let time_is_up = stop::after(args.view.run_for);
     let args = Arc::new(args);
 
     // A task, because a credential plugin blocks its thread. `--for` does not cut this short: a server that
     // never answers is a failure, not a quiet cluster.
-    let Plan { server, sources, state, recorder } = tokio::select! {
+    let Plan { server, wanted, workshop, sources, state, recorder } = tokio::select! {
         plan = tokio::spawn(plan(targets, args.clone(), connection)) => plan??,
-        () = &mut signalled => return Ok(()),
+        () = &mut signalled => return Ok(false),
     };
     let mut asked_to_stop = pin!(async {
         tokio::select! {
@@ -60,77 +62,111 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<()> {
             () = stop::pipe_closed() => Err(PipeClosed.into()),
         }
     });
-    if !args.view.show_secrets {
-        mask_messages(&sources);
+    let masker = workshop.masker.clone();
+    if !args.view.show_secrets && sources[0].iter().any(|it| it.selection.resource == "secrets") {
+        // A server's or a proxy's message can quote a Secret.
+        let masker = masker.clone();
+        stderr::redact_with(move |line| masker.message(&line));
     }
 
-    let mut notices = Notices::new(sources.iter().map(|it| (it, it.start(&server.cluster, &args))));
-    tokio::select! {
-        listed = notices.first_lists(&server) => listed?,
-        reason = &mut asked_to_stop => {
-            return reason.inspect(|()| say("stopped before the first list was complete; nothing was printed"));
+    let ((tell, news), is_wide, scope) =
+        (tokio::sync::mpsc::unbounded_channel(), wanted.is_wide(), wanted.scope());
+    let mut supervisor = Supervisor::start(server.clone(), wanted, workshop, sources, tell);
+    // Among all kinds, a slow one must not hold back the others.
+    if !is_wide {
+        tokio::select! {
+            listed = supervisor.first_lists() => listed?,
+            reason = &mut asked_to_stop => {
+                return reason.inspect(|()| say("stopped before the first list was complete; nothing was printed")).map(|()| false);
+            }
         }
     }
 
     // On a terminal, the progress line has to be gone before the first Pop is printed.
     stderr::flush();
-    let summary = Arc::new(Mutex::new(Summary::default()));
     let consumer = Consumer {
-        sources: sources.clone(),
-        view: args.view.clone(),
+        args: args.clone(),
+        narrator: Narrator::new(&args.view),
+        masker,
+        departures: Departures::new(server),
+        family: args.view.children.then(Family::default),
         state,
         recorder,
-        summary: summary.clone(),
+        queues: Queues::new(news, !is_wide),
     };
-    let worker = Worker::spawn(stack_for(args.view.max_depth), |stop| consumer.run(stop))?;
+    let summary = consumer.narrator.summary.clone();
+    let worker = Worker::spawn(stack_for(args.view.max_depth), |stop| consumer.run(scope, stop))?;
     let watching = async {
         tokio::select! {
             reason = asked_to_stop => reason,
-            failure = notices.follow() => Err(failure),
+            failure = supervisor.follow() => Err(failure),
         }
     };
     worker.run_until(watching).await?;
-    notices.report();
+    supervisor.catch_up();
 
-    summary.lock().lines(Some(notices.relists())).into_iter().for_each(say);
-    let queued: usize = sources.iter().map(|source| source.fifo.len()).sum();
-    if queued > 0 && !args.view.until_synced {
-        say(format!("left in the queue: {}", count(queued as u64, "key")));
-    }
-    Ok(())
+    let (summary, missing) = (summary.lock(), supervisor.given_up());
+    summary.lines(Some(supervisor.notices.relists())).into_iter().for_each(say);
+    ensure!(missing.is_empty() || !args.view.until_synced, "the first list lacks {}", missing.join(", "));
+    Ok(summary.has_printed_a_change)
 }
 
 async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) -> Result<Plan> {
-    let server = ApiServer::connect(&connection).await?;
+    let server = Arc::new(ApiServer::connect(&connection).await?);
     let identity = async { if args.state.is_some() { server.identity().await.map(Some) } else { Ok(None) } };
     let (catalog, identity) = tokio::join!(server.discover(), identity);
-    let namespace = match connection.namespace.as_deref() {
-        _ if args.view.all_namespaces => "",
-        None | Some("") => server.cluster.default_namespace(),
-        Some(namespace) => namespace,
-    };
-    let sources = Source::all(&targets, &catalog?, namespace, &args)?;
+    let given = connection.namespace.as_deref().filter(|name| !name.is_empty() && !args.view.all_namespaces);
+    let namespace =
+        given.unwrap_or(if args.view.all_namespaces { "" } else { server.cluster.default_namespace() });
+    let (wanted, catalog) = (Wanted::new(targets, namespace, given.is_some(), &args.view), catalog?);
+    let specs = wanted.specs(&catalog, true)?;
+    for group in catalog.unavailable.iter().filter(|_| wanted.is_wide()) {
+        say(format!("going on without {group}: its discovery has failed"));
+    }
 
+    let masker = Arc::new(Masker::default());
+    let mut workshop = Workshop {
+        cluster: server.cluster.clone(),
+        args: args.clone(),
+        masker: masker.clone(),
+        restored: Default::default(),
+    };
     let mut state = None;
     if let Some((path, cluster)) = args.state.as_ref().zip(identity?) {
-        let scope = Scope { cluster, watches: sources.iter().map(|it| it.selection.clone()).collect() };
-        for known in state.insert(State::open(path, scope, args.view.max_depth)?).known() {
-            let (source, key, placeholder) = known?;
-            sources[source].known.insert(key, placeholder);
+        let watches = specs.iter().map(|spec| spec.selection.clone()).collect();
+        let scope = Scope { cluster, watches, groups: Some(wanted.groups(&catalog)) };
+        for (selection, known) in
+            state.insert(State::open(path, scope, args.view.max_depth, masker, args.dry_run)?).known()?
+        {
+            workshop.restored.entry(selection).or_default().push(known);
         }
     }
+    let served: Vec<Source> = specs.into_iter().map(|spec| workshop.source(spec, false)).collect();
+    let gone = vanished(&workshop, state.as_ref(), &catalog)?
+        .into_iter()
+        .map(|spec| workshop.source(spec, false))
+        .collect();
     let recorder = args.record.as_ref().map(Writer::append).transpose()?;
-    Ok(Plan { server, sources, state, recorder })
+    Ok(Plan { server, wanted, workshop, sources: [served, gone], state, recorder })
 }
 
-/// A server's or a proxy's message can quote a Secret.
-fn mask_messages(sources: &[Source]) {
-    let stores: Vec<_> =
-        sources.iter().filter(|it| is_secret(&it.resource)).map(|it| it.known.clone()).collect();
-    if !stores.is_empty() {
-        stderr::redact_with(move |line| {
-            let secrets = stores.iter().flat_map(|store| store.list());
-            mask::message(line, secrets.flat_map(|secret| mask::spellings(&Object::Packed(secret).value())))
-        });
+/// The kinds of which the state file has objects, and which the server certainly no longer has.
+fn vanished(workshop: &Workshop, state: Option<&State>, catalog: &Catalog) -> Result<Vec<Spec>> {
+    let mut specs: Vec<Spec> = Vec::new();
+    for selection in
+        workshop.restored.iter().filter(|(_, known)| !known.is_empty()).map(|(selection, _)| selection)
+    {
+        let Some(object) = state.map(|state| state.any_object(selection)).transpose()?.flatten() else {
+            continue;
+        };
+        let (plural, group) = selection.resource.split_once('.').unwrap_or((&selection.resource, ""));
+        let [version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+        let version = version.rsplit('/').next().unwrap_or_default();
+        let resource =
+            Resource::new(group, version, kind, plural, !object["metadata"]["namespace"].is_null());
+        if catalog.preferred(&resource).is_none() && catalog.knows_group_of(&resource) {
+            specs.push(Spec { resource, selection: selection.clone(), reason: Reason::Grouped });
+        }
     }
+    Ok(specs)
 }

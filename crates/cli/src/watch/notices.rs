@@ -1,173 +1,115 @@
-//! Tells the user how the Reflectors are doing: progress, stale and live, and objects set aside.
+//! Tells the user that watches are stale, relisted or live again, and of objects that are set aside.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, anyhow};
-use futures::{
-    StreamExt,
-    stream::{BoxStream, FuturesUnordered, SelectAll},
-};
-use kube::api::DynamicObject;
-use kube_informer::{Error, ErrorKind, Key, Reflector, State, Status};
-use tokio::time::sleep;
+use jiff::Timestamp;
+use kube_informer::{Error, Key, Status};
 
-use super::source::Source;
-use crate::{
-    cluster::{ApiServer, describe},
-    stderr::{self, quote, say},
-    text::count,
-};
+use crate::{cluster::describe, stderr::quote, text::count};
 
-/// A first list that takes longer than this shows its progress.
-const LONG: Duration = Duration::from_secs(1);
-/// Where the line cannot be overwritten.
-const PROGRESS_IN_LOGS: Duration = Duration::from_secs(5);
+/// Among many watches, one is stale for this long before it is said. Time enough to learn that its kind is gone.
+const GATHERING: Duration = Duration::from_secs(3);
+/// More watches than this, with the same news at once, share a line.
+const MOST_LINES: usize = 3;
 
+#[derive(Default)]
 pub(super) struct Notices {
-    watches: Vec<Watched>,
-    changes: SelectAll<BoxStream<'static, Status>>,
+    /// There are too many watches to speak of each.
+    is_wide: bool,
+    said: BTreeMap<usize, Said>,
+    last_gathered: Option<Instant>,
 }
 
-/// A Reflector, and what has been said about it.
-struct Watched {
+/// What has been said about one watch.
+#[derive(Default)]
+struct Said {
     name: String,
-    path: String,
-    reflector: Reflector<DynamicObject>,
     cause: Option<Error>,
     stale_since: Option<Instant>,
+    /// Among many, whether the user takes it for stale.
+    is_told_stale: bool,
     relists: u64,
     set_aside: HashSet<Key>,
 }
 
 impl Notices {
-    pub(super) fn new<'a>(reflectors: impl Iterator<Item = (&'a Source, Reflector<DynamicObject>)>) -> Self {
-        let watch = |(source, reflector): (&Source, _)| Watched {
-            name: source.describe(),
-            path: source.path(),
-            reflector,
-            cause: None,
-            stale_since: None,
-            relists: 0,
-            set_aside: HashSet::new(),
-        };
-        let watches: Vec<_> = reflectors.map(watch).collect();
-        Self { changes: watches.iter().map(|it| it.reflector.status_changes().boxed()).collect(), watches }
+    pub(super) fn new(is_wide: bool) -> Self {
+        Self { is_wide, ..Self::default() }
     }
 
-    /// Waits until every first list is in its queue. Fails for a cause that waiting will not mend.
-    pub(super) async fn first_lists(&mut self, server: &ApiServer) -> Result<()> {
-        let started = Instant::now();
-        let mut next_progress = LONG;
-        let mut probes = FuturesUnordered::new();
-        let mut probed = false;
-        loop {
-            let statuses: Vec<_> = self.watches.iter().map(|it| it.reflector.status()).collect();
-            if statuses.iter().all(Status::is_synced) {
-                break;
-            }
-            for (watch, status) in self.watches.iter_mut().zip(&statuses).filter(|(_, it)| !it.is_synced()) {
-                let Some(cause) = status.cause() else { continue };
-                if matches!(status.state(), State::Blocked | State::Stopped)
-                    && cause.kind() != ErrorKind::Busy
-                {
-                    return Err(server.blame(&describe(cause)));
-                }
-                if watch.cause.replace(cause.clone()).as_ref() != Some(cause) {
-                    quote(format!("still trying: {}", describe(cause)));
-                }
-            }
-            if started.elapsed() >= LONG && !std::mem::replace(&mut probed, true) {
-                for (at, watch) in self.watches.iter().enumerate().filter(|(_, it)| it.is_unanswered()) {
-                    let path = watch.path.clone();
-                    probes.push(async move { (at, server.is_stalled(&path).await) });
-                }
-            }
-            if started.elapsed() >= next_progress {
-                let listed = count(statuses.iter().map(|it| it.listed() as u64).sum(), "object");
-                let line = format!("listing: {listed} after {} s", started.elapsed().as_secs());
-                if stderr::is_terminal() {
-                    stderr::progress(line);
-                } else {
-                    say(line);
-                    next_progress = started.elapsed() + PROGRESS_IN_LOGS;
-                }
-            }
-            tokio::select! {
-                Some(_) = self.changes.next() => {}
-                Some((at, is_stalled)) = probes.next() => {
-                    let watch = &self.watches[at];
-                    if is_stalled && watch.is_unanswered() {
-                        let words = format!("list {}: no answer, not even to a list of one object", watch.name);
-                        return Err(server.blame(&words));
-                    }
-                }
-                () = sleep(Duration::from_millis(200)) => {}
-            }
+    /// For a watch that has had its first list.
+    pub(super) fn report(&mut self, watch: usize, name: impl FnOnce() -> String, status: &Status) {
+        let (said, now) = (
+            self.said.entry(watch).or_insert_with(|| Said { name: name(), ..Said::default() }),
+            Timestamp::now(),
+        );
+        let mut lines: Vec<String> = Vec::new();
+        if let Some(cause) =
+            status.cause().filter(|cause| said.stale_since.is_none() || said.cause.as_ref() != Some(cause))
+        {
+            said.stale_since.get_or_insert_with(Instant::now);
+            lines.push(format!("stale, and retrying: {}", describe(cause)));
         }
-        for watch in &mut self.watches {
-            say(format!(
-                "listed {}: {}",
-                watch.name,
-                count(watch.reflector.status().listed() as u64, "object")
-            ));
-            watch.report();
+        said.cause = status.cause().cloned();
+        if std::mem::replace(&mut said.relists, status.relists()) < status.relists() {
+            lines.push(format!("relisted {}: {}", said.name, count(status.listed() as u64, "object")));
         }
-        Ok(())
-    }
-
-    /// Reports changes for good. It ends only if a Reflector has died, which must not look like a quiet cluster.
-    pub(super) async fn follow(&mut self) -> anyhow::Error {
-        while self.changes.next().await.is_some_and(|status| status.state() != State::Stopped) {
-            self.report();
+        if let Some(since) = said.stale_since.take_if(|_| status.is_live()) {
+            lines.push(format!("live again after {} s: {}", since.elapsed().as_secs(), said.name));
         }
-        anyhow!("a Reflector has stopped")
-    }
+        lines.iter().filter(|_| !self.is_wide).for_each(|line| quote(format!("{now:.0} {line}")));
 
-    pub(super) fn report(&mut self) {
-        self.watches.iter_mut().for_each(Watched::report);
-    }
-
-    pub(super) fn relists(&self) -> u64 {
-        self.watches.iter().map(|it| it.relists).sum()
-    }
-}
-
-impl Watched {
-    /// Whether the first list has brought neither an object nor an error.
-    fn is_unanswered(&self) -> bool {
-        let status = self.reflector.status();
-        !status.is_synced()
-            && status.listed() == 0
-            && status.cause().is_none_or(|cause| cause.code().is_none())
-    }
-
-    fn report(&mut self) {
-        let status = self.reflector.status();
-        let (name, now) = (&self.name, jiff::Timestamp::now());
-        match status.cause() {
-            Some(cause) if self.stale_since.is_none() || self.cause.as_ref() != Some(cause) => {
-                self.stale_since.get_or_insert_with(Instant::now);
-                quote(format!("{now:.0} stale, and retrying: {}", describe(cause)));
-            }
-            _ => {}
-        }
-        self.cause = status.cause().cloned();
-        if std::mem::replace(&mut self.relists, status.relists()) < status.relists() {
-            say(format!("{now:.0} relisted {name}: {}", count(status.listed() as u64, "object")));
-        }
-        if let Some(since) = self.stale_since.take_if(|_| status.is_live()) {
-            say(format!("{now:.0} live again after {} s: {name}", since.elapsed().as_secs()));
-        }
-
-        let before = std::mem::take(&mut self.set_aside);
+        let before = std::mem::take(&mut said.set_aside);
         for (error, key) in status.set_aside().filter_map(|error| Some((error, error.key()?))) {
             if !before.contains(key) {
                 quote(format!("{error} (the limits are --max-depth and --max-object-bytes)"));
             }
-            self.set_aside.insert(key.clone());
+            said.set_aside.insert(key.clone());
         }
+    }
+
+    /// For a watch whose kind is gone.
+    pub(super) fn forget(&mut self, watch: usize) {
+        self.said.entry(watch).and_modify(|said| (said.stale_since, said.is_told_stale) = (None, false));
+    }
+
+    /// Whether [`gather`](Self::gather) will have something to say.
+    pub(super) fn has_news(&self) -> bool {
+        self.is_wide && self.said.values().any(|said| said.stale_since.is_some() != said.is_told_stale)
+    }
+
+    /// Says which of many watches have become stale, or live again.
+    pub(super) fn gather(&mut self) {
+        if !self.has_news() || self.last_gathered.is_some_and(|last| last.elapsed() < GATHERING) {
+            return;
+        }
+        let is_due = self
+            .said
+            .values()
+            .any(|said| !said.is_told_stale && said.stale_since.is_some_and(|it| it.elapsed() >= GATHERING));
+        let (mut stale, mut live, now) = (Vec::<String>::new(), Vec::<String>::new(), Timestamp::now());
+        for said in self.said.values_mut() {
+            match (said.stale_since, said.is_told_stale) {
+                (Some(_), false) if is_due => {
+                    stale.push(said.cause.as_ref().map_or_else(|| said.name.clone(), |it| describe(it)))
+                }
+                (None, true) => live.push(said.name.clone()),
+                _ => continue,
+            }
+            (said.is_told_stale, self.last_gathered) = (!said.is_told_stale, Some(Instant::now()));
+        }
+        for (news, details) in [("stale, and retrying", stale), ("live again", live)] {
+            match details.len() > MOST_LINES {
+                true => quote(format!("{now:.0} {news}: {} types, among them {}", details.len(), details[0])),
+                false => details.iter().for_each(|detail| quote(format!("{now:.0} {news}: {detail}"))),
+            }
+        }
+    }
+
+    pub(super) fn relists(&self) -> u64 {
+        self.said.values().map(|said| said.relists).sum()
     }
 }

@@ -1,15 +1,18 @@
 //! One watched type, wired by hand: a Reflector feeds a DeltaFifo whose known objects are an Indexer.
 
-use anyhow::Result;
+use std::{collections::BTreeMap, sync::Arc};
+
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube_informer::{Cluster, DeltaFifo, Indexer, PackedObject, Reflector};
 use kube_informer_model::FieldSelector;
 use kube_informer_recording::Resource;
 
+use super::wanted::{Reason, Spec};
 use crate::{
-    args::{Target, Watch},
-    state::{Selection, sorted_terms},
-    types::{Catalog, full_name},
+    args::Watch,
+    state::Selection,
+    timeline::{mask::Masker, object::SecretValues},
+    types::is_secret,
 };
 
 /// At this many queued deltas the Reflector stops reading, and says that it is stale.
@@ -19,52 +22,50 @@ const QUEUE_LIMIT: usize = 100_000;
 pub(super) struct Source {
     pub(super) resource: Resource,
     pub(super) selection: Selection,
+    pub(super) reason: Reason,
+    /// Its kind was installed after the start, so all its objects are news.
+    pub(super) is_late: bool,
     pub(super) known: Indexer<PackedObject>,
     pub(super) fifo: DeltaFifo<PackedObject>,
 }
 
-impl Source {
-    /// In an order that does not depend on how the types were spelled, since a state file relies on it.
-    pub(super) fn all(
-        targets: &[Target],
-        catalog: &Catalog,
-        namespace: &str,
-        args: &Watch,
-    ) -> Result<Vec<Self>> {
-        let [labels, fields] = [&args.view.selector, &args.view.field_selector]
-            .map(|selector| sorted_terms(selector.as_deref().unwrap_or_default()));
-        let mut sources = Vec::new();
-        for target in targets {
-            for resource in catalog.resolve(&target.type_name, "the server")? {
-                let selection = Selection {
-                    resource: full_name(&resource),
-                    name: target.name.clone().unwrap_or_default(),
-                    namespace: if resource.namespaced { namespace.to_owned() } else { String::new() },
-                    labels: labels.clone(),
-                    fields: fields.clone(),
-                };
-                let known = Indexer::new();
-                let fifo = DeltaFifo::builder().known_objects(&known).emit_replaced(args.view.emit_replaced);
-                sources.push(Self { resource, selection, fifo: fifo.limit(QUEUE_LIMIT).build(), known });
-            }
+/// Makes sources, and starts their Reflectors.
+pub(super) struct Workshop {
+    pub(super) cluster: Cluster,
+    pub(super) args: Arc<Watch>,
+    pub(super) masker: Arc<Masker>,
+    /// For each watch of the state file that has no source yet, its objects as placeholders.
+    pub(super) restored: BTreeMap<Selection, Vec<Indexer<PackedObject>>>,
+}
+
+impl Workshop {
+    pub(super) fn source(&mut self, Spec { resource, selection, reason }: Spec, is_late: bool) -> Source {
+        let restored = self.restored.get_mut(&selection).filter(|all| !all.is_empty());
+        let known = restored.map_or_else(Indexer::new, |all| all.remove(0));
+        let mut fifo = DeltaFifo::builder().known_objects(&known).emit_replaced(self.args.view.emit_replaced);
+        if is_secret(&resource) {
+            // On arrival, since a Secret that is popped earlier may have a copy.
+            let masker = self.masker.clone();
+            fifo = fifo.transform(move |secret: &mut PackedObject| {
+                masker.learn_values(&secret.decode::<SecretValues>().unwrap_or_default().into_vec());
+            });
         }
-        sources.sort_by_key(|source| (source.selection.clone(), source.resource.version.clone()));
-        sources.dedup_by(|a, b| a.selection == b.selection && a.resource == b.resource);
-        Ok(sources)
+        Source { resource, selection, reason, is_late, fifo: fifo.limit(QUEUE_LIMIT).build(), known }
     }
 
-    pub(super) fn start(&self, cluster: &Cluster, args: &Watch) -> Reflector<DynamicObject> {
-        let Resource { group, version, kind, plural, .. } = &self.resource;
+    pub(super) fn start(&self, source: &Source) -> Reflector<DynamicObject> {
+        let (Resource { group, version, kind, plural, .. }, args) = (&source.resource, &self.args);
         let resource =
             ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural);
-        let Selection { name, namespace, .. } = &self.selection;
+        let Selection { name, namespace, .. } = &source.selection;
+        let [labels, fields] = [&args.view.selector, &args.view.field_selector]
+            .map(|it| it.clone().filter(|_| source.reason != Reason::Child));
         let by_name = (!name.is_empty()).then(|| format!("metadata.name={}", FieldSelector::escape(name)));
-        let fields: Vec<_> =
-            args.view.field_selector.iter().chain(&by_name).filter(|it| !it.is_empty()).cloned().collect();
 
-        let mut builder = Reflector::<DynamicObject>::builder_with(cluster, resource)
-            .labels(args.view.selector.clone().unwrap_or_default())
-            .fields(fields.join(","))
+        let mut builder = Reflector::<DynamicObject>::builder_with(&self.cluster, resource)
+            .labels(labels.unwrap_or_default())
+            .fields(fields.unwrap_or_default())
+            .fields(by_name.unwrap_or_default())
             // They say who made a change.
             .managed_fields(true)
             .max_object_bytes(args.max_object_bytes)
@@ -79,14 +80,16 @@ impl Source {
         if let Some(period) = args.relist.filter(|period| !period.is_zero()) {
             builder = builder.relist_every(period);
         }
-        builder.spawn_packed(&self.fifo)
+        builder.spawn_packed(&source.fifo)
     }
+}
 
-    /// The URL path of its list.
-    pub(super) fn path(&self) -> String {
+impl Source {
+    /// The URL path of its list in a namespace, which is empty for all.
+    pub(super) fn path(&self, namespace: &str) -> String {
         let Resource { group, version, plural, .. } = &self.resource;
         let root = if group.is_empty() { "/api".to_owned() } else { format!("/apis/{group}") };
-        match &*self.selection.namespace {
+        match namespace {
             "" => format!("{root}/{version}/{plural}"),
             namespace => format!("{root}/{version}/namespaces/{namespace}/{plural}"),
         }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
-    path::Path,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
@@ -61,9 +61,29 @@ pub(crate) fn deltas(folder: &Path, line: &str) -> Command {
     command
 }
 
+/// In `example.com` and the category `all`. It takes any content, and stores the last version.
+pub(crate) fn crd(kind: &str, versions: &[&str]) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = |name| json!({"name": name, "served": true, "storage": Some(name) == versions.last(), "schema": schema});
+    let plural = format!("{}s", kind.to_lowercase());
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.example.com")},
+        "spec": {
+            "group": "example.com", "scope": "Namespaced", "versions": Vec::from_iter(versions.iter().map(version)),
+            "names": {"kind": kind, "plural": plural, "categories": ["all"]},
+        },
+    })
+}
+
 impl World {
     pub(crate) async fn new() -> Self {
         Self::on(Server::embedded().await.unwrap())
+    }
+
+    /// The embedded server, keeping `managedFields` as a real one does.
+    pub(crate) async fn with_managers() -> Self {
+        Self::on(Server::builder().real(false).managed_fields(true).start().await.unwrap())
     }
 
     pub(crate) fn on(server: Server) -> Self {
@@ -89,6 +109,43 @@ impl World {
 
     pub(crate) fn read(&self, file: &str) -> Vec<u8> {
         std::fs::read(self.folder.path().join(file)).unwrap()
+    }
+
+    /// The real one.
+    pub(crate) async fn kubectl(&self, line: &str) -> String {
+        let assets =
+            std::env::var_os("KUBEBUILDER_ASSETS").map(|folder| PathBuf::from(folder).join("kubectl"));
+        let mut command =
+            isolated(assets.filter(|path| path.exists()).unwrap_or("kubectl".into()), self.folder.path());
+        command.arg("--kubeconfig").arg(self.server.kubeconfig()).args(line.split_whitespace());
+        Running::start(&mut command).end().await.success().out
+    }
+
+    pub(crate) async fn kubectl_with(&self, line: &str, manifest: &Value) -> String {
+        std::fs::write(self.folder.path().join("manifest.json"), manifest.to_string()).unwrap();
+        self.kubectl(&format!("{line} --validate=false -f manifest.json")).await
+    }
+
+    /// Any request, of which the path may have a query.
+    pub(crate) async fn send(&self, method: &str, path: &str, format: &str, body: &Value) -> Value {
+        let request = http::Request::builder().method(method).uri(path);
+        let request = request.header("Content-Type", format!("application/{format}"));
+        let request = request.body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() });
+        self.server
+            .client()
+            .request(request.unwrap())
+            .await
+            .unwrap_or_else(|it| panic!("{method} {path}: {it}"))
+    }
+
+    pub(crate) async fn install(&self, kind: &str, versions: &[&str]) {
+        self.server.install_crd(&serde_json::from_value(crd(kind, versions)).unwrap()).await.unwrap();
+    }
+
+    /// A merge patch by a field manager.
+    pub(crate) async fn patch_as(&self, manager: &str, kind: &str, name: &str, patch: Value) {
+        let params = PatchParams { field_manager: Some(manager.into()), ..PatchParams::default() };
+        self.api(kind).patch(name, &params, &Patch::Merge(patch)).await.unwrap();
     }
 
     pub(crate) fn api(&self, kind: &str) -> Api<DynamicObject> {
@@ -200,6 +257,17 @@ impl Ended {
     /// The lines that begin with `POP`.
     pub(crate) fn pops(&self) -> Vec<&str> {
         self.out.lines().filter_map(|line| line.strip_prefix("POP  ")).collect()
+    }
+
+    /// The lines of `-o brief`, without their times.
+    pub(crate) fn brief(&self) -> Vec<&str> {
+        self.out.lines().map(|line| line.split_once(' ').unwrap().1).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn says(self, words: &str) -> Self {
+        assert!(self.err.contains(words), "no {words:?} in {self:#?}");
+        self
     }
 
     /// The whole lines of `-o json`.

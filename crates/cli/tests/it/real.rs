@@ -1,38 +1,23 @@
 //! Against a real kube-apiserver, with the real kubectl.
 
-use std::path::PathBuf;
-
 use kube_informer_testkit::{Server, StreamingLists};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Running, World, isolated};
-
-async fn kubectl(world: &World, line: &str) -> String {
-    let assets = std::env::var_os("KUBEBUILDER_ASSETS").map(|folder| PathBuf::from(folder).join("kubectl"));
-    let mut command =
-        isolated(assets.filter(|path| path.exists()).unwrap_or("kubectl".into()), world.folder.path());
-    command.arg("--kubeconfig").arg(world.server.kubeconfig()).args(line.split_whitespace());
-    Running::start(&mut command).end().await.success().out
-}
-
-async fn create(world: &World, manifest: &str) {
-    std::fs::write(world.folder.path().join("manifest.json"), manifest).unwrap();
-    kubectl(world, "create --validate=false -f manifest.json").await;
-}
+use crate::harness::World;
 
 async fn coalesce(world: &World) {
     // The delay only has to outlast two calls of kubectl, however slow the machine is today.
     let started = std::time::Instant::now();
-    kubectl(world, "create namespace academy-lab").await;
+    world.kubectl("create namespace academy-lab").await;
     let delay = (started.elapsed().as_secs_f64() * 30.0).clamp(4.0, 40.0);
     let probe = world.watch(&format!("cm -n academy-lab --pop-delay {delay:.0}s")).await;
-    kubectl(world, "-n academy-lab create configmap busy --from-literal=count=0").await;
+    world.kubectl("-n academy-lab create configmap busy --from-literal=count=0").await;
     probe.until_out("[Added]").await;
     for count in 1..=4 {
-        kubectl(world, &format!(r#"-n academy-lab patch cm busy -p {{"data":{{"count":"{count}"}}}}"#)).await;
+        world.kubectl(&format!(r#"-n academy-lab patch cm busy -p {{"data":{{"count":"{count}"}}}}"#)).await;
     }
-    kubectl(world, "-n academy-lab create configmap quiet").await;
+    world.kubectl("-n academy-lab create configmap quiet").await;
     probe.until_out("quiet").await;
     let ended = probe.stop().await;
     let expected = [
@@ -50,7 +35,7 @@ async fn coalesce(world: &World) {
 }
 
 async fn tombstone(world: &World, streams: bool) {
-    let version = kubectl(world, "-n academy-lab get cm quiet -o jsonpath={.metadata.resourceVersion}").await;
+    let version = world.kubectl("-n academy-lab get cm quiet -o jsonpath={.metadata.resourceVersion}").await;
     let mut probes = Vec::new();
     for (flag, listed) in [("true", "Replaced"), ("false", "Sync")] {
         let probe = world.watch(&format!("cm -n academy-lab -v=4 --emit-replaced={flag}")).await;
@@ -58,9 +43,9 @@ async fn tombstone(world: &World, streams: bool) {
         probe.signal(Signal::STOP);
         probes.push((probe, listed));
     }
-    kubectl(world, "create configmap a-write-that-the-probe-has-not-seen").await;
+    world.kubectl("create configmap a-write-that-the-probe-has-not-seen").await;
     world.server.restart().await.unwrap();
-    kubectl(world, "-n academy-lab delete configmap quiet").await;
+    world.kubectl("-n academy-lab delete configmap quiet").await;
     for (probe, listed) in probes {
         probe.signal(Signal::CONT);
         probe.until_out("Deleted").await;
@@ -87,7 +72,7 @@ async fn both_experiments(lists: StreamingLists) {
 
     let lab = world.run("lab --context admin").await.success();
     assert_eq!(lab.out.matches("Checked:").count(), 2);
-    let phases = kubectl(&world, "get namespaces --no-headers").await;
+    let phases = world.kubectl("get namespaces --no-headers").await;
     assert!(
         phases
             .lines()
@@ -124,13 +109,7 @@ async fn printed_deltas_add_up_to_the_servers_objects_across_kills() {
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn a_real_servers_types_errors_and_odd_objects_are_handled() {
     let world = World::on(Server::real().await.unwrap());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let crd = json!({"metadata": {"name": "widgets.example.com"}, "spec": {
-        "group": "example.com", "scope": "Namespaced",
-        "names": {"kind": "Widget", "plural": "widgets", "shortNames": ["wd"]},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-    }});
-    world.server.install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
+    world.install("Widget", &["v1"]).await;
     for (name, depth) in [("plain", 1), ("deep", 9_999)] {
         let spec = format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
         let widget = format!(
@@ -146,8 +125,8 @@ async fn a_real_servers_types_errors_and_odd_objects_are_handled() {
         "spec": {"group": "broken.example.com", "version": "v1", "groupPriorityMinimum": 9, "versionPriority": 9,
                  "service": {"name": "absent", "namespace": "default"}, "insecureSkipTLSVerify": true},
     });
-    create(&world, &broken.to_string()).await;
-    kubectl(&world, "create deployment web --image=nginx").await;
+    world.kubectl_with("create", &broken).await;
+    world.kubectl("create deployment web --image=nginx").await;
 
     let listed = async |line: &str| world.run(&format!("watch --until-synced {line}")).await;
     for name in ["deploy", "Deployment", "deployments.apps", "deployments.v1.apps", "deploy/web", "all"] {
@@ -171,15 +150,15 @@ async fn a_real_servers_types_errors_and_odd_objects_are_handled() {
     listed("cm -l a=b=c").await.fails(1, "expected: ',' or 'end of string'");
 
     for format in ["pop", "json", "diff"] {
-        let aside = listed(&format!("wd -o {format}")).await.success();
+        let aside = listed(&format!("widgets -o {format}")).await.success();
         assert!(
             aside.out.contains("default/plain")
                 && !aside.out.contains("deep")
                 && aside.err.contains("default/deep")
         );
-        let raised = format!("wd -o {format} --max-depth 10000 --state {format} --record {format}.rec");
+        let raised = format!("widgets -o {format} --max-depth 10000 --state {format} --record {format}.rec");
         assert!(listed(&raised).await.success().out.contains("default/deep"));
         assert_eq!(listed(&raised).await.success().out, "");
     }
-    assert_eq!(listed("wd --state json").await.success().out, "");
+    assert_eq!(listed("widgets --state json").await.success().out, "");
 }

@@ -194,3 +194,47 @@ pub(crate) async fn survives_kills_during_churn(world: &World, kills: usize) {
 async fn printed_deltas_add_up_to_the_servers_objects_across_kills() {
     survives_kills_during_churn(&World::new().await, 12).await;
 }
+
+#[tokio::test]
+async fn a_dry_run_tells_of_drift_and_leaves_the_file_as_it_is() {
+    let world = World::new().await;
+    world.put("a", "1").await;
+    let check = "watch cm -o brief --state s --until-synced --exit-code";
+    assert_eq!(
+        world.run(&format!("{check} --dry-run")).await.success().brief(),
+        ["configmaps default/a  exists"]
+    );
+    assert!(!world.folder.path().join("s").exists());
+    world.run(check).await.success();
+    let before = world.read("s");
+    world.put("a", "2").await;
+    for flag in ["--dry-run", "--dry-run", "--record r"] {
+        assert_eq!(world.read("s"), before);
+        let ended = world.run(&format!("{check} {flag}")).await.fails(3, "summary");
+        assert_eq!(ended.brief(), [r#"configmaps default/a  data.value "1" -> "2""#]);
+    }
+    world.run(check).await.success();
+    world.run("replay r --exit-code").await.fails(3, "summary");
+    world.run("replay r --exit-code -o brief --focus metadata").await.success();
+    world.run("watch cm --exit-code").await.fails(2, "--until-synced");
+}
+
+#[tokio::test]
+async fn changes_that_were_not_printed_are_kept_for_a_later_run() {
+    let world = World::with_managers().await;
+    world.create("ConfigMap", "a", json!({"data": {"x": "a", "y": "a", "z": "a"}})).await;
+    let run =
+        async |flags: &str| world.run(&format!("watch cm -o brief --state s --until-synced {flags}")).await;
+    run("--focus data.x").await.success();
+    world.patch_as("alice", "ConfigMap", "a", json!({"data": {"x": "b", "y": "b"}})).await;
+    world.patch_as("bob", "ConfigMap", "a", json!({"data": {"z": "b"}})).await;
+    assert_eq!(run("--focus data.typo").await.says("the path data.typo has matched nothing").out, "");
+    for (flags, line) in [
+        ("--focus data.x", "data.x a -> b  by alice"),
+        ("--by bob", "data.z a -> b  by bob"),
+        ("", "data.y a -> b  by alice"),
+    ] {
+        assert_eq!(run(flags).await.brief(), [format!("configmaps default/a  {line}")]);
+        assert_eq!(run(flags).await.success().out, "");
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::LazyLock;
+use std::time::SystemTime;
 
 use kube_informer_cache::Key;
 use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Encoding, Limits, Object, Packed, Packer};
@@ -20,6 +21,7 @@ pub struct PackedObject {
     uid: Box<str>,
     resource_version: Box<str>,
     packed: Packed,
+    arrived: SystemTime,
 }
 
 impl PackedObject {
@@ -33,7 +35,14 @@ impl PackedObject {
             key: Key::new(Some(&meta.namespace), &meta.name),
             uid: (*meta.uid).into(),
             resource_version: (*meta.resource_version).into(),
+            arrived: SystemTime::now(),
         })
+    }
+
+    /// When it was packed. For the command, whose Pops can come much later.
+    #[doc(hidden)]
+    pub fn arrived(&self) -> SystemTime {
+        self.arrived
     }
 
     /// Packs one object, whole, for instance to put saved objects back into an Indexer.

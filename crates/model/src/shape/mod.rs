@@ -105,12 +105,13 @@ impl Shape {
     }
 
     /// The shape of a map's value.
-    pub(crate) fn under(&self, name: &str) -> &Self {
+    pub fn under(&self, name: &str) -> &Self {
         let Form::Map(map) = &self.0 else { return &ANY };
         map.fields.get(name).map(|field| &field.shape).or(map.others.as_ref()).unwrap_or(&ANY)
     }
 
-    pub(crate) fn item(&self) -> &Self {
+    /// The shape of a list's items.
+    pub fn item(&self) -> &Self {
         if let Form::List(list) = &self.0 { &list.item } else { &ANY }
     }
 
@@ -124,7 +125,23 @@ impl Shape {
         }
     }
 
-    pub(crate) fn is_atomic(&self) -> bool {
+    /// That of a type of which nothing is known.
+    pub fn any() -> &'static Self {
+        &ANY
+    }
+
+    /// Whether it says anything.
+    pub fn is_known(&self) -> bool {
+        !matches!(self.0, Form::Any)
+    }
+
+    /// The fields that identify a list's items, if it has any.
+    pub fn list_keys(&self) -> &[String] {
+        if let Form::List(list) = &self.0 { list.keys.as_deref().unwrap_or_default() } else { &[] }
+    }
+
+    /// Whether it is a map or a list that can only be owned as a whole.
+    pub fn is_atomic(&self) -> bool {
         match &self.0 {
             Form::Map(map) => map.atomic,
             Form::List(list) => list.keys.is_none(),

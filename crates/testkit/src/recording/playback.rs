@@ -39,15 +39,20 @@ impl<'a> Playback<'a> {
         let mut plan = Plan::default();
         let mut names = Vec::new();
         for record in Reader::open(path).map_err(Error::wrap)? {
-            match record.map_err(Error::wrap)? {
-                Record::Run(resources) => {
+            let record = record.map_err(Error::wrap)?;
+            let is_new_run = matches!(record, Record::Run(_));
+            match record {
+                Record::Note(..) => {}
+                Record::Run(resources) | Record::Types(_, resources) => {
                     for Resource { group, version, kind, plural, namespaced, .. } in &resources {
                         let kind = GroupVersionKind::gvk(group, version, kind);
                         let resource = ApiResource::from_gvk_with_plural(&kind, plural);
                         server.define(&resource, *namespaced).map_err(|error| Error::new(path, error))?;
                     }
                     names = resources.iter().map(|it| format!("{}/{}", it.group, it.plural)).collect();
-                    plan.start_run(&names);
+                    if is_new_run {
+                        plan.start_run(&names);
+                    }
                 }
                 Record::Pop(pop) => plan.add((names[pop.resource].clone(), pop.key), pop.initial, pop.deltas),
             }

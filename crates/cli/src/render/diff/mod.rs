@@ -1,22 +1,22 @@
 //! The difference between two objects, as lines of YAML: what changed, under the fields that lead to it.
 
-mod fields;
-mod yaml;
+mod text;
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    time::{Duration, Instant},
+use std::collections::BTreeSet;
+
+use kube_informer_model::{
+    Shape,
+    list_key::{self, name_of},
 };
-
-use kube_informer_model::list_key::{self, name_of};
 use serde_json::{Map, Value};
-use similar::{Algorithm, DiffOp, DiffTag};
 
-use fields::Cursor;
-pub(crate) use fields::ShownFields;
-
-/// Below this a value is one line of JSON, or indentation alone would grow with the square of the depth.
-const DEEPEST: usize = 40;
+use self::text::block_header;
+use super::yaml;
+use crate::timeline::{
+    fields::shape_under,
+    pairing::pair,
+    shown::{Cursor, DEEPEST, ShownFields},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mark {
@@ -34,10 +34,15 @@ pub(crate) struct Line {
 }
 
 /// No lines if nothing that `fields` shows has changed. An absent side gives the whole of the other.
-pub(crate) fn lines(old: Option<&Value>, new: Option<&Value>, fields: &ShownFields) -> Vec<Line> {
+pub(crate) fn lines(
+    old: Option<&Value>,
+    new: Option<&Value>,
+    shape: &Shape,
+    fields: &ShownFields,
+) -> Vec<Line> {
     let empty = Map::new();
     let [old, new] = [old, new].map(|side| side.and_then(Value::as_object).unwrap_or(&empty));
-    maps(old, new, &fields.root(), 0)
+    maps(old, new, shape, &fields.root(), 0)
 }
 
 fn line(mark: Mark, indent: usize, text: String) -> Line {
@@ -73,27 +78,48 @@ impl Label<'_> {
     }
 }
 
-fn maps(old: &Map<String, Value>, new: &Map<String, Value>, at: &Cursor, indent: usize) -> Vec<Line> {
+fn maps(
+    old: &Map<String, Value>,
+    new: &Map<String, Value>,
+    shape: &Shape,
+    at: &Cursor,
+    indent: usize,
+) -> Vec<Line> {
     let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let changes = names.into_iter().filter_map(|name| {
-        Some(compare(Label::Field(name), old.get(name), new.get(name), &at.field(name)?, indent))
+        Some(compare(
+            Label::Field(name),
+            old.get(name),
+            new.get(name),
+            shape_under(shape, name, indent),
+            &at.field(name)?,
+            indent,
+        ))
     });
     changes.flatten().collect()
 }
 
-fn compare(label: Label, old: Option<&Value>, new: Option<&Value>, at: &Cursor, indent: usize) -> Vec<Line> {
+fn compare(
+    label: Label,
+    old: Option<&Value>,
+    new: Option<&Value>,
+    shape: &Shape,
+    at: &Cursor,
+    indent: usize,
+) -> Vec<Line> {
     match (old, new) {
         _ if old == new => Vec::new(),
         (Some(Value::Object(old)), Some(Value::Object(new))) if indent < DEEPEST => {
-            label.above(maps(old, new, at, indent + 1), Mark::Same, indent)
+            label.above(maps(old, new, shape, at, indent + 1), Mark::Same, indent)
         }
         (Some(Value::Array(old)), Some(Value::Array(new))) if indent < DEEPEST => {
-            label.above(lists(old, new, at, indent + 1), Mark::Same, indent)
+            label.above(lists(old, new, shape, at, indent + 1), Mark::Same, indent)
         }
         (Some(Value::String(old)), Some(Value::String(new)))
-            if yaml::is_block(old) && yaml::is_block(new) && at.in_focus() =>
+            if at.in_focus()
+                && let Some(lines) = text::compare(label, old, new, indent) =>
         {
-            blocks(label, old, new, indent)
+            lines
         }
         _ => {
             let sides = [(old, Mark::Removed), (new, Mark::Added)].into_iter();
@@ -129,82 +155,14 @@ fn whole(label: Label, value: &Value, mark: Mark, at: &Cursor, indent: usize) ->
     label.above(body.into_iter().flatten().collect(), mark, indent)
 }
 
-fn block_header(label: Label, text: &str) -> String {
-    label.with(if text.ends_with('\n') { "|" } else { "|-" })
-}
-
-fn blocks(label: Label, old: &str, new: &str, indent: usize) -> Vec<Line> {
-    let (before, after) = (block_header(label, old), block_header(label, new));
-    let mut out = if before == after {
-        vec![line(Mark::Same, indent, after)]
-    } else {
-        vec![line(Mark::Removed, indent, before), line(Mark::Added, indent, after)]
-    };
-    let [old, new] = [old, new].map(|text| text.split_terminator('\n').collect::<Vec<_>>());
-    for group in similar::group_diff_ops(edits(&old, &new), 2) {
-        if group.first().is_some_and(|edit| edit.old_range().start > 0) {
-            out.push(line(Mark::Same, indent + 1, "...".into()));
-        }
-        for edit in group {
-            let mut push =
-                |mark, rows: &[&str]| out.extend(rows.iter().map(|&row| line(mark, indent + 1, row.into())));
-            if edit.tag() == DiffTag::Equal {
-                push(Mark::Same, &old[edit.old_range()]);
-            } else {
-                push(Mark::Removed, &old[edit.old_range()]);
-                push(Mark::Added, &new[edit.new_range()]);
-            }
-        }
-    }
-    out
-}
-
-/// Past the deadline the edits are still right, only not the fewest.
-fn edits<T: std::hash::Hash + Ord>(old: &[T], new: &[T]) -> Vec<DiffOp> {
-    similar::capture_diff_slices_deadline(
-        Algorithm::Myers,
-        old,
-        new,
-        Some(Instant::now() + Duration::from_secs(1)),
-    )
-}
-
-fn lists(old: &[Value], new: &[Value], at: &Cursor, indent: usize) -> Vec<Line> {
-    let key = list_key::find(old, new);
-    let [old_names, new_names] = [old, new].map(|list| {
-        let name = |item| if key.is_some() { name_of(item, key) } else { item.to_string() };
-        list.iter().map(name).collect::<Vec<_>>()
-    });
-    let mut pairs: Vec<(Option<usize>, Option<usize>)> = Vec::new();
-    let mut reordered = false;
-    if key.is_some() {
-        let mut unmatched: HashMap<_, _> = old_names.iter().zip(0..).collect();
-        let matched: Vec<_> =
-            new_names.iter().zip(0..).map(|(name, to)| (unmatched.remove(name), Some(to))).collect();
-        reordered = !matched.iter().filter_map(|(from, _)| *from).is_sorted();
-        pairs.extend(
-            unmatched.into_values().collect::<BTreeSet<_>>().into_iter().map(|from| (Some(from), None)),
-        );
-        pairs.extend(matched);
-    } else {
-        for edit in edits(&old_names, &new_names).into_iter().filter(|edit| edit.tag() != DiffTag::Equal) {
-            let (from, to) = (edit.old_range(), edit.new_range());
-            if from.len() == to.len() {
-                pairs.extend(from.map(Some).zip(to.map(Some)));
-            } else {
-                pairs.extend(from.map(|from| (Some(from), None)).chain(to.map(|to| (None, Some(to)))));
-            }
-        }
-    }
-
-    let mut out = Vec::new();
-    for (from, to) in pairs {
-        let (before, after) = (from.map(|from| &old[from]), to.map(|to| &new[to]));
-        let (Some(position), Some(item)) = (to.or(from), after.or(before)) else { continue };
-        let Some(at) = at.item(position, &name_of(item, key)) else { continue };
-        match (key, before, after) {
-            (Some(key), Some(Value::Object(before)), Some(Value::Object(after))) => {
-                let mut body = maps(before, after, &at, indent + 1);
+fn lists(old: &[Value], new: &[Value], shape: &Shape, at: &Cursor, indent: usize) -> Vec<Line> {
+    let (pairing, mut out) = (pair(old, new, shape), Vec::new());
+    for pair in &pairing.pairs {
+        let Some(at) = at.item(pair.position(), &pair.name) else { continue };
+        let [before, after] = [pair.old, pair.new].map(|side| side.map(|(_, item)| item));
+        match (pair.key, before, after) {
+            (Some(key), Some(Value::Object(before)), Some(item @ Value::Object(after))) => {
+                let mut body = maps(before, after, shape.item(), &at, indent + 1);
                 if !body.is_empty() {
                     body.insert(
                         0,
@@ -213,12 +171,14 @@ fn lists(old: &[Value], new: &[Value], at: &Cursor, indent: usize) -> Vec<Line> 
                 }
                 out.extend(Label::Item.above(body, Mark::Same, indent));
             }
-            _ => out.extend(compare(Label::Item, before, after, &at, indent)),
+            _ => out.extend(compare(Label::Item, before, after, shape.item(), &at, indent)),
         }
     }
     // Order matters for init containers and environment variables, so it gets a line.
-    if reordered && at.in_focus() {
-        out.push(line(Mark::Note, indent, format!("# new order: {}", new_names.join(", "))));
+    if pairing.is_reordered && at.in_focus() {
+        let names: Vec<&str> =
+            pairing.pairs.iter().filter(|it| it.new.is_some()).map(|it| &*it.name).collect();
+        out.push(line(Mark::Note, indent, format!("# new order: {}", names.join(", "))));
     }
     out
 }
@@ -235,7 +195,7 @@ mod tests {
         let show = |line: Line| {
             format!("{}{}{}", [" ", "-", "+", "~"][line.mark as usize], "  ".repeat(line.indent), line.text)
         };
-        lines(Some(old), Some(new), &ShownFields::new(&focus, &ignore, false, false))
+        lines(Some(old), Some(new), Shape::any(), &ShownFields::new(&focus, &ignore, false, false))
             .into_iter()
             .map(show)
             .collect()

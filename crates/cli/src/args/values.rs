@@ -1,0 +1,90 @@
+//! The values that flags take.
+
+use std::{str::FromStr, time::Duration};
+
+use jiff::{Span, SpanRelativeTo, Timestamp, civil};
+
+/// A moment of a recording.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Time {
+    Exact(Timestamp),
+    /// In UTC.
+    OfDay(civil::Time),
+}
+
+impl FromStr for Time {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // A date would be dropped in silence.
+        let of_day = || {
+            format!("{:0>2}:{}", text.split_once(':')?.0, text.split_once(':')?.1)
+                .trim_end_matches('Z')
+                .parse()
+                .ok()
+                .filter(|_| !text.contains(['-', '+']))
+        };
+        text.parse()
+            .ok()
+            .map(Self::Exact)
+            .or_else(|| of_day().map(Self::OfDay))
+            .ok_or("expected 10:02 or 10:02:30 in UTC, or a time such as 2026-01-05T10:02:30Z")
+    }
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let with_days = || text.parse::<Span>().ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok();
+    let parsed = text
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .or_else(with_days)
+        .and_then(|signed| Duration::try_from(signed).ok());
+    parsed
+        .map(|length| length.min(CENTURY))
+        .ok_or_else(|| "expected a duration such as 500ms, 4s, 1h30m or 1d".into())
+}
+
+pub(super) fn seconds_or_duration(text: &str) -> Result<Duration, String> {
+    duration(text).or_else(|error| duration(&format!("{text}s")).map_err(|_| error))
+}
+
+pub(super) fn size(text: &str) -> Result<usize, String> {
+    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let factor: Option<usize> = match unit.trim_end_matches('B') {
+        "" => Some(1),
+        "k" | "K" => Some(1_000),
+        "M" => Some(1_000_000),
+        "G" => Some(1_000_000_000),
+        "Ki" => Some(1 << 10),
+        "Mi" => Some(1 << 20),
+        "Gi" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes = factor.and_then(|factor| factor.checked_mul(digits.parse().ok()?));
+    bytes
+        .filter(|bytes| (1 << 10..=1 << 30).contains(bytes))
+        .ok_or_else(|| "expected a size from 1Ki to 1Gi".into())
+}
+
+pub(super) fn namespace(text: &str) -> Result<String, String> {
+    // The server answers any other name with an empty list, and the watch would look merely quiet.
+    if text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        Ok(text.to_owned())
+    } else {
+        Err("expected one name of lower-case letters, digits and hyphens; -A is for all namespaces".into())
+    }
+}
+
+#[test]
+fn durations_and_sizes_need_a_known_unit() {
+    assert_eq!(duration("1m30s"), Ok(Duration::from_secs(90)));
+    assert_eq!(duration("0.5s"), Ok(Duration::from_millis(500)));
+    assert_eq!(duration("1d2h"), Ok(Duration::from_secs(26 * 3600)));
+    assert!(duration("4").is_err() && duration("-4s").is_err());
+    assert_eq!(size("64Mi"), Ok(64 << 20));
+    assert!(size("64x").is_err() && size("0").is_err() && size("99999999999999Gi").is_err());
+}

@@ -1,0 +1,132 @@
+//! Tells each Pop in the chosen format, for `watch` and `replay` alike.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use kube_informer::DeltaKind;
+use kube_informer_recording::Resource;
+use parking_lot::Mutex;
+
+use super::{brief, change, json, pop_lines, summary::Summary};
+use crate::{
+    args::{Format, View},
+    field_path::FieldPath,
+    stderr::say,
+    stdout::print,
+    text::Paint,
+    timeline::{
+        pop::Pop,
+        shown::ShownFields,
+        step::{Lens, Step},
+    },
+};
+
+pub(crate) struct Narrator {
+    format: Format,
+    paint: Paint,
+    lens: Lens,
+    show_noise: bool,
+    show_managed_fields: bool,
+    /// Whether the output can leave out a part of a change.
+    pub(crate) narrows_fields: bool,
+    /// Whether a `POP` line must say which type it is about.
+    pub(crate) several_types: bool,
+    /// The paths of `--focus` and `--ignore` that no object has had yet.
+    unmatched: Mutex<Vec<(FieldPath, ShownFields)>>,
+    /// The names of `--by` and `--not-by` that no change has had yet.
+    unknown_writers: Mutex<Vec<String>>,
+    pub(crate) summary: Arc<Mutex<Summary>>,
+}
+
+impl Narrator {
+    pub(crate) fn new(view: &View) -> Self {
+        let fields = ShownFields::new(&view.focus, &view.ignore, view.show_noise, view.show_managed_fields);
+        let lens = Lens { fields, by: view.by.clone(), not_by: view.not_by.clone() };
+        let alone =
+            |path: &FieldPath| (path.clone(), ShownFields::new(std::slice::from_ref(path), &[], true, true));
+        let unmatched: Vec<(FieldPath, ShownFields)> =
+            view.focus.iter().chain(&view.ignore).map(alone).collect();
+        let format = view.format();
+        Self {
+            format,
+            paint: Paint::for_stdout(view.color),
+            narrows_fields: matches!(format, Format::Diff | Format::Brief)
+                && (lens.selects_writers() || !unmatched.is_empty()),
+            lens,
+            show_noise: view.show_noise,
+            show_managed_fields: view.show_managed_fields,
+            several_types: false,
+            unmatched: Mutex::new(unmatched),
+            unknown_writers: Mutex::new([&view.by[..], &view.not_by].concat()),
+            summary: Arc::default(),
+        }
+    }
+
+    pub(crate) fn selects_writers(&self) -> bool {
+        self.lens.selects_writers()
+    }
+
+    pub(crate) fn steps<'a>(&'a self, pop: &'a Pop, resource: &Resource) -> Vec<Step<'a>> {
+        let mut unmatched = self.unmatched.lock();
+        for change in &pop.changes {
+            if !unmatched.is_empty() {
+                let object = change.object.value();
+                unmatched.retain(|(_, fields)| !fields.root().finds(&object));
+            }
+        }
+        Step::all(pop, Some(resource), &self.lens)
+    }
+
+    /// Whether it gets any output.
+    pub(crate) fn prints(&self, step: &Step<'_>) -> bool {
+        let hides_noise = match self.format {
+            Format::Diff => step.change.kind != DeltaKind::Sync,
+            format => format == Format::Brief,
+        };
+        step.is_wanted() && !(hides_noise && !self.show_noise && step.is_noise())
+    }
+
+    /// Says whether it has printed anything.
+    pub(crate) fn tell(&self, pop: &Pop, resource: &Resource, mut steps: Vec<Step<'_>>) -> Result<bool> {
+        let has_written = |name: &String| steps.iter().any(|step| step.all_writers().contains(name));
+        self.unknown_writers.lock().retain(|name| !has_written(name));
+        steps.retain(Step::is_wanted);
+        let fights = self.summary.lock().add(pop, resource, &steps);
+        steps.retain(|step| self.prints(step));
+        let (key, paint) = (&pop.key, self.paint);
+        let text: String = match self.format {
+            _ if steps.is_empty() => String::new(),
+            Format::Pop | Format::Yaml => {
+                pop_lines(key, &steps, self.several_types.then_some(resource), paint)
+            }
+            Format::Json => json::line(pop, resource, &steps, self.show_managed_fields),
+            Format::Brief => steps.iter().map(|step| brief::line(key, resource, step, paint)).collect(),
+            Format::Diff => steps
+                .iter()
+                .map(|step| change::section(key, resource, step, &self.lens.fields, paint))
+                .collect(),
+        };
+        if !text.is_empty() {
+            print(&text)?;
+        }
+        let is_news = |step: &Step<'_>| !step.is_repeat() && (!step.is_first_list || step.follows_a_state);
+        self.summary.lock().has_printed_a_change |= steps.iter().any(is_news);
+        fights.into_iter().for_each(say);
+        Ok(!text.is_empty())
+    }
+
+    /// At the end, since a manager need not own anything before its first write.
+    pub(crate) fn report_unmatched(&self) {
+        self.report_unmatched_paths();
+        for name in self.unknown_writers.lock().drain(..) {
+            say(format!("no change is known to be by {name}"));
+        }
+    }
+
+    /// Says it once for each path.
+    pub(crate) fn report_unmatched_paths(&self) {
+        for (path, _) in self.unmatched.lock().drain(..) {
+            say(format!("the path {path} has matched nothing in any object"));
+        }
+    }
+}
