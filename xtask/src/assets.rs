@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 const KUBERNETES: &str = "1.34.3";
 /// conda-forge's etcd, on which the API server refuses streaming lists.
@@ -24,16 +24,40 @@ pub(crate) struct Assets {
     pub(crate) old_etcd: Option<PathBuf>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Wanted {
+    /// This version of Kubernetes, such as 1.33.4. If conda-forge lacks it, its API server is built with Go
+    #[arg(long, value_name = "VERSION", value_parser = version)]
+    kubernetes: Option<String>,
+}
+
+fn version(text: &str) -> Result<String> {
+    let text = text.trim_start_matches('v');
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_whole = matches!(Vec::from_iter(text.split('.'))[..], ["1", minor, patch] if is_number(minor) && is_number(patch));
+    ensure!(is_whole, "expected a version such as {KUBERNETES}");
+    Ok(text.to_owned())
+}
+
 /// Looks in `KUBEBUILDER_ASSETS` and on `PATH`, and installs what is missing into the user's cache folder.
-pub(crate) fn find() -> Result<Assets> {
+pub(crate) fn find(wanted: &Wanted) -> Result<Assets> {
     let mut folders: Vec<PathBuf> =
         env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from).into_iter().collect();
     folders.extend(search_path("PATH"));
     let complete = PROGRAMS.iter().all(|name| locate(&folders, name).next().is_some());
     if (!complete || etcd(&folders, false)?.is_none())
-        && let Some(installed) = install(&folders)?
+        && let Some(installed) = install(&folders, KUBERNETES)?
     {
         folders.push(installed);
+    }
+    if let Some(version) = &wanted.kubernetes {
+        let built = cache_folder()?.join(format!("kube-apiserver-{version}"));
+        let is_built = built.join("kube-apiserver").exists();
+        let packaged = (!is_built).then(|| install(&folders, version).ok()).flatten().flatten();
+        if packaged.is_none() && !is_built {
+            crate::api_server::build(version, &built)?;
+        }
+        folders.insert(0, packaged.unwrap_or(built));
     }
     let old_etcd = etcd(&folders, false)?;
     let (api_server, kubectl) = (require(&folders, "kube-apiserver")?, require(&folders, "kubectl")?);
@@ -113,19 +137,19 @@ fn etcd(folders: &[PathBuf], streaming: bool) -> Result<Option<PathBuf>> {
     Ok(None)
 }
 
-fn install(folders: &[PathBuf]) -> Result<Option<PathBuf>> {
-    let prefix = cache_folder()?.join(format!("kubernetes-{KUBERNETES}"));
+fn install(folders: &[PathBuf], version: &str) -> Result<Option<PathBuf>> {
+    let prefix = cache_folder()?.join(format!("kubernetes-{version}"));
     // Written last, so that an interrupted install is done again.
     let done = prefix.join("installed");
     if !done.exists() {
         let Some(micromamba) = locate(folders, "micromamba").next() else { return Ok(None) };
-        eprintln!("Installing Kubernetes {KUBERNETES} and etcd {OLD_ETCD} in {}", prefix.display());
+        eprintln!("Installing Kubernetes {version} and etcd {OLD_ETCD} in {}", prefix.display());
         if prefix.exists() {
             fs::remove_dir_all(&prefix)?;
         }
         let mut command = Command::new(micromamba);
         command.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"]).arg(&prefix);
-        command.args(["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}")));
+        command.args(["server", "client"].map(|part| format!("kubernetes-{part}={version}")));
         crate::run(command.arg(format!("etcd={OLD_ETCD}")))?;
         fs::write(done, "")?;
     }

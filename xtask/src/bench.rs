@@ -9,6 +9,8 @@ use crate::assets;
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Args {
+    #[command(flatten)]
+    server: assets::Wanted,
     /// The driver's options, such as --json FILE or --help
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     options: Vec<OsString>,
@@ -16,7 +18,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, and so needs Linux");
-    let assets = assets::find()?;
+    let assets = assets::find(&args.server)?;
     let etcd =
         assets.new_etcd.context("streaming lists need etcd 3.5.13 or later: install Go to have it built")?;
 

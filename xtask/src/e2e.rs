@@ -11,6 +11,8 @@ const REASON: &str = "needs a real kube-apiserver";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    #[command(flatten)]
+    server: assets::Wanted,
     /// Only this package's tests
     #[arg(short, long)]
     package: Vec<String>,
@@ -22,7 +24,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let assets = assets::find()?;
+    let assets = assets::find(&args.server)?;
     eprintln!("Using {} and {}", assets.api_server.display(), assets.newest_etcd().display());
     crate::run(cargo_test(args).arg("--no-run"))?;
     let mut tests = select(args)?;

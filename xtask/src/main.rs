@@ -1,6 +1,7 @@
 //! Development tasks: `cargo xtask --help`.
 
 mod api;
+mod api_server;
 mod assets;
 mod bench;
 mod conformance;

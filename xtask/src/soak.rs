@@ -6,6 +6,8 @@ use crate::assets;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
+    #[command(flatten)]
+    server: assets::Wanted,
     /// How long to run
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(2..))]
     minutes: u32,
@@ -16,7 +18,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let mut command = crate::cargo();
-    assets::find()?.export(&mut command)?;
+    assets::find(&args.server)?.export(&mut command)?;
     command.args([
         "test",
         "--package",

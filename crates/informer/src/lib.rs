@@ -129,7 +129,7 @@ pub use kube_informer_wire::Owner;
 pub use lazy::Lazy;
 pub use lease::LeaderElection;
 pub use manager::Manager;
-pub use scope::NamespaceSet;
+pub use scope::{NamespaceSet, Shard};
 pub use shared::{Informer, InformerBuilder, Snapshot, Subscription};
 
 #[cfg(doctest)]
@@ -147,3 +147,7 @@ struct Connecting;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/recipes.md")]
 struct Recipes;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sharding.md")]
+struct Sharding;

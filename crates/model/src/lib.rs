@@ -14,5 +14,5 @@ mod selector;
 mod shape;
 pub mod strategic;
 
-pub use selector::{FieldSelector, FieldTerm, LabelSelector, ParseError};
+pub use selector::{FieldSelector, FieldTerm, LabelSelector, ParseError, ShardRange};
 pub use shape::{Mismatch, Shape};

@@ -29,4 +29,5 @@ pub(crate) struct Options {
     pub(crate) managed_fields: bool,
     pub(crate) garbage_collection: bool,
     pub(crate) controllers: bool,
+    pub(crate) server_side_sharding: bool,
 }

@@ -29,6 +29,7 @@ pub struct Proxy {
 #[derive(Default)]
 struct Network {
     accepted: u64,
+    downloaded: u64,
     stalled: bool,
     /// Connections numbered below this never carry anything again.
     lost_below: u64,
@@ -70,6 +71,11 @@ impl Proxy {
         self.network.borrow().accepted
     }
 
+    /// How many bytes it has passed from the server to its clients.
+    pub fn downloaded(&self) -> u64 {
+        self.network.borrow().downloaded
+    }
+
     /// Closes every open connection. New ones work.
     pub async fn drop_connections(&self) -> Result<()> {
         self.listener.send(Command::DropConnections).await
@@ -104,8 +110,7 @@ impl Proxy {
     /// Ends refusing, stalling and lagging, and forgets a cut that has not happened yet.
     pub async fn heal(&self) -> Result<()> {
         self.network.send_modify(|network| {
-            *network =
-                Network { accepted: network.accepted, lost_below: network.lost_below, ..Network::default() };
+            (network.stalled, network.lag, network.cut_after) = Default::default();
         });
         self.listener.send(Command::Open).await
     }
@@ -210,6 +215,7 @@ impl Link {
                 Some(left) => network.cut_after = Some(left - length),
                 None => {}
             }
+            network.downloaded += cut.unwrap_or(length) as u64;
             false
         });
         cut

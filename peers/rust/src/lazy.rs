@@ -7,7 +7,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Resource;
 use kube::api::DynamicObject;
-use kube_informer::{Cluster, Informer, Lazy};
+use kube_informer::{Cluster, Informer, Lazy, Shard};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -79,7 +79,10 @@ impl<K: Whole> Subject for Lazy<K> {
 }
 
 pub(crate) async fn run<K: Whole>(args: &Args, dynamic_type: <K as Resource>::DynamicType) -> Result<()> {
-    let cluster = Cluster::infer().await?;
+    let mut cluster = Cluster::infer().await?;
+    if let Some((index, count)) = args.shard.zip(args.shards) {
+        cluster = cluster.shard(Shard::new(index, count)?);
+    }
     let informer = ours::configured::<K>(args, &cluster, dynamic_type).await?.lazy().start();
     ours::follow(args, &cluster, informer, scan).await
 }

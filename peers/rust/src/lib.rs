@@ -45,6 +45,11 @@ struct Args {
     /// A watch for each namespace of Pods
     #[arg(long)]
     per_namespace: bool,
+    /// Only this shard by uid, of as many as --shards says
+    #[arg(long, requires = "shards")]
+    shard: Option<u32>,
+    #[arg(long)]
+    shards: Option<u32>,
     /// Read no commands, and exit after the first report
     #[arg(long)]
     exit: bool,

@@ -21,7 +21,7 @@ pub enum Lookup<K> {
     },
     /// The first list has not arrived yet.
     NotSynced,
-    /// The key's namespace is not watched, or its object belongs to another shard.
+    /// The key's namespace is not watched, or its object belongs to another shard, or may.
     Unwatched,
 }
 

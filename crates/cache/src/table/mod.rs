@@ -135,6 +135,11 @@ impl<K> Table<K> {
         self.parts.covering(|| namespace).map(|part| part.synced)
     }
 
+    /// Whether the watch that sees a namespace has keys of other shards. It has all of them or none.
+    pub fn has_other_shards(&self, namespace: Option<&str>) -> bool {
+        self.parts.covering(|| namespace).is_some_and(|part| part.others > 0)
+    }
+
     /// How far the watch that sees a namespace has come.
     pub fn resource_version(&self, namespace: Option<&str>) -> Option<&str> {
         self.parts.covering(|| namespace).map(|part| &*part.resource_version).filter(|held| !held.is_empty())

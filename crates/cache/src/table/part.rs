@@ -20,6 +20,8 @@ pub(crate) struct Part<K> {
     pub(crate) synced: bool,
     /// The entries that give readers an object.
     pub(crate) objects: usize,
+    /// The entries of other shards.
+    pub(crate) others: usize,
     /// The unreadable entries, in order.
     pub(crate) set_aside: OrdMap<Key, Arc<Unreadable>>,
     /// Only for a watch of all namespaces.
@@ -38,6 +40,7 @@ impl<K> Part<K> {
             resource_version: String::new(),
             synced: false,
             objects: 0,
+            others: 0,
             set_aside: OrdMap::new(),
             by_namespace: all_namespaces.then(SharedKeyMap::default),
             rows: Arc::default(),
@@ -105,6 +108,9 @@ impl<K> Part<K> {
         } else if matches!(old, Some(Body::Unreadable(_))) {
             self.set_aside.remove(key);
         }
+        let [was_other, is_other] =
+            [old, new].map(|body| usize::from(matches!(body, Some(Body::OtherShard))));
+        self.others = self.others + is_other - was_other;
         if [old, new].into_iter().flatten().any(|body| !matches!(body, Body::OtherShard)) {
             changes.extend([change]);
         }

@@ -5,10 +5,11 @@ mod values;
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
+use kube_informer::Shard;
 use secrecy::SecretString;
 
 pub(crate) use self::values::Time;
-use self::values::{duration, namespace, seconds_or_duration, size};
+use self::values::{duration, namespace, seconds_or_duration, shard, size};
 use crate::field_path::FieldPath;
 
 const EXAMPLES: &str = "\
@@ -142,6 +143,9 @@ pub(crate) struct Watch {
     /// With --state: print what changed, and leave the file as it is
     #[arg(long, requires = "state")]
     pub(crate) dry_run: bool,
+    /// Only the objects of this shard by uid, counted from 0, such as 1/4
+    #[arg(long, value_name = "I/N", value_parser = shard, conflicts_with = "children", help_heading = "Selection")]
+    pub(crate) shard: Option<Shard>,
     /// Also write a recording, or append to one
     #[arg(long, value_name = "FILE")]
     pub(crate) record: Option<PathBuf>,

@@ -3,6 +3,7 @@
 use std::{str::FromStr, time::Duration};
 
 use jiff::{Span, SpanRelativeTo, Timestamp, civil};
+use kube_informer::Shard;
 
 /// A moment of a recording.
 #[derive(Clone, Copy, Debug)]
@@ -68,6 +69,12 @@ pub(super) fn size(text: &str) -> Result<usize, String> {
     bytes
         .filter(|bytes| (1 << 10..=1 << 30).contains(bytes))
         .ok_or_else(|| "expected a size from 1Ki to 1Gi".into())
+}
+
+pub(super) fn shard(text: &str) -> Result<Shard, String> {
+    let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    let (index, count) = numbers.ok_or("expected a shard and their number, such as 0/4")?;
+    Shard::new(index, count).map_err(|error| error.to_string())
 }
 
 pub(super) fn namespace(text: &str) -> Result<String, String> {

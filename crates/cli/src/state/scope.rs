@@ -44,6 +44,8 @@ pub(crate) struct Scope {
     /// The categories and the like whose types may come and go. The first writers of this version left it out.
     #[serde(default)]
     pub(crate) groups: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shard: Option<String>,
 }
 
 impl Scope {
@@ -61,6 +63,8 @@ impl Scope {
                  and only the right to get the namespace kube-system could show that it is the same one"
             ),
         }
+        let [was, is] = [self, wanted].map(|scope| scope.shard.as_deref().unwrap_or("(all)"));
+        ensure!(was == is, "it is for another shard: {was}, not {is}");
         let has_groups = wanted.groups.as_ref().is_some_and(|groups| !groups.is_empty());
         let types_may_differ = has_groups
             && match &self.groups {

@@ -10,6 +10,7 @@ fn scope() -> Scope {
         cluster: ClusterId { uid: Some("one".into()), address: "https://a".into(), authority: "ca".into() },
         watches: vec![Selection { resource: "configmaps".into(), name, namespace, labels, fields }],
         groups: None,
+        shard: None,
     }
 }
 

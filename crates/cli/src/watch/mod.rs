@@ -70,7 +70,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<bool> {
     }
 
     let ((tell, news), is_wide, scope) =
-        (tokio::sync::mpsc::unbounded_channel(), wanted.is_wide(), wanted.scope());
+        (tokio::sync::mpsc::unbounded_channel(), wanted.is_wide(), wanted.scope(args.shard));
     let mut supervisor = Supervisor::start(server.clone(), wanted, workshop, sources, tell);
     // Among all kinds, a slow one must not hold back the others.
     if !is_wide {
@@ -126,7 +126,7 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
 
     let masker = Arc::new(Masker::default());
     let mut workshop = Workshop {
-        cluster: server.cluster.clone(),
+        cluster: args.shard.map_or_else(|| server.cluster.clone(), |shard| server.cluster.shard(shard)),
         args: args.clone(),
         masker: masker.clone(),
         restored: Default::default(),
@@ -134,7 +134,12 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
     let mut state = None;
     if let Some((path, cluster)) = args.state.as_ref().zip(identity?) {
         let watches = specs.iter().map(|spec| spec.selection.clone()).collect();
-        let scope = Scope { cluster, watches, groups: Some(wanted.groups(&catalog)) };
+        let scope = Scope {
+            cluster,
+            watches,
+            groups: Some(wanted.groups(&catalog)),
+            shard: args.shard.map(|it| it.to_string()),
+        };
         for (selection, known) in
             state.insert(State::open(path, scope, args.view.max_depth, masker, args.dry_run)?).known()?
         {

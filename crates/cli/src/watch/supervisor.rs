@@ -325,6 +325,13 @@ impl Supervisor {
                 say(format!("listed {}: {}", it.source.describe(), count(listed(it), "object")))
             });
         }
+        if (0..self.watches.len())
+            .any(|at| self.status(at).is_some_and(|it| it.server_cuts_shard() == Some(false)))
+        {
+            say(
+                "the server does not cut shards, so it sends the other shards' objects too, and those are counted",
+            );
+        }
         self.catch_up();
         let _ = self.news.send(News::Settled);
         Ok(())

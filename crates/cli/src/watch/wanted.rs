@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use kube_informer::Shard;
 use kube_informer_recording::Resource;
 
 use crate::{
@@ -63,9 +64,16 @@ impl Wanted {
     }
 
     /// Equal for two calls that select the same objects of each type.
-    pub(super) fn scope(&self) -> String {
+    pub(super) fn scope(&self, shard: Option<Shard>) -> String {
         let names: BTreeSet<&str> = self.targets.iter().filter_map(|target| target.name.as_deref()).collect();
-        serde_json::json!([self.namespace, names, self.selectors, self.children]).to_string()
+        serde_json::json!([
+            self.namespace,
+            names,
+            self.selectors,
+            self.children,
+            shard.map(|it| it.to_string())
+        ])
+        .to_string()
     }
 
     /// What stands for a set of types that can change, for a state file.

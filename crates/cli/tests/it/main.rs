@@ -16,5 +16,6 @@ mod real;
 mod replay;
 mod secrets;
 mod serve;
+mod shard;
 mod state;
 mod watch;

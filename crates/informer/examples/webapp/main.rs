@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::api::{Patch, PatchParams};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, CustomResourceExt, Resource, ResourceExt};
-use kube_informer::{Action, Cluster, Context, Controller, Informer, Keyed, Manager, Phase};
+use kube_informer::{Action, Cluster, Context, Controller, Informer, Keyed, Manager, Phase, Shard};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -23,12 +23,15 @@ use crate::types::WebApp;
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    match arguments.iter().map(String::as_str).collect::<Vec<&str>>()[..] {
-        ["crd"] => println!("{}", serde_json::to_string_pretty(&WebApp::crd())?),
-        ["--serve", address] => manager(Cluster::infer().await?).serve(address).run().await?,
-        _ => anyhow::bail!("usage: webapp crd | webapp --serve ADDRESS"),
-    }
-    Ok(())
+    let (address, shard) = match arguments.iter().map(String::as_str).collect::<Vec<&str>>()[..] {
+        ["crd"] => return Ok(serde_json::to_writer_pretty(std::io::stdout(), &WebApp::crd())?),
+        ["--serve", address] => (address, None),
+        ["--serve", address, "--shards", count] => (address, Some(Shard::from_ordinal(count.parse()?)?)),
+        _ => anyhow::bail!("usage: webapp crd | webapp --serve ADDRESS [--shards N]"),
+    };
+    let cluster = Cluster::infer().await?;
+    let cluster = shard.map_or(cluster.clone(), |shard| cluster.shard(shard.by_namespace()));
+    Ok(manager(cluster).serve(address).run().await?)
 }
 
 #[derive(Clone)]
@@ -80,13 +83,9 @@ async fn deploy(
     let mut hash = "none".to_owned();
     if let Some(name) = &spec.secret_name {
         container["envFrom"] = json!([{ "secretRef": { "name": name } }]);
-        hash = match ctx.fetch::<Secret>((&namespace, name)).await? {
-            Some(secret) => Sha256::digest(serde_json::to_vec(&secret.data)?)
-                .iter()
-                .map(|byte| format!("{byte:02x}"))
-                .collect(),
-            None => "missing".to_owned(),
-        };
+        let secret = ctx.fetch::<Secret>((&namespace, name)).await?;
+        let digest = secret.map(|secret| Sha256::digest(json!(secret.data).to_string()));
+        hash = digest.map_or("missing".into(), |it| it.iter().map(|byte| format!("{byte:02x}")).collect());
     }
     let labels = json!({ "example.com/webapp": app.name_any() });
     let template = json!({

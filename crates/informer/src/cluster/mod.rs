@@ -11,6 +11,7 @@ use kube_informer_connect::{Connection, Flags, Manners};
 pub(crate) use self::registry::Identity;
 use self::registry::Registry;
 use crate::health::{Error, ErrorKind};
+use crate::scope::Shard;
 
 /// A connection to one API server, and the informers that share their watches on it.
 ///
@@ -23,6 +24,7 @@ pub struct Cluster {
     pub(crate) informers: Arc<Registry>,
     client: kube::Client,
     pub(crate) field_manager: Option<Arc<str>>,
+    pub(crate) shard: Option<Shard>,
 }
 
 impl Cluster {
@@ -99,14 +101,14 @@ impl Cluster {
     /// ```
     pub fn from_client(client: kube::Client) -> Self {
         let connection = Connection::from_client(client.clone());
-        Self { connection, informers: Arc::default(), client, field_manager: None }
+        Self { connection, informers: Arc::default(), client, field_manager: None, shard: None }
     }
 
     /// For the command, which has kubectl's flags.
     #[doc(hidden)]
     pub fn on(connection: Connection) -> Self {
         let client = Manners::default().client(&connection);
-        Self { connection, informers: Arc::default(), client, field_manager: None }
+        Self { connection, informers: Arc::default(), client, field_manager: None, shard: None }
     }
 
     /// Names your program in the `managedFields` of what it writes through this value's clients, where a write names
@@ -127,6 +129,27 @@ impl Cluster {
         let field_manager = Some(Arc::from(name));
         let manners = Manners { field_manager: field_manager.clone(), patient: false };
         Self { client: manners.client(&self.connection), field_manager, ..self }
+    }
+
+    /// The same cluster, as one of several processes sees it. Its informers and Reflectors ask the server for that
+    /// shard alone. Its [elections](crate::LeaderElection), and so a [`Manager`](crate::Manager), have a leader for
+    /// each shard, and never let two numbers of shards work at once.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let first = cluster.shard(Shard::new(0, 2)?).informer::<Pod>().start();
+    /// let second = cluster.shard(Shard::new(1, 2)?).informer::<Pod>().start();
+    /// tokio::try_join!(first.synced(), second.synced())?;
+    /// assert_eq!(first.len() + second.len(), 3);
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// Start an informer that every shard needs whole from the unsharded cluster. By namespace, a type that is known
+    /// to be cluster-scoped is whole anyway. Clients and [`fetch`](crate::Context::fetch) are not sharded.
+    #[must_use]
+    pub fn shard(&self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self.clone() }
     }
 
     /// A client for `kube::Api`, on the same connections and credentials. It sends a request again only if the

@@ -195,14 +195,17 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         turn: &Arc<Turn>,
         is_gone: &mut bool,
     ) -> Result<Ending, Ending> {
-        let (key, Running { store, server, health, .. }) = (work.key(), &*self.primary);
+        let (key, Running { store, server, health, scope, .. }) = (work.key(), &*self.primary);
         let mut object = self.find(key)?;
         if object.is_none() {
             server.learn_scope(|| store.snapshot().bodies().next().map(|(key, _)| key.clone()));
             if self.must_exist {
                 return Err(server.misfit(key).map_or(Ending::Missing, Ending::Impossible));
             }
-            if !self.ledger.take_departure(key, health.is_live(key.namespace())) {
+            // What has left our shard may have been made again in another.
+            if !self.ledger.take_departure(key, health.is_live(key.namespace()))
+                || scope.selection.may_not_hear_of(key)
+            {
                 self.confirm_absence(key).await?;
                 // Its namespace may have gone meanwhile, or a new object have come.
                 object = self.find(key)?;
@@ -267,6 +270,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         match server.about(key, scope.selection.hides_key(key)).await {
             Ok(Answer::Nothing) => Ok(()),
             Ok(Answer::Object(resource_version)) => Err(Ending::Lagging(resource_version)),
+            Ok(Answer::OtherShard) => Err(Ending::NotOurs),
             Ok(Answer::Impossible(why)) => Err(Ending::Impossible(why)),
             Err(error) => {
                 Err(Ending::retry(format!("the cache lacks it, and the server does not say why: {error}")))

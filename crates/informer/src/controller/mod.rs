@@ -18,6 +18,7 @@ mod recorders;
 mod runner;
 mod running;
 mod self_wake;
+mod shards;
 mod source;
 mod trigger;
 mod turn;
@@ -170,9 +171,11 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
             .shard
             .is_some_and(|shard| !shard.by_namespace || owners.scope.selection.shard != Some(shard))
         {
-            let resource = &scope.resource;
-            self.invalid =
-                Some(format!("its shard of {resource} would hide children: shard both by namespace"));
+            self.invalid = Some(format!(
+                "its shard of {} would hide children: shard both by namespace, or start the children's informer \
+                 without a shard",
+                scope.resource
+            ));
         }
         self.follows(children, Mapping::owners_among(owners))
     }

@@ -21,6 +21,7 @@ use super::metrics::ControllerMetrics;
 use super::reads::{Fetches, Reads};
 use super::recorders::Recorders;
 use super::self_wake::SelfWakes;
+use super::shards;
 use super::trigger::Triggers;
 use super::turn::Services;
 use crate::health::{Error, ErrorKind, Health};
@@ -46,7 +47,9 @@ pub(crate) struct Oversight {
 /// A controller with its function, whatever their types.
 pub(crate) struct Job {
     pub(crate) name: String,
-    pub(crate) informers: Vec<Arc<Health>>,
+    /// Its own.
+    election: Option<LeaderElection>,
+    caches: Vec<Arc<dyn Cache>>,
     /// Ends when `run` would begin at once, or could not.
     pub(crate) synced: Outcome,
     pub(crate) run: Box<dyn FnOnce(Oversight) -> Outcome + Send>,
@@ -60,7 +63,8 @@ impl Job {
         let prepared = prepare(&controller);
         Self {
             name: controller.name.clone(),
-            informers: controller.caches.iter().map(|cache| cache.health().clone()).collect(),
+            election: controller.election.clone(),
+            caches: controller.caches.clone(),
             synced: Box::pin(async { prepared?.await }),
             run: Box::new(move |oversight| {
                 // At this level, no filter that shows a warning leaves out whose it is.
@@ -69,13 +73,37 @@ impl Job {
             }),
         }
     }
+
+    pub(crate) fn informers(&self) -> impl Iterator<Item = Arc<Health>> {
+        self.caches.iter().map(|cache| cache.health().clone())
+    }
+
+    /// Whether it can work under a manager's election.
+    pub(crate) fn check(&self, election: Option<&LeaderElection>) -> Result<(), Error> {
+        let election = self.election.as_ref().or(election);
+        match election.is_none() && self.caches.iter().take(1).any(|it| it.server().options.is_clusters_shard)
+        {
+            true => {
+                Err("a sharded manager needs leader_election, which keeps two numbers of shards apart"
+                    .to_owned())
+            }
+            false => shards::check(&self.caches, election),
+        }
+        .map_err(|why| cannot_start(&self.name, &why))
+    }
+}
+
+fn cannot_start(name: &str, why: &str) -> Error {
+    Error::new(ErrorKind::Invalid, format!("controller {name} cannot start: {why}"))
 }
 
 /// Checks the options, and gives the wait for the first lists.
 fn prepare<K>(controller: &Controller<K>) -> Result<impl Future<Output = Result<(), Error>> + use<K>, Error> {
     let Controller { name, election, invalid, .. } = controller;
     let valid = invalid.clone().map_or_else(|| election.iter().try_for_each(LeaderElection::validate), Err);
-    valid.map_err(|why| Error::new(ErrorKind::Invalid, format!("controller {name} cannot start: {why}")))?;
+    valid
+        .and_then(|()| shards::check(&controller.caches, election.as_ref()))
+        .map_err(|why| cannot_start(name, &why))?;
     let (caches, patience) = (controller.caches.clone(), controller.start_timeout);
     Ok(async move { try_join_all(caches.iter().map(|cache| cache.synced(patience))).await.map(drop) })
 }

@@ -66,6 +66,7 @@ pub struct Status {
     pub(super) stale_since: Option<SystemTime>,
     pub(super) relists: u64,
     pub(super) listed: usize,
+    pub(super) server_cuts_shard: Option<bool>,
     pub(super) content: Content,
 }
 
@@ -237,6 +238,22 @@ impl Status {
     pub fn listed(&self) -> usize {
         self.listed
     }
+
+    /// Whether the server sends only this shard's objects: `false` if it has sent another's since the last list began.
+    /// It is `None` before the first list, and where the server is not asked to.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.set_server_side_sharding(true).await?;
+    /// let pods = cluster.shard(Shard::new(0, 2)?).informer::<Pod>().start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.status().server_cuts_shard(), Some(true));
+    /// # Ok(()) }) }
+    /// ```
+    pub fn server_cuts_shard(&self) -> Option<bool> {
+        self.server_cuts_shard
+    }
 }
 
 impl fmt::Debug for Status {
@@ -250,6 +267,7 @@ impl fmt::Debug for Status {
             .field("set_aside", &Vec::from_iter(self.set_aside()))
             .field("resource_version", &self.resource_version())
             .field("listed", &self.listed)
+            .field("server_cuts_shard", &self.server_cuts_shard)
             .finish()
     }
 }

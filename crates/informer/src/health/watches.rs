@@ -26,6 +26,8 @@ pub(crate) struct Condition {
     pub(crate) cause: Option<Error>,
     pub(crate) stale_since: Option<SystemTime>,
     pub(crate) relists: u64,
+    /// Whether the server cuts its shard, if it was asked to and has shown that.
+    pub(crate) is_cut: Option<bool>,
     listed: usize,
 }
 
@@ -79,11 +81,14 @@ struct Watches {
     stale: BTreeSet<(SystemTime, u64)>,
     relists: u64,
     listed: usize,
+    /// Those whose shards the server does not cut, and those whose it does.
+    cuts: [usize; 2],
 }
 
 impl Watches {
     fn insert(&mut self, name: Name, id: u64, condition: Condition) {
-        let Condition { state, cause, stale_since, relists, listed } = &condition;
+        let Condition { state, cause, stale_since, relists, is_cut, listed } = &condition;
+        is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] += 1);
         self.in_state[state.rank()] += 1;
         self.causes.extend(cause.clone().map(|cause| ((state.rank(), name.clone()), cause)));
         self.stale.extend(stale_since.map(|since| (since, id)));
@@ -93,7 +98,8 @@ impl Watches {
 
     fn remove(&mut self, name: &Name) -> Option<Condition> {
         let (id, condition) = self.by_name.remove(name)?;
-        let Condition { state, stale_since, relists, listed, .. } = &condition;
+        let Condition { state, stale_since, relists, is_cut, listed, .. } = &condition;
+        is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] -= 1);
         self.in_state[state.rank()] -= 1;
         self.causes.remove(&(state.rank(), name.clone()));
         stale_since.map(|since| self.stale.remove(&(since, id)));
@@ -117,6 +123,7 @@ impl Watches {
             stale_since: self.stale.first().map(|(since, _)| *since),
             relists: self.relists,
             listed: self.listed,
+            server_cuts_shard: (self.cuts != [0, 0]).then_some(self.cuts[0] == 0),
             content: store.content(self.by_name.keys().next().filter(|_| self.by_name.len() == 1)),
         }
     }

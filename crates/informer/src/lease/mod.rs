@@ -3,9 +3,15 @@
 //! No two clocks are compared. A leader counts its term from when it *sent* its last successful renewal, and
 //! works for two thirds of the lease's duration. A standby counts the whole duration from when it *received*
 //! that renewal, which is later.
+//!
+//! A shard's leader needs two Leases: that of its shard, and the one that an unsharded replica would hold. All leaders
+//! hold the second together, under an identity that says how the keys are cut. To any other cut they are one rival.
 
 mod candidate;
+mod claim;
 mod leadership;
+mod neighbour;
+mod terms;
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -16,9 +22,11 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tracing::Instrument;
 
-use self::candidate::{Candidate, Terms};
+use self::candidate::Candidate;
 pub(crate) use self::leadership::Leadership;
+use self::terms::Terms;
 use crate::cluster::Cluster;
+use crate::scope::Shard;
 use crate::task::Task;
 
 /// Lets one of several replicas reconcile, by a Kubernetes Lease.
@@ -30,6 +38,9 @@ use crate::task::Task;
 /// A leader that cannot renew cancels its reconciles, by its own clock, a third of the lease's duration
 /// before another replica may take over, and is then a standby again. Cancelling takes effect at an
 /// `.await`. It cannot call back a request that was sent, or stop a task that a reconcile spawned.
+///
+/// On a [sharded](Cluster::shard) cluster each shard has a leader, by a Lease such as `my-operator-1-of-4`. The leaders
+/// hold `my-operator` together, which keeps out the replicas with another number of shards, or with none.
 #[derive(Clone)]
 #[must_use]
 pub struct LeaderElection {
@@ -55,6 +66,7 @@ impl LeaderElection {
             namespace: cluster.default_namespace().to_owned(),
             name: lease.into(),
             duration: Duration::from_secs(15),
+            shard: cluster.shard,
         };
         Self { terms, campaign: Arc::default() }
     }
@@ -105,9 +117,13 @@ impl LeaderElection {
         self.campaign.lock().upgrade().is_some_and(|campaign| campaign.leadership.is_leading())
     }
 
+    pub(crate) fn shard(&self) -> Option<Shard> {
+        self.terms.shard
+    }
+
     pub(crate) fn validate(&self) -> Result<(), String> {
-        let Terms { namespace, name, duration, .. } = &self.terms;
-        if !is_subdomain(namespace) || !is_subdomain(name) {
+        let (Terms { namespace, duration, .. }, name) = (&self.terms, self.terms.own_lease());
+        if ![namespace, &self.terms.name, &name].into_iter().all(|it| is_subdomain(it)) {
             return Err(format!("a Lease cannot be named {name:?} in namespace {namespace:?}"));
         }
         if duration.subsec_nanos() != 0 || !(1..=i32::MAX as u64).contains(&duration.as_secs()) {
@@ -123,7 +139,7 @@ impl LeaderElection {
             let (tenure, leadership) = watch::channel(Default::default());
             let (resign, resigned) = oneshot::channel();
             let candidate = Candidate::new(self.terms.clone(), tenure);
-            let span = tracing::info_span!(parent: None, "election", lease = self.terms.name);
+            let span = tracing::info_span!(parent: None, "election", lease = self.terms.own_lease());
             let task = Task::spawn(candidate.run(resigned).instrument(span));
             let campaign = Arc::new(Campaign { leadership: Leadership(leadership), resign, _task: task });
             *shared = Arc::downgrade(&campaign);

@@ -16,7 +16,7 @@ use tracing::Instrument;
 use super::signals::signals;
 use super::vitals::{Stage, Vitals};
 use super::{Manager, Work};
-use crate::controller::{Failures, Oversight, ReconcileError};
+use crate::controller::{Failures, Job, Oversight, ReconcileError};
 use crate::health::{Error, ErrorKind, describe};
 use crate::lease::{LeaderElection, Leadership};
 
@@ -90,12 +90,13 @@ pub(super) async fn run(manager: Manager) -> Result<(), Error> {
     validate(&manager)
         .map_err(|why| Error::new(ErrorKind::Invalid, format!("the manager cannot start: {why}")))?;
     let Manager { controllers: mut jobs, election, shutdown_timeout, .. } = manager;
+    jobs.iter().try_for_each(|job| job.check(election.as_ref()))?;
     let mut signals = signals(manager.shutdown)?;
     let failures: Vec<(String, Arc<Failures>)> =
         jobs.iter().map(|job| (job.name.clone(), Arc::default())).collect();
     let vitals = Arc::new(Vitals {
         stage: Mutex::default(),
-        informers: jobs.iter().flat_map(|job| job.informers.clone()).collect(),
+        informers: jobs.iter().flat_map(Job::informers).collect(),
         failures: manager.shows_failures.then(|| failures.clone()),
     });
     #[cfg(feature = "serve")]

@@ -119,7 +119,8 @@ impl Manager {
     }
 
     /// Like [`task`](Self::task), but only on the leader: `start` is called for each term, and its work is cancelled
-    /// when the term ends. Without an election it is called once, when the informers have synced.
+    /// when the term ends. Without an election it is called once, when the informers have synced. With shards, each
+    /// shard's leader runs it.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -145,7 +146,8 @@ impl Manager {
         self
     }
 
-    /// Lets only one replica work, by the Lease with this name in the cluster's default namespace.
+    /// Lets only one replica work, by the Lease with this name in the cluster's default namespace. On a
+    /// [sharded](Cluster::shard) cluster it lets one replica of each shard work.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));

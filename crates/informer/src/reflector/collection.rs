@@ -3,7 +3,7 @@
 use http::header::{ACCEPT, ACCEPT_ENCODING};
 use kube::Resource;
 use kube::client::Body;
-use kube_informer_model::FieldSelector;
+use kube_informer_model::{FieldSelector, ShardRange};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::request::Request;
@@ -47,6 +47,7 @@ impl Collection {
         options: &WatchOptions,
         protobuf: bool,
         selects: bool,
+        shard: Option<&ShardRange>,
     ) -> Result<http::Request<Body>, http::Error> {
         let mut query = form_urlencoded::Serializer::new(String::new());
         match request {
@@ -71,6 +72,9 @@ impl Collection {
                 query.append_pair(name, selector);
             }
         }
+        query.extend_pairs(
+            shard.filter(|_| *request != Request::Probe).map(|it| ("shardSelector", it.to_string())),
+        );
 
         let form = match (self.metadata_only, request.timeout()) {
             (false, _) => "",

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use super::collection::Collection;
+use super::cut::Cut;
 use super::engine::{Engine, Fed};
 use super::error::RequestError;
 use super::inquiry::is_namespaced;
@@ -186,8 +187,9 @@ impl Driver {
     }
 
     async fn ask(&mut self, request: &Request) -> Result<Response, RequestError> {
-        let Engine { collection, protobuf, machine, .. } = &self.engine;
-        let request = collection.http(request, &self.options, *protobuf, machine.selects());
+        let Engine { collection, protobuf, machine, cut, .. } = &self.engine;
+        let shard = cut.as_ref().and_then(Cut::selector);
+        let request = collection.http(request, &self.options, *protobuf, machine.selects(), shard);
         let mut error = match Response::to(&self.connection, request).await {
             Err(error) if error.kind == ErrorKind::NotFound && collection.namespace.is_some() => error,
             outcome => return outcome,

@@ -12,6 +12,7 @@ use kube_informer_cache::KeyRef;
 use kube_informer_wire::{Encoding, EventType, Frame, Framer, Limits, Object};
 
 use super::collection::Collection;
+use super::cut::Cut;
 use super::error::RequestError;
 use super::machine::{End, Machine, RelistCause, Step};
 use super::request::Request;
@@ -52,6 +53,7 @@ pub(crate) struct Engine {
     pub(crate) listed: usize,
     pub(crate) news: News,
     pub(crate) sink: Box<dyn Sink>,
+    pub(crate) cut: Option<Cut>,
     limits: Limits,
     max_objects: usize,
     /// The size of the list so far.
@@ -79,6 +81,7 @@ impl Engine {
                 listed: 0,
                 news,
                 sink,
+                cut: Cut::of(options),
                 limits,
                 max_objects,
                 listed_bytes: 0,
@@ -90,7 +93,9 @@ impl Engine {
 
     /// Before a new list, frees any that was not finished.
     pub(crate) async fn begin(&mut self) {
-        if self.machine.request().starts_a_list() {
+        let starts_a_list = self.machine.request().starts_a_list();
+        self.cut.iter_mut().for_each(|cut| cut.begin(starts_a_list, self.machine.resumes()));
+        if starts_a_list {
             self.seen.abandon_list();
             self.sink.abandon_list();
             self.sink.writer().abandon_list().await;
@@ -150,6 +155,7 @@ impl Engine {
         let committed = self.sink.writer().commit(resource_version);
         if committed {
             self.seen.commit();
+            self.cut.iter_mut().for_each(Cut::listed);
             self.news.content_changed = true;
             self.news.relist = self.machine.is_synced().then(|| self.machine.relist_cause());
             self.machine.listed(resource_version, now);
@@ -187,6 +193,15 @@ impl Engine {
             (Frame::Object(event, object), false) => {
                 if self.machine.shows_no_resuming(event, &object.meta.resource_version) {
                     return Ok(Fed::End(End::CannotResume));
+                }
+                if self.drops(&object) {
+                    // A watch that was opened ahead of its list repeats what the list has overtaken.
+                    if self.machine.resumes() {
+                        self.news.content_changed |=
+                            self.sink.displace(key_of(&object), &object.meta.resource_version);
+                        self.machine.advanced(&object.meta.resource_version, true);
+                    }
+                    return Ok(Fed::Frame);
                 }
                 let news = if self.machine.resumes() {
                     Some(event)
@@ -229,6 +244,9 @@ impl Engine {
             return Ok(Fed::End(End::Failed(RequestError::new(ErrorKind::Invalid, words))));
         }
         self.machine.staged(&object.meta.resource_version);
+        if self.drops(object) {
+            return Ok(Fed::Frame);
+        }
         let key = key_of(object);
         let is_known = !self.machine.resumes() && self.seen.stage(key, object);
         // Such a server is listed after every watch. Only a list that the user wants repeats what has not changed.
@@ -239,6 +257,10 @@ impl Engine {
             false => self.sink.stage(key, object)?,
         }
         Ok(Fed::Frame)
+    }
+
+    fn drops(&mut self, object: &Object<'_>) -> bool {
+        self.cut.as_mut().is_some_and(|cut| cut.drops(object))
     }
 
     /// Leaves protobuf for good.

@@ -9,7 +9,7 @@ use kube::client::Body;
 use kube_informer_cache::{Key, KeyRef, give_way};
 use kube_informer_connect::Connection;
 use kube_informer_model::FieldSelector;
-use kube_informer_wire::{Frame, Framer};
+use kube_informer_wire::{Frame, Framer, Meta};
 
 use super::collection::Collection;
 use super::error::RequestError;
@@ -24,16 +24,19 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// The most that is read of one group's list of types.
 const DISCOVERY_LIMIT: usize = 16 << 20;
 
-/// What the server has under a key, within an informer's selectors.
+/// What the server has under a key, within an informer's selectors and in any shard.
 pub(crate) enum Answer {
     Nothing,
     /// An object, at this resourceVersion.
     Object(String),
+    /// An object that belongs to another shard.
+    OtherShard,
     /// No object of this type can have such a key, for this reason.
     Impossible(&'static str),
 }
 
 impl Answer {
+    pub(crate) const OTHER_SHARD: &str = "it is in another shard";
     pub(crate) const NAMESPACED: &str = "the type is namespaced, so its keys are namespace/name";
     pub(crate) const CLUSTER_SCOPED: &str = "the type is cluster-scoped, so its keys are bare names";
 }
@@ -121,7 +124,8 @@ impl Inquiry {
     async fn list(&self, collection: &Collection, key: &Key) -> Result<Answer, RequestError> {
         let mut options = WatchOptions { gzip: false, ..self.options.clone() };
         require(&mut options.fields, &format!("metadata.name={}", FieldSelector::escape(key.name())));
-        let request = collection.http(&Request::List { limit: None, token: None }, &options, false, true);
+        let request =
+            collection.http(&Request::List { limit: None, token: None }, &options, false, true, None);
         let mut response = Response::to(&self.connection, request).await?;
         let (mut framer, mut answer) = (Framer::list(response.encoding, options.limits), Answer::Nothing);
         while let Some(chunk) = response.chunk(&self.connection).await? {
@@ -131,7 +135,11 @@ impl Inquiry {
                     // An aggregated server may ignore the field selector.
                     Frame::Object(_, object) => {
                         if KeyRef::new(Some(&object.meta.namespace), &object.meta.name).is(key) {
-                            answer = Answer::Object(object.meta.resource_version.to_string());
+                            let Meta { namespace, uid, resource_version, .. } = &object.meta;
+                            answer = match options.shard.is_none_or(|shard| shard.holds(namespace, uid)) {
+                                true => Answer::Object(resource_version.to_string()),
+                                false => Answer::OtherShard,
+                            };
                         }
                     }
                     Frame::Error(status) => return Err(RequestError::from_status(&status)),

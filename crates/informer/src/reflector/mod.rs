@@ -3,6 +3,7 @@
 mod backoff;
 mod by_name;
 mod collection;
+mod cut;
 mod driver;
 mod engine;
 mod error;

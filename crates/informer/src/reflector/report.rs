@@ -17,11 +17,12 @@ pub(super) struct Reporter {
     state: State,
     cause: Option<Cause>,
     listed: usize,
+    is_cut: Option<bool>,
 }
 
 impl Reporter {
     pub(super) fn new(watch: WatchHealth, metrics: WatchMetrics, is_quiet: bool) -> Self {
-        Self { watch, metrics, is_quiet, state: State::Syncing, cause: None, listed: 0 }
+        Self { watch, metrics, is_quiet, state: State::Syncing, cause: None, listed: 0, is_cut: None }
     }
 
     /// `held` is the reason why the caller is not reading, if there is one.
@@ -30,6 +31,15 @@ impl Reporter {
         self.metrics.count(&news, engine.sink.writer().set_aside());
         if std::mem::replace(&mut self.listed, engine.listed) != engine.listed {
             self.watch.count_listed(engine.listed);
+        }
+        if let Some(cut) = &mut engine.cut {
+            self.metrics.count_strays(std::mem::take(&mut cut.strays));
+            if std::mem::replace(&mut self.is_cut, cut.is_honoured) != cut.is_honoured {
+                if self.is_cut == Some(false) {
+                    tracing::info!("the server does not cut shards, so the others' objects are received too");
+                }
+                self.watch.report(|condition| condition.is_cut = self.is_cut);
+            }
         }
 
         let (state, cause) = if held.is_some() { (State::Stale, held) } else { engine.machine.health() };

@@ -21,6 +21,11 @@ pub(crate) trait Sink: Send {
     fn stage_again(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson> {
         self.stage(key, object)
     }
+    /// An event has shown that the key is not this shard's. Says whether what is set aside has changed.
+    fn displace(&mut self, _key: KeyRef<'_>, resource_version: &str) -> bool {
+        self.writer().advance(resource_version);
+        false
+    }
     /// Forgets what it has staged outside its writer.
     fn abandon_list(&mut self) {}
     /// Publishes what it has staged outside its writer, whose commit follows at once.

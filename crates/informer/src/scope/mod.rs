@@ -12,7 +12,7 @@ pub use namespaces::NamespaceSet;
 pub(crate) use namespaces::{Follower, Namespaces};
 pub(crate) use options::{WatchOptions, check_key, is_namespace, require, watch_option_methods};
 pub(crate) use selection::Selection;
-pub(crate) use shard::Shard;
+pub use shard::Shard;
 
 pub(crate) struct Scope {
     pub(crate) group: String,

@@ -1,7 +1,10 @@
 //! The options that Reflectors and informers have in common.
 
+use std::any::TypeId;
 use std::time::Duration;
 
+use kube::Resource;
+use kube::core::ClusterResourceScope;
 use kube_informer_cache::Key;
 use kube_informer_wire::Limits;
 
@@ -21,6 +24,10 @@ pub(crate) struct WatchOptions {
     pub(crate) limits: Limits,
     pub(crate) max_objects: usize,
     pub(crate) shard: Option<Shard>,
+    /// `None` where the user has not said.
+    pub(crate) server_side_sharding: Option<bool>,
+    /// The shard is that of the `Cluster`, whose elections are for that shard alone.
+    pub(crate) is_clusters_shard: bool,
     /// It is one of many that each follow a name, so its metrics must not tell which.
     pub(crate) is_fetch: bool,
     /// A combination that the builder cannot honour. The watch reports it, and never starts.
@@ -41,6 +48,8 @@ impl Default for WatchOptions {
             limits: Limits::default(),
             max_objects: 2_000_000,
             shard: None,
+            server_side_sharding: None,
+            is_clusters_shard: false,
             is_fetch: false,
             invalid: None,
         }
@@ -48,6 +57,20 @@ impl Default for WatchOptions {
 }
 
 impl WatchOptions {
+    /// Those with which the watches of a cluster begin.
+    pub(crate) fn in_shard<K: Resource + 'static>(shard: Option<Shard>) -> Self {
+        // Every namespace may need these, and one shard would have them all.
+        let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
+        let shard = shard.filter(|shard| !(shard.by_namespace && is_cluster_scoped));
+        let is_clusters_shard = shard.is_some();
+        Self { shard, server_side_sharding: shard.map(|_| true), is_clusters_shard, ..Self::default() }
+    }
+
+    /// The shard, if the server is asked to cut it.
+    pub(crate) fn cut(&self) -> Option<Shard> {
+        self.shard.filter(|shard| shard.count > 1 && self.server_side_sharding.unwrap_or(shard.by_namespace))
+    }
+
     /// Says why no watch can be made with these options, if none can.
     pub(crate) fn validate(&self, namespace: Option<&str>) -> Result<(), String> {
         if !namespace.is_none_or(is_namespace) {

@@ -17,6 +17,8 @@ pub(crate) struct Selection {
     fields: Option<FieldSelector>,
     /// `None` also for the only shard of one.
     pub(crate) shard: Option<Shard>,
+    /// The same, if the server is asked to cut it.
+    pub(crate) cut: Option<Shard>,
 }
 
 impl Selection {
@@ -25,6 +27,7 @@ impl Selection {
             labels: LabelSelector::parse(&options.labels).ok(),
             fields: FieldSelector::parse(&options.fields).ok(),
             shard: options.shard.filter(|shard| shard.count > 1),
+            cut: options.cut(),
         }
     }
 
@@ -62,8 +65,12 @@ impl Selection {
 
     /// Whether every object with this key belongs to another shard.
     pub(crate) fn is_another_shards(&self, key: &Key) -> bool {
-        self.shard
-            .is_some_and(|shard| shard.by_namespace && !shard.holds(key.namespace().unwrap_or_default(), ""))
+        self.shard.is_some_and(|shard| shard.by_namespace && shard.may_lack(key.namespace()))
+    }
+
+    /// Whether another shard may have an object with this key, of which the watch is not told.
+    pub(crate) fn may_not_hear_of(&self, key: &Key) -> bool {
+        self.cut.is_some_and(|shard| shard.may_lack(key.namespace()))
     }
 
     /// Whether an object that is not [hidden](Self::hides) is certainly shown.

@@ -1,13 +1,73 @@
 //! One process's share of a collection.
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Shard {
+use std::fmt;
+
+use kube_informer_model::ShardRange;
+
+use crate::health::{Error, ErrorKind};
+
+/// One of several equal shares of a cluster's objects, for [`Cluster::shard`](crate::Cluster::shard).
+///
+/// An object belongs to a shard by the FNV-1a hash of its uid, or [of its namespace](Self::by_namespace).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Shard {
     pub(crate) index: u32,
     pub(crate) count: u32,
     pub(crate) by_namespace: bool,
 }
 
 impl Shard {
+    /// Shard `index` of `count`, counted from 0.
+    ///
+    /// ```
+    /// # use kube_informer::Shard;
+    /// assert_eq!(Shard::new(1, 4)?.to_string(), "1/4 by uid");
+    /// assert!(Shard::new(4, 4).is_err());
+    /// # Ok::<(), kube_informer::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// When `index` is not below `count`.
+    pub fn new(index: u32, count: u32) -> Result<Self, Error> {
+        let shard = Self { index, count, by_namespace: false };
+        shard.validate().map(|()| shard).map_err(|why| Error::new(ErrorKind::Invalid, why))
+    }
+
+    /// The shard of this Pod of a StatefulSet: its ordinal, from the variable `HOSTNAME`, modulo `count`. So with twice
+    /// as many replicas as shards, each shard has a standby.
+    ///
+    /// ```no_run
+    /// let shard = kube_informer::Shard::from_ordinal(4)?; // In the Pod operator-5, this is shard 1.
+    /// # Ok::<(), kube_informer::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// When `count` is 0, or `HOSTNAME` does not end in an ordinal.
+    pub fn from_ordinal(count: u32) -> Result<Self, Error> {
+        let host = std::env::var("HOSTNAME").unwrap_or_default();
+        let why = format!(
+            "HOSTNAME is {host:?}, and the shard needs that of a StatefulSet's Pod, such as operator-0"
+        );
+        let ordinal = ordinal_in(&host).ok_or_else(|| Error::new(ErrorKind::Invalid, why))?;
+        Self::new(ordinal.checked_rem(count).unwrap_or(0), count)
+    }
+
+    /// The same shard, cut by namespace. That keeps owners and their children together.
+    ///
+    /// ```
+    /// assert_eq!(kube_informer::Shard::new(1, 4)?.by_namespace().to_string(), "1/4 by namespace");
+    /// # Ok::<(), kube_informer::Error>(())
+    /// ```
+    #[must_use]
+    pub fn by_namespace(self) -> Self {
+        Self { by_namespace: true, ..self }
+    }
+
+    /// Its number, from 0.
+    pub fn index(self) -> u32 {
+        self.index
+    }
+
     pub(super) fn validate(self) -> Result<(), String> {
         let Self { index, count, .. } = self;
         if index >= count {
@@ -16,48 +76,37 @@ impl Shard {
         Ok(())
     }
 
+    pub(crate) fn field(self) -> &'static str {
+        if self.by_namespace { "namespace" } else { "uid" }
+    }
+
+    pub(crate) fn range(self) -> ShardRange {
+        ShardRange::new(self.index, self.count, self.by_namespace)
+    }
+
     pub(crate) fn holds(self, namespace: &str, uid: &str) -> bool {
-        self.covers(fnv1a(if self.by_namespace { namespace } else { uid }))
+        self.range().matches(namespace, uid)
     }
 
-    /// Shards are equal half-open ranges of the hash, as a server's `shardRange` selects them.
-    fn covers(self, hash: u64) -> bool {
-        let bound = |index: u32| (u128::from(index) << 64) / u128::from(self.count);
-        (bound(self.index)..bound(self.index + 1)).contains(&u128::from(hash))
+    /// Whether an object in this namespace can belong to another shard.
+    pub(crate) fn may_lack(self, namespace: Option<&str>) -> bool {
+        !self.by_namespace || !self.holds(namespace.unwrap_or_default(), "")
     }
 }
 
-fn fnv1a(text: &str) -> u64 {
-    let mut hasher = fnv::FnvHasher::default();
-    std::hash::Hasher::write(&mut hasher, text.as_bytes());
-    std::hash::Hasher::finish(&hasher)
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{} by {}", self.index, self.count, self.field())
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Five characters may be a Deployment's random suffix, and a host's name may have a domain.
+fn ordinal_in(host: &str) -> Option<u32> {
+    host.split('.').next()?.rsplit_once('-').filter(|(_, digits)| digits.len() < 5)?.1.parse().ok()
+}
 
-    #[test]
-    fn the_hash_is_64_bit_fnv_1a() {
-        assert_eq!(fnv1a(""), 0xcbf2_9ce4_8422_2325);
-        assert_eq!(fnv1a("foobar"), 0x8594_4171_f739_67e8);
-    }
-
-    #[test]
-    fn each_hash_belongs_to_exactly_one_shard() {
-        let owners = |hash, count| {
-            (0..count)
-                .filter(|&index| Shard { index, count, by_namespace: false }.covers(hash))
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(owners(0x7fff_ffff_ffff_ffff, 2), [0]);
-        assert_eq!(owners(0x8000_0000_0000_0000, 2), [1]);
-        for count in [1, 3, 7, 100] {
-            assert_eq!(owners(0, count), [0]);
-            assert_eq!(owners(u64::MAX, count), [count - 1]);
-            for hash in [u64::MAX / 3 - 1, u64::MAX / 3, u64::MAX / 3 + 1] {
-                assert_eq!(owners(hash, count).len(), 1);
-            }
-        }
-    }
+#[test]
+fn only_a_stateful_sets_pod_has_an_ordinal() {
+    let hosts = ["my-op-12", "op-0.op.default.svc", "op-7d9c-x2k4f", "op-7d9c-24567", "7", ""];
+    assert_eq!(hosts.map(ordinal_in), [Some(12), Some(0), None, None, None, None]);
 }

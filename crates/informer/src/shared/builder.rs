@@ -63,7 +63,7 @@ impl Cluster {
     where
         K: Resource + DeserializeOwned + Send + Sync + 'static,
     {
-        let (cluster, options) = (self.clone(), WatchOptions::default());
+        let (cluster, options) = (self.clone(), WatchOptions::in_shard::<K>(self.shard));
         InformerBuilder {
             cluster,
             dynamic_type,
@@ -201,7 +201,7 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
 
     /// Keeps only share `index` of `count`, counted from 0, by the FNV-1a hash of each object's uid. The
     /// others are received, but not decoded. Only their keys are kept, so that a lookup of one says
-    /// `Unwatched` and not `Absent`.
+    /// `Unwatched` and not `Absent`. [`server_side_sharding`](Self::server_side_sharding) saves receiving them.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -218,6 +218,9 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
 
     /// Like [`shard`](Self::shard), but by namespace, which keeps owners and their children together.
     ///
+    /// The server is asked to send no other shard's objects. Where it obeys, a lookup in another shard's namespace
+    /// says `Unwatched`, whether the object exists or not.
+    ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
@@ -228,6 +231,25 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// ```
     pub fn shard_by_namespace(mut self, index: u32, count: u32) -> Self {
         self.options.shard = Some(Shard { index, count, by_namespace: true });
+        self
+    }
+
+    /// Whether to ask the server to cut the shard, which it can from Kubernetes 1.36 on, with the feature gate
+    /// `ShardedListAndWatch`. An older one sends everything, and the rest is dropped here.
+    ///
+    /// With it, nothing is known of other shards' keys. So by uid, a lookup of any key that the store lacks says
+    /// `Unwatched`, and a controller asks the server before it takes an object for deleted.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().shard(0, 2).server_side_sharding(true).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.lookup("default/no-such-pod"), Lookup::Unwatched);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn server_side_sharding(mut self, ask: bool) -> Self {
+        self.options.server_side_sharding = Some(ask);
         self
     }
 

@@ -72,7 +72,10 @@ impl<K> Informer<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
-        self.0.store.lookup(key.key_ref())
+        match self.0.store.lookup(key.key_ref()) {
+            Lookup::Absent if self.0.scope.selection.cut.is_some() => self.snapshot().lookup(key),
+            known => known,
+        }
     }
 
     /// The store as it is now, for reads that must agree with each other.
@@ -86,7 +89,7 @@ impl<K> Informer<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn snapshot(&self) -> Snapshot<K> {
-        Snapshot(self.0.store.snapshot())
+        Snapshot(self.0.store.snapshot(), self.0.scope.selection.cut)
     }
 
     /// Every object.
@@ -217,7 +220,7 @@ impl<K> Informer<K> {
 
     /// Waits until the store holds a write, or something later. `written` is the server's answer to it.
     ///
-    /// A write that the selectors hide is only passed at the next event or bookmark, which can take a
+    /// A write that the selectors or a shard hide is only passed at the next event or bookmark, which can take a
     /// minute, so use a timeout.
     ///
     /// ```
@@ -257,21 +260,37 @@ impl<K> Informer<K> {
     /// ```
     ///
     /// # Errors
-    /// When the key's namespace is unwatched or blocked.
+    /// When the key's namespace is unwatched or blocked. Also when its object is in another shard that the server has
+    /// [cut](crate::InformerBuilder::server_side_sharding) away. To tell that from absence costs a request.
     pub async fn wait_for(
         &self,
         key: impl AsKey,
         mut condition: impl FnMut(Option<&K>) -> bool,
     ) -> Result<Option<Arc<K>>, Error> {
-        let key = key.key_ref().to_key();
-        let look = || match self.lookup(&key).certain() {
-            Ok(object) if condition(object.as_deref()) => Some(Ok(object)),
-            _ => self.0.health.check(key.namespace()).err().map(Err),
+        let (key, Running { store, health, scope, .. }) = (key.key_ref().to_key(), &*self.0);
+        let is_unheard = || {
+            let is_missing = |table: &Table<K>| table.body(key.key_ref()).is_none();
+            scope.selection.may_not_hear_of(&key)
+                && store.read(|table| is_missing(table) && table.has_listed(key.namespace()) == Some(true))
         };
-        self.0
-            .store
-            .until(Awaited { namespace: key.namespace(), key: Some(&key), ..Awaited::default() }, look)
-            .await
+        // Once the server has been asked: the resourceVersion of the object that it had, if it had one.
+        let mut answer: Option<Option<String>> = None;
+        loop {
+            let (namespace, coming) = (key.namespace(), answer.as_ref().and_then(Option::as_deref));
+            let must_ask = || answer.is_none() || coming.is_some_and(|it| store.has_reached(namespace, it));
+            let look = || match self.lookup(&key).certain() {
+                Ok(object) if condition(object.as_deref()) => Some(Ok(Some(object))),
+                Err(_) if is_unheard() && must_ask() => Some(Ok(None)),
+                _ => health.check(namespace).err().map(Err),
+            };
+            let awaited = Awaited { namespace, key: Some(&key), resource_version: coming, synced: false };
+            if let Some(object) = store.until(awaited, look).await? {
+                return Ok(object);
+            }
+            if answer.insert(self.0.version_on_server(&key).await?).is_none() && condition(None) {
+                return Ok(None);
+            }
+        }
     }
 
     /// The status now.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube_informer_cache::{ChangeStream, Store, Table};
+use kube_informer_cache::{ChangeStream, Key, Store, Table};
 use kube_informer_connect::Connection;
 use metrics::Label;
 use parking_lot::Mutex;
@@ -12,8 +12,8 @@ use tokio::runtime::Handle;
 
 use super::form::Storage;
 use super::sink::Intake;
-use crate::health::{Health, SAMPLING, Share, with};
-use crate::reflector::{Controls, Inquiry, Reader, Watch, metric_labels};
+use crate::health::{Error, ErrorKind, Health, SAMPLING, Share, with};
+use crate::reflector::{Answer, Controls, Inquiry, Reader, Watch, metric_labels};
 use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
 use crate::task::Task;
 
@@ -101,6 +101,21 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
 impl<K> Running<K> {
     pub(super) fn relist(&self) {
         self.watches.lock().values().for_each(|(_, controls)| controls.relist.notify_one());
+    }
+
+    /// Asks the server about a key that the store lacks, and that another shard may have.
+    pub(super) async fn version_on_server(&self, key: &Key) -> Result<Option<String>, Error> {
+        let selection = &self.scope.selection;
+        let why = match selection.is_another_shards(key) {
+            true => Answer::OTHER_SHARD,
+            false => match self.server.about(key, selection.hides_key(key)).await? {
+                Answer::Nothing => return Ok(None),
+                Answer::Object(version) => return Ok(Some(version)),
+                Answer::OtherShard => Answer::OTHER_SHARD,
+                Answer::Impossible(why) => why,
+            },
+        };
+        Err(Error::new(ErrorKind::Invalid, format!("cannot wait for {} {key}: {why}", self.scope.resource)))
     }
 
     /// Reports a reader's backlog under this name, for as long as the reader exists.

@@ -85,6 +85,10 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
         Ok(())
     }
 
+    fn displace(&mut self, key: KeyRef<'_>, resource_version: &str) -> bool {
+        self.writer.delete(key, Fingerprint::new("", 0), None, resource_version)
+    }
+
     fn apply(&mut self, event: EventType, key: KeyRef<'_>, bytes: &Object<'_>) -> Result<bool, NeedsJson> {
         self.intake.check_encoding(bytes)?;
         let (fingerprint, version) = (self.intake.fingerprint(bytes), &*bytes.meta.resource_version);

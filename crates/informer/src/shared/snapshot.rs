@@ -10,13 +10,17 @@ use kube::core::Selector;
 use kube_informer_cache::{AsKey, Body, Key, Lookup, Table};
 
 use crate::index::Index;
-use crate::scope::LabelQuery;
+use crate::scope::{LabelQuery, Shard};
 
 /// An informer's store at one moment. For each watch it is a state that the server really had.
 ///
 /// Taking one costs the same for any size of store, and holds nobody up. It keeps its objects in memory,
 /// but not its informer running. Lists come in no order.
-pub struct Snapshot<K>(pub(super) Table<K>);
+pub struct Snapshot<K>(
+    pub(super) Table<K>,
+    /// The shard, if the server is asked to cut it.
+    pub(super) Option<Shard>,
+);
 
 impl<K> Snapshot<K> {
     /// See [`Informer::get`](crate::Informer::get).
@@ -43,7 +47,13 @@ impl<K> Snapshot<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
-        self.0.lookup(key.key_ref())
+        let (key, Self(table, cut)) = (key.key_ref(), self);
+        let may_be_unheard =
+            |cut: Shard| cut.may_lack(key.namespace()) && !table.has_other_shards(key.namespace());
+        match table.lookup(key) {
+            Lookup::Absent if cut.is_some_and(may_be_unheard) => Lookup::Unwatched,
+            known => known,
+        }
     }
 
     /// Every object.
@@ -165,7 +175,7 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
 
 impl<K> Clone for Snapshot<K> {
     fn clone(&self) -> Self {
-        Self(self.0.clone())
+        Self(self.0.clone(), self.1)
     }
 }
 

@@ -41,6 +41,7 @@ mod reads;
 mod renewals;
 mod retries;
 mod run_with;
+mod shards;
 mod shutdown;
 mod sources;
 mod support;

@@ -150,5 +150,19 @@ async fn two_replicas_follow_a_secret_rest_hand_over_and_outlive_an_outage() {
     assert_eq!(page(&second.1, "/healthz").await.0, 200);
     server.restart().await.unwrap();
     follows("a Secret after the outage", r#"patch secret db -p {"stringData":{"a":"3"}}"#).await;
+
+    // Two shards take over, under the rights of the sharded manifest.
+    kubectl(&format!(
+        "apply -f {}",
+        file("sharded.yaml", include_str!("../../examples/webapp/sharded.yaml"))
+    ));
+    let _shards = ["webapp-operator-0", "webapp-operator-1"].map(|pod| {
+        let (mut command, address) = (Command::new(&program), free_address());
+        command.args(["--serve", &address, "--shards", "2"]).env("HOSTNAME", pod);
+        Replica(command.env("KUBECONFIG", &config).spawn().unwrap(), address)
+    });
+    output(Command::new("kill").args(["-TERM", &second.0.id().to_string()]));
+    until(async || kubectl("get lease webapp").contains("2-shards-by-namespace")).await;
+    follows("a Secret in a shard", r#"patch secret db -p {"stringData":{"a":"4"}}"#).await;
     kubectl("delete webapp web --timeout=120s");
 }

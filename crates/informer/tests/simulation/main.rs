@@ -18,6 +18,7 @@ mod objects;
 mod reconcile;
 mod replica;
 mod server;
+mod shards;
 mod storm;
 mod subscriber;
 mod tracked;
@@ -39,7 +40,6 @@ use kube_informer_cache::{catch_panic, set_turn_length};
 use self::coverage::Coverage;
 use self::world::{Plan, World};
 
-const DEFAULT_SEEDS: Range<u64> = 0..1000;
 /// The real time after which a seed counts as spinning or deadlocked.
 const STUCK: Duration = Duration::from_secs(60);
 
@@ -73,8 +73,8 @@ fn failure(seed: u64, why: &str) -> String {
     format!("seed {seed} fails (SIMULATION_SEEDS={seed}..{} cargo test --test simulation): {why}", seed + 1)
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("SIMULATION_SEEDS") else { return DEFAULT_SEEDS };
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("SIMULATION_SEEDS") else { return default };
     let bounds = range.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     bounds.expect("SIMULATION_SEEDS looks like 0..2000")
 }
@@ -128,7 +128,7 @@ fn run_all(seeds: Range<u64>) -> Result<Coverage, String> {
 
 #[test]
 fn an_operator_keeps_its_promises() {
-    let (seeds, began) = (seeds(), Instant::now());
+    let (seeds, began) = (seeds(0..1000), Instant::now());
     let coverage = run_all(seeds.clone()).unwrap_or_else(|failure| panic!("{failure}"));
     println!("seeds {seeds:?} in {:.1?}: {coverage}", began.elapsed());
     if seeds.count() >= 1000 {

@@ -1,10 +1,12 @@
-//! Label and field selectors. Each is a list of terms, separated by commas, all of which must hold.
+//! Label, field and shard selectors. The first two are each a list of terms, separated by commas, all of which must hold.
 
 mod field;
 mod label;
+mod shard;
 
 pub use field::{FieldSelector, FieldTerm};
 pub use label::LabelSelector;
+pub use shard::ShardRange;
 
 /// A selector has a term that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

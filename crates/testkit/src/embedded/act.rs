@@ -108,7 +108,7 @@ fn delete_collection(
     options: &Value,
 ) -> Outcome<(u16, String)> {
     let resource = write.resource;
-    let selection = Selection::of(request, resource)?;
+    let selection = Selection::of(request, resource, state.cuts_shards)?;
     let metadata = json!({"resourceVersion": state.store.revision.to_string()});
     let doomed: Vec<_> =
         state.store.all(resource).filter(|object| selection.matches(object)).cloned().collect();

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{
-    Store,
+    State, Store,
     failure::{Failure, Outcome},
     object::Form,
     resource::Resource,
@@ -12,8 +12,8 @@ use super::{
 };
 use crate::Request;
 
-pub(super) fn list(store: &Store, request: &Request, resource: &Resource, form: Form) -> Outcome<String> {
-    let selection = Selection::of(request, resource)?;
+pub(super) fn list(state: &State, request: &Request, resource: &Resource, form: Form) -> Outcome<String> {
+    let (store, selection) = (&state.store, Selection::of(request, resource, state.cuts_shards)?);
     let limit = number(request, "limit")?.filter(|&limit| limit > 0);
     let (revision, after) = position(store, request, limit.is_some())?;
     let mut objects =
@@ -26,6 +26,12 @@ pub(super) fn list(store: &Store, request: &Request, resource: &Resource, form: 
     let mut metadata = json!({"resourceVersion": revision.to_string()});
     if resource.custom && form == Form::Whole {
         metadata["continue"] = "".into();
+    }
+    if let Some(selector) = request.option("shardSelector").filter(|_| state.cuts_shards)
+        && !resource.custom
+        && form == Form::Whole
+    {
+        metadata["shardInfo"] = json!({"selector": selector});
     }
     // The watch cache answers resourceVersion 0 in one piece, whatever the limit.
     let from_cache = request.option("resourceVersion") == Some("0") && request.option("continue").is_none();

@@ -74,6 +74,7 @@ struct State {
     /// The uids of those whose delete named a policy. Without the option above, no other finalizer is acted on.
     propagating: HashSet<String>,
     manages_from_creation: bool,
+    cuts_shards: bool,
 }
 
 impl Embedded {
@@ -85,6 +86,7 @@ impl Embedded {
             collects_in_background: options.garbage_collection,
             propagating: HashSet::new(),
             manages_from_creation: options.managed_fields,
+            cuts_shards: options.server_side_sharding,
         };
         for namespace in ["default", "kube-node-lease", "kube-public", "kube-system"] {
             state.ensure_namespace(namespace);
@@ -130,6 +132,11 @@ impl Embedded {
         }
         self.set_frozen(false);
         self.listener.send(Command::Open).await
+    }
+
+    pub(crate) fn set_sharding(&self, on: bool) {
+        self.shared.state.lock().cuts_shards = on;
+        self.close_watches();
     }
 
     pub(crate) fn set_frozen(&self, frozen: bool) {

@@ -76,7 +76,7 @@ async fn try_answer(
     check_path(&resource, target, request.verb)?;
     let form = negotiate(&request)?;
     match request.verb {
-        Verb::List => Ok(whole(200, JSON, list::list(&state.store, &request, &resource, form)?)),
+        Verb::List => Ok(whole(200, JSON, list::list(&state, &request, &resource, form)?)),
         Verb::Watch => {
             drop(state);
             watch::watch(shared, &request, resource, form, lag).map(streamed)

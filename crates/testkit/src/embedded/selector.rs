@@ -1,6 +1,6 @@
 //! Which objects a list, a watch or a delete of a collection is about.
 
-use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
+use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector, ShardRange};
 
 use super::{
     builtin,
@@ -15,10 +15,15 @@ pub(super) struct Selection {
     labels: LabelSelector,
     /// Each term, with the path under which its field is stored.
     fields: Vec<(String, FieldTerm)>,
+    /// An object must be in one of them, if there are any.
+    shards: Vec<ShardRange>,
 }
 
 impl Selection {
-    pub(super) fn of(request: &Request, resource: &Resource) -> Outcome<Self> {
+    pub(super) fn of(request: &Request, resource: &Resource, cuts_shards: bool) -> Outcome<Self> {
+        let shards =
+            request.option("shardSelector").filter(|_| cuts_shards).map(ShardRange::parse).transpose();
+        let shards = shards.map_err(|error| Failure::new(500, format!("invalid shard selector: {error}")))?;
         let labels = LabelSelector::parse(request.option("labelSelector").unwrap_or_default())
             .map_err(|error| Failure::new(400, format!("unable to parse requirement: {:?}", error.term())))?;
         let fields = FieldSelector::parse_lenient(request.option("fieldSelector").unwrap_or_default())
@@ -29,12 +34,13 @@ impl Selection {
         Ok(Self {
             namespace: request.namespace().map(String::from),
             labels,
+            shards: shards.unwrap_or_default(),
             fields: fields.collect::<Outcome<_>>()?,
         })
     }
 
     pub(super) fn has_selector(&self) -> bool {
-        !self.labels.is_empty() || !self.fields.is_empty()
+        !self.labels.is_empty() || !self.fields.is_empty() || !self.shards.is_empty()
     }
 
     pub(super) fn matches(&self, object: &Object) -> bool {
@@ -48,6 +54,8 @@ impl Selection {
         self.namespace.as_ref().is_none_or(|namespace| *namespace == object.namespace)
             && self.labels.matches(|key| object.labels.get(key).map(String::as_str))
             && self.fields.iter().all(field_holds)
+            && (self.shards.is_empty()
+                || self.shards.iter().any(|it| it.matches(&object.namespace, &object.uid)))
     }
 }
 

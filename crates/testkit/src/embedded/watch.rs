@@ -76,7 +76,7 @@ pub(super) fn watch(
     form: Form,
     lag: Duration,
 ) -> Outcome<BoxStream<'static, String>> {
-    let selection = Selection::of(request, &resource)?;
+    let selection = Selection::of(request, &resource, shared.state.lock().cuts_shards)?;
     let timeout = number(request, "timeoutSeconds")?.filter(|&seconds| seconds > 0);
     let timeout = Duration::from_secs(timeout.map_or(1800, i64::unsigned_abs)).min(LONGEST);
     let bookmarks = request.flag("allowWatchBookmarks") == Some(true);

@@ -37,6 +37,8 @@ pub(crate) struct ControlPlane {
     api_program: PathBuf,
     etcd_program: PathBuf,
     flags: Vec<String>,
+    /// `None` leaves the gate alone, which an older server does not have.
+    sharding: Mutex<Option<bool>>,
     api_port: u16,
     etcd_port: u16,
     peer_port: u16,
@@ -75,6 +77,7 @@ impl ControlPlane {
             api_program,
             etcd_program,
             flags,
+            sharding: Mutex::new(options.server_side_sharding.then_some(true)),
             api_port: if options.port == 0 { free_port()? } else { options.port },
             etcd_port: free_port()?,
             peer_port: free_port()?,
@@ -148,9 +151,16 @@ impl ControlPlane {
         ];
         flags.extend(fixed.map(String::from));
         flags.extend(self.flags.iter().cloned());
+        flags.extend(self.sharding.lock().map(|on| format!("--feature-gates=ShardedListAndWatch={on}")));
         *self.api.lock() = Some(Process::spawn(&self.api_program, &flags, self.folder.join("api.log"))?);
         until_ready("kube-apiserver", &self.api, || self.probe()).await?;
         self.restart_controllers().await
+    }
+
+    pub(crate) async fn set_sharding(&self, on: bool) -> Result<()> {
+        let is_known = on || self.sharding.lock().is_some();
+        *self.sharding.lock() = is_known.then_some(on);
+        self.restart().await
     }
 
     pub(crate) async fn restart_controllers(&self) -> Result<()> {

@@ -92,6 +92,12 @@ impl Builder {
         self
     }
 
+    /// Honours `shardSelector`, which is else ignored. A real server must have the feature gate `ShardedListAndWatch`.
+    pub fn server_side_sharding(mut self, honour: bool) -> Self {
+        self.options.server_side_sharding = honour;
+        self
+    }
+
     pub(crate) fn options(&self) -> &Options {
         &self.options
     }

@@ -178,6 +178,16 @@ impl Server {
         }
     }
 
+    /// Switches [`server_side_sharding`](Builder::server_side_sharding), as an upgrade or its undoing does. Open watches
+    /// end, and a real server is restarted.
+    pub async fn set_server_side_sharding(&self, honour: bool) -> Result<()> {
+        match &self.backend {
+            Backend::Embedded(embedded) => embedded.set_sharding(honour),
+            Backend::Real(plane) => plane.set_sharding(honour).await?,
+        }
+        Ok(())
+    }
+
     /// Freezes the API server until [`thaw`](Self::thaw), as SIGSTOP does: connections stay open and silent.
     pub fn freeze(&self) -> Result<()> {
         self.set_frozen(true)

@@ -145,9 +145,17 @@ pub(super) async fn get<T>(informer: &Running<T>, key: &Key) -> Result<Option<Ar
                 continue;
             }
         }
+        if scope.selection.is_another_shards(key) {
+            return Err(invalid(informer, key.as_str(), Answer::OTHER_SHARD));
+        }
         server.learn_scope(|| store.snapshot().bodies().next().map(|(key, _)| key.clone()));
         let version = match server.about(key, scope.selection.hides_key(key)).await? {
+            // Its arrival would wake nobody.
+            Answer::Nothing if scope.selection.shard.is_some_and(|shard| !shard.by_namespace) => {
+                return Err(invalid(informer, key.as_str(), "it may come to be in another shard"));
+            }
             Answer::Nothing => return Ok(None),
+            Answer::OtherShard => return Err(invalid(informer, key.as_str(), Answer::OTHER_SHARD)),
             Answer::Impossible(why) => return Err(invalid(informer, key.as_str(), why)),
             Answer::Object(version) => version,
         };
@@ -215,7 +223,7 @@ fn object<T>(informer: &Running<T>, key: &Key, body: Body<T>) -> Result<Arc<T>, 
         Body::Decoded(object) => Ok(object),
         Body::Packed(packed) => packed.decode(key),
         Body::Unreadable(set_aside) => Err(set_aside.0.reason.clone()),
-        Body::OtherShard => return Err(invalid(informer, key.as_str(), "it is in another shard")),
+        Body::OtherShard => return Err(invalid(informer, key.as_str(), Answer::OTHER_SHARD)),
     }
     .map_err(|reason| unreadable(&informer.scope.resource, key, &reason))
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::{Method, StatusCode};
 use http_body_util::BodyExt;
@@ -32,7 +32,7 @@ pub(super) struct Assets {
 }
 
 pub(super) struct Cluster {
-    server: Server,
+    pub(super) server: Server,
     generator: Generator,
     /// The Pods as they are now.
     pub(super) summary: Summary,
@@ -70,6 +70,25 @@ impl Cluster {
 
     pub(super) fn kubeconfig(&self) -> &Path {
         self.server.kubeconfig()
+    }
+
+    /// The seconds that the API server has used, by its own metrics.
+    pub(super) fn server_cpu(&self) -> Result<f64> {
+        let request = http::Request::get("/metrics").body(Vec::new())?;
+        let page = self.runtime.block_on(async { self.server.client().request_text(request).await })?;
+        let line = page.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total "));
+        Ok(line.context("the server does not report its CPU")?.parse()?)
+    }
+
+    /// Restarts the server with the feature gate for shards, if its version has that.
+    pub(super) fn cut_shards(&mut self) -> Result<bool> {
+        let version = self.runtime.block_on(async { self.server.client().apiserver_version().await })?;
+        let has_gate = version.git_version.as_str() >= "v1.36";
+        if has_gate {
+            self.runtime.block_on(self.server.set_server_side_sharding(true))?;
+            self.command("describe")?;
+        }
+        Ok(has_gate)
     }
 
     /// Has the generator `update` or `replace` the Pods, and waits until the API server knows.

@@ -11,6 +11,7 @@ mod plan;
 mod report;
 mod samples;
 mod serve;
+mod shards;
 mod trials;
 
 use std::{fs, path::PathBuf, time::Instant};
@@ -53,12 +54,18 @@ struct Args {
     /// Measure nothing: start the loaded server, print its kubeconfig, and keep it up until interrupted
     #[arg(long, conflicts_with_all = ["json", "docs", "base", "only", "survey"])]
     serve: bool,
+    /// Measure only 1, 2, 4 and 8 shards of the lazy store, and print their table
+    #[arg(long, conflicts_with_all = ["json", "docs", "base", "only", "survey", "serve"])]
+    shards: bool,
 }
 
 fn main() -> Result<()> {
     let (args, start) = (Args::parse(), Instant::now());
     if args.serve {
         return serve::run(Cluster::start(&args.assets, args.workload)?);
+    }
+    if args.shards {
+        return shards::run(Cluster::start(&args.assets, args.workload)?, args.plan.runs);
     }
     args.plan.validate()?;
     let base = args.read_base()?;

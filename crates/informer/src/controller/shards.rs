@@ -1,0 +1,38 @@
+//! Refuses informers and elections whose shards cannot work together.
+
+use std::sync::Arc;
+
+use super::cache::Cache;
+use crate::lease::LeaderElection;
+
+/// The first cache is the primary. Shards that are given to single informers go with Leases of the user's choice.
+pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>) -> Result<(), String> {
+    let Some((primary, others)) = caches.split_first() else { return Ok(()) };
+    let (options, resource) = (&primary.server().options, &primary.scope().resource);
+    let shard = match (election.map(LeaderElection::shard), options.shard) {
+        (Some(Some(elected)), ours) if ours != Some(elected) => {
+            return Err(format!(
+                "its election is for shard {elected}, and its informer of {resource} is not, so two replicas could \
+                 reconcile one key. Start the informer from the same sharded Cluster. If its type has no namespace, \
+                 shard by uid, or give this controller an election from the unsharded Cluster, on another Lease"
+            ));
+        }
+        (Some(None), Some(ours)) if options.is_clusters_shard => {
+            return Err(format!(
+                "its informer of {resource} has only shard {ours}, and its election would let no other shard work. \
+                 Make the Manager or the election from the same sharded Cluster"
+            ));
+        }
+        (_, Some(ours)) if options.is_clusters_shard => ours,
+        _ => return Ok(()),
+    };
+    let hides = |other: &&Arc<dyn Cache>| {
+        other.scope().selection.shard.is_some_and(|theirs| !theirs.by_namespace || theirs != shard)
+    };
+    others.iter().find(hides).map_or(Ok(()), |other| {
+        Err(format!(
+            "its shard of {} would hide changes: shard by namespace, or start that informer from the unsharded Cluster",
+            other.scope().resource
+        ))
+    })
+}

@@ -1,0 +1,50 @@
+//! Shards that cannot work together are refused at the start, with the way out.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
+use kube_informer::{Action, Cluster, Controller, Manager, Shard};
+
+use crate::support::{Journal, World, soon, until};
+
+/// A manager on the first cluster, with owners from the second and children from the third.
+fn manager([leases, owners, children]: [&Cluster; 3], journal: &Journal) -> Manager {
+    let controller = Controller::new(&owners.informer::<ConfigMap>().start());
+    let controller = controller.owns(&children.informer::<Secret>().start());
+    Manager::new(leases).shutdown_on(std::future::pending::<()>()).add(controller.run_with(
+        journal.clone(),
+        async |_: std::sync::Arc<ConfigMap>, _, journal: Journal| {
+            journal.note("reconciled");
+            Ok::<_, String>(Action::done())
+        },
+    ))
+}
+
+#[tokio::test]
+async fn only_shards_that_fit_together_start() {
+    let (world, journal) = (World::new().await, Journal::default());
+    let (whole, half) = (&world.cluster, Shard::new(0, 2).unwrap());
+    let [by_uid, by_namespace] = [half, half.by_namespace()].map(|shard| whole.shard(shard));
+    for (clusters, way_out) in [
+        (
+            [&by_uid, &by_uid, &by_uid],
+            "shard both by namespace, or start the children's informer without a shard",
+        ),
+        ([&by_uid, &by_uid, &by_namespace], "shard both by namespace"),
+        ([whole, &by_uid, whole], "Make the Manager or the election from the same sharded Cluster"),
+        ([&by_uid, whole, whole], "Start the informer from the same sharded Cluster"),
+    ] {
+        let error = soon(manager(clusters, &journal).leader_election("lock").run()).await.unwrap_err();
+        assert!(error.to_string().contains(way_out), "{error}");
+    }
+    let error = soon(manager([&by_namespace; 3], &journal).run()).await.unwrap_err();
+    assert!(error.to_string().contains("needs leader_election"), "{error}");
+
+    world.create("a", "1").await;
+    for shard in [0, 1].map(|index| whole.shard(Shard::new(index, 2).unwrap())) {
+        tokio::spawn(manager([&shard, &shard, whole], &journal).leader_election("lock").run());
+    }
+    journal.expect_only(&["reconciled"]).await;
+    assert_eq!(world.lease().await.unwrap().holder_identity.unwrap(), "2-shards-by-uid");
+
+    let namespaces = by_namespace.informer::<Namespace>().start();
+    until(async || namespaces.len() == 4).await;
+}

@@ -1,0 +1,109 @@
+//! `--shards`: what each replica and the server spend, for 1, 2, 4 and 8 shards of the lazy store.
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use kube_informer_testkit::Proxy;
+
+use super::{
+    cluster::Cluster,
+    contender::{Entry, OURS, Process},
+    samples::Samples,
+};
+
+const LAZY: Entry = Entry(OURS, "malloc streaming");
+/// Each with its unit, and the decimals that are shown.
+const COLUMNS: [(&str, &str, usize); 7] = [
+    ("Sync: CPU", "s", 2),
+    ("Peak RSS", "MiB", 0),
+    ("Download", "MB", 0),
+    ("Server's CPU", "s", 1),
+    ("Updates: CPU", "s", 2),
+    ("Download ", "MB", 1),
+    ("Server's CPU ", "s", 1),
+];
+
+/// The proxy counts its bytes.
+type Replica = (Process, Proxy);
+
+pub(super) fn run(mut cluster: Cluster, runs: u16) -> Result<()> {
+    println!("| The server | Shards | {} |", COLUMNS.map(|(name, ..)| name.trim()).join(" | "));
+    println!("|---|---|{}", "---|".repeat(COLUMNS.len()));
+    rows(&mut cluster, runs, "ignores")?;
+    if cluster.cut_shards()? {
+        rows(&mut cluster, runs, "cuts")?;
+    }
+    Ok(())
+}
+
+fn rows(cluster: &mut Cluster, runs: u16, server: &str) -> Result<()> {
+    for count in [1, 2, 4, 8] {
+        let mut samples = Samples::default();
+        for _ in 0..runs {
+            for ((name, ..), value) in COLUMNS.into_iter().zip(measure(cluster, count)?) {
+                samples.add(name, LAZY, value);
+            }
+        }
+        let cells = COLUMNS.into_iter().zip(&samples.0);
+        let cells =
+            cells.map(|((_, unit, decimals), series)| format!("{:.decimals$} {unit}", series.median()));
+        println!("| {server} | {count} | {} |", Vec::from_iter(cells).join(" | "));
+    }
+    Ok(())
+}
+
+/// A replica's figure is that of the one that needs most.
+fn measure(cluster: &mut Cluster, count: u32) -> Result<[f64; 7]> {
+    let (pods, at_start) = (cluster.summary.pods, cluster.server_cpu()?);
+    let start = |index: u32| -> Result<Replica> {
+        let proxy = cluster.runtime.block_on(cluster.server.proxy())?;
+        Ok((LAZY.start(&format!("lazy --shard={index} --shards={count}"), 0, proxy.kubeconfig())?, proxy))
+    };
+    let mut replicas: Vec<Replica> = (0..count).map(start).collect::<Result<_>>()?;
+    let synced = spent_on(&mut replicas, pods)?;
+    let peaks: Vec<f64> = replicas.iter().map(|(process, _)| process.peak()).collect::<Result<_>>()?;
+    let when_synced = cluster.server_cpu()?;
+    let made = cluster.command("update")?;
+    let updated = spent_on(&mut replicas, pods + made.written)?;
+    let when_updated = cluster.server_cpu()?;
+
+    let (mut objects, mut digest) = (0, 0_u32);
+    for (process, _) in &mut replicas {
+        let report = process.ask("digest")?;
+        objects += report.get("objects")? as usize;
+        digest = digest.wrapping_add(report.get("digest")? as u32);
+    }
+    ensure!((objects, digest) == (pods, made.digest), "{count} shards are not disjoint and whole");
+    let most = |of: &dyn Fn(usize) -> f64| (0..replicas.len()).map(of).fold(0.0, f64::max);
+    Ok([
+        most(&|at| synced[at][0]),
+        most(&|at| peaks[at]) / f64::from(1 << 20),
+        most(&|at| synced[at][1]),
+        when_synced - at_start,
+        most(&|at| updated[at][0] - synced[at][0]),
+        most(&|at| updated[at][1] - synced[at][1]),
+        when_updated - when_synced,
+    ])
+}
+
+/// Waits until they have had this many events together, and nothing more arrives. Gives each one's CPU and megabytes.
+fn spent_on(replicas: &mut [Replica], events: usize) -> Result<Vec<[f64; 2]>> {
+    let (start, mut last) = (Instant::now(), 0);
+    loop {
+        thread::sleep(Duration::from_millis(500));
+        let (mut spent, mut heard, mut bytes) = (Vec::new(), 0, 0);
+        for (process, proxy) in &mut *replicas {
+            let report = process.ask("expect 0")?;
+            (heard, bytes) = (heard + report.get("events")? as usize, bytes + proxy.downloaded());
+            spent.push([report.get("cpu")?, proxy.downloaded() as f64 / 1e6]);
+        }
+        if heard == events && bytes == std::mem::replace(&mut last, bytes) {
+            return Ok(spent);
+        }
+        let is_hopeful = heard <= events && start.elapsed() < Duration::from_secs(600);
+        ensure!(is_hopeful, "the shards have had {heard} events, not {events}");
+    }
+}
