@@ -78,7 +78,12 @@ impl Progress {
     pub(crate) fn new() -> Self {
         let is_terminal =
             io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        Self { is_terminal, next: Instant::now(), is_shown: false }
+        Self { is_terminal, ..Self::in_lines() }
+    }
+
+    /// For work during which standard output may go to the same terminal.
+    pub(crate) fn in_lines() -> Self {
+        Self { is_terminal: false, next: Instant::now(), is_shown: false }
     }
 
     pub(crate) fn show(&mut self, line: impl FnOnce() -> Option<String>) {

@@ -3,9 +3,9 @@
 use kube_informer_recording::Resource;
 use serde_json::Value;
 
-use super::{excerpt, style, yaml};
+use super::{by, excerpt, style, yaml};
 use crate::{
-    text::{BOLD, CYAN, DIM, Paint},
+    text::{BOLD, DIM, Paint},
     timeline::{fields::FieldChange, step::Step},
     types::full_name,
 };
@@ -23,12 +23,10 @@ pub(super) fn line(key: &str, resource: &Resource, step: &Step<'_>, paint: Paint
         _ if step.before.is_none() => "added".to_owned(),
         _ => fields(step),
     };
-    let writers = if exists && !step.follows_a_state { Vec::new() } else { step.writers() };
-    let by = if writers.is_empty() {
-        String::new()
-    } else {
-        format!("  by {}", paint.with(CYAN, &writers.join(", ")))
-    };
+    let by = if exists && !step.follows_a_state { String::new() } else { by(step, paint) };
+    // Nothing says which of them made it.
+    let has_several = !by.is_empty() && !step.is_update() && step.writers().len() > 1;
+    let what = if has_several { what + ", with fields" } else { what };
     let (time, resource) =
         (step.time.strftime("%H:%M:%S").to_string(), paint.with(DIM, &full_name(resource)));
     format!(

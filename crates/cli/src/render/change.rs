@@ -6,12 +6,12 @@ use anstyle::Style;
 use kube_informer_recording::Resource;
 
 use super::{
-    LEFT,
+    LEFT, by,
     diff::{self, Line, Mark},
     style,
 };
 use crate::{
-    text::{BOLD, CYAN, DIM, GREEN, MAGENTA, Paint, RED, YELLOW},
+    text::{BOLD, DIM, GREEN, MAGENTA, Paint, RED, YELLOW},
     timeline::{shown::ShownFields, step::Step},
     types::full_name,
 };
@@ -38,17 +38,14 @@ pub(super) fn section(
             .then(|| "its values may have changed; the state file does not hold them".into())
     };
 
+    let by = by(step, paint);
     let paint = |style: Style, text: &str| paint.with(style, text);
     let mut out = format!(
-        "{} {}  {}",
+        "{} {}  {}{by}",
         paint(style(change).bold(), &change.kind.to_string()),
         paint(BOLD, key),
         paint(DIM, &format!("{}  {:.3}", full_name(resource), step.time)),
     );
-    let writers = step.writers();
-    if !writers.is_empty() {
-        let _ = write!(out, "  by {}", paint(CYAN, &writers.join(", ")));
-    }
     for note in note.as_deref().into_iter().chain(change.left.then_some(LEFT)) {
         let _ = write!(out, "\n{}", paint(MAGENTA.bold(), &format!("! {note}")));
     }

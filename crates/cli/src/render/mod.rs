@@ -16,8 +16,8 @@ use kube_informer::DeltaKind;
 pub(crate) use pop::pop_lines;
 
 use crate::{
-    text::{CYAN, DIM, GREEN, RED, YELLOW},
-    timeline::pop::Change,
+    text::{CYAN, DIM, GREEN, Paint, RED, YELLOW},
+    timeline::{pop::Change, step::Step},
 };
 
 /// What is said of a delete by a selector.
@@ -30,5 +30,15 @@ fn style(change: &Change) -> Style {
         DeltaKind::Deleted => RED,
         DeltaKind::Replaced => CYAN,
         DeltaKind::Sync => DIM,
+    }
+}
+
+/// The end of a line that names the writers. It is empty if none is known.
+fn by(step: &Step<'_>, paint: Paint) -> String {
+    let (writers, rest) = (step.writers(), if step.has_unknown_writers() { " and unknown" } else { "" });
+    if writers.is_empty() {
+        String::new()
+    } else {
+        format!("  by {}{rest}", paint.with(CYAN, &writers.join(", ")))
     }
 }

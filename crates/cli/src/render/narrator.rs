@@ -50,8 +50,8 @@ impl Narrator {
         Self {
             format,
             paint: Paint::for_stdout(view.color),
-            narrows_fields: matches!(format, Format::Diff | Format::Brief)
-                && (lens.selects_writers() || !unmatched.is_empty()),
+            narrows_fields: lens.selects_writers()
+                || (matches!(format, Format::Diff | Format::Brief) && !unmatched.is_empty()),
             lens,
             show_noise: view.show_noise,
             show_managed_fields: view.show_managed_fields,
@@ -60,10 +60,6 @@ impl Narrator {
             unknown_writers: Mutex::new([&view.by[..], &view.not_by].concat()),
             summary: Arc::default(),
         }
-    }
-
-    pub(crate) fn selects_writers(&self) -> bool {
-        self.lens.selects_writers()
     }
 
     pub(crate) fn steps<'a>(&'a self, pop: &'a Pop, resource: &Resource) -> Vec<Step<'a>> {

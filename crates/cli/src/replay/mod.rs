@@ -23,7 +23,7 @@ use crate::{
     stderr::{self, Progress, say},
     stop::{self, Stop, Worker},
     timeline::{mask::Masker, object::stack_for, pop::Pop},
-    types::is_secret,
+    types::{full_name, is_secret},
 };
 
 /// Says whether a change was printed.
@@ -46,6 +46,7 @@ pub(crate) async fn run(args: Replay, connection: Connection) -> Result<bool> {
         moments: (is_moment || args.net).then(|| Moments::new(args.net)),
         run: Run::default(),
         last_scope: None,
+        last_listed: BTreeSet::new(),
         args,
     };
     let asked_to_stop = async {
@@ -71,6 +72,8 @@ struct Player {
     run: Run,
     /// `None` before the first run, and empty after one without notes.
     last_scope: Option<String>,
+    /// The types that the last run has listed.
+    last_listed: BTreeSet<String>,
 }
 
 #[derive(Default)]
@@ -202,6 +205,7 @@ impl Player {
         {
             let listed = if has_notes { listed } else { types.into_iter().flatten().collect() };
             moments.end_run(&listed, Some(started).filter(|it| *it >= self.period[0]));
+            self.last_listed = listed;
         }
     }
 
@@ -214,13 +218,14 @@ impl Player {
         let shows_state = pop.changes.first().is_some_and(|first| first.tombstone || first.hidden);
         pop.follows_a_state = if self.run.has_notes { self.run.is_resumed } else { shows_state };
         let (first_list, started) = (pop.first_list_length(), self.run.started.unwrap_or(pop.time));
+        let continues = self.run.continues && self.last_listed.contains(&full_name(resource));
         for (at, time) in pop.times().into_iter().enumerate() {
             let change = &mut pop.changes[at];
             // A slow consumer pops a first list late, and nothing is known of a run from before its start.
             let time = if at < first_list && !self.run.has_notes { started } else { time.max(started) };
+            let is_baseline = at < first_list && !continues && (change.hidden || !pop.follows_a_state);
             change.hidden |= time < self.period[0] || time > self.period[1];
             if let Some(moments) = self.moments.as_mut().filter(|_| time <= self.period[1]) {
-                let is_baseline = at < first_list && !self.run.continues;
                 moments.apply(
                     resource,
                     &pop.key,

@@ -75,7 +75,9 @@ impl Moments {
             }) {
                 change.changed_values.push(UNKNOWN_VALUES.to_owned());
             }
-            self.note(id, before.or(earlier_run), change);
+            // A state file can give a tombstone for an object that no run has recorded.
+            let buried = change.tombstone.then(|| change.object.clone());
+            self.note(id, before.or(earlier_run).or(buried), change);
         }
     }
 
@@ -86,8 +88,19 @@ impl Moments {
             values: BTreeSet::new(),
         });
         changed.values.extend(change.changed_values.iter().cloned());
+        // A masked value that is removed may come back as another.
+        if let Some(first) = changed.first.as_ref().filter(|it| it.is_masked() && change.outcome().is_some())
+        {
+            let [first, last, now] = [first, &changed.last.object, &change.object].map(Object::value);
+            let keys = first["data"].as_object().into_iter().flat_map(|data| data.keys());
+            let back = keys.filter(|key| last["data"][key].is_null() && !now["data"][key].is_null());
+            changed.values.extend(back.map(|key| format!("data.{key}")));
+        }
         // A relist that repeats it says nothing about when it changed.
-        if !change.is_listed() || change.object.resource_version() != changed.last.object.resource_version() {
+        if !change.is_listed()
+            || changed.last.outcome().is_none()
+            || change.object.resource_version() != changed.last.object.resource_version()
+        {
             changed.last = change;
         }
         if changed.first.is_some() || changed.last.outcome().is_some() {

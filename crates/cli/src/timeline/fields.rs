@@ -34,7 +34,7 @@ pub(super) fn changes(
 ) -> Vec<FieldChange> {
     let entries = [old, new].map(Entries::of);
     let mut walk =
-        Walk { has_old_entries: !entries[0].is_empty(), changes: Vec::new(), evidence: Vec::new() };
+        Walk { span, has_old_entries: !entries[0].is_empty(), changes: Vec::new(), evidence: Vec::new() };
     let (owners, cursor) = (entries.each_ref().map(|it| Some(&it.owners)), Some(shown.root()));
     walk.compare(
         Some(old),
@@ -46,6 +46,7 @@ pub(super) fn changes(
 }
 
 struct Walk<'a> {
+    span: Span,
     has_old_entries: bool,
     changes: Vec<FieldChange>,
     evidence: Vec<Evidence<'a>>,
@@ -109,6 +110,7 @@ impl<'a> Walk<'a> {
             return;
         }
         at.whole = at.whole.or_else(|| self.owners_of_whole(new?, &at));
+        let (is_whole, first) = (at.whole.is_some(), self.evidence.len());
         // A focus may lie further down.
         let must_descend = at.cursor.as_ref().is_some_and(|cursor| !cursor.in_focus());
         let is_whole_item = at.path.ends_with(']') && (old.is_none() || new.is_none());
@@ -141,6 +143,10 @@ impl<'a> Walk<'a> {
             }
             _ => self.add(old, new, false, at),
         }
+        // The owner of the whole has made one of these changes, and others may have made the rest.
+        if is_whole && self.span == Span::Gap && self.evidence.len() > first + 1 {
+            self.evidence[first..].iter_mut().for_each(|evidence| evidence.owners.clear());
+        }
     }
 
     /// An empty set on a map can also mean that only its presence is owned.
@@ -158,8 +164,10 @@ impl<'a> Walk<'a> {
         match (at.whole, old, new) {
             (Some(owners), ..) => evidence.owners.push(owners),
             (None, Some(Value::Array(old)), Some(Value::Array(new))) if !is_reordered => {
-                evidence.owners = owners_of_others(new, old, at.owners[1]).unwrap_or_default();
                 evidence.removed_from = owners_of_others(old, new, at.owners[0]);
+                if self.span != Span::Gap || evidence.removed_from.is_none() {
+                    evidence.owners = owners_of_others(new, old, at.owners[1]).unwrap_or_default();
+                }
             }
             (None, _, Some(_)) if !is_reordered => {
                 at.owners[1].iter().for_each(|it| it.collect(&mut evidence.owners))

@@ -118,26 +118,26 @@ impl<'a> Step<'a> {
             if self.before.is_none() || self.is_delete() || self.is_repeat() {
                 return Vec::new();
             }
-            let span = match self.change.kind {
-                _ if self.recreates() => Span::Life,
-                DeltaKind::Updated if !self.change.is_net => Span::OneWrite,
-                _ => Span::Gap,
-            };
             let (old, new) = self.sides();
-            fields::changes(old.unwrap_or(&Value::Null), new, span, self.shape, &self.lens.fields)
+            fields::changes(old.unwrap_or(&Value::Null), new, self.span(), self.shape, &self.lens.fields)
         })
+    }
+
+    fn span(&self) -> Span {
+        match self.change.kind {
+            _ if self.recreates() => Span::Life,
+            DeltaKind::Updated if !self.change.is_net => Span::OneWrite,
+            _ => Span::Gap,
+        }
     }
 
     /// Those that the lens shows.
     pub(crate) fn fields(&self) -> impl Iterator<Item = &FieldChange> {
         // What a manager's write does to unowned fields is theirs to hide too.
-        let is_all_unwanted = self.change.kind == DeltaKind::Updated
-            && !self.change.is_net
-            && !self.lens.not_by.is_empty()
-            && {
-                let all = self.all_writers();
-                !all.is_empty() && all.iter().all(|name| self.lens.not_by.contains(name))
-            };
+        let is_all_unwanted = self.span() == Span::OneWrite && !self.lens.not_by.is_empty() && {
+            let all = self.all_writers();
+            !all.is_empty() && all.iter().all(|name| self.lens.not_by.contains(name))
+        };
         self.all_fields()
             .iter()
             .filter(move |field| field.is_shown && self.lens.wants(&field.by) && !is_all_unwanted)
@@ -146,6 +146,11 @@ impl<'a> Step<'a> {
     /// The writers of the fields that the lens shows.
     pub(crate) fn writers(&self) -> Vec<String> {
         self.writers_of(self.fields())
+    }
+
+    /// Whether it may be the work of others than its [`writers`](Self::writers) too.
+    pub(crate) fn has_unknown_writers(&self) -> bool {
+        self.span() == Span::Gap && self.fields().any(|field| field.by.is_empty())
     }
 
     pub(crate) fn all_writers(&self) -> Vec<String> {
@@ -214,7 +219,11 @@ impl<'a> Step<'a> {
                     .iter()
                     .any(|it| it.starts_with("data") && it.contains(path.trim_start_matches("data.")))
         };
-        if self.change.changed_values.iter().filter(|path| !path.starts_with("metadata")).all(is_told) {
+        let missed_a_version = object.is_masked()
+            && !self.has_unknown_values()
+            && told.map(Object::resource_version) != self.before.map(Object::resource_version);
+        let mut values = self.change.changed_values.iter().filter(|path| !path.starts_with("metadata"));
+        if !missed_a_version && values.all(is_told) {
             known["metadata"]["resourceVersion"] = object.resource_version().into();
         }
         let paths: Vec<&str> = paths.iter().map(String::as_str).collect();

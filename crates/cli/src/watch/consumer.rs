@@ -53,6 +53,10 @@ pub(super) struct Queues {
     lists_first: bool,
     is_settled: bool,
     turn: usize,
+    /// A type's notes are recorded after its first list, so that one that is cut short never counts as whole.
+    notes: Vec<(SystemTime, usize, Note)>,
+    /// The Pops that were taken, and not told before the stop.
+    untold: Vec<Pop>,
 }
 
 type Popped = (usize, Deltas<PackedObject>);
@@ -64,7 +68,8 @@ enum Next {
 
 impl Queues {
     pub(super) fn new(news: UnboundedReceiver<News>, lists_first: bool) -> Self {
-        Self { news, sources: Vec::new(), is_listed: Vec::new(), lists_first, is_settled: false, turn: 0 }
+        let (sources, is_listed, notes, untold) = Default::default();
+        Self { news, sources, is_listed, lists_first, is_settled: false, turn: 0, notes, untold }
     }
 
     fn listing(&self) -> Option<usize> {
@@ -114,14 +119,15 @@ impl Queues {
 
     /// The number of keys that are left, and when the first of their changes arrived.
     fn drain(&self) -> (u64, Option<SystemTime>) {
-        let (mut keys, mut first) = (0, None::<SystemTime>);
-        for (at, source) in self.sources.iter().enumerate() {
-            for deltas in std::iter::from_fn(|| source.fifo.try_pop()).take(source.fifo.len()) {
-                let pop = Pop::new(at, &deltas, source.known.get(deltas.key()).map(Object::Packed));
-                (keys, first) = (keys + 1, pop.times().into_iter().map(SystemTime::from).chain(first).min());
-            }
-        }
-        (keys, first)
+        let queued = self.sources.iter().enumerate().flat_map(|(at, source)| {
+            let all = std::iter::from_fn(|| source.fifo.try_pop()).take(source.fifo.len());
+            all.map(move |deltas| {
+                Pop::new(at, &deltas, source.known.get(deltas.key()).map(Object::Packed)).times()
+            })
+        });
+        queued.chain(self.untold.iter().map(Pop::times)).fold((0, None), |(keys, first), times| {
+            (keys + 1, times.into_iter().map(SystemTime::from).chain(first).min())
+        })
     }
 }
 
@@ -175,8 +181,11 @@ impl Consumer {
                 Some(Next::News(news)) => self.take(news)?,
                 Some(Next::Pops(batch)) => {
                     has_objects = true;
-                    let pops = self.apply(batch, stop)?;
-                    owed = if self.tell(&pops, stop)? { delay } else { Duration::ZERO };
+                    let mut pops = self.apply(batch, stop)?;
+                    let (told, has_printed) = self.tell(&pops, stop)?;
+                    self.queues.untold.extend(pops.drain(told..));
+                    self.record_notes()?;
+                    owed = if has_printed { delay } else { Duration::ZERO };
                 }
                 None => return Ok(()),
             }
@@ -189,6 +198,16 @@ impl Consumer {
 
     fn record(&mut self, record: impl FnOnce() -> Result<Record>) -> Result<()> {
         self.recorder.as_mut().map_or(Ok(()), |recorder| Ok(recorder.write(&record()?)?))
+    }
+
+    fn record_notes(&mut self) -> Result<()> {
+        let Queues { notes, sources, untold, .. } = &mut self.queues;
+        let is_recorded = |at: usize| {
+            sources[at].fifo.has_synced() && !untold.iter().any(|pop| pop.source == at && pop.initial)
+        };
+        let due: Vec<(SystemTime, usize, Note)> =
+            notes.extract_if(.., |(_, at, _)| is_recorded(*at)).collect();
+        due.into_iter().try_for_each(|(time, at, note)| self.record(|| Ok(Record::Note(time, at, note))))
     }
 
     fn take(&mut self, news: News) -> Result<()> {
@@ -215,7 +234,8 @@ impl Consumer {
             }
             News::Note(time, at, note) => {
                 self.queues.is_listed[at] |= note == Note::Listed;
-                self.record(|| Ok(Record::Note(time, at, note)))
+                self.queues.notes.push((time, at, note));
+                self.record_notes()
             }
             News::Settled => {
                 self.queues.is_settled = true;
@@ -255,8 +275,8 @@ impl Consumer {
         Ok(pops)
     }
 
-    /// Says whether it has printed anything.
-    fn tell(&mut self, pops: &[Pop], stop: &Stop) -> Result<bool> {
+    /// Says how many it has got through, and whether it has printed anything.
+    fn tell(&mut self, pops: &[Pop], stop: &Stop) -> Result<(usize, bool)> {
         let (narrator, sources) = (&self.narrator, &self.queues.sources);
         let steps: Vec<Vec<Step<'_>>> =
             pops.iter().map(|pop| narrator.steps(pop, &sources[pop.source].resource)).collect();
@@ -274,7 +294,7 @@ impl Consumer {
         for (at, (pop, steps)) in pops.iter().zip(steps).enumerate() {
             // For a slow reader it is better to end between two lines. The rest stays pending.
             if stop.is_asked() && began.elapsed() > Duration::from_secs(1) {
-                break;
+                return Ok((at, has_printed));
             }
             if let Some(recorder) = &mut self.recorder {
                 recorder.write(&to_recorded(pop)?)?;
@@ -282,13 +302,13 @@ impl Consumer {
             has_printed |= narrator.tell(pop, &sources[pop.source].resource, steps)?;
             state.as_mut().map(|state| state.confirm(narrowed[at].as_ref().unwrap_or(pop))).transpose()?;
         }
-        Ok(has_printed)
+        Ok((pops.len(), has_printed))
     }
 }
 
 /// The Pop as its reader comes to know it, if the output may leave some of it out. The rest is kept for a later run.
 fn as_told(narrator: &Narrator, state: &State, pop: &Pop, steps: &[Step<'_>]) -> Result<Option<Pop>> {
-    if !narrator.narrows_fields && !narrator.selects_writers() {
+    if !narrator.narrows_fields {
         return Ok(None);
     }
     let (mut told, mut changes) = (state.told(pop)?, Vec::<Change>::new());
@@ -297,9 +317,7 @@ fn as_told(narrator: &Narrator, state: &State, pop: &Pop, steps: &[Step<'_>]) ->
         let object = match (!change.hidden).then(|| steps.next()).flatten() {
             // The list that starts a state is no change, and is kept whole.
             _ if at < baseline => change.object.clone(),
-            Some(step) if narrator.prints(step) && narrator.narrows_fields && !step.is_delete() => {
-                step.added_to(told.as_ref())
-            }
+            Some(step) if narrator.prints(step) && !step.is_delete() => step.added_to(told.as_ref()),
             Some(step) if narrator.prints(step) => change.object.clone(),
             _ => continue,
         };

@@ -63,6 +63,13 @@ struct Watched {
     failing: Option<(Error, Instant)>,
 }
 
+impl Watched {
+    /// One with another error is about to be given up on, which is notice enough.
+    fn is_slow(&self) -> bool {
+        self.failing.as_ref().is_none_or(|(error, _)| error.code() == Some(429))
+    }
+}
+
 pub(super) struct Supervisor {
     server: Arc<ApiServer>,
     wanted: Wanted,
@@ -76,6 +83,7 @@ pub(super) struct Supervisor {
     pub(super) notices: Notices,
     /// Until the first lists have settled: when they began, and whether they have been probed.
     listing: Option<(Instant, bool)>,
+    has_named_the_slow: bool,
     progress: Progress,
 }
 
@@ -89,8 +97,9 @@ impl Supervisor {
         news: UnboundedSender<News>,
     ) -> Self {
         let (watches, changes, probes) = Default::default();
-        let (notices, listing, progress) =
-            (Notices::new(wanted.is_wide()), Some((Instant::now(), false)), Progress::new());
+        let (notices, listing) = (Notices::new(wanted.is_wide()), Some((Instant::now(), false)));
+        // Then the quick kinds are printed meanwhile.
+        let progress = if wanted.is_wide() { Progress::in_lines() } else { Progress::new() };
         let mut supervisor = Self {
             server,
             wanted,
@@ -102,6 +111,7 @@ impl Supervisor {
             discovery: None,
             notices,
             listing,
+            has_named_the_slow: false,
             progress,
         };
         sources.into_iter().for_each(|source| supervisor.add(source));
@@ -184,7 +194,7 @@ impl Supervisor {
     }
 
     async fn step(&mut self) -> Result<()> {
-        if self.wanted.is_wide() {
+        if self.wanted.is_wide() || self.watches.iter().any(|it| it.stage == Stage::Gone) {
             self.rediscover_after(REDISCOVERY);
         }
         let has_timers = self.listing.is_some() || self.notices.has_news();
@@ -252,7 +262,8 @@ impl Supervisor {
         let is_optional =
             watch.source.reason >= Reason::Grouped && (cause.code().is_some() || self.wanted.is_wide());
         let is_blocked = status.state() == State::Blocked && cause.kind() != ErrorKind::Busy;
-        if is_blocked || (is_optional && cause.code() != Some(429) && since.elapsed() >= PATIENCE) {
+        let patience = if cause.code() == Some(429) { PATIENCE * 6 } else { PATIENCE };
+        if is_blocked || (is_optional && since.elapsed() >= patience) {
             return self.give_up(at, &describe(cause), is_optional);
         }
         if is_news && !self.wanted.is_wide() {
@@ -304,6 +315,16 @@ impl Supervisor {
                 let all = || count(self.watches.iter().map(listed).sum(), "object");
                 self.progress
                     .show(|| Some(format!("listing: {} after {} s", all(), started.elapsed().as_secs())));
+            }
+            if self.wanted.is_wide()
+                && started.elapsed() >= PATIENCE
+                && !std::mem::replace(&mut self.has_named_the_slow, true)
+            {
+                let names = waiting
+                    .iter()
+                    .filter(|at| self.watches[**at].is_slow())
+                    .map(|at| self.watches[*at].source.describe());
+                names.for_each(|name| say(format!("still waiting for the first list of {name}")));
             }
             // An error that stays the same changes no status.
             let failing: Vec<usize> =

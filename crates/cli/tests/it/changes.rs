@@ -54,10 +54,6 @@ async fn each_output_names_a_writer_only_for_its_own_fields() {
         [],
     ]);
     assert_eq!(Value::from_iter(changes), expected);
-
-    // As after a gap: the removal and the label come in one change.
-    let net = replay("-o diff --focus data.x").await.out;
-    assert!(net.contains("-   x: \"1\"") && !net.contains("carol"), "{net}");
 }
 
 #[tokio::test]
@@ -80,8 +76,40 @@ async fn a_removal_in_a_gap_is_not_blamed_on_whoever_else_wrote_meanwhile() {
     assert_eq!(running.stop().await.json()[1]["deltas"][0]["changes"], expected);
     let diff = world.run("replay r -o diff --watch-only --focus data").await.success().out;
     assert!(diff.contains("-   x:") && !diff.contains(" by "), "{diff}");
+    let both = world.run("replay r -o brief --watch-only").await.success().out;
+    assert!(both.ends_with("  by labeller and unknown\n"), "{both}");
     let theirs = world.run("replay r -o diff --by labeller").await.success().out;
     assert!(theirs.contains("l: v") && !theirs.contains("x:"), "{theirs}");
+}
+
+#[tokio::test]
+async fn a_net_change_names_nobody_for_what_several_may_have_done() {
+    let world = World::with_managers().await;
+    let owners = |names: &[&str]| {
+        let owner = |name| json!({"kind": "User", "apiGroup": "rbac.authorization.k8s.io", "name": name});
+        json!({"subjects": Vec::from_iter(names.iter().map(owner))})
+    };
+    let path = "/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings";
+    let mut binding = owners(&["first"]);
+    binding["metadata"] = json!({"name": "b"});
+    binding["roleRef"] = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "r"});
+    world.send("POST", path, "json", &binding).await;
+    let running = world.watch("rolebindings,cm --record r").await;
+    for (manager, names) in [("alice", &["first", "second"][..]), ("bob", &["first", "second", "third"])] {
+        let path = format!("{path}/b?fieldManager={manager}");
+        world.send("PATCH", &path, "merge-patch+json", &owners(names)).await;
+    }
+    world.put("new", "1").await;
+    world.patch_as("carol", "ConfigMap", "new", json!({"data": {"more": "1"}})).await;
+    world.put("the-end", "").await;
+    running.until_out("the-end").await;
+    running.stop().await;
+    let each = world.run("replay r rolebindings -o brief --watch-only").await.success().out;
+    assert!(each.contains("by alice\n") && each.ends_with("by bob\n"), "{each}");
+    let net = world.run("replay r rolebindings -o brief --net").await.success().out;
+    assert!(net.contains("third") && !net.contains(" by "), "{net}");
+    let added = world.run("replay r cm/new -o brief --net").await.success().out;
+    assert!(added.contains("added, with fields  by "), "{added}");
 }
 
 #[tokio::test]

@@ -124,6 +124,14 @@ async fn a_state_file_outlives_a_change_of_its_category() {
     create(&world, "Widget", "v1", "w").await;
     assert_eq!(run().await.brief(), ["widgets.example.com default/w  added"]);
     assert_eq!(run().await.out, "");
+
+    let running = world.watch("all").await;
+    world.send("DELETE", &format!("{CRDS}/widgets.example.com"), "json", &Value::Null).await;
+    running.until_err("no longer served").await;
+    world.install("Widget", &["v1"]).await;
+    create(&world, "Widget", "v1", "again").await;
+    running.until_out("default/again").await;
+    running.stop().await;
 }
 
 #[tokio::test]

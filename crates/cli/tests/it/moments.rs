@@ -229,3 +229,45 @@ async fn a_moment_equals_what_kubectl_got_then() {
         }
     }
 }
+
+#[tokio::test]
+async fn net_takes_from_a_first_list_only_what_it_proves() {
+    let world = World::new().await;
+    let run = async |line: &str| world.run(line).await.success();
+    for name in ["a", "b", "c"] {
+        world.put(name, "1").await;
+    }
+    world.create("Secret", "s", json!({"data": {"k": "eA=="}})).await;
+    run("watch cm --until-synced --record r --state s").await;
+    // One run ends within its first list, and one has another type.
+    let running = Running::start(&mut world.command("watch cm --pop-delay 1h --record r"));
+    running.until_out("POP").await;
+    running.stop().await;
+    run("watch secrets --until-synced --record r").await;
+    assert_eq!(run("replay r --net -o brief --exit-code").await.out, "");
+
+    world.put("a", "2").await;
+    world.delete("b").await;
+    run("watch cm --until-synced --record missed --state s").await;
+    let net = run("replay missed --net -o brief").await;
+    let mut lines = net.brief();
+    lines.sort_unstable();
+    assert_eq!(
+        lines,
+        ["configmaps default/a  data.value \"1\" -> \"2\"", "configmaps default/b  deleted, unseen"]
+    );
+}
+
+#[tokio::test]
+async fn net_shows_a_masked_value_that_was_removed_and_came_back() {
+    let world = World::new().await;
+    world.create("Secret", "s", json!({"data": {"k": "eA==", "other": "eA=="}})).await;
+    let running = world.watch("secrets -o brief --record r").await;
+    for (value, line) in [(Value::Null, "-> <none>"), ("eQ==".into(), "<none> ->")] {
+        world.patch("Secret", "s", json!({"data": {"k": value}})).await;
+        running.until_out(line).await;
+    }
+    running.stop().await;
+    let net = world.run("replay r --net -o brief").await.success();
+    assert_eq!(net.brief(), ["secrets default/s  data.k \"*** (before)\" -> \"*** (after)\""]);
+}

@@ -238,3 +238,23 @@ async fn changes_that_were_not_printed_are_kept_for_a_later_run() {
         assert_eq!(run(flags).await.success().out, "");
     }
 }
+
+#[tokio::test]
+async fn a_printed_change_does_not_use_up_an_earlier_one_that_was_left_out() {
+    let world = World::with_managers().await;
+    let label = json!({"metadata": {"labels": {"printed": "yes"}}});
+    for (kind, flags, later) in [
+        ("Secret", "-o brief --focus metadata.labels", "may have changed"),
+        ("ConfigMap", "--by alice", "eQ=="),
+    ] {
+        world.create(kind, "a", json!({"data": {"k": "eA=="}})).await;
+        let running = world.watch(&format!("{kind} --state {kind} {flags}")).await;
+        world.patch_as("bob", kind, "a", json!({"data": {"k": "eQ=="}})).await;
+        world.patch_as("alice", kind, "a", label.clone()).await;
+        running.until_out(if kind == "Secret" { "printed" } else { "Updated" }).await;
+        running.stop().await;
+        let out =
+            world.run(&format!("watch {kind} --state {kind} -o brief --until-synced")).await.success().out;
+        assert!(out.contains(later) && !out.contains("printed"), "{out}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use xxhash_rust::xxh3::xxh3_128;
 
 /// A shorter value turns up inside other text by chance.
@@ -62,7 +62,14 @@ impl Seen {
         lengths.rev().find_map(|length| self.beginnings.get(&xxh3_128(&bytes[..*length])).copied())
     }
 
+    /// Each tool escapes other characters, so the text is also searched without its escapes.
     pub(super) fn is_in(&self, text: &str) -> bool {
+        let from_url = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let plain = [from_url(text), from_url(&text.replace('+', " ")), without_optional_escapes(text)];
+        self.is_literally_in(text) || plain.iter().any(|it| it != text && self.is_literally_in(it))
+    }
+
+    fn is_literally_in(&self, text: &str) -> bool {
         let is_whole = !text.trim().is_empty() && self.whole.contains(&xxh3_128(text.trim().as_bytes()));
         is_whole || (0..text.len()).any(|at| self.at_start(&text.as_bytes()[at..]).is_some())
     }
@@ -77,4 +84,14 @@ impl Seen {
         }
         out
     }
+}
+
+/// Undoes JSON's `\uXXXX` and `\/` in a text that need not be JSON.
+fn without_optional_escapes(text: &str) -> String {
+    let mut units: Vec<u16> = Vec::new();
+    for (at, part) in text.replace("\\/", "/").split("\\u").enumerate() {
+        let unit = part.get(..4).filter(|_| at > 0).and_then(|digits| u16::from_str_radix(digits, 16).ok());
+        units.extend(unit.into_iter().chain(part[unit.map_or(0, |_| 4)..].encode_utf16()));
+    }
+    String::from_utf16_lossy(&units)
 }
