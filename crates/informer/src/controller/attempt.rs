@@ -22,14 +22,12 @@ use super::writes::{Notes, Pending};
 use crate::health::with_missing_rule;
 use crate::lease::Leadership;
 use crate::reflector::Answer;
-use crate::shared::Running;
+use crate::shared::{INQUIRIES_APART, Running};
 
 /// How soon a reconcile is repeated if changes were merged while it ran.
 const AFTER_MERGING: Duration = Duration::from_secs(2);
 /// How long a key waits for the cache to show an object that the server has, before the server is asked again.
 const LONGEST_LAG: Duration = Duration::from_secs(300);
-/// The least time between two such questions, should a server's list and watch disagree.
-const INQUIRIES_APART: Duration = Duration::from_secs(1);
 
 /// The user's function, cloned for one call.
 pub(super) type Reconcile<K> =

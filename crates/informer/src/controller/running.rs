@@ -50,6 +50,8 @@ pub(crate) struct Job {
     /// Its own.
     election: Option<LeaderElection>,
     caches: Vec<Arc<dyn Cache>>,
+    /// What is wrong with it, whatever its manager.
+    invalid: Option<Error>,
     /// Ends when `run` would begin at once, or could not.
     pub(crate) synced: Outcome,
     pub(crate) run: Box<dyn FnOnce(Oversight) -> Outcome + Send>,
@@ -65,6 +67,7 @@ impl Job {
             name: controller.name.clone(),
             election: controller.election.clone(),
             caches: controller.caches.clone(),
+            invalid: prepared.as_ref().err().cloned(),
             synced: Box::pin(async { prepared?.await }),
             run: Box::new(move |oversight| {
                 // At this level, no filter that shows a warning leaves out whose it is.
@@ -78,16 +81,19 @@ impl Job {
         self.caches.iter().map(|cache| cache.health().clone())
     }
 
-    /// Whether it can work under a manager's election.
-    pub(crate) fn check(&self, election: Option<&LeaderElection>) -> Result<(), Error> {
-        let election = self.election.as_ref().or(election);
-        match election.is_none() && self.caches.iter().take(1).any(|it| it.server().options.is_clusters_shard)
-        {
-            true => {
-                Err("a sharded manager needs leader_election, which keeps two numbers of shards apart"
-                    .to_owned())
+    /// Whether it can work under a manager, with its election and its cluster.
+    pub(crate) fn check(&self, managers: Option<&LeaderElection>, is_sharded: bool) -> Result<(), Error> {
+        self.invalid.clone().map_or(Ok(()), Err)?;
+        let is_sharded =
+            is_sharded || self.caches.iter().take(1).any(|it| it.server().options.is_clusters_shard);
+        match (self.election.as_ref(), managers) {
+            (None, None) if is_sharded => {
+                Err("a sharded manager needs leader_election, which keeps two numbers of shards apart".to_owned())
             }
-            false => shards::check(&self.caches, election),
+            (Some(own), Some(managers)) if own.starves(managers) => {
+                Err("its election has the manager's Lease and another cut, so one of them would never lead. Leave it to the manager's".to_owned())
+            }
+            (own, managers) => shards::check(&self.caches, own.or(managers)),
         }
         .map_err(|why| cannot_start(&self.name, &why))
     }

@@ -10,11 +10,13 @@ pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>
     let Some((primary, others)) = caches.split_first() else { return Ok(()) };
     let (options, resource) = (&primary.server().options, &primary.scope().resource);
     let shard = match (election.map(LeaderElection::shard), options.shard) {
+        // One shard may have all of a type, and the common Lease keeps it apart from those of another cut.
+        (Some(Some(elected)), None) if elected.index == 0 => return Ok(()),
         (Some(Some(elected)), ours) if ours != Some(elected) => {
             return Err(format!(
                 "its election is for shard {elected}, and its informer of {resource} is not, so two replicas could \
                  reconcile one key. Start the informer from the same sharded Cluster. If its type has no namespace, \
-                 shard by uid, or give this controller an election from the unsharded Cluster, on another Lease"
+                 shard by uid, or add this controller only where Shard::index is 0"
             ));
         }
         (Some(None), Some(ours)) if options.is_clusters_shard => {

@@ -68,7 +68,13 @@ impl Candidate {
     async fn campaign(&mut self) {
         let mut last_failure = None;
         loop {
-            let outcome = timeout(self.terms.duration / 3, self.step()).await;
+            let limit = self.terms.duration / 3;
+            let mut outcome = timeout(limit, self.own.step_alone()).await;
+            self.publish();
+            if matches!(outcome, Ok(Ok(()))) {
+                outcome = timeout(limit, self.step_common()).await;
+                self.publish();
+            }
             let answered = outcome.is_ok();
             let failure = match outcome {
                 Ok(Ok(())) => None,
@@ -113,9 +119,7 @@ impl Candidate {
         Some(Error::of_watch(kind, text, code, Some(namespace)))
     }
 
-    async fn step(&mut self) -> kube::Result<()> {
-        self.own.step_alone().await?;
-        self.publish();
+    async fn step_common(&mut self) -> kube::Result<()> {
         let Some(common) = self.common.as_mut().filter(|_| self.own.until.is_some()) else { return Ok(()) };
         common.step_together().await?;
         let is_due = |since: &mut Instant| since.elapsed() >= self.terms.duration * 4;
@@ -128,7 +132,6 @@ impl Candidate {
             (Some(_), None) => _ = self.complained.get_or_insert_with(Instant::now),
             (None, _) => self.complained = None,
         }
-        self.publish();
         Ok(())
     }
 

@@ -69,15 +69,13 @@ impl Claim {
         };
         let written = stated_duration(spec).unwrap_or_default();
         let renewed_after = earlier
-            .filter(|(earlier, at)| earlier.spec.as_ref() != Some(spec) && at.elapsed() < self.duration / 4)
+            .filter(|(earlier, _)| earlier.spec.as_ref() != Some(spec) && written >= self.duration)
             .map(|(_, at)| at);
         let lease = lease.unwrap_or_default();
         self.ours = Some((lease.clone(), sent));
-        match renewed_after {
-            Some(at) if written >= self.duration => {
-                self.until = self.until.max(Some(at + self.duration * 2 / 3))
-            }
-            _ => self.claim(lease).await?,
+        self.until = self.until.max(renewed_after.map(|at| at + self.duration * 2 / 3));
+        if renewed_after.is_none_or(|at| at.elapsed() >= self.duration / 4) {
+            self.claim(lease).await?;
         }
         Ok(())
     }

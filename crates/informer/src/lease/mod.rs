@@ -121,6 +121,12 @@ impl LeaderElection {
         self.terms.shard
     }
 
+    /// Whether the two compete for one Lease under different cuts.
+    pub(crate) fn starves(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.terms, &other.terms);
+        (&ours.namespace, &ours.name) == (&theirs.namespace, &theirs.name) && ours.shard != theirs.shard
+    }
+
     pub(crate) fn validate(&self) -> Result<(), String> {
         let (Terms { namespace, duration, .. }, name) = (&self.terms, self.terms.own_lease());
         if ![namespace, &self.terms.name, &name].into_iter().all(|it| is_subdomain(it)) {

@@ -90,7 +90,7 @@ pub(super) async fn run(manager: Manager) -> Result<(), Error> {
     validate(&manager)
         .map_err(|why| Error::new(ErrorKind::Invalid, format!("the manager cannot start: {why}")))?;
     let Manager { controllers: mut jobs, election, shutdown_timeout, .. } = manager;
-    jobs.iter().try_for_each(|job| job.check(election.as_ref()))?;
+    jobs.iter().try_for_each(|job| job.check(election.as_ref(), manager.cluster.shard.is_some()))?;
     let mut signals = signals(manager.shutdown)?;
     let failures: Vec<(String, Arc<Failures>)> =
         jobs.iter().map(|job| (job.name.clone(), Arc::default())).collect();

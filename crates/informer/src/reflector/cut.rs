@@ -14,6 +14,7 @@ use crate::scope::WatchOptions;
 
 pub(crate) struct Cut {
     range: ShardRange,
+    count: usize,
     by_namespace: bool,
     has_exception: bool,
     /// The exception may begin in the open response.
@@ -31,6 +32,7 @@ impl Cut {
     pub(super) fn of(options: &WatchOptions) -> Option<Self> {
         options.cut().map(|shard| Self {
             range: shard.range(),
+            count: shard.count as usize,
             by_namespace: shard.by_namespace,
             has_exception: options.server_side_sharding.is_none(),
             may_stop_asking: false,
@@ -62,6 +64,11 @@ impl Cut {
         (self.is_ignored, self.is_honoured, self.strays) = (true, Some(false), self.strays + 1);
         self.asks &= !self.may_stop_asking;
         self.asks
+    }
+
+    /// How many shards the list under way holds. Those that are dropped take no memory.
+    pub(super) fn shards_listed(&self) -> usize {
+        if self.is_ignored && !self.has_exception { self.count } else { 1 }
     }
 
     pub(super) fn listed(&mut self) {

@@ -234,11 +234,11 @@ impl Engine {
 
     fn stage(&mut self, object: &Object<'_>) -> Result<Fed, NeedsJson> {
         (self.listed, self.listed_bytes) = (self.listed + 1, self.listed_bytes + object.size() as u64);
-        let max_bytes = (self.max_objects as u64).saturating_mul(8 << 10).max(16 << 30);
-        if self.listed > self.max_objects || self.listed_bytes > max_bytes {
+        let max_objects = self.max_objects.saturating_mul(self.cut.as_ref().map_or(1, Cut::shards_listed));
+        let max_bytes = (max_objects as u64).saturating_mul(8 << 10).max(16 << 30);
+        if self.listed > max_objects || self.listed_bytes > max_bytes {
             let words = format!(
-                "the list goes beyond {} objects or {} GiB; if it does end, raise max_objects",
-                self.max_objects,
+                "the list goes beyond {max_objects} objects or {} GiB; if it does end, raise max_objects",
                 max_bytes >> 30
             );
             return Ok(Fed::End(End::Failed(RequestError::new(ErrorKind::Invalid, words))));

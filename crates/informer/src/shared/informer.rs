@@ -9,7 +9,7 @@ use kube::Resource;
 use kube::core::Selector;
 use kube_informer_cache::{self as cache, AsKey, Awaited, Key, Lookup, Table};
 
-use super::running::Running;
+use super::running::{INQUIRIES_APART, Running};
 use super::snapshot::Snapshot;
 use super::subscription::Subscription;
 use crate::health::{Error, ErrorKind, Status};
@@ -261,7 +261,8 @@ impl<K> Informer<K> {
     ///
     /// # Errors
     /// When the key's namespace is unwatched or blocked. Also when its object is in another shard that the server has
-    /// [cut](crate::InformerBuilder::server_side_sharding) away. To tell that from absence costs a request.
+    /// [cut](crate::InformerBuilder::server_side_sharding) away. To tell that from absence costs a request, and
+    /// one more each second while there is no such object.
     pub async fn wait_for(
         &self,
         key: impl AsKey,
@@ -273,22 +274,32 @@ impl<K> Informer<K> {
             scope.selection.may_not_hear_of(&key)
                 && store.read(|table| is_missing(table) && table.has_listed(key.namespace()) == Some(true))
         };
-        // Once the server has been asked: the resourceVersion of the object that it had, if it had one.
-        let mut answer: Option<Option<String>> = None;
+        // The resourceVersion of the object that the server had when it was last asked.
+        let (mut coming, mut has_just_asked) = (None::<String>, false);
         loop {
-            let (namespace, coming) = (key.namespace(), answer.as_ref().and_then(Option::as_deref));
-            let must_ask = || answer.is_none() || coming.is_some_and(|it| store.has_reached(namespace, it));
+            let (namespace, version) = (key.namespace(), coming.as_deref());
+            let must_ask = || !has_just_asked && version.is_none_or(|it| store.has_reached(namespace, it));
             let look = || match self.lookup(&key).certain() {
                 Ok(object) if condition(object.as_deref()) => Some(Ok(Some(object))),
                 Err(_) if is_unheard() && must_ask() => Some(Ok(None)),
                 _ => health.check(namespace).err().map(Err),
             };
-            let awaited = Awaited { namespace, key: Some(&key), resource_version: coming, synced: false };
-            if let Some(object) = store.until(awaited, look).await? {
+            let awaited = Awaited { namespace, key: Some(&key), resource_version: version, synced: false };
+            let found = match has_just_asked {
+                true => tokio::time::timeout(INQUIRIES_APART, store.until(awaited, look))
+                    .await
+                    .unwrap_or(Ok(None)),
+                false => store.until(awaited, look).await,
+            };
+            if let Some(object) = found? {
                 return Ok(object);
             }
-            if answer.insert(self.0.version_on_server(&key).await?).is_none() && condition(None) {
-                return Ok(None);
+            has_just_asked = !has_just_asked;
+            if has_just_asked {
+                coming = self.0.version_on_server(&key).await?;
+                if coming.is_none() && condition(None) {
+                    return Ok(None);
+                }
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::Resource;
 use kube_informer_cache::{ChangeStream, Key, Store, Table};
@@ -16,6 +17,9 @@ use crate::health::{Error, ErrorKind, Health, SAMPLING, Share, with};
 use crate::reflector::{Answer, Controls, Inquiry, Reader, Watch, metric_labels};
 use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
 use crate::task::Task;
+
+/// The least time between two questions to the server about one key, should its list and its watch disagree.
+pub(crate) const INQUIRIES_APART: Duration = Duration::from_secs(1);
 
 /// Sets one gauge, and says whether what it measures still exists.
 type Sampler = Box<dyn FnMut() -> bool + Send>;

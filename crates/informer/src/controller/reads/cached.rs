@@ -16,12 +16,10 @@ use crate::health::{Error, ErrorKind};
 use crate::index::Index;
 use crate::reflector::Answer;
 use crate::scope::{LabelQuery, Shard, is_namespace};
-use crate::shared::Running;
+use crate::shared::{INQUIRIES_APART, Running};
 
 /// How long a read waits for a cache that is in trouble, or lags.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-/// The least time between two questions about one read, should a server's list and watch disagree.
-const INQUIRIES_APART: Duration = Duration::from_secs(1);
 
 impl Reading {
     pub(in crate::controller) async fn get<T>(

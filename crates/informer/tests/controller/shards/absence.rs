@@ -71,6 +71,16 @@ async fn reads_and_waits_refuse_another_shards_key(world: World) {
     assert!(refused.to_string().contains("another shard"), "{refused}");
     assert_eq!(soon(others[0].wait_for("default/b", |map| map.is_none())).await.unwrap(), None);
 
+    // Only one of the waits for an object that is yet to be made can get it.
+    let waits = futures::future::join_all(
+        informers.iter().map(|it| it.wait_for("default/late", |map| map.is_some())),
+    );
+    let making = async {
+        tokio::time::sleep(A_WHILE).await;
+        world.create("late", "1").await
+    };
+    assert_eq!(soon(futures::future::join(waits, making)).await.0.into_iter().flatten().count(), 1);
+
     world.secret("reader", "1").await;
     let readers = world.cluster.informer::<Secret>().namespace("default").start();
     let (said, mut heard) = tokio::sync::mpsc::unbounded_channel();
