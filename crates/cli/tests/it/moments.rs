@@ -198,10 +198,14 @@ async fn a_moment_equals_what_kubectl_got_then() {
         match existing.iter().position(|it| *it == path).filter(|_| count < 3) {
             Some(at) => _ = world.send("DELETE", &existing.remove(at), "json", &Value::Null).await,
             None => {
-                let metadata = json!({"labels": {"step": step.to_string()}});
+                let metadata = json!({"name": path.rsplit('/').next(), "labels": {"step": step.to_string()}});
                 let object = json!({"apiVersion": root.split_once('/').unwrap().1, "kind": kind, "metadata": metadata, field: content});
-                world.send("PATCH", &format!("{path}?fieldManager=test"), "apply-patch+yaml", &object).await;
-                existing.extend((!existing.contains(&path)).then_some(path));
+                if existing.contains(&path) {
+                    world.send("PATCH", &path, "merge-patch+json", &object).await;
+                } else {
+                    world.send("POST", path.rsplit_once('/').unwrap().0, "json", &object).await;
+                    existing.push(path);
+                }
             }
         }
         while running.text(0).matches("\"tombstone\"").count() == printed {
