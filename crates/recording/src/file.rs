@@ -40,7 +40,9 @@ pub struct Reader {
     /// The time of a note that the next `run` line continues the run.
     continued: Option<SystemTime>,
     cut_off: bool,
-    failed: bool,
+    /// The kind of the error at which it has ended.
+    failed: Option<io::ErrorKind>,
+    is_skipping: bool,
 }
 
 impl Reader {
@@ -57,13 +59,19 @@ impl Reader {
             offset: 0,
             continued: None,
             cut_off: false,
-            failed: false,
+            failed: None,
+            is_skipping: false,
         })
     }
 
     /// Once the records have run out: whether the last one was incomplete, and so left out.
     pub fn is_cut_off(&self) -> bool {
         self.cut_off
+    }
+
+    /// After an error about a damaged line, lets the records go on with the next run, if there is one.
+    pub fn skip_damaged_run(&mut self) {
+        self.is_skipping = self.failed.take_if(|kind| *kind == io::ErrorKind::InvalidData).is_some();
     }
 
     /// How much of the file has been read, from 0 to 1. `None` for a pipe.
@@ -113,7 +121,9 @@ impl Reader {
             }
             (self.line, self.offset) = (self.line + 1, self.offset + line.len() as u64);
         }
-        let damaged = |why: &str| io::Error::other(format!("line {} is damaged: {why}", self.line));
+        let damaged = |why: &str| {
+            io::Error::new(io::ErrorKind::InvalidData, format!("line {} is damaged: {why}", self.line))
+        };
         let record = match serde_json::from_slice(&line) {
             Ok(record) => record,
             Err(_) if !line.ends_with(b"\n") => {
@@ -141,12 +151,19 @@ impl Iterator for Reader {
     type Item = Result<Record, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.failed {
+        if self.failed.is_some() {
             return None;
         }
-        let next = self.read().map_err(|error| Error::new(&self.path, error));
-        self.failed = next.is_err();
-        next.transpose()
+        let is_of_that_run = |next: &io::Result<Option<Record>>| match next {
+            Ok(record) => !matches!(record, None | Some(Record::Run(_))),
+            Err(error) => error.kind() == io::ErrorKind::InvalidData,
+        };
+        let (mut next, is_skipping) = (self.read(), std::mem::take(&mut self.is_skipping));
+        while is_skipping && is_of_that_run(&next) {
+            next = self.read();
+        }
+        self.failed = next.as_ref().err().map(io::Error::kind);
+        next.map_err(|error| Error::new(&self.path, error)).transpose()
     }
 }
 

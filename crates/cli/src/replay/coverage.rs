@@ -16,6 +16,9 @@ pub(super) struct Coverage {
     is_starting: bool,
     /// The run's start, if it has notes.
     noted_start: Option<Timestamp>,
+    /// The run has notes, but none of its end.
+    may_be_running: bool,
+    has_restart: bool,
     /// The wanted types that are not live, each with since when and why.
     blind: BTreeMap<String, (Timestamp, &'static str)>,
     known: BTreeSet<String>,
@@ -26,7 +29,8 @@ pub(super) struct Coverage {
 impl Coverage {
     pub(super) fn of(period: [Timestamp; 2]) -> Self {
         let (blind, known, found, gaps) = Default::default();
-        Self { period, end: None, is_starting: false, noted_start: None, blind, known, found, gaps }
+        let (end, is_starting, noted_start, may_be_running, has_restart) = Default::default();
+        Self { period, end, is_starting, noted_start, may_be_running, has_restart, blind, known, found, gaps }
     }
 
     fn touches(&self, [from, to]: [Timestamp; 2]) -> bool {
@@ -34,8 +38,8 @@ impl Coverage {
     }
 
     pub(super) fn start_run(&mut self) {
-        self.close_all();
-        (self.is_starting, self.noted_start) = (true, None);
+        self.close_all(self.end);
+        (self.is_starting, self.noted_start, self.may_be_running) = (true, None, false);
     }
 
     /// For each record that has a time.
@@ -47,6 +51,7 @@ impl Coverage {
                         .push(format!("the watch was not running yet: the recording begins at {time:.3}"));
                 }
                 Some(end) if self.touches([end, time]) => {
+                    self.has_restart = true;
                     self.gaps.push(format!("the watch was not running from {end:.3} to {time:.3}"));
                 }
                 _ => {}
@@ -66,9 +71,9 @@ impl Coverage {
 
     pub(super) fn note(&mut self, time: Timestamp, wanted_type: Option<&String>, note: &Note) {
         match (note, wanted_type) {
-            (Note::Started { .. }, _) => self.noted_start = Some(time),
+            (Note::Started { .. }, _) => (self.noted_start, self.may_be_running) = (Some(time), true),
             // What came later was still in the queue.
-            (Note::Stopped, _) => self.end = Some(time),
+            (Note::Stopped, _) => (self.end, self.may_be_running) = (Some(time), false),
             (Note::Stale, Some(name)) => _ = self.blind.entry(name.clone()).or_insert((time, "stale")),
             (Note::Listed | Note::Live, Some(name)) => self.close(name, time),
             _ => {}
@@ -83,13 +88,13 @@ impl Coverage {
         }
     }
 
-    fn close_all(&mut self) {
+    fn close_all(&mut self, end: Option<Timestamp>) {
         for name in std::mem::take(&mut self.known)
             .into_iter()
             .chain(self.blind.keys().cloned())
             .collect::<Vec<String>>()
         {
-            self.close(&name, self.end.unwrap_or(Timestamp::MAX));
+            self.close(&name, end.unwrap_or(Timestamp::MAX));
         }
     }
 
@@ -98,8 +103,11 @@ impl Coverage {
     }
 
     /// Blind times that overlap make one notice.
-    pub(super) fn notices(mut self) -> Vec<String> {
-        self.close_all();
+    pub(super) fn notices(mut self, tells_each_change: bool) -> Vec<String> {
+        self.close_all(self.end.max(self.may_be_running.then(Timestamp::now)));
+        if self.has_restart && tells_each_change {
+            self.gaps.push("add --net to see what changed between two runs".to_owned());
+        }
         self.found.sort_unstable();
         let mut merged: Vec<(&str, [Timestamp; 2], Vec<String>)> = Vec::new();
         for (why, [from, to], name) in self.found {
@@ -124,8 +132,12 @@ impl Coverage {
         };
         let asked_end = if self.period[1] == Timestamp::MAX { self.period[0] } else { self.period[1] };
         let over = self.end.filter(|end| *end < asked_end);
-        let over =
-            over.map(|end| format!("the watch was not running any more: the recording ends at {end:.3}"));
+        let over = over.map(|end| match self.may_be_running {
+            true => {
+                format!("nothing is recorded after {end:.3}: the watch has been idle since, or was killed")
+            }
+            false => format!("the watch was not running any more: the recording ends at {end:.3}"),
+        });
         self.gaps.into_iter().chain(merged.into_iter().map(words)).chain(over).collect()
     }
 }

@@ -26,6 +26,8 @@ use crate::{
     types::{full_name, is_secret},
 };
 
+const GOES_ON: &str = ", and begins again with the next run";
+
 /// Says whether a change was printed.
 pub(crate) async fn run(args: Replay, connection: Connection) -> Result<bool> {
     let signalled = stop::signalled()?;
@@ -96,17 +98,26 @@ fn timestamp(time: SystemTime) -> Timestamp {
 impl Player {
     fn play(mut self, mut stop: Stop) -> Result<()> {
         let mut reader = Reader::open(&self.args.file)?;
-        let (mut progress, mut damage, mut has_printed) = (Progress::new(), None, Instant::now());
+        let (mut progress, mut damage, mut has_printed) =
+            (Progress::new(), Vec::<String>::new(), Instant::now());
         while let Some(record) = reader.next() {
             match record {
                 _ if stop.is_asked() => return Ok(()),
                 Ok(Record::Run(_)) if self.args.view.until_synced && self.last_scope.is_some() => break,
                 Ok(record) => {
+                    if let (Record::Run(_), Some(last)) = (&record, damage.last_mut())
+                        && !last.ends_with(GOES_ON)
+                    {
+                        *last += GOES_ON;
+                    }
                     if self.take(record, &mut stop)? {
                         has_printed = Instant::now();
                     }
                 }
-                Err(error) => damage = Some(error),
+                Err(error) => {
+                    damage.push(format!("{error}; what could be read ends {}", self.end()));
+                    reader.skip_damaged_run();
+                }
             }
             if has_printed.elapsed() > Duration::from_secs(1) {
                 progress.show(|| Some(format!("reading: {:.0}%", reader.progress()? * 100.0)));
@@ -118,9 +129,10 @@ impl Player {
         self.end_run();
         self.print_moments(&mut stop)?;
 
-        let end = self.coverage.end().map_or("before any record".to_owned(), |end| format!("at {end:.3}"));
+        let end = self.end();
         if self.period != [Timestamp::MIN, Timestamp::MAX] {
-            self.coverage.notices().into_iter().for_each(say);
+            let tells_each_change = self.args.at.is_none() && !self.args.net;
+            self.coverage.notices(tells_each_change).into_iter().for_each(say);
         }
         if reader.is_cut_off() {
             say(format!(
@@ -128,11 +140,16 @@ impl Player {
                 self.args.file.display()
             ));
         }
-        if let Some(error) = damage {
-            anyhow::bail!("{error}; what could be read ends {end}");
+        if let Some(last) = damage.pop() {
+            damage.into_iter().for_each(say);
+            anyhow::bail!(last);
         }
         self.narrator.report_unmatched();
         self.selection.finish()
+    }
+
+    fn end(&self) -> String {
+        self.coverage.end().map_or("before any record".to_owned(), |end| format!("at {end:.3}"))
     }
 
     /// Says whether it has printed anything.
@@ -176,9 +193,12 @@ impl Player {
         self.coverage.pass(time);
         if self.run.started.is_none() {
             let is_alike = |last: String| last == scope || last.is_empty() || scope.is_empty();
-            (self.run.started, self.run.continues) =
-                (Some(time), self.last_scope.replace(scope.to_owned()).is_some_and(is_alike));
+            let is_like_the_last = self.last_scope.replace(scope.to_owned()).map(is_alike);
+            (self.run.started, self.run.continues) = (Some(time), is_like_the_last == Some(true));
             if let Some(moments) = self.moments.as_mut().filter(|_| time <= self.period[1]) {
+                if is_like_the_last == Some(false) {
+                    say(format!("from {time:.3} on, the recording has another namespace, selector or shard"));
+                }
                 moments.start_run(self.run.continues);
             }
         }

@@ -119,7 +119,15 @@ impl<'a> Step<'a> {
                 return Vec::new();
             }
             let (old, new) = self.sides();
-            fields::changes(old.unwrap_or(&Value::Null), new, self.span(), self.shape, &self.lens.fields)
+            let old = old.unwrap_or(&Value::Null);
+            let mut fields = fields::changes(old, new, self.span(), self.shape, &self.lens.fields);
+            // A state file masks what `--show-secrets` shows, and such a value may be what it was.
+            if self.before.is_some_and(Object::is_masked) && !self.change.object.is_masked() {
+                let was_masked =
+                    |field: &&mut FieldChange| field.old.as_ref().is_some_and(|old| old == mask::MASK);
+                fields.iter_mut().filter(was_masked).for_each(|field| field.by.clear());
+            }
+            fields
         })
     }
 
@@ -150,7 +158,8 @@ impl<'a> Step<'a> {
 
     /// Whether it may be the work of others than its [`writers`](Self::writers) too.
     pub(crate) fn has_unknown_writers(&self) -> bool {
-        self.span() == Span::Gap && self.fields().any(|field| field.by.is_empty())
+        self.has_unknown_values()
+            || (self.span() == Span::Gap && self.fields().any(|field| field.by.is_empty()))
     }
 
     pub(crate) fn all_writers(&self) -> Vec<String> {

@@ -84,6 +84,12 @@ async fn a_recording_gives_any_moment_and_any_period() {
     fs::write(world.folder.path().join("r"), [&whole[..last], b"\0\0\n", &whole[last..]].concat()).unwrap();
     let damaged = replay(now).await.fails(1, "is damaged").says("what could be read ends at 20");
     assert!([cut, damaged].iter().all(|it| values(&it.out) == json!({"a": "a3", "new": "n1"})));
+
+    world.run("watch cm --until-synced --record r").await.success();
+    let later = replay(format!("--at {} -o json", Timestamp::now())).await.fails(1, "with the next run");
+    assert_eq!(values(&later.out), json!({"a": "a4", "new": "n1"}));
+    world.run("watch cm -l none --until-synced --record r").await.success();
+    replay(format!("--at {}", Timestamp::now())).await.says("another namespace, selector or shard");
 }
 
 #[tokio::test]
@@ -93,9 +99,11 @@ async fn a_time_at_which_the_watch_was_blind_gets_a_notice() {
     let watch = format!("cm -o json --record r --kubeconfig {}", proxy.kubeconfig().display());
     let running = world.watch(&watch).await;
     let live = put(&world, &running, "a", "a1").await;
+    world.run(&format!("replay r --at {live}")).await.success().says("has been idle since, or was killed");
     proxy.refuse().await.unwrap();
     running.until_err("stale").await;
     let stale = moment().await;
+    while !world.run(&format!("replay r --at {stale}")).await.err.contains("was stale from") {}
     proxy.heal().await.unwrap();
     running.until_err("live again").await;
     put(&world, &running, "gone", "g1").await;
@@ -114,6 +122,7 @@ async fn a_time_at_which_the_watch_was_blind_gets_a_notice() {
         json!({"a": "a1", "gone": "g1"})
     );
     assert_eq!(values(&at(again).await.out), json!({"a": "a2"}));
+    world.run(&format!("replay r --since {between} -o brief")).await.says("add --net");
     let net = world.run(&format!("replay r --since {between} --net -o brief")).await.says("not running from");
     assert_eq!(
         net.brief(),

@@ -74,6 +74,21 @@ async fn a_state_file_holds_neither_values_nor_a_digest_even_with_show_secrets()
     assert!(restart().await.contains("its values may have changed"));
 }
 
+#[tokio::test]
+async fn what_a_state_file_has_masked_is_blamed_on_nobody() {
+    let world = World::with_managers().await;
+    world.create("Secret", "s", json!({"data": {"p": "eA=="}})).await;
+    world.patch_as("early", "Secret", "s", json!({"metadata": {"annotations": {"checksum": "1"}}})).await;
+    let run = async |flags: &str| {
+        world.run(&format!("watch secrets -o brief --until-synced --state s {flags}")).await.success().out
+    };
+    run("").await;
+    world.patch_as("rotator", "Secret", "s", json!({"data": {"p": "eQ=="}})).await;
+    world.patch_as("late", "Secret", "s", json!({"metadata": {"labels": {"a": "b"}}})).await;
+    assert_eq!(run("--dry-run --show-secrets --by early").await, "");
+    assert!(run("").await.ends_with("its values may have changed  by late and unknown\n"));
+}
+
 /// The ways in which tools and people repeat a value.
 fn copy(value: &str, random: &mut fastrand::Rng) -> (&'static str, String) {
     match random.u8(..6) {

@@ -32,7 +32,9 @@ impl Seen {
         }
         // A label cannot have the padding.
         self.add(sent.trim_end_matches('='));
-        let decoded = STANDARD.decode(sent).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let decoded = STANDARD.decode(sent).ok();
+        self.add_inside_base64(decoded.as_deref().unwrap_or(sent.as_bytes()).trim_ascii());
+        let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
         for text in [sent].into_iter().chain(decoded.as_deref()).map(str::trim) {
             let quoted = serde_json::Value::from(text).to_string();
             self.add(text);
@@ -40,6 +42,14 @@ impl Seen {
             self.add(&utf8_percent_encode(text, IN_URLS).to_string());
             // YAML indents each line.
             text.lines().map(str::trim).filter(|line| line.len() >= TELLING).for_each(|line| self.add(line));
+        }
+    }
+
+    /// In a longer text, such as `user:password`, it has one of three offsets, and shares its outer digits.
+    fn add_inside_base64(&mut self, value: &[u8]) {
+        for offset in (0..3).filter(|_| value.len() >= TELLING) {
+            let encoded = STANDARD.encode([&[0; 2][..offset], value].concat());
+            self.add(&encoded[(offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6]);
         }
     }
 
