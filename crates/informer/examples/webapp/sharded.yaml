@@ -1,11 +1,17 @@
 # The operator as four shards, each with a standby. Apply it after manifest.yaml, and then delete that one's Deployment.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: webapp, namespace: default}
+metadata: {name: webapp-shards, namespace: default}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update] # the names, such as webapp-1-of-4, change with the number of shards
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: webapp-shards, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: webapp-shards}
+subjects: [{kind: ServiceAccount, name: webapp, namespace: default}]
 ---
 apiVersion: apps/v1
 kind: StatefulSet

@@ -172,8 +172,8 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
             .is_some_and(|shard| !shard.by_namespace || owners.scope.selection.shard != Some(shard))
         {
             self.invalid = Some(format!(
-                "its shard of {} would hide children: shard both by namespace, or start the children's informer \
-                 without a shard",
+                "its shard of {} would hide children: shard both by namespace, with the same numbers, or start the \
+                 children's informer without a shard",
                 scope.resource
             ));
         }
@@ -204,8 +204,10 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         T: Resource + Send + Sync + 'static,
         I: IntoIterator<Item: Into<Key>>,
     {
-        let keys_of = move |object: &T| keys_of(object).into_iter().map(Into::into).collect();
-        self.follows(source.into(), Mapping::Object(Box::new(keys_of)))
+        let source: Source<T> = source.into();
+        let mind = shards::warn_of_lost_keys(self.primary.informer.0.clone(), &source.informer.0.scope);
+        let keys_of = move |object: &T| keys_of(object).into_iter().map(Into::into).inspect(&mind).collect();
+        self.follows(source, Mapping::Object(Box::new(keys_of)))
     }
 
     /// Reconciles each key that a stream gives. The controller goes on when the stream ends.

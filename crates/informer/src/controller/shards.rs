@@ -1,9 +1,27 @@
 //! Refuses informers and elections whose shards cannot work together.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
+
+use kube_informer_cache::Key;
 
 use super::cache::Cache;
-use crate::lease::LeaderElection;
+use crate::{lease::LeaderElection, scope::Scope, shared::Running};
+
+/// For a mapper's keys, which are not known at the start. Only this shard sees the object that was mapped.
+pub(super) fn warn_of_lost_keys<K>(primary: Arc<Running<K>>, source: &Scope) -> impl Fn(&Key) + use<K> {
+    let (is_sharded, resource, once) =
+        (source.selection.shard.is_some(), source.resource.clone(), Once::new());
+    move |key| {
+        if is_sharded && primary.scope.selection.is_another_shards(key) {
+            once.call_once(|| {
+                tracing::error!(
+                    "the mapper of {resource} wakes {key}, whose shard does not hear of it: start the informer of \
+                     {resource} from the unsharded Cluster"
+                );
+            });
+        }
+    }
+}
 
 /// The first cache is the primary. Shards that are given to single informers go with Leases of the user's choice.
 pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>) -> Result<(), String> {
@@ -15,8 +33,8 @@ pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>
         (Some(Some(elected)), ours) if ours != Some(elected) => {
             return Err(format!(
                 "its election is for shard {elected}, and its informer of {resource} is not, so two replicas could \
-                 reconcile one key. Start the informer from the same sharded Cluster. If its type has no namespace, \
-                 shard by uid, or add this controller only where Shard::index is 0"
+                 reconcile one key. If the type has no namespace, shard by uid, or add this controller only where \
+                 Shard::index is 0. Otherwise start the informer from the same sharded Cluster"
             ));
         }
         (Some(None), Some(ours)) if options.is_clusters_shard => {

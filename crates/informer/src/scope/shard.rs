@@ -49,7 +49,9 @@ impl Shard {
             "HOSTNAME is {host:?}, and the shard needs that of a StatefulSet's Pod, such as operator-0"
         );
         let ordinal = ordinal_in(&host).ok_or_else(|| Error::new(ErrorKind::Invalid, why))?;
-        Self::new(ordinal.checked_rem(count).unwrap_or(0), count)
+        let shard = Self::new(ordinal.checked_rem(count).unwrap_or(0), count)?;
+        tracing::info!("HOSTNAME is {host:?}, so this is shard {} of {count}", shard.index);
+        Ok(shard)
     }
 
     /// The same shard, cut by namespace. That keeps owners and their children together.

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube_informer::{Action, Cluster, Controller, Key, LeaderElection, Manager, Shard};
 
 use crate::support::{Journal, World, soon, until};
+use crate::warnings::Warnings;
 
 /// A manager on the first cluster, with owners from the second and children from the third.
 fn manager([leases, owners, children]: [&Cluster; 3], journal: &Journal) -> Manager {
@@ -26,11 +27,11 @@ async fn only_shards_that_fit_together_start() {
     for (clusters, way_out) in [
         (
             [&by_uid, &by_uid, &by_uid],
-            "shard both by namespace, or start the children's informer without a shard",
+            "shard both by namespace, with the same numbers, or start the children's informer without a shard",
         ),
         ([&by_uid, &by_uid, &by_namespace], "shard both by namespace"),
         ([whole, &by_uid, whole], "Make the Manager or the election from the same sharded Cluster"),
-        ([&by_uid, whole, whole], "Start the informer from the same sharded Cluster"),
+        ([&by_uid, whole, whole], "start the informer from the same sharded Cluster"),
     ] {
         let error = soon(manager(clusters, &journal).leader_election("lock").run()).await.unwrap_err();
         assert!(error.to_string().contains(way_out), "{error}");
@@ -59,6 +60,19 @@ async fn only_shards_that_fit_together_start() {
 
     let namespaces = by_namespace.informer::<Namespace>().start();
     until(async || namespaces.len() == 4).await;
+}
+
+#[tokio::test]
+async fn a_mapper_that_names_another_shards_key_is_told_the_way_out() {
+    let (world, warnings) = (World::new().await, Warnings::capture());
+    world.create("a", "1").await;
+    for shard in [0, 1].map(|index| world.cluster.shard(Shard::new(index, 2).unwrap().by_namespace())) {
+        let everywhere = |_: &ConfigMap| ["alpha/a", "beta/a"];
+        let controller = Controller::new(&shard.informer::<Secret>().start());
+        let controller = controller.watches(&shard.informer().start(), everywhere);
+        tokio::spawn(controller.run(async |_, _| Ok(Action::done())));
+    }
+    warnings.expect("start the informer of configmaps from the unsharded Cluster").await;
 }
 
 #[tokio::test]
