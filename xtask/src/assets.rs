@@ -31,6 +31,14 @@ pub(crate) struct Wanted {
     kubernetes: Option<String>,
 }
 
+impl Wanted {
+    /// Whether it is of the minor version that the embedded server imitates.
+    pub(crate) fn is_imitated(&self) -> bool {
+        let minor = |version: &'_ str| version.split('.').nth(1).map(str::to_owned);
+        self.kubernetes.as_deref().is_none_or(|version| minor(version) == minor(KUBERNETES))
+    }
+}
+
 fn version(text: &str) -> Result<String> {
     let text = text.trim_start_matches('v');
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());

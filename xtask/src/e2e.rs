@@ -8,6 +8,8 @@ use crate::assets;
 
 /// How such a test's `#[ignore = "..."]` begins.
 const REASON: &str = "needs a real kube-apiserver";
+/// These hold the embedded server's kinds, defaults and errors against a real one's, which change with each version.
+const OF_ONE_VERSION: [&str; 3] = ["differential::", "protocol::read::", "protocol::custom::"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -36,6 +38,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if assets.old_etcd.is_none() {
         let missing = "no etcd older than 3.4.31 (install micromamba, or name one in KUBE_TESTKIT_ETCD)";
         skip(&mut tests, missing, |name| name.contains("old_etcd"))?;
+    }
+    if !args.server.is_imitated() {
+        let compares = |name: &String| OF_ONE_VERSION.iter().any(|start| name.starts_with(start));
+        for name in tests.extract_if(.., compares) {
+            eprintln!("SKIPPED {name}: the embedded server imitates another version");
+        }
     }
     ensure!(!tests.is_empty(), "no test that {REASON} matches {:?}", args.filters);
 

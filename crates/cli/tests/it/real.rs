@@ -110,7 +110,9 @@ async fn printed_deltas_add_up_to_the_servers_objects_across_kills() {
 async fn a_real_servers_types_errors_and_odd_objects_are_handled() {
     let world = World::on(Server::real().await.unwrap());
     world.install("Widget", &["v1"]).await;
-    for (name, depth) in [("plain", 1), ("deep", 9_999)] {
+    // An older server counts a list's own two levels, and then fails the whole list.
+    let is_old = world.server.client().apiserver_version().await.unwrap().git_version.as_str() < "v1.33";
+    for (name, depth) in [("plain", 1), ("deep", if is_old { 9_997 } else { 9_999 })] {
         let spec = format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
         let widget = format!(
             r#"{{"apiVersion":"example.com/v1","kind":"Widget","metadata":{{"name":"{name}"}},"spec":{spec}}}"#

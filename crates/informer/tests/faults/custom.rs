@@ -96,7 +96,10 @@ async fn an_object_nested_ten_thousand_deep_is_set_aside(real: bool) {
     let widgets = Api::<DynamicObject>::default_namespaced_with(scene.server.client(), &kind());
     // As text, since no parser in this test could take it. The object and its spec are two of the levels.
     // Lists, and a replace below, because a real server takes minutes to merge or track maps this deep.
-    let nest = format!("{}1{}", "[".repeat(9_998), "]".repeat(9_998));
+    // Before 1.33 a server also counts the two levels of its answer to a list, and fails it.
+    let version = scene.server.client().apiserver_version().await.unwrap().git_version;
+    let depth = if version.as_str() < "v1.33" { 9_996 } else { 9_998 };
+    let nest = format!("{}1{}", "[".repeat(depth), "]".repeat(depth));
     let send = async |method: &str, path: &str, body: Value| {
         let request =
             http::Request::builder().method(method).uri(format!("{}{path}", widgets.resource_url()));

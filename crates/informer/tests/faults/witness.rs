@@ -216,8 +216,11 @@ impl<K: Watched> Witness<K> {
         self.statuses.lock().clear();
     }
 
+    /// After a paged list the cause stays until a watch works, and a status that only counts that relist is no report.
     pub(crate) fn times_reported(&self, kind: ErrorKind) -> usize {
-        self.conditions().iter().filter(|(_, cause)| *cause == Some(kind)).count()
+        let mut statuses = self.statuses.lock().clone();
+        statuses.dedup_by(|next, last| next.relists() > last.relists() && condition(next) == condition(last));
+        statuses.iter().filter(|status| condition(status).1 == Some(kind)).count()
     }
 
     pub(crate) fn relist(&self) {

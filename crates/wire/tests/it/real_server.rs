@@ -74,7 +74,10 @@ where
     let (json, protobuf) = (fetch(client, &url, JSON, read).await, fetch(client, &url, PROTOBUF, read).await);
     assert!(!json.is_empty() && json.len() == protobuf.len());
     for (json, protobuf) in json.into_iter().zip(protobuf) {
-        assert_eq!(protobuf.1, json.1);
+        // Before 1.34 a template's JSON has this, which protobuf cannot tell from none.
+        let text = json.1.to_string().replace(r#""creationTimestamp":null,"#, "");
+        let text = text.replace(r#""creationTimestamp":null"#, "");
+        assert_eq!(protobuf.1, serde_json::from_str::<Value>(&text).unwrap());
         assert_eq!(protobuf.0, json.0);
     }
 
