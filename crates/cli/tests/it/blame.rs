@@ -122,9 +122,14 @@ async fn nobody_is_blamed_wrongly_and_every_owner_is_named() {
     let running = world.watch(&format!("deploy/web widget/w cm/c {flags}")).await;
 
     let seed = fastrand::u64(..);
-    let (mut random, mut script) = (fastrand::Rng::with_seed(seed), HashMap::new());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut script: HashMap<(String, Value), (String, bool)> = HashMap::new();
     for step in 1..=260 {
         if step % 100 == 40 {
+            // An event that is still on its way would fall into the gap.
+            for ((_, value), _) in script.iter().filter(|(_, (_, is_in_a_gap))| !is_in_a_gap) {
+                running.until_out(&value.to_string()).await;
+            }
             proxy.refuse().await.unwrap();
         }
         let (path, value, writer) = write(&world, step, &mut random).await;
@@ -133,12 +138,12 @@ async fn nobody_is_blamed_wrongly_and_every_owner_is_named() {
             world.server.compact().await.unwrap();
             proxy.heal().await.unwrap();
         }
-        // By then each of the three objects has had its last write of a gap, or of the script.
         script.insert((path, value), (writer, is_in_a_gap));
         while step % 100 == 60 && running.text(1).matches("live again").count() < 3 * (1 + step / 100) {
             tokio::time::sleep(std::time::Duration::from_millis(50)).await;
         }
     }
+    // The last write to each of the three objects.
     for last in ["v260", "v259", "v258"] {
         running.until_out(last).await;
     }
