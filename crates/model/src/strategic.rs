@@ -47,6 +47,11 @@ pub fn patch(shape: &Shape, mut target: Fields, mut patch: Fields) -> Result<Fie
     }
     for (name, change) in changes {
         let order = orders.remove(&name);
+        let is_empty = |list: &Value| list.as_array().is_some_and(Vec::is_empty);
+        // A real server cannot tell what kind of items it is to order.
+        if order.is_some() && is_empty(&change) && target.get(&name).is_none_or(is_empty) {
+            return Err(PatchError::Unfit(format!("{ORDER}{name} orders a list that has no items")));
+        }
         if let Some(value) = patch_field(shape, &name, target.remove(&name), change, order)? {
             target.insert(name, value);
         }
@@ -294,5 +299,13 @@ mod tests {
         }
         assert!(matches!(patched(json!({owners: [{"name": "n"}]})), Err(PatchError::Unfit(_))));
         assert!(matches!(patched(json!({"$retainKeys": [], "name": "n"})), Err(PatchError::Malformed(_))));
+    }
+
+    #[test]
+    fn an_order_needs_an_item_on_one_side() {
+        let change = json!({"$setElementOrder/finalizers": [], "finalizers": []});
+        assert_eq!(patched(change.clone()).unwrap()["finalizers"], json!(["a", "b"]));
+        let on_nothing = patch(Shape::metadata(), Fields::new(), serde_json::from_value(change).unwrap());
+        assert!(matches!(on_nothing, Err(PatchError::Unfit(_))));
     }
 }

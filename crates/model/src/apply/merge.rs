@@ -83,7 +83,7 @@ impl<'a> Claims<'a> {
 
     /// A map or a list that loses its last part becomes null.
     pub(super) fn prune(self, shape: &Shape, value: &mut Value) {
-        if !self.before.has_any_below() {
+        if !self.before.has_any_below() || is_hollow(value) {
             return;
         }
         match value {

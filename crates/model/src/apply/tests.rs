@@ -59,3 +59,11 @@ fn the_owner_of_an_item_owns_a_list_that_becomes_atomic() {
     assert_eq!(object.apply("bob", json!([1, 2])), Err(vec![".list".into()]));
     assert_eq!(object.apply("ann", json!([2])), Ok(json!([2])));
 }
+
+#[test]
+fn giving_up_what_is_already_gone_leaves_an_empty_list_as_it_is() {
+    let mut object = Object::with_list("set");
+    object.apply("ann", json!([1])).unwrap();
+    object.value = json!({"list": []});
+    assert_eq!(object.apply("ann", json!([])), Ok(json!([])));
+}
