@@ -44,7 +44,12 @@ async fn both_servers_answer_random_writes_alike() {
         for (index, kind) in kinds.iter().enumerate() {
             let own: Vec<u64> =
                 batch.iter().copied().filter(|&seed| seed as usize % kinds.len() == index).collect();
-            failures.extend(run_batch(&both, kind, &own, &mut tally).await);
+            let mut differing = run_batch(&both, kind, "s", &own, &mut tally).await;
+            // Now and then a real server makes no event of a custom resource's apply with `labels: {}` or the like.
+            if kind.is_custom() {
+                differing = run_batch(&both, kind, "again", &differing, &mut Tally::new()).await;
+            }
+            failures.extend(differing);
         }
         println!("up to seed {}: {} differ, {tally:?}", batch[batch.len() - 1], failures.len());
     }
@@ -63,12 +68,12 @@ fn seeds() -> Range<u64> {
     range.expect("DIFFERENTIAL_SEEDS must be like 0..10000")
 }
 
-/// Gives the seeds that differ.
-async fn run_batch(both: &[Http; 2], kind: &Kind, seeds: &[u64], tally: &mut Tally) -> Vec<u64> {
+/// Gives the seeds that differ. The objects' names begin with `stem`.
+async fn run_batch(both: &[Http; 2], kind: &Kind, stem: &str, seeds: &[u64], tally: &mut Tally) -> Vec<u64> {
     let Some(first) = seeds.first() else { return Vec::new() };
-    let end = format!("end-{first}");
+    let end = format!("end-{stem}{first}");
     let watches = [record(&both[0], kind, &end).await, record(&both[1], kind, &end).await];
-    let sequences = futures::stream::iter(seeds).map(|&seed| Sequence::run(both, kind, seed));
+    let sequences = futures::stream::iter(seeds).map(|&seed| Sequence::run(both, kind, stem, seed));
     let sequences: Vec<Sequence> = sequences.buffered(4).collect().await;
     let mut events = Vec::new();
     for (http, watch) in both.iter().zip(watches) {
@@ -115,9 +120,9 @@ struct Sequence {
 }
 
 impl Sequence {
-    async fn run(both: &[Http; 2], kind: &Kind, seed: u64) -> Self {
+    async fn run(both: &[Http; 2], kind: &Kind, stem: &str, seed: u64) -> Self {
         let mut sequence =
-            Self { seed, name: format!("s{seed}"), log: Vec::new(), met: Vec::new(), difference: None };
+            Self { seed, name: format!("{stem}{seed}"), log: Vec::new(), met: Vec::new(), difference: None };
         let (mut rng, mut objects) = (Rng::with_seed(seed), [Value::Null, Value::Null]);
         let mut last_apply = None;
         for _ in 0..rng.usize(5..=10) {
