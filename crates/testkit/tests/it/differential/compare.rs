@@ -16,7 +16,6 @@ pub(super) fn replies(real: &Reply, embedded: &Reply) -> Option<String> {
 }
 
 pub(super) fn events(real: &[Value], embedded: &[Value]) -> Option<String> {
-    let event = |event: &Value| json!({"type": event["type"], "object": comparable(&event["object"])});
     let times = |event: &Value| -> Vec<Value> {
         managers(&event["object"]).iter().map(|entry| entry["time"].clone()).collect()
     };
@@ -41,6 +40,17 @@ pub(super) fn events(real: &[Value], embedded: &[Value]) -> Option<String> {
     unmatched
         .next()
         .map(|_| format!("the embedded server sent more than the real one's {} events", real.len()))
+}
+
+/// The events, less those that leave the object as it was.
+pub(super) fn changes(events: &[Value]) -> Vec<Value> {
+    let mut changes: Vec<Value> = events.iter().map(event).collect();
+    changes.dedup_by(|next, last| next["type"] == "MODIFIED" && next["object"] == last["object"]);
+    changes
+}
+
+fn event(sent: &Value) -> Value {
+    json!({"type": sent["type"], "object": comparable(&sent["object"])})
 }
 
 /// Whether the validation of a built-in kind has found fault with more than metadata.

@@ -44,12 +44,9 @@ async fn both_servers_answer_random_writes_alike() {
         for (index, kind) in kinds.iter().enumerate() {
             let own: Vec<u64> =
                 batch.iter().copied().filter(|&seed| seed as usize % kinds.len() == index).collect();
-            let mut differing = run_batch(&both, kind, "s", &own, &mut tally).await;
-            // Now and then a real server makes no event of a custom resource's apply with `labels: {}` or the like.
-            if kind.is_custom() {
-                differing = run_batch(&both, kind, "again", &differing, &mut Tally::new()).await;
-            }
-            failures.extend(differing);
+            let first = run_batch(&both, kind, "s", &own, &mut tally).await;
+            let second = run_batch(&both, kind, "again", &first.in_a_quirk, &mut Tally::new()).await;
+            failures.extend([first.otherwise, second.in_a_quirk, second.otherwise].concat());
         }
         println!("up to seed {}: {} differ, {tally:?}", batch[batch.len() - 1], failures.len());
     }
@@ -68,9 +65,19 @@ fn seeds() -> Range<u64> {
     range.expect("DIFFERENTIAL_SEEDS must be like 0..10000")
 }
 
-/// Gives the seeds that differ. The objects' names begin with `stem`.
-async fn run_batch(both: &[Http; 2], kind: &Kind, stem: &str, seeds: &[u64], tally: &mut Tally) -> Vec<u64> {
-    let Some(first) = seeds.first() else { return Vec::new() };
+/// The seeds whose sequences differ.
+#[derive(Default)]
+struct Differing {
+    /// Only in an event that changes nothing, after a custom resource's apply with `labels: {}` or the like.
+    /// A real server nearly always makes that event, but not always.
+    in_a_quirk: Vec<u64>,
+    otherwise: Vec<u64>,
+}
+
+/// The objects' names begin with `stem`.
+async fn run_batch(both: &[Http; 2], kind: &Kind, stem: &str, seeds: &[u64], tally: &mut Tally) -> Differing {
+    let mut differing = Differing::default();
+    let Some(first) = seeds.first() else { return differing };
     let end = format!("end-{stem}{first}");
     let watches = [record(&both[0], kind, &end).await, record(&both[1], kind, &end).await];
     let sequences = futures::stream::iter(seeds).map(|&seed| Sequence::run(both, kind, stem, seed));
@@ -80,17 +87,22 @@ async fn run_batch(both: &[Http; 2], kind: &Kind, stem: &str, seeds: &[u64], tal
         http.post(&kind.path, kind.valid(&end)).await.ok();
         events.push(watch.await.unwrap());
     }
-    let mut failures = Vec::new();
-    for Sequence { seed, name, log, met, difference } in sequences {
+    for Sequence { seed, name, log, met, applied_an_empty_part, difference } in sequences {
         let [real, embedded] = [0, 1].map(|side| events[side].remove(&name).unwrap_or_default());
         met.into_iter().for_each(|case| *tally.entry(case).or_default() += 1);
         *tally.entry("events").or_default() += embedded.len();
+        let answers_agree = difference.is_none();
         if let Some(difference) = difference.or_else(|| compare::events(&real, &embedded)) {
             println!("seed {seed}, {}:\n{}\n=> {difference}\n", kind.name, log.join("\n"));
-            failures.push(seed);
+            let may_be_the_quirk = kind.is_custom() && applied_an_empty_part && answers_agree;
+            if may_be_the_quirk && compare::changes(&real) == compare::changes(&embedded) {
+                differing.in_a_quirk.push(seed);
+            } else {
+                differing.otherwise.push(seed);
+            }
         }
     }
-    failures
+    differing
 }
 
 /// Gathers a kind's events from now until the object named `end` comes.
@@ -111,18 +123,19 @@ async fn record(http: &Http, kind: &Kind, end: &str) -> JoinHandle<Events> {
 }
 
 /// The writes to one object.
+#[derive(Default)]
 struct Sequence {
     seed: u64,
     name: String,
     log: Vec<String>,
     met: Vec<&'static str>,
+    applied_an_empty_part: bool,
     difference: Option<String>,
 }
 
 impl Sequence {
     async fn run(both: &[Http; 2], kind: &Kind, stem: &str, seed: u64) -> Self {
-        let mut sequence =
-            Self { seed, name: format!("{stem}{seed}"), log: Vec::new(), met: Vec::new(), difference: None };
+        let mut sequence = Self { seed, name: format!("{stem}{seed}"), ..Self::default() };
         let (mut rng, mut objects) = (Rng::with_seed(seed), [Value::Null, Value::Null]);
         let mut last_apply = None;
         for _ in 0..rng.usize(5..=10) {
@@ -150,6 +163,7 @@ impl Sequence {
         let real = step.send(&both[0], kind, &self.name, &objects[0]).await;
         self.log.push(format!("  {} {step}", real.code));
         self.met.push("writes");
+        self.applied_an_empty_part |= step.applies_an_empty_part_of_metadata();
         if !kind.is_custom() && compare::refuses_the_spec(&real) {
             // The embedded server does not validate these, but must find nothing else wrong.
             self.met.push("invalid specs");

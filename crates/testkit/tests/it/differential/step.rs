@@ -88,6 +88,12 @@ impl Step {
         matches!(self.how, How::Apply | How::Force)
     }
 
+    pub(super) fn applies_an_empty_part_of_metadata(&self) -> bool {
+        let empty = [Value::Null, json!({}), json!([])];
+        let mut parts = self.body["metadata"].as_object().into_iter().flatten();
+        self.is_apply() && parts.any(|(_, part)| empty.contains(part))
+    }
+
     pub(super) fn is_delete(&self) -> bool {
         self.how == How::Delete
     }
