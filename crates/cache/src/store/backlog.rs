@@ -27,7 +27,7 @@ const MOST_SUPERSEDED: usize = 4096;
 /// What a store hands to a backlog. The flags say whether the store is synced afterwards.
 pub(super) enum Delivery<'a, K> {
     Few(&'a [Change<K>]),
-    List(&'a Arc<Vec<Change<K>>>, bool),
+    List(&'a [Arc<Vec<Change<K>>>], bool),
     Closed(&'a Part<K>, bool),
     Resync(&'a Table<K>),
 }
@@ -150,8 +150,8 @@ impl<K> Backlog<K> {
                 // Far more goes out of the inbox than came in, so it empties even if nobody reads.
                 self.absorb();
             }
-            Delivery::List(changes, synced) => {
-                self.post(Parcel::List(changes.clone(), 0));
+            Delivery::List(layers, synced) => {
+                layers.iter().for_each(|changes| self.post(Parcel::List(changes.clone(), 0)));
                 self.post_marker(synced);
             }
             Delivery::Closed(part, synced) => {

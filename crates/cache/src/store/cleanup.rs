@@ -1,10 +1,10 @@
 //! Removes the index links that no column bears out, a few at a time, and closes parts.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Store;
 use super::backlog::{Backlog, Delivery};
+use super::pile::Pile;
 use crate::key::{Key, KeyMap};
 use crate::table::entry::Entry;
 use crate::table::part::Part;
@@ -23,7 +23,7 @@ type Piece<K> = Arc<KeyMap<Entry<K>>>;
 /// While one exists, readers check postings against columns. Dropping it removes whatever links are left.
 pub(super) struct Cleanup<K> {
     store: Arc<Store<K>>,
-    pub(super) links: VecDeque<Link>,
+    pub(super) links: Pile<Link>,
     /// Columns that go altogether, once for each piece of their part.
     columns: Vec<(IndexId, Column<Values>, Piece<K>)>,
 }
@@ -31,13 +31,13 @@ pub(super) struct Cleanup<K> {
 impl<K> Cleanup<K> {
     pub(super) fn new(store: &Arc<Store<K>>) -> Self {
         store.state.write().table.unsettled += 1;
-        Self { store: store.clone(), links: VecDeque::new(), columns: Vec::new() }
+        Self { store: store.clone(), links: Pile::default(), columns: Vec::new() }
     }
 
     /// Makes a link that is to go again, unless the index has gone. Gives the values for a column.
     pub(super) fn link(&mut self, index: IndexId, key: &Key, values: &Values) -> Option<Values> {
         let values = self.store.state.write().table.index_mut(index)?.link(key, values);
-        self.links.push_back((index, key.clone(), values.clone()));
+        self.links.push((index, key.clone(), values.clone()));
         Some(values)
     }
 
@@ -54,7 +54,7 @@ impl<K> Cleanup<K> {
             self.links.extend(piece.iter().filter_map(link));
         }
         let table = &mut self.store.state.write().table;
-        for (index, key, values) in self.links.drain(..STEP.min(self.links.len())) {
+        for (index, key, values) in std::iter::from_fn(|| self.links.pop()).take(STEP) {
             if let Some(index) = table.index_mut(index) {
                 index.unlink(&key, &values);
             }

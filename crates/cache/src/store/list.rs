@@ -4,9 +4,9 @@
 //!    gets its new links.
 //! 2. At the list's end, what it lacked leaves the draft, and an index that came meanwhile gets a column from nothing.
 //! 3. The drafts are swapped in, and each backlog is handed the changes as one batch.
-//! 4. The old links go, the backlogs take the batch in, and the old objects are freed.
+//! 4. The old links go, and the old objects are freed as the backlogs take the batch in.
 //!
-//! Only 3 is done in one piece, and it does not grow with the list.
+//! Only 3 is done in one piece. It copies a pointer for each layer of the changes, and no change.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 
 use super::backlog::{Backlog, Delivery};
 use super::cleanup::{Cleanup, Link};
+use super::pile::Pile;
 use super::{IndexFunction, IndexValues, Store};
 use crate::key::{AsKey, Key, KeyRef};
 use crate::table::by_watch::WatchName;
@@ -31,7 +32,7 @@ pub(super) struct Draft<K> {
     watch: WatchName,
     part: Part<K>,
     listed: RowSet,
-    changes: Vec<Change<K>>,
+    changes: Pile<Change<K>>,
     /// `None` until the first change, since readers of an index are slower while it has a draft.
     columns: Option<Vec<DraftColumn<K>>>,
     /// The number of the store's set-aside entries that the draft knows of. During a list it can only grow.
@@ -48,14 +49,14 @@ struct DraftColumn<K> {
     /// The links that were made for this column. The swap exchanges them with `staying`.
     going: Cleanup<K>,
     /// The links that it replaces.
-    staying: VecDeque<Link>,
+    staying: Pile<Link>,
 }
 
 impl<K> DraftColumn<K> {
     /// A draft of this column, or with `None` one from nothing.
     fn new(store: &Arc<Store<K>>, index: IndexId, current: Option<Column<Values>>) -> Self {
         let (from_nothing, column) = (current.is_none(), current.unwrap_or_default());
-        Self { index, column, from_nothing, going: Cleanup::new(store), staying: VecDeque::new() }
+        Self { index, column, from_nothing, going: Cleanup::new(store), staying: Pile::default() }
     }
 
     fn set(&mut self, key: &Key, row: Row, values: Option<&Values>) {
@@ -86,7 +87,7 @@ impl<K> Draft<K> {
             known_set_aside: part.set_aside.len(),
             part,
             listed: RowSet::default(),
-            changes: Vec::new(),
+            changes: Pile::default(),
             columns: None,
             prepared: false,
         }
@@ -215,7 +216,7 @@ impl<K> Draft<K> {
         let mut columns = columns.unwrap_or_default();
         let part = table.replace(&watch, Some(part)).expect("open, as seen just above");
         columns.iter_mut().for_each(|column| column.swap(table, &watch, &part));
-        let (changes, synced) = (Arc::new(changes), table.is_synced());
+        let (changes, synced) = (shared(changes), table.is_synced());
         drop(state);
         subscribers.iter().for_each(|backlog| Backlog::deliver(backlog, Delivery::List(&changes, synced)));
         store.waiters.wake_watch(&watch, synced);
@@ -224,13 +225,12 @@ impl<K> Draft<K> {
 
     pub(super) fn discard(self) -> Remains<K> {
         let Self { part, changes, columns, .. } = self;
-        Remains {
-            columns: columns.unwrap_or_default(),
-            backlogs: Vec::new(),
-            part,
-            changes: Arc::new(changes),
-        }
+        Remains { columns: columns.unwrap_or_default(), backlogs: Vec::new(), part, changes: shared(changes) }
     }
+}
+
+fn shared<T>(pile: Pile<T>) -> Vec<Arc<Vec<T>>> {
+    pile.into_layers().map(Arc::new).collect()
 }
 
 /// What is left of a list, whether or not it was swapped in. Dropping it does the necessary at once.
@@ -239,7 +239,7 @@ pub(super) struct Remains<K> {
     backlogs: Vec<Arc<Mutex<Backlog<K>>>>,
     /// The one that is not in the table.
     part: Part<K>,
-    changes: Arc<Vec<Change<K>>>,
+    changes: Vec<Arc<Vec<Change<K>>>>,
 }
 
 impl<K> Remains<K> {
@@ -251,19 +251,31 @@ impl<K> Remains<K> {
                 give_way().await;
             }
             drop(going);
-            drop_in_turns(staying).await;
+            drop_in_turns(staying.into_layers().flatten()).await;
         }
-        // A subscriber that does not read would otherwise keep every list.
-        for backlog in backlogs {
-            while backlog.lock().absorb() {
-                give_way().await;
-            }
-        }
-        // The changes go last, since they hold the objects that the old part had alone.
+        // The changes go after the old part, since they hold the objects that it had alone.
         let pieces = part.entries.pieces();
         drop(part);
         drop_in_turns(pieces).await;
-        drop_in_turns(Arc::into_inner(changes).unwrap_or_default()).await;
+        // A subscriber that does not read would keep every list, so the backlogs take it in here, side by side.
+        let mut busy = VecDeque::from(backlogs);
+        let mut absorb = || {
+            let Some(backlog) = busy.pop_front() else { return false };
+            if backlog.lock().absorb() {
+                busy.push_back(backlog);
+            }
+            true
+        };
+        // A layer goes as soon as they all have it, so that a large list is not held twice.
+        for layer in changes {
+            while Arc::strong_count(&layer) > 1 && absorb() {
+                give_way().await;
+            }
+            drop_in_turns(Arc::into_inner(layer).unwrap_or_default()).await;
+        }
+        while absorb() {
+            give_way().await;
+        }
     }
 }
 

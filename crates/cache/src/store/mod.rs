@@ -16,6 +16,7 @@ mod index;
 mod list;
 #[cfg(test)]
 mod model;
+mod pile;
 mod subscriber;
 mod waiters;
 mod writer;
