@@ -3,7 +3,8 @@
 //! Promise 9 is judged by evidence. A reconcile without an object needs one of two things:
 //!
 //! - a departure that the primary was sent, and that no successful reconcile has used up. One that asks to be
-//!   requeued passes it on, until something else wakes the key;
+//!   requeued passes it on, until something else wakes the key. A requeue that is due at that very instant may
+//!   still go first, and then the wake-up is owed a reconcile of its own;
 //! - a list by name that came back empty since the key's last reconcile began.
 //!
 //! The paused clock moves only when every task is idle. So what was sent at an earlier instant has surely
@@ -45,6 +46,8 @@ pub(crate) struct Record {
     departures: Vec<Instant>,
     /// Its last reconcile had a departure, and nothing but its own requeue has woken the key since.
     departure_passed_on: bool,
+    /// When a wake-up put an end to that.
+    passing_on_ended: Option<Instant>,
     /// When the list was asked for that confirms the App's absence.
     confirmed: Option<Instant>,
     newest_version: u32,
@@ -64,6 +67,7 @@ impl Record {
             shown: None,
             departures: Vec::new(),
             departure_passed_on: false,
+            passing_on_ended: None,
             confirmed: None,
             newest_version: 0,
             owed: None,
@@ -111,7 +115,10 @@ pub(crate) fn answered(world: &mut World, process: usize, name: usize, app: Opti
 pub(crate) fn woken(world: &mut World, process: usize, name: usize, why: &'static str) {
     world.trace(format_args!("process {process} wakes {}: {why}", NAMES[name]));
     let record = &mut world.processes[process].records[name];
-    (record.owed, record.departure_passed_on) = (Some(why), false);
+    record.owed = Some(why);
+    if std::mem::take(&mut record.departure_passed_on) {
+        record.passing_on_ended = Some(Instant::now());
+    }
     let ahead = record.shown.is_none() && world.server.app_in_scope(name).is_some();
     world.coverage.count_if(ahead, Case::WokenAheadOfCache);
 }
@@ -140,9 +147,12 @@ impl Attempt {
         world.reconciling.push((process, name));
 
         let record = &mut world.processes[process].records[name];
-        (record.owed, record.saw_object) = (None, app.is_some());
         let confirmed = record.confirmed.take();
-        record.departure_passed_on = app.is_none() && confirmed.is_none();
+        let by_departure = app.is_none() && confirmed.is_none();
+        let went_first =
+            record.passing_on_ended.take().is_some() && by_departure && record.departures.is_empty();
+        (record.owed, record.saw_object) = (record.owed.filter(|_| went_first), app.is_some());
+        record.departure_passed_on = by_departure && !went_first;
         // The controller may have looked at its cache before it asked the server.
         let surely_seen = record.departures.partition_point(|sent| *sent < confirmed.unwrap_or(now));
         let relied_on = usize::from(record.departure_passed_on).min(record.departures.len());
@@ -212,7 +222,8 @@ fn check_absence(world: &mut World, process: usize, name: usize) {
     if record.confirmed.is_some() {
         return world.coverage.count(Case::AbsentByConfirmation);
     }
-    if (!record.departures.is_empty() || record.departure_passed_on) && cached.is_none() {
+    let passed_on = record.departure_passed_on || record.passing_on_ended == Some(Instant::now());
+    if (!record.departures.is_empty() || passed_on) && cached.is_none() {
         return world.coverage.count(Case::AbsentByDeparture);
     }
     let promise = if cached.is_some_and(|app| app.unreadable) { 8 } else { 9 };
