@@ -118,6 +118,8 @@ async fn a_pool_survives_a_sweep() -> anyhow::Result<()> {
         })
         .step(async |client| pools(client).patch("web", &Default::default(), &shrink).await)
         .step(async |client| pools(client).delete("web", &Default::default()).await)
+        // It sets no timers, and the default of 6 minutes would go on renewing its Lease.
+        .quiet_for(Duration::from_secs(60))
         .invariant(no_pod_too_many)
         .invariant(no_entry_outlives_its_pool)
         .run()
