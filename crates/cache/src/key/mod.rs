@@ -193,7 +193,13 @@ impl<'a> KeyRef<'a> {
     /// An owned key.
     pub fn to_key(self) -> Key {
         let text = match self.namespace {
-            Some(namespace) => [namespace, "/", self.rest].concat().into(),
+            Some(namespace) => ArcStr::init_with(namespace.len() + 1 + self.rest.len(), |text| {
+                let (front, back) = text.split_at_mut(namespace.len());
+                front.copy_from_slice(namespace.as_bytes());
+                back[0] = b'/';
+                back[1..].copy_from_slice(self.rest.as_bytes());
+            })
+            .expect("made of texts"),
             None => self.rest.into(),
         };
         Key { text, hash: self.hash }

@@ -14,7 +14,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::key::Key;
 use crate::key::queue::KeyQueue;
-use crate::table::part::Part;
+use crate::table::part::{Part, Written};
 use crate::table::rows::RowSet;
 use crate::table::walk::Walk;
 use crate::table::{Body, Change, Table};
@@ -26,7 +26,8 @@ const MOST_SUPERSEDED: usize = 4096;
 
 /// What a store hands to a backlog. The flags say whether the store is synced afterwards.
 pub(super) enum Delivery<'a, K> {
-    Few(&'a [Change<K>]),
+    /// These are taken out.
+    Few(&'a mut Written<K>),
     List(&'a [Arc<Vec<Change<K>>>], bool),
     Closed(&'a Part<K>, bool),
     Resync(&'a Table<K>),
@@ -143,10 +144,10 @@ impl<K> Backlog<K> {
         match delivery {
             Delivery::Few(changes) if self.inbox.is_empty() => {
                 let written = self.time();
-                changes.iter().for_each(|change| self.enqueue(change.clone(), written));
+                changes.drain(..).for_each(|change| self.enqueue(change, written));
             }
             Delivery::Few(changes) => {
-                changes.iter().for_each(|change| self.post(Parcel::One(change.clone())));
+                changes.drain(..).for_each(|change| self.post(Parcel::One(change)));
                 // Far more goes out of the inbox than came in, so it empties even if nobody reads.
                 self.absorb();
             }
@@ -220,7 +221,7 @@ impl<K> Backlog<K> {
                     }
                     let Some((key, body)) = walk.next() else { continue };
                     let (old, new) = (*told != Told::Added, *told != Told::Deleted);
-                    (Change::new(&key, old.then(|| body.clone()), new.then_some(body)), Some(*told))
+                    (Change::new(key, old.then(|| body.clone()), new.then_some(body)), Some(*told))
                 }
             };
             self.inbox.push_front((parcel, written));
@@ -275,7 +276,7 @@ impl<K> Backlog<K> {
             if net {
                 return self.first.extend(change.new.map(|new| (key, new)));
             }
-            let changes = smallvec![Change::new(&key, None, Some(body))];
+            let changes = smallvec![Change::new(key.clone(), None, Some(body))];
             self.queue.push_front(key, Slot { changes, written: 0, initial: true, resync: false });
         }
         let Some(slot) = self.queue.get_mut(&change.key) else {
@@ -295,17 +296,16 @@ impl<K> Backlog<K> {
             // A resync that a filter cannot judge must still get through.
             slot.changes[0].old = None;
         }
-        let key = change.key.clone();
-        if change.old.is_some() || change.new.is_some() {
+        let remains = change.old.is_some() || change.new.is_some();
+        let after = slot.changes.len() + usize::from(remains);
+        self.superseded = self.superseded + after.max(1) - before;
+        if remains {
             slot.changes.push(change);
+        } else if after == 0 {
+            self.queue.remove(&change.key);
         } else {
             // Whatever came before it was not written now, and so must not be merged away.
             slot.written = 0;
-        }
-        let after = slot.changes.len();
-        self.superseded = self.superseded + after.max(1) - before;
-        if after == 0 {
-            self.queue.remove(&key);
         }
     }
 

@@ -20,7 +20,7 @@ use super::pile::Pile;
 use super::{IndexFunction, IndexValues, Store};
 use crate::key::{AsKey, Key, KeyRef};
 use crate::table::by_watch::WatchName;
-use crate::table::part::{Part, Written};
+use crate::table::part::Part;
 use crate::table::postings::{IndexId, Values, same_values};
 use crate::table::rows::{Column, Row, RowSet};
 use crate::table::walk::Walk;
@@ -124,11 +124,12 @@ impl<K> Draft<K> {
         self.columns();
         let mut values = IndexValues::default();
         object.inspect(|object| self.store.extract(key, object, &mut values));
-        let (key, row, reads_differently) = self.part.put(key, fingerprint, body, &mut self.changes);
-        self.listed.insert(row);
-        for column in self.columns().iter_mut().filter(|_| reads_differently) {
-            column.set(&key, row, values.of(column.index).flatten());
-        }
+        let columns = self.columns.iter_mut().flatten();
+        let reindex = |key: &Key, row: Row| {
+            columns.for_each(|column| column.set(key, row, values.of(column.index).flatten()));
+        };
+        self.listed
+            .insert(self.part.put(key, (fingerprint, body), reindex, |change| self.changes.push(change)));
     }
 
     pub(super) async fn prepare(&mut self) {
@@ -138,10 +139,9 @@ impl<K> Draft<K> {
             give_way().await;
         }
         while let Some((key, _)) = missing.next() {
-            if let Some((key, row, changes)) = self.part.remove(key.key_ref(), None) {
-                self.changes.extend(changes);
-                self.columns().iter_mut().for_each(|column| column.set(&key, row, None));
-            }
+            let columns = self.columns.iter_mut().flatten();
+            let unindex = |key: &Key, row: Row| columns.for_each(|column| column.set(key, row, None));
+            self.part.remove(key.key_ref(), None, unindex, |change| self.changes.push(change));
             give_way().await;
         }
         let functions = self.store.state.read().functions.clone();
@@ -182,7 +182,7 @@ impl<K> Draft<K> {
                 && drafted.body.reads_as(&now.body)
             {
                 // Subscribers have been told already.
-                self.part.put(key.key_ref(), now.fingerprint, now.body.clone(), &mut Written::new());
+                self.part.put(key.key_ref(), (now.fingerprint, now.body.clone()), |_, _| {}, drop);
             }
             give_way().await;
         }

@@ -37,9 +37,10 @@ use self::waiters::Waiters;
 pub use self::writer::Writer;
 use crate::key::{AsKey, Key, KeyRef};
 use crate::table::by_watch::WatchName;
-use crate::table::part::{Part, Written};
+use crate::table::part::{Part, Version, Written};
 use crate::table::postings::{IndexId, IndexTable, Values};
-use crate::table::{Body, Fingerprint, Lookup, Packed, Table, Unreadable};
+use crate::table::rows::Row;
+use crate::table::{Body, Change, Fingerprint, Lookup, Packed, Table, Unreadable};
 
 /// A table, with its index functions, its subscribers, and those who wait for it to change.
 pub struct Store<K> {
@@ -133,21 +134,22 @@ impl<K> Store<K> {
     /// Stores an object in a store that is kept [by hand](Self::by_hand), or with `None` removes one. Gives what
     /// the key held. Such a store has no subscribers or waiters to tell.
     pub fn set(&self, key: &Key, object: Option<Arc<K>>) -> Option<Arc<K>> {
-        let mut values = IndexValues::default();
-        let mut changes = loop {
-            object.iter().for_each(|object| self.extract(key.key_ref(), object, &mut values));
-            let table = &mut self.state.write().table;
-            let (part, key) = ((&None, BY_HAND), key.key_ref());
-            match &object {
-                Some(_) if !values.cover(&table.indexes) => {}
-                Some(object) => {
-                    let body = Body::Decoded(object.clone());
-                    break put(table, part, key, (Fingerprint::default(), body), &values);
+        let (mut values, mut old) = (IndexValues::default(), None);
+        let (part, tell) = ((&None, BY_HAND), |change: Change<K>| old = change.old);
+        if let Some(object) = object {
+            let mut state = loop {
+                self.extract(key.key_ref(), &object, &mut values);
+                let state = self.state.write();
+                if values.cover(&state.table.indexes) {
+                    break state;
                 }
-                None => break remove(table, part, key, None),
-            }
-        };
-        changes.pop()?.old?.object(key)
+            };
+            let version = (Fingerprint::default(), Body::Decoded(object));
+            put(&mut state.table, part, key.key_ref(), version, &values, tell);
+        } else {
+            remove(&mut self.state.write().table, part, key.key_ref(), None, tell);
+        }
+        old?.into_object(key)
     }
 
     /// Runs the index functions whose values are missing.
@@ -163,13 +165,18 @@ impl<K> Store<K> {
 
     /// Steps 2 and 3 of a write. `edit` gives `None` if it could not be made.
     #[inline]
-    fn publish(&self, edit: impl FnOnce(&mut Table<K>) -> Option<Written<K>>) -> Option<Written<K>> {
+    fn publish<T>(&self, edit: impl FnOnce(&mut Table<K>, &mut Written<K>) -> Option<T>) -> Option<T> {
+        // Declared first, so that an object of which nobody is told is freed under no lock.
+        let mut changes = Written::new();
         let subscribers = self.subscribers.lock();
-        let changes = edit(&mut self.state.write().table)?;
-        if !changes.is_empty() {
-            subscribers.iter().for_each(|backlog| Backlog::deliver(backlog, Delivery::Few(&changes)));
+        let made = edit(&mut self.state.write().table, &mut changes)?;
+        if let Some((last, others)) = subscribers.split_last().filter(|_| !changes.is_empty()) {
+            for backlog in others {
+                Backlog::deliver(backlog, Delivery::Few(&mut changes.iter().cloned().collect()));
+            }
+            Backlog::deliver(last, Delivery::Few(&mut changes));
         }
-        Some(changes)
+        Some(made)
     }
 
     /// Begins the part of a watch of one namespace, or with `None` of all. The store is unsynced until its
@@ -185,14 +192,15 @@ impl<K> Store<K> {
     /// whether it was.
     pub fn set_aside(&self, key: &Key, failed: &dyn Packed<K>, why: Unreadable) -> bool {
         let watch = self.read(|table| table.parts().name_for(key.namespace()));
-        let changes = self.publish(|table| {
+        let made = self.publish(|table, changes| {
             let part = table.parts().get(&watch)?;
             let (id, entry) = (part.id, part.entries.get(key)?);
             let current = matches!(&entry.body, Body::Packed(packed) if std::ptr::addr_eq(&**packed, failed));
             let version = (entry.fingerprint, Body::unreadable(why));
-            current.then(|| put(table, (&watch, id), key.key_ref(), version, &IndexValues::default()))
+            let (values, tell) = (IndexValues::default(), |change| changes.push(change));
+            current.then(|| put(table, (&watch, id), key.key_ref(), version, &values, tell))
         });
-        changes.inspect(|_| self.waiters.wake_key(&watch, key)).is_some()
+        made.inspect(|()| self.waiters.wake_key(&watch, key)).is_some()
     }
 }
 
@@ -202,29 +210,28 @@ fn put<K>(
     table: &mut Table<K>,
     part @ (watch, _): (&WatchName, u64),
     key: KeyRef<'_>,
-    (fingerprint, body): (Fingerprint, Body<K>),
+    version: Version<K>,
     values: &IndexValues,
-) -> Written<K> {
-    let mut changes = Written::new();
+    tell: impl FnMut(Change<K>),
+) {
     table.edit(part, |part, indexes| {
-        let (key, row, reads_differently) = part.put(key, fingerprint, body, &mut changes);
-        for index in indexes.iter_mut().filter(|_| reads_differently) {
-            index.set(watch, &key, row, values.of(index.id).flatten());
-        }
+        let reindex = |key: &Key, row: Row| {
+            indexes.iter_mut().for_each(|index| index.set(watch, key, row, values.of(index.id).flatten()));
+        };
+        part.put(key, version, reindex, tell);
     });
-    changes
 }
 
 fn remove<K>(
     table: &mut Table<K>,
     part @ (watch, _): (&WatchName, u64),
     key: KeyRef<'_>,
-    final_state: Option<(Fingerprint, Body<K>)>,
-) -> Written<K> {
-    let removed = table.edit(part, |part, indexes| {
-        let (key, row, changes) = part.remove(key, final_state)?;
-        indexes.iter_mut().for_each(|index| index.set(watch, &key, row, None));
-        Some(changes)
+    final_state: Option<Version<K>>,
+    tell: impl FnMut(Change<K>),
+) {
+    table.edit(part, |part, indexes| {
+        let unindex =
+            |key: &Key, row: Row| indexes.iter_mut().for_each(|index| index.set(watch, key, row, None));
+        part.remove(key, final_state, unindex, tell);
     });
-    removed.flatten().unwrap_or_default()
 }

@@ -123,10 +123,7 @@ impl<K> Subscriber<K> {
             shrink(&mut self.untold);
             (old, resync) = (known, false);
         }
-        let object = |body: Body<K>| match body {
-            Body::Decoded(object) => Some(object),
-            other => other.object(&key),
-        };
+        let object = |body: Body<K>| body.into_object(&key);
         match (old, new.map(object)) {
             (None, Some(Some(new))) => Some(Event::Added(new)),
             (Some(_), Some(Some(new))) if resync => Some(Event::resynced(new)),

@@ -40,10 +40,11 @@ impl<K> Writer<K> {
         let mut set_aside = false;
         while version.is_some() {
             object.inspect(|object| self.store.extract(key, object, &mut values));
-            set_aside = self.write(Some(key), resource_version, |table, part| {
+            set_aside = self.write(Some(key), resource_version, |table, part, changes| {
                 // An index may have been added since its function would have run.
                 let version = version.take_if(|_| object.is_none() || values.cover(&table.indexes))?;
-                Some(put(table, part, key, version, &values))
+                put(table, part, key, version, &values, |change| changes.push(change));
+                Some(())
             });
         }
         set_aside
@@ -58,12 +59,15 @@ impl<K> Writer<K> {
         resource_version: &str,
     ) -> bool {
         let final_state = final_state.map(|body| (fingerprint, body));
-        self.write(Some(key), resource_version, |table, part| Some(remove(table, part, key, final_state)))
+        self.write(Some(key), resource_version, |table, part, changes| {
+            remove(table, part, key, final_state, |change| changes.push(change));
+            Some(())
+        })
     }
 
     /// Moves on to a resourceVersion without a change.
     pub fn advance(&mut self, resource_version: &str) {
-        self.write(None, resource_version, |_, _| Some(Written::new()));
+        self.write(None, resource_version, |_, _, _| Some(()));
     }
 
     /// The server cannot continue from our resourceVersion, which may even seem to include writes to come.
@@ -76,22 +80,22 @@ impl<K> Writer<K> {
         &self,
         key: Option<KeyRef<'_>>,
         resource_version: &str,
-        edit: impl FnOnce(&mut Table<K>, (&WatchName, u64)) -> Option<Written<K>>,
+        edit: impl FnOnce(&mut Table<K>, (&WatchName, u64), &mut Written<K>) -> Option<()>,
     ) -> bool {
         let part = (&self.watch, self.id);
-        let changes = self.store.publish(|table| {
-            let changes = edit(table, part)?;
+        let set_aside = self.store.publish(|table, changes| {
+            edit(table, part, changes)?;
             if !resource_version.is_empty() {
                 table.edit(part, |part, _| resource_version.clone_into(&mut part.resource_version));
             }
-            Some(changes)
+            let is_unreadable = |body: &Option<Body<K>>| matches!(body, Some(Body::Unreadable(_)));
+            Some(changes.iter().any(|change| is_unreadable(&change.old) || is_unreadable(&change.new)))
         });
-        if changes.is_some() && self.store.waiters.any() {
+        if set_aside.is_some() && self.store.waiters.any() {
             key.inspect(|key| self.store.waiters.wake_key(&self.watch, &key.to_key()));
             self.store.waiters.wake_up_to(&self.watch, resource_version);
         }
-        let mut bodies = changes.iter().flatten().flat_map(|change| [&change.old, &change.new]);
-        bodies.any(|body| matches!(body, Some(Body::Unreadable(_))))
+        set_aside == Some(true)
     }
 
     /// Whether the key's current version is unreadable.

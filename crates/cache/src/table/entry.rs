@@ -102,6 +102,16 @@ impl<K> Body<K> {
         }
     }
 
+    /// The same, without touching the count of an object that is decoded already.
+    #[inline]
+    pub(crate) fn into_object(self, key: &Key) -> Option<Arc<K>> {
+        match self {
+            Self::Decoded(object) => Some(object),
+            Self::Packed(packed) => packed.decode(key).ok(),
+            other => other.object(key),
+        }
+    }
+
     /// The current version's head, which costs no decode. Another shard's object has none.
     pub fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Option<Head<'_>> {
         match self {
@@ -137,8 +147,9 @@ pub struct Change<K> {
 }
 
 impl<K> Change<K> {
-    pub(crate) fn new(key: &Key, old: Option<Body<K>>, new: Option<Body<K>>) -> Self {
-        Self { key: key.clone(), old, new, final_state: None }
+    #[inline]
+    pub(crate) fn new(key: Key, old: Option<Body<K>>, new: Option<Body<K>>) -> Self {
+        Self { key, old, new, final_state: None }
     }
 }
 
@@ -164,7 +175,7 @@ impl<K> Clone for Change<K> {
     fn clone(&self) -> Self {
         Self {
             final_state: self.final_state.clone(),
-            ..Self::new(&self.key, self.old.clone(), self.new.clone())
+            ..Self::new(self.key.clone(), self.old.clone(), self.new.clone())
         }
     }
 }

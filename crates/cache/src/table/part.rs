@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use imbl::OrdMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::entry::{Body, Change, Entry, Fingerprint, Unreadable};
 use super::rows::{Row, RowSet};
@@ -29,6 +29,9 @@ pub(crate) struct Part<K> {
     rows: Arc<RowSet>,
 }
 
+/// One state of an object, as a writer brings it.
+pub(crate) type Version<K> = (Fingerprint, Body<K>);
+
 /// The changes of one write: two where a new object takes an old name.
 pub(crate) type Written<K> = SmallVec<[Change<K>; 2]>;
 
@@ -47,55 +50,61 @@ impl<K> Part<K> {
         }
     }
 
-    /// Adds or replaces an entry. Gives its row, and whether readers are given something else than before.
+    /// Adds or replaces an entry, and gives its row. It calls `reindex` if readers now get something else.
+    #[inline]
     pub(crate) fn put(
         &mut self,
         key: KeyRef<'_>,
-        fingerprint: Fingerprint,
-        mut body: Body<K>,
-        changes: &mut impl Extend<Change<K>>,
-    ) -> (Key, Row, bool) {
+        (fingerprint, mut body): Version<K>,
+        reindex: impl FnOnce(&Key, Row),
+        mut tell: impl FnMut(Change<K>),
+    ) -> Row {
         // The stored key where there is one, so that all tables share one allocation.
         let Some((key, entry)) = self.entries.get_key_value_mut(&key) else {
             let (key, row) = (key.to_key(), Arc::make_mut(&mut self.rows).take_free());
             self.entries.insert(&key, Entry { body: body.clone(), fingerprint, row });
-            self.record(Change::new(&key, None, Some(body)), changes);
-            return (key, row, true);
+            reindex(&key, row);
+            self.record(Change::new(key, None, Some(body)), tell);
+            return row;
         };
-        let (key, row, same_object) = (key.clone(), entry.row, entry.fingerprint.is_same_object(fingerprint));
+        let (row, same_object) = (entry.row, entry.fingerprint.is_same_object(fingerprint));
         if same_object && let Some(why) = body.why_unreadable() {
             body = Body::Unreadable(Arc::new((why.clone(), entry.body.last_good().cloned())));
         }
-        let old = std::mem::replace(entry, Entry { body: body.clone(), fingerprint, row }).body;
-        let differs = !old.reads_as(&body);
-        if same_object {
-            self.record(Change::new(&key, Some(old), Some(body)), changes);
-        } else {
-            self.record(Change::new(&key, Some(old), None), changes);
-            self.record(Change::new(&key, None, Some(body)), changes);
+        if !entry.body.reads_as(&body) {
+            reindex(key, row);
         }
-        (key, row, differs)
+        let (key, old) =
+            (key.clone(), std::mem::replace(entry, Entry { body: body.clone(), fingerprint, row }).body);
+        if same_object {
+            self.record(Change::new(key, Some(old), Some(body)), tell);
+        } else {
+            self.record(Change::new(key.clone(), Some(old), None), &mut tell);
+            self.record(Change::new(key, None, Some(body)), tell);
+        }
+        row
     }
 
-    /// Removes an entry. A final state counts only if it is of the same object.
+    /// Removes an entry, if there is one. A final state counts only if it is of the same object.
     pub(crate) fn remove(
         &mut self,
         key: KeyRef<'_>,
-        final_state: Option<(Fingerprint, Body<K>)>,
-    ) -> Option<(Key, Row, Written<K>)> {
-        let key = self.entries.get_key_value(&key)?.0.clone();
-        let Entry { body, fingerprint, row } = self.entries.remove(&key)?;
+        final_state: Option<Version<K>>,
+        unindex: impl FnOnce(&Key, Row),
+        tell: impl FnMut(Change<K>),
+    ) {
+        let Some(key) = self.entries.get_key_value(&key).map(|(key, _)| key.clone()) else { return };
+        let Some(Entry { body, fingerprint, row }) = self.entries.remove(&key) else { return };
         Arc::make_mut(&mut self.rows).remove(row);
+        unindex(&key, row);
         let final_state = final_state.filter(|(last, _)| last.is_same_object(fingerprint));
         let final_state = final_state.map(|(_, body)| body);
-        let mut changes = smallvec![];
-        self.record(Change { final_state, ..Change::new(&key, Some(body), None) }, &mut changes);
-        Some((key, row, changes))
+        self.record(Change { final_state, ..Change::new(key, Some(body), None) }, tell);
     }
 
     /// Keeps what is derived from the entries in step, and passes on a change that concerns this shard.
     #[inline]
-    fn record(&mut self, change: Change<K>, changes: &mut impl Extend<Change<K>>) {
+    fn record(&mut self, change: Change<K>, mut tell: impl FnMut(Change<K>)) {
         let Change { key, old, new, .. } = &change;
         let has_object = |body: &Option<Body<K>>| body.as_ref().and_then(Body::last_good).is_some();
         match (has_object(old), has_object(new)) {
@@ -112,7 +121,7 @@ impl<K> Part<K> {
             [old, new].map(|body| usize::from(matches!(body, Some(Body::OtherShard))));
         self.others = self.others + is_other - was_other;
         if [old, new].into_iter().flatten().any(|body| !matches!(body, Body::OtherShard)) {
-            changes.extend([change]);
+            tell(change);
         }
     }
 
