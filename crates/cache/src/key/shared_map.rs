@@ -127,26 +127,28 @@ impl<V: Clone> SharedKeyMap<V> {
     }
 
     fn split(&mut self) {
-        let mut tables = self.pieces();
-        let new = tables.len();
-        let parent = std::mem::take(&mut tables[parent_of(new)]);
-        let (moved, kept): (KeyMap<V>, KeyMap<V>) =
-            copies(&parent).partition(|(key, _)| table_of(key, new + 1) == new);
-        tables[parent_of(new)] = Arc::new(kept);
-        tables.push(Arc::new(moved));
-        self.tables = tables.into();
+        let new = self.tables.len();
+        let tables = Arc::make_mut(&mut self.tables);
+        // Unless a snapshot has them, they are moved. A copy would touch the count of every key and object, twice.
+        let parent = Arc::unwrap_or_clone(std::mem::take(&mut tables[parent_of(new)]));
+        let moves = |key: &Key| table_of(key, new + 1) == new;
+        let moving = parent.keys().filter(|key| moves(key)).count();
+        let mut halves = [parent.len() - moving, moving]
+            .map(|keys| KeyMap::with_capacity_and_hasher(keys, ByKeyHash::default()));
+        for (key, value) in parent {
+            halves[usize::from(moves(&key))].insert(key, value);
+        }
+        let [kept, moved] = halves.map(Arc::new);
+        tables[parent_of(new)] = kept;
+        self.tables = self.tables.iter().cloned().chain([moved]).collect();
     }
 
     fn join(&mut self) {
         let last = self.tables.len() - 1;
         let mut tables = self.tables[..last].to_vec();
-        Arc::make_mut(&mut tables[parent_of(last)]).extend(copies(&self.tables[last]));
+        Arc::make_mut(&mut tables[parent_of(last)]).extend(KeyMap::clone(&self.tables[last]));
         self.tables = tables.into();
     }
-}
-
-fn copies<V: Clone>(table: &KeyMap<V>) -> impl Iterator<Item = (Key, V)> {
-    table.iter().map(|(key, value)| (key.clone(), value.clone()))
 }
 
 #[test]
