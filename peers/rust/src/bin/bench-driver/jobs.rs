@@ -45,27 +45,27 @@ pub(super) enum Kind {
 const WHOLE: Entry = Entry(OURS, "malloc streaming");
 const LAZY: Entry = Entry(OURS, "malloc streaming");
 const PACKED: Entry = Entry(OURS, "malloc streaming");
-/// For claims about CPU alone.
-const QUICK: Entry = Entry(OURS, "mimalloc streaming");
+/// For claims about CPU alone. In a virtual machine a new huge page can cost more than all the work done in it.
+const QUICK: Entry = Entry(OURS, "mimalloc no-thp streaming");
 /// The replay has no other kind of list.
 const REPLAYED: Entry = Entry(OURS, "malloc streaming");
 
 const GO_FASTEST: Entry = Entry(GO, "list");
 const GO_SMALLEST: Entry = Entry(GO, "streaming");
-const KUBE_FASTEST: Entry = Entry(KUBE, "mimalloc one-thread paged");
+const KUBE_FASTEST: Entry = Entry(KUBE, "mimalloc no-thp one-thread streaming");
 const KUBE_SMALLEST: Entry = Entry(KUBE, "malloc one-thread streaming");
 
 /// The custom resources compress well enough for gzip to pay.
 const GZIP: [Entry; 3] = [
-    Entry(OURS, "mimalloc list gzip"),
-    Entry(KUBE, "mimalloc one-thread paged gzip"),
+    Entry(OURS, "mimalloc no-thp list gzip"),
+    KUBE_FASTEST,
     Entry(KUBE, "mimalloc no-thp one-thread paged gzip"),
 ];
 
 const IN_MEMORY: [Entry; 3] = [Entry(OURS, "mimalloc"), Entry(GO, ""), Entry(KUBE, "mimalloc")];
 
 /// What `--survey` tries. This server never compresses a streaming list.
-pub(super) const CANDIDATES: [Entry; 23] = [
+pub(super) const CANDIDATES: [Entry; 24] = [
     Entry(OURS, "malloc streaming"),
     Entry(OURS, "malloc list"),
     Entry(OURS, "malloc paged"),
@@ -74,6 +74,7 @@ pub(super) const CANDIDATES: [Entry; 23] = [
     Entry(OURS, "mimalloc list gzip"),
     Entry(OURS, "mimalloc no-thp streaming"),
     Entry(OURS, "mimalloc no-thp list"),
+    Entry(OURS, "mimalloc no-thp list gzip"),
     Entry(GO, "streaming"),
     Entry(GO, "list"),
     Entry(GO, "list gzip"),

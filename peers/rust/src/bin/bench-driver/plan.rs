@@ -12,7 +12,7 @@ use super::{
 /// The fewest runs that `--docs` takes.
 pub(super) const RUNS: u16 = 3;
 /// A peer that is further than this behind the best one will not catch up in later runs.
-const MARGIN: f64 = 1.4;
+const MARGIN: f64 = 2.0;
 
 #[derive(clap::Args)]
 pub(super) struct Plan {
@@ -120,7 +120,9 @@ fn contends(samples: &Samples, figure: &str, peers: &[&str], entry: Entry) -> bo
     // Memory repeats, except where it depends on when a collector ran.
     let varies = !figure.ends_with("rss") || entry.0 == GO;
     let pair = samples.of(figure, entry).zip(samples.best(figure, peers));
-    varies && pair.is_some_and(|(own, best)| own.median() <= best.median() * MARGIN)
+    // One collection more than triples client-go's CPU for the updates, so one run of them says little.
+    let is_erratic = Job::of(figure).trial == Trial::Update;
+    varies && pair.is_some_and(|(own, best)| is_erratic || own.median() <= best.median() * MARGIN)
 }
 
 #[cfg(test)]
@@ -148,10 +150,20 @@ mod tests {
     fn only_a_peer_that_is_far_behind_runs_once() {
         let (plan, mut samples) = (only("lazy_cpu"), Samples::default());
         let first = plan.turns(Trial::Sync, 1, &samples);
-        for ((_, entry), cpu) in first[1..].iter().zip([6.0, 9.0, 8.0, 12.0]) {
+        for ((_, entry), cpu) in first[1..].iter().zip([6.0, 13.0, 11.0, 18.0]) {
             samples.add("sync.cpu", *entry, cpu);
         }
         let second = plan.turns(Trial::Sync, 2, &samples);
         assert_eq!(second.iter().map(|turn| turn.1).collect::<Vec<_>>(), [0, 1, 3].map(|at| first[at].1));
+    }
+
+    #[test]
+    fn a_collection_in_the_first_updates_does_not_put_a_peer_out() {
+        let (plan, mut samples) = (only("update_cpu"), Samples::default());
+        let first = plan.turns(Trial::Update, 1, &samples);
+        for (_, entry) in &first {
+            samples.add("update.cpu", *entry, if entry.0 == GO { 2.6 } else { 0.8 });
+        }
+        assert!(names(&plan.turns(Trial::Update, 2, &samples)).contains(&("update", GO)));
     }
 }
