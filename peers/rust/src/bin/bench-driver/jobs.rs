@@ -44,7 +44,8 @@ pub(super) enum Kind {
 
 const WHOLE: Entry = Entry(OURS, "malloc streaming");
 const LAZY: Entry = Entry(OURS, "malloc streaming");
-const PACKED: Entry = Entry(OURS, "malloc streaming");
+/// It builds and frees each Pod twice, of which malloc would take a quarter.
+const PACKED: Entry = Entry(OURS, "mimalloc no-thp streaming");
 /// For claims about CPU alone. In a virtual machine a new huge page can cost more than all the work done in it.
 const QUICK: Entry = Entry(OURS, "mimalloc no-thp streaming");
 /// The replay has no other kind of list.

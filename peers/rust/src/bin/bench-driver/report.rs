@@ -66,9 +66,9 @@ pub(super) fn rows(samples: &Samples) -> Vec<Row> {
     CLAIMS.iter().filter_map(|claim| row(claim, samples)).collect()
 }
 
-/// Enough digits to tell on which side of a goal like 0.09 it lies.
+/// Enough digits to tell on which side of a goal like 0.09 or 1 it lies.
 pub(super) fn digits(ratio: f64) -> String {
-    format!("{ratio:.*}", if ratio < 0.2 { 3 } else { 2 })
+    format!("{ratio:.*}", if ratio < 0.2 || (ratio - 1.0).abs() < 0.01 { 3 } else { 2 })
 }
 
 /// Markdown.
@@ -87,7 +87,7 @@ pub(super) fn tables(rows: &[Row], samples: &Samples) -> String {
     text += "\n| Also measured | kube-informer | client-go | kube-rs |\n|---|---|---|---|\n";
     for (words, figure) in DETAILS {
         let cells = [OURS, GO, KUBE].map(|who| cell(samples.best(figure, &[who])));
-        if !cells[0].is_empty() {
+        if cells.iter().any(|cell| !cell.is_empty()) {
             let _ = writeln!(text, "| {words} | {} |", cells.join(" | "));
         }
     }
@@ -195,6 +195,17 @@ mod tests {
         }
         let ratios = json!({"read_time": 0.75, "million_gib": 1.5, "scale": 1.25});
         assert_eq!(json(&rows(&samples), &samples, WORKLOAD)["ratios"], ratios);
+    }
+
+    #[test]
+    fn the_tables_show_a_narrow_miss_and_a_figure_that_only_a_peer_has() {
+        let mut samples = Samples::default();
+        samples.add("sync.rss", Entry(OURS, ""), 1004.0);
+        samples.add("sync.rss", Entry(KUBE, ""), 1000.0);
+        samples.add("seldom.cpu", Entry(GO, "GOGC=400"), 3.0);
+        let tables = tables(&rows(&samples), &samples);
+        assert!(tables.contains("| **1.004** of kube-rs | 1, missed |"), "{tables}");
+        assert!(tables.contains("fewer collections, CPU |  | 3.00 s (GOGC=400) |"), "{tables}");
     }
 
     #[test]
