@@ -43,6 +43,33 @@ async fn a_state_file_of_version_1_opens_and_gives_its_objects() {
     assert_eq!(pops[0]["deltas"][0]["object"]["data"], json!({"checkout": "v2"}));
 }
 
+/// It has notes, a category, a selector that an object left, and a restart.
+#[tokio::test]
+async fn the_files_of_release_0_1_1_open_whole() {
+    let world = World::new().await;
+    fs::write(world.folder.path().join("r"), include_bytes!("../data/release-0.1.1.recording")).unwrap();
+    let printed = [
+        "12:27:09 configmaps shop/flags  exists",
+        "12:27:09 configmaps shop/moved  exists",
+        "12:27:09 configmaps shop/settings  exists",
+        "12:27:09 deployments.apps shop/web  exists",
+        r#"12:27:12 configmaps shop/flags  data.value "1" -> "2"  by kubectl-patch"#,
+        "12:27:13 configmaps shop/moved  left the selection",
+        "12:27:20 configmaps shop/settings  deleted, unseen",
+    ];
+    assert_eq!(Vec::from_iter(world.run("replay r -o brief").await.success().out.lines()), printed);
+    let between_runs = world.run("replay r cm --at 12:27:17").await.success();
+    assert!(between_runs.err.contains("not running"), "{between_runs:?}");
+
+    fs::write(world.folder.path().join("s"), include_bytes!("../data/release-0.1.1.state")).unwrap();
+    let metadata = json!({"name": "kube-system", "uid": "001d1045-d145-4aec-bca7-6ea7c85d1047"});
+    world.server.load(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).unwrap();
+    let resumed = world.run("watch all,cm -n shop -l team=ads --state s --until-synced -o json").await;
+    let pops = resumed.success().json();
+    assert_eq!(Vec::from_iter(pops.iter().map(|pop| &pop["key"])), ["shop/flags", "shop/web"]);
+    assert_eq!(pops[0]["deltas"][0]["object"]["data"], json!({"value": "2"}));
+}
+
 #[tokio::test]
 async fn a_replay_selects_as_the_server_would_have() {
     let world = with_recording().await;

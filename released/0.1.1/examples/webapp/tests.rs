@@ -1,0 +1,57 @@
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Secret, Service};
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, CustomResourceExt};
+use kube_informer::Cluster;
+use kube_informer_testkit::{Sweep, mark_ready};
+use serde_json::json;
+
+use crate::manager;
+use crate::types::{WebApp, WebAppSpec};
+
+async fn create_app(client: Client) -> kube::Result<WebApp> {
+    let spec = WebAppSpec { image: "nginx".into(), replicas: 2, secret_name: Some("db".into()) };
+    Api::default_namespaced(client).create(&Default::default(), &WebApp::new("web", spec)).await
+}
+
+async fn set_password(client: Client, base64: &str) -> kube::Result<Secret> {
+    let secret = json!({ "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "db" }, "data": { "password": base64 } });
+    Api::default_namespaced(client).patch("db", &PatchParams::apply("test"), &Patch::Apply(secret)).await
+}
+
+/// The reason of the Ready condition, and how the hash of the Secret begins.
+async fn expect(client: Client, reason: &str, hash: &str) -> anyhow::Result<()> {
+    let app = Api::<WebApp>::default_namespaced(client.clone()).get("web").await?;
+    assert_eq!(app.status.unwrap().conditions[0].reason, reason);
+    let deployment = json!(Api::<Deployment>::default_namespaced(client.clone()).get("web").await?);
+    let found = &deployment["spec"]["template"]["metadata"]["annotations"]["example.com/secret-hash"];
+    assert!(found.as_str().unwrap().starts_with(hash), "{found}");
+    Api::<Service>::default_namespaced(client).get("web").await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_webapp_survives_a_sweep() -> anyhow::Result<()> {
+    let never = std::future::pending::<()>;
+    Sweep::new(async move |config| manager(Cluster::from_config(config)?).shutdown_on(never()).run().await)
+        .crd(WebApp::crd())
+        // It asks for no requeue, so rest is quick to tell.
+        .quiet_for(std::time::Duration::from_secs(30))
+        .step(create_app)
+        .step(async |client| expect(client, "SecretMissing", "missing").await)
+        .step(async |client| set_password(client, "b25l").await)
+        .step(async |client| mark_ready(&Api::<Deployment>::default_namespaced(client), "web").await)
+        .step(async |client| expect(client, "Available", "b8e0563c").await)
+        .step(async |client| set_password(client, "dHdv").await)
+        .step(async |client| expect(client, "RollingOut", "26b77de0").await)
+        .step(async |client| {
+            Api::<WebApp>::default_namespaced(client).delete("web", &Default::default()).await
+        })
+        .step(async |client| {
+            assert!(Api::<Deployment>::default_namespaced(client).get_opt("web").await?.is_none());
+            anyhow::Ok(())
+        })
+        .run()
+        .await?;
+    Ok(())
+}
