@@ -7,6 +7,7 @@ use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tower::BoxError;
 
+use crate::cleartext;
 use crate::error::{Error, Kind, Result};
 use crate::keeper::{Keeper, Loader, Origin, on_a_thread};
 use crate::kubeconfig::{self, Flags};
@@ -58,6 +59,9 @@ impl Connection {
             "" => format!("cannot make a client for {}", settings.address()),
             origin => origin.to_owned(),
         };
+        if settings.is_withheld {
+            cleartext::warn(&settings.address());
+        }
         let keeper = Keeper::new(settings, origin).map_err(|error| error.within(subject))?;
         Ok(Self { way: Way::Ours(keeper), warnings: Arc::default() })
     }

@@ -22,14 +22,14 @@ use crate::text::describe;
 
 /// Three hundred watches that all get a 401 must not read the files three hundred times.
 const SPACING: Duration = Duration::from_secs(1);
-/// How often files that are rotated in place are read, though nothing has failed.
+/// No request is sent with an older reading of files that are rotated in place.
 const REREAD: Duration = Duration::from_secs(60);
 /// The wait in seconds after each call of an issuer, until the server takes what it gave. A plugin may open a browser.
 const WAITS: [u64; 5] = [0, 5, 15, 45, 60];
 /// A program's loader that hangs must not keep the old configuration from being tried.
 const LOADER_PATIENCE: Duration = Duration::from_secs(120);
-/// How long requests wait for it, if the old credentials have not expired.
-const LOADER_GRACE: Duration = Duration::from_secs(5);
+/// How long requests wait for it, or for files to be read again, if the old credentials have not expired.
+const GRACE: Duration = Duration::from_secs(5);
 
 /// Gives a program's configuration anew.
 pub type Loader = Box<dyn Fn() -> BoxFuture<'static, Result<kube::Config, BoxError>> + Send + Sync>;
@@ -58,7 +58,8 @@ struct State {
     /// When the last renewal ended, and why it failed if it did.
     renewed: Option<Instant>,
     failure: Option<Error>,
-    made: Instant,
+    /// When the files were last read, by both clocks. Only the wall clock goes on while a laptop sleeps.
+    read: (Instant, SystemTime),
     calls: Calls,
 }
 
@@ -100,7 +101,7 @@ impl Keeper {
             overdue: None,
             renewed: None,
             failure: None,
-            made: Instant::now(),
+            read: (Instant::now(), SystemTime::now()),
             calls,
         };
         Ok(Arc::new(Self { origin, state: Mutex::new(state) }))
@@ -110,25 +111,25 @@ impl Keeper {
         self.state.lock().session.clone()
     }
 
-    /// The session to send with. It waits for a renewal only if the present one will not do.
+    /// The session to send with. It waits for a renewal only if the present one will not do, or may have been rotated.
     pub(crate) async fn session(self: &Arc<Self>) -> Result<Arc<Session>> {
         let renewal = {
             let mut state = self.state.lock();
             let is_urgent = state.refused || state.mistrusted || state.session.has_expired();
             let is_due = match is_urgent {
                 true => state.renewed.is_none_or(|at| at.elapsed() >= SPACING),
-                false => state.session.has_files() && state.renewed.unwrap_or(state.made).elapsed() >= REREAD,
+                false => state.files_are_old(),
             };
             // One that is over and still here was cancelled, with its runtime.
             state.renewal.take_if(|renewal| renewal.peek().is_some());
             if is_due && state.renewal.is_none() {
                 // In a task, so that a request's deadline does not cut a slow login short and start another.
                 state.renewal = Some(tokio::spawn(self.clone().renew()).map(drop).boxed().shared());
-                state.overdue =
-                    matches!(self.origin, Origin::Loader(_)).then(|| Instant::now() + LOADER_GRACE);
+                let is_bounded = !is_urgent || matches!(self.origin, Origin::Loader(_));
+                state.overdue = is_bounded.then(|| Instant::now() + GRACE);
             }
             let overdue = state.overdue.filter(|_| !state.session.has_expired());
-            state.renewal.clone().filter(|_| is_urgent).map(|renewal| (renewal, overdue))
+            state.renewal.clone().filter(|_| is_urgent || is_due).map(|renewal| (renewal, overdue))
         };
         match renewal {
             Some((renewal, Some(overdue))) => _ = tokio::time::timeout_at(overdue, renewal).await,
@@ -190,6 +191,7 @@ impl Keeper {
 
         let mut state = self.state.lock();
         (state.renewal, state.renewed) = (None, Some(Instant::now()));
+        state.read = (Instant::now(), SystemTime::now());
         match outcome.and_then(|(calls, session)| {
             state.calls = calls;
             session
@@ -209,6 +211,11 @@ impl Keeper {
 }
 
 impl State {
+    fn files_are_old(&self) -> bool {
+        let (monotonic, wall) = self.read;
+        self.session.has_files() && monotonic.elapsed().max(wall.elapsed().unwrap_or_default()) >= REREAD
+    }
+
     /// `None` while an issuer that is needed has to rest.
     fn next_session(&mut self, settings: Settings) -> Result<Option<Session>> {
         let (user, old) = (&settings.config.auth_info, &self.session);

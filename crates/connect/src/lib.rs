@@ -4,18 +4,21 @@
 //! its credentials as they expire or are refused. `docs/connecting.md` has the rules.
 
 mod authorization;
+mod cleartext;
 mod connection;
 mod credentials;
 mod error;
 mod keeper;
 mod kubeconfig;
 mod manners;
+mod program;
 mod proxy;
 mod redirect;
 mod route;
 mod session;
 mod settings;
 mod text;
+mod url;
 mod warning;
 mod wire;
 

@@ -6,7 +6,7 @@ use http::Uri;
 use ipnet::IpNet;
 
 use crate::error::{Error, Result};
-use crate::settings::{host_and_port, is_encrypted};
+use crate::url::{host_and_port, is_encrypted, is_loopback};
 
 /// `source` names the setting. The URL itself may hold a password, so no error quotes it.
 pub(crate) fn parse(text: &str, source: &str) -> Result<Uri> {
@@ -35,8 +35,7 @@ fn choose(target: &Uri, variable: impl Fn(&str) -> Option<String>) -> Result<Opt
     let host = host.to_ascii_lowercase();
     let address = host.parse::<IpAddr>().ok().map(|address| address.to_canonical());
     let exemptions = setting("NO_PROXY").unwrap_or_default().to_ascii_lowercase();
-    let is_direct = host == "localhost"
-        || address.is_some_and(|address| address.is_loopback())
+    let is_direct = is_loopback(target)
         || exemptions.split(',').any(|entry| exempts(entry.trim(), &host, address, port))
         // Under CGI, a client's `Proxy` header arrives as this variable.
         || (name == "HTTP_PROXY" && variable("REQUEST_METHOD").is_some_and(|method| !method.is_empty()));

@@ -4,7 +4,7 @@ use http::header::LOCATION;
 use http::{Method, Response, Uri};
 
 use crate::error::{Error, Result};
-use crate::settings::{host_and_port, is_encrypted, origin_of};
+use crate::url::{host_and_port, is_encrypted, origin_of};
 
 /// The URL at which to repeat the request, if the response asks for that.
 ///

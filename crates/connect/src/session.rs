@@ -1,6 +1,6 @@
 //! One set of credentials, with the connections that carry it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::SystemTime;
 
 use http::header::{AUTHORIZATION, USER_AGENT};
@@ -12,10 +12,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use crate::credentials::{self, Credentials};
 use crate::error::{Error, Result};
 use crate::route::{Route, authorities_in};
-use crate::settings::{Settings, origin_of};
+use crate::settings::Settings;
 use crate::text::{self, describe};
+use crate::url::origin_of;
 use crate::wire::{self, Wire};
-use crate::{proxy, redirect};
+use crate::{cleartext, proxy, redirect};
 
 /// The server also makes the default field manager of it.
 const AGENT: &str = concat!("kube-informer/", env!("CARGO_PKG_VERSION"));
@@ -31,6 +32,8 @@ pub(crate) struct Session {
     wire: Arc<Wire>,
     /// The last other server that a redirect led to.
     elsewhere: Mutex<Option<(Uri, Arc<Wire>)>>,
+    /// That a request's own credentials were withheld.
+    warned: Once,
 }
 
 impl Session {
@@ -66,7 +69,16 @@ impl Session {
             None => Arc::new(Wire::new(route.clone())?),
         };
         let (address, headers) = (settings.address(), extra_headers(config)?);
-        Ok(Self { settings, credentials, address, headers, route, wire, elsewhere: Mutex::default() })
+        Ok(Self {
+            settings,
+            credentials,
+            address,
+            headers,
+            route,
+            wire,
+            elsewhere: Mutex::default(),
+            warned: Once::new(),
+        })
     }
 
     pub(crate) fn has_expired(&self) -> bool {
@@ -92,6 +104,9 @@ impl Session {
             format!("{}{path}", self.address).parse().map_err(|error| Error::config(describe(&error)))?;
         if !self.headers.contains_key(USER_AGENT) {
             head.headers.entry(USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
+        }
+        if cleartext::is_exposed(&self.settings.config) && cleartext::withhold_headers(&mut head.headers) {
+            self.warned.call_once(|| cleartext::warn(&self.address));
         }
         for _ in 0..=MOST_REDIRECTS {
             let spare = body.try_clone();

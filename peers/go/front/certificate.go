@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
+	"encoding/hex"
 	"encoding/pem"
 	"net"
 	"os"
@@ -26,6 +27,8 @@ type certificate struct {
 	Subject string
 	// p256 by default; p384, p521, ed25519, or rsa and its bits.
 	Key string
+	// The certificate whose key it has, in place of a new one.
+	KeyOf string
 	// Empty for one that signs itself.
 	Issuer    string
 	Authority bool
@@ -35,7 +38,9 @@ type certificate struct {
 	NoSigning bool
 	// The only domains that it may vouch for.
 	Domains []string
-	Hosts   []string
+	// Those that it may not.
+	NotDomains []string
+	Hosts      []string
 	// In hours from now. The default is from -1 to 1.
 	Valid []int
 	// As Go prints it, such as ECDSA-SHA512.
@@ -43,16 +48,27 @@ type certificate struct {
 	// client or any.
 	Purpose        string
 	CriticalPolicy bool
-	// It needs an RSA issuer.
-	Version1 bool
+	// Any others, however malformed. Each takes the place of the usual one with its id.
+	Extensions []extension
+	// These two need an issuer with an RSA or P-256 key.
+	Version1, NegativeSerial bool
 	// pkcs8 by default; traditional, parameters, mislabelled, or bare for a curve's key without its public half.
 	Format string
+}
+
+type extension struct {
+	ID       asn1.ObjectIdentifier
+	Critical bool
+	// DER, in hexadecimal.
+	Value string
 }
 
 var curves = map[string]elliptic.Curve{"": elliptic.P256(), "p256": elliptic.P256(), "p384": elliptic.P384(), "p521": elliptic.P521()}
 
 func (c *certificate) generate() crypto.Signer {
-	if bits, isRSA := strings.CutPrefix(c.Key, "rsa"); isRSA {
+	if c.KeyOf != "" {
+		return readKey(c.KeyOf)
+	} else if bits, isRSA := strings.CutPrefix(c.Key, "rsa"); isRSA {
 		return must(rsa.GenerateKey(rand.Reader, must(strconv.Atoi(bits))))
 	} else if c.Key == "ed25519" {
 		_, key, err := ed25519.GenerateKey(nil)
@@ -74,6 +90,7 @@ func (c *certificate) template() *x509.Certificate {
 		MaxPathLenZero:        c.Last,
 		BasicConstraintsValid: true,
 		PermittedDNSDomains:   c.Domains,
+		ExcludedDNSDomains:    c.NotDomains,
 		ExtKeyUsage:           map[string][]x509.ExtKeyUsage{"client": {x509.ExtKeyUsageClientAuth}, "any": {x509.ExtKeyUsageAny}}[c.Purpose],
 	}
 	for _, host := range c.Hosts {
@@ -95,6 +112,9 @@ func (c *certificate) template() *x509.Certificate {
 		policies := must(asn1.Marshal([]struct{ ID asn1.ObjectIdentifier }{{asn1.ObjectIdentifier{2, 999, 1}}}))
 		template.ExtraExtensions = []pkix.Extension{{Id: asn1.ObjectIdentifier{2, 5, 29, 32}, Critical: true, Value: policies}}
 	}
+	for _, it := range c.Extensions {
+		template.ExtraExtensions = append(template.ExtraExtensions, pkix.Extension{Id: it.ID, Critical: it.Critical, Value: must(hex.DecodeString(it.Value))})
+	}
 	return template
 }
 
@@ -106,23 +126,30 @@ func (c *certificate) write() {
 	}
 	der := must(x509.CreateCertificate(rand.Reader, template, parent, key.Public(), parentKey))
 	if c.Version1 {
-		der = asVersion1(der, parentKey)
+		// Without the version and the extensions.
+		der = rewrite(der, parentKey, func(fields []asn1.RawValue) []asn1.RawValue { return fields[1:7] })
+	} else if c.NegativeSerial {
+		der = rewrite(der, parentKey, func(fields []asn1.RawValue) []asn1.RawValue {
+			fields[1] = asn1.RawValue{Tag: asn1.TagInteger, Bytes: []byte{0xfe}}
+			return fields
+		})
 	}
 	check(os.WriteFile(c.Name+".crt", armour("CERTIFICATE", der), 0o600))
 	check(os.WriteFile(c.Name+".key", c.encode(key), 0o600))
 }
 
-// asVersion1 drops the version and the extensions, and signs again.
-func asVersion1(der []byte, issuer crypto.Signer) []byte {
+// rewrite makes what Go would not: it edits the signed fields, and signs again.
+func rewrite(der []byte, issuer crypto.Signer, edit func([]asn1.RawValue) []asn1.RawValue) []byte {
 	var whole struct {
 		Body      []asn1.RawValue
 		Algorithm asn1.RawValue
 		Signature asn1.BitString
 	}
 	must(asn1.Unmarshal(der, &whole))
-	whole.Body = whole.Body[1:7]
+	whole.Body = edit(whole.Body)
 	digest := sha256.Sum256(must(asn1.Marshal(whole.Body)))
 	whole.Signature.Bytes = must(issuer.Sign(rand.Reader, digest[:], crypto.SHA256))
+	whole.Signature.BitLength = 8 * len(whole.Signature.Bytes)
 	return must(asn1.Marshal(whole))
 }
 

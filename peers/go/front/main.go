@@ -64,6 +64,8 @@ type server struct {
 	Chain []string
 	// Whose key it signs with, if not its own.
 	Key string
+	// Each request needs a new connection, and each handshake reads the certificates anew.
+	Rereads bool
 }
 
 func (s *server) note(format string, values ...any) {
@@ -90,13 +92,22 @@ func (s *server) serve(web *http.Server) {
 	if s.Key == "" {
 		s.Key = s.Chain[0]
 	}
-	presented := tls.Certificate{PrivateKey: readKey(s.Key)}
-	for _, name := range s.Chain {
-		presented.Certificate = append(presented.Certificate, readCertificate(name).Raw)
-	}
 	if web.TLSConfig == nil {
 		web.TLSConfig = &tls.Config{}
 	}
-	web.TLSConfig.Certificates = []tls.Certificate{presented}
+	if s.Rereads {
+		web.SetKeepAlivesEnabled(false)
+		web.TLSConfig.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.presented(), nil }
+	} else {
+		web.TLSConfig.Certificates = []tls.Certificate{*s.presented()}
+	}
 	check(web.ServeTLS(s.listen(), "", ""))
+}
+
+func (s *server) presented() *tls.Certificate {
+	presented := &tls.Certificate{PrivateKey: readKey(s.Key)}
+	for _, name := range s.Chain {
+		presented.Certificate = append(presented.Certificate, readPEM(name+".crt"))
+	}
+	return presented
 }

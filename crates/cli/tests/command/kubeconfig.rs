@@ -72,7 +72,8 @@ async fn flags_take_the_place_of_a_kubeconfigs_fields_or_of_all_of_it() {
         let line = format!("watch cm --until-synced {flags}");
         Running::start(world.command(&line).env("KUBECONFIG", "k")).end().await
     };
-    run(&format!("-s {}", url.trim_start_matches("http://"))).await.success();
+    let anonymous = run(&format!("-s {}", url.trim_start_matches("http://"))).await.success();
+    assert!(!anonymous.err.contains("credentials"), "{}", anonymous.err);
 
     let write = |text: String| fs::write(world.folder.path().join("k"), text).unwrap();
     write(yaml(&world, "{token: own}").replace(url, "https://127.0.0.1:1"));
@@ -80,11 +81,15 @@ async fn flags_take_the_place_of_a_kubeconfigs_fields_or_of_all_of_it() {
     assert_eq!(credentials(), None, "the kubeconfig's token went to another server in the clear");
 
     write(yaml(&world, "{exec: {command: absent}}"));
-    run("--token given --server=").await.success();
-    assert_eq!(credentials().as_deref(), Some("Bearer given"));
+    let notice = format!("no credentials are sent to {url}, since it is not encrypted");
+    for server in ["", url, url.trim_start_matches("http://")] {
+        let ended = run(&format!("--token given --server={server}")).await.success();
+        assert_eq!((credentials(), ended.err.matches(&notice).count()), (None, 1), "{}", ended.err);
+    }
 
     write(yaml(&world, "{token: own}").replace("current-context: c", ""));
-    run("--cluster k --user u").await.success();
+    // kubectl leaves the token out in silence, and its users spend hours looking for it.
+    assert!(run("--cluster k --user u").await.success().err.contains(&notice));
     assert_eq!(credentials(), None, "the kubeconfig's token went in the clear");
     run("--server https://127.0.0.1:1 --certificate-authority k").await.fails(1, "holds no PEM certificate");
     run("--cluster other").await.fails(1, "no cluster \"other\"");

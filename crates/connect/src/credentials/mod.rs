@@ -47,6 +47,15 @@ pub(crate) enum Issuer {
 impl Source {
     /// Reads files, and so may block.
     pub(crate) fn of(user: &AuthInfo) -> Result<Self> {
+        let is_given = |text: Option<&str>| text.is_some_and(|text| !text.is_empty());
+        let [token, password] =
+            [&user.token, &user.password].map(|it| it.as_ref().map(|it| it.expose_secret()));
+        let has_login = is_given(user.username.as_deref()) || is_given(password);
+        if has_login && (is_given(token) || is_given(user.token_file.as_deref())) {
+            return Err(Error::credentials(
+                "its user has both a token and a username or password; remove one",
+            ));
+        }
         let authorization = match user {
             AuthInfo { auth_provider: Some(provider), .. } if provider.name == "oidc" => {
                 return Ok(
@@ -54,7 +63,7 @@ impl Source {
                 );
             }
             AuthInfo { auth_provider: Some(_), .. } => return Ok(Self::Issuer(Issuer::Provider)),
-            AuthInfo { username: Some(name), password: Some(password), .. } => {
+            AuthInfo { username: Some(name), password: Some(password), .. } if has_login => {
                 Some(basic(name, password.expose_secret()))
             }
             AuthInfo { token: Some(token), .. } => Some(bearer(token.expose_secret())?),

@@ -16,8 +16,9 @@ use crate::authorization::{basic, bearer};
 use crate::error::{Error, Kind, Result};
 use crate::kubeconfig::Store;
 use crate::route::{Route, authorities_in};
-use crate::settings::{Settings, is_encrypted, origin_of};
+use crate::settings::Settings;
 use crate::text::{self, line};
+use crate::url::{is_encrypted, is_loopback, origin_of};
 use crate::wire::Wire;
 use crate::{proxy, redirect};
 
@@ -118,11 +119,6 @@ async fn token_endpoint(entry: &Entry, issuer: &str) -> Result<Uri> {
     endpoint.ok_or_else(|| Error::config(format!("its discovery gives {status}, and no token_endpoint")))
 }
 
-fn is_local(url: &Uri) -> bool {
-    let (host, _) = crate::settings::host_and_port(url);
-    host == "localhost" || host.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
-}
-
 /// Issuers differ in whether the client names itself in a header or in the form, so both are tried.
 async fn exchange(entry: &Entry, endpoint: &Uri, client: &str, refresh_token: &str) -> Result<Value> {
     let secret = entry.get("client-secret").map_or("", String::as_str);
@@ -163,7 +159,7 @@ async fn call(entry: &Entry, request: http::request::Builder, body: String) -> R
     let asking = async {
         for _ in 0..10 {
             // Whoever could change the answer to discovery would be sent the refresh token.
-            if !is_encrypted(&head.uri) && !is_local(&head.uri) {
+            if !is_encrypted(&head.uri) && !is_loopback(&head.uri) {
                 return Err(Error::config(format!(
                     "{} is not encrypted; use https://",
                     origin_of(&head.uri)

@@ -1,7 +1,8 @@
-//! Runs an exec plugin. What it prints on standard output is a secret, even when it is nonsense.
+//! Runs an exec plugin. No error quotes what it prints, since any of that may be a secret. Its standard error is the
+//! process's own, as under kubectl, so that it can prompt, or show where to log in.
 
-use std::io::{self, IsTerminal, Read, Write};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::io::{self, IsTerminal, Read};
+use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -14,15 +15,14 @@ use serde_json::json;
 use super::Credentials;
 use crate::authorization::bearer;
 use crate::error::{Error, Result};
+use crate::program;
 use crate::route::Identity;
 use crate::text::{self, line};
 
 /// It leaves time for a login in a browser.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 const OUTPUT_LIMIT: usize = 1 << 20;
-/// As much of the end of standard error as a failure quotes.
-const QUOTED: usize = 800;
-/// How long the pipes get after the plugin's exit. A browser that it started may hold them open.
+/// How long the pipe gets after the plugin's exit. A browser that it started may hold it open.
 const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) fn run(exec: &ExecConfig) -> Result<Credentials> {
@@ -46,34 +46,31 @@ fn output(program: &str, exec: &ExecConfig) -> Result<Vec<u8>, String> {
     let request = json!({"apiVersion": exec.api_version, "kind": "ExecCredential", "spec": spec});
 
     // Our own PATH comes first, as for kubectl, though the entry may give the plugin another.
-    let mut command = Command::new(which::which(program).unwrap_or_else(|_| program.into()));
-    command.args(exec.args.iter().flatten());
-    command.envs(exec.env.iter().flatten().filter_map(|it| it.get("name").zip(it.get("value"))));
+    let variables = || exec.env.iter().flatten().filter_map(|it| it.get("name").zip(it.get("value")));
+    let path = match (program::find(program)?, variables().rfind(|(name, _)| *name == "PATH")) {
+        (None, Some((_, folders))) => program::find_in(program, folders.as_ref())?,
+        (path, _) => path,
+    };
+    let not_installed = || match &exec.install_hint {
+        Some(hint) => format!("is not installed: {}", line(hint)),
+        None => "is not installed".to_owned(),
+    };
+    let mut command = Command::new(path.ok_or_else(not_installed)?);
+    command.args(exec.args.iter().flatten()).envs(variables());
     command.env("KUBERNETES_EXEC_INFO", request.to_string());
     for name in exec.drop_env.iter().flatten() {
         command.env_remove(name);
     }
     command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() }).stdout(Stdio::piped());
-    // A plugin that prompts, or draws a code to scan, needs the terminal itself.
-    command.stderr(if io::stderr().is_terminal() { Stdio::inherit() } else { Stdio::piped() });
-    let mut child = command.spawn().map_err(|error| match &exec.install_hint {
-        Some(hint) if error.kind() == io::ErrorKind::NotFound => format!("is not installed: {}", line(hint)),
-        None if error.kind() == io::ErrorKind::NotFound => "is not installed".to_owned(),
+    let mut child = command.spawn().map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => not_installed(),
         _ => format!("cannot be run: {error}"),
     })?;
 
-    let output = Pipe::read(child.stdout.take(), OUTPUT_LIMIT + 1, |_| {});
-    // It may show the address at which to log in.
-    let complaints = Pipe::read(child.stderr.take(), QUOTED, |bytes| drop(io::stderr().write_all(bytes)));
-    let status = wait(&mut child, &output);
-    let ended = Instant::now();
-    match status {
-        Ok(status) if status.success() => Ok(output.finish(ended)),
-        failure => {
-            let what = failure.map_or_else(|why| why, |status| format!("failed ({status})"));
-            let complaints = line(&String::from_utf8_lossy(&complaints.finish(ended)));
-            Err(if complaints.is_empty() { what } else { format!("{what}: {complaints}") })
-        }
+    let output = Pipe::read(child.stdout.take());
+    match wait(&mut child, &output)? {
+        status if status.success() => Ok(output.finish()),
+        status => Err(format!("failed ({status}); its own words, if any, are on standard error")),
     }
 }
 
@@ -81,9 +78,9 @@ fn wait(child: &mut Child, output: &Pipe) -> Result<ExitStatus, String> {
     let began = Instant::now();
     let why = loop {
         match child.try_wait() {
+            _ if output.bytes.lock().len() > OUTPUT_LIMIT => break "printed more than 1 MiB".to_owned(),
             Ok(Some(status)) => return Ok(status),
             Err(error) => break format!("was lost: {error}"),
-            _ if output.bytes.lock().len() > OUTPUT_LIMIT => break "printed more than 1 MiB".to_owned(),
             _ if began.elapsed() > TIME_LIMIT => break "did not end within 10 minutes".to_owned(),
             _ => thread::sleep(Duration::from_millis(10)),
         }
@@ -92,31 +89,28 @@ fn wait(child: &mut Child, output: &Pipe) -> Result<ExitStatus, String> {
     Err(why)
 }
 
-/// The last bytes from a pipe, which a thread reads.
+/// The bytes from a pipe, which a thread reads until it has more than the limit.
 struct Pipe {
     bytes: Arc<Mutex<Vec<u8>>>,
     reader: JoinHandle<()>,
 }
 
 impl Pipe {
-    fn read(pipe: Option<impl Read + Send + 'static>, keep: usize, pass_on: fn(&[u8])) -> Self {
+    fn read(pipe: Option<ChildStdout>) -> Self {
         let bytes: Arc<Mutex<Vec<u8>>> = Arc::default();
         let kept = bytes.clone();
         let reader = thread::spawn(move || {
-            let (Some(mut pipe), mut buffer) = (pipe, [0; 8192]) else { return };
+            let (Some(pipe), mut buffer) = (pipe, [0; 8192]) else { return };
+            let mut pipe = pipe.take(OUTPUT_LIMIT as u64 + 1);
             while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-                let mut kept = kept.lock();
-                kept.extend(&buffer[..count]);
-                let excess = kept.len().saturating_sub(keep);
-                kept.drain(..excess);
-                drop(kept);
-                pass_on(&buffer[..count]);
+                kept.lock().extend(&buffer[..count]);
             }
         });
         Self { bytes, reader }
     }
 
-    fn finish(self, ended: Instant) -> Vec<u8> {
+    fn finish(self) -> Vec<u8> {
+        let ended = Instant::now();
         while !self.reader.is_finished() && ended.elapsed() < LINGER {
             thread::sleep(Duration::from_millis(1));
         }

@@ -9,12 +9,21 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::Credentials;
 use crate::error::{Error, Result};
+use crate::program;
 use crate::text::describe;
 
 /// kube does not say when the token expires, but gives none that has less than a minute left.
 const LIFETIME: Duration = Duration::from_secs(60);
 
 pub(super) fn ask(config: &kube::Config) -> Result<Credentials> {
+    let mut config = config.clone();
+    if let Some(command) =
+        config.auth_info.auth_provider.as_mut().and_then(|it| it.config.get_mut("cmd-path"))
+    {
+        let refused = |why| Error::credentials(format!("the auth-provider's cmd-path {command} {why}"));
+        let path = program::find(command).and_then(|path| path.ok_or("is not installed".into()));
+        *command = path.map_err(refused)?.to_string_lossy().into_owned();
+    }
     let header = async || {
         let layer = config.auth_layer().map_err(BoxError::from)?;
         let echo = async |request: Request<Body>| {

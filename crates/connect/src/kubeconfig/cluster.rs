@@ -8,7 +8,7 @@ use kube::config::ExecAuthCluster;
 use super::file::Cluster;
 use super::flags::Flags;
 use crate::route::authorities_in;
-use crate::settings::{is_encrypted, login_in, origin_of};
+use crate::url::{is_encrypted, login_in, origin_of};
 use crate::{proxy, text};
 
 pub(super) struct Server {
@@ -45,6 +45,8 @@ impl Server {
         let mut authority = None;
         if is_encrypted(&url) && has_authority && insecure {
             return Err("it has both a certificate authority and insecure-skip-tls-verify; remove one".into());
+        } else if is_encrypted(&url) && data.is_some() && path.is_some() {
+            return Err("it has both certificate-authority and certificate-authority-data; remove one".into());
         } else if is_encrypted(&url) || cluster.proxy_url.or_empty().starts_with("https") {
             authority = text::pem("certificate-authority", data, path.as_deref())?;
             config.root_cert = authority.as_deref().map(authorities_in).transpose()?;

@@ -15,9 +15,11 @@ use self::cluster::Server;
 use self::file::Files;
 pub use self::flags::Flags;
 pub(crate) use self::store::Store;
+use crate::cleartext::{is_anonymous, withhold};
 use crate::error::{Error, Result};
-use crate::settings::{Settings, StoredUser, is_encrypted};
+use crate::settings::{Settings, StoredUser};
 use crate::text::{self, describe};
+use crate::url::is_encrypted;
 
 /// Reads files, and so may block. With `earlier`, it stays with that context and that identity, whatever
 /// `kubectl config` has done since.
@@ -26,7 +28,7 @@ pub(crate) fn load(flags: &Flags, earlier: Option<&Settings>) -> Result<Settings
     if let Some(earlier) = earlier {
         let (now, before) = (&mut settings.config.auth_info, earlier.config.auth_info.clone());
         // As after a logout. The server would answer the anonymous with 403, and that asks for no further reading.
-        if user::is_anonymous(now) && !user::is_anonymous(&before) {
+        if is_anonymous(now) && !is_anonymous(&before) {
             return Err(Error::config(format!(
                 "{} has no credentials any more; log in again",
                 settings.origin
@@ -103,7 +105,8 @@ fn in_pod(flags: &Flags) -> Result<Settings, String> {
         (config.root_cert, config.root_cert_file) =
             (None, flags.certificate_authority.clone().map(Into::into));
     }
-    Ok(Settings { origin: POD.to_owned(), ..Settings::of_program(finish(config, flags)?) })
+    let is_withheld = finish(&mut config, flags)?;
+    Ok(Settings { origin: POD.to_owned(), is_withheld, ..Settings::of_program(config) })
 }
 
 /// Puts the context's cluster and user, or those that the flags name, together.
@@ -146,12 +149,14 @@ fn select(
         if let Some((file, user)) = &user {
             user::apply(user, file, for_plugin, &mut config.auth_info);
         }
-        config = finish(config, flags)?;
+        let is_withheld = finish(&mut config, flags)?;
         config.proxy_url = cluster::proxy(&cluster, &config.cluster_url)?;
-        Ok::<kube::Config, String>(config)
+        Ok::<_, String>((config, is_withheld))
     };
+    let (config, is_withheld) = assemble().map_err(|error| format!("{subject}: {error}"))?;
     Ok(Settings {
-        config: assemble().map_err(|error| format!("{subject}: {error}"))?,
+        config,
+        is_withheld,
         origin,
         context,
         user: user.map(|(file, _)| StoredUser { file: file.to_owned(), name: user_name.to_owned() }),
@@ -159,12 +164,15 @@ fn select(
     })
 }
 
-fn finish(mut config: kube::Config, flags: &Flags) -> Result<kube::Config, String> {
+/// Tells whether credentials were withheld.
+fn finish(config: &mut kube::Config, flags: &Flags) -> Result<bool, String> {
     if !flags.of_command {
         config.apply_debug_overrides();
     }
-    user::settle(&mut config.auth_info, flags, is_encrypted(&config.cluster_url))?;
-    Ok(config)
+    user::apply_flags(&mut config.auth_info, flags);
+    let is_withheld = !is_encrypted(&config.cluster_url) && withhold(config);
+    user::settle(&mut config.auth_info, flags)?;
+    Ok(is_withheld)
 }
 
 fn contexts(files: &Files) -> String {

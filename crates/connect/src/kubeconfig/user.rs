@@ -14,7 +14,7 @@ use crate::text;
 pub(super) fn apply(user: &User, file: &Path, cluster: ExecAuthCluster, info: &mut AuthInfo) {
     if info.username.is_none() {
         (info.token, info.token_file) = (user.token.get().map(Into::into), user.token_file.beside(file));
-        if user.username.get().is_some() {
+        if user.username.get().or(user.password.get()).is_some() {
             (info.username, info.password) = (user.username.owned(), Some(user.password.or_empty().into()));
         }
     }
@@ -58,14 +58,8 @@ fn plugin(exec: &Exec, file: &Path, cluster: ExecAuthCluster) -> ExecConfig {
     }
 }
 
-/// Takes in the flags, and leaves only what is to be used.
-pub(super) fn settle(info: &mut AuthInfo, flags: &Flags, is_encrypted: bool) -> Result<(), String> {
-    if !is_encrypted {
-        let AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, .. } =
-            std::mem::take(info);
-        let none = AuthInfo::default();
-        *info = AuthInfo { impersonate, impersonate_uid, impersonate_groups, impersonate_user_extra, ..none };
-    }
+/// A flag takes the place of all that the entry has of its sort.
+pub(super) fn apply_flags(info: &mut AuthInfo, flags: &Flags) {
     if flags.token.is_some() {
         (info.token, info.token_file, info.username, info.password) = (flags.token.clone(), None, None, None);
     }
@@ -80,7 +74,25 @@ pub(super) fn settle(info: &mut AuthInfo, flags: &Flags, is_encrypted: bool) -> 
     if !flags.as_groups.is_empty() {
         info.impersonate_groups = Some(flags.as_groups.clone());
     }
+}
 
+/// Leaves only what is to be used. Like kubectl, it does not guess which of two identities was meant.
+pub(super) fn settle(info: &mut AuthInfo, flags: &Flags) -> Result<(), String> {
+    let has_certificate = info.client_certificate.is_some() || info.client_certificate_data.is_some();
+    let rivals = [
+        ("exec and auth-provider", info.exec.is_some() && info.auth_provider.is_some()),
+        (
+            "client-certificate and client-certificate-data",
+            info.client_certificate.is_some() && info.client_certificate_data.is_some(),
+        ),
+        (
+            "client-key and client-key-data",
+            has_certificate && info.client_key.is_some() && info.client_key_data.is_some(),
+        ),
+    ];
+    if let Some((both, _)) = rivals.iter().find(|(_, has_both)| *has_both) {
+        return Err(format!("its user has both {both}; remove one"));
+    }
     // A file is kept up to date, and a token beside it is not.
     if let (Some(_), Some(file)) = (&info.token, &info.token_file) {
         match text::read(file).is_ok_and(|token| !token.trim().is_empty()) {
@@ -89,7 +101,6 @@ pub(super) fn settle(info: &mut AuthInfo, flags: &Flags, is_encrypted: bool) -> 
         }
     }
     let has_header = info.token.is_some() || info.token_file.is_some() || info.username.is_some();
-    let has_certificate = info.client_certificate.is_some() || info.client_certificate_data.is_some();
     if !has_certificate && flags.client_key.is_none() {
         (info.client_key, info.client_key_data) = (None, None);
     }
@@ -99,16 +110,9 @@ pub(super) fn settle(info: &mut AuthInfo, flags: &Flags, is_encrypted: bool) -> 
     if has_header || has_certificate {
         info.exec = None;
     }
-    if let Some(command) = info.exec.as_mut().and_then(|exec| exec.command.as_mut()) {
-        kuberc::permit(command)?;
-    }
-    Ok(())
-}
-
-pub(super) fn is_anonymous(info: &AuthInfo) -> bool {
-    let texts = [&info.token_file, &info.username, &info.client_certificate, &info.client_certificate_data];
-    texts.iter().all(|it| it.is_none())
-        && info.token.is_none()
-        && info.exec.is_none()
-        && info.auth_provider.is_none()
+    let plugin = info.exec.as_mut().and_then(|exec| exec.command.as_mut());
+    let provider = info.auth_provider.as_mut().filter(|provider| provider.name != "oidc");
+    plugin
+        .or(provider.and_then(|provider| provider.config.get_mut("cmd-path")))
+        .map_or(Ok(()), kuberc::permit)
 }

@@ -9,8 +9,8 @@ use tower::BoxError;
 use super::Body;
 use crate::error::{Error, Kind, Result};
 use crate::route::Route;
-use crate::settings::{is_encrypted, origin_of};
 use crate::text::describe;
+use crate::url::{is_encrypted, origin_of};
 
 pub(crate) struct Wire(kube::Client);
 

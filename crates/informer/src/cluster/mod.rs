@@ -40,8 +40,9 @@ impl Cluster {
         Connection::from_kubeconfig(Flags::default()).await.map(Self::on).map_err(unusable)
     }
 
-    /// Connects with a configuration, which is obeyed as it is. After a 401 or a TLS failure, the files and the
-    /// exec plugin that it names are consulted again. The plugin's first run blocks the caller.
+    /// Connects with a configuration. After a 401 or a TLS failure, the files and the exec plugin that it names
+    /// are consulted again. The plugin's first run blocks the caller. Over plain HTTP, credentials are sent only to
+    /// loopback; elsewhere they are left out, with a warning.
     ///
     /// A `Config` does not say which file it is from, so a new OIDC refresh token cannot be saved. Where each is
     /// good only once, that logs kubectl out: use [`infer`](Self::infer) there.

@@ -34,6 +34,23 @@ fn bindings(scene: &Scene) -> Api<RoleBinding> {
     Api::default_namespaced(scene.server.client())
 }
 
+fn new_authority(file: &str) -> CertifiedIssuer<'static, KeyPair> {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    fs::write(file, authority.pem()).unwrap();
+    authority
+}
+
+/// Writes an administrator's certificate and its key.
+fn issue_until(authority: &CertifiedIssuer<'_, KeyPair>, files: &[String; 2], end: SystemTime) {
+    let (mut certificate, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+    certificate.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    certificate.not_after = end.into();
+    fs::write(&files[0], certificate.signed_by(&key, authority).unwrap().pem()).unwrap();
+    fs::write(&files[1], key.serialize_pem()).unwrap();
+}
+
 /// Rights and tokens pass through the server's caches, so a change takes a moment to act.
 async fn until_answered(scene: &Scene, user: &AuthInfo, code: u16) {
     let answered = async {
@@ -65,7 +82,7 @@ async fn revoked_rights_are_reported_once_and_mend_when_restored() {
     witness.converges().await;
     scene.proxy.drop_connections().await.unwrap();
     witness.reports(State::Blocked, ErrorKind::Forbidden).await;
-    assert!(witness.informer.status().to_string().contains("cannot list resource \"configmaps\""));
+    assert!(format!("{:#}", witness.informer.status()).contains("cannot list resource \"configmaps\""));
     scene.disturb().await;
     sleep(Duration::from_secs(3)).await;
     grant(&scene, "nobody").await;
@@ -109,17 +126,8 @@ async fn a_rotated_token_is_picked_up() {
 async fn a_renewed_client_certificate_is_picked_up() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name).display().to_string();
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    fs::write(path("ca.crt"), authority.pem()).unwrap();
-    let issue = |lifetime: Duration| {
-        let (mut certificate, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
-        certificate.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        certificate.not_after = (SystemTime::now() + lifetime).into();
-        fs::write(path("user.crt"), certificate.signed_by(&key, &authority).unwrap().pem()).unwrap();
-        fs::write(path("user.key"), key.serialize_pem()).unwrap();
-    };
+    let (authority, files) = (new_authority(&path("ca.crt")), [path("user.crt"), path("user.key")]);
+    let issue = |lifetime: Duration| issue_until(&authority, &files, SystemTime::now() + lifetime);
     let scene =
         Scene::on(Server::builder().real(true).flag(format!("--client-ca-file={}", path("ca.crt")))).await;
     let user = AuthInfo {
@@ -139,6 +147,67 @@ async fn a_renewed_client_certificate_is_picked_up() {
     witness.mends("a renewed certificate").await;
     assert!(witness.was_tombstone("doomed"));
     assert_eq!(witness.times_reported(ErrorKind::Unauthorized), 1);
+}
+
+/// The clock is set forward while the cluster has no connection, whose pings that would disturb.
+async fn be_quiet_for(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+#[tokio::test]
+async fn the_first_requests_after_a_quiet_time_have_the_rotated_token() {
+    let (server, file) = (Server::embedded().await.unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let mut config = server.config();
+    config.auth_info.token_file = Some(file.path().display().to_string());
+    fs::write(file.path(), "old").unwrap();
+    let client = Cluster::from_config(config).unwrap().client();
+    fs::write(file.path(), "new").unwrap();
+    be_quiet_for(Duration::from_secs(130)).await;
+    futures::future::try_join_all((0..4).map(|_| client.apiserver_version())).await.unwrap();
+    let requests = server.requests().unwrap();
+    assert_eq!(
+        Vec::from_iter(requests.iter().filter_map(|it| it.header("authorization"))),
+        ["Bearer new"; 4]
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn no_request_after_a_quiet_time_is_refused_for_a_rotated_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name).display().to_string();
+    let authority = new_authority(&path("ca.crt"));
+    let builder = Server::builder().real(true).flag(format!("--client-ca-file={}", path("ca.crt")));
+    let server = builder.start().await.unwrap();
+    let files = [path("user.crt"), path("user.key")];
+    issue_until(&authority, &files, SystemTime::now() - Duration::from_secs(3600));
+    fs::write(path("token"), "lapsed").unwrap();
+    let [client_certificate, client_key] = files.clone().map(Some);
+    let apis = [
+        AuthInfo { token_file: Some(path("token")), ..AuthInfo::default() },
+        AuthInfo { client_certificate, client_key, ..AuthInfo::default() },
+    ]
+    .map(|user| {
+        let mut config = server.config();
+        config.auth_info = user;
+        Api::<ServiceAccount>::all(Cluster::from_config(config).unwrap().client())
+    });
+
+    let accounts = Api::<ServiceAccount>::default_namespaced(server.client());
+    accounts.create(&PostParams::default(), &object(json!({"metadata": {"name": "robot"}}))).await.unwrap();
+    let issued: Value = accounts
+        .create_subresource("token", "robot", &PostParams::default(), &json!({"spec": {}}))
+        .await
+        .unwrap();
+    fs::write(path("token"), issued["status"]["token"].as_str().unwrap()).unwrap();
+    issue_until(&authority, &files, SystemTime::now() + Duration::from_secs(3600));
+    be_quiet_for(Duration::from_secs(130)).await;
+    // The robot has no rights, but the server knows who it is.
+    let refusal = apis[0].list(&Default::default()).await.unwrap_err().to_string();
+    assert!(refusal.contains("system:serviceaccount:default:robot"), "{refusal}");
+    apis[1].list(&Default::default()).await.unwrap();
 }
 
 /// Each error, for as long as it lasts, is one piece of news and a handful of requests.

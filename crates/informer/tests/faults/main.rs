@@ -2,6 +2,7 @@
 //!
 //! Run with `--nocapture` to see what the status showed and how long each mending took.
 
+mod cleartext;
 mod credentials;
 mod custom;
 mod network;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::stage::{Outcome::*, Stage, with};
+use super::stage::{OURS, Outcome::*, Stage, with};
 
 /// A gateway with a certificate for its address, of which the clients trust `trusted`.
 async fn present(stage: &mut Stage, spec: &Value, gateway: Value, trusted: &str) {
@@ -199,5 +199,21 @@ async fn the_real_server_takes_each_client_key_that_go_does() {
         stage.expect("a refusal in the handshake", Fails("refuses our client certificate")).await;
         stage.configure_cluster(json!({}));
         stage.expect("no client certificate", Fails("demands a client certificate")).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_process_that_reconnects_sees_that_the_certificate_has_expired() {
+    let mut stage = Stage::new().await;
+    let leaf = json!({"name": "leaf", "issuer": "ca", "keyOf": "server", "hosts": ["127.0.0.1"]});
+    stage.certify(with(leaf.clone(), json!({"name": "expired", "valid": [-2, -1]})));
+    for (client, tls12) in OURS.into_iter().flat_map(|client| [(client, false), (client, true)]) {
+        present(&mut stage, &leaf, json!({"rereads": true, "http1": true, "tls12": tls12}), "ca").await;
+        let running = stage.follow(client).await;
+        // The gateway still takes the tickets that it has given, as it would if only time had passed.
+        std::fs::copy(stage.path("expired.crt"), stage.path("next.crt")).unwrap();
+        stage.cut(async { std::fs::rename(stage.path("next.crt"), stage.path("leaf.crt")).unwrap() }).await;
+        running.until_err("expired at").await;
     }
 }

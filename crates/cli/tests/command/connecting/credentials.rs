@@ -10,16 +10,16 @@ use super::stage::{ALL, Client, OURS, Outcome::*, Stage, until, with};
 const V1: &str = "client.authentication.k8s.io/v1";
 
 /// A user whose plugin counts its runs, and then does what the file `script` says.
-fn plugin(more: Value) -> Value {
+pub(super) fn plugin(more: Value) -> Value {
     let args = ["-c", "echo \"$KUBERNETES_EXEC_INFO\" | tr -d '\\n' >> runs; echo >> runs; . ./script"];
     json!({"exec": with(json!({"apiVersion": V1, "command": "sh", "args": args, "interactiveMode": "IfAvailable"}), more)})
 }
 
-fn printing(status: Value) -> String {
+pub(super) fn printing(status: Value) -> String {
     format!("cat <<END\n{}\nEND\n", json!({"apiVersion": V1, "kind": "ExecCredential", "status": status}))
 }
 
-fn runs(stage: &Stage) -> usize {
+pub(super) fn runs(stage: &Stage) -> usize {
     stage.read("runs").lines().count()
 }
 
@@ -54,7 +54,7 @@ async fn a_plugin_is_run_and_read_as_by_kubectl() {
         (printing(json!({"clientKeyData": "private"})), Fails("only one of a certificate and its key")),
         (printing(json!({})), Fails("neither a token nor a certificate")),
         ("echo '{private'".into(), Fails("no ExecCredential")),
-        (format!("{usual}echo 'log in first' >&2; exit 3"), Fails("(exit status: 3): log in first")),
+        (format!("{usual}echo 'log in first' >&2; exit 3"), Fails("log in first")),
     ] {
         stage.write("script", &script);
         for client in ALL {
@@ -103,27 +103,6 @@ async fn a_plugin_is_run_and_read_as_by_kubectl() {
     let told: Vec<Value> =
         stage.read("runs").lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(told, [told[0].clone(), told[0].clone(), told[0].clone()]);
-
-    let policy = |text: &str| format!("apiVersion: kubectl.config.k8s.io/v1beta1\nkind: Preference\n{text}");
-    let allowing = |entry: &str| {
-        policy(&format!("credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: [{entry}]"))
-    };
-    for (kuberc, variable, outcome) in [
-        (policy("credentialPluginPolicy: DenyAll"), "", OursFail("DenyAll")),
-        (policy("credentialPluginPolicy: DenyAll"), "off", OursWork),
-        (allowing("{command: cat}"), "", OursFail("not in its credentialPluginAllowlist")),
-        (allowing("{name: sh}"), "", OursWork),
-        (policy("credentialPluginAllowlist: [{command: sh}]"), "", OursFail("is not Allowlist")),
-        (policy(""), "absent", OursFail("kuberc absent")),
-    ] {
-        stage.write(".kube/kuberc", &kuberc);
-        stage.set(&[("KUBERC", variable)]);
-        for client in OURS {
-            stage.remove("runs");
-            stage.expect_of(client, &kuberc, outcome).await;
-            assert_eq!(runs(&stage), usize::from(matches!(outcome, OursWork)), "{kuberc}");
-        }
-    }
 }
 
 #[tokio::test]
@@ -146,7 +125,8 @@ async fn a_slow_login_runs_once_and_a_failing_one_seldom() {
         stage.cut(stage.world.put("after-lapse", "")).await;
         until("a third run", || runs(&stage) > 2).await;
         let began = Instant::now();
-        running.until_err("(exit status: 1): the session has lapsed").await;
+        running.until_err("the session has lapsed").await;
+        running.until_err("failed (exit status: 1)").await;
         sleep(Duration::from_secs(59).saturating_sub(began.elapsed())).await;
         assert!(runs(&stage) <= 2 + 4, "{} runs", runs(&stage));
 

@@ -1,8 +1,11 @@
 //! Kubeconfigs as tools and people write them.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::stage::{Client, Outcome::*, Stage};
+use crate::harness::Running;
 
 const TOKEN: &str = "Bearer private";
 
@@ -57,6 +60,8 @@ async fn only_what_is_used_is_judged_however_it_was_saved() {
         .chunks(64)
         .map(|it| String::from_utf8_lossy(it).into_owned())
         .collect();
+    let identity = "client-certificate: server.crt\n    client-key: server.key";
+    stage.write("token", "private");
     for (from, to, outcome) in [
         ("certificate-authority: ca.crt", format!("certificate-authority-data: |\n      {}", wrapped.join("\n      ")), As(TOKEN)),
         ("certificate-authority: ca.crt", "insecure-skip-tls-verify: yes".into(), As(TOKEN)),
@@ -66,6 +71,13 @@ async fn only_what_is_used_is_judged_however_it_was_saved() {
         ("127.0.0.1:", "127.0.0.1:x".into(), Fails("not an http:// or https:// URL")),
         ("https://", "https://me:private@".into(), As("Basic bWU6cHJpdmF0ZQ==")),
         ("token: private", "username: me\n    password: private".into(), As("Basic bWU6cHJpdmF0ZQ==")),
+        ("token: private", "token: private\n    username: me\n    password: private".into(), Fails("both a token and")),
+        ("token: private", "token: private\n    password: private".into(), Fails("both a token and")),
+        ("token: private", "tokenFile: token\n    username: me".into(), Fails("both a token and")),
+        ("token: private", "auth-provider: {name: oidc}\n    exec: {command: x}".into(), Fails("both exec and")),
+        ("token: private", format!("{identity}\n    client-certificate-data: {}", stage.base64("server.crt")), Fails("both client-certificate and")),
+        ("token: private", format!("{identity}\n    client-key-data: {}", stage.base64("server.key")), Fails("both client-key and")),
+        ("ca.crt", format!("ca.crt\n    certificate-authority-data: {}", stage.base64("ca.crt")), Fails("both certificate-authority and")),
         ("token: private", "token: \"private\\nline\"".into(), Fails("line break")),
         ("token: private", "token: {private".into(), Fails("not valid")),
         ("token: private", "token: private\n    client-key: absent".into(), As(TOKEN)),
@@ -140,4 +152,34 @@ async fn files_are_found_and_merged_as_by_kubectl() {
     }
     stage.remove("token");
     stage.expect("no token file", Fails("token file")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn the_token_flag_goes_over_no_plain_http_and_takes_the_place_of_a_password() {
+    let mut stage = Stage::new().await;
+    let with_token = async |stage: &Stage, client: Client, flags: &[&str]| {
+        stage.remove("k.log");
+        let ended =
+            Running::start(stage.command(client, false).args(["--token", "private"]).args(flags)).end().await;
+        (ended, BTreeSet::from_iter(stage.logged("k", 0)))
+    };
+    // kubectl's users are puzzled that it refuses this. The flag leaves no doubt about what is meant.
+    stage.configure(json!({}), json!({"username": "me", "password": "other"}));
+    with_token(&stage, Client::Kubectl, &[]).await.0.fails(1, "more than one authentication method");
+    assert_eq!(with_token(&stage, Client::Command, &[]).await.1, [TOKEN.to_owned()].into());
+
+    let port = stage.gateway(json!({"chain": []})).await;
+    stage.write("config", "");
+    for server in [format!("127.0.0.1:{port}"), format!("http://127.0.0.1:{port}")] {
+        for client in [Client::Kubectl, Client::Command] {
+            let (ended, identities) = with_token(&stage, client, &["-s", &server]).await;
+            assert_eq!(
+                (ended.code, identities),
+                (Some(0), [String::new()].into()),
+                "{client:?}: {}",
+                ended.err
+            );
+        }
+    }
 }

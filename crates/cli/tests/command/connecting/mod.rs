@@ -2,9 +2,11 @@
 
 mod certificates;
 mod credentials;
+mod extensions;
 mod gateways;
 mod kubeconfigs;
 mod oidc;
+mod policy;
 mod proxies;
 mod quirks;
 mod stage;

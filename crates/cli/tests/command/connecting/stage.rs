@@ -155,7 +155,7 @@ impl Stage {
         self.configure(cluster, json!({"token": "private"}));
     }
 
-    fn command(&self, client: Client, follows: bool) -> Command {
+    pub(super) fn command(&self, client: Client, follows: bool) -> Command {
         let folder = self.world.folder.path();
         let mut command = match client {
             Client::Kubectl => isolated("kubectl", folder),

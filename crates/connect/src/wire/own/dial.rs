@@ -21,7 +21,7 @@ use super::tls;
 use crate::authorization::basic;
 use crate::error::{Error, Kind, Result};
 use crate::route::Route;
-use crate::settings::{host_and_port, is_encrypted, login_in, origin_of};
+use crate::url::{host_and_port, is_encrypted, login_in, origin_of};
 
 /// For all of it together. It doubles with each timeout, for a path that is only slow.
 const PATIENCE: Duration = Duration::from_secs(8);

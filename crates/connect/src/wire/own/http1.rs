@@ -14,7 +14,7 @@ use super::dial::Stream;
 use super::{Failure, explain};
 use crate::authorization::basic;
 use crate::error::{Kind, Result};
-use crate::settings::login_in;
+use crate::url::login_in;
 use crate::wire::Body;
 
 /// Shorter than load balancers wait before they drop a connection, perhaps without a word.

@@ -2,6 +2,8 @@
 
 mod algorithms;
 mod identity;
+mod lenient;
+mod rules;
 mod verify;
 
 use std::sync::{Arc, Once};
@@ -9,6 +11,7 @@ use std::sync::{Arc, Once};
 use http::Uri;
 use kube::client::{ClientBuilder, ConfigExt};
 use rustls::ClientConfig;
+use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::sign::SingleCertAndKey;
 
@@ -40,6 +43,8 @@ pub(super) fn config(route: &Route) -> Result<ClientConfig> {
             ))
         })?,
     };
+    // A resumed session shows no certificate, and so would outlive one that has expired. kubectl resumes none either.
+    config.resumption = Resumption::disabled();
     if let Some(identity) = &route.identity {
         let key = identity::load(identity, &provider).map_err(Error::credentials)?;
         config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(key));
