@@ -25,7 +25,7 @@ async fn main() -> anyhow::Result<()> {
     loop {
         tokio::select! {
             Some(status) = statuses.next() => {
-                eprintln!("{status}");
+                eprintln!("{status:#}");
                 status.set_aside().for_each(|error| eprintln!("{error}"));
             }
             Some(event) = events.next() => match event {

@@ -74,11 +74,11 @@ impl Decoder {
             Body::Json(bytes, layout) => {
                 let mut text = Vec::new();
                 self.0.json.rewrite(bytes, layout, &mut text);
-                json::decode(&text, layout.depth, self.0.is_of_secrets)
+                json::decode(&text, layout.depth)
             }
             Body::Protobuf(payload, type_meta) => {
                 self.0.protobuf.check_type(*type_meta)?;
-                self.0.protobuf.decode(payload, object.limits.max_depth, self.0.is_of_secrets)
+                self.0.protobuf.decode(payload, object.limits.max_depth)
             }
             Body::Dropped(_) => Err(object.too_large()),
         }

@@ -10,7 +10,7 @@ impl FrameError {
     }
 }
 
-/// One object cannot be read. The others in its response are unaffected.
+/// One object cannot be read. The others in its response are unaffected. It names the field, and never its value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     /// Protobuf might lose or misread something here. List again in JSON.
@@ -37,12 +37,12 @@ pub enum DecodeError {
     },
 }
 
-/// What a `Deserialize` has said about the field at `path`, such as `.spec.containers[0]`. It may quote the value,
-/// so for a Secret only the path is kept.
+/// Puts a path, such as `.spec.containers[0]`, before a message. A map's keys are the cluster's text, of any length.
 #[cold]
-pub(crate) fn describe(path: &str, message: &str, is_secret: bool) -> String {
-    let is_safe = !is_secret || message.starts_with("missing field `");
-    let message =
-        if is_safe { message } else { "it does not fit the Rust type (a Secret's values are not shown)" };
-    path.strip_prefix('.').map_or_else(|| message.to_owned(), |path| format!("{path}: {message}"))
+pub(crate) fn at_path(path: &str, message: &str) -> String {
+    const LONGEST: usize = 1000;
+    let Some(path) = path.strip_prefix('.') else { return message.to_owned() };
+    let visible =
+        |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().collect() };
+    format!("{}: {message}", path.chars().take(LONGEST).map(visible).collect::<String>())
 }

@@ -21,6 +21,7 @@ mod parse;
 mod plain;
 mod precedents;
 mod protobuf;
+mod redact;
 mod spool;
 mod status;
 
@@ -36,4 +37,5 @@ pub use pack::{Packed, Packer};
 pub use plain::Plain;
 pub use precedents::Precedents;
 pub use protobuf::{Head, HeadBytes, HeadFields, Owner, owner_of, parse_delete_options};
+pub use redact::describe_json_error;
 pub use status::{ApiStatus, StatusCause};

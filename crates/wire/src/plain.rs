@@ -86,8 +86,8 @@ impl Plain {
         let depth =
             self.bytes[1..PREFIX].first_chunk().map_or(0, |depth| u32::from_le_bytes(*depth)) as usize;
         match self.payload() {
-            Some(payload) => self.decoder.0.protobuf.decode(payload, depth, self.is_secret()),
-            None => json::decode(self.body(), depth, self.is_secret()),
+            Some(payload) => self.decoder.0.protobuf.decode(payload, depth),
+            None => json::decode(self.body(), depth),
         }
     }
 

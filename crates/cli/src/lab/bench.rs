@@ -147,7 +147,7 @@ impl Probe {
         };
         within_patience(what, wait)
             .await
-            .with_context(|| format!("the Reflector is {}", self.reflector.status()))
+            .with_context(|| format!("the Reflector is {:#}", self.reflector.status()))
     }
 }
 

@@ -85,7 +85,7 @@ impl dyn Cache {
             if let Some(cause) = hopeless(&status).or_else(stuck) {
                 return Err(cause);
             }
-            tracing::warn!("still waiting for the first list of {}: {status}", self.scope().resource);
+            tracing::warn!("still waiting for the first list of {}: {status:#}", self.scope().resource);
         }
     }
 

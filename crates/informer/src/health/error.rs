@@ -7,8 +7,8 @@ use kube_informer_cache::Key;
 
 /// Why something failed, or why a watch is not live.
 ///
-/// It displays as one line that names the verb, the resource and the server's own words. The wording
-/// may change, so match on [`kind`](Self::kind).
+/// It displays as one line that names the verb, the resource and the server's own words. Of an object that
+/// cannot be read it names the field, and never the value. The wording may change, so match on [`kind`](Self::kind).
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Arc<Details>);
 
@@ -19,6 +19,8 @@ struct Details {
     code: Option<u16>,
     namespace: Option<String>,
     key: Option<Key>,
+    /// What is watched, if this is the cause in a status.
+    resource: Option<String>,
 }
 
 /// The class of an [`Error`].
@@ -58,7 +60,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    /// The name in metrics.
+    /// The name in metrics and probes.
     pub(crate) fn label(self) -> &'static str {
         match self {
             Self::Config => "config",
@@ -82,7 +84,14 @@ impl ErrorKind {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, text: text.into(), code: None, namespace: None, key: None }))
+        Self(Arc::new(Details {
+            kind,
+            text: text.into(),
+            code: None,
+            namespace: None,
+            key: None,
+            resource: None,
+        }))
     }
 
     pub(crate) fn of_watch(
@@ -91,12 +100,35 @@ impl Error {
         code: Option<u16>,
         namespace: Option<&str>,
     ) -> Self {
-        Self(Arc::new(Details { kind, text, code, namespace: namespace.map(str::to_owned), key: None }))
+        Self(Arc::new(Details {
+            kind,
+            text,
+            code,
+            namespace: namespace.map(str::to_owned),
+            key: None,
+            resource: None,
+        }))
     }
 
     pub(crate) fn unreadable(key: Key, text: String) -> Self {
         let namespace = key.namespace().map(str::to_owned);
-        Self(Arc::new(Details { kind: ErrorKind::Unreadable, text, code: None, namespace, key: Some(key) }))
+        Self(Arc::new(Details {
+            kind: ErrorKind::Unreadable,
+            text,
+            code: None,
+            namespace,
+            key: Some(key),
+            resource: None,
+        }))
+    }
+
+    pub(crate) fn about(mut self, resource: &str) -> Self {
+        Arc::make_mut(&mut self.0).resource = Some(resource.to_owned());
+        self
+    }
+
+    pub(super) fn resource(&self) -> Option<&str> {
+        self.0.resource.as_deref()
     }
 
     /// The class of the error.

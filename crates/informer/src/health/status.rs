@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use imbl::OrdMap;
 use kube_informer_cache::SetAside;
 
-use super::error::Error;
+use super::error::{Error, ErrorKind};
 
 /// A thousand namespaces may fail for one cause.
 const CAUSES_SHOWN: usize = 5;
@@ -58,7 +58,9 @@ impl fmt::Display for State {
 
 /// The condition of a Reflector or an informer at one moment. Over several namespaces it is the worst.
 ///
-/// It displays as one line with the worst few causes, fit for the body of a readiness probe.
+/// It displays as one line, such as `blocked: secrets: forbidden`. That has the resource and the kinds of error, and no
+/// words of a server or a plugin, so it is fit for a readiness probe that anyone can read. For a log, `{:#}` gives the
+/// worst few causes in full.
 #[derive(Clone, Default)]
 pub struct Status {
     pub(super) state: State,
@@ -278,15 +280,37 @@ impl fmt::Display for Status {
         if let Some(since) = self.stale_since {
             write!(f, " for {} s", since.elapsed().unwrap_or_default().as_secs())?;
         }
+        if f.alternate() { self.write_causes(f) } else { self.write_kinds(f) }?;
+        match self.set_aside().len() {
+            0 => Ok(()),
+            count => write!(f, " ({count} set aside)"),
+        }
+    }
+}
+
+impl Status {
+    fn write_causes(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, cause) in self.causes().take(CAUSES_SHOWN).enumerate() {
             write!(f, "{} {cause}", if position == 0 { ":" } else { ";" })?;
         }
         if self.causes.len() > CAUSES_SHOWN {
             write!(f, "; and {} more", self.causes.len() - CAUSES_SHOWN)?;
         }
-        match self.set_aside().len() {
-            0 => Ok(()),
-            count => write!(f, " ({count} set aside)"),
+        Ok(())
+    }
+
+    fn write_kinds(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let worst = || self.causes().take(CAUSES_SHOWN);
+        if let Some(resource) = worst().find_map(Error::resource) {
+            write!(f, ": {resource}")?;
         }
+        let mut shown: Vec<ErrorKind> = Vec::new();
+        for kind in worst().map(Error::kind) {
+            if !shown.contains(&kind) {
+                write!(f, "{} {}", if shown.is_empty() { ":" } else { "," }, kind.label())?;
+                shown.push(kind);
+            }
+        }
+        Ok(())
     }
 }

@@ -311,7 +311,8 @@ mod tests {
         let watches = ["a", "b", "c", "d", "e", "f", "g"].map(|name| (name, health.add(Some(name))));
         watches.iter().for_each(|(name, watch)| fail(watch, State::Stale, name));
         fail(&watches[3].1, State::Blocked, "worst");
-        assert_eq!(health.status().to_string(), "blocked: worst; a; b; c; e; and 2 more");
+        assert_eq!(format!("{:#}", health.status()), "blocked: worst; a; b; c; e; and 2 more");
+        assert_eq!(health.status().to_string(), "blocked: server");
 
         ["a", "b", "c", "d", "e", "f"].into_iter().for_each(|name| health.remove(name));
         let again = health.add(Some("d"));
@@ -320,7 +321,7 @@ mod tests {
         let [_, _, _, earlier, _, _, _last] = watches;
         earlier.1.count_listed(100);
         drop(earlier);
-        assert_eq!((health.status().to_string(), health.status().listed()), ("stale: g".to_owned(), 3));
+        assert_eq!((format!("{:#}", health.status()), health.status().listed()), ("stale: g".to_owned(), 3));
     }
 
     #[test]

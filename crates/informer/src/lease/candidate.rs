@@ -9,7 +9,7 @@ use super::claim::{Claim, SHORT};
 use super::leadership::{Leadership, Tenure};
 use super::neighbour;
 use super::terms::Terms;
-use crate::health::{Error, ErrorKind, Share, describe, with_missing_rule};
+use crate::health::{Error, ErrorKind, Share, describe, with_missing_rules_for};
 use crate::scope::Shard;
 
 pub(super) struct Candidate {
@@ -105,7 +105,7 @@ impl Candidate {
         let names = Vec::from_iter([&self.own].into_iter().chain(&self.common).map(|claim| &*claim.name));
         let (namespace, name) = (&self.terms.namespace, names.join(" or "));
         let text = format!("get, create or update leases.coordination.k8s.io {namespace}/{name}: {why}");
-        let text = with_missing_rule(text, &["get", "create", "update"]);
+        let text = with_missing_rules_for(text, &["get", "update"], &names);
         if is_news {
             tracing::warn!("{text}");
         }

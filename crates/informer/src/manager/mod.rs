@@ -2,6 +2,8 @@
 
 mod life;
 #[cfg(feature = "serve")]
+mod pages;
+#[cfg(feature = "serve")]
 mod serve;
 mod signals;
 mod vitals;
@@ -188,7 +190,8 @@ impl Manager {
     /// `/healthz` fails only if a controller has ended or a task has failed, and never because of the API server.
     /// `/readyz` succeeds once the informers have synced, on a standby too. It fails while one is
     /// [blocked](crate::State::Blocked), and during a shutdown. For `/metrics` it installs a Prometheus recorder,
-    /// unless the program has a recorder already. The pages are plain HTTP, and open to whoever can reach them.
+    /// unless the program has a recorder already. The pages are plain HTTP, and open to whoever can reach them,
+    /// so `/readyz` names only a resource and a kind of error. The log has the rest.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));

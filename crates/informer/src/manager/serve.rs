@@ -1,38 +1,34 @@
-//! `/healthz`, `/readyz`, `/metrics` and `/failures`.
+//! The HTTP server for the [pages](super::pages). Whoever can reach it must not be able to stop the probes, or to take
+//! the operator's memory or file descriptors.
+//!
+//! So a connection gets one small request and a short time. When there are too many, the oldest is closed and not the
+//! newest: a probe is over in a moment, and would otherwise wait behind those that idle.
 
-use std::fmt::Write;
-use std::sync::{Arc, LazyLock};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::State as Given;
-use axum::routing::get;
-use http::StatusCode;
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use tokio::net::TcpListener;
-use tokio::time::{Instant, sleep};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{AbortHandle, JoinSet, yield_now};
+use tokio::time::{sleep, timeout};
 
-use super::vitals::{Stage, Vitals};
-use crate::controller::Failure;
-use crate::health::{Error, ErrorKind, State, recorder_has_come};
+use super::pages;
+use super::vitals::Vitals;
+use crate::health::{Error, ErrorKind};
 use crate::task::Task;
 
-/// In seconds, which is what all our histograms measure.
-const BUCKETS: [f64; 14] =
-    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0, 300.0];
-/// Until then the recorder keeps each sample of a histogram.
-const UPKEEP: Duration = Duration::from_secs(5);
-/// For each controller.
-const MOST_FAILURES_SHOWN: usize = 1000;
-
-/// `None` if the program has a recorder of its own.
-static PROMETHEUS: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
-    let handle = PrometheusBuilder::new().set_buckets(&BUCKETS).ok()?.install_recorder().ok()?;
-    recorder_has_come();
-    Some(handle)
-});
-
-type Page = (StatusCode, String);
+const MOST_CONNECTIONS: usize = 128;
+const MOST_HEADER_BYTES: usize = 32 << 10;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+/// It includes the reading of the answer, which may be a large page of metrics.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long the open connections get when no more can be accepted.
+const LAST_CHANCE: Duration = Duration::from_millis(100);
 
 pub(super) async fn start(address: &str, vitals: Arc<Vitals>) -> Result<Task, Error> {
     let bound = match address.strip_prefix(':') {
@@ -42,88 +38,67 @@ pub(super) async fn start(address: &str, vitals: Arc<Vitals>) -> Result<Task, Er
     let unusable = |error| Error::new(ErrorKind::Config, format!("cannot serve on {address:?}: {error}"));
     let listener = bound.map_err(unusable)?;
     tracing::info!("serving on http://{}", listener.local_addr().map_err(unusable)?);
-    let prometheus = PROMETHEUS.as_ref();
-    let pages = Router::new()
-        .route("/healthz", get(async |Given(vitals): Given<Arc<Vitals>>| liveness(&vitals)))
-        .route("/readyz", get(async |Given(vitals): Given<Arc<Vitals>>| readiness(&vitals)))
-        .route("/failures", get(async |Given(vitals): Given<Arc<Vitals>>| failures(&vitals)))
-        .route("/metrics", get(async move || metrics(prometheus)))
-        .with_state(vitals);
-    let upkeep = async move {
-        while let Some(prometheus) = prometheus {
-            sleep(UPKEEP).await;
-            prometheus.run_upkeep();
-        }
-    };
-    Ok(Task::spawn(async { drop(tokio::join!(axum::serve(listener, pages).into_future(), upkeep)) }))
+    let upkeep = pages::record_metrics();
+    Ok(Task::spawn(async { _ = tokio::join!(accept(listener, vitals), upkeep) }))
 }
 
 /// A Pod's address may be of either family, and its kernel may have only the older.
-async fn bind_all(port: &str) -> std::io::Result<TcpListener> {
+async fn bind_all(port: &str) -> io::Result<TcpListener> {
     match TcpListener::bind(format!("[::]:{port}")).await {
-        Err(error) if error.kind() != std::io::ErrorKind::AddrInUse => {
+        Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
             TcpListener::bind(format!("0.0.0.0:{port}")).await
         }
         bound => bound,
     }
 }
 
-fn liveness(vitals: &Vitals) -> Page {
-    match &*vitals.stage.lock() {
-        Stage::Failed(what) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{what} has ended\n")),
-        _ => (StatusCode::OK, "ok\n".to_owned()),
+/// It leaves three quarters of the process's file descriptors to the operator.
+fn connection_limit() -> usize {
+    #[cfg(unix)]
+    if let Some(files) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+        return usize::try_from(files / 4).unwrap_or(usize::MAX).clamp(1, MOST_CONNECTIONS);
+    }
+    MOST_CONNECTIONS
+}
+
+/// It never ends. Dropping it closes every connection.
+async fn accept(listener: TcpListener, vitals: Arc<Vitals>) {
+    let (limit, mut tasks) = (connection_limit(), JoinSet::new());
+    let mut by_age: VecDeque<AbortHandle> = VecDeque::new();
+    loop {
+        let stream = match listener.accept().await {
+            Ok((stream, _)) => stream,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            // The file descriptors have run out, so those that idle must go.
+            Err(_) => {
+                sleep(LAST_CHANCE).await;
+                tasks.shutdown().await;
+                continue;
+            }
+        };
+        while tasks.try_join_next().is_some() {}
+        by_age.retain(|task| !task.is_finished());
+        if by_age.len() >= limit
+            && let Some(oldest) = by_age.pop_front()
+        {
+            oldest.abort();
+            tasks.join_next().await;
+        }
+        by_age.push_back(tasks.spawn(answer(stream, vitals.clone())));
+        // A request that has come is answered before a crowd behind it can push it out.
+        yield_now().await;
     }
 }
 
-fn readiness(vitals: &Vitals) -> Page {
-    let (stage, mut statuses) =
-        (vitals.stage.lock().clone(), vitals.informers.iter().map(|health| health.status()));
-    let why_not = match stage {
-        Stage::Syncing => Some(
-            statuses
-                .find(|status| !status.is_synced())
-                .map_or_else(|| "syncing".to_owned(), |status| status.to_string()),
-        ),
-        Stage::Running => {
-            statuses.find(|status| status.state() == State::Blocked).map(|status| status.to_string())
-        }
-        Stage::Stopping | Stage::Failed(_) => Some("stopping".to_owned()),
-    };
-    why_not.map_or((StatusCode::OK, "ok\n".to_owned()), |why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"))
-}
-
-fn metrics(prometheus: Option<&PrometheusHandle>) -> Page {
-    match prometheus {
-        Some(prometheus) => (StatusCode::OK, prometheus.render()),
-        None => {
-            (StatusCode::NOT_FOUND, "the program has installed a metrics recorder of its own\n".to_owned())
-        }
-    }
-}
-
-fn failures(vitals: &Vitals) -> Page {
-    let Some(controllers) = &vitals.failures else {
-        return (StatusCode::NOT_FOUND, "this page is off: Manager::show_failures turns it on\n".to_owned());
-    };
-    let (mut page, now) = (String::new(), Instant::now());
-    for (name, failures) in controllers {
-        let failures = failures.0.lock();
-        let _ = writeln!(page, "controller {name}: {} failing", failures.len());
-        for (key, Failure { count, error, next_try }) in failures.iter().take(MOST_FAILURES_SHOWN) {
-            let next = match next_try {
-                Some(time) if *time > now => format!("in {:.1} s", (*time - now).as_secs_f64()),
-                Some(_) => "now".to_owned(),
-                None => "at the next change".to_owned(),
-            };
-            let _ = writeln!(
-                page,
-                "  {}: failed tries: {count}, next try {next}: {error}",
-                key.as_str().escape_debug()
-            );
-        }
-        if failures.len() > MOST_FAILURES_SHOWN {
-            let _ = writeln!(page, "  and {} more", failures.len() - MOST_FAILURES_SHOWN);
-        }
-    }
-    (StatusCode::OK, page)
+async fn answer(stream: TcpStream, vitals: Arc<Vitals>) {
+    let service =
+        service_fn(|request| std::future::ready(Ok::<_, Infallible>(pages::answer(&request, &vitals))));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MOST_HEADER_BYTES)
+        // A client that kept the connection could send its next probe just as we close it.
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service);
+    let _ = timeout(CONNECTION_TIMEOUT, connection).await;
 }

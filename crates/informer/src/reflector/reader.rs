@@ -27,9 +27,9 @@ impl ReadError {
         Self::Unreadable(format!("{who} panicked: {message}").into())
     }
 
-    /// A `Deserialize` is the user's code, and may panic like any other.
+    /// A `Deserialize` is the user's code, and may panic like any other. Its message may quote the value.
     pub(crate) fn guarded<T>(decode: impl FnOnce() -> Result<T, DecodeError>) -> Result<T, Self> {
-        Ok(catch_panic(decode).map_err(|message| Self::panicked("Deserialize", &message))??)
+        Ok(catch_panic(decode).map_err(|_| Self::Unreadable("Deserialize panicked".into()))??)
     }
 
     /// The reason for setting the object aside, unless another encoding would help.

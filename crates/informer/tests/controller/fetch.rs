@@ -67,7 +67,7 @@ async fn it_watches_under_resource_names_and_names_the_rule_for_another_name() {
         of(&user).run(async |_, ctx| Ok(ctx.fetch::<Secret>("default/y").await.map(|_| Action::done())?)),
     );
     warnings
-        .expect(r#"Role in namespace "default": {apiGroups: [""], resources: ["secrets"], verbs: ["get"]}"#)
+        .expect(r#"Role in namespace "default": {apiGroups: [""], resources: ["secrets"], verbs: ["get"], resourceNames: ["y"]}"#)
         .await;
 }
 

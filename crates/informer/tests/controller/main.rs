@@ -31,15 +31,22 @@ mod fetch;
 #[path = "../it/hook.rs"]
 mod hook;
 mod keys;
+#[cfg(unix)]
+mod leaks;
 mod lifecycle;
 mod manager;
+#[cfg(unix)]
+mod operator_process;
 mod outages;
 mod own_object;
 mod packed;
 mod port;
+#[cfg(unix)]
+mod probes;
 mod reads;
 mod renewals;
 mod retries;
+mod rights;
 mod run_with;
 mod shards;
 mod shutdown;

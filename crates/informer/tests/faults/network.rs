@@ -101,8 +101,8 @@ async fn a_frozen_server_is_reported_until_it_thaws() {
     let witness = scene.witness().await;
     scene.server.freeze().unwrap();
     let noticed = witness.until("stale", |status| status.state() == State::Stale).await;
-    println!("a frozen server: stale after {noticed:.1?}: {}", witness.informer.status());
-    assert!(!witness.informer.status().to_string().contains("broken pipe"), "nothing broke");
+    println!("a frozen server: stale after {noticed:.1?}: {:#}", witness.informer.status());
+    assert!(!format!("{:#}", witness.informer.status()).contains("broken pipe"), "nothing broke");
     witness.reports(State::Stale, ErrorKind::Unreachable).await;
     assert!(
         witness.conditions().iter().all(|(state, _)| *state == State::Stale),

@@ -140,7 +140,7 @@ impl<K: Watched> Witness<K> {
             assert!(
                 start.elapsed() < PATIENCE,
                 "never {what}: {:?}",
-                self.both().map(|status| status.to_string())
+                self.both().map(|status| format!("{status:#}"))
             );
             sleep(Duration::from_millis(20)).await;
         }

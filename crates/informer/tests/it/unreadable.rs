@@ -49,7 +49,10 @@ async fn a_bad_object_is_set_aside_until_it_is_mended_or_deleted(server: Server)
     assert_eq!(set_aside(informer.status()), ["lab/born-bad", "lab/good"]);
     assert!(
         informer.status().is_live()
-            && informer.status().set_aside().all(|error| error.to_string().contains("mauve"))
+            && informer
+                .status()
+                .set_aside()
+                .all(|error| error.to_string().contains("data.v: unknown variant, expected `red`"))
     );
     assert_eq!(informer.get("lab/good").unwrap().data.v, Colour::Red);
     assert!(matches!(informer.lookup("lab/good"), Lookup::Unreadable { last_good: Some(_), .. }));

@@ -45,7 +45,7 @@ fn judge_cache<K: Decoded>(
     by_link: Option<&Index<K, usize>>,
 ) -> Verdict {
     let (id, kind, status) = (replica.process, K::KIND, informer.status());
-    ensure!(status.is_live(), "promise 7: the {kind:?}s of process {id} are {status}");
+    ensure!(status.is_live(), "promise 7: the {kind:?}s of process {id} are {status:#}");
     let (cached, stored) = (by_name(informer.list().iter().map(|it| it.state())), world.server.now(kind));
     ensure!(agrees(&cached, stored), "promise 1: process {id} has the {kind:?}s {cached:?}, not {stored:?}");
 

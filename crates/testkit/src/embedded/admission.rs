@@ -159,7 +159,11 @@ fn check_metadata(resource: &Resource, object: &Value) -> Outcome<()> {
     let invalid = |field: &str, why: &str| Failure::invalid(&resource.kind, &name, field, why);
     for (key, value) in object["metadata"]["labels"].as_object().into_iter().flatten() {
         if !is_label_key(key) || !is_label_value(text(value)) {
-            return Err(invalid("metadata.labels", &format!("Invalid value: {key:?}: {value}")));
+            let wrong = if is_label_key(key) { text(value) } else { key };
+            return Err(invalid(
+                "metadata.labels",
+                &format!("Invalid value: {wrong:?}: in the label {key:?}"),
+            ));
         }
     }
     let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();

@@ -1,8 +1,8 @@
 use serde::Deserialize;
 
 use super::skip::string_end;
-use crate::DecodeError;
-use crate::error::describe;
+use crate::error::at_path;
+use crate::{DecodeError, describe_json_error};
 
 /// Any thread's stack has room for this many levels.
 pub(crate) const SHALLOW: usize = 32;
@@ -10,18 +10,14 @@ pub(crate) const SHALLOW: usize = 32;
 const STACK_PER_LEVEL: usize = 32 << 10;
 
 /// Decodes text whose `depth` was measured and found within the user's limit.
-pub(crate) fn decode<'a, K: Deserialize<'a>>(
-    text: &'a [u8],
-    depth: usize,
-    is_secret: bool,
-) -> Result<K, DecodeError> {
+pub(crate) fn decode<'a, K: Deserialize<'a>>(text: &'a [u8], depth: usize) -> Result<K, DecodeError> {
     // One check of the whole text is much faster than one per string.
     let text = str::from_utf8(text).map_err(|error| DecodeError::Invalid(error.to_string()))?;
     with_stack_for(depth, || {
         let mut parser = serde_json::Deserializer::from_str(text);
         parser.disable_recursion_limit();
         let value = K::deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
-        value.map_err(|error| explain(text, &error, is_secret))
+        value.map_err(|error| explain(text, &error))
     })
 }
 
@@ -36,14 +32,11 @@ fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
 
 /// Names the field at fault. A column would be of no use: nobody sees the text.
 #[cold]
-fn explain(text: &str, error: &serde_json::Error, is_secret: bool) -> DecodeError {
-    let message = error.to_string();
-    let position = format!(" at line {} column {}", error.line(), error.column());
-    let message = message.strip_suffix(&position).unwrap_or(&message);
+fn explain(text: &str, error: &serde_json::Error) -> DecodeError {
     let line_start: usize =
         text.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum();
     let path = path_at_end(&text.as_bytes()[..text.len().min(line_start + error.column())]);
-    DecodeError::Invalid(describe(&path, message, is_secret))
+    DecodeError::Invalid(at_path(&path, &describe_json_error(error)))
 }
 
 /// The path, like `.spec.containers[0]`, at which a text breaks off. Tracking it while decoding would compile

@@ -282,8 +282,9 @@ fn ends_initial_events(bookmark: &[u8]) -> Result<bool, FrameError> {
     struct Metadata {
         annotations: Option<HashMap<String, String>>,
     }
-    let bookmark: Bookmark = serde_json::from_slice(bookmark)
-        .map_err(|error| FrameError::new(format!("a bookmark is malformed: {error}")))?;
+    let bookmark: Bookmark = serde_json::from_slice(bookmark).map_err(|error| {
+        FrameError::new(format!("a bookmark is malformed: {}", crate::describe_json_error(&error)))
+    })?;
     let annotations = bookmark.metadata.and_then(|metadata| metadata.annotations).unwrap_or_default();
     Ok(annotations.get(INITIAL_EVENTS_END).is_some_and(|value| value == "true"))
 }

@@ -60,7 +60,6 @@ impl MessageDecoder {
         &'a self,
         payload: &'a [u8],
         max_depth: usize,
-        is_secret: bool,
     ) -> Result<K, DecodeError> {
         let message =
             self.message.ok_or_else(|| DecodeError::NeedsJson("the kind is not built in".into()))?;
@@ -68,7 +67,7 @@ impl MessageDecoder {
         let nesting = Nesting { depth: 0, max_depth, skip_managed_fields: !self.options.managed_fields };
         let value = Value::message(message, payload, nesting);
         let root = Root { value, type_meta: [&self.options.api_version, &self.options.kind] };
-        insisting_on_json(is_secret, || K::deserialize(root))
+        insisting_on_json(|| K::deserialize(root))
     }
 
     /// Appends the payload, less `managedFields` unless that is wanted.

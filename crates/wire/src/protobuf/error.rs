@@ -5,7 +5,8 @@ use serde::de::{self, Expected, Unexpected};
 
 use super::reader::Malformed;
 use crate::DecodeError;
-use crate::error::describe;
+use crate::error::at_path;
+use crate::redact::{describe_json_error, without_value};
 
 thread_local! {
     /// Whether the decode under way on this thread has asked for JSON.
@@ -16,14 +17,11 @@ thread_local! {
 }
 
 /// Runs a decode. A lenient `Deserialize` may turn any error into a default, and so would lose a value that JSON has.
-pub(super) fn insisting_on_json<K>(
-    is_secret: bool,
-    decode: impl FnOnce() -> Result<K, Error>,
-) -> Result<K, DecodeError> {
+pub(super) fn insisting_on_json<K>(decode: impl FnOnce() -> Result<K, Error>) -> Result<K, DecodeError> {
     let outer = WANTED_JSON.replace(false);
     let decoded = decode();
     let path = PATH.take();
-    let decoded = decoded.map_err(|error| error.at(&path, is_secret));
+    let decoded = decoded.map_err(|error| error.at(&path));
     if WANTED_JSON.replace(outer) && !matches!(decoded, Err(DecodeError::NeedsJson(_))) {
         return Err(DecodeError::NeedsJson(
             "the Rust type passed over a value that only JSON can give".into(),
@@ -65,12 +63,17 @@ impl Error {
         Self::new(DecodeError::NeedsJson(why.to_string()))
     }
 
+    #[cold]
+    pub(super) fn in_embedded_json(error: serde_json::Error) -> Self {
+        Self::needs_json(describe_json_error(&error))
+    }
+
     /// `steps` has the innermost first.
     #[cold]
-    fn at(mut self, steps: &[String], is_secret: bool) -> DecodeError {
+    fn at(mut self, steps: &[String]) -> DecodeError {
         let path: String = steps.iter().rev().map(String::as_str).collect();
         if let DecodeError::NeedsJson(message) | DecodeError::Invalid(message) = &mut *self.0 {
-            *message = describe(&path, message, is_secret);
+            *message = at_path(&path, message);
         }
         *self.0
     }
@@ -85,7 +88,7 @@ impl From<Error> for DecodeError {
 impl From<Malformed> for Error {
     #[cold]
     fn from(malformed: Malformed) -> Self {
-        de::Error::custom(crate::FrameError::from(malformed))
+        Self::new(DecodeError::Invalid(crate::FrameError::from(malformed).to_string()))
     }
 }
 
@@ -100,12 +103,12 @@ impl std::error::Error for Error {}
 impl de::Error for Error {
     #[cold]
     fn custom<T: Display>(message: T) -> Self {
-        Self::new(DecodeError::Invalid(message.to_string()))
+        Self::new(DecodeError::Invalid(without_value(&message.to_string())))
     }
 
     /// `serde_json` bends types in a few ways that we do not, such as numbers as map keys. Let it judge.
     #[cold]
     fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
-        Self::needs_json(format_args!("invalid type: {found}, expected {expected}"))
+        Self::needs_json(without_value(&format!("invalid type: {found}, expected {expected}")))
     }
 }

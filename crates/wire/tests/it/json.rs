@@ -182,7 +182,7 @@ fn ten_thousand_levels_decode_on_a_small_stack() {
 fn a_decode_error_names_the_field() {
     let error =
         decoder("v1", "Pod").decode::<Pod>(&parse(r#"{"spec":{"containers":[{"name":7}]}}"#)).unwrap_err();
-    assert_eq!(error.to_string(), "spec.containers[0].name: invalid type: integer `7`, expected a string");
+    assert_eq!(error.to_string(), "spec.containers[0].name: invalid type: integer, expected a string");
 }
 
 #[test]

@@ -230,10 +230,7 @@ fn a_slim_struct_reads_enums_structs_over_maps_and_required_lists() {
         (0, Policy::Always, "b")
     );
     let error = pod::<Slim<Spec>>(&[text(3, "Never"), selector]).unwrap_err();
-    assert_eq!(
-        error,
-        DecodeError::Invalid("spec.restartPolicy: unknown variant `Never`, expected `Always`".into())
-    );
+    assert_eq!(error, DecodeError::Invalid("spec.restartPolicy: unknown variant, expected `Always`".into()));
 }
 
 #[test]

@@ -171,7 +171,7 @@ pub(super) async fn get<T>(informer: &Running<T>, key: &Key) -> Result<Option<Ar
             _ => {
                 let (resource, status) = (&scope.resource, informer.health.status());
                 let text =
-                    format!("the server has {resource} {key}, and the cache does not yet. It is {status}");
+                    format!("the server has {resource} {key}, and the cache does not yet. It is {status:#}");
                 return Err(Error::new(ErrorKind::Timeout, text));
             }
         }

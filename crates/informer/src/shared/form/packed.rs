@@ -81,7 +81,7 @@ impl<K: DeserializeOwned + Send + Sync> Packed<K> for PackedBody<K> {
                 return Ok(object);
             }
             Ok(Err(error)) => error.to_string().into(),
-            Err(message) => format!("Deserialize panicked: {message}").into(),
+            Err(_) => "Deserialize panicked".into(),
         };
         let unreadable = set_aside(&reader.resource, key, reason.clone(), self.bytes.head());
         let text = unreadable.error.to_string();

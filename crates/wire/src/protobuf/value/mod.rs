@@ -91,7 +91,8 @@ fn leaf<'a>(of: Type, raw: Raw<'a>, nesting: Nesting) -> Result<Leaf<'a>, Error>
                 return Err(misfit());
             };
             let (digits, nanos) = if let Type::Time = of { (0, 0) } else { (6, nanos as i32) };
-            let time = Timestamp::new(seconds as i64, nanos).map_err(Error::needs_json)?;
+            let time = Timestamp::new(seconds as i64, nanos)
+                .map_err(|_| Error::needs_json("a time is out of range"))?;
             let mut text = Cursor::new([0; TIME_BYTES]);
             let printer = DateTimePrinter::new().precision(Some(digits));
             printer.print_timestamp(&time, StdIoWrite(&mut text)).map_err(Error::needs_json)?;
@@ -153,7 +154,7 @@ impl<'a> Value<'a> {
 
     fn embedded<'de, V: Visitor<'de>>(text: &'de str, visitor: V) -> Result<V::Value, Error> {
         de::Deserializer::deserialize_any(&mut serde_json::Deserializer::from_str(text), visitor)
-            .map_err(Error::needs_json)
+            .map_err(Error::in_embedded_json)
     }
 }
 

@@ -16,7 +16,7 @@ use super::{Fetchable, Fetches};
 use crate::controller::cause::{Cause, Stamp, Verb};
 use crate::controller::ledger::Wake;
 use crate::controller::reads::cached;
-use crate::health::Error;
+use crate::health::{Error, describe};
 use crate::reflector::{Collection, get_by_name};
 use crate::shared::Running;
 
@@ -121,7 +121,7 @@ impl<T: Fetchable> Name<T> {
     }
 
     fn unreadable(&self, error: &serde_json::Error) -> Error {
-        cached::unreadable(&self.collection.resource, &self.key, &error.to_string())
+        cached::unreadable(&self.collection.resource, &self.key, &describe(error))
     }
 
     pub(super) fn last(&self) -> Option<Version> {
