@@ -229,7 +229,7 @@ async fn an_object_that_would_not_decode_is_set_aside_when_it_arrives() {
     Maps(Api::default_namespaced(server.client())).set("a", "bad").await;
     until(|| informer.status().set_aside().len() == 2).await;
     let Lookup::Unreadable { reason, last_good, .. } = informer.lookup("default/a") else { panic!() };
-    assert!(reason.contains("it is bad"), "{reason}");
+    assert!(reason.contains("the Rust type refuses the value"), "{reason}");
     assert_eq!(last_good.unwrap().label("v"), Some("1"));
 }
 

@@ -41,7 +41,7 @@ async fn it_is_left_out_of_every_read_and_set_aside_until_a_good_version_comes()
     until(|| informer.status().set_aside().len() == 1).await;
     let error = informer.status().set_aside().next().unwrap().clone();
     assert_eq!(error.key().unwrap().as_str(), "default/spoils");
-    assert!(error.to_string().contains("its date has passed"), "{error}");
+    assert!(error.to_string().contains("the Rust type refuses the value"), "{error}");
     assert!(matches!(informer.lookup("default/spoils"), Lookup::Unreadable { .. }));
     for objects in [
         informer.list(),

@@ -75,7 +75,7 @@ async fn no_extension_that_stops_kubectl_lets_us_through() {
         (standard(36, false, "0500"), [malformed, malformed, None]),
         (standard(14, true, "040101"), [malformed, None, None]),
         (standard(30, false, ODD_CONSTRAINT), [works, works, None]),
-        (standard(30, true, ODD_CONSTRAINT), [unknown, unknown, None]),
+        (standard(30, true, ODD_CONSTRAINT), [unknown; 3]),
         (standard(30, false, "3000"), [malformed, malformed, None]),
         // Its only name is that registered id. Then, an address of three bytes.
         (standard(17, true, "30058803883701"), [unknown, unknown, None]),

@@ -90,6 +90,7 @@ fn check_critical_extensions(certificate: &X509Certificate<'_>) -> Result<(), Er
 pub(super) fn check_path(path: &VerifiedPath<'_>, trusted: &[Vec<u8>], now: UnixTime) -> Result<(), Error> {
     let leaf = path.end_entity().der();
     let leaf = parse(&leaf)?;
+    check_critical_extensions(&leaf)?;
     check_policies(&leaf)?;
     let intermediates: Vec<CertificateDer<'_>> =
         path.intermediate_certificates().map(|it| it.der()).collect();
