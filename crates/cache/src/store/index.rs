@@ -200,12 +200,30 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         self.read(value, |found| found.iter().map(|&(key, body)| (key.clone(), body.clone())).collect())
     }
 
-    /// What the index function gives for any state of an object. Nothing, if it panics.
-    pub fn values_for(&self, key: &Key, object: &K) -> Vec<V> {
+    /// What the index function gives for any state of an object, or `None` if it panics.
+    pub fn values_for(&self, key: &Key, object: &K) -> Option<Vec<V>> {
         let functions = self.store.state.read().functions.clone();
         let function = functions.iter().find(|function| function.id() == self.id);
         let values = function.and_then(|function| function.values(&self.store, key.key_ref(), object));
-        values.iter().flat_map(|values| typed::<V>(&**values).iter().flatten().cloned()).collect()
+        values.map_or(Some(Vec::new()), |values| Some(typed::<V>(&*values).as_ref().ok()?.to_vec()))
+    }
+
+    /// Any object whose values are not known, because the function panics on it or it has never been readable. With
+    /// it comes the reason.
+    pub fn any_unindexed(&self) -> Option<(Key, Arc<str>)> {
+        self.store.read(|table| {
+            let failed =
+                table.index(self.id).into_iter().flat_map(|index| index.postings::<V>().failed.keys.keys());
+            let panicked = failed.filter(|key| self.values_of(table, key).is_some_and(Result::is_err));
+            let never_read = table.parts().iter().filter_map(|(_, part)| {
+                let key = part.never_read.get_min()?;
+                Some((key.clone(), part.set_aside.get(key)?.reason.clone()))
+            });
+            panicked
+                .map(|key| (key.clone(), "the index function panicked on it".into()))
+                .chain(never_read)
+                .next()
+        })
     }
 
     /// A number that no other index in the process has. It is never 0.

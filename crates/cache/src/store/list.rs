@@ -18,7 +18,7 @@ use super::backlog::{Backlog, Delivery};
 use super::cleanup::{Cleanup, Link};
 use super::pile::Pile;
 use super::{IndexFunction, IndexValues, Store};
-use crate::key::{AsKey, Key, KeyRef};
+use crate::key::{AsKey, Key, KeyMap, KeyRef};
 use crate::table::by_watch::WatchName;
 use crate::table::part::Part;
 use crate::table::postings::{IndexId, Values, same_values};
@@ -33,6 +33,8 @@ pub(super) struct Draft<K> {
     part: Part<K>,
     listed: RowSet,
     changes: Pile<Change<K>>,
+    /// The keys that the list has had twice, the second time just as the store has them. Their changes cancel out.
+    unchanged: KeyMap<()>,
     /// `None` until the first change, since readers of an index are slower while it has a draft.
     columns: Option<Vec<DraftColumn<K>>>,
     /// The number of the store's set-aside entries that the draft knows of. During a list it can only grow.
@@ -88,14 +90,28 @@ impl<K> Draft<K> {
             part,
             listed: RowSet::default(),
             changes: Pile::default(),
+            unchanged: KeyMap::default(),
             columns: None,
             prepared: false,
         }
     }
 
+    /// Of two objects with one name, the one that the store has stays, and else the first.
     pub(super) fn keep(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint) -> bool {
-        let entry = self.part.entries.get(&key).filter(|entry| entry.fingerprint == fingerprint);
-        entry.map(|entry| self.listed.insert(entry.row)).is_some()
+        let Some(entry) = self.part.entries.get(&key) else { return false };
+        if entry.fingerprint == fingerprint {
+            self.listed.insert(entry.row);
+            return true;
+        }
+        if !self.listed.contains(entry.row) {
+            return false;
+        }
+        let is_stored =
+            self.store.read(|table| table.entry(key).is_some_and(|it| it.fingerprint == fingerprint));
+        if is_stored {
+            self.unchanged.insert(key.to_key(), ());
+        }
+        !is_stored
     }
 
     /// A column is the draft's own only as long as the draft is the same as the part, so this comes before any change.
@@ -134,6 +150,11 @@ impl<K> Draft<K> {
 
     pub(super) async fn prepare(&mut self) {
         self.columns();
+        let unchanged = mem::take(&mut self.unchanged);
+        if !unchanged.is_empty() {
+            let changes = mem::take(&mut self.changes).into_layers().flatten();
+            self.changes.extend(changes.filter(|change| !unchanged.contains_key(&change.key)));
+        }
         let mut missing = Walk::new([&self.part], self.listed.clone());
         while missing.sort_some() {
             give_way().await;

@@ -98,6 +98,12 @@ impl<K> Writer<K> {
         set_aside == Some(true)
     }
 
+    /// Whether the key has an object with a uid, and that is not this one.
+    pub fn holds_another(&self, key: KeyRef<'_>, uid: &str) -> bool {
+        let held = self.store.read(|table| table.entry(key).map(|entry| entry.fingerprint));
+        held.is_some_and(|held| ![uid, ""].iter().any(|uid| held.is_same_object(Fingerprint::new(uid, 0))))
+    }
+
     /// Whether the key's current version is unreadable.
     pub fn is_set_aside(&self, key: KeyRef<'_>) -> bool {
         self.store.read(|table| matches!(table.body(key), Some(Body::Unreadable(_))))
@@ -112,7 +118,8 @@ impl<K> Writer<K> {
         self.draft.get_or_insert_with(|| Box::new(Draft::new(&self.store, &self.watch, self.id)))
     }
 
-    /// Whether the store has this very version. If so it counts as listed, and need not be read.
+    /// Whether a listed object need not be read: the store has this very version, which then counts as listed, or
+    /// the list has had an object of this name already.
     pub fn keep(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint) -> bool {
         self.draft().keep(key, fingerprint)
     }

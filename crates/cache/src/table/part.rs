@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use smallvec::SmallVec;
 
 use super::entry::{Body, Change, Entry, Fingerprint, Unreadable};
@@ -24,6 +24,8 @@ pub(crate) struct Part<K> {
     pub(crate) others: usize,
     /// The unreadable entries, in order.
     pub(crate) set_aside: OrdMap<Key, Arc<Unreadable>>,
+    /// Those of them that have no earlier version which could be read.
+    pub(crate) never_read: OrdSet<Key>,
     /// Only for a watch of all namespaces.
     by_namespace: Option<SharedKeyMap<SharedKeyMap<()>>>,
     rows: Arc<RowSet>,
@@ -45,6 +47,7 @@ impl<K> Part<K> {
             objects: 0,
             others: 0,
             set_aside: OrdMap::new(),
+            never_read: OrdSet::new(),
             by_namespace: all_namespaces.then(SharedKeyMap::default),
             rows: Arc::default(),
         }
@@ -114,8 +117,12 @@ impl<K> Part<K> {
         }
         if let Some(why) = new.as_ref().and_then(Body::why_unreadable) {
             self.set_aside.insert(key.clone(), why.clone());
+            if !has_object(new) {
+                self.never_read.insert(key.clone());
+            }
         } else if matches!(old, Some(Body::Unreadable(_))) {
             self.set_aside.remove(key);
+            self.never_read.remove(key);
         }
         let [was_other, is_other] =
             [old, new].map(|body| usize::from(matches!(body, Some(Body::OtherShard))));
@@ -172,6 +179,7 @@ impl<K> Clone for Part<K> {
             entries: self.entries.clone(),
             resource_version: self.resource_version.clone(),
             set_aside: self.set_aside.clone(),
+            never_read: self.never_read.clone(),
             by_namespace: self.by_namespace.clone(),
             rows: self.rows.clone(),
             ..*self

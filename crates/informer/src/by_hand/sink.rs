@@ -22,11 +22,16 @@ pub(crate) struct FifoSink<T> {
     /// The queue's key for each object that is not queued under its own. An unreadable version of it
     /// cannot be given to the key function.
     aliases: KeyMap<Key>,
+    /// A hash of the state in which each object was last queued, by its own key.
+    queued: KeyMap<u64>,
     list: List<T>,
 }
 
 struct List<T> {
-    objects: Vec<(Key, Arc<T>)>,
+    /// In the list's order. `None` is one that has given way to another of its name.
+    objects: Vec<Option<(Key, Arc<T>)>>,
+    /// Each readable object's hash, and its position if it is to be queued, by its own key.
+    states: KeyMap<(u64, Option<usize>)>,
     aliases: KeyMap<Key>,
     /// The uid of each object that is listed and not to be queued, by the queue's key: it is unreadable, or no news.
     unqueued: KeyMap<String>,
@@ -34,7 +39,12 @@ struct List<T> {
 
 impl<T> Default for List<T> {
     fn default() -> Self {
-        Self { objects: Vec::new(), aliases: KeyMap::default(), unqueued: KeyMap::default() }
+        Self {
+            objects: Vec::new(),
+            states: KeyMap::default(),
+            aliases: KeyMap::default(),
+            unqueued: KeyMap::default(),
+        }
     }
 }
 
@@ -53,6 +63,7 @@ impl<T: Keyed> FifoSink<T> {
             read,
             namespace,
             aliases: KeyMap::default(),
+            queued: KeyMap::default(),
             list: List::default(),
         }
     }
@@ -79,6 +90,14 @@ fn note_alias(aliases: &mut KeyMap<Key>, own: KeyRef<'_>, queued: &Key) {
     }
 }
 
+fn hash_of(object: &Object<'_>) -> u64 {
+    object.fingerprint() as u64
+}
+
+fn identity_of(object: &Object<'_>) -> Fingerprint {
+    Fingerprint::new(&object.meta.uid, 0)
+}
+
 /// Whether `known` is an earlier version of the object with this uid, as far as can be told.
 fn same_object<T: Keyed>(known: &T, uid: &str) -> bool {
     known.identity().1.is_none_or(|known| known == uid)
@@ -93,34 +112,55 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
         self.list = List::default();
     }
 
-    fn stage(&mut self, own: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson> {
-        let admitted = self.admit(object);
-        let key = admitted.as_ref().map_or_else(|_| self.queue_key(own), |(key, _)| key.clone());
-        note_alias(&mut self.list.aliases, own, &key);
-        match admitted {
-            Ok(admitted) => self.list.objects.push(admitted),
-            Err(error) => {
-                let body = self.unreadable(own, object, error.reason()?);
-                self.writer.stage(own, Fingerprint::default(), body, None);
+    fn stage(&mut self, own: KeyRef<'_>, object: &Object<'_>, repeats: bool) -> Result<(), NeedsJson> {
+        // Of two with one name the lower hash stays, since their order may differ from list to list.
+        let (hash, namesake) = (hash_of(object), self.list.states.get(&own).copied());
+        if namesake.is_some_and(|(earlier, _)| earlier <= hash) {
+            return Ok(());
+        }
+        let is_news = repeats || self.queued.get(&own) != Some(&hash);
+        let (key, admitted) = match is_news.then(|| self.admit(object)) {
+            None => (self.queue_key(own), None),
+            Some(Ok((key, read))) => (key, Some(read)),
+            Some(Err(_)) if namesake.is_some() => return Ok(()),
+            Some(Err(error)) => {
+                let (key, body) = (self.queue_key(own), self.unreadable(own, object, error.reason()?));
+                self.writer.stage(own, identity_of(object), body, None);
+                note_alias(&mut self.list.aliases, own, &key);
                 self.list.unqueued.insert(key, object.meta.uid.to_string());
+                return Ok(());
             }
+        };
+        if let Some((_, Some(position))) = namesake {
+            self.list.objects[position] = None;
+        }
+        note_alias(&mut self.list.aliases, own, &key);
+        let own = if own.is(&key) { key.clone() } else { own.to_key() };
+        self.list.states.insert(own, (hash, admitted.is_some().then_some(self.list.objects.len())));
+        match admitted {
+            Some(read) => self.list.objects.push(Some((key, read))),
+            None => drop(self.list.unqueued.insert(key, object.meta.uid.to_string())),
         }
         Ok(())
     }
 
-    fn stage_again(&mut self, own: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson> {
+    fn holds_another(&mut self, own: KeyRef<'_>, object: &Object<'_>) -> bool {
         if self.writer.is_set_aside(own) {
-            return self.stage(own, object);
+            return self.writer.holds_another(own, &object.meta.uid);
         }
-        let key = self.queue_key(own);
-        note_alias(&mut self.list.aliases, own, &key);
-        self.list.unqueued.insert(key, object.meta.uid.to_string());
-        Ok(())
+        // A key function may file several objects under one key, and a transform may change the uid.
+        let known =
+            (!self.aliases.contains_key(&own)).then(|| self.fifo.queue.latest(&own.to_key())).flatten();
+        known.filter(|known| !same_object(&**known, &object.meta.uid)).is_some_and(|known| {
+            self.admit(object).map_or(true, |(_, read)| read.identity().1 != known.identity().1)
+        })
     }
 
     fn publish_list(&mut self) {
-        let List { objects, aliases, unqueued } = std::mem::take(&mut self.list);
+        let List { objects, states, aliases, unqueued } = std::mem::take(&mut self.list);
         self.aliases = aliases;
+        self.queued = states.into_iter().map(|(own, (hash, _))| (own, hash)).collect();
+        let objects = objects.into_iter().flatten().collect();
         self.fifo.queue.replace(objects, |key, known| {
             let elsewhere =
                 self.namespace.as_deref().zip(known.identity().0).is_some_and(|(ours, its)| ours != its);
@@ -141,10 +181,13 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
                     _ => queue.bury(self.queue_key(own)),
                 }
                 self.aliases.remove(&own);
+                self.queued.remove(&own);
                 shrink(&mut self.aliases);
+                shrink(&mut self.queued);
             }
             (_, Ok((key, read))) => {
                 note_alias(&mut self.aliases, own, &key);
+                self.queued.insert(if own.is(&key) { key.clone() } else { own.to_key() }, hash_of(object));
                 if event == EventType::Added { queue.add(key, read) } else { queue.update(key, read) }
             }
             (_, Err(reason)) => {
@@ -152,8 +195,9 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
                 if queue.latest(&key).is_some_and(|known| !same_object(&*known, &object.meta.uid)) {
                     queue.bury(key);
                 }
+                self.queued.remove(&own);
                 let body = self.unreadable(own, object, reason);
-                return Ok(self.writer.put(own, Fingerprint::default(), body, None, version));
+                return Ok(self.writer.put(own, identity_of(object), body, None, version));
             }
         }
         Ok(self.writer.delete(own, Fingerprint::default(), None, version))

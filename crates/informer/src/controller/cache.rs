@@ -19,6 +19,8 @@ pub(super) trait Cache: Send + Sync {
     fn scope(&self) -> &Scope;
     fn server(&self) -> &Inquiry;
     fn health(&self) -> &Arc<Health>;
+    /// Whether its objects may differ from the server's in any way.
+    fn has_transform(&self) -> bool;
     /// Whether the first list that covers this namespace, or with `None` any first list, is still to come.
     fn awaits_list(&self, namespace: Option<&str>) -> bool;
     fn listed<'a>(&'a self, namespace: Option<&'a str>) -> BoxFuture<'a, ()>;
@@ -39,6 +41,10 @@ impl<K: Resource + Send + Sync + 'static> Cache for Running<K> {
 
     fn health(&self) -> &Arc<Health> {
         &self.health
+    }
+
+    fn has_transform(&self) -> bool {
+        self.has_transform
     }
 
     fn awaits_list(&self, namespace: Option<&str>) -> bool {

@@ -14,12 +14,12 @@ use super::attempt::Attempts;
 use super::cache::Cache;
 use super::client::Clients;
 use super::dispatcher::{Dispatcher, Reconciler};
+use super::events::Recorder;
 use super::failures::Failures;
 use super::ledger::Ledger;
 use super::mapping::Mapping;
 use super::metrics::ControllerMetrics;
 use super::reads::{Fetches, Reads};
-use super::recorders::Recorders;
 use super::self_wake::SelfWakes;
 use super::shards;
 use super::trigger::Triggers;
@@ -146,20 +146,21 @@ async fn live<K: Resource + Send + Sync + 'static>(
     let (connection, manners) = (primary.server.connection.clone(), Manners { field_manager, patient: true });
     let reads = Reads::new(&ledger, Fetches::new(&connection, &ledger, controller.fetch));
     let clients = Arc::new(Clients { connection, manners, leadership: leadership.clone() });
-    let events = Recorders::new(&name, &clients);
-    let services = Services {
+    let events = Recorder::new(&name, &clients);
+    let services = Arc::new(Services {
         primary: primary.clone(),
         caches: caches.clone(),
         reads: reads.clone(),
         clients,
         events,
+        drops_observed_generation: false.into(),
         doubts_server: Once::new(),
-    };
+    });
     let attempts = Attempts {
         primary,
         primary_changes,
         must_exist: controller.must_exist,
-        services: Arc::new(services),
+        services: services.clone(),
         self_wakes: SelfWakes::new(),
         failures: oversight.failures,
         merge_clocks: triggers.merge_clocks(),
@@ -190,6 +191,7 @@ async fn live<K: Resource + Send + Sync + 'static>(
     drop(triggers);
     let limits = controller.shutdown_timeout.into_iter().chain(result.is_err().then_some(GRACE_AFTER_ERROR));
     dispatcher.finish(limits.min()).await;
+    services.events.flush().await;
     if let Some((election, campaign)) = election.zip(campaign) {
         election.leave(campaign).await;
     }

@@ -1,5 +1,6 @@
 //! All that a reconcile's context collects, whatever the type of its object.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once, OnceLock};
 
 use kube_informer_cache::Key;
@@ -7,8 +8,8 @@ use kube_informer_cache::Key;
 use super::cache::Cache;
 use super::cause::Why;
 use super::client::{self, Clients, Journal};
+use super::events::Recorder;
 use super::reads::{Reading, Reads};
-use super::recorders::Recorders;
 use super::writes::{Notes, Writes};
 
 /// What the contexts of one controller share.
@@ -18,7 +19,9 @@ pub(super) struct Services {
     pub(super) caches: Vec<Arc<dyn Cache>>,
     pub(super) reads: Arc<Reads>,
     pub(super) clients: Arc<Clients>,
-    pub(super) events: Recorders,
+    pub(super) events: Recorder,
+    /// Whether the server has dropped the `observedGeneration` of the last condition that was written.
+    pub(super) drops_observed_generation: AtomicBool,
     pub(super) doubts_server: Once,
 }
 

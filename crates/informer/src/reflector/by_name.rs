@@ -1,7 +1,5 @@
 //! Gets one object by its name, for those who may neither list nor watch it.
 
-use std::time::Duration;
-
 use http::header::ACCEPT;
 use kube::client::Body;
 use kube_informer_connect::Connection;
@@ -11,37 +9,28 @@ use super::collection::Collection;
 use super::error::RequestError;
 use super::machine::Cause;
 use super::report::error_for;
-use super::response::{Response, within};
+use super::response::Response;
+use super::throttle::Throttle;
 use crate::health::{Error, ErrorKind};
-
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The object as JSON, or `None` if the server says that there is no such object.
 pub(crate) async fn get_by_name(
     connection: &Connection,
+    throttle: &Throttle,
     collection: &Collection,
     name: &str,
     metadata_only: bool,
 ) -> Result<Option<Vec<u8>>, Error> {
     let partial = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
-    let request = http::Request::get(collection.path_of(name));
-    let request = request.header(ACCEPT, if metadata_only { partial } else { "application/json" });
-    let asking = async {
-        connection.ready().await?;
-        within(PATIENCE, read(connection, request.body(Body::empty()))).await
-    };
-    match asking.await {
+    let accept = if metadata_only { partial } else { "application/json" };
+    let request = || http::Request::get(collection.path_of(name)).header(ACCEPT, accept).body(Body::empty());
+    match throttle.send(connection, || read(connection, request())).await {
         Ok(bytes) => Ok(Some(bytes)),
         // A missing type, or a proxy's missing route, is a 404 too.
         Err(error) if error.code == Some(404) && error.message.contains(&format!("{name:?} not found")) => {
             Ok(None)
         }
-        Err(error) => {
-            if error.kind == ErrorKind::Timeout {
-                connection.distrust_connections();
-            }
-            Err(error_for(&Cause { verb: "get", error }, collection))
-        }
+        Err(error) => Err(error_for(&Cause { verb: "get", error }, collection)),
     }
 }
 

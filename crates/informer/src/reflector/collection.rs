@@ -35,6 +35,11 @@ impl Collection {
         }
     }
 
+    /// The same, but never as metadata alone.
+    pub(super) fn whole_objects(self) -> Self {
+        Self { metadata_only: false, ..self }
+    }
+
     /// Where one of its objects is.
     pub(crate) fn path_of(&self, name: &str) -> String {
         const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');

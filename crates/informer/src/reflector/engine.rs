@@ -58,6 +58,8 @@ pub(crate) struct Engine {
     max_objects: usize,
     /// The size of the list so far.
     listed_bytes: u64,
+    /// Whether the open response, if it is a probe's, has brought its one object.
+    has_probed: bool,
     /// Empty unless the server cannot resume.
     seen: Seen,
 }
@@ -85,6 +87,7 @@ impl Engine {
                 limits,
                 max_objects,
                 listed_bytes: 0,
+                has_probed: false,
                 seen,
             },
             step,
@@ -105,6 +108,7 @@ impl Engine {
     /// The server answered 200. Gives the framer for the body.
     pub(crate) fn open(&mut self, encoding: Encoding, pinged: bool, now: Instant) -> Framer {
         self.machine.opened(now, pinged);
+        self.has_probed = false;
         if self.machine.request().starts_a_list() {
             (self.listed, self.listed_bytes) = (0, 0);
         }
@@ -182,7 +186,11 @@ impl Engine {
             (Frame::Error(status), _) => {
                 return Ok(Fed::End(End::Failed(RequestError::from_status(&status))));
             }
-            (Frame::Object(..), _) if *self.machine.request() == Request::Probe => {}
+            (Frame::Object(..), _) if *self.machine.request() == Request::Probe => {
+                if std::mem::replace(&mut self.has_probed, true) {
+                    return Ok(Fed::End(End::IgnoresLimit));
+                }
+            }
             (Frame::Object(EventType::Added, object), true) => {
                 return self.stage(&object);
             }
@@ -194,12 +202,16 @@ impl Engine {
                 if self.machine.shows_no_resuming(event, &object.meta.resource_version) {
                     return Ok(Fed::End(End::CannotResume));
                 }
-                if self.drops(&object) {
+                let is_other_shards = self.drops(&object);
+                if is_other_shards || self.is_of_a_predecessor(event, &object) {
                     // A watch that was opened ahead of its list repeats what the list has overtaken.
                     if self.machine.resumes() {
-                        self.news.content_changed |=
-                            self.sink.displace(key_of(&object), &object.meta.resource_version);
-                        self.machine.advanced(&object.meta.resource_version, true);
+                        let version = &object.meta.resource_version;
+                        match is_other_shards && event != EventType::Deleted {
+                            true => self.news.content_changed |= self.sink.displace(key_of(&object), version),
+                            false => self.pass_over(version),
+                        }
+                        self.machine.advanced(version, true);
                     }
                     return Ok(Fed::Frame);
                 }
@@ -248,15 +260,30 @@ impl Engine {
             return Ok(Fed::Frame);
         }
         let key = key_of(object);
-        let is_known = !self.machine.resumes() && self.seen.stage(key, object);
-        // Such a server is listed after every watch. Only a list that the user wants repeats what has not changed.
-        match is_known
-            && !matches!(self.machine.relist_cause(), RelistCause::Requested | RelistCause::Periodic)
-        {
-            true => self.sink.stage_again(key, object)?,
-            false => self.sink.stage(key, object)?,
+        if !self.machine.resumes() {
+            self.seen.stage(key, object);
         }
+        // A list that is made only to be sure must not repeat what has not changed.
+        let repeats = match self.machine.relist_cause() {
+            RelistCause::Requested | RelistCause::Periodic => true,
+            RelistCause::Recheck => false,
+            _ => self.machine.resumes(),
+        };
+        self.sink.stage(key, object, repeats)?;
         Ok(Fed::Frame)
+    }
+
+    /// Some servers tell of a name's new object first, and only then of the old one's last change or its delete.
+    fn is_of_a_predecessor(&mut self, event: EventType, object: &Object<'_>) -> bool {
+        let is_late = event == EventType::Deleted || self.machine.is_past(&object.meta.resource_version);
+        is_late && !object.meta.uid.is_empty() && self.sink.holds_another(key_of(object), object)
+    }
+
+    /// Moves on to an event's resourceVersion, unless that is behind ours.
+    fn pass_over(&mut self, version: &str) {
+        if !self.machine.is_past(version) {
+            self.sink.writer().advance(version);
+        }
     }
 
     fn drops(&mut self, object: &Object<'_>) -> bool {

@@ -7,6 +7,8 @@ use kube_informer_wire as wire;
 
 use crate::health::ErrorKind;
 
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct RequestError {
     pub(crate) kind: ErrorKind,
@@ -44,7 +46,12 @@ impl RequestError {
             words => format!("{}: {words}", heading.trim_end()),
         };
         let retry_after = status.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        Self { kind, code: Some(status.code), message, retry_after }
+        Self { kind, code: Some(status.code), message, retry_after: None }.asking_for(retry_after)
+    }
+
+    /// With the wait that the server has asked for, if it has, as far as that is reasonable.
+    pub(crate) fn asking_for(self, wait: Option<Duration>) -> Self {
+        Self { retry_after: wait.map(|wait| wait.min(LONGEST_RETRY_AFTER)).or(self.retry_after), ..self }
     }
 
     /// Whether retrying alone is unlikely to help.

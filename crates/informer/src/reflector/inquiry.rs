@@ -1,7 +1,7 @@
-//! Asks the server what a cache cannot tell: whether a key that it lacks has no object, or is only late.
+//! Asks the server what a cache cannot tell: whether a key that it lacks has no object, or is only late, and what an
+//! object is like now, with all its fields.
 
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Resource;
@@ -9,18 +9,19 @@ use kube::client::Body;
 use kube_informer_cache::{Key, KeyRef, give_way};
 use kube_informer_connect::Connection;
 use kube_informer_model::FieldSelector;
-use kube_informer_wire::{Frame, Framer, Meta};
+use kube_informer_wire::{Decoder, DecoderOptions, Frame, Framer, Meta, Object};
+use serde_json::Value;
 
 use super::collection::Collection;
 use super::error::RequestError;
 use super::machine::Cause;
 use super::report::error_for;
 use super::request::Request;
-use super::response::{Response, within};
+use super::response::Response;
+use super::throttle::Throttle;
 use crate::health::{Error, ErrorKind};
 use crate::scope::{WatchOptions, check_key, require};
 
-const PATIENCE: Duration = Duration::from_secs(10);
 /// The most that is read of one group's list of types.
 const DISCOVERY_LIMIT: usize = 16 << 20;
 
@@ -50,6 +51,7 @@ pub(crate) struct Inquiry {
     pub(crate) options: WatchOptions,
     pub(crate) collection: CollectionIn,
     namespaced: OnceLock<bool>,
+    throttle: Throttle,
 }
 
 impl Inquiry {
@@ -60,7 +62,7 @@ impl Inquiry {
     ) -> Self {
         let collection =
             Box::new(move |namespace: Option<&str>| Collection::of::<K>(&dynamic_type, namespace));
-        Self { connection, options, collection, namespaced: OnceLock::new() }
+        Self { connection, options, collection, namespaced: OnceLock::new(), throttle: Throttle::default() }
     }
 
     /// Takes any object's key as proof of the type's scope, which saves asking for that.
@@ -79,16 +81,22 @@ impl Inquiry {
             return Ok(Answer::Impossible(why));
         }
         let collection = (self.collection)(key.namespace());
-        let asking = async {
-            self.connection.ready().await?;
-            within(PATIENCE, self.ask(&collection, key, hidden)).await
+        let answer = self.throttle.send(&self.connection, || self.ask(&collection, key, hidden)).await;
+        answer.map_err(|error| error_for(&Cause { verb: "list", error }, &collection))
+    }
+
+    /// The object with all its fields, whatever the informer's type and selectors, or `None` if there is none. This too is a
+    /// list by name.
+    pub(crate) async fn whole(&self, key: &Key) -> Result<Option<Value>, Error> {
+        let collection = (self.collection)(key.namespace()).whole_objects();
+        let options = WatchOptions { limits: self.options.limits, ..WatchOptions::default() };
+        let decode = |object: &Object<'_>| Decoder::new(DecoderOptions::default()).decode::<Value>(object);
+        let reading = || async {
+            let decoded = self.find(&collection, options.clone(), key, decode).await?;
+            decoded.transpose().map_err(|error| RequestError::new(ErrorKind::Unreadable, error.to_string()))
         };
-        asking.await.map_err(|error| {
-            if error.kind == ErrorKind::Timeout {
-                self.connection.distrust_connections();
-            }
-            error_for(&Cause { verb: "list", error }, &collection)
-        })
+        let object = self.throttle.send(&self.connection, reading).await;
+        object.map_err(|error| error_for(&Cause { verb: "list", error }, &collection))
     }
 
     async fn ask(&self, collection: &Collection, key: &Key, hidden: bool) -> Result<Answer, RequestError> {
@@ -122,12 +130,30 @@ impl Inquiry {
     }
 
     async fn list(&self, collection: &Collection, key: &Key) -> Result<Answer, RequestError> {
-        let mut options = WatchOptions { gzip: false, ..self.options.clone() };
+        let answer = |object: &Object<'_>| {
+            let Meta { namespace, uid, resource_version, .. } = &object.meta;
+            match self.options.shard.is_none_or(|shard| shard.holds(namespace, uid)) {
+                true => Answer::Object(resource_version.to_string()),
+                false => Answer::OtherShard,
+            }
+        };
+        let options = WatchOptions { gzip: false, ..self.options.clone() };
+        Ok(self.find(collection, options, key, answer).await?.unwrap_or(Answer::Nothing))
+    }
+
+    /// Lists one name, and gives what `look` makes of its object.
+    async fn find<T>(
+        &self,
+        collection: &Collection,
+        mut options: WatchOptions,
+        key: &Key,
+        look: impl Fn(&Object<'_>) -> T,
+    ) -> Result<Option<T>, RequestError> {
         require(&mut options.fields, &format!("metadata.name={}", FieldSelector::escape(key.name())));
         let request =
             collection.http(&Request::List { limit: None, token: None }, &options, false, true, None);
         let mut response = Response::to(&self.connection, request).await?;
-        let (mut framer, mut answer) = (Framer::list(response.encoding, options.limits), Answer::Nothing);
+        let (mut framer, mut found) = (Framer::list(response.encoding, options.limits), None);
         while let Some(chunk) = response.chunk(&self.connection).await? {
             let mut bytes = &chunk[..];
             while let Some(frame) = framer.next(&mut bytes).map_err(RequestError::protocol)? {
@@ -135,11 +161,7 @@ impl Inquiry {
                     // An aggregated server may ignore the field selector.
                     Frame::Object(_, object) => {
                         if KeyRef::new(Some(&object.meta.namespace), &object.meta.name).is(key) {
-                            let Meta { namespace, uid, resource_version, .. } = &object.meta;
-                            answer = match options.shard.is_none_or(|shard| shard.holds(namespace, uid)) {
-                                true => Answer::Object(resource_version.to_string()),
-                                false => Answer::OtherShard,
-                            };
+                            found = Some(look(&object));
                         }
                     }
                     Frame::Error(status) => return Err(RequestError::from_status(&status)),
@@ -149,10 +171,10 @@ impl Inquiry {
             }
         }
         let page = framer.finish().map_err(RequestError::protocol)?;
-        if matches!(answer, Answer::Nothing) && !page.continue_token.is_empty() {
+        if found.is_none() && !page.continue_token.is_empty() {
             return Err(RequestError::protocol("a list without a limit is incomplete"));
         }
-        Ok(answer)
+        Ok(found)
     }
 }
 

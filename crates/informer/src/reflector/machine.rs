@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! StreamingList, or List pages ─► Watch ─► Watch …     after a broken one, a Probe first; after a 410, from the start
+//!                                                      a while after a broken one, from the start too: see `recheck`
 //! WatchAhead ─► List pages ─► CatchUp ─► WatchAhead …  for good, once the server has shown that it cannot resume
 //! ```
 
@@ -16,6 +17,7 @@ use kube_informer_wire::EventType;
 use super::backoff::Backoff;
 use super::error::RequestError;
 use super::paging::Paging;
+use super::recheck::Recheck;
 use super::request::Request;
 use super::streaming::{Snapshot, Streaming};
 use crate::health::ErrorKind;
@@ -49,7 +51,6 @@ const HASTY_LIMIT: Duration = seconds(4);
 const BARREN_WATCHES: u32 = 3;
 /// How long a first list may fail for passing causes before `synced` stops waiting for it.
 const FIRST_LIST_PATIENCE: Duration = seconds(30);
-const LONGEST_RETRY_AFTER: Duration = seconds(120);
 
 /// What to do next.
 #[derive(Debug, PartialEq)]
@@ -75,6 +76,10 @@ pub(crate) enum End {
     Failed(RequestError),
     /// We dropped it, and know of nothing wrong.
     Abandoned,
+    /// The same, for a silence that its timeout allows.
+    Silent,
+    /// We dropped a probe that went on past its one object.
+    IgnoresLimit,
     /// We dropped it in order to list again.
     Relist(RelistCause),
 }
@@ -84,6 +89,8 @@ pub(crate) enum RelistCause {
     Expired,
     /// The server is behind our resourceVersion.
     Restored,
+    /// A watch was resumed after a break, in which the server's storage may have been restored.
+    Recheck,
     /// No watch could be resumed for some other reason.
     Failed,
     Requested,
@@ -128,6 +135,10 @@ pub(crate) struct Machine {
     pinged: bool,
     /// Whether a probe without selectors was forbidden.
     probe_selects: bool,
+    /// Whether the server has sent more than a `limit` allowed. A probe would then fetch everything.
+    ignores_limit: bool,
+    sends_bookmarks: bool,
+    recheck: Recheck,
 
     request: Request,
     open: Option<Open>,
@@ -142,6 +153,8 @@ pub(crate) struct Machine {
     /// When the watch was given up for a list that is not complete yet.
     relisting_since: Option<Instant>,
     relist_cause: RelistCause,
+    /// When the first response of the latest list came.
+    list_began: Option<Instant>,
 
     backoff: Backoff,
     /// Apart from `backoff`, so that the first relist after a 410 is prompt even after an outage.
@@ -165,6 +178,9 @@ impl Machine {
             joint: Joint::Version,
             pinged: false,
             probe_selects: false,
+            ignores_limit: false,
+            sends_bookmarks: false,
+            recheck: Recheck::default(),
             request: Request::Probe,
             open: None,
             unanswered_for: Duration::ZERO,
@@ -174,6 +190,7 @@ impl Machine {
             listed_at: None,
             relisting_since: None,
             relist_cause: RelistCause::Failed,
+            list_began: None,
             backoff: Backoff::default(),
             expiry_backoff: Backoff::default(),
             timeouts: 0,
@@ -228,6 +245,11 @@ impl Machine {
         &self.resource_version
     }
 
+    /// Whether ours is the later one. Versions without an order never are.
+    pub(crate) fn is_past(&self, version: &str) -> bool {
+        compare(version, &self.resource_version) == Some(Ordering::Less)
+    }
+
     pub(crate) fn health(&self) -> (State, Option<&Cause>) {
         (self.state, self.cause.as_ref())
     }
@@ -249,6 +271,11 @@ impl Machine {
     pub(crate) fn opened(&mut self, now: Instant, pinged: bool) {
         (self.pinged, self.unanswered_for) = (pinged, Duration::ZERO);
         self.watched_from.clone_from(&self.resource_version);
+        if self.request.starts_a_list() {
+            self.list_began = Some(now);
+        } else if self.is_watching() {
+            self.recheck.watch_opened(now);
+        }
         let snapshot = Snapshot::new(now);
         self.open = Some(Open { since: now, heard: now, had_bookmark: false, had_event: false, snapshot });
     }
@@ -259,6 +286,8 @@ impl Machine {
             (Request::StreamingList { .. }, Some(open)) => open.snapshot.took(resource_version),
             _ => self.paging.took(),
         }
+        self.ignores_limit |=
+            matches!(self.request, Request::List { limit: Some(limit), .. } if self.paging.exceeds(limit));
     }
 
     /// Bytes arrived.
@@ -271,13 +300,14 @@ impl Machine {
 
     /// A watch's event was applied, or its bookmark arrived.
     pub(crate) fn advanced(&mut self, resource_version: &str, by_event: bool) {
-        if !resource_version.is_empty() && !is_behind(resource_version, &self.resource_version) {
+        if !resource_version.is_empty() && !self.is_past(resource_version) {
             resource_version.clone_into(&mut self.resource_version);
         }
         if let Some(open) = &mut self.open {
             open.had_event |= by_event;
             open.had_bookmark |= !by_event;
         }
+        self.sends_bookmarks |= !by_event;
         self.barren_watches = 0;
         self.watch_works();
     }
@@ -287,6 +317,8 @@ impl Machine {
         resource_version.clone_into(&mut self.resource_version);
         resource_version.clone_into(&mut self.watched_from);
         self.streaming.listed(matches!(self.request, Request::StreamingList { .. }));
+        let took = self.list_began.map_or(Duration::ZERO, |began| now - began);
+        self.recheck.listed(self.relist_cause == RelistCause::Recheck, took, now);
         // Lists may go on working while watches go on failing, and that must not flicker between live and not.
         let unproven =
             self.is_synced() && self.relist_cause == RelistCause::Failed && self.request.timeout().is_none();
@@ -304,7 +336,8 @@ impl Machine {
     /// When [`expire`](Self::expire) is due for the open response, if nothing more arrives.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let open = self.open.as_ref()?;
-        [Some(self.silence_deadline(open)), self.settles_at(open), self.relists_at(), self.goes_stale_at()]
+        let relists_at = self.next_relist().map(|(due, _)| due);
+        [Some(self.silence_deadline(open)), self.settles_at(open), relists_at, self.goes_stale_at()]
             .into_iter()
             .flatten()
             .min()
@@ -328,8 +361,11 @@ impl Machine {
         (self.is_watching() && self.state != State::Live).then(|| open.since + SETTLING)
     }
 
-    fn relists_at(&self) -> Option<Instant> {
-        self.listed_at?.checked_add(self.relist_every?).filter(|_| self.is_watching())
+    fn next_relist(&self) -> Option<(Instant, RelistCause)> {
+        let periodic = self.listed_at.zip(self.relist_every).and_then(|(at, period)| at.checked_add(period));
+        let both =
+            [periodic.zip(Some(RelistCause::Periodic)), self.recheck.due().zip(Some(RelistCause::Recheck))];
+        both.into_iter().flatten().min_by_key(|(due, _)| *due).filter(|_| self.is_watching())
     }
 
     /// No change is heard during a relist, so a long one is not live.
@@ -359,13 +395,13 @@ impl Machine {
                 _ => format!("no answer for {} s", (now - open.heard).as_secs()),
             };
             return Some(if innocent {
-                End::Abandoned
+                End::Silent
             } else {
                 End::Failed(RequestError::new(ErrorKind::Timeout, silence))
             });
         }
-        if self.relists_at().is_some_and(|due| now >= due) {
-            return Some(End::Relist(RelistCause::Periodic));
+        if let Some((_, cause)) = self.next_relist().filter(|(due, _)| now >= *due) {
+            return Some(End::Relist(cause));
         }
         if self.settles_at(open).is_some_and(|due| now >= due) {
             self.watch_works();
@@ -401,7 +437,15 @@ impl Machine {
             End::Closed => self.after_close(open, now, jitter),
             End::Failed(error) => self.after_error(error, now, jitter),
             End::Abandoned if self.listing => (Duration::ZERO, self.fresh_list(jitter)),
-            End::Abandoned => (Duration::ZERO, self.resume(jitter)),
+            End::Abandoned => (Duration::ZERO, self.resume_after_break(jitter)),
+            End::Silent => {
+                self.recheck.watch_was_silent(jitter);
+                (Duration::ZERO, self.resume(jitter))
+            }
+            End::IgnoresLimit => {
+                self.ignores_limit = true;
+                (Duration::ZERO, self.watch(jitter))
+            }
             End::Relist(cause) => {
                 if cause == RelistCause::Encoding && self.is_synced() {
                     let why = "protobuf would lose a field, so everything is listed again as JSON";
@@ -442,7 +486,7 @@ impl Machine {
                 self.request = self.relist(RelistCause::Failed, jitter);
                 (self.fail(refusal, now, jitter), self.request.clone())
             }
-            _ if !is_behind(version, &self.resource_version) => (Duration::ZERO, self.watch(jitter)),
+            _ if !self.is_past(version) => (Duration::ZERO, self.watch(jitter)),
             _ => {
                 let message = format!(
                     "the server is at resourceVersion {version}, behind our {}",
@@ -470,19 +514,19 @@ impl Machine {
             let error = RequestError::new(ErrorKind::Disconnected, "the server ended the watch at once");
             return self.after_error(error, now, jitter);
         }
-        // Only a watch that spoke, and ended when it was asked to, shows that this is still the same server.
+        // Only a watch that ended when it was asked to shows that this is still the same server.
         let on_time = self.request.timeout().is_some_and(|timeout| lasted + GRACE >= timeout);
         if !self.resumes() {
             let delay = if on_time { Duration::ZERO } else { self.backoff.next(jitter).min(HASTY_LIMIT) };
             return (delay, self.relist(RelistCause::Unresumable, jitter));
         }
-        let request = if on_time && (open.had_event || open.had_bookmark) {
-            self.watch(jitter)
-        } else {
-            self.resume(jitter)
-        };
+        if on_time {
+            // A watch from beyond the server's resourceVersion gets not even a bookmark.
+            let is_suspect = self.sends_bookmarks && !open.had_event && !open.had_bookmark;
+            return (Duration::ZERO, if is_suspect { self.resume(jitter) } else { self.watch(jitter) });
+        }
         // A server that shuts down ends all of its watches at once, and they should not come back at once.
-        (if on_time { Duration::ZERO } else { BRIEF.mul_f64(0.1 + 0.9 * jitter) }, request)
+        (BRIEF.mul_f64(0.1 + 0.9 * jitter), self.resume_after_break(jitter))
     }
 
     fn after_error(&mut self, error: RequestError, now: Instant, jitter: f64) -> (Duration, Request) {
@@ -498,7 +542,7 @@ impl Machine {
             if matches!(kind, Disconnected | Timeout) || error.retry_after.is_some() {
                 self.report(error.clone(), now);
             }
-            return (error.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER), self.first_page());
+            return (error.retry_after.unwrap_or_default(), self.first_page());
         }
         self.timeouts += u32::from(kind == Timeout);
         if matches!(self.request, Request::WatchAhead { .. })
@@ -540,7 +584,7 @@ impl Machine {
             } else if error.code == Some(429) && !probing {
                 self.watch(jitter)
             } else {
-                self.resume(jitter)
+                self.resume_after_break(jitter)
             };
         (self.fail(error, now, jitter), request)
     }
@@ -562,7 +606,7 @@ impl Machine {
 
     /// Reports an error, and gives the wait that it calls for.
     fn fail(&mut self, error: RequestError, now: Instant, jitter: f64) -> Duration {
-        let asked = error.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        let asked = error.retry_after.unwrap_or_default();
         self.report(error, now);
         self.backoff.next(jitter).max(asked)
     }
@@ -598,21 +642,33 @@ impl Machine {
     fn fresh_list(&mut self, jitter: f64) -> Request {
         if !self.resumes() {
             Request::WatchAhead { timeout: self.watch_timeout(jitter) }
-        } else if self.expired_tokens == 0 && self.streaming.is_tried() {
+        } else if self.expired_tokens == 0 && !self.pages_a_recheck() && self.streaming.is_tried() {
             Request::StreamingList { timeout: spread(PINGED_TIMEOUT, jitter) }
         } else {
             self.first_page()
         }
     }
 
+    /// Without pings, the watch of a streaming list would fall silent and call for the next recheck.
+    fn pages_a_recheck(&self) -> bool {
+        self.relist_cause == RelistCause::Recheck && !self.pinged
+    }
+
     fn first_page(&self) -> Request {
         Request::List { limit: self.page_size.filter(|_| self.expired_tokens < 2), token: None }
+    }
+
+    fn resume_after_break(&mut self, jitter: f64) -> Request {
+        self.recheck.watch_broke(jitter);
+        self.resume(jitter)
     }
 
     /// The way back to watching when the server may have changed under us.
     fn resume(&mut self, jitter: f64) -> Request {
         if self.resource_version.is_empty() || !self.resumes() {
             self.relist(RelistCause::Failed, jitter)
+        } else if self.ignores_limit {
+            self.watch(jitter)
         } else {
             Request::Probe
         }
@@ -625,11 +681,6 @@ impl Machine {
     fn watch_timeout(&self, jitter: f64) -> Duration {
         spread(if self.pinged { PINGED_TIMEOUT } else { UNPINGED_TIMEOUT }, jitter)
     }
-}
-
-/// What cannot be ordered is never behind.
-fn is_behind(version: &str, other: &str) -> bool {
-    compare(version, other) == Some(Ordering::Less)
 }
 
 /// Whole seconds within a range, so that watches which began together do not end together.

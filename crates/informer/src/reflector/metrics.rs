@@ -59,6 +59,7 @@ impl WatchMetrics {
             let cause = match cause {
                 RelistCause::Expired => "expired",
                 RelistCause::Restored => "restored",
+                RelistCause::Recheck => "recheck",
                 RelistCause::Failed => "failed",
                 RelistCause::Requested => "requested",
                 RelistCause::Periodic => "periodic",

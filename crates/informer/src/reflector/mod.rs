@@ -12,6 +12,7 @@ mod machine;
 mod metrics;
 mod paging;
 mod reader;
+mod recheck;
 mod report;
 mod request;
 mod response;
@@ -20,6 +21,7 @@ mod seen;
 mod simulation;
 mod sink;
 mod streaming;
+mod throttle;
 
 pub(crate) use by_name::get_by_name;
 pub(crate) use collection::Collection;
@@ -27,5 +29,6 @@ pub(crate) use driver::{Controls, Watch};
 pub(crate) use inquiry::{Answer, Inquiry};
 pub(crate) use reader::{ReadError, Reader, Transform, set_aside};
 pub(crate) use sink::{AnyWriter, NeedsJson, Sink, is_bare};
+pub(crate) use throttle::Throttle;
 
 pub(crate) use self::metrics::metric_labels;

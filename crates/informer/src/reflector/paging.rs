@@ -25,6 +25,10 @@ impl Paging {
         self.on_this_page = self.on_this_page.saturating_add(1);
     }
 
+    pub(super) fn exceeds(&self, limit: u32) -> bool {
+        self.on_this_page > limit
+    }
+
     /// A page has ended with a token. Gives the wait before the next, or why there is to be none.
     pub(super) fn turn(&mut self, limit: Option<u32>, token: &str) -> Result<Duration, String> {
         let objects = std::mem::take(&mut self.on_this_page);

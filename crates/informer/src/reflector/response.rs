@@ -98,6 +98,5 @@ async fn error_in(response: http::Response<Body>) -> RequestError {
     if status.reason.is_empty() {
         head.status.canonical_reason().unwrap_or_default().clone_into(&mut status.reason);
     }
-    let error = RequestError::from_status(&status);
-    RequestError { retry_after: retry_after(&head.headers).or(error.retry_after), ..error }
+    RequestError::from_status(&status).asking_for(retry_after(&head.headers))
 }

@@ -21,6 +21,8 @@ struct Mark {
     uid: Box<str>,
     version: Box<str>,
     fingerprint: u128,
+    /// The list has had several objects of its name, and a watch that begins with every object has them too.
+    has_namesake: bool,
 }
 
 impl Mark {
@@ -30,6 +32,7 @@ impl Mark {
             uid: (*meta.uid).into(),
             version: (*meta.resource_version).into(),
             fingerprint: object.fingerprint(),
+            has_namesake: false,
         }
     }
 }
@@ -39,12 +42,10 @@ impl Seen {
         self.listed = KeyMap::default();
     }
 
-    /// One object of a list. Says whether the sink has it in this state already.
-    pub(super) fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> bool {
-        let mark = Mark::of(object);
-        let is_known = self.given.get(&key).is_some_and(|given| given.fingerprint == mark.fingerprint);
-        self.listed.insert(key.to_key(), mark);
-        is_known
+    /// One object of a list.
+    pub(super) fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>) {
+        let has_namesake = self.listed.contains_key(&key);
+        self.listed.insert(key.to_key(), Mark { has_namesake, ..Mark::of(object) });
     }
 
     pub(super) fn commit(&mut self) {
@@ -62,8 +63,9 @@ impl Seen {
         let news = match (self.given.get(&key), event) {
             (None, EventType::Deleted) => return None,
             (None, _) => EventType::Added,
+            (Some(given), EventType::Added) if given.has_namesake => return None,
             (Some(given), EventType::Deleted) => {
-                (given.uid == mark.uid || is_bare(object)).then_some(event)?
+                (given.has_namesake || given.uid == mark.uid || is_bare(object)).then_some(event)?
             }
             (Some(given), _) => match compare(&mark.version, &given.version) {
                 Some(Ordering::Greater) => EventType::Modified,

@@ -11,16 +11,15 @@ pub(crate) struct NeedsJson(pub(super) String);
 pub(crate) trait Sink: Send {
     /// Its part of a table, which records how far the watch has come and what it has set aside.
     fn writer(&mut self) -> &mut dyn AnyWriter;
-    /// One object of a list. Nobody may see it yet.
-    fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson>;
+    /// One object of a list. Nobody may see it yet. Unless the list `repeats`, one that has not changed is no news to
+    /// anybody. Of several with one name, one is kept, and the same one in every list.
+    fn stage(&mut self, key: KeyRef<'_>, object: &Object<'_>, repeats: bool) -> Result<(), NeedsJson>;
+    /// Whether the key has an object with another uid than this one's.
+    fn holds_another(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> bool;
     /// One add, update or delete. A delete takes effect even if its object cannot be read. Says whether what is
     /// set aside has changed.
     fn apply(&mut self, event: EventType, key: KeyRef<'_>, object: &Object<'_>) -> Result<bool, NeedsJson>;
 
-    /// [`stage`](Self::stage) for an object that it has been given in this very state, and that is no news.
-    fn stage_again(&mut self, key: KeyRef<'_>, object: &Object<'_>) -> Result<(), NeedsJson> {
-        self.stage(key, object)
-    }
     /// An event has shown that the key is not this shard's. Says whether what is set aside has changed.
     fn displace(&mut self, _key: KeyRef<'_>, resource_version: &str) -> bool {
         self.writer().advance(resource_version);

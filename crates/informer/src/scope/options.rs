@@ -187,9 +187,8 @@ macro_rules! watch_option_methods {
             self
         }
 
-        /// Lists again this long after each list. That repairs the one fault that cannot be seen: a storage
-        /// restore that has overtaken our resourceVersion. Zero, the default, is never, and the shortest
-        /// period is a second.
+        /// Lists again this long after each list. kube-apiserver never needs that: it is for a server whose watches
+        /// leave out changes and do not say so. Zero, the default, is never, and the shortest period is a second.
         pub fn relist_every(mut self, period: std::time::Duration) -> Self {
             self.options.relist_every =
                 (!period.is_zero()).then(|| period.max(std::time::Duration::from_secs(1)));

@@ -29,12 +29,13 @@ type OpenWatch = Box<dyn Fn(Option<&str>) -> Watch + Send + Sync>;
 /// By namespace.
 type Watches = BTreeMap<Option<String>, (Task, Arc<Controls>)>;
 
-/// Dropping it stops the watches. The first four fields are all that a controller uses.
+/// Dropping it stops the watches. The first five fields are all that a controller uses.
 pub(crate) struct Running<K> {
     pub(crate) store: Arc<Store<K>>,
     pub(crate) health: Arc<Health>,
     pub(crate) scope: Scope,
     pub(crate) server: Arc<Inquiry>,
+    pub(crate) has_transform: bool,
     metric_labels: Vec<Label>,
     samplers: Arc<Mutex<Vec<Sampler>>>,
     watches: Mutex<Watches>,
@@ -64,7 +65,7 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
         let samplers = Arc::new(Mutex::new(vec![count_objects]));
 
         let reader = Reader::of::<K>(&dynamic_type, &options);
-        let decoder = reader.decoder.clone();
+        let (decoder, has_transform) = (reader.decoder.clone(), storage.transform.is_some());
         let intake = Intake::new(&store, &health, reader, storage, options.shard);
         let protobuf = options.protobuf && intake.form.reads_protobuf();
         let server = Arc::new(Inquiry::new::<K>(connection, dynamic_type, options));
@@ -88,6 +89,7 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
             health,
             scope,
             server,
+            has_transform,
             metric_labels,
             _sampling: Task::spawn(sample(samplers.clone())),
             samplers,

@@ -75,7 +75,7 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
         &mut self.writer
     }
 
-    fn stage(&mut self, key: KeyRef<'_>, bytes: &Object<'_>) -> Result<(), NeedsJson> {
+    fn stage(&mut self, key: KeyRef<'_>, bytes: &Object<'_>, _repeats: bool) -> Result<(), NeedsJson> {
         self.intake.check_encoding(bytes)?;
         let fingerprint = self.intake.fingerprint(bytes);
         if !self.writer.keep(key, fingerprint) {
@@ -83,6 +83,10 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
             self.writer.stage(key, fingerprint, body, object.as_deref());
         }
         Ok(())
+    }
+
+    fn holds_another(&mut self, key: KeyRef<'_>, bytes: &Object<'_>) -> bool {
+        self.writer.holds_another(key, &bytes.meta.uid)
     }
 
     fn displace(&mut self, key: KeyRef<'_>, resource_version: &str) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -127,6 +128,93 @@ async fn a_watch_comes_back_after_a_passing_refusal_and_a_bare_name_starts_none(
     );
 }
 
+async fn fifty_names_that_cannot_be_watched(world: &World, cluster: &Cluster, requests: impl Fn() -> usize) {
+    let warnings = Warnings::capture();
+    for number in 0..50 {
+        world.secret(&format!("n{number}"), "1").await;
+        world.create(&format!("n{number}"), &format!("n{number}")).await;
+    }
+    let journal = fetching(of(cluster));
+    let expected: Vec<String> = (0..50).map(|number| format!("n{number}: 1")).collect();
+    journal.expect_only(&expected.iter().map(String::as_str).collect::<Vec<&str>>()).await;
+    world.secret("n0", "2").await;
+    journal.up_to("n0: 2").await;
+    let (began, before) = (std::time::Instant::now(), requests());
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    // Each 10 s: a poll of each name, and five tries of a watch at three requests each.
+    let (made, rounds) = (requests() - before, began.elapsed().as_secs() as usize / 10 + 1);
+    assert!(made <= 65 * rounds, "{made} requests");
+    assert_eq!(warnings.count("are polled every 10 s"), 1);
+}
+
+#[tokio::test]
+async fn a_refused_watch_means_polls_and_one_warning() {
+    let world = World::new().await;
+    world.server.inject(Fault::status(403).resource("secrets").verbs([Verb::Watch])).unwrap();
+    fifty_names_that_cannot_be_watched(&world, &world.cluster, || world.server.requests().unwrap().len())
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn with_get_and_list_but_no_watch_it_polls_and_warns_once() {
+    let world = World::real().await;
+    world
+        .user_with(vec![json!({ "apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list"] })])
+        .await;
+    // A relay has no TLS, so the token is added by a client of our own.
+    let relay = world.server.relay().await.unwrap();
+    let mut config = relay.config();
+    config.auth_info = world.server.nobody().unwrap();
+    let user = Cluster::from_client(config.try_into().unwrap());
+    fifty_names_that_cannot_be_watched(&world, &user, || relay.requests().len()).await;
+}
+
+async fn a_miss_and_a_poll_wait_as_retry_after_says(world: World) {
+    for by_fetch in [false, true] {
+        let relay = world.server.relay().await.unwrap();
+        let (cluster, name) = (Cluster::from_config(relay.config()).unwrap(), format!("fetch-{by_fetch}"));
+        let secrets = cluster.informer::<Secret>().start();
+        secrets.synced().await.unwrap();
+        let (before, wait) = (relay.requests().len(), Duration::from_secs(3));
+        relay.inject(Fault::status(429).retry_after(wait).resource("secrets").times(1)).unwrap();
+        world.create(&name, "x").await;
+        let controller =
+            Controller::new(&cluster.informer::<ConfigMap>().fields(format!("metadata.name={name}")).start());
+        let journal = Journal::of_reads(controller.max_fetch_watches(0), async move |_, ctx| {
+            let secret =
+                if by_fetch { ctx.fetch("default/x").await } else { ctx.get(&secrets, "default/x").await };
+            secret.map(|secret| secret.is_some().to_string())
+        });
+        journal.expect(&[&format!("{name}: false")]).await;
+        let requests = relay.requests();
+        let times: Vec<_> = requests[before..]
+            .iter()
+            .filter(|it| it.resource() == Some("secrets"))
+            .map(|it| it.at())
+            .collect();
+        assert!(times[1] - times[0] >= wait, "{times:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_long_retry_after_fails_every_reader_without_a_request() {
+    let world = World::new().await;
+    world
+        .server
+        .inject(Fault::status(429).retry_after(Duration::from_secs(100)).resource("secrets"))
+        .unwrap();
+    let journal = fetching(of(&world.cluster).max_fetch_watches(0));
+    for name in ["a", "b"] {
+        world.create(name, name).await;
+        journal.expect(&[&format!("{name}: Busy")]).await;
+    }
+    assert_eq!(
+        world.server.requests().unwrap().iter().filter(|it| it.resource() == Some("secrets")).count(),
+        1
+    );
+}
+
 /// Gives how many watches and gets of Secrets it took to follow each of them through one change.
 async fn crowd(world: &World, cap: usize, with_metadata: bool) -> (usize, usize) {
     let relay = world.server.relay().await.unwrap();
@@ -178,4 +266,8 @@ async fn with_metadata_it_asks_only_after_a_change(world: World) {
     assert!(watches == 4 && (36 * 2..=36 * 6).contains(&gets), "{watches} watches and {gets} gets");
 }
 
-on_both_servers!(it_holds_at_ten_times_its_cap, with_metadata_it_asks_only_after_a_change);
+on_both_servers!(
+    a_miss_and_a_poll_wait_as_retry_after_says,
+    it_holds_at_ten_times_its_cap,
+    with_metadata_it_asks_only_after_a_change
+);

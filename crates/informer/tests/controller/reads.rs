@@ -68,6 +68,24 @@ async fn a_selector_and_an_index_wake_for_the_old_and_the_new_value(world: World
     journal.expect_only(&["index: ", "not: "]).await;
 }
 
+async fn an_index_gives_no_partial_answer_and_wakes_its_readers_when_it_is_whole_again(world: World) {
+    let secrets = world.cluster.informer::<Secret>().namespace("default");
+    let secrets = secrets.transform(|secret| assert_ne!(value(secret), "unreadable")).start();
+    let by_value =
+        secrets.index("v", |secret| Some(value(secret)).inspect(|value| assert_ne!(value, "panics")));
+    world.secret("x", "1").await;
+    let journal = Journal::of_reads(Controller::new(&world.informers().0), async move |_, ctx| {
+        ctx.indexed(&by_value, "1").await.map(names)
+    });
+    for (map, bad) in [("a", "panics"), ("b", "unreadable")] {
+        soon(secrets.reached(&world.secret(bad, bad).await)).await.unwrap();
+        world.create(map, "").await;
+        journal.expect_only(&[&format!("{map}: Unreadable")]).await;
+        world.secret(bad, "2").await;
+        journal.expect_only(&[&format!("{map}: x")]).await;
+    }
+}
+
 async fn a_cache_that_lags_is_waited_for_and_never_taken_for_absence(world: World) {
     let relay = world.server.relay().await.unwrap();
     relay.inject(kube_informer_testkit::Fault::lag(Duration::from_secs(1)).resource("secrets")).unwrap();
@@ -80,6 +98,7 @@ async fn a_cache_that_lags_is_waited_for_and_never_taken_for_absence(world: Worl
 }
 
 on_both_servers!(
+    an_index_gives_no_partial_answer_and_wakes_its_readers_when_it_is_whole_again,
     a_name_wakes_its_readers_as_it_comes_changes_and_goes,
     a_selector_and_an_index_wake_for_the_old_and_the_new_value,
     a_cache_that_lags_is_waited_for_and_never_taken_for_absence

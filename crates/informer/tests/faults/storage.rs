@@ -13,7 +13,7 @@ use crate::{
 on_both_servers!(
     a_delete_missed_across_a_restart_comes_as_a_tombstone,
     compaction_expires_a_watch_and_a_continue_token,
-    a_restore_is_noticed_unless_it_has_overtaken_us,
+    a_restore_is_repaired_even_if_it_has_overtaken_us,
 );
 
 async fn a_delete_missed_across_a_restart_comes_as_a_tombstone(real: bool) {
@@ -66,7 +66,7 @@ async fn compaction_expires_a_watch_and_a_continue_token(real: bool) {
     assert_eq!((witness.relists(), witness.times_reported(ErrorKind::Expired)), (1, 1));
 }
 
-async fn a_restore_is_noticed_unless_it_has_overtaken_us(real: bool) {
+async fn a_restore_is_repaired_even_if_it_has_overtaken_us(real: bool) {
     let scene = Scene::new(real).await;
     let backup = scene.server.backup().await.unwrap();
     let witness = scene.witness().await;
@@ -84,7 +84,7 @@ async fn a_restore_is_noticed_unless_it_has_overtaken_us(real: bool) {
     assert!(witness.was_tombstone("fresh"));
     assert_eq!((witness.relists(), witness.times_reported(ErrorKind::Expired)), (1, 1));
 
-    // The limit of the promise: once the counter has passed ours, only a relist tells.
+    // Once the counter has passed ours, the watch resumes without a word.
     write(50).await;
     scene.create("ghost").await;
     witness.converges().await;
@@ -92,9 +92,6 @@ async fn a_restore_is_noticed_unless_it_has_overtaken_us(real: bool) {
     scene.server.restore(&backup).await.unwrap();
     write(150).await;
     scene.proxy.heal().await.unwrap();
-    witness.until("live", |status| status.is_live()).await;
-    assert!(witness.informer.get("default/ghost").is_some(), "docs/faults.md says that this cannot be seen");
-    witness.relist();
     witness.converges().await;
     assert!(witness.was_tombstone("ghost"));
 }

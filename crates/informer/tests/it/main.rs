@@ -30,6 +30,7 @@ mod lazy_protobuf;
 mod limits;
 mod namespaces;
 mod observability;
+mod other_servers;
 mod packed;
 mod shared;
 mod support;

@@ -97,18 +97,27 @@ impl Reading {
         self.track(&informer, |tracker, reader| {
             let (mut dependents, index) = (tracker.dependents.lock(), index.clone());
             dependents.indexes.entry(number).or_insert_with(|| -> IndexTopics<T> {
-                Arc::new(move |key, object| {
-                    index
-                        .values_for(key, object)
-                        .iter()
-                        .map(|value| Topic::index_value(number, value))
-                        .collect()
+                Arc::new(move |key, object| match index.values_for(key, object) {
+                    Some(values) => values.iter().map(|value| Topic::index_value(number, value)).collect(),
+                    None => vec![Topic::unindexed(number)],
                 })
             });
             [dependents.add(Topic::index_value(number, value), reader)]
         });
         listed(&informer, None).await?;
-        objects(&informer, index.entries(value)).await
+        let found = index.entries(value);
+        if index.any_unindexed().is_none() {
+            return objects(&informer, found).await;
+        }
+        // Only a read that fails depends on such objects. As ever, it is tracked before it is made.
+        self.track(&informer, |tracker, reader| {
+            [tracker.dependents.lock().add(Topic::unindexed(number), reader)]
+        });
+        let found = index.entries(value);
+        let Some((key, why)) = index.any_unindexed() else { return objects(&informer, found).await };
+        let text =
+            format!("the index cannot tell whether {} {key} has the value: {why}", informer.scope.resource);
+        Err(Error::unreadable(key, text))
     }
 }
 

@@ -42,6 +42,11 @@ impl Topic {
     pub(super) fn index_value(index: u64, value: impl Hash) -> Self {
         Self(index, hash(value))
     }
+
+    /// The objects whose values an index does not know.
+    pub(super) fn unindexed(index: u64) -> Self {
+        Self(index, 0)
+    }
 }
 
 /// The topics that an index gives for an object.

@@ -106,7 +106,7 @@ async fn readers<T: Resource>(
             }
             // A packed state that no longer decodes may have had any value.
             Some(None) => whole_indexes.extend(dependents.indexes.keys()),
-            None => {}
+            None => topics.extend(dependents.indexes.keys().map(|index| Topic::unindexed(*index))),
         }
     }
     topics.sort_unstable();

@@ -73,6 +73,29 @@ impl Run {
         }
     }
 
+    /// Plays a server on which nothing changes, and gives the seconds at which it was listed.
+    fn idle(&mut self, time: Duration, breaks_after: Option<Duration>) -> Vec<u64> {
+        let (began, mut lists) = (self.now, Vec::new());
+        while self.now < began + time {
+            self.machine.opened(self.now, self.machine.pinged);
+            let Some(timeout) = self.machine.request().timeout() else {
+                if self.machine.is_listing() {
+                    lists.push((self.now - began).as_secs());
+                }
+                self.last_page("10");
+                continue;
+            };
+            let ends = self.now + breaks_after.unwrap_or(timeout);
+            let mut end = None;
+            while end.is_none() && self.now < ends {
+                self.now = self.machine.deadline().unwrap().clamp(self.now, ends);
+                end = self.machine.expire(self.now);
+            }
+            self.end(end.unwrap_or(End::Closed));
+        }
+        lists
+    }
+
     fn state(&self) -> State {
         self.machine.health().0
     }
@@ -257,8 +280,12 @@ fn after_a_broken_connection_a_server_that_is_behind_is_noticed() {
 }
 
 #[test]
-fn a_watch_that_never_spoke_or_ended_early_is_followed_by_a_probe() {
+fn a_watch_that_lacked_its_bookmark_or_ended_early_is_followed_by_a_probe() {
     let mut run = Run::watching(true);
+    run.machine.advanced("10", false);
+    run.now += run.machine.request().timeout().unwrap();
+    assert!(watches_from(run.end(End::Closed), "10"));
+    run.machine.opened(run.now, true);
     run.now += run.machine.request().timeout().unwrap();
     assert_eq!((run.end(End::Closed), run.state()), (Request::Probe, State::Live));
 
@@ -503,4 +530,69 @@ fn a_relist_on_a_silent_network_does_not_stretch_the_bound() {
     assert_eq!(run.machine.patience(), seconds(20));
     run.error(ErrorKind::Timeout);
     assert_eq!((run.state(), run.machine.patience()), (State::Stale, seconds(60)));
+}
+
+#[test]
+fn a_quiet_watch_of_a_server_without_bookmarks_is_only_renewed() {
+    let mut run = Run::watching(false);
+    for _ in 0..100 {
+        run.now += run.machine.request().timeout().unwrap();
+        assert!(watches_from(run.end(End::Closed), "10"));
+        run.machine.opened(run.now, false);
+    }
+}
+
+#[test]
+fn a_server_that_ignores_the_limit_gets_no_further_probe() {
+    let mut run = Run::watching(true);
+    assert_eq!(run.error(ErrorKind::Disconnected), Request::Probe);
+    assert!(watches_from(run.end(End::IgnoresLimit), "10"));
+    assert!(watches_from(run.error(ErrorKind::Disconnected), "10"));
+
+    let mut run = Run::paging();
+    (0..501).for_each(|_| run.machine.staged("1"));
+    run.last_page("10");
+    assert!(watches_from(run.error(ErrorKind::Disconnected), "10"));
+}
+
+#[test]
+fn an_outage_of_any_length_is_followed_by_one_list_a_while_after_its_end() {
+    for failures in [1, 100] {
+        let mut run = Run::watching(true);
+        (0..failures).for_each(|_| _ = run.error(ErrorKind::Unreachable));
+        assert_eq!(run.idle(seconds(86_400), None), [25]);
+        assert_eq!((run.machine.relist_cause(), run.state()), (RelistCause::Recheck, State::Live));
+    }
+}
+
+#[test]
+fn clients_that_lost_one_server_spread_their_lists_by_what_a_list_takes() {
+    let waits = |list_time: u64| {
+        [0.0, 0.5, 1.0].map(|jitter| {
+            let (mut recheck, now) = (Recheck::default(), Instant::now());
+            recheck.listed(false, seconds(list_time), now);
+            recheck.watch_broke(jitter);
+            recheck.watch_opened(now);
+            (recheck.due().unwrap() - now).as_secs()
+        })
+    };
+    assert_eq!((waits(1), waits(60)), ([10, 25, 40], [10, 310, 610]));
+}
+
+#[test]
+fn a_network_that_breaks_every_watch_costs_about_one_list_an_hour() {
+    let lists = Run::watching(true).idle(seconds(86_400), Some(seconds(60)));
+    let gaps: Vec<u64> = lists.windows(2).map(|pair| (pair[1] - pair[0]) / 60).collect();
+    assert_eq!(gaps[..6], [5, 10, 20, 40, 60, 60]);
+    assert!(gaps[6..].iter().all(|minutes| *minutes == 60), "{gaps:?}");
+}
+
+#[test]
+fn a_streaming_list_that_falls_silent_is_rechecked_once_within_the_hour() {
+    let mut run = Run::new();
+    run.machine.opened(run.now, false);
+    run.machine.listed("10", run.now);
+    let (end, _) = run.silence();
+    run.end(end);
+    assert_eq!(run.idle(seconds(86_400), None), [2700]);
 }

@@ -93,13 +93,18 @@ fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
         }
     };
     calm(&mut client, &mut server);
-    // The two exceptions to convergence, and their one remedy. The second server has had no object to betray it by.
-    if server.overtaken || (!server.resumes() && client.engine.machine.resumes()) {
-        assert!(server.overtaken || server.now().is_empty(), "the server's not resuming goes unnoticed");
+    // The list that shows a restore may be an hour after the last one.
+    for _ in 0..6 {
+        if server.astray {
+            calm(&mut client, &mut server);
+        }
+    }
+    // The one exception to convergence, and its remedy: this server has had no object to betray it by.
+    if !server.resumes() && client.engine.machine.resumes() {
+        assert!(server.now().is_empty(), "the server's not resuming goes unnoticed");
         client.relist(&mut Rng::with_seed(seed));
         calm(&mut client, &mut server);
     }
-    coverage.restores_overtaken += u64::from(server.ever_overtaken);
 
     wiring.check_converged(&server);
     assert_eq!(client.engine.machine.health().0, State::Live, "promise 7: live once faults stop");

@@ -115,8 +115,11 @@ impl Client {
     pub(super) fn suffer(&mut self, server: &mut Server, rng: &mut Rng) {
         let choice = rng.u8(..16);
         match choice {
-            // Only versions that have an order can show a restore.
-            0 if server.quirk.is_none() => server.restore(rng, self.held()),
+            0 if server.resumes() => {
+                server.restore(rng, self.held());
+                // It takes a restart, so whatever request is next or under way fails.
+                return self.end(broken(ErrorKind::Unreachable), rng);
+            }
             1..=6 => server.compact(),
             7 if !self.engine.machine.is_listing() => return self.relist(rng),
             _ => {}
@@ -170,6 +173,7 @@ impl Client {
         let relist = std::mem::take(&mut self.engine.news).relist;
         coverage.unresumable += u64::from(relist == Some(RelistCause::Unresumable));
         coverage.relists += u64::from(relist.is_some());
+        coverage.restores_overtaken += u64::from(relist == Some(RelistCause::Recheck) && server.overtaken);
         coverage.restores_noticed += u64::from(relist == Some(RelistCause::Restored));
         if relist.is_some() || (was_listing && !self.engine.machine.is_listing()) {
             (server.astray, server.overtaken) = (false, false);

@@ -81,6 +81,8 @@ pub(super) enum Quirk {
     OpaqueVersions,
     /// A delete carries the object's last version.
     StaleDeletes,
+    /// Every list comes in one page.
+    IgnoresLimit,
 }
 
 pub(super) struct Server {
@@ -96,7 +98,7 @@ pub(super) struct Server {
     pub(super) had: HashSet<Digest>,
     /// The client's resourceVersion belongs to a history that a restore has discarded.
     pub(super) astray: bool,
-    /// And the server has counted past it, so that nobody can tell.
+    /// And the server has counted past it, so that only a list can tell.
     pub(super) overtaken: bool,
     pub(super) ever_overtaken: bool,
 }
@@ -104,8 +106,13 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn new(rng: &mut Rng) -> Self {
         use Streaming::*;
-        let quirks =
-            [Quirk::NoListVersions, Quirk::IgnoresVersions, Quirk::OpaqueVersions, Quirk::StaleDeletes];
+        let quirks = [
+            Quirk::NoListVersions,
+            Quirk::IgnoresVersions,
+            Quirk::OpaqueVersions,
+            Quirk::StaleDeletes,
+            Quirk::IgnoresLimit,
+        ];
         let mut server = Self {
             quirk: quirks.get(rng.usize(..3 * quirks.len())).copied(),
             history: vec![Default::default(); 2],
@@ -191,7 +198,8 @@ impl Server {
     pub(super) fn restore(&mut self, rng: &mut Rng, held: usize) {
         self.history.truncate(rng.usize(2..=self.history.len()));
         self.restores += 1;
-        self.astray |= self.version() < held;
+        // Such a delete has left the client's version behind what it has seen.
+        self.astray |= self.version() < held || self.quirk == Some(Quirk::StaleDeletes);
         self.compact();
     }
 
@@ -223,6 +231,7 @@ impl Server {
 
     /// `None` if the token has expired.
     pub(super) fn page(&self, limit: Option<u32>, token: Option<&str>) -> Option<String> {
+        let limit = limit.filter(|_| self.quirk != Some(Quirk::IgnoresLimit));
         let parsed =
             token.map(|token| token.split(' ').map(|part| part.parse().unwrap()).collect::<Vec<usize>>());
         let (version, skip) = match parsed.as_deref() {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join;
 use kube_informer_cache::{AsKey, Awaited};
 use tokio::sync::SemaphorePermit;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Fetchable;
 use super::name::{Mode, Name, Version};
@@ -21,9 +21,18 @@ const POLL_PERIOD: Duration = Duration::from_secs(10);
 const AFTER_FAILURE: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(30)];
 /// The same for one that the rights or the type do not allow.
 const AFTER_REFUSAL: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(600)];
+/// A watch that has lasted this long has shown that it is allowed, and its next failure is a first one.
+const PROVEN: Duration = Duration::from_secs(30);
 
 /// An informer of the one name, which has listed it.
 type Watch<'a, T> = (Arc<Running<T>>, SemaphorePermit<'a>);
+
+/// When a watch is tried again.
+#[derive(Clone, Copy, Default)]
+struct Retry {
+    pause: Duration,
+    was_refused: bool,
+}
 
 impl<T: Fetchable> Name<T> {
     pub(super) async fn follow(self: Arc<Self>) {
@@ -31,42 +40,57 @@ impl<T: Fetchable> Name<T> {
     }
 
     async fn watch_or_poll(&self) {
-        let first = match self.fetches.watches.try_acquire() {
-            Ok(permit) => {
-                self.start_watch(permit).await.map_err(|error| self.pause_after(&error, Duration::ZERO))
-            }
-            Err(_) => Err(Duration::ZERO),
+        let mut retry = Retry::default();
+        let mut started: Option<Watch<'_, T>> = match self.fetches.watches.try_acquire() {
+            Ok(permit) => self.start_watch(permit).await.map_err(|error| self.slow(&mut retry, &error)).ok(),
+            Err(_) => None,
         };
-        let mut next: Result<Watch<'_, T>, Duration> = first;
         loop {
-            let (informer, _permit) = match next {
-                Ok(watch) => watch,
-                Err(pause) => tokio::select! {
+            let (informer, _permit) = match started.take() {
+                Some(watch) => watch,
+                None => tokio::select! {
                     biased;
                     never = self.poll() => match never {},
-                    watch = self.keep_starting_watch(pause) => watch,
+                    watch = self.keep_starting_watch(&mut retry) => watch,
                 },
             };
+            let listed = Instant::now();
             let Err(error) = self.watch_until_stuck(informer).await;
-            // It has worked, so even a refusal may soon pass.
-            next = Err(self.pause_after(&error, Duration::ZERO).min(AFTER_FAILURE[0]));
+            if listed.elapsed() >= PROVEN {
+                retry = Retry::default();
+            }
+            self.slow(&mut retry, &error);
+            // With only `get`, polling is what was asked for. A right to list and none to watch is more likely a slip.
+            if retry.was_refused {
+                self.kind.warning.call_once(|| {
+                    let (resource, period) = (&self.collection.resource, POLL_PERIOD.as_secs());
+                    tracing::warn!(
+                        "fetched {resource} are polled every {period} s where they cannot be watched: {error}"
+                    );
+                });
+            }
         }
     }
 
-    fn pause_after(&self, error: &Error, last: Duration) -> Duration {
+    /// Lengthens the pause after a failure.
+    fn slow(&self, retry: &mut Retry, error: &Error) {
         tracing::debug!("polling {} {}: {error}", self.collection.resource, self.key);
-        let is_refused = matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Invalid);
-        let [least, most] = if is_refused { AFTER_REFUSAL } else { AFTER_FAILURE };
-        (3 * last).clamp(least, most)
+        retry.was_refused = matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Invalid);
+        let [least, most] = if retry.was_refused { AFTER_REFUSAL } else { AFTER_FAILURE };
+        retry.pause = (3 * retry.pause).clamp(least, most);
     }
 
-    async fn keep_starting_watch(&self, mut pause: Duration) -> Watch<'_, T> {
+    async fn keep_starting_watch(&self, retry: &mut Retry) -> Watch<'_, T> {
         loop {
-            sleep(pause).await;
+            sleep(retry.pause).await;
+            if retry.was_refused {
+                self.fetches.refused_watches.wait().await;
+            }
             let permit = self.fetches.watches.acquire().await.expect("the semaphore is never closed");
+            self.kind.throttle.ready().await;
             match self.start_watch(permit).await {
                 Ok(watch) => return watch,
-                Err(error) => pause = self.pause_after(&error, pause),
+                Err(error) => self.slow(retry, &error),
             }
         }
     }
@@ -111,7 +135,7 @@ impl<T: Fetchable> Name<T> {
             };
             // A new name's first reader asks by itself, but perhaps before the hint was listened to.
             if is_due || is_told {
-                self.fetches.turn_to_poll().await;
+                self.fetches.polls.wait().await;
                 let failure = self.get(true).await.err();
                 if let Some(error) = failure.as_ref().filter(|_| !is_failing) {
                     tracing::warn!("cannot poll for changes of {resource} {}: {error}", self.key);

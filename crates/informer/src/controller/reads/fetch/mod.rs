@@ -12,7 +12,7 @@ use kube::Resource;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope};
 use kube_informer_cache::{Key, in_turns};
 use kube_informer_connect::Connection;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, Once};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
@@ -24,12 +24,14 @@ use crate::cluster::Cluster;
 use crate::controller::cache::Cache;
 use crate::controller::ledger::Ledger;
 use crate::health::{Error, ErrorKind};
-use crate::reflector::Answer;
+use crate::reflector::{Answer, Throttle};
 use crate::scope::{check_key, resource_name};
 use crate::task::Task;
 
 /// The least time between two polls of any names.
 const POLLS_APART: Duration = Duration::from_millis(20);
+/// The least time between two tries of watches that were refused. Each try is up to three requests.
+const REFUSED_WATCHES_APART: Duration = Duration::from_secs(2);
 
 /// A type that can be fetched.
 pub(in crate::controller) trait Fetchable:
@@ -59,7 +61,35 @@ pub(in crate::controller) struct Fetches {
     names: Mutex<HashMap<(TypeId, Key), Weak<dyn Readable>>>,
     watches: Semaphore,
     hints: Vec<Arc<dyn Cache>>,
-    next_poll: tokio::sync::Mutex<Instant>,
+    kinds: Mutex<HashMap<String, Arc<Kind>>>,
+    polls: Pace,
+    refused_watches: Pace,
+}
+
+/// What the names of one resource share.
+#[derive(Default)]
+struct Kind {
+    throttle: Throttle,
+    warning: Once,
+}
+
+/// Keeps requests apart.
+struct Pace {
+    apart: Duration,
+    next: tokio::sync::Mutex<Instant>,
+}
+
+impl Pace {
+    fn new(apart: Duration) -> Self {
+        Self { apart, next: Instant::now().into() }
+    }
+
+    /// Those who wait stand in line and reserve nothing, so one that is cancelled delays nobody.
+    async fn wait(&self) {
+        let mut next = self.next.lock().await;
+        sleep_until(*next).await;
+        *next = Instant::now() + self.apart;
+    }
 }
 
 impl Fetches {
@@ -75,7 +105,9 @@ impl Fetches {
             names: Mutex::default(),
             watches: Semaphore::new(options.max_watches.min(Semaphore::MAX_PERMITS)),
             hints: options.hints,
-            next_poll: Instant::now().into(),
+            kinds: Mutex::default(),
+            polls: Pace::new(POLLS_APART),
+            refused_watches: Pace::new(REFUSED_WATCHES_APART),
         }
     }
 
@@ -93,11 +125,8 @@ impl Fetches {
         self.cluster.get_or_init(|| Cluster::on(self.connection.clone()))
     }
 
-    /// Those who wait stand in line and reserve nothing, so one that is cancelled delays nobody.
-    async fn turn_to_poll(&self) {
-        let mut next = self.next_poll.lock().await;
-        sleep_until(*next).await;
-        *next = Instant::now() + POLLS_APART;
+    fn kind(&self, resource: &str) -> Arc<Kind> {
+        self.kinds.lock().entry(resource.to_owned()).or_default().clone()
     }
 }
 

@@ -12,7 +12,7 @@ use kube_informer_cache::{Head, Key, give_way};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Fetchable, Fetches};
+use super::{Fetchable, Fetches, Kind};
 use crate::controller::cause::{Cause, Stamp, Verb};
 use crate::controller::ledger::Wake;
 use crate::controller::reads::cached;
@@ -55,6 +55,7 @@ pub(super) struct Name<T> {
     pub(super) fetches: Arc<Fetches>,
     pub(super) key: Key,
     pub(super) collection: Collection,
+    pub(super) kind: Arc<Kind>,
     pub(super) mode: watch::Sender<Mode<T>>,
     readers: Mutex<Readers>,
     has_due: tokio::sync::Notify,
@@ -62,10 +63,12 @@ pub(super) struct Name<T> {
 
 impl<T: Fetchable> Name<T> {
     pub(super) fn new(fetches: &Arc<Fetches>, key: &Key) -> Self {
+        let collection = Collection::of::<T>(&T::DynamicType::default(), key.namespace());
         Self {
             fetches: fetches.clone(),
             key: key.clone(),
-            collection: Collection::of::<T>(&T::DynamicType::default(), key.namespace()),
+            kind: fetches.kind(&collection.resource),
+            collection,
             mode: watch::Sender::new(Mode::Starting),
             readers: Mutex::default(),
             has_due: tokio::sync::Notify::new(),
@@ -112,8 +115,9 @@ impl<T: Fetchable> Name<T> {
         struct Any {
             metadata: ObjectMeta,
         }
+        let (connection, throttle) = (&self.fetches.connection, &self.kind.throttle);
         let bytes =
-            get_by_name(&self.fetches.connection, &self.collection, self.key.name(), metadata_only).await?;
+            get_by_name(connection, throttle, &self.collection, self.key.name(), metadata_only).await?;
         let any = bytes.as_deref().map(serde_json::from_slice::<Any>).transpose();
         let any = any.map_err(|error| self.unreadable(&error))?;
         self.report(Version::of(&self.key, any.as_ref().map(|any| Head::Decoded(&any.metadata))));

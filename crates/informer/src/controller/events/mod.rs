@@ -1,9 +1,14 @@
 //! Events about a reconcile's object.
 
+mod recorder;
+mod request;
+mod series;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
-use kube::runtime::events::EventType;
 
+pub(super) use self::recorder::Recorder;
+use self::series::Type;
 use super::context::Context;
 
 impl<K: Resource> Context<K> {
@@ -18,12 +23,16 @@ impl<K: Resource> Context<K> {
     /// # Ok(()) }) }
     /// ```
     ///
-    /// Each call is a write, so call it when something has happened, and not in every reconcile. Repeats are counted
-    /// in one Event, and the note is cut to 1 kB. Its source is the controller's name.
-    /// A failure is only logged. It needs the rights to `create` and `patch`
-    /// `events.events.k8s.io`; those of a cluster-scoped object are in the namespace `default`.
+    /// Call it when something has happened, and not in every reconcile. Repeats are counted in one Event. If one reason
+    /// comes with ten different notes, the later ones are combined, and the latest of them is shown. Both are written
+    /// at once at first, and in a flood only every five minutes. The note is cut to 1 kB and the reason to 128 bytes.
+    /// The Event's source is the controller's name.
+    ///
+    /// It never fails. While the server does, the Event is kept for ten minutes and sent later, and the reconcile
+    /// goes on. A refusal is logged. It needs the rights to `create` and `patch` `events.events.k8s.io`; those of a
+    /// cluster-scoped object are in the namespace `default`.
     pub async fn event(&self, reason: &str, note: &str) {
-        self.publish(EventType::Normal, reason, note).await;
+        self.publish(Type::Normal, reason, note).await;
     }
 
     /// Like [`event`](Self::event), with the type `Warning`.
@@ -37,10 +46,10 @@ impl<K: Resource> Context<K> {
     /// # Ok(()) }) }
     /// ```
     pub async fn warning(&self, reason: &str, note: &str) {
-        self.publish(EventType::Warning, reason, note).await;
+        self.publish(Type::Warning, reason, note).await;
     }
 
-    async fn publish(&self, type_: EventType, reason: &str, note: &str) {
+    async fn publish(&self, type_: Type, reason: &str, note: &str) {
         let (Some(object), services) = (&self.object, &self.turn.services) else { return };
         let (scope, meta) = (services.primary.scope(), object.meta());
         let about = ObjectReference {

@@ -1,0 +1,121 @@
+//! Adds a finalizer before the work, and removes it after the cleanup.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Resource;
+use serde_json::{Value, json};
+
+use super::{add, test};
+use crate::controller::context::{Action, Context};
+
+const FINALIZERS: &str = "/metadata/finalizers";
+
+/// What a [finalizer](Context::finalizer) asks for, with the object.
+#[derive(Debug)]
+pub enum Phase<K> {
+    /// The object lives, and has the finalizer.
+    Apply(Arc<K>),
+    /// The object is being deleted, and waits for you.
+    Cleanup(Arc<K>),
+}
+
+impl<K: Resource> Context<K> {
+    /// Keeps the object from being deleted until `reconcile` has cleaned up after it.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let (note, mut steps) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&maps).run(async move |_, ctx| ctx.finalizer("example.com/dns", async |phase| {
+    ///     note.send(match phase { Phase::Apply(_) => "publish", Phase::Cleanup(_) => "withdraw" })?;
+    ///     Ok(Action::done())
+    /// }).await));
+    /// assert_eq!(steps.recv().await, Some("publish"));
+    /// api.delete("settings", &Default::default()).await?;
+    /// assert_eq!(steps.recv().await, Some("withdraw"));
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// An object that lacks the finalizer only gets it, which wakes the key again. So nothing is applied that would not
+    /// be cleaned up. The finalizer is removed when the cleanup gives [`Action::done`]; with an error or a requeue it
+    /// stays. A cleanup may run more than once, and also for an object that was never applied. Other finalizers are
+    /// left as they are, also if they come or go at the same moment.
+    ///
+    /// It needs the right to `patch` the object. One that leaves the informer's selectors keeps its finalizer.
+    ///
+    /// # Errors
+    /// Those of `reconcile`, and of the patch. An object that is gone by now is no error.
+    pub async fn finalizer<E, R>(
+        &self,
+        name: &str,
+        reconcile: impl FnOnce(Phase<K>) -> R,
+    ) -> Result<Action, E>
+    where
+        R: Future<Output = Result<Action, E>>,
+        E: From<kube::Error>,
+    {
+        let Some(object) = self.object() else { return Ok(Action::done()) };
+        let meta = object.meta();
+        let mut known = json!({ "metadata": {
+            "uid": meta.uid,
+            "finalizers": meta.finalizers,
+            "deletionTimestamp": meta.deletion_timestamp,
+        }});
+        let may_be_hidden = self.turn.services.primary.has_transform() && !has_finalizer(&known, name);
+        if may_be_hidden {
+            let Some(whole) = self.read_from_server().await? else { return Ok(Action::done()) };
+            known = whole;
+        }
+        match (has_finalizer(&known, name), is_terminating(&known)) {
+            (true, false) => reconcile(Phase::Apply(object)).await,
+            (true, true) => {
+                let action = reconcile(Phase::Cleanup(object)).await?;
+                if action == Action::done() {
+                    self.edit("", Some(known), |object| steps_to_remove(object, name)).await?;
+                }
+                Ok(action)
+            }
+            (false, false) => {
+                self.edit("", Some(known), |object| steps_to_add(object, name)).await?;
+                // A filter would see no change of finalizers that a transform hides.
+                Ok(if may_be_hidden { Action::requeue_after(Duration::ZERO) } else { Action::done() })
+            }
+            (false, true) => Ok(Action::done()),
+        }
+    }
+}
+
+fn finalizers(object: &Value) -> impl Iterator<Item = &Value> {
+    object["metadata"]["finalizers"].as_array().into_iter().flatten()
+}
+
+fn has_finalizer(object: &Value, name: &str) -> bool {
+    finalizers(object).any(|held| held == name)
+}
+
+fn is_terminating(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+/// None for an object that is being deleted, which takes no new finalizer.
+fn steps_to_add(object: &Value, name: &str) -> Vec<Value> {
+    if has_finalizer(object, name) || is_terminating(object) {
+        return Vec::new();
+    }
+    let with_ours: Value = finalizers(object).cloned().chain([name.into()]).collect();
+    vec![
+        test("/metadata/deletionTimestamp", &Value::Null),
+        test(FINALIZERS, &object["metadata"]["finalizers"]),
+        add(FINALIZERS, &with_ours),
+    ]
+}
+
+/// The server allows a finalizer twice, and then both must go.
+fn steps_to_remove(object: &Value, name: &str) -> Vec<Value> {
+    if !has_finalizer(object, name) {
+        return Vec::new();
+    }
+    let others: Value = finalizers(object).filter(|held| *held != name).cloned().collect();
+    vec![test(FINALIZERS, &object["metadata"]["finalizers"]), add(FINALIZERS, &others)]
+}

@@ -1,0 +1,125 @@
+//! The writes to a reconcile's own object that every operator needs: its finalizer and its conditions.
+//!
+//! Others write to the same lists, and the cache may be behind, or hold only a part of the object. So no list is ever
+//! replaced on the cache's word:
+//!
+//! 1. The helper plans a JSON patch from what it knows of the object. The patch first tests all that the plan relies on.
+//! 2. If the server refuses it, the object is read, and the helper plans again.
+//! 3. If that gives the very patch that was refused, the refusal is the answer.
+//!
+//! No resourceVersion is sent, so an edit of any other field is no conflict. Only the read says that the object is gone:
+//! a 404 may also mean that its version is not served, or that it has no such subresource.
+
+mod conditions;
+mod finalizer;
+
+use http::Request;
+use http::header::CONTENT_TYPE;
+use kube::Resource;
+use serde_json::{Value, json};
+
+pub use self::finalizer::Phase;
+use super::context::Context;
+
+/// How often a patch is sent while others keep changing what it tests.
+const MOST_TRIES: usize = 8;
+
+/// What came of an edit.
+enum Edited {
+    /// The object is deleted, and its name may be another's by now.
+    Gone,
+    /// The plan had no steps.
+    Unneeded,
+    Patched {
+        before: Value,
+        after: Value,
+    },
+}
+
+impl<K: Resource> Context<K> {
+    /// Patches the object, or one of its subresources, with the steps that `plan` gives for it. It begins with the
+    /// `known` state, or else with a read.
+    async fn edit(
+        &self,
+        subresource: &str,
+        mut known: Option<Value>,
+        plan: impl Fn(&Value) -> Vec<Value>,
+    ) -> Result<Edited, kube::Error> {
+        let mut refused: Option<(Vec<Value>, kube::Error)> = None;
+        let mut tries: usize = 0;
+        loop {
+            if known.is_none() {
+                known = self.read_from_server().await?;
+            }
+            let Some(before) = known.take() else { return Ok(Edited::Gone) };
+            let mut steps = plan(&before);
+            if steps.is_empty() {
+                return Ok(Edited::Unneeded);
+            }
+            steps.insert(0, test("/metadata/uid", &before["metadata"]["uid"]));
+            if let Some((_, refusal)) = refused.take().filter(|(earlier, _)| *earlier == steps) {
+                return Err(refusal);
+            }
+            tries += 1;
+            let error = match self.send_patch(subresource, &steps).await {
+                Ok(after) => return Ok(Edited::Patched { before, after }),
+                Err(error) => error,
+            };
+            match status_code(&error) {
+                _ if tries == MOST_TRIES => return Err(error),
+                // A test that fails is a 422.
+                Some(404 | 422) => refused = Some((steps, error)),
+                Some(409) => {}
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// The whole object as it is now, or `None` if it is gone.
+    async fn read_from_server(&self) -> Result<Option<Value>, kube::Error> {
+        let server = self.turn.services.primary.server();
+        let found = server.whole(&self.turn.key).await.map_err(|error| kube::Error::Service(error.into()))?;
+        Ok(found.filter(|object| self.is_same_object(object)))
+    }
+
+    /// The whole object, as this reconcile's last write to it was answered.
+    fn last_answer(&self) -> Option<Value> {
+        let answer = self.turn.journal.latest(&*self.turn.services.primary, &self.turn.key);
+        answer.filter(|object| self.is_same_object(object))
+    }
+
+    /// False for a successor of the object that is being reconciled.
+    fn is_same_object(&self, object: &Value) -> bool {
+        let uid = self.object.as_ref().and_then(|ours| ours.meta().uid.as_deref());
+        uid.is_none_or(|uid| object["metadata"]["uid"] == uid)
+    }
+
+    async fn send_patch(&self, subresource: &str, steps: &[Value]) -> Result<Value, kube::Error> {
+        let (key, server) = (&self.turn.key, self.turn.services.primary.server());
+        let path = (server.collection)(key.namespace()).path_of(key.name()) + subresource;
+        let request = Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
+        let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;
+        serde_json::from_str(&self.client().request_text(request).await?).map_err(kube::Error::SerdeError)
+    }
+}
+
+fn status_code(error: &kube::Error) -> Option<u16> {
+    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
+}
+
+/// kube-apiserver tests two strings by their JSON text, in which Go escapes these characters.
+fn in_go_spelling(steps: &[Value]) -> Vec<u8> {
+    let escape =
+        |text: String, character: char| text.replace(character, &format!("\\u{:04x}", character as u32));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json!(steps).to_string(), escape).into_bytes()
+}
+
+/// A test for null also passes if the field is missing.
+fn test(path: &str, value: &Value) -> Value {
+    json!({ "op": "test", "path": path, "value": value })
+}
+
+/// Sets a field, or inserts into a list.
+fn add(path: &str, value: &Value) -> Value {
+    json!({ "op": "add", "path": path, "value": value })
+}
