@@ -15,7 +15,6 @@ use kube::{Api, CustomResourceExt, Resource, ResourceExt};
 use kube_informer::{Action, Cluster, Context, Controller, Informer, Keyed, Manager, Phase, Shard};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::types::WebApp;
 
@@ -80,16 +79,16 @@ async fn deploy(
 ) -> anyhow::Result<(&'static str, String)> {
     let (namespace, spec) = (app.namespace().unwrap_or_default(), &app.spec);
     let mut container = json!({ "name": "app", "image": spec.image });
-    let mut hash = "none".to_owned();
+    let mut version = "none".to_owned();
     if let Some(name) = &spec.secret_name {
         container["envFrom"] = json!([{ "secretRef": { "name": name } }]);
         let secret = ctx.fetch::<Secret>((&namespace, name)).await?;
-        let digest = secret.map(|secret| Sha256::digest(json!(secret.data).to_string()));
-        hash = digest.map_or("missing".into(), |it| it.iter().map(|byte| format!("{byte:02x}")).collect());
+        // Not a hash of its data, against which anyone who may see the Deployment could test guesses.
+        version = secret.and_then(|secret| secret.resource_version()).unwrap_or("missing".into());
     }
     let labels = json!({ "example.com/webapp": app.name_any() });
     let template = json!({
-        "metadata": { "labels": labels, "annotations": { "example.com/secret-hash": hash } },
+        "metadata": { "labels": labels, "annotations": { "example.com/secret-version": version } },
         "spec": { "containers": [container] },
     });
     let wanted =
@@ -102,7 +101,7 @@ async fn deploy(
     let is_rolled_out = status.observed_generation == deployment.metadata.generation
         && counts.iter().all(|count| count.unwrap_or(0) == spec.replicas);
     Ok(match &spec.secret_name {
-        Some(name) if hash == "missing" => ("SecretMissing", format!("there is no Secret {name}")),
+        Some(name) if version == "missing" => ("SecretMissing", format!("there is no Secret {name}")),
         _ if is_rolled_out => ("Available", format!("all Pods run {}", spec.image)),
         _ => ("RollingOut", format!("waiting for the Pods to run {}", spec.image)),
     })

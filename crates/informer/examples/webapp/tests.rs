@@ -1,7 +1,7 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, CustomResourceExt};
+use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use kube_informer::Cluster;
 use kube_informer_testkit::{Sweep, mark_ready};
 use serde_json::json;
@@ -19,13 +19,15 @@ async fn set_password(client: Client, base64: &str) -> kube::Result<Secret> {
     Api::default_namespaced(client).patch("db", &PatchParams::apply("test"), &Patch::Apply(secret)).await
 }
 
-/// The reason of the Ready condition, and how the hash of the Secret begins.
-async fn expect(client: Client, reason: &str, hash: &str) -> anyhow::Result<()> {
+/// The Ready condition has this reason, and the Pods are made for the Secret as it is now.
+async fn expect(client: Client, reason: &str) -> anyhow::Result<()> {
     let app = Api::<WebApp>::default_namespaced(client.clone()).get("web").await?;
     assert_eq!(app.status.unwrap().conditions[0].reason, reason);
     let deployment = json!(Api::<Deployment>::default_namespaced(client.clone()).get("web").await?);
-    let found = &deployment["spec"]["template"]["metadata"]["annotations"]["example.com/secret-hash"];
-    assert!(found.as_str().unwrap().starts_with(hash), "{found}");
+    let secret = Api::<Secret>::default_namespaced(client.clone()).get_opt("db").await?;
+    let version = secret.and_then(|secret| secret.resource_version()).unwrap_or("missing".into());
+    let annotations = &deployment["spec"]["template"]["metadata"]["annotations"];
+    assert_eq!(*annotations, json!({ "example.com/secret-version": version }));
     Api::<Service>::default_namespaced(client).get("web").await?;
     Ok(())
 }
@@ -37,13 +39,15 @@ async fn a_webapp_survives_a_sweep() -> anyhow::Result<()> {
         .crd(WebApp::crd())
         // It asks for no requeue, so rest is quick to tell.
         .quiet_for(std::time::Duration::from_secs(30))
+        // Each run has other resourceVersions. The steps check this one.
+        .ignore("Deployment", "/spec/template/metadata/annotations/example.com~1secret-version")
         .step(create_app)
-        .step(async |client| expect(client, "SecretMissing", "missing").await)
+        .step(async |client| expect(client, "SecretMissing").await)
         .step(async |client| set_password(client, "b25l").await)
         .step(async |client| mark_ready(&Api::<Deployment>::default_namespaced(client), "web").await)
-        .step(async |client| expect(client, "Available", "b8e0563c").await)
+        .step(async |client| expect(client, "Available").await)
         .step(async |client| set_password(client, "dHdv").await)
-        .step(async |client| expect(client, "RollingOut", "26b77de0").await)
+        .step(async |client| expect(client, "RollingOut").await)
         .step(async |client| {
             Api::<WebApp>::default_namespaced(client).delete("web", &Default::default()).await
         })

@@ -102,14 +102,14 @@ async fn two_replicas_follow_a_secret_rest_hand_over_and_outlive_an_outage() {
     let app = json!({ "apiVersion": "example.com/v1", "kind": "WebApp", "metadata": { "name": "web" }, "spec": spec });
     kubectl(&format!("apply -f {}", file("app", &app.to_string())));
     let deployments = Api::<Deployment>::default_namespaced(server.client());
-    let hash = async || {
+    let annotations = async || {
         json!(deployments.get_opt("web").await.unwrap())["spec"]["template"]["metadata"]["annotations"]
             .clone()
     };
     let follows = async |what: &str, change: &str| {
-        let before = hash().await;
+        let before = annotations().await;
         kubectl(change);
-        timed(what, async || hash().await != before).await;
+        timed(what, async || annotations().await != before).await;
     };
     until(async || kubectl("get webapp web").contains("SecretMissing")).await;
     follows("a late Secret", "create secret generic db --from-literal=a=1").await;
