@@ -38,7 +38,8 @@ fn phase(pod: &Lazy<Pod>) -> Result<&str, kube_informer::Error> {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let pods = Cluster::infer().await?.informer::<Pod>().lazy().start();
-    let by_node = pods.index("node", |pod| pod.view::<Placement>().ok()?.spec.node_name.map(str::to_owned));
+    let by_node =
+        pods.index("node", |pod| pod.view::<Placement>().expect("a Pod").spec.node_name.map(str::to_owned));
     let mut events = pods.subscribe();
     pods.synced().await?;
 

@@ -28,9 +28,8 @@ use crate::index::Index;
 /// 7. The [`status`](Self::status) says whether the store is syncing, live, stale or blocked.
 /// 8. An object that cannot be read is set aside by key. Its last good version stays, and the rest go on.
 ///
-/// 1 and 5 hold for each watched namespace, and leave out what 8 sets aside. The one fault that cannot be
-/// seen is a storage restore that has overtaken our resourceVersion: only a [`relist`](Self::relist)
-/// repairs it.
+/// 1 and 5 hold for each watched namespace, and leave out what 8 sets aside. If the server's storage is restored and
+/// overtakes our resourceVersion, they hold again after the list that follows every broken watch.
 ///
 /// Reads never wait for the network or for a relist, and lists come in no order. The store is at least as
 /// new as any event that a subscriber has been given.

@@ -106,7 +106,7 @@ async fn churn_and_faults_leave_no_divergence_and_no_growth() {
         }
         let fault = deck.pop().unwrap();
         if fault == "restore" {
-            // Nobody writes until the informers are back: a restore that overtakes them cannot be seen.
+            // Nobody writes until the informers are back: one that overtakes them may wait an hour for its list.
             let backup = scene.server.backup().await.unwrap();
             for _ in 0..100 {
                 writes += usize::from(write(&scene.maps, &mut churn).await);
