@@ -2,6 +2,7 @@
 
 mod coverage;
 mod moments;
+mod secrets;
 mod selection;
 mod selector;
 mod time;
@@ -23,7 +24,7 @@ use crate::{
     stderr::{self, Progress, say},
     stop::{self, Stop, Worker},
     timeline::{mask::Masker, object::stack_for, pop::Pop},
-    types::{full_name, is_secret},
+    types::full_name,
 };
 
 const GOES_ON: &str = ", and begins again with the next run";
@@ -97,6 +98,9 @@ fn timestamp(time: SystemTime) -> Timestamp {
 
 impl Player {
     fn play(mut self, mut stop: Stop) -> Result<()> {
+        if !self.args.view.show_secrets {
+            secrets::learn(&self.masker, &self.args.file, self.args.view.max_depth, &stop);
+        }
         let mut reader = Reader::open(&self.args.file)?;
         let (mut progress, mut damage, mut has_printed) =
             (Progress::new(), Vec::<String>::new(), Instant::now());
@@ -231,8 +235,9 @@ impl Player {
 
     fn show(&mut self, mut pop: Pop, stop: &mut Stop) -> Result<bool> {
         let (view, resource) = (&self.args.view, &self.selection.resources[pop.source]);
-        if is_secret(resource) && !view.show_secrets {
-            self.masker.pop(&mut pop);
+        // `--at` masks only the objects that it prints.
+        if !view.show_secrets && self.args.at.is_none() {
+            self.masker.pop(&mut pop, resource);
         }
         // Without notes, only a tombstone or a hidden start shows that there was one.
         let shows_state = pop.changes.first().is_some_and(|first| first.tombstone || first.hidden);
@@ -281,20 +286,16 @@ impl Player {
         stderr::flush();
         let view = &self.args.view;
         if !self.args.net {
-            // Once more, for the values that came later.
             let mask = |(is_secret, object)| {
-                if is_secret && !view.show_secrets { self.masker.object(&object) } else { object }
+                if view.show_secrets { object } else { self.masker.object(&object, is_secret) }
             };
             return print_list(
-                moments.into_objects().map(mask),
+                moments.into_objects().map(mask).map(secrets::guard_against_apply),
                 view.output.unwrap_or(Format::Yaml),
                 view.show_managed_fields,
             );
         }
-        for (resource, mut pop) in moments.into_net() {
-            if is_secret(&resource) && !view.show_secrets {
-                pop.previous = pop.previous.map(|secret| self.masker.object(&secret));
-            }
+        for (resource, pop) in moments.into_net() {
             self.tell(&pop, &resource, stop)?;
         }
         Ok(())

@@ -8,6 +8,7 @@ use kube_informer_recording::Resource;
 
 use crate::{
     timeline::{
+        mask,
         object::Object,
         pop::{Change, Pop, UNKNOWN_VALUES},
     },
@@ -68,11 +69,7 @@ impl Moments {
         let earlier_run = self.unlisted.remove(&id);
         if self.keeps_changes && time.is_some() {
             let mut change = Change { arrived: time, ..change.clone() };
-            if earlier_run.as_ref().is_some_and(|it| {
-                is_secret(resource)
-                    && it.is_masked()
-                    && it.resource_version() != change.object.resource_version()
-            }) {
+            if earlier_run.as_ref().is_some_and(|it| mask::may_have_changed(it, &change.object)) {
                 change.changed_values.push(UNKNOWN_VALUES.to_owned());
             }
             // A state file can give a tombstone for an object that no run has recorded.
@@ -91,10 +88,7 @@ impl Moments {
         // A masked value that is removed may come back as another.
         if let Some(first) = changed.first.as_ref().filter(|it| it.is_masked() && change.outcome().is_some())
         {
-            let [first, last, now] = [first, &changed.last.object, &change.object].map(Object::value);
-            let keys = first["data"].as_object().into_iter().flat_map(|data| data.keys());
-            let back = keys.filter(|key| last["data"][key].is_null() && !now["data"][key].is_null());
-            changed.values.extend(back.map(|key| format!("data.{key}")));
+            changed.values.extend(mask::returned([first, &changed.last.object, &change.object]));
         }
         // A relist that repeats it says nothing about when it changed.
         if !change.is_listed()

@@ -1,18 +1,35 @@
 //! Label and field selectors, for `replay`, which has no server to apply them.
+//!
+//! A value that the recording has only as a mask may be anything, so it satisfies every term about its value.
+
+use std::cell::Cell;
 
 use anyhow::Result;
 use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
 use serde_json::Value;
 
+use crate::{stderr::say, timeline::mask::MASK};
+
 pub(crate) struct Selector {
-    labels: LabelSelector,
+    /// Each term by itself, and whether it asks only that a label is absent.
+    labels: Vec<(LabelSelector, bool)>,
     fields: FieldSelector,
+    has_met_a_mask: Cell<bool>,
 }
 
 impl Selector {
     pub(crate) fn parse(labels: &str, fields: &str) -> Result<Self> {
+        // The whole first, for the parser's own errors.
+        let has_labels = !LabelSelector::parse_lenient(labels)?.is_empty();
+        let mut is_in_set = false;
+        let terms = labels.split(|c| {
+            is_in_set = (is_in_set || c == '(') && c != ')';
+            c == ',' && !is_in_set
+        });
+        let parse = |term: &str| Ok((LabelSelector::parse_lenient(term)?, term.trim().starts_with('!')));
         Ok(Self {
-            labels: LabelSelector::parse_lenient(labels)?,
+            labels: terms.filter(|_| has_labels).map(parse).collect::<Result<_>>()?,
+            has_met_a_mask: Cell::new(false),
             fields: FieldSelector::parse_lenient(fields)?.trimmed(),
         })
     }
@@ -27,11 +44,30 @@ impl Selector {
         let field_holds = |term: &FieldTerm| match field(object, term.path()) {
             Value::Null if term.is_negated() => ZEROS.iter().all(|zero| term.matches(zero)),
             Value::Null => ZEROS.iter().any(|zero| term.matches(zero)),
+            Value::String(text) if text.contains(MASK) => self.pass_a_mask(),
             Value::String(text) => term.matches(text),
             other => term.matches(&other.to_string()),
         };
-        self.labels.matches(|key| object["metadata"]["labels"][key].as_str())
-            && self.fields.terms().all(field_holds)
+        let labels = &object["metadata"]["labels"];
+        let has_masked_key =
+            || labels.as_object().is_some_and(|all| all.keys().any(|key| key.contains(MASK)));
+        let label_holds = |(term, wants_absence): &(LabelSelector, bool)| {
+            let is_masked = Cell::new(false);
+            let holds = term.matches(|key| {
+                let label = labels[key].as_str();
+                is_masked.set(label.map_or_else(has_masked_key, |label| label.contains(MASK)));
+                label
+            });
+            holds || (is_masked.get() && !wants_absence && self.pass_a_mask())
+        };
+        self.labels.iter().all(label_holds) && self.fields.terms().all(field_holds)
+    }
+
+    fn pass_a_mask(&self) -> bool {
+        if !self.has_met_a_mask.replace(true) {
+            say("the recording has masked a selected label or field, so its object is taken to match");
+        }
+        true
     }
 
     /// The selected fields that `object` lacks.

@@ -310,7 +310,11 @@ impl State {
 
     /// Masked even with `--show-secrets`. What is left of a Secret still has its uid and resourceVersion.
     fn storable(&self, source: usize, object: &Object) -> String {
-        if self.holds_secrets(source) { self.masker.object(object).json(false) } else { object.json(false) }
+        if self.holds_secrets(source) {
+            self.masker.object(object, true).json(false)
+        } else {
+            object.json(false)
+        }
     }
 
     fn read_json(&self, stored: &Stored) -> Result<String> {

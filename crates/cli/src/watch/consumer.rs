@@ -27,7 +27,6 @@ use crate::{
         record::to_recorded,
         step::Step,
     },
-    types::is_secret,
 };
 
 /// With `--state`, this many waiting Pops share one sync of the file.
@@ -260,6 +259,9 @@ impl Consumer {
                 None => pops.push(pop),
             }
         }
+        let can_be_masked = |pop: &&Pop| self.masker.barrier.wait(pop, &sources[pop.source].resource, stop);
+        let ready = pops.iter().take_while(can_be_masked).count();
+        self.queues.untold.extend(pops.drain(ready..));
         for pop in &mut pops {
             pop.follows_a_state = is_resumed;
             // After a restart the first list is what was missed, and to hide that would lose it for good.
@@ -267,8 +269,8 @@ impl Consumer {
                 pop.hide_first_list();
             }
             self.state.as_mut().map(|state| state.catch_up(pop)).transpose()?;
-            if is_secret(&sources[pop.source].resource) && !view.show_secrets {
-                self.masker.pop(pop);
+            if !view.show_secrets {
+                self.masker.pop(pop, &sources[pop.source].resource);
             }
             self.departures.mark(pop, &sources[pop.source], stop);
         }

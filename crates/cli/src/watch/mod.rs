@@ -20,7 +20,7 @@ use self::{
     wanted::{Reason, Spec, Wanted},
 };
 use crate::{
-    args::{Connection, Target, Watch},
+    args::{Connection, Format, Target, Watch},
     cluster::ApiServer,
     render::narrator::Narrator,
     state::{Scope, State},
@@ -63,7 +63,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<bool> {
         }
     });
     let masker = workshop.masker.clone();
-    if !args.view.show_secrets && sources[0].iter().any(|it| it.selection.resource == "secrets") {
+    if !args.view.show_secrets {
         // A server's or a proxy's message can quote a Secret.
         let masker = masker.clone();
         stderr::redact_with(move |line| masker.message(&line));
@@ -124,7 +124,9 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
         say(format!("going on without {group}: its discovery has failed"));
     }
 
-    let masker = Arc::new(Masker::default());
+    let has_files = args.state.is_some() || args.record.is_some();
+    let masker =
+        Arc::new(Masker::new(has_files || !matches!(args.view.format(), Format::Pop | Format::Brief)));
     let mut workshop = Workshop {
         cluster: args.shard.map_or_else(|| server.cluster.clone(), |shard| server.cluster.shard(shard)),
         args: args.clone(),

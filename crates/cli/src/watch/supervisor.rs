@@ -25,7 +25,8 @@ use crate::{
     cluster::{ApiServer, describe},
     stderr::{Progress, quote, say},
     text::count,
-    types::Catalog,
+    timeline::mask::Secrets,
+    types::{Catalog, is_secret},
 };
 
 /// A first list that takes longer than this shows its progress, and is checked for a stall.
@@ -67,6 +68,17 @@ impl Watched {
     /// One with another error is about to be given up on, which is notice enough.
     fn is_slow(&self) -> bool {
         self.failing.as_ref().is_none_or(|(error, _)| error.code() == Some(429))
+    }
+
+    fn as_secrets(&self) -> Secrets {
+        let is_forbidden =
+            |it: &Reflector<DynamicObject>| it.status().cause().and_then(Error::code) == Some(403);
+        match self.stage {
+            Stage::Listing => Secrets::Listing,
+            Stage::Live => Secrets::Live,
+            Stage::Stale if !self.reflector.as_ref().is_some_and(is_forbidden) => Secrets::Reconnecting,
+            Stage::Stale | Stage::GivenUp | Stage::Gone => Secrets::Absent,
+        }
     }
 }
 
@@ -124,6 +136,7 @@ impl Supervisor {
         }));
         supervisor.announce_sources();
         (first_gone..supervisor.watches.len()).for_each(|at| supervisor.retire(at));
+        supervisor.update_barrier();
         supervisor
     }
 
@@ -212,7 +225,17 @@ impl Supervisor {
             else => std::future::pending().await,
         }
         self.notices.gather();
-        self.settle()
+        self.settle()?;
+        self.update_barrier();
+        Ok(())
+    }
+
+    /// Tells the masker whether the other kinds have to wait for Secrets.
+    fn update_barrier(&self) {
+        let Workshop { args, masker, .. } = &self.workshop;
+        let masks = !args.view.show_secrets || args.state.is_some();
+        let watches = self.watches.iter().filter(|watch| masks && is_secret(&watch.source.resource));
+        masker.barrier.set(watches.map(Watched::as_secrets).max().unwrap_or_default());
     }
 
     fn look(&mut self, at: usize) -> Result<()> {

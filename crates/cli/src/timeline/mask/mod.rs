@@ -1,12 +1,14 @@
 //! Takes the values out of Secrets. No output or file sees a Pop before this is done to it.
 
+mod barrier;
 mod seen;
 
 use kube_informer::DeltaKind;
 use parking_lot::RwLock;
 use serde_json::Value;
 
-use self::seen::Seen;
+pub(crate) use self::barrier::Secrets;
+use self::{barrier::Barrier, seen::Seen};
 use crate::timeline::{
     object::Object,
     pop::{Pop, UNKNOWN_VALUES},
@@ -31,7 +33,10 @@ const REVEALING: [&str; 9] = [
 
 /// Remembers the values of every Secret of a run, since a copy can outlive its rotation.
 #[derive(Default)]
-pub(crate) struct Masker(RwLock<Seen>);
+pub(crate) struct Masker {
+    seen: RwLock<Seen>,
+    pub(crate) barrier: Barrier,
+}
 
 fn pointer(field: &str) -> String {
     format!("/{}", field.replace('.', "/"))
@@ -42,14 +47,18 @@ fn members<'a>(secret: &'a Value, field: &str) -> impl Iterator<Item = (&'a Stri
 }
 
 impl Masker {
-    pub(crate) fn learn(&self, secret: &Object) {
-        if !secret.is_masked() {
+    pub(crate) fn new(tells_objects: bool) -> Self {
+        Self { barrier: Barrier::new(tells_objects), ..Self::default() }
+    }
+
+    pub(crate) fn learn(&self, secret: &Object, is_secret: bool) {
+        if is_secret && !secret.is_masked() {
             self.learn_values(&secret.secret_values());
         }
     }
 
     pub(crate) fn learn_values(&self, values: &[String]) {
-        values.iter().for_each(|value| self.0.write().add_value(value));
+        values.iter().for_each(|value| self.seen.write().add_value(value));
     }
 
     /// A label or an annotation that an earlier run has masked stays so, unless it is known to have changed. That
@@ -62,19 +71,22 @@ impl Masker {
                 if masked.pointer(&pointer(field)).is_some_and(|notes| notes[name] == MASK)
                     && !changed.contains(&format!("{field}.{name}"))
                 {
-                    self.0.write().add_text(text);
+                    self.seen.write().add_text(text);
                 }
             }
         }
     }
 
     /// Masks every object of a Pop of Secrets, and notes which values each change altered.
-    pub(crate) fn pop(&self, pop: &mut Pop) {
+    pub(crate) fn pop(&self, pop: &mut Pop, resource: &kube_informer_recording::Resource) {
+        if !crate::types::is_secret(resource) {
+            return;
+        }
         let mut before = pop.previous.clone();
         before
             .iter()
             .chain(pop.changes.iter().map(|change| &change.object))
-            .for_each(|secret| self.learn(secret));
+            .for_each(|secret| self.learn(secret, true));
         for change in &mut pop.changes {
             match &before {
                 Some(before) if before.is_masked() => {
@@ -90,13 +102,16 @@ impl Masker {
             }
             before = (change.kind != DeltaKind::Deleted).then(|| change.object.clone());
         }
-        pop.previous = pop.previous.as_ref().map(|secret| self.object(secret));
-        pop.changes.iter_mut().for_each(|change| change.object = self.object(&change.object));
+        pop.previous = pop.previous.as_ref().map(|secret| self.object(secret, true));
+        pop.changes.iter_mut().for_each(|change| change.object = self.object(&change.object, true));
     }
 
-    pub(crate) fn object(&self, secret: &Object) -> Object {
-        self.learn(secret);
-        let (mut secret, seen) = (secret.value(), self.0.read());
+    pub(crate) fn object(&self, secret: &Object, is_secret: bool) -> Object {
+        if !is_secret {
+            return secret.clone();
+        }
+        self.learn(secret, true);
+        let (mut secret, seen) = (secret.value(), self.seen.read());
         for field in NOTE_FIELDS {
             let Some(Value::Object(notes)) = secret.pointer_mut(&pointer(field)) else { continue };
             for (name, value) in notes {
@@ -118,12 +133,23 @@ impl Masker {
 
     /// Masks the values that we know in a message, and whatever follows a quoted object's `data`.
     pub(crate) fn message(&self, text: &str) -> String {
-        let mut text = self.0.read().replace_in(text, MASK);
+        let mut text = self.seen.read().replace_in(text, MASK);
         if let Some(at) = embedded_data(&text) {
             text.replace_range(at.., &format!(" {MASK}"));
         }
         text
     }
+}
+
+pub(crate) fn may_have_changed(earlier: &Object, now: &Object) -> bool {
+    earlier.is_masked() && earlier.resource_version() != now.resource_version()
+}
+
+pub(crate) fn returned(versions: [&Object; 3]) -> Vec<String> {
+    let [first, last, now] = versions.map(Object::value);
+    let keys = first["data"].as_object().into_iter().flat_map(|data| data.keys());
+    let back = keys.filter(|key| last["data"][key].is_null() && !now["data"][key].is_null());
+    back.map(|key| format!("data.{key}")).collect()
 }
 
 fn is_revealing(annotation: &str) -> bool {
@@ -212,7 +238,7 @@ mod tests {
             "stringData": {"b": "ad", "d": "p@ss w/rd"},
         });
         let masker = Masker::default();
-        let masked = masker.object(&Object::from_json(secret.to_string(), false)).value();
+        let masked = masker.object(&Object::from_json(secret.to_string(), false), true).value();
         let all = NOTE_FIELDS.into_iter().chain(VALUE_FIELDS).flat_map(|field| members(&masked, field));
         assert_eq!(
             all.map(|(_, value)| value).filter(|value| *value != MASK).collect::<Vec<_>>(),

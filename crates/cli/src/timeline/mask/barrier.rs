@@ -1,0 +1,108 @@
+//! Holds a change of another kind until the Secrets that are as old as it have arrived.
+//!
+//! Each kind has a watch of its own, so a copy of a value can come before its Secret. While the Secrets' watch is
+//! live, a short wait covers that. While it lists or reconnects, the change waits for it.
+
+use std::time::{Duration, SystemTime};
+
+use kube_informer_recording::Resource;
+use tokio::{sync::watch, time::timeout};
+
+use crate::{stderr::say, stop::Stop, timeline::pop::Pop, types::is_secret};
+
+/// How far a live watch of Secrets may be behind another.
+const LAG: Duration = Duration::from_millis(500);
+/// A wait that is longer than this gets a notice.
+const LONG_WAIT: Duration = Duration::from_secs(2);
+/// How long a watch that has broken is waited for. This outlasts a Reflector's longest backoff.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(70);
+
+/// How the watches of Secrets stand, taken together. From the best to the worst.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Secrets {
+    /// There is no such watch, or waiting for it is of no use.
+    #[default]
+    Absent,
+    Live,
+    Reconnecting,
+    Listing,
+}
+
+#[derive(Clone, Copy)]
+struct Standing {
+    secrets: Secrets,
+    since: SystemTime,
+    has_timed_out: bool,
+}
+
+pub(crate) struct Barrier {
+    standing: watch::Sender<Standing>,
+    /// Whether an output or a file gets whole objects. Otherwise only a change of a field shows a value.
+    tells_objects: bool,
+}
+
+impl Default for Barrier {
+    fn default() -> Self {
+        Self::new(true)
+    }
+}
+
+impl Barrier {
+    pub(super) fn new(tells_objects: bool) -> Self {
+        let standing =
+            Standing { secrets: Secrets::Absent, since: SystemTime::UNIX_EPOCH, has_timed_out: false };
+        Self { standing: watch::Sender::new(standing), tells_objects }
+    }
+
+    pub(crate) fn set(&self, secrets: Secrets) {
+        if self.standing.borrow().secrets != secrets {
+            self.standing.send_replace(Standing { secrets, since: SystemTime::now(), has_timed_out: false });
+        }
+    }
+
+    /// Blocks until the Pop can be masked. `false` if the stop came first: then it must not be told.
+    pub(crate) fn wait(&self, pop: &Pop, resource: &Resource, stop: &mut Stop) -> bool {
+        let shows_values = self.tells_objects || pop.previous.is_some() || pop.changes.len() > 1;
+        let arrived = pop.changes.iter().filter_map(|change| change.arrived).max();
+        let Some(arrived) = arrived.map(SystemTime::from).filter(|_| shows_values && !is_secret(resource))
+        else {
+            return true;
+        };
+        loop {
+            let Standing { secrets, since, has_timed_out } = *self.standing.borrow();
+            match secrets {
+                Secrets::Absent => return true,
+                Secrets::Reconnecting if has_timed_out || arrived + LAG < since => return true,
+                Secrets::Live => {
+                    // A watch that has just resumed is still bringing what it missed.
+                    let waited = arrived.max(since).elapsed().unwrap_or(LAG);
+                    if waited >= LAG {
+                        return true;
+                    }
+                    std::thread::sleep(LAG - waited);
+                }
+                Secrets::Reconnecting | Secrets::Listing => {
+                    if stop.wait_for(self.outlast(secrets)).is_none() {
+                        return secrets == Secrets::Reconnecting && arrived < since;
+                    }
+                }
+            }
+        }
+    }
+
+    async fn outlast(&self, secrets: Secrets) {
+        let mut standing = self.standing.subscribe();
+        let mut changed = async || _ = standing.wait_for(|now| now.secrets != secrets).await;
+        if timeout(LONG_WAIT, changed()).await.is_ok() {
+            return;
+        }
+        say("the other kinds wait for the Secrets, whose values must be masked in them");
+        if secrets == Secrets::Listing {
+            // The supervisor gives up on a first list that fails or stalls.
+            changed().await;
+        } else if timeout(RECONNECT_TIMEOUT, changed()).await.is_err() {
+            say("going on without the Secrets' latest values: a copy of a new one may not be masked");
+            self.standing.send_modify(|standing| standing.has_timed_out = standing.secrets == secrets);
+        }
+    }
+}
