@@ -6,6 +6,7 @@ mod field_path;
 mod lab;
 mod render;
 mod replay;
+mod run_scope;
 mod serve;
 mod state;
 mod stderr;
@@ -20,6 +21,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use args::{Cli, Command, UsageError};
+use render::summary::Verdict;
 use stdout::PipeClosed;
 
 #[global_allocator]
@@ -29,8 +31,9 @@ fn main() {
     let cli = Cli::parse_from(args::normalize(std::env::args_os()));
     stderr::log_at(cli.verbosity);
     let code = match run(cli) {
-        Ok(false) => 0,
-        Ok(true) => 3,
+        Ok(None | Some(Verdict::Unchanged)) => 0,
+        Ok(Some(Verdict::Changed)) => 3,
+        Ok(Some(Verdict::Unknown)) => 4,
         Err(error) if error.is::<PipeClosed>() => 0,
         Err(error) => {
             stderr::quote(format!("error: {}", cluster::describe(error.as_ref())));
@@ -42,19 +45,19 @@ fn main() {
     std::process::exit(code);
 }
 
-/// Says whether `--exit-code` has a change to report.
-fn run(Cli { command, connection, .. }: Cli) -> Result<bool> {
+/// Gives what `--exit-code` has to report.
+fn run(Cli { command, connection, .. }: Cli) -> Result<Option<Verdict>> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Lab { experiment } => lab::run(experiment, connection).await.map(|()| false),
-            Command::Watch(args) => Ok(args.view.exit_code & watch::run(args, connection).await?),
-            Command::Replay(args) => Ok(args.view.exit_code & replay::run(args, connection).await?),
-            Command::Serve(args) => serve::run(args).await.map(|()| false),
+            Command::Lab { experiment } => lab::run(experiment, connection).await.map(|()| None),
+            Command::Watch(args) => Ok(args.view.exit_code.then_some(watch::run(args, connection).await?)),
+            Command::Replay(args) => Ok(args.view.exit_code.then_some(replay::run(args, connection).await?)),
+            Command::Serve(args) => serve::run(args).await.map(|()| None),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kubectl-deltas", &mut script);
-                stdout::print(&String::from_utf8_lossy(&script)).map(|()| false)
+                stdout::print(&String::from_utf8_lossy(&script)).map(|()| None)
             }
         }
     });

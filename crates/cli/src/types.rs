@@ -25,7 +25,7 @@ pub(crate) struct Catalog {
 
 /// `configmaps`, `deployments.apps`.
 pub(crate) fn full_name(resource: &Resource) -> String {
-    format!("{}.{}", resource.plural, resource.group).trim_end_matches('.').to_owned()
+    resource.full_name()
 }
 
 pub(crate) fn is_secret(resource: &Resource) -> bool {

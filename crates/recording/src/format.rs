@@ -5,14 +5,7 @@ use std::{borrow::Cow, time::SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-pub(crate) const FORMAT: &str = "kubectl-deltas-recording";
-pub(crate) const VERSION: u64 = 1;
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Header {
-    pub(crate) format: String,
-    pub(crate) version: u64,
-}
+use crate::cluster::ClusterId;
 
 /// What a recording tells, in order.
 #[derive(Clone, Debug)]
@@ -25,6 +18,18 @@ pub enum Record {
     Pop(Pop),
     /// Something about the watch of the type at this position.
     Note(SystemTime, usize, Note),
+    /// A line is lost here. The words name it, and quote nothing of it.
+    Damaged(String),
+}
+
+impl Record {
+    /// When it was made, for those that say so.
+    pub fn time(&self) -> Option<SystemTime> {
+        match self {
+            Self::Pop(Pop { time, .. }) | Self::Note(time, ..) | Self::Types(time, _) => Some(*time),
+            Self::Run(_) | Self::Damaged(_) => None,
+        }
+    }
 }
 
 /// What happened to a watch, or to the whole run.
@@ -37,6 +42,9 @@ pub enum Note {
         scope: String,
         /// Its first list is told as the difference from a state file.
         resumed: bool,
+        /// The first writers of this version left it out.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cluster: Option<ClusterId>,
     },
     /// The type's first list has arrived.
     Listed,
@@ -44,6 +52,11 @@ pub enum Note {
     Stale,
     /// They do again.
     Live,
+    /// An object is beyond the recorder's limits, so its changes are missing until its next Pop.
+    SetAside {
+        /// `namespace/name`, or `name`.
+        key: String,
+    },
     /// The run has recorded all that had arrived by then, and has ended.
     Stopped,
     /// The next line is a [`Record::Types`].
@@ -84,6 +97,16 @@ impl Resource {
     pub fn new(group: &str, version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
         let [group, version, kind, plural] = [group, version, kind, plural].map(str::to_owned);
         Self { group, version, kind, plural, namespaced, aliases: Vec::new() }
+    }
+
+    /// `configmaps`, `deployments.apps`.
+    pub fn full_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group).trim_end_matches('.').to_owned()
+    }
+
+    /// Where the line with a run's types is lost, a position has no type until its first object tells it.
+    pub fn is_known(&self) -> bool {
+        !self.kind.is_empty()
     }
 }
 
@@ -131,6 +154,10 @@ pub struct Delta {
     /// A delete of an object that still exists, outside the selectors.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub left: bool,
+    /// A delete of which it is not known whether the object only left the selectors. Every delete has it, but
+    /// for those of the first writers of this version, which did not always ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub may_have_left: Option<bool>,
     /// When it came from the server, which can be long before its Pop.
     #[serde(default, skip_serializing_if = "Option::is_none", with = "optional_rfc3339")]
     pub arrived: Option<SystemTime>,
@@ -145,7 +172,8 @@ impl Delta {
     /// A delta with none of the marks set.
     pub fn new(kind: &str, object: Box<RawValue>) -> Self {
         let (kind, [tombstone, hidden, masked, left]) = (kind.to_owned(), [false; 4]);
-        Self { kind, tombstone, hidden, masked, left, arrived: None, changed_values: Vec::new(), object }
+        let (may_have_left, arrived, changed_values) = Default::default();
+        Self { kind, tombstone, hidden, masked, left, may_have_left, arrived, changed_values, object }
     }
 }
 

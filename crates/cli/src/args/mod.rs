@@ -1,5 +1,6 @@
 //! The command line.
 
+mod time;
 mod values;
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
@@ -8,7 +9,7 @@ use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum, builder:
 use kube_informer::Shard;
 use secrecy::SecretString;
 
-pub(crate) use self::values::Time;
+pub(crate) use self::time::{Moment, Time};
 use self::values::{duration, namespace, seconds_or_duration, shard, size};
 use crate::field_path::FieldPath;
 
@@ -172,14 +173,17 @@ pub(crate) struct Replay {
     /// Only these: TYPE[,TYPE...] [NAME...], or TYPE/NAME...
     #[arg(value_name = "TYPE")]
     pub(crate) targets: Vec<String>,
-    /// Print the objects as they were then, such as 10:02:30 in UTC, with -o yaml or json
+    // Not a doc comment, where the brackets would be a link.
+    #[arg(
+        help = "Print the objects as they were then, such as 10:02:30 in UTC or 11:02:30[Europe/Berlin], with -o yaml or json"
+    )]
     #[arg(long, value_name = "TIME", help_heading = "Time")]
     #[arg(conflicts_with_all = ["since", "until", "net", "by", "not_by", "focus", "ignore", "exit_code"])]
     pub(crate) at: Option<Time>,
     /// Only the changes from then on
     #[arg(long, value_name = "TIME", help_heading = "Time")]
     pub(crate) since: Option<Time>,
-    /// Only the changes up to then
+    /// Only the changes up to then, that second included
     #[arg(long, value_name = "TIME", help_heading = "Time")]
     pub(crate) until: Option<Time>,
     /// One change for each object, from its first state to its last
@@ -214,7 +218,7 @@ pub(crate) struct View {
     /// Exit after the first list
     #[arg(long)]
     pub(crate) until_synced: bool,
-    /// With --until-synced, or in a replay: exit with 3 if a change was printed
+    /// With --until-synced, or in a replay: exit with 3 if a change was printed, or else with 4 if one may be unseen
     #[arg(long)]
     pub(crate) exit_code: bool,
     /// Exit after this long, such as 5m

@@ -1,37 +1,9 @@
 //! The values that flags take.
 
-use std::{str::FromStr, time::Duration};
+use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo, Timestamp, civil};
+use jiff::{Span, SpanRelativeTo};
 use kube_informer::Shard;
-
-/// A moment of a recording.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Time {
-    Exact(Timestamp),
-    /// In UTC.
-    OfDay(civil::Time),
-}
-
-impl FromStr for Time {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // A date would be dropped in silence.
-        let of_day = || {
-            format!("{:0>2}:{}", text.split_once(':')?.0, text.split_once(':')?.1)
-                .trim_end_matches('Z')
-                .parse()
-                .ok()
-                .filter(|_| !text.contains(['-', '+']))
-        };
-        text.parse()
-            .ok()
-            .map(Self::Exact)
-            .or_else(|| of_day().map(Self::OfDay))
-            .ok_or("expected 10:02 or 10:02:30 in UTC, or a time such as 2026-01-05T10:02:30Z")
-    }
-}
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);

@@ -1,5 +1,6 @@
 //! `-o brief`: a line for each change.
 
+use kube_informer::DeltaKind;
 use kube_informer_recording::Resource;
 use serde_json::Value;
 
@@ -14,16 +15,20 @@ const MOST_FIELDS: usize = 3;
 
 pub(super) fn line(key: &str, resource: &Resource, step: &Step<'_>, paint: Paint) -> String {
     let exists = step.is_first_list && step.before.is_none() && !step.is_delete();
+    let lacks_start = step.before.is_none() && step.change.kind == DeltaKind::Updated;
     let what = match step.change {
         change if change.left => "left the selection".to_owned(),
+        change if change.may_have_left && change.tombstone => "deleted or left, unseen".to_owned(),
+        change if change.may_have_left => "deleted or left".to_owned(),
         change if change.tombstone => "deleted, unseen".to_owned(),
         _ if step.is_delete() => "deleted".to_owned(),
         _ if step.recreates() => "deleted unseen, and added again".to_owned(),
         _ if exists && !step.follows_a_state => "exists".to_owned(),
+        _ if lacks_start => "changed, from an unknown state".to_owned(),
         _ if step.before.is_none() => "added".to_owned(),
         _ => fields(step),
     };
-    let by = if exists && !step.follows_a_state { String::new() } else { by(step, paint) };
+    let by = if (exists && !step.follows_a_state) || lacks_start { String::new() } else { by(step, paint) };
     // Nothing says which of them made it.
     let has_several = !by.is_empty() && !step.is_update() && step.writers().len() > 1;
     let what = if has_several { what + ", with fields" } else { what };

@@ -3,10 +3,11 @@
 use std::fmt::Write;
 
 use anstyle::Style;
+use kube_informer::DeltaKind;
 use kube_informer_recording::Resource;
 
 use super::{
-    LEFT, by,
+    by, departure,
     diff::{self, Line, Mark},
     style,
 };
@@ -30,12 +31,15 @@ pub(super) fn section(
     };
     let note = if change.tombstone {
         let version = change.object.resource_version();
-        Some(format!("tombstone: the delete was not seen; last known state, at resourceVersion {version}"))
+        let event = if departure(change).is_some() { "its going" } else { "the delete" };
+        Some(format!("tombstone: {event} was not seen; last known state, at resourceVersion {version}"))
     } else if step.recreates() {
         Some("recreated: a delete was not seen; this is a new object under the old name".into())
+    } else if step.before.is_none() && change.kind == DeltaKind::Updated {
+        Some("its earlier state is not known; this is the whole object".into())
     } else {
         step.has_unknown_values()
-            .then(|| "its values may have changed; the state file does not hold them".into())
+            .then(|| "its values may have changed; the earlier ones were not kept".into())
     };
 
     let by = by(step, paint);
@@ -46,7 +50,7 @@ pub(super) fn section(
         paint(BOLD, key),
         paint(DIM, &format!("{}  {:.3}", full_name(resource), step.time)),
     );
-    for note in note.as_deref().into_iter().chain(change.left.then_some(LEFT)) {
+    for note in note.as_deref().into_iter().chain(departure(change)) {
         let _ = write!(out, "\n{}", paint(MAGENTA.bold(), &format!("! {note}")));
     }
     for Line { mark, indent, text } in lines {

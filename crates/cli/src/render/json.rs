@@ -35,7 +35,7 @@ pub(super) fn line(pop: &Pop, resource: &Resource, steps: &[Step<'_>], managed_f
 }
 
 fn delta(step: &Step<'_>, managed_fields: bool) -> String {
-    let Change { kind, tombstone, left, arrived, changed_values, object, .. } = step.change;
+    let Change { kind, tombstone, left, may_have_left, arrived, changed_values, object, .. } = step.change;
     let mut out = format!(r#"{{"type":"{kind}","tombstone":{tombstone}"#);
     if step.recreates() {
         out += r#","recreated":true"#;
@@ -53,6 +53,9 @@ fn delta(step: &Step<'_>, managed_fields: bool) -> String {
     let _ = write!(out, r#","object":{},"changes":{changes}"#, object.json(managed_fields));
     if *left {
         out += r#","left":true"#;
+    }
+    if *may_have_left {
+        out += r#","mayHaveLeft":true"#;
     }
     if let Some(arrived) = arrived {
         let _ = write!(out, r#","arrived":"{arrived:.3}""#);

@@ -20,8 +20,14 @@ use crate::{
     timeline::{pop::Change, step::Step},
 };
 
-/// What is said of a delete by a selector.
-const LEFT: &str = "left: it still exists, and no longer matches the selector";
+/// What is said of a delete that is, or may be, only the work of a selector.
+fn departure(change: &Change) -> Option<&'static str> {
+    if change.left {
+        Some("left: it still exists, and no longer matches the selector")
+    } else {
+        change.may_have_left.then_some("deleted or left: it may still exist, outside the selector")
+    }
+}
 
 fn style(change: &Change) -> Style {
     match change.kind {

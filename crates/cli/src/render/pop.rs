@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use kube_informer_recording::Resource;
 
-use super::{LEFT, style};
+use super::{departure, style};
 use crate::{
     text::{BOLD, MAGENTA, Paint, escape},
     timeline::step::Step,
@@ -28,7 +28,7 @@ pub(crate) fn pop_lines(key: &str, steps: &[Step<'_>], resource: Option<&Resourc
         let recreated = step.before.filter(|_| step.recreates() && tombstone.is_none());
         let recreated = recreated
             .map(|before| format!("recreated: a delete was not seen, uid {} is now {uid}", before.uid()));
-        for note in [tombstone, recreated, step.change.left.then(|| LEFT.to_owned())].into_iter().flatten() {
+        for note in [tombstone, recreated, departure(step.change).map(str::to_owned)].into_iter().flatten() {
             let _ = write!(out, "\n     {}", paint.with(MAGENTA, &note));
         }
     }

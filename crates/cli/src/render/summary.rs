@@ -31,6 +31,16 @@ pub(crate) struct Summary {
     keys: HashMap<String, Activity>,
     fights: Fights,
     pub(crate) has_printed_a_change: bool,
+    /// Some of what was asked for could not be seen.
+    pub(crate) may_lack_a_change: bool,
+}
+
+/// What `--exit-code` reports.
+pub(crate) enum Verdict {
+    Unchanged,
+    Changed,
+    /// No change was printed, and there may have been one.
+    Unknown,
 }
 
 #[derive(Default)]
@@ -40,6 +50,14 @@ struct Activity {
 }
 
 impl Summary {
+    pub(crate) fn verdict(&self) -> Verdict {
+        match (self.has_printed_a_change, self.may_lack_a_change) {
+            (true, _) => Verdict::Changed,
+            (false, true) => Verdict::Unknown,
+            (false, false) => Verdict::Unchanged,
+        }
+    }
+
     /// Gives a line for each fight that has just begun to show.
     pub(crate) fn add(&mut self, pop: &Pop, resource: &Resource, steps: &[Step<'_>]) -> Vec<String> {
         let (object, mut lines) = (format!("{} {}", full_name(resource), pop.key), Vec::new());

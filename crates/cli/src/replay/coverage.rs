@@ -1,143 +1,245 @@
-//! When the recorder was blind: before and between its runs, and while a watch was stale.
+//! When the recorder was blind: before and between its runs, while a watch was stale, and for an object that was
+//! set aside. Where a line is lost, it says no more than the other lines prove.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube_informer_recording::Note;
+
+use crate::text::count;
 
 /// The types that are named in one notice.
 const MOST_NAMED: usize = 5;
+const MOST_NOTICES: usize = 20;
+/// A first list that is no slower than this is how a recording begins, and no gap in it.
+const QUICK_LIST: SignedDuration = SignedDuration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    Listing,
+    NotRunning,
+    Stale,
+    SetAside,
+}
+
+/// A time in which one type or one object was not seen. It ends with `Timestamp::MAX` if no end is known.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Gap {
+    cause: Cause,
+    /// The note of its end may be a lost line.
+    is_in_doubt: bool,
+    span: [Timestamp; 2],
+    names: BTreeSet<String>,
+}
+
+#[derive(Default)]
+struct Run {
+    /// The time of its first record.
+    start: Option<Timestamp>,
+    has_notes: bool,
+    has_stopped: bool,
+    is_damaged: bool,
+    /// Its wanted types.
+    types: BTreeSet<String>,
+    /// The types and objects that it does not see now, each with since when.
+    blind: BTreeMap<String, (Timestamp, Cause)>,
+}
 
 /// Collects the blind times that touch a period.
 pub(super) struct Coverage {
     period: [Timestamp; 2],
-    /// The last that is known of the latest run. `None` before the first.
-    end: Option<Timestamp>,
-    is_starting: bool,
-    /// The run's start, if it has notes.
-    noted_start: Option<Timestamp>,
-    /// The run has notes, but none of its end.
-    may_be_running: bool,
-    has_restart: bool,
-    /// The wanted types that are not live, each with since when and why.
-    blind: BTreeMap<String, (Timestamp, &'static str)>,
-    known: BTreeSet<String>,
-    found: Vec<(&'static str, [Timestamp; 2], String)>,
-    gaps: Vec<String>,
+    /// The time of the first record, and the last that is known of the latest run.
+    span: Option<[Timestamp; 2]>,
+    run: Run,
+    /// The end of the run before this one, and whether a note says so.
+    last_end: Timestamp,
+    last_has_stopped: bool,
+    /// The wanted types of all runs. One that this run lacks has the end of the last run that had it.
+    types: BTreeMap<String, Option<Timestamp>>,
+    gaps: Vec<Gap>,
+    pauses: Vec<String>,
 }
 
 impl Coverage {
     pub(super) fn of(period: [Timestamp; 2]) -> Self {
-        let (blind, known, found, gaps) = Default::default();
-        let (end, is_starting, noted_start, may_be_running, has_restart) = Default::default();
-        Self { period, end, is_starting, noted_start, may_be_running, has_restart, blind, known, found, gaps }
+        let (span, run, last_has_stopped, types, gaps, pauses) = Default::default();
+        Self { period, span, run, last_end: Timestamp::MIN, last_has_stopped, types, gaps, pauses }
     }
 
     fn touches(&self, [from, to]: [Timestamp; 2]) -> bool {
-        from <= self.period[1] && self.period[0] < to
+        from < to && from <= self.period[1] && self.period[0] < to
+    }
+
+    pub(super) fn end(&self) -> Option<Timestamp> {
+        self.span.map(|[_, end]| end)
     }
 
     pub(super) fn start_run(&mut self) {
-        self.close_all(self.end);
-        (self.is_starting, self.noted_start, self.may_be_running) = (true, None, false);
+        self.end_run(self.end().unwrap_or(Timestamp::MAX));
+        let last = std::mem::take(&mut self.run);
+        if last.start.is_some() {
+            self.last_has_stopped = last.has_stopped;
+        }
+    }
+
+    fn end_run(&mut self, end: Timestamp) {
+        for (name, (since, cause)) in std::mem::take(&mut self.run.blind) {
+            self.add(cause, self.run.is_damaged, [since, end], name);
+        }
+    }
+
+    pub(super) fn damage(&mut self) {
+        self.run.is_damaged = true;
     }
 
     /// For each record that has a time.
     pub(super) fn pass(&mut self, time: Timestamp) {
-        if std::mem::take(&mut self.is_starting) {
-            match self.end {
-                None if self.period[0] < time && self.period[0] > Timestamp::MIN => {
-                    self.gaps
-                        .push(format!("the watch was not running yet: the recording begins at {time:.3}"));
-                }
-                Some(end) if self.touches([end, time]) => {
-                    self.has_restart = true;
-                    self.gaps.push(format!("the watch was not running from {end:.3} to {time:.3}"));
-                }
-                _ => {}
+        let [first, end] = self.span.unwrap_or([time; 2]);
+        if self.run.start.is_none() {
+            (self.run.start, self.last_end) = (Some(time), end);
+            if self.touches([end, time]) {
+                let about = if self.last_has_stopped { "" } else { "some time after " };
+                self.pauses.push(format!("the watch was not running from {about}{end:.3} to {time:.3}"));
             }
+            self.types.values_mut().for_each(|last_end| _ = last_end.get_or_insert(end));
         }
-        self.end = self.end.max(Some(time));
+        self.span = Some([first, end.max(time)]);
     }
 
     /// The wanted types of the run so far. In a run with notes, one is blind until its first list.
     pub(super) fn expect<'a>(&mut self, types: impl Iterator<Item = &'a String>, time: Timestamp) {
-        for name in types.filter(|_| self.noted_start.is_some()) {
-            if self.known.insert(name.clone()) {
-                self.blind.insert(name.clone(), (time, "not running yet"));
+        let first = self.span.map_or(time, |[first, _]| first);
+        for name in types {
+            if !self.run.types.insert(name.clone()) {
+                continue;
+            }
+            // One that comes in the middle of a run is a new kind.
+            let unwatched = self.types.insert(name.clone(), None).unwrap_or(Some(first));
+            if let Some(since) = unwatched.filter(|it| self.run.start == Some(time) && *it < self.last_end) {
+                self.add(Cause::NotRunning, false, [since, time], name.clone());
+            }
+            if self.run.has_notes {
+                self.run.blind.insert(name.clone(), (time, Cause::Listing));
             }
         }
     }
 
     pub(super) fn note(&mut self, time: Timestamp, wanted_type: Option<&String>, note: &Note) {
         match (note, wanted_type) {
-            (Note::Started { .. }, _) => (self.noted_start, self.may_be_running) = (Some(time), true),
-            // What came later was still in the queue.
-            (Note::Stopped, _) => (self.end, self.may_be_running) = (Some(time), false),
-            (Note::Stale, Some(name)) => _ = self.blind.entry(name.clone()).or_insert((time, "stale")),
+            (Note::Started { .. }, _) => self.run.has_notes = true,
+            (Note::Stopped, _) => {
+                // What came later was still in the queue.
+                self.span = self.span.map(|[first, _]| [first, time]);
+                self.run.has_stopped = true;
+            }
+            (Note::Stale, Some(name)) => {
+                // The type is listed, so that note was lost.
+                let blind = self.run.blind.entry(name.clone()).or_insert((time, Cause::Stale));
+                if blind.1 == Cause::Listing && self.run.is_damaged {
+                    *blind = (time, Cause::Stale);
+                }
+            }
+            (Note::SetAside { key }, Some(name)) => {
+                self.run.blind.entry(format!("{name} {key}")).or_insert((time, Cause::SetAside));
+            }
             (Note::Listed | Note::Live, Some(name)) => self.close(name, time),
             _ => {}
         }
     }
 
-    fn close(&mut self, name: &str, time: Timestamp) {
-        if let Some((since, why)) =
-            self.blind.remove(name).filter(|(since, _)| *since < time && self.touches([*since, time]))
-        {
-            self.found.push((why, [since, time], name.to_owned()));
-        }
-    }
-
-    fn close_all(&mut self, end: Option<Timestamp>) {
-        for name in std::mem::take(&mut self.known)
-            .into_iter()
-            .chain(self.blind.keys().cloned())
-            .collect::<Vec<String>>()
-        {
-            self.close(&name, end.unwrap_or(Timestamp::MAX));
-        }
-    }
-
-    pub(super) fn end(&self) -> Option<Timestamp> {
-        self.end
-    }
-
-    /// Blind times that overlap make one notice.
-    pub(super) fn notices(mut self, tells_each_change: bool) -> Vec<String> {
-        self.close_all(self.end.max(self.may_be_running.then(Timestamp::now)));
-        if self.has_restart && tells_each_change {
-            self.gaps.push("add --net to see what changed between two runs".to_owned());
-        }
-        self.found.sort_unstable();
-        let mut merged: Vec<(&str, [Timestamp; 2], Vec<String>)> = Vec::new();
-        for (why, [from, to], name) in self.found {
-            match merged.last_mut().filter(|(same, [_, end], _)| *same == why && from <= *end) {
-                Some((_, [_, end], names)) => {
-                    *end = to.max(*end);
-                    names.push(name);
-                }
-                None => merged.push((why, [from, to], vec![name])),
+    /// For each change that has come from the server.
+    pub(super) fn see(&mut self, (name, key): &(String, String), time: Timestamp) {
+        if !self.run.blind.is_empty() {
+            let object = format!("{name} {key}");
+            if self.run.blind.get(&object).is_some_and(|(since, _)| *since <= time) {
+                self.close(&object, time);
             }
         }
-        let words = |(why, [from, to], names): (&str, [Timestamp; 2], Vec<String>)| {
-            let more = if names.len() > MOST_NAMED {
-                format!(" and {} more", names.len() - MOST_NAMED)
-            } else {
-                String::new()
-            };
-            format!(
-                "the watch of {}{more} was {why} from {from:.3} to {to:.3}",
-                names[..names.len().min(MOST_NAMED)].join(", ")
-            )
+    }
+
+    fn close(&mut self, name: &str, time: Timestamp) {
+        let Some((since, cause)) = self.run.blind.remove(name) else { return };
+        let is_asked_for = self.period[0] >= since || self.period[1] < time;
+        if cause != Cause::Listing || is_asked_for || since.duration_until(time) > QUICK_LIST {
+            self.add(cause, false, [since, time], name.to_owned());
+        }
+    }
+
+    fn add(&mut self, cause: Cause, is_in_doubt: bool, span: [Timestamp; 2], name: String) {
+        if self.touches(span) {
+            self.gaps.push(Gap { cause, is_in_doubt, span, names: BTreeSet::from([name]) });
+        }
+    }
+
+    /// `is_whole` says that the file was read to its end.
+    pub(super) fn notices(mut self, is_whole: bool) -> Vec<String> {
+        let Some([first, end]) = self.span else {
+            return Vec::from_iter(is_whole.then(|| "the recording holds nothing".to_owned()));
         };
-        let asked_end = if self.period[1] == Timestamp::MAX { self.period[0] } else { self.period[1] };
-        let over = self.end.filter(|end| *end < asked_end);
-        let over = over.map(|end| match self.may_be_running {
-            true => {
+        self.end_run(if self.run.has_stopped { end } else { Timestamp::MAX });
+        for (name, since) in std::mem::take(&mut self.types) {
+            since
+                .into_iter()
+                .for_each(|since| self.add(Cause::NotRunning, false, [since, end], name.clone()));
+        }
+        let asked = || self.period.into_iter().filter(|it| *it != Timestamp::MIN && *it != Timestamp::MAX);
+        let before = asked()
+            .any(|time| time < first)
+            .then(|| format!("the watch was not running yet: the recording begins at {first:.3}"));
+        let after = (is_whole && asked().any(|time| time > end)).then(|| match self.run {
+            Run { has_stopped: true, .. } => {
+                format!("the watch was not running any more: the recording ends at {end:.3}")
+            }
+            Run { has_notes: true, is_damaged: false, .. } => {
                 format!("nothing is recorded after {end:.3}: the watch has been idle since, or was killed")
             }
-            false => format!("the watch was not running any more: the recording ends at {end:.3}"),
+            _ => format!("nothing can be read after {end:.3}"),
         });
-        self.gaps.into_iter().chain(merged.into_iter().map(words)).chain(over).collect()
+
+        let mut pauses = self.pauses;
+        let mut gaps: Vec<String> = merge(self.gaps).iter().map(Gap::words).collect();
+        shorten(&mut pauses, "pause");
+        shorten(&mut gaps, "gap");
+        before.into_iter().chain(pauses).chain(gaps).chain(after).collect()
+    }
+}
+
+fn shorten(notices: &mut Vec<String>, noun: &str) {
+    if notices.len() > MOST_NOTICES {
+        let more = count(notices.drain(MOST_NOTICES..).count() as u64, &format!("more such {noun}"));
+        notices.push(format!("and {more}; --since and --until show them"));
+    }
+}
+
+/// Gaps of one cause that overlap make one.
+fn merge(mut gaps: Vec<Gap>) -> Vec<Gap> {
+    gaps.sort_unstable();
+    gaps.dedup_by(|later, first| {
+        let overlaps = (later.cause, later.is_in_doubt) == (first.cause, first.is_in_doubt)
+            && later.span[0] <= first.span[1];
+        if overlaps {
+            first.span[1] = first.span[1].max(later.span[1]);
+            first.names.extend(std::mem::take(&mut later.names));
+        }
+        overlaps
+    });
+    gaps
+}
+
+impl Gap {
+    fn words(&self) -> String {
+        let mut names = Vec::from_iter(self.names.iter().take(MOST_NAMED).map(String::as_str)).join(", ");
+        if self.names.len() > MOST_NAMED {
+            names += &format!(" and {} more", self.names.len() - MOST_NAMED);
+        }
+        let cause = match self.cause {
+            Cause::Listing => "not running yet",
+            Cause::NotRunning => "not running",
+            Cause::Stale => "stale",
+            Cause::SetAside => "held up by --max-object-bytes or --max-depth",
+        };
+        let (was, [from, to]) = (if self.is_in_doubt { "may have been" } else { "was" }, self.span);
+        let to = if to == Timestamp::MAX { "on".to_owned() } else { format!("to {to:.3}") };
+        format!("the watch of {names} {was} {cause} from {from:.3} {to}")
     }
 }

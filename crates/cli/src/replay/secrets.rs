@@ -17,9 +17,9 @@ use crate::{
 ///
 /// A pipe can be read only once. Errors are left to the replay, which meets them too.
 pub(super) fn learn(masker: &Masker, file: &Path, max_depth: usize, stop: &Stop) {
-    let Some(mut reader) = file.is_file().then(|| Reader::open(file).ok()).flatten() else { return };
+    let Some(reader) = file.is_file().then(|| Reader::open(file).ok()).flatten() else { return };
     let mut are_secrets: Vec<bool> = Vec::new();
-    while let Some(record) = reader.next().filter(|_| !stop.is_asked()) {
+    for record in reader.take_while(|_| !stop.is_asked()) {
         match record {
             Ok(Record::Run(types) | Record::Types(_, types)) => {
                 are_secrets = types.iter().map(is_secret).collect();
@@ -30,8 +30,7 @@ pub(super) fn learn(masker: &Masker, file: &Path, max_depth: usize, stop: &Stop)
                     masker.learn(&object, are_secrets[pop.resource]);
                 }
             }
-            Ok(_) => {}
-            Err(_) => reader.skip_damaged_run(),
+            _ => {}
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which of a recording's Pops are wanted, as a server would have selected them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use kube_informer::DeltaKind;
@@ -26,6 +26,8 @@ pub(super) struct Selection {
     wanting: Vec<Option<Vec<usize>>>,
     /// The objects of the current run that are selected, or with `--children` may come to be.
     known: HashMap<(usize, String), Object>,
+    /// The uids of the first list's objects that the selector has kept out.
+    unselected: HashSet<String>,
     /// A type may be missing from one run and present in the next, so this is an error only at the end.
     unresolved: BTreeMap<usize, Option<anyhow::Error>>,
     targets_seen: BTreeSet<usize>,
@@ -50,6 +52,7 @@ impl Selection {
             resources: Vec::new(),
             wanting: Vec::new(),
             known: HashMap::new(),
+            unselected: HashSet::new(),
             unresolved: BTreeMap::new(),
             targets_seen: BTreeSet::new(),
             has_namespace: false,
@@ -59,6 +62,7 @@ impl Selection {
 
     pub(super) fn start_run(&mut self) {
         self.known.clear();
+        self.unselected.clear();
         self.family.iter_mut().for_each(|family| *family = Family::default());
     }
 
@@ -68,7 +72,10 @@ impl Selection {
             categories: vec!["all".into()],
             watchable: true,
         };
-        let catalog = Catalog { entries: resources.iter().map(entry).collect(), unavailable: Vec::new() };
+        let catalog = Catalog {
+            entries: resources.iter().filter(|it| it.is_known()).map(entry).collect(),
+            unavailable: Vec::new(),
+        };
         let mut wanting: HashMap<String, Vec<usize>> = HashMap::new();
         for (at, target) in self.targets.iter().enumerate() {
             match catalog.resolve(&target.type_name, "the recording") {
@@ -91,7 +98,7 @@ impl Selection {
                 .get(&name)
                 .cloned()
                 .or(self.family.as_ref().map(|_| Vec::new()))
-                .filter(|_| !excluded.contains(&name))
+                .filter(|_| !name.is_empty() && !excluded.contains(&name))
         };
         (self.wanting, self.resources) = (resources.iter().map(full_name).map(of).collect(), resources);
     }
@@ -103,6 +110,22 @@ impl Selection {
             .zip(&self.wanting)
             .map(|(it, wanting)| wanting.as_ref().map(|_| full_name(it)))
             .collect()
+    }
+
+    /// Whether the run has the object, although it has not given it out.
+    pub(super) fn keeps_out(&self, (name, key): &recording::Id, uid: &str) -> bool {
+        let is_held = |at: usize| self.known.get(&(at, key.clone())).is_some_and(|it| it.uid() == uid);
+        self.unselected.contains(uid)
+            || (0..self.resources.len()).any(|at| is_held(at) && full_name(&self.resources[at]) == *name)
+    }
+
+    /// Whether it wants an object of this key, as far as a key tells.
+    pub(super) fn may_want(&self, source: usize, key: &str) -> bool {
+        let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+        let names_it = |at: &usize| self.targets[*at].name.as_ref().is_none_or(|only| only == name);
+        let wanting = self.wanting.get(source).and_then(Option::as_ref);
+        wanting.is_some_and(|it| self.family.is_some() || it.iter().any(names_it))
+            && self.namespace.as_ref().is_none_or(|only| only == namespace || namespace.is_empty())
     }
 
     /// Each with what its key held before.
@@ -150,12 +173,16 @@ impl Selection {
                 (true, None) if change.kind == DeltaKind::Updated => change.kind = DeltaKind::Added,
                 (true, _) => {}
                 (false, Some(last)) => {
-                    change.left = change.outcome().is_some_and(|object| object.uid() == last.uid());
+                    change.left |= change.outcome().is_some_and(|object| object.uid() == last.uid());
                     change.tombstone |= change.is_listed();
                     (change.kind, change.object) = (DeltaKind::Deleted, last);
                     change.changed_values.clear();
                 }
-                (false, None) => return false,
+                (false, None) => {
+                    let listed = change.outcome().filter(|_| pop.initial);
+                    self.unselected.extend(listed.map(|object| object.uid().to_owned()));
+                    return false;
+                }
             }
             held = change.outcome().cloned();
             true

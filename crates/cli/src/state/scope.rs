@@ -1,16 +1,8 @@
 //! What a state file is about. One about anything else would turn into false tombstones.
 
 use anyhow::{Result, bail, ensure};
+pub(crate) use kube_informer_recording::ClusterId;
 use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct ClusterId {
-    /// That of the namespace `kube-system`, if the user may read it.
-    pub(crate) uid: Option<String>,
-    pub(crate) address: String,
-    /// A hash of the certificate authority, or empty.
-    pub(crate) authority: String,
-}
 
 /// One watch. An empty string is no restriction.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -50,18 +42,8 @@ pub(crate) struct Scope {
 
 impl Scope {
     pub(super) fn check_is(&self, wanted: &Scope) -> Result<()> {
-        let (ours, theirs) = (&self.cluster, &wanted.cluster);
-        let address = &ours.address;
-        match (&ours.uid, &theirs.uid) {
-            (Some(uid), Some(now)) => ensure!(
-                uid == now,
-                "it is from another cluster, at {address}: the uid of kube-system was {uid} and is {now}"
-            ),
-            _ => ensure!(
-                (address, &ours.authority) == (&theirs.address, &theirs.authority),
-                "it is from another cluster, at {address}: the address or the certificate authority differs, \
-                 and only the right to get the namespace kube-system could show that it is the same one"
-            ),
+        if let Some(why) = self.cluster.mismatch(&wanted.cluster) {
+            bail!(why);
         }
         let [was, is] = [self, wanted].map(|scope| scope.shard.as_deref().unwrap_or("(all)"));
         ensure!(was == is, "it is for another shard: {was}, not {is}");

@@ -27,6 +27,8 @@ pub(crate) struct Change {
     pub(crate) hidden: bool,
     /// A delete of an object that still exists, outside the selectors.
     pub(crate) left: bool,
+    /// A delete that may be such a one: the server has not said.
+    pub(crate) may_have_left: bool,
     /// An update that stands for any number of writes.
     pub(crate) is_net: bool,
     /// When it came from the server, if that is known.
@@ -41,8 +43,9 @@ pub(crate) const UNKNOWN_VALUES: &str = "*";
 
 impl Change {
     pub(crate) fn new(kind: DeltaKind, object: Object) -> Self {
-        let [tombstone, hidden, left, is_net] = [false; 4];
-        Self { kind, tombstone, hidden, left, is_net, arrived: None, object, changed_values: Vec::new() }
+        let [tombstone, hidden, left, may_have_left, is_net] = [false; 5];
+        let (arrived, changed_values) = Default::default();
+        Self { kind, tombstone, hidden, left, may_have_left, is_net, arrived, object, changed_values }
     }
 
     pub(crate) fn tombstone(last_known: Object) -> Self {

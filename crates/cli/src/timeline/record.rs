@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// With `managedFields` and with what is hidden, so that a replay can show all that the watch could have.
-pub(crate) fn to_recorded(pop: &Pop) -> Result<recording::Record> {
+pub(crate) fn to_recorded(pop: &Pop) -> Result<recording::Pop> {
     let mut recorded = recording::Pop::new(pop.time.into(), pop.source, &pop.key);
     recorded.initial = pop.initial;
     for change in &pop.changes {
@@ -24,10 +24,11 @@ pub(crate) fn to_recorded(pop: &Pop) -> Result<recording::Record> {
         (delta.tombstone, delta.hidden, delta.masked) =
             (change.tombstone, change.hidden, change.object.is_masked());
         (delta.left, delta.arrived) = (change.left, change.arrived.map(Into::into));
+        delta.may_have_left = change.outcome().is_none().then_some(change.may_have_left);
         delta.changed_values.clone_from(&change.changed_values);
         recorded.deltas.push(delta);
     }
-    Ok(recording::Record::Pop(recorded))
+    Ok(recorded)
 }
 
 /// An object deeper than `max_depth` is set aside as a watch would: only its delete is kept.
@@ -50,8 +51,19 @@ pub(crate) fn from_recorded(recorded: recording::Pop, max_depth: usize) -> Pop {
                 .then(|| Object::from_json(object.outline().to_string(), false))?;
         }
         let recording::Delta { tombstone, hidden, left, arrived, changed_values, .. } = delta;
+        let may_have_left = delta.may_have_left.unwrap_or_default();
         let arrived = arrived.and_then(|time| Timestamp::try_from(time).ok());
-        Some(Change { kind, tombstone, hidden, left, is_net: false, arrived, object, changed_values })
+        Some(Change {
+            kind,
+            tombstone,
+            hidden,
+            left,
+            may_have_left,
+            is_net: false,
+            arrived,
+            object,
+            changed_values,
+        })
     };
     let changes = deltas.into_iter().filter_map(change).collect();
     let time = Timestamp::try_from(time).unwrap_or_default();

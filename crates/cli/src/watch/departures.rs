@@ -1,53 +1,80 @@
 //! Tells an object that has left the selectors from one that is deleted. A watch says `DELETED` for both.
+//!
+//! The server is asked for the name. Without its answer, the change is marked as being either.
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::source::Source;
-use crate::{cluster::ApiServer, stop::Stop, timeline::pop::Pop};
+use futures::{StreamExt, stream};
 
-/// The output waits for answers for at most this long in each [`PERIOD`]. Further deletes are printed as they come.
-const BUDGET: Duration = Duration::from_secs(3);
-const PERIOD: Duration = Duration::from_secs(30);
+use super::source::Source;
+use crate::{cluster::ApiServer, run_scope::can_be_left, stop::Stop, timeline::pop::Pop};
+
+const CONCURRENT_REQUESTS: usize = 16;
+/// The longest that one batch of Pops waits for its answers.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A server that has answered nothing is left alone for this long, so that it does not hold up every delete.
+const PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) struct Departures {
     server: Arc<ApiServer>,
-    period_began: Instant,
-    spent: Duration,
+    paused_until: Instant,
 }
 
 impl Departures {
     pub(super) fn new(server: Arc<ApiServer>) -> Self {
-        Self { server, period_began: Instant::now(), spent: Duration::ZERO }
+        Self { server, paused_until: Instant::now() }
     }
 
-    /// Asks the server, unless the Pop itself shows the answer.
-    pub(super) fn mark(&mut self, pop: &mut Pop, source: &Source, stop: &mut Stop) {
-        if source.selection.labels.is_empty() && source.selection.fields.is_empty() {
-            return;
-        }
-        if self.period_began.elapsed() >= PERIOD {
-            (self.period_began, self.spent) = (Instant::now(), Duration::ZERO);
-        }
-        let (namespace, name) = pop.key.split_once('/').unwrap_or(("", &pop.key));
-        for at in 0..pop.changes.len() {
-            let ([.., change], later) = pop.changes.split_at_mut(at + 1) else { continue };
-            if change.outcome().is_some() || change.hidden {
+    pub(super) fn mark(&mut self, pops: &mut [Pop], sources: &[Source], stop: &mut Stop) {
+        let mut questions = Vec::new();
+        for Pop { source, key, changes, .. } in pops {
+            let source = &sources[*source];
+            let has_delete = changes.iter().any(|change| change.outcome().is_none());
+            if !has_delete || !can_be_left(&source.selection.labels, &source.selection.fields) {
                 continue;
             }
-            change.left = match later.first() {
-                Some(next) => next.object.uid() == change.object.uid(),
-                None if self.spent >= BUDGET => false,
-                None if !change.object.value()["metadata"]["deletionTimestamp"].is_null() => false,
-                None => {
-                    let asked = Instant::now();
-                    let found = stop.wait_for(self.server.uid_of(&source.path(namespace), name)).flatten();
-                    self.spent += if found.is_some() { asked.elapsed() } else { BUDGET };
-                    found.is_some_and(|uid| !uid.is_empty() && uid == change.object.uid())
+            let (namespace, name) = key.split_once('/').unwrap_or(("", key));
+            let mut changes = changes.iter_mut().peekable();
+            while let Some(change) = changes.next() {
+                match changes.peek() {
+                    _ if change.outcome().is_some() => {}
+                    _ if change.object.uid().is_empty() => change.may_have_left = true,
+                    // What has the name next shows the answer.
+                    Some(next) => change.left = next.object.uid() == change.object.uid(),
+                    None => {
+                        change.may_have_left = true;
+                        questions.push((change, source.path(namespace), name));
+                    }
                 }
-            };
+            }
+        }
+        if questions.is_empty() || Instant::now() < self.paused_until {
+            return;
+        }
+
+        let server = &self.server;
+        let mut answers = stream::iter(questions)
+            .map(|(change, path, name)| async move { (change, server.uid_of(&path, name).await) })
+            .buffer_unordered(CONCURRENT_REQUESTS);
+        let (mut answered, mut failed) = (0, 0);
+        let ask = async {
+            while let Some((change, answer)) = answers.next().await {
+                match answer {
+                    Some(uid) => {
+                        (change.left, change.may_have_left) = (uid == change.object.uid(), false);
+                        answered += 1;
+                    }
+                    None if answered == 0 && failed + 1 == CONCURRENT_REQUESTS => return,
+                    None => failed += 1,
+                }
+            }
+        };
+        stop.wait_for(async { tokio::time::timeout(TIMEOUT, ask).await });
+        if answered == 0 {
+            self.paused_until = Instant::now() + PAUSE;
         }
     }
 }

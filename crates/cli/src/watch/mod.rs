@@ -1,20 +1,28 @@
 //! `watch`: connect, list, and then print Pops until asked to stop.
 
+mod backlog;
 mod consumer;
 mod departures;
 mod notices;
+mod printer;
+mod queues;
+mod recorder;
 mod source;
 mod supervisor;
 mod wanted;
 
-use std::{pin::pin, sync::Arc};
+use std::{path::PathBuf, pin::pin, sync::Arc};
 
 use anyhow::{Result, ensure};
-use kube_informer_recording::{Resource, Writer};
+use kube_informer_recording::Resource;
+use parking_lot::Mutex;
 
 use self::{
-    consumer::{Consumer, Queues},
+    consumer::{Consumer, Output},
     departures::Departures,
+    printer::Printer,
+    queues::Queues,
+    recorder::Recorder,
     source::{Source, Workshop},
     supervisor::Supervisor,
     wanted::{Reason, Spec, Wanted},
@@ -22,8 +30,8 @@ use self::{
 use crate::{
     args::{Connection, Format, Target, Watch},
     cluster::ApiServer,
-    render::narrator::Narrator,
-    state::{Scope, State},
+    render::{narrator::Narrator, summary::Verdict},
+    state::{ClusterId, Scope, State},
     stderr::{self, say},
     stdout::PipeClosed,
     stop::{self, Worker},
@@ -39,11 +47,10 @@ struct Plan {
     /// Those that the server has, and those that only the state file still has.
     sources: [Vec<Source>; 2],
     state: Option<State>,
-    recorder: Option<Writer>,
+    recorder: Option<Recorder>,
 }
 
-/// Says whether a change was printed.
-pub(crate) async fn run(args: Watch, connection: Connection) -> Result<bool> {
+pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> {
     let targets = args.targets()?;
     let mut signalled = pin!(stop::signalled()?);
     let time_is_up = stop::after(args.view.run_for);
@@ -53,7 +60,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<bool> {
     // never answers is a failure, not a quiet cluster.
     let Plan { server, wanted, workshop, sources, state, recorder } = tokio::select! {
         plan = tokio::spawn(plan(targets, args.clone(), connection)) => plan??,
-        () = &mut signalled => return Ok(false),
+        () = &mut signalled => return Ok(Verdict::Unknown),
     };
     let mut asked_to_stop = pin!(async {
         tokio::select! {
@@ -69,51 +76,63 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<bool> {
         stderr::redact_with(move |line| masker.message(&line));
     }
 
-    let ((tell, news), is_wide, scope) =
-        (tokio::sync::mpsc::unbounded_channel(), wanted.is_wide(), wanted.scope(args.shard));
+    let ((tell, news), is_wide) = (tokio::sync::mpsc::unbounded_channel(), wanted.is_wide());
     let mut supervisor = Supervisor::start(server.clone(), wanted, workshop, sources, tell);
     // Among all kinds, a slow one must not hold back the others.
     if !is_wide {
         tokio::select! {
             listed = supervisor.first_lists() => listed?,
             reason = &mut asked_to_stop => {
-                return reason.inspect(|()| say("stopped before the first list was complete; nothing was printed")).map(|()| false);
+                return reason.inspect(|()| say("stopped before the first list was complete; nothing was printed")).map(|()| Verdict::Unknown);
             }
         }
     }
 
-    // On a terminal, the progress line has to be gone before the first Pop is printed.
-    stderr::flush();
+    let (narrator, stack) = (Narrator::new(&args.view), stack_for(args.view.max_depth));
+    let (summary, is_resumed) = (narrator.summary.clone(), state.as_ref().is_some_and(|it| !it.is_new()));
+    let state = state.map(|state| Arc::new(Mutex::new(state)));
+    let printer = Printer::new(narrator, state.clone().filter(|_| !args.dry_run));
+    let (output, printing) = match &args.record {
+        Some(path) => {
+            let (sender, receiver) = backlog::beside(path);
+            (Output::Behind(sender), Some(Worker::spawn(stack, |stop| printer.run(receiver, stop))?))
+        }
+        None => (Output::Direct(Box::new(printer)), None),
+    };
     let consumer = Consumer {
         args: args.clone(),
-        narrator: Narrator::new(&args.view),
         masker,
         departures: Departures::new(server),
         family: args.view.children.then(Family::default),
         state,
+        is_resumed,
         recorder,
+        output,
         queues: Queues::new(news, !is_wide),
     };
-    let summary = consumer.narrator.summary.clone();
-    let worker = Worker::spawn(stack_for(args.view.max_depth), |stop| consumer.run(scope, stop))?;
+    let consuming = Worker::spawn(stack, |stop| consumer.run(stop))?;
     let watching = async {
         tokio::select! {
             reason = asked_to_stop => reason,
             failure = supervisor.follow() => Err(failure),
         }
     };
-    worker.run_until(watching).await?;
+    match printing {
+        Some(printing) => printing.run_behind(consuming, watching).await?,
+        None => consuming.run_until(watching).await?,
+    }
     supervisor.catch_up();
 
     let (summary, missing) = (summary.lock(), supervisor.given_up());
     summary.lines(Some(supervisor.notices.relists())).into_iter().for_each(say);
     ensure!(missing.is_empty() || !args.view.until_synced, "the first list lacks {}", missing.join(", "));
-    Ok(summary.has_printed_a_change)
+    Ok(summary.verdict())
 }
 
 async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) -> Result<Plan> {
     let server = Arc::new(ApiServer::connect(&connection).await?);
-    let identity = async { if args.state.is_some() { server.identity().await.map(Some) } else { Ok(None) } };
+    let has_files = args.state.is_some() || args.record.is_some();
+    let identity = async { if has_files { server.identity().await.map(Some) } else { Ok(None) } };
     let (catalog, identity) = tokio::join!(server.discover(), identity);
     let given = connection.namespace.as_deref().filter(|name| !name.is_empty() && !args.view.all_namespaces);
     let namespace =
@@ -124,7 +143,6 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
         say(format!("going on without {group}: its discovery has failed"));
     }
 
-    let has_files = args.state.is_some() || args.record.is_some();
     let masker =
         Arc::new(Masker::new(has_files || !matches!(args.view.format(), Format::Pop | Format::Brief)));
     let mut workshop = Workshop {
@@ -133,8 +151,8 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
         masker: masker.clone(),
         restored: Default::default(),
     };
-    let mut state = None;
-    if let Some((path, cluster)) = args.state.as_ref().zip(identity?) {
+    let (mut state, identity) = (None, identity?);
+    if let Some((path, cluster)) = args.state.as_ref().zip(identity.clone()) {
         let watches = specs.iter().map(|spec| spec.selection.clone()).collect();
         let scope = Scope {
             cluster,
@@ -153,7 +171,11 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
         .into_iter()
         .map(|spec| workshop.source(spec, false))
         .collect();
-    let recorder = args.record.as_ref().map(Writer::append).transpose()?;
+    let is_resumed = state.as_ref().is_some_and(|state| !state.is_new());
+    let open = |(path, cluster): (&PathBuf, ClusterId)| {
+        Recorder::open(path, cluster, wanted.scope(args.shard), is_resumed, args.view.show_secrets)
+    };
+    let recorder = args.record.as_ref().zip(identity).map(open).transpose()?;
     Ok(Plan { server, wanted, workshop, sources: [served, gone], state, recorder })
 }
 

@@ -1,6 +1,7 @@
 //! Looks after the Reflectors: their first lists, their health, and kinds that come, go or change their version.
 
 use std::{
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -12,7 +13,7 @@ use futures::{
     stream::{BoxStream, FuturesUnordered, SelectAll},
 };
 use kube::api::DynamicObject;
-use kube_informer::{Error, ErrorKind, Reflector, State, Status};
+use kube_informer::{Error, ErrorKind, Key, Reflector, State, Status};
 use kube_informer_recording::Note;
 use tokio::{sync::mpsc::UnboundedSender, time::sleep};
 
@@ -62,9 +63,14 @@ struct Watched {
     stage: Stage,
     /// The last error of its first list, and since when it has had one.
     failing: Option<(Error, Instant)>,
+    set_aside: HashSet<Key>,
 }
 
 impl Watched {
+    fn new(source: Source) -> Self {
+        Self { source, reflector: None, stage: Stage::Listing, failing: None, set_aside: HashSet::new() }
+    }
+
     /// One with another error is about to be given up on, which is notice enough.
     fn is_slow(&self) -> bool {
         self.failing.as_ref().is_none_or(|(error, _)| error.code() == Some(429))
@@ -128,12 +134,7 @@ impl Supervisor {
         };
         sources.into_iter().for_each(|source| supervisor.add(source));
         let first_gone = supervisor.watches.len();
-        supervisor.watches.extend(gone.into_iter().map(|source| Watched {
-            source,
-            reflector: None,
-            stage: Stage::Listing,
-            failing: None,
-        }));
+        supervisor.watches.extend(gone.into_iter().map(Watched::new));
         supervisor.announce_sources();
         (first_gone..supervisor.watches.len()).for_each(|at| supervisor.retire(at));
         supervisor.update_barrier();
@@ -141,7 +142,7 @@ impl Supervisor {
     }
 
     fn add(&mut self, source: Source) {
-        self.watches.push(Watched { source, reflector: None, stage: Stage::Listing, failing: None });
+        self.watches.push(Watched::new(source));
         self.restart(self.watches.len() - 1);
     }
 
@@ -255,6 +256,11 @@ impl Supervisor {
             _ if status.is_live() => Stage::Live,
             _ => Stage::Stale,
         };
+        let set_aside: HashSet<Key> = status.set_aside().filter_map(Error::key).cloned().collect();
+        for key in set_aside.difference(&self.watches[at].set_aside) {
+            self.note(now, at, Note::SetAside { key: key.to_string() });
+        }
+        self.watches[at].set_aside = set_aside;
         if matches!(stage, Stage::Listing | Stage::GivenUp | Stage::Gone) {
             self.note(now, at, Note::Listed);
             if self.listing.is_none() {

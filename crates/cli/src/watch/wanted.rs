@@ -8,6 +8,7 @@ use kube_informer_recording::Resource;
 
 use crate::{
     args::{Target, View},
+    run_scope::RunScope,
     state::{Selection, sorted_terms},
     stderr::say,
     types::{Catalog, EVERY_TYPE, full_name},
@@ -65,15 +66,14 @@ impl Wanted {
 
     /// Equal for two calls that select the same objects of each type.
     pub(super) fn scope(&self, shard: Option<Shard>) -> String {
-        let names: BTreeSet<&str> = self.targets.iter().filter_map(|target| target.name.as_deref()).collect();
-        serde_json::json!([
-            self.namespace,
-            names,
-            self.selectors,
-            self.children,
-            shard.map(|it| it.to_string())
-        ])
-        .to_string()
+        let scope = RunScope {
+            namespace: self.namespace.clone(),
+            names: self.targets.iter().filter_map(|target| target.name.clone()).collect(),
+            selectors: self.selectors.clone(),
+            children: self.children,
+            shard: shard.map(|it| it.to_string()),
+        };
+        scope.encode()
     }
 
     /// What stands for a set of types that can change, for a state file.

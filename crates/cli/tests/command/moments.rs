@@ -1,6 +1,10 @@
 //! `--at`, `--since`, `--until` and `--net`, and what a recording says of the times when it was blind.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use kube_informer_testkit::Server;
@@ -82,11 +86,11 @@ async fn a_recording_gives_any_moment_and_any_period() {
     let now = format!("--at {} -o json", Timestamp::now());
     let cut = replay(now.clone()).await.success().says("cut off, and was left out; it ends at 20");
     fs::write(world.folder.path().join("r"), [&whole[..last], b"\0\0\n", &whole[last..]].concat()).unwrap();
-    let damaged = replay(now).await.fails(1, "is damaged").says("what could be read ends at 20");
+    let damaged = replay(now).await.fails(1, "is damaged").says("what it held is lost, after 20");
     assert!([cut, damaged].iter().all(|it| values(&it.out) == json!({"a": "a3", "new": "n1"})));
 
     world.run("watch cm --until-synced --record r").await.success();
-    let later = replay(format!("--at {} -o json", Timestamp::now())).await.fails(1, "with the next run");
+    let later = replay(format!("--at {} -o json", Timestamp::now())).await.fails(1, "all else was read");
     assert_eq!(values(&later.out), json!({"a": "a4", "new": "n1"}));
     world.run("watch cm -l none --until-synced --record r").await.success();
     replay(format!("--at {}", Timestamp::now())).await.says("another namespace, selector or shard");
@@ -122,7 +126,6 @@ async fn a_time_at_which_the_watch_was_blind_gets_a_notice() {
         json!({"a": "a1", "gone": "g1"})
     );
     assert_eq!(values(&at(again).await.out), json!({"a": "a2"}));
-    world.run(&format!("replay r --since {between} -o brief")).await.says("add --net");
     let net = world.run(&format!("replay r --since {between} --net -o brief")).await.says("not running from");
     assert_eq!(
         net.brief(),
@@ -135,7 +138,7 @@ async fn a_change_has_the_time_of_its_arrival_while_the_output_is_blocked() {
     let world = World::new().await;
     world.put("large", &"x".repeat(900_000)).await;
     let (reader, pipe) = unread_pipe();
-    let running = Running::start(world.command("watch cm -o json --record r").stdout(pipe));
+    let running = Running::start(world.command("watch cm -o json").stdout(pipe));
     let mut reader = first_byte(reader).await;
     let mut times = Vec::new();
     for value in ["1", "2", "3"] {
@@ -144,10 +147,10 @@ async fn a_change_has_the_time_of_its_arrival_while_the_output_is_blocked() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     let unblocked = moment().await;
-    std::thread::spawn(move || std::io::copy(&mut reader, &mut std::io::sink()));
-    while world.run("replay r cm/a").await.out.is_empty() {}
+    let read = move || (BufReader::new(&mut reader).lines().nth(1).unwrap(), reader);
+    let (line, _reader) = tokio::task::spawn_blocking(read).await.unwrap();
     running.stop().await;
-    let [pop] = &world.run("replay r cm/a -o json").await.json()[..] else { panic!() };
+    let pop: Value = serde_json::from_str(&line.unwrap()).unwrap();
     let time = |value: &Value| value.as_str().unwrap().parse::<Timestamp>().unwrap();
     let arrived = Vec::from_iter(pop["deltas"].as_array().unwrap().iter().map(|it| time(&it["arrived"])));
     assert!(time(&pop["time"]) > unblocked && arrived[0] < unblocked, "{pop}");
@@ -255,9 +258,10 @@ async fn net_takes_from_a_first_list_only_what_it_proves() {
     // One run ends within its first list, and one has another type.
     let running = Running::start(&mut world.command("watch cm --pop-delay 1h --record r"));
     running.until_out("POP").await;
-    running.stop().await;
+    running.signal(rustix::process::Signal::KILL);
+    running.end().await;
     run("watch secrets --until-synced --record r").await;
-    assert_eq!(run("replay r --net -o brief --exit-code").await.out, "");
+    assert_eq!(world.run("replay r --net -o brief --exit-code").await.fails(4, "not running").out, "");
 
     world.put("a", "2").await;
     world.delete("b").await;

@@ -55,7 +55,7 @@ async fn the_files_of_release_0_1_1_open_whole() {
         "12:27:09 deployments.apps shop/web  exists",
         r#"12:27:12 configmaps shop/flags  data.value "1" -> "2"  by kubectl-patch"#,
         "12:27:13 configmaps shop/moved  left the selection",
-        "12:27:20 configmaps shop/settings  deleted, unseen",
+        "12:27:20 configmaps shop/settings  deleted or left, unseen",
     ];
     assert_eq!(Vec::from_iter(world.run("replay r -o brief").await.success().out.lines()), printed);
     let between_runs = world.run("replay r cm --at 12:27:17").await.success();

@@ -14,6 +14,7 @@
 //! ```
 
 mod error;
+mod plan;
 mod playback;
 
 pub use error::Error;

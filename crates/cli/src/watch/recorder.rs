@@ -1,0 +1,170 @@
+//! `--record`: writes one run into whatever file the path leads to.
+//!
+//! Before each write, once a second and at SIGHUP, it looks whether the file was removed, renamed or truncated. It
+//! then begins the run again in the new file, with the objects as they are, so that each file stands by itself.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::Result;
+use kube_informer::DeltaKind;
+use kube_informer_recording::{ClusterId, Note, Record, Resource, Rotation, Writer};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::{
+    stderr::say,
+    timeline::{
+        object::Object,
+        pop::{Change, Pop},
+        record::to_recorded,
+    },
+};
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How long logrotate may take to make the new file and hand it over. The changes wait in their queues.
+const REOPEN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A type's position, and a key.
+type Id = (usize, String);
+
+pub(super) struct Recorder {
+    writer: Writer,
+    path: PathBuf,
+    hangup: Signal,
+    shows_secrets: bool,
+    /// With the rest, all that a new file has to begin with.
+    started: Note,
+    types: Vec<Resource>,
+    objects: BTreeMap<Id, Object>,
+    set_aside: BTreeSet<Id>,
+    listed: BTreeSet<usize>,
+    stale: BTreeSet<usize>,
+}
+
+impl Recorder {
+    /// Takes over SIGHUP. `resumed` says that the first list is told as the difference from a state file.
+    pub(super) fn open(
+        path: &Path,
+        cluster: ClusterId,
+        scope: String,
+        resumed: bool,
+        shows_secrets: bool,
+    ) -> Result<Self> {
+        let (types, objects, set_aside, listed, stale) = Default::default();
+        let recorder = Self {
+            hangup: signal(SignalKind::hangup())?,
+            writer: Writer::append(path, &cluster)?,
+            path: path.to_owned(),
+            shows_secrets,
+            started: Note::Started { scope, resumed, cluster: Some(cluster) },
+            types,
+            objects,
+            set_aside,
+            listed,
+            stale,
+        };
+        recorder.make_private()?;
+        Ok(recorder)
+    }
+
+    /// All of them. The first call begins the run.
+    pub(super) fn set_types(&mut self, types: Vec<Resource>) -> Result<()> {
+        self.follow()?;
+        if std::mem::replace(&mut self.types, types).is_empty() {
+            return self.begin(SystemTime::now());
+        }
+        Ok(self.writer.write(&Record::Types(SystemTime::now(), self.types.clone()))?)
+    }
+
+    pub(super) fn note(&mut self, time: SystemTime, at: usize, note: Note) -> Result<()> {
+        self.follow()?;
+        match &note {
+            Note::Listed => _ = (self.listed.insert(at), self.stale.remove(&at)),
+            Note::Stale => _ = self.stale.insert(at),
+            Note::Live => _ = self.stale.remove(&at),
+            Note::SetAside { key } => _ = self.set_aside.insert((at, key.clone())),
+            _ => {}
+        }
+        Ok(self.writer.write(&Record::Note(time, at, note))?)
+    }
+
+    /// Gives the size of its objects.
+    pub(super) fn pop(&mut self, pop: &Pop) -> Result<usize> {
+        self.follow()?;
+        let id: Id = (pop.source, pop.key.clone());
+        if pop.changes.iter().any(|change| change.arrived.is_some() || change.outcome().is_none()) {
+            self.set_aside.remove(&id);
+        }
+        match pop.changes.last().map(Change::outcome) {
+            Some(Some(object)) => _ = self.objects.insert(id, object.clone()),
+            Some(None) => _ = self.objects.remove(&id),
+            None => {}
+        }
+        let recorded = to_recorded(pop)?;
+        let size = recorded.deltas.iter().map(|delta| delta.object.get().len()).sum();
+        self.writer.write(&Record::Pop(recorded))?;
+        Ok(size)
+    }
+
+    /// Ends when it is time to [`follow`](Self::follow).
+    pub(super) async fn check_is_due(&mut self) {
+        let _ = tokio::time::timeout(CHECK_EVERY, self.hangup.recv()).await;
+    }
+
+    /// Goes on in a new file, if the old one was rotated.
+    pub(super) fn follow(&mut self) -> Result<()> {
+        let Some(rotation) = self.writer.rotation() else { return Ok(()) };
+        let (now, deadline) = (SystemTime::now(), Instant::now() + REOPEN_TIMEOUT);
+        if rotation == Rotation::Moved && !self.types.is_empty() {
+            // The old file may have been moved because its disk is full.
+            let _ = self.writer.write(&Record::Note(now, 0, Note::Stopped));
+        }
+        while let Err(error) = self.writer.reopen() {
+            if Instant::now() >= deadline {
+                return Err(anyhow::Error::new(error).context("cannot go on after a rotation"));
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        self.make_private()?;
+        if !self.types.is_empty() {
+            self.begin(now)?;
+        }
+        let what = if rotation == Rotation::Moved { "moved or removed" } else { "truncated" };
+        let (now, path) = (jiff::Timestamp::now(), self.path.display());
+        say(format!("{now:.0} {path} was {what}; the recording begins there again"));
+        Ok(())
+    }
+
+    fn begin(&mut self, time: SystemTime) -> Result<()> {
+        self.writer.write(&Record::Run(self.types.clone()))?;
+        self.writer.write(&Record::Note(time, 0, self.started.clone()))?;
+        for ((source, key), object) in &self.objects {
+            let changes = vec![Change { hidden: true, ..Change::new(DeltaKind::Replaced, object.clone()) }];
+            let (time, source, key) = (time.try_into()?, *source, key.clone());
+            let pop = Pop { time, source, key, initial: true, changes, ..Pop::default() };
+            self.writer.write(&Record::Pop(to_recorded(&pop)?))?;
+        }
+        let set_aside = self.set_aside.iter().map(|(at, key)| (*at, Note::SetAside { key: key.clone() }));
+        let listed = self.listed.iter().map(|at| (*at, Note::Listed));
+        for (at, note) in set_aside.chain(listed).chain(self.stale.iter().map(|at| (*at, Note::Stale))) {
+            self.writer.write(&Record::Note(time, at, note))?;
+        }
+        Ok(())
+    }
+
+    fn make_private(&self) -> Result<()> {
+        match self.writer.make_private() {
+            Ok(true) => {
+                say(format!("{} was open to other users, and now has mode 0600", self.path.display()))
+            }
+            Ok(false) => {}
+            Err(error) if self.shows_secrets => return Err(error.into()),
+            // It belongs to another user, who has chosen to share it.
+            Err(error) => say(error.to_string()),
+        }
+        Ok(())
+    }
+}
