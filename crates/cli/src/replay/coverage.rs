@@ -41,8 +41,21 @@ struct Run {
     is_damaged: bool,
     /// Its wanted types.
     types: BTreeSet<String>,
-    /// The types and objects that it does not see now, each with since when.
-    blind: BTreeMap<String, (Timestamp, Cause)>,
+    /// The types and objects that it does not see now.
+    blind: BTreeMap<String, Blind>,
+}
+
+struct Blind {
+    since: Timestamp,
+    cause: Cause,
+    /// When the next of its changes came. That ends it, if the note which says so is lost.
+    seen: Option<Timestamp>,
+}
+
+impl Blind {
+    fn new(since: Timestamp, cause: Cause) -> Self {
+        Self { since, cause, seen: None }
+    }
 }
 
 /// Collects the blind times that touch a period.
@@ -83,8 +96,15 @@ impl Coverage {
     }
 
     fn end_run(&mut self, end: Timestamp) {
-        for (name, (since, cause)) in std::mem::take(&mut self.run.blind) {
-            self.add(cause, self.run.is_damaged, [since, end], name);
+        for (name, blind) in std::mem::take(&mut self.run.blind) {
+            self.close_without_note(name, blind, end);
+        }
+    }
+
+    fn close_without_note(&mut self, name: String, blind: Blind, end: Timestamp) {
+        match blind.seen.filter(|_| self.run.is_damaged) {
+            Some(seen) => self.add_closed(name, &blind, seen),
+            None => self.add(blind.cause, self.run.is_damaged, [blind.since, end], name),
         }
     }
 
@@ -119,7 +139,7 @@ impl Coverage {
                 self.add(Cause::NotRunning, false, [since, time], name.clone());
             }
             if self.run.has_notes {
-                self.run.blind.insert(name.clone(), (time, Cause::Listing));
+                self.run.blind.insert(name.clone(), Blind::new(time, Cause::Listing));
             }
         }
     }
@@ -133,14 +153,13 @@ impl Coverage {
                 self.run.has_stopped = true;
             }
             (Note::Stale, Some(name)) => {
-                // The type is listed, so that note was lost.
-                let blind = self.run.blind.entry(name.clone()).or_insert((time, Cause::Stale));
-                if blind.1 == Cause::Listing && self.run.is_damaged {
-                    *blind = (time, Cause::Stale);
+                if let Some(earlier) = self.run.blind.remove(name) {
+                    self.close_without_note(name.clone(), earlier, time);
                 }
+                self.run.blind.insert(name.clone(), Blind::new(time, Cause::Stale));
             }
             (Note::SetAside { key }, Some(name)) => {
-                self.run.blind.entry(format!("{name} {key}")).or_insert((time, Cause::SetAside));
+                self.run.blind.entry(format!("{name} {key}")).or_insert(Blind::new(time, Cause::SetAside));
             }
             (Note::Listed | Note::Live, Some(name)) => self.close(name, time),
             _ => {}
@@ -149,19 +168,28 @@ impl Coverage {
 
     /// For each change that has come from the server.
     pub(super) fn see(&mut self, (name, key): &(String, String), time: Timestamp) {
-        if !self.run.blind.is_empty() {
-            let object = format!("{name} {key}");
-            if self.run.blind.get(&object).is_some_and(|(since, _)| *since <= time) {
-                self.close(&object, time);
-            }
+        if self.run.blind.is_empty() {
+            return;
+        }
+        if let Some(blind) = self.run.blind.get_mut(name).filter(|it| it.since <= time) {
+            blind.seen.get_or_insert(time);
+        }
+        let object = format!("{name} {key}");
+        if self.run.blind.get(&object).is_some_and(|it| it.since <= time) {
+            self.close(&object, time);
         }
     }
 
     fn close(&mut self, name: &str, time: Timestamp) {
-        let Some((since, cause)) = self.run.blind.remove(name) else { return };
-        let is_asked_for = self.period[0] >= since || self.period[1] < time;
-        if cause != Cause::Listing || is_asked_for || since.duration_until(time) > QUICK_LIST {
-            self.add(cause, false, [since, time], name.to_owned());
+        if let Some(blind) = self.run.blind.remove(name) {
+            self.add_closed(name.to_owned(), &blind, time);
+        }
+    }
+
+    fn add_closed(&mut self, name: String, &Blind { since, cause, .. }: &Blind, end: Timestamp) {
+        let is_asked_for = self.period[0] >= since || self.period[1] < end;
+        if cause != Cause::Listing || is_asked_for || since.duration_until(end) > QUICK_LIST {
+            self.add(cause, false, [since, end], name);
         }
     }
 
@@ -238,7 +266,7 @@ impl Gap {
             Cause::Stale => "stale",
             Cause::SetAside => "held up by --max-object-bytes or --max-depth",
         };
-        let (was, [from, to]) = (if self.is_in_doubt { "may have been" } else { "was" }, self.span);
+        let (was, [from, to]) = (if self.is_in_doubt { "was perhaps" } else { "was" }, self.span);
         let to = if to == Timestamp::MAX { "on".to_owned() } else { format!("to {to:.3}") };
         format!("the watch of {names} {was} {cause} from {from:.3} {to}")
     }

@@ -233,8 +233,8 @@ impl Player {
         self.run.seen_since_damage = Some(HashSet::new());
         self.damaged_lines += 1;
         if self.damaged_lines <= MOST_DAMAGE_NOTICES {
-            let after = self.coverage.end().map(|end| format!(", after {end:.3}")).unwrap_or_default();
-            say(format!("{}: {words}; what it held is lost{after}", self.args.file.display()));
+            let after = self.coverage.end().map(|end| format!(" (after {end:.3})")).unwrap_or_default();
+            say(format!("{}: {words}{after}", self.args.file.display()));
         }
     }
 

@@ -4,14 +4,16 @@
 //! and one after it is an append that a crash cut short.
 
 use std::{
-    fs::{self, File, OpenOptions, TryLockError},
+    fs::{self, File, OpenOptions, Permissions, TryLockError},
     io::{BufReader, ErrorKind, Read, Seek, SeekFrom},
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::stderr::say;
 
 const NAME: &str = "kubectl-deltas-state ";
 const FIRST_LINE: &[u8] = b"kubectl-deltas-state 1\n";
@@ -34,6 +36,7 @@ pub(super) struct Log {
     /// Appended, but not written yet.
     buffer: Vec<u8>,
     has_torn_tail: bool,
+    is_private: bool,
 }
 
 impl Log {
@@ -54,7 +57,9 @@ impl Log {
 
     fn locked(file: File) -> Result<Self> {
         match file.try_lock() {
-            Ok(()) => Ok(Self { file, length: HEADER, buffer: Vec::new(), has_torn_tail: false }),
+            Ok(()) => {
+                Ok(Self { file, length: HEADER, buffer: Vec::new(), has_torn_tail: false, is_private: false })
+            }
             Err(TryLockError::WouldBlock) => bail!("it is in use by another process"),
             Err(TryLockError::Error(error)) => Err(error).context("it cannot be locked"),
         }
@@ -139,6 +144,13 @@ impl Log {
 
     /// After this, what was appended survives the process.
     pub(super) fn flush(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.is_private, true) && self.file.metadata()?.mode() & 0o077 != 0 {
+            // It holds no Secret's values, so a file that another user owns and shares is still used.
+            match self.file.set_permissions(Permissions::from_mode(0o600)) {
+                Ok(()) => say("the state file was open to other users, and now has mode 0600"),
+                Err(error) => say(format!("cannot set the state file's mode to 0600: {error}")),
+            }
+        }
         if std::mem::take(&mut self.has_torn_tail) {
             self.file.set_len(self.length)?;
         }

@@ -35,8 +35,10 @@ pub(super) enum Job<P = Pop> {
     /// All of them. Each keeps its position.
     Types(Vec<Resource>),
     Pops(Vec<P>),
-    /// The first lists are complete, and had objects.
-    Synced,
+    /// The first lists are complete.
+    Synced {
+        has_objects: bool,
+    },
 }
 
 enum Entry {
@@ -168,7 +170,7 @@ impl<P> Job<P> {
         Ok(match self {
             Self::Types(types) => Job::Types(types),
             Self::Pops(pops) => Job::Pops(pops.into_iter().map(convert).collect::<Result<_>>()?),
-            Self::Synced => Job::Synced,
+            Self::Synced { has_objects } => Job::Synced { has_objects },
         })
     }
 }

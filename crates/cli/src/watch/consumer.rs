@@ -89,11 +89,9 @@ impl Consumer {
         loop {
             if !has_synced && self.queues.has_synced() {
                 has_synced = true;
+                self.hand_over(Job::Synced { has_objects }, 0, stop)?;
                 if args.view.until_synced {
                     return Ok(());
-                }
-                if has_objects {
-                    self.hand_over(Job::Synced, 0, stop)?;
                 }
             }
             if !owed.is_zero() {

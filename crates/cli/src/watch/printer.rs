@@ -40,6 +40,8 @@ pub(super) struct Printer {
 
 impl Printer {
     pub(super) fn new(narrator: Narrator, state: Option<SharedState>) -> Self {
+        // Until the first lists are printed.
+        narrator.summary.lock().may_lack_a_change = true;
         Self { narrator, state, types: Vec::new(), skipped: 0 }
     }
 
@@ -77,7 +79,12 @@ impl Printer {
                 self.types = types;
             }
             Job::Pops(pops) => self.print(&pops, stop)?,
-            Job::Synced => self.narrator.report_unmatched_paths(),
+            Job::Synced { has_objects } => {
+                self.narrator.summary.lock().may_lack_a_change = self.skipped > 0;
+                if has_objects {
+                    self.narrator.report_unmatched_paths();
+                }
+            }
         }
         Ok(())
     }

@@ -3,8 +3,10 @@
 mod blame;
 mod changes;
 mod connecting;
+mod departures;
 mod errors;
 mod every_kind;
+mod gaps;
 mod harness;
 mod incident;
 mod kubeconfig;
@@ -13,6 +15,7 @@ mod limits;
 mod manners;
 mod moments;
 mod real;
+mod recorder;
 mod replay;
 mod secrets;
 mod serve;

@@ -86,7 +86,7 @@ async fn a_recording_gives_any_moment_and_any_period() {
     let now = format!("--at {} -o json", Timestamp::now());
     let cut = replay(now.clone()).await.success().says("cut off, and was left out; it ends at 20");
     fs::write(world.folder.path().join("r"), [&whole[..last], b"\0\0\n", &whole[last..]].concat()).unwrap();
-    let damaged = replay(now).await.fails(1, "is damaged").says("what it held is lost, after 20");
+    let damaged = replay(now).await.fails(1, "is damaged").says("(after 20");
     assert!([cut, damaged].iter().all(|it| values(&it.out) == json!({"a": "a3", "new": "n1"})));
 
     world.run("watch cm --until-synced --record r").await.success();
