@@ -15,12 +15,13 @@ use crate::{
     error::{Doing, Result},
 };
 
-/// What it takes to talk to a real server. The embedded one needs nothing.
+/// What it takes to talk to a server that authenticates.
 #[derive(Clone)]
 pub(crate) struct Credentials {
     pub(crate) authority_pem: Vec<u8>,
     pub(crate) admin_token: String,
-    pub(crate) nobody_token: String,
+    /// Only a real server has a second user.
+    pub(crate) nobody_token: Option<String>,
 }
 
 pub(crate) struct Endpoint {
@@ -38,10 +39,8 @@ impl Endpoint {
         let mut users = vec![("admin", json!({}))];
         if let Some(credentials) = &credentials {
             cluster["certificate-authority-data"] = STANDARD.encode(&credentials.authority_pem).into();
-            users = vec![
-                ("admin", json!({"token": credentials.admin_token})),
-                ("nobody", json!({"token": credentials.nobody_token})),
-            ];
+            users = vec![("admin", json!({"token": credentials.admin_token}))];
+            users.extend(credentials.nobody_token.as_ref().map(|token| ("nobody", json!({"token": token}))));
         }
         let context = |name| json!({"name": name, "context": {"cluster": "testkit", "user": name}});
         let document = json!({

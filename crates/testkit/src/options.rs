@@ -28,6 +28,8 @@ pub(crate) struct Options {
     pub(crate) flags: Vec<String>,
     pub(crate) managed_fields: bool,
     pub(crate) garbage_collection: bool,
+    #[cfg(feature = "authentication")]
+    pub(crate) authentication: bool,
     pub(crate) controllers: bool,
     pub(crate) server_side_sharding: bool,
 }

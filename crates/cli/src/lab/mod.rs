@@ -43,7 +43,7 @@ pub(crate) async fn run(only: Option<Experiment>, connection: Connection) -> Res
         };
         (server.cluster, None, format!("the cluster at {}", server.address))
     } else {
-        let server = Embedded::embedded().await?;
+        let server = Embedded::builder().real(false).authentication(true).start().await?;
         (Cluster::from_config(server.config())?, Some(server), "an embedded API server".into())
     };
 

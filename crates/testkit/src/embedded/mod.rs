@@ -3,6 +3,8 @@
 mod act;
 mod admission;
 mod apply;
+#[cfg(feature = "authentication")]
+mod authentication;
 mod builtin;
 mod collector;
 mod crd;
@@ -35,16 +37,19 @@ use std::{
     time::Duration,
 };
 
-use hyper::service::service_fn;
+use http::HeaderMap;
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::rt::TokioIo;
 use kube::api::ApiResource;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use self::store::Store;
 use self::{gate::Gate, ownership::Place, store::Change, watch::Watcher};
 use crate::{
     Fault, Request, StreamingLists,
+    endpoint::Credentials,
     error::Result,
     gateway::Gateway,
     listener::{Command, Listener},
@@ -54,6 +59,8 @@ use crate::{
 pub(crate) struct Embedded {
     shared: Arc<Shared>,
     listener: Listener,
+    /// `None` if it admits anyone.
+    pub(crate) credentials: Option<Credentials>,
 }
 
 struct Shared {
@@ -75,6 +82,22 @@ struct State {
     propagating: HashSet<String>,
     manages_from_creation: bool,
     cuts_shards: bool,
+}
+
+/// Answers the requests of one connection.
+async fn serve(
+    shared: Arc<Shared>,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    admits: impl Fn(&HeaderMap) -> bool,
+) {
+    let gate = shared.gate.clone();
+    let service = service_fn(move |request: http::Request<Incoming>| {
+        let (shared, is_admitted) = (shared.clone(), admits(request.headers()));
+        async move { if is_admitted { route::answer(&shared, request).await } else { Ok(route::unauthorized()) } }
+    });
+    _ = gate
+        .pass(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service))
+        .await;
 }
 
 impl Embedded {
@@ -99,17 +122,21 @@ impl Embedded {
             bookmark_every: options.bookmark_every.unwrap_or(Duration::from_secs(60)),
         });
         let serving = shared.clone();
-        let listener = Listener::start(options.port, move |stream| {
-            let (shared, gate) = (serving.clone(), serving.gate.clone());
-            let service = service_fn(move |request| {
-                let shared = shared.clone();
-                async move { route::answer(&shared, request).await }
-            });
-            let connection =
-                hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service);
-            async move { _ = gate.pass(connection).await }
-        })?;
-        Ok(Self { shared, listener })
+        #[cfg(feature = "authentication")]
+        if options.authentication {
+            let (authenticator, credentials) = authentication::Authenticator::new()?;
+            let listener = Listener::start(options.port, move |stream| {
+                let (shared, authenticator) = (serving.clone(), authenticator.clone());
+                async move {
+                    if let Some(stream) = authenticator.handshake(stream).await {
+                        serve(shared, stream, move |headers| authenticator.admits(headers)).await;
+                    }
+                }
+            })?;
+            return Ok(Self { shared, listener, credentials: Some(credentials) });
+        }
+        let listener = Listener::start(options.port, move |stream| serve(serving.clone(), stream, |_| true))?;
+        Ok(Self { shared, listener, credentials: None })
     }
 
     pub(crate) fn port(&self) -> u16 {

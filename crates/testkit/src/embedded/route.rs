@@ -36,6 +36,10 @@ pub(super) async fn answer(shared: &Arc<Shared>, request: http::Request<Incoming
     if lost { Err(io::ErrorKind::ConnectionAborted.into()) } else { Ok(response) }
 }
 
+pub(super) fn unauthorized() -> Response {
+    whole(401, JSON, Failure::new(401, "Unauthorized").status().to_string())
+}
+
 async fn try_answer(
     shared: &Arc<Shared>,
     request: http::Request<Incoming>,

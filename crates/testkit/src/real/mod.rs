@@ -99,7 +99,7 @@ impl ControlPlane {
             authority_pem: fs::read(self.folder.join("certs/apiserver.crt"))
                 .doing("read the server's certificate")?,
             admin_token: self.admin_token.clone(),
-            nobody_token: self.nobody_token.clone(),
+            nobody_token: Some(self.nobody_token.clone()),
         };
         Endpoint::new(self.api_port, Some(credentials)).await
     }

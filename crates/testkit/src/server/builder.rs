@@ -65,6 +65,16 @@ impl Builder {
         self
     }
 
+    /// Makes the embedded server speak TLS, and admit only the token of its [`config`](Server::config) and its
+    /// [`kubeconfig`](Server::kubeconfig), as a real one always does. Needs the feature `authentication`.
+    ///
+    /// A [`relay`](Server::relay) still admits anyone.
+    #[cfg(feature = "authentication")]
+    pub fn authentication(mut self, require: bool) -> Self {
+        self.options.authentication = require;
+        self
+    }
+
     /// Runs kube-controller-manager with all its default controllers, the garbage collector among them, and
     /// kube-scheduler. There is still no kubelet. Real only.
     ///

@@ -68,7 +68,7 @@ impl Server {
     async fn embed(options: &Options) -> Result<Self> {
         let embedded = Embedded::start(options)?;
         Ok(Self {
-            endpoint: Endpoint::new(embedded.port(), None).await?,
+            endpoint: Endpoint::new(embedded.port(), embedded.credentials.clone()).await?,
             backend: Backend::Embedded(embedded),
         })
     }
@@ -106,10 +106,13 @@ impl Server {
     /// Credentials of the user `nobody`, who has no rights until RBAC grants some, for a config's `auth_info`.
     /// Real only; on the embedded server, inject a 403.
     pub fn nobody(&self) -> Result<AuthInfo> {
-        let credentials = self.endpoint.credentials.as_ref().ok_or_else(|| {
-            Error::Unsupported("the embedded server has no users; inject Fault::status(403) instead".into())
-        })?;
-        Ok(AuthInfo { token: Some(credentials.nobody_token.clone().into()), ..AuthInfo::default() })
+        let token =
+            self.endpoint.credentials.as_ref().and_then(|it| it.nobody_token.clone()).ok_or_else(|| {
+                Error::Unsupported(
+                    "the embedded server has no users; inject Fault::status(403) instead".into(),
+                )
+            })?;
+        Ok(AuthInfo { token: Some(token.into()), ..AuthInfo::default() })
     }
 
     /// A new proxy in front of this server. Each one fails on its own.
