@@ -3,8 +3,10 @@
 //! Whoever changes a value becomes its only owner, so the owner of a changed value is its writer. That fails in
 //! three ways. Admission can change a value during someone else's write. Across a gap, a second manager can come to
 //! share it. And a value that is removed has no owner.
+//!
+//! An apply of a Secret's `stringData` changes `data` and takes it from nobody. There the entries' times decide.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use kube_informer_model::field_set::Owners;
 use serde_json::Value;
@@ -15,13 +17,20 @@ const NOBODY: [&str; 4] = ["", "before-first-apply", "ancient-changes", "kubectl
 /// The entries of one version of an object.
 pub(super) struct Entries<'a> {
     list: &'a [Value],
+    is_secret: bool,
     pub(super) owners: Owners,
 }
 
 impl<'a> Entries<'a> {
     pub(super) fn of(object: &'a Value) -> Self {
         let list = object["metadata"]["managedFields"].as_array().map_or(&[][..], Vec::as_slice);
-        Self { list, owners: Owners::of(object, list.iter().map(|entry| &entry["fieldsV1"])) }
+        let is_secret = object["kind"] == "Secret" && object["apiVersion"] == "v1";
+        let sets = list.iter().map(|entry| match &entry["fieldsV1"] {
+            set if is_secret && has_string_data(entry) => Cow::Owned(string_data_as_data(set)),
+            set => Cow::Borrowed(set),
+        });
+        let sets: Vec<Cow<'_, Value>> = sets.collect();
+        Self { list, is_secret, owners: Owners::of(object, sets.iter().map(|set| &**set)) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -37,6 +46,17 @@ impl<'a> Entries<'a> {
     fn newest(&self) -> Option<&str> {
         self.list.iter().filter_map(|entry| entry["time"].as_str()).max()
     }
+}
+
+fn has_string_data(entry: &Value) -> bool {
+    entry["fieldsV1"]["f:stringData"].is_object()
+}
+
+fn string_data_as_data(set: &Value) -> Value {
+    let mut set = set.clone();
+    let keys = [&set["f:data"], &set["f:stringData"]].into_iter().filter_map(Value::as_object).flatten();
+    set["f:data"] = keys.map(|(key, below)| (key.clone(), below.clone())).collect();
+    set
 }
 
 /// What the owners say about one changed field.
@@ -81,9 +101,25 @@ pub(super) fn writers(
         // The scale subresource leaves no time.
         _ => new.list[*at]["time"].as_str().is_none_or(|time| Some(time) >= newest),
     };
+    let mut changes_owned = vec![0_usize; new.list.len()];
+    fields
+        .iter()
+        .flat_map(|field| &field.owners)
+        .flat_map(|it| it.iter())
+        .for_each(|at| changes_owned[*at] += 1);
+    let last_to_write = |owners: &[usize]| {
+        let time = |at: &usize| new.list[*at]["time"].as_str();
+        let last = *owners.iter().max_by_key(|at| time(at))?;
+        let is_alone = owners.iter().all(|at| name(*at) == name(last) || time(at) < time(&last));
+        // An apply sends all its fields. The time of an update may be that of another field.
+        (is_alone && (has_string_data(&new.list[last]) || changes_owned[last] == 1)).then_some(last)
+    };
     let writer_among = |owners: &&[usize]| -> Vec<usize> {
         let mut owners: Vec<usize> = owners.iter().copied().filter(may_have_written).collect();
         if span != Span::Life && owners.iter().any(|at| name(*at) != name(owners[0])) {
+            if new.is_secret && owners.iter().any(|at| has_string_data(&new.list[*at])) {
+                return Vec::from_iter(last_to_write(&owners));
+            }
             // An apply also comes to own what it leaves as it is.
             owners.retain(|at| new.list[*at]["operation"] == "Update");
             owners.truncate(if owners.len() == 1 { 1 } else { 0 });

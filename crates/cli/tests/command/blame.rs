@@ -176,3 +176,46 @@ async fn nobody_is_blamed_wrongly_and_every_owner_is_named() {
     assert_eq!(named[0], script.values().filter(|(_, is_in_a_gap)| !is_in_a_gap).count());
     assert!(named[1] >= 20);
 }
+
+/// The server leaves `data` with its old owner then: <https://github.com/kubernetes/website/issues/42603>.
+async fn string_data_is_blamed_on_who_applied_it(world: World) {
+    const DB: &str = "/api/v1/namespaces/default/secrets/db";
+    let write = async |manager: &str, value: &str| {
+        // An entry's time has whole seconds.
+        tokio::time::sleep(std::time::Duration::from_millis(1100)).await;
+        let (format, body) = match manager {
+            "flux" => (
+                "apply-patch+yaml",
+                json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"password": value}}),
+            ),
+            _ => ("merge-patch+json", json!({"data": {"password": value}})),
+        };
+        world.send("PATCH", &format!("{DB}?fieldManager={manager}"), format, &body).await;
+    };
+    let last_writer = async |flags: &str| {
+        let out = world.run(&format!("replay r -o brief {flags}")).await.success().out;
+        out.trim_end().rsplit_once("(after)\"").unwrap().1.trim().to_owned()
+    };
+    world.create("Secret", "db", json!({"data": {"password": "eA=="}})).await;
+    let running = world.watch("secrets -o json --record r").await;
+    for (manager, value) in [("flux", "one"), ("alice", "eQ=="), ("flux", "two")] {
+        write(manager, value).await;
+        let version = world.send("GET", DB, "json", &Value::Null).await["metadata"]["resourceVersion"].take();
+        running.until_out(&format!("\"resourceVersion\":{version}")).await;
+        for flags in ["", "--net"] {
+            assert_eq!(last_writer(flags).await, format!("by {manager}"), "{value} {flags}");
+        }
+    }
+    running.stop().await;
+}
+
+#[tokio::test]
+async fn an_apply_of_string_data_is_blamed_on_its_manager() {
+    string_data_is_blamed_on_who_applied_it(World::with_managers().await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn an_apply_of_string_data_to_a_real_server_is_blamed_on_its_manager() {
+    string_data_is_blamed_on_who_applied_it(World::on(Server::real().await.unwrap())).await;
+}
