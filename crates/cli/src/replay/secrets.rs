@@ -1,17 +1,21 @@
 //! What masking needs in a replay: all values before the first output, and a list that is safe to apply.
 
-use std::path::Path;
+use std::{path::Path, sync::Once};
 
 use kube_informer_recording::{Reader, Record};
 
 use crate::{
+    stderr::say,
     stop::Stop,
     timeline::{
-        mask::Masker,
+        mask::{MASK, Masker},
         object::{Object, fits_depth},
     },
     types::is_secret,
 };
+
+/// No server takes this as an annotation's name, and its error quotes it.
+const DO_NOT_APPLY: &str = "masked values, do not apply";
 
 /// Reads the whole file for values, since a copy may stand before its Secret, or be selected without it.
 ///
@@ -35,7 +39,24 @@ pub(super) fn learn(masker: &Masker, file: &Path, max_depth: usize, stop: &Stop)
     }
 }
 
-/// An object for `--at`.
+/// Makes an object of `--at` that has masks invalid. To apply it would put them in the place of its credentials.
 pub(super) fn guard_against_apply(object: Object) -> Object {
-    object
+    static NOTICE: Once = Once::new();
+    let masked = object.is_masked().then(|| object.parsed()).flatten();
+    let Some(mut value) = masked.filter(|_| object.json(false).contains(MASK)) else { return object };
+    NOTICE.call_once(|| {
+        say(format!("some values read {MASK}, so a server will refuse their objects if they are applied"))
+    });
+    // A mask is not base64, which is enough.
+    if value["kind"] == "Secret" && value["data"].to_string().contains(MASK) {
+        return object;
+    }
+    if let Some(metadata) = value["metadata"].as_object_mut() {
+        let mut annotations =
+            metadata.get("annotations").and_then(|it| it.as_object()).cloned().unwrap_or_default();
+        annotations
+            .insert(DO_NOT_APPLY.into(), format!("put the real value in the place of each {MASK}").into());
+        metadata.insert("annotations".into(), annotations.into());
+    }
+    Object::from_json(value.to_string(), true)
 }

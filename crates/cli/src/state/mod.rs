@@ -4,6 +4,7 @@
 //! restart a key is left out only if nothing is pending and the confirmed object is the listed one.
 
 mod log;
+mod records;
 mod scope;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use kube_informer::{DeltaKind, Indexer, PackedObject};
 use xxhash_rust::xxh3::xxh3_128;
 use zstd::bulk::{Compressor, Decompressor};
@@ -23,22 +24,17 @@ use zstd::bulk::{Compressor, Decompressor};
 use crate::{
     stderr::say,
     timeline::{
-        mask::Masker,
+        mask::{self, MASK, Masker},
         object::{Object, fits_depth},
         pop::{Change, Pop, UNKNOWN_VALUES},
     },
 };
-use log::{Log, Place};
+use log::Log;
+use records::{CONFIRMED, Entry, FirstRecord, GONE, Id, Stored, load, parse, pending_record, record, settle};
 pub(crate) use scope::{ClusterId, Scope, Selection, sorted_terms};
 
-const SCOPE: u8 = b'S';
-const PENDING: u8 = b'P';
-const CONFIRMED: u8 = b'C';
-const GONE: u8 = b'G';
 /// Dead records are allowed this much on top of the size of the live ones.
 const SLACK: u64 = 256 << 10;
-
-type Id = (usize, String);
 
 pub(crate) struct State {
     path: PathBuf,
@@ -55,30 +51,14 @@ pub(crate) struct State {
     entries: HashMap<Id, Entry>,
     compact_at: u64,
     uncommitted: bool,
+    /// How many entries are still `restored`.
+    restored: usize,
+    /// Some record may hold what would be masked by now.
+    is_undermasked: bool,
+    /// How many credentials the masker knew when this run stored its first object.
+    credentials_at_first: Option<usize>,
     compressor: Compressor<'static>,
     decompressor: RefCell<Decompressor<'static>>,
-}
-
-#[derive(Default)]
-struct Entry {
-    confirmed: Option<Stored>,
-    pending: Vec<Stored>,
-    /// It comes from an earlier run, and has not been compared with the server's object yet.
-    restored: bool,
-    /// The Pop in hand is the confirmed object and nothing else, so there is nothing to note.
-    unchanged: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Stored {
-    place: Place,
-    hash: u128,
-}
-
-impl Entry {
-    fn all(&self) -> impl DoubleEndedIterator<Item = &Stored> {
-        self.confirmed.iter().chain(&self.pending)
-    }
 }
 
 impl State {
@@ -95,14 +75,16 @@ impl State {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path)).with_context(refused)?;
         let mut log = Log::lock(&path, !is_dry).with_context(refused)?;
         let mut entries = HashMap::new();
-        let mut is_new = true;
+        let (mut is_new, mut is_undermasked) = (true, false);
         match &mut log {
             Some(log) if log.is_empty_file()? => {
                 say(format!("{} is empty: starting a new state", path.display()))
             }
             Some(log) => {
-                (scope.watches, entries) = load(log, &scope).with_context(refused)?;
-                is_new = false;
+                let first: FirstRecord;
+                (first, entries) = load(log, &scope).with_context(refused)?;
+                (scope.watches, is_new, is_undermasked) =
+                    (first.scope.watches, false, !first.masks_every_kind);
             }
             None => {}
         }
@@ -115,6 +97,9 @@ impl State {
             max_depth,
             log,
             is_new,
+            restored: entries.values().filter(|entry| entry.restored).count(),
+            is_undermasked,
+            credentials_at_first: None,
             entries,
             compact_at: 0,
             uncommitted: false,
@@ -175,6 +160,10 @@ impl State {
 
     /// Makes sure that the file exists, and that dead records are not most of it. Call it between batches.
     pub(crate) fn prepare(&mut self) -> Result<()> {
+        // Not before the first lists, which bring the Secrets.
+        if self.is_undermasked && self.restored == 0 {
+            self.mask_again()?;
+        }
         let length = self.log.as_ref().map_or(0, Log::len);
         if length < self.compact_at && !self.has_grown {
             return Ok(());
@@ -185,7 +174,7 @@ impl State {
             || (self.is_new && self.compact_at == 0)
             || length > 2 * live + SLACK
         {
-            self.rewrite().with_context(|| format!("cannot write {}", self.name()))?;
+            self.rewrite(false).with_context(|| format!("cannot write {}", self.name()))?;
         }
         self.compact_at = self.log.as_ref().map_or(0, Log::len).max(2 * live) + SLACK;
         Ok(())
@@ -202,9 +191,7 @@ impl State {
         let has_confirmed = entry.confirmed.is_some();
         let first = &mut pop.changes[0];
         pop.previous = None;
-        if let Some(last) = stored.last().filter(|_| self.holds_secrets(id.0) && first.outcome().is_some()) {
-            self.masker.inherit(&self.read(id.0, last).with_context(|| self.name())?, &first.object, &[]);
-        }
+        self.restored -= 1;
         // By content, since a restored cluster gives old resourceVersions to new writes.
         let listed = first.outcome().map(|object| self.storable(id.0, object));
         if is_sure && listed.as_ref().map(|json| xxh3_128(json.as_bytes())) == stored.last().map(|it| it.hash)
@@ -215,11 +202,15 @@ impl State {
         }
         let told = stored.iter().map(|stored| self.read(id.0, stored));
         let told = told.collect::<Result<Vec<_>>>().with_context(|| self.name())?;
-        // An upgraded server may spell the same object in another way.
-        let is_latest = listed.zip(told.last()).is_some_and(|(json, last)| {
-            last.resource_version() == first.object.resource_version()
-                && Object::from_json(self.storable(id.0, last), false).value()
-                    == Object::from_json(json, false).value()
+        if let Some((last, listed)) = told.last().zip(first.outcome()) {
+            self.masker.inherit(last, listed, self.holds_secrets(id.0));
+        }
+        self.is_undermasked |= told.iter().any(|it| self.storable(id.0, it) != it.json(false));
+        // An upgraded server may spell the same object in another way, and this run may mask more.
+        let is_latest = first.outcome().zip(told.last()).is_some_and(|(listed, last)| {
+            let content = |it: &Object| Object::from_json(self.storable(id.0, it), false).value();
+            last.resource_version() == listed.resource_version()
+                && mask::are_alike(&content(last), &content(listed))
         });
         if is_sure && is_latest {
             first.hidden = true;
@@ -239,7 +230,7 @@ impl State {
             .first()
             .filter(|it| has_confirmed && (is_sure || has_no_third) && it.uid() == first.object.uid());
         if let Some(start) = start.filter(|_| first.outcome().is_some()) {
-            if start.is_masked() && start.resource_version() != first.object.resource_version() {
+            if mask::may_have_changed(start, &first.object) {
                 first.changed_values.push(UNKNOWN_VALUES.into());
             }
             before.push(Change { hidden: true, ..Change::new(DeltaKind::Replaced, start.clone()) });
@@ -256,6 +247,7 @@ impl State {
         }
         for object in last_of_each_uid(pop.changes.iter().map(|change| &change.object)) {
             let json = self.storable(id.0, object);
+            self.credentials_at_first.get_or_insert_with(|| self.masker.credentials());
             let hash = xxh3_128(json.as_bytes());
             let entry = self.entries.entry(id.clone()).or_default();
             let is_repeat = matches!(&pop.changes[..], [only] if only.outcome().is_some());
@@ -265,8 +257,7 @@ impl State {
             {
                 continue;
             }
-            let compressed = self.compressor.compress(json.as_bytes())?;
-            let record = [&record(PENDING, &id)[..], &hash.to_le_bytes(), &compressed].concat();
+            let record = pending_record(&id, &json, &mut self.compressor)?;
             let place = self.write(|log| log.append(&record))?;
             self.entries.entry(id.clone()).or_default().pending.push(Stored { place, hash });
             self.uncommitted = true;
@@ -292,7 +283,15 @@ impl State {
     }
 
     pub(crate) fn close(mut self) -> Result<()> {
-        self.write(Log::commit)
+        self.write(Log::commit)?;
+        // A Secret can come after its copy has been stored.
+        let has_learned = self.credentials_at_first.is_some_and(|count| count < self.masker.credentials());
+        if has_learned || (self.is_undermasked && self.restored == 0) { self.mask_again() } else { Ok(()) }
+    }
+
+    fn mask_again(&mut self) -> Result<()> {
+        self.is_undermasked = false;
+        self.rewrite(true).with_context(|| format!("cannot write {}", self.name()))
     }
 
     fn name(&self) -> String {
@@ -308,13 +307,9 @@ impl State {
         self.scope.watches[source].resource == "secrets"
     }
 
-    /// Masked even with `--show-secrets`. What is left of a Secret still has its uid and resourceVersion.
+    /// Masked even with `--show-secrets`. What is left still has its uid and resourceVersion.
     fn storable(&self, source: usize, object: &Object) -> String {
-        if self.holds_secrets(source) {
-            self.masker.object(object, true).json(false)
-        } else {
-            object.json(false)
-        }
+        self.masker.object(object, self.holds_secrets(source)).json(false)
     }
 
     fn read_json(&self, stored: &Stored) -> Result<String> {
@@ -331,7 +326,8 @@ impl State {
     fn read(&self, source: usize, stored: &Stored) -> Result<Object> {
         let json = self.read_json(stored)?;
         let too_deep = !fits_depth(&json, self.max_depth);
-        let object = Object::from_json(json, self.holds_secrets(source));
+        let is_masked = self.holds_secrets(source) || json.contains(MASK);
+        let object = Object::from_json(json, is_masked);
         Ok(if too_deep {
             Object::from_json(object.outline().to_string(), object.is_masked())
         } else {
@@ -339,56 +335,37 @@ impl State {
         })
     }
 
-    fn rewrite(&mut self) -> Result<()> {
+    /// Writes the live records to a new file.
+    fn rewrite(&mut self, masks_again: bool) -> Result<()> {
+        let (mut entries, mut compressor) = (HashMap::new(), Compressor::new(1)?);
+        let first = FirstRecord { scope: self.scope.clone(), masks_every_kind: !self.is_undermasked };
         let (log, ()) = Log::write_new(&self.path, self.log.is_some(), |new| {
-            new.append(&[&[SCOPE][..], &serde_json::to_vec(&self.scope)?].concat())?;
+            new.append(&first.to_bytes()?)?;
             let Some(old) = &self.log else { return Ok(()) };
-            for (id, entry) in &mut self.entries {
-                if let Some(stored) = &mut entry.confirmed {
-                    stored.place = new.append(&old.read(stored.place)?)?;
+            let mut copy = |new: &mut Log, id: &Id, stored: &Stored| -> Result<Stored> {
+                let json = masks_again.then(|| self.read_json(stored)).transpose()?;
+                let json = json.filter(|json| fits_depth(json, self.max_depth));
+                let json = json.map(|json| self.storable(id.0, &Object::from_json(json, true)));
+                let hash = json.as_ref().map_or(stored.hash, |json| xxh3_128(json.as_bytes()));
+                let record = match json.filter(|_| hash != stored.hash) {
+                    Some(json) => pending_record(id, &json, &mut compressor)?,
+                    None => old.read(stored.place)?,
+                };
+                Ok(Stored { place: new.append(&record)?, hash })
+            };
+            for (id, entry) in &self.entries {
+                let confirmed = entry.confirmed.map(|stored| copy(new, id, &stored)).transpose()?;
+                if confirmed.is_some() {
                     new.append(&record(CONFIRMED, id))?;
                 }
-                for stored in &mut entry.pending {
-                    stored.place = new.append(&old.read(stored.place)?)?;
-                }
+                let pending =
+                    entry.pending.iter().map(|stored| copy(new, id, stored)).collect::<Result<_>>()?;
+                entries.insert(id.clone(), Entry { confirmed, pending, ..*entry });
             }
             Ok(())
         })?;
-        self.log = Some(log);
+        (self.log, self.entries) = (Some(log), entries);
         Ok(())
-    }
-}
-
-fn load(log: &mut Log, wanted: &Scope) -> Result<(Vec<Selection>, HashMap<Id, Entry>)> {
-    let mut entries = HashMap::<Id, Entry>::new();
-    let mut scope = None::<Scope>;
-    log.scan(|place, record| {
-        let Some(scope) = &scope else {
-            scope = Some(serde_json::from_slice(record.strip_prefix(&[SCOPE]).context("no scope")?)?);
-            return Ok(());
-        };
-        match parse(record).filter(|(_, id, _)| id.0 < scope.watches.len()) {
-            Some((PENDING, id, rest)) => {
-                let hash = u128::from_le_bytes(*rest.first_chunk().context("no hash")?);
-                let entry = entries.entry(id).or_default();
-                entry.pending.push(Stored { place, hash });
-                entry.restored = true;
-            }
-            Some((tag @ (CONFIRMED | GONE), id, _)) => settle(&mut entries, id, tag),
-            _ => bail!("unknown record"),
-        }
-        Ok(())
-    })?;
-    let scope = scope.context("it is corrupt: it has no records")?;
-    scope.check_is(wanted)?;
-    Ok((scope.watches, entries))
-}
-
-fn settle(entries: &mut HashMap<Id, Entry>, id: Id, tag: u8) {
-    if tag == GONE {
-        entries.remove(&id);
-    } else if let Some(entry) = entries.get_mut(&id) {
-        entry.confirmed = std::mem::take(&mut entry.pending).pop().or(entry.confirmed);
     }
 }
 
@@ -398,16 +375,4 @@ fn last_of_each_uid<'a>(objects: impl DoubleEndedIterator<Item = &'a Object>) ->
     let mut last: Vec<_> = objects.rev().filter(|object| seen.insert(object.uid())).collect();
     last.reverse();
     last
-}
-
-fn record(tag: u8, (source, key): &Id) -> Vec<u8> {
-    [&[tag][..], &(*source as u32).to_le_bytes(), &(key.len() as u32).to_le_bytes(), key.as_bytes()].concat()
-}
-
-fn parse(record: &[u8]) -> Option<(u8, Id, &[u8])> {
-    let (tag, rest) = record.split_first()?;
-    let (source, rest) = rest.split_first_chunk()?;
-    let (length, rest) = rest.split_first_chunk()?;
-    let (key, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    Some((*tag, (u32::from_le_bytes(*source) as usize, str::from_utf8(key).ok()?.to_owned()), rest))
 }

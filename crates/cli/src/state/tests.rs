@@ -169,7 +169,7 @@ fn compaction_bounds_the_file_and_keeps_the_lock_and_what_is_pending() {
     assert!(fs::metadata(&path).unwrap().len() < 3 * SLACK);
     tell(&mut state, DeltaKind::Updated, object("u1", "x"), true);
     tell(&mut state, DeltaKind::Added, object("u2", "y"), false);
-    state.rewrite().unwrap();
+    state.rewrite(false).unwrap();
     assert!(
         format!("{:#}", State::open(&path, scope(), 128, Default::default(), false).err().unwrap())
             .contains("in use")
@@ -190,4 +190,36 @@ fn a_cluster_is_known_by_its_uid_and_only_failing_that_by_address_and_authority(
     assert!(!accepts(Some("rebuilt"), "https://a", "ca"));
     assert!(accepts(None, "https://a", "ca"));
     assert!(!accepts(None, "https://b", "ca") && !accepts(None, "https://a", "rebuilt"));
+}
+
+#[test]
+fn a_file_that_masked_only_secrets_loses_its_credentials_and_tells_no_false_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, id) = (folder.path().join("s"), (0, "a".to_owned()));
+    let url = |password: &str| object("u1", &format!("db://me:{password}@db"));
+    Log::write_new(&path, false, |log| {
+        log.append(&FirstRecord { scope: scope(), masks_every_kind: false }.to_bytes()?)?;
+        for password in ["dead", "live"] {
+            log.append(&pending_record(&id, &url(password).json(false), &mut Compressor::new(1)?)?)?;
+            log.append(&record(CONFIRMED, &id))?;
+        }
+        Ok(())
+    })
+    .unwrap();
+    let holds = |text: &str| {
+        let (mut log, mut objects) = (Log::lock(&path, false).unwrap().unwrap(), Vec::new());
+        log.scan(|_, record| {
+            let compressed = parse(record).filter(|(tag, ..)| *tag == b'P').map(|(.., rest)| &rest[16..]);
+            objects.extend(compressed.map(zstd::decode_all).transpose()?.unwrap_or_default());
+            Ok(())
+        })
+        .unwrap();
+        String::from_utf8(objects).unwrap().contains(text)
+    };
+    assert!(holds("dead@") && holds("live@"));
+    let (mut state, mut listed) = (open(&path), pop(vec![Change::new(DeltaKind::Replaced, url("live"))]));
+    state.catch_up(&mut listed).unwrap();
+    state.close().unwrap();
+    assert_eq!(listed.shown().count(), 0);
+    assert!(holds("***@") && !holds("dead@") && !holds("live@"));
 }

@@ -12,6 +12,8 @@ use serde_json::{
 
 use crate::stderr::say;
 
+/// Stands for a credential. It is not base64, so the server refuses a masked Secret that is applied by mistake.
+pub(crate) const MASK: &str = "***";
 const PLACEHOLDER: &str = "in the state file";
 
 #[derive(Clone)]
@@ -41,14 +43,26 @@ pub(crate) struct SecretValues {
 }
 
 impl SecretValues {
-    pub(crate) fn into_vec(self) -> Vec<String> {
-        let all = self.data.into_iter().chain(self.string_data).flat_map(BTreeMap::into_values);
-        all.filter_map(|value| serde_json::from_str(value.get()).ok()).collect()
+    /// The entries of `data`.
+    pub(crate) fn encoded(&self) -> impl Iterator<Item = (&str, String)> {
+        Self::texts(self.data.as_ref())
+    }
+
+    /// The entries of `stringData`.
+    pub(crate) fn plain(&self) -> impl Iterator<Item = (&str, String)> {
+        Self::texts(self.string_data.as_ref())
+    }
+
+    fn texts(entries: Option<&BTreeMap<String, Box<RawValue>>>) -> impl Iterator<Item = (&str, String)> {
+        entries
+            .into_iter()
+            .flatten()
+            .filter_map(|(key, value)| Some((&**key, serde_json::from_str(value.get()).ok()?)))
     }
 }
 
 impl Object {
-    /// `masked` says that these are not a Secret's real values.
+    /// `masked` says that a [`MASK`] in it may stand for a credential.
     pub(crate) fn from_json(json: String, masked: bool) -> Self {
         let parsed = wire::Object::parse(Encoding::Json, json.as_bytes(), Limits::default());
         let meta = parsed.map(|object| object.meta.into_owned()).unwrap_or_default();
@@ -76,12 +90,22 @@ impl Object {
     /// The whole object. One that is framed like JSON but does not parse must not end the command, so it is
     /// reported and gives its outline.
     pub(crate) fn value(&self) -> Value {
-        self.decode().filter(Value::is_object).unwrap_or_else(|| {
+        self.parsed().unwrap_or_else(|| {
             let outline = self.outline();
             // The parser's own message could quote a Secret.
             say(format!("{} is not valid JSON; only its identity is shown", outline["metadata"]["name"]));
             outline
         })
+    }
+
+    /// As [`Self::value`], but `None` and silent if it does not parse.
+    pub(crate) fn parsed(&self) -> Option<Value> {
+        self.decode().filter(Value::is_object)
+    }
+
+    /// As it came, which works for some objects that do not parse.
+    pub(crate) fn text(&self) -> Option<String> {
+        self.decode::<Box<RawValue>>().map(|raw| raw.get().to_owned())
     }
 
     /// The whole object on one line. Only its top and its metadata are taken apart, which is quick, keeps every
@@ -150,8 +174,8 @@ impl Object {
     }
 
     /// Those of `data` and `stringData`.
-    pub(crate) fn secret_values(&self) -> Vec<String> {
-        self.decode::<SecretValues>().unwrap_or_default().into_vec()
+    pub(crate) fn secret_values(&self) -> SecretValues {
+        self.decode().unwrap_or_default()
     }
 
     fn decode<T: DeserializeOwned>(&self) -> Option<T> {

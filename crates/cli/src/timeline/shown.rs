@@ -3,6 +3,7 @@
 use kube_informer_model::list_key::{self, name_of};
 use serde_json::Value;
 
+use super::object::MASK;
 use crate::field_path::FieldPath;
 
 /// Below this a value is not taken apart, or paths and indentation alone would grow with the square of the depth.
@@ -83,12 +84,17 @@ impl<'a> Cursor<'a> {
 
     /// Whether anything of the value is in focus.
     pub(crate) fn finds(&self, value: &Value) -> bool {
+        self.finds_where(value, &|_| true)
+    }
+
+    /// Whether anything of the value that is in focus is also `wanted`.
+    pub(crate) fn finds_where(&self, value: &Value, wanted: &dyn Fn(&Value) -> bool) -> bool {
         match value {
-            _ if self.in_focus() => true,
+            _ if self.in_focus() && wanted(value) => true,
             Value::Object(fields) => {
-                fields.iter().any(|(name, it)| self.field(name).is_some_and(|at| at.finds(it)))
+                fields.iter().any(|(name, it)| self.field(name).is_some_and(|at| at.finds_where(it, wanted)))
             }
-            Value::Array(items) => self.items(items).any(|(cursor, item)| cursor.finds(item)),
+            Value::Array(items) => self.items(items).any(|(cursor, item)| cursor.finds_where(item, wanted)),
             _ => false,
         }
     }
@@ -102,16 +108,20 @@ impl<'a> Cursor<'a> {
     }
 
     fn step(&self, names: &[&str], optional: bool) -> Option<Self> {
-        let advance = |paths: &[&'a [String]]| {
-            let matching = paths.iter().filter(|path| path[0] == "*" || names.contains(&&*path[0]));
+        let advance = |paths: &[&'a [String]], takes_any: bool| {
+            let matching =
+                paths.iter().filter(|path| takes_any || path[0] == "*" || names.contains(&&*path[0]));
             matching
                 .map(|path| &path[1..])
                 .chain(paths.iter().copied().filter(|_| optional))
                 .collect::<Vec<_>>()
         };
         let arrived = |paths: &Vec<&[String]>| paths.iter().any(|path| path.is_empty());
-        let ignore = advance(&self.ignore);
-        let focus = self.focus.as_deref().map(advance).filter(|paths| !arrived(paths));
+        let ignore = advance(&self.ignore, false);
+        // A name that is masked may be the one in focus.
+        let is_masked = names.iter().any(|name| name.contains(MASK));
+        let focus =
+            self.focus.as_deref().map(|paths| advance(paths, is_masked)).filter(|paths| !arrived(paths));
         (!arrived(&ignore) && !focus.as_ref().is_some_and(Vec::is_empty)).then_some(Self { focus, ignore })
     }
 }

@@ -123,8 +123,9 @@ impl<'a> Step<'a> {
             let mut fields = fields::changes(old, new, self.span(), self.shape, &self.lens.fields);
             // A state file masks what `--show-secrets` shows, and such a value may be what it was.
             if self.before.is_some_and(Object::is_masked) && !self.change.object.is_masked() {
-                let was_masked =
-                    |field: &&mut FieldChange| field.old.as_ref().is_some_and(|old| old == mask::MASK);
+                let was_masked = |field: &&mut FieldChange| {
+                    field.old.as_ref().is_some_and(|old| old.to_string().contains(mask::MASK))
+                };
                 fields.iter_mut().filter(was_masked).for_each(|field| field.by.clear());
             }
             fields
@@ -176,10 +177,10 @@ impl<'a> Step<'a> {
         names
     }
 
-    /// It is a Secret that has changed since a state file saw it, and its `data` is among what is shown.
+    /// It has changed since an earlier run masked it, and a masked value is among what is shown.
     pub(crate) fn has_unknown_values(&self) -> bool {
         self.change.changed_values.iter().any(|path| path == UNKNOWN_VALUES)
-            && self.lens.fields.root().field("data").is_some()
+            && self.sides().0.is_some_and(|old| mask::shows_a_mask(&self.lens.fields.root(), old))
             && self.lens.wants(&[])
     }
 
@@ -208,7 +209,7 @@ impl<'a> Step<'a> {
     pub(crate) fn added_to(&self, told: Option<&Object>) -> Object {
         let object = &self.change.object;
         let new = object.value();
-        let (mut known, paths): (Value, Vec<String>) = match told.filter(|told| told.uid() == object.uid()) {
+        let (known, paths): (Value, Vec<String>) = match told.filter(|told| told.uid() == object.uid()) {
             Some(told) if self.is_update() => {
                 (told.value(), self.fields().map(|field| field.path.clone()).collect())
             }
@@ -221,21 +222,28 @@ impl<'a> Step<'a> {
                 )
             }
         };
-        // Only the version tells that a masked value has changed.
-        let is_told = |path: &String| {
-            self.has_unknown_values()
-                || paths
-                    .iter()
-                    .any(|it| it.starts_with("data") && it.contains(path.trim_start_matches("data.")))
-        };
-        let missed_a_version = object.is_masked()
-            && !self.has_unknown_values()
-            && told.map(Object::resource_version) != self.before.map(Object::resource_version);
-        let mut values = self.change.changed_values.iter().filter(|path| !path.starts_with("metadata"));
-        if !missed_a_version && values.all(is_told) {
-            known["metadata"]["resourceVersion"] = object.resource_version().into();
-        }
         let paths: Vec<&str> = paths.iter().map(String::as_str).collect();
-        Object::from_json(fields::blend(&known, &new, self.shape, &paths).to_string(), object.is_masked())
+        let mut known = fields::blend(&known, &new, self.shape, &paths);
+        // Only the version and the generation tell a later run that a masked value has changed.
+        if told.is_none_or(|told| {
+            !told.is_masked() || told.uid() != object.uid() || self.tells_masked_values(told, &paths)
+        }) {
+            known["metadata"]["resourceVersion"] = object.resource_version().into();
+        } else if let Some(metadata) = known["metadata"].as_object_mut() {
+            metadata.remove("generation");
+        }
+        Object::from_json(known.to_string(), object.is_masked())
+    }
+
+    /// Whether the changes at these paths are all that has happened to the masked values since `told`.
+    fn tells_masked_values(&self, told: &Object, paths: &[&str]) -> bool {
+        let (Some(old), new) = self.sides() else { return true };
+        if self.change.changed_values.iter().any(|path| path == UNKNOWN_VALUES) {
+            return self.has_unknown_values();
+        }
+        // With `--show-secrets`, nothing says which of the fields that were left out the state file masks.
+        self.change.object.is_masked()
+            && self.before.is_some_and(|before| before.resource_version() == told.resource_version())
+            && mask::marks(fields::blend(old, new, self.shape, paths)) == mask::marks(new.clone())
     }
 }

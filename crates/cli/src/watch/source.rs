@@ -44,10 +44,10 @@ impl Workshop {
         let known = restored.map_or_else(Indexer::new, |all| all.remove(0));
         let mut fifo = DeltaFifo::builder().known_objects(&known).emit_replaced(self.args.view.emit_replaced);
         if is_secret(&resource) {
-            // On arrival, since a Secret that is popped earlier may have a copy.
+            // On arrival, since an object that is popped earlier may have a copy.
             let masker = self.masker.clone();
             fifo = fifo.transform(move |secret: &mut PackedObject| {
-                masker.learn_values(&secret.decode::<SecretValues>().unwrap_or_default().into_vec());
+                masker.learn_secret(&secret.decode::<SecretValues>().unwrap_or_default());
             });
         }
         Source { resource, selection, reason, is_late, fifo: fifo.limit(QUEUE_LIMIT).build(), known }

@@ -16,7 +16,7 @@ use crate::Server;
 /// Makes a recording's changes on an embedded [`Server`], in the order of their Pops.
 ///
 /// Objects keep their uids and get new resourceVersions. A masked Secret value becomes `masked-N`, with a new `N`
-/// whenever the real one changed. Dropping this leaves the server as it is.
+/// whenever the real one changed. In other kinds a mask stays `***`. Dropping this leaves the server as it is.
 #[derive(Debug)]
 pub struct Playback<'a> {
     server: &'a Server,
@@ -84,7 +84,8 @@ impl<'a> Playback<'a> {
         let fail =
             |why: &dyn std::fmt::Display| Error::new(&self.path, format!("cannot serve {}: {why}", id.1));
         let mut object: Value = serde_json::from_str(delta.object.get()).map_err(|error| fail(&error))?;
-        if let Some(Value::Object(values)) = object.get_mut("data").filter(|_| delta.masked) {
+        let is_masked_secret = delta.masked && id.0 == "/secrets";
+        if let Some(Value::Object(values)) = object.get_mut("data").filter(|_| is_masked_secret) {
             for (name, value) in values {
                 let generation = self.generations.entry((id.clone(), name.clone())).or_default();
                 *generation += u64::from(delta.changed_values.contains(&format!("data.{name}")));
