@@ -45,6 +45,9 @@ pub enum Note {
         /// The first writers of this version left it out.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         cluster: Option<ClusterId>,
+        /// The group versions whose types it wanted, and could not look up.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        undiscovered: Vec<String>,
     },
     /// The type's first list has arrived.
     Listed,

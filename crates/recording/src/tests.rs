@@ -19,7 +19,12 @@ fn pop(position: usize, kind: &str, key: &str) -> Record {
 
 fn begin(path: &Path, kind: &str) -> Writer {
     let mut writer = Writer::append(path, &cluster("one")).unwrap();
-    let started = Note::Started { scope: "all".into(), resumed: false, cluster: Some(cluster("one")) };
+    let started = Note::Started {
+        scope: "all".into(),
+        resumed: false,
+        cluster: Some(cluster("one")),
+        undiscovered: Vec::new(),
+    };
     writer.write(&Record::Run(vec![resource(kind)])).unwrap();
     writer.write(&Record::Note(TIME, 0, started)).unwrap();
     writer

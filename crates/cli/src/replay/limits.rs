@@ -6,6 +6,7 @@ use crate::{
     args::{Target, View},
     run_scope::RunScope,
     state::sorted_terms,
+    types::EVERY_TYPE,
 };
 
 /// What the replay selects.
@@ -13,11 +14,11 @@ pub(super) struct Asked {
     scope: RunScope,
     /// `-A` was given. Without it and `-n`, the recorded namespaces are meant.
     all_namespaces: bool,
+    all_types: bool,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Limits {
-    /// Such as `the objects of shard 0/4 by uid`.
     pub(super) words: String,
     /// Not so for a recording of named objects, unless others are named: then those are the ones that are meant.
     pub(super) may_hide_a_change: bool,
@@ -34,7 +35,16 @@ impl Asked {
             children: view.children,
             shard: None,
         };
-        Self { scope, all_namespaces: view.all_namespaces }
+        let is_any = |target: &Target| [EVERY_TYPE, "all"].contains(&&*target.type_name);
+        let all_types = targets.is_empty() || targets.iter().any(is_any) || view.children;
+        Self { scope, all_namespaces: view.all_namespaces, all_types }
+    }
+
+    /// For the group versions that a run could not look up.
+    pub(super) fn undiscovered(&self, groups: &[String]) -> Option<Limits> {
+        let words =
+            format!("the watch began without the types of {}, whose discovery had failed", groups.join(", "));
+        (self.all_types && !groups.is_empty()).then_some(Limits { words, may_hide_a_change: true })
     }
 
     /// `None` if the run selects all that is asked for.
@@ -57,7 +67,7 @@ impl Asked {
         limits.extend(run.shard.iter().map(|shard| format!("shard {shard}")));
         let children = if run.children { ", and what they own" } else { "" };
         let are_only_names = limits.len() == 1 && !run.names.is_empty() && asked.names.is_empty();
-        let words = format!("the objects of {}{children}", limits.join(" and "));
+        let words = format!("the watch saw only the objects of {}{children}", limits.join(" and "));
         (!limits.is_empty()).then_some(Limits { words, may_hide_a_change: !are_only_names })
     }
 }

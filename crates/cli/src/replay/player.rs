@@ -131,7 +131,7 @@ impl Player {
         }
         let is_limited = self.limits.iter().any(|it| it.may_hide_a_change);
         self.narrator.summary.lock().may_lack_a_change |= !notices.is_empty() || is_limited || !is_whole;
-        self.limits.iter().for_each(|it| say(format!("the watch saw only {}", it.words)));
+        self.limits.iter().for_each(|it| say(&it.words));
         notices.into_iter().for_each(say);
         printed?;
         let damaged = count(self.damaged_lines, "place");
@@ -215,7 +215,7 @@ impl Player {
             return;
         }
         self.coverage.note(time, self.run.types.get(position).and_then(Option::as_ref), note);
-        if let Note::Started { resumed, scope, .. } = note {
+        if let Note::Started { resumed, scope, undiscovered, .. } = note {
             (self.run.has_notes, self.run.is_resumed) = (true, *resumed);
             self.run.scope = RunScope::decode(scope).unwrap_or_default();
             self.coverage.expect(self.run.types.iter().flatten(), time);
@@ -224,6 +224,7 @@ impl Player {
                     self.limits.clear();
                 }
                 self.limits.extend(self.asked.limits_of(&self.run.scope));
+                self.limits.extend(self.asked.undiscovered(undiscovered));
             }
         }
     }

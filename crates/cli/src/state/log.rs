@@ -1,7 +1,7 @@
 //! The state file's bytes: a header, then records that are only ever appended.
 //!
 //! The header says how much of the file is known to be on disk. A bad record before that point is damage,
-//! and one after it is an append that a crash cut short.
+//! which costs that record. One after it is an append that a crash cut short.
 
 use std::{
     fs::{self, File, OpenOptions, Permissions, TryLockError},
@@ -37,6 +37,8 @@ pub(super) struct Log {
     buffer: Vec<u8>,
     has_torn_tail: bool,
     is_private: bool,
+    /// The offset of each place that the scan had to leave out.
+    pub(super) damage: Vec<u64>,
 }
 
 impl Log {
@@ -57,9 +59,14 @@ impl Log {
 
     fn locked(file: File) -> Result<Self> {
         match file.try_lock() {
-            Ok(()) => {
-                Ok(Self { file, length: HEADER, buffer: Vec::new(), has_torn_tail: false, is_private: false })
-            }
+            Ok(()) => Ok(Self {
+                file,
+                length: HEADER,
+                buffer: Vec::new(),
+                has_torn_tail: false,
+                is_private: false,
+                damage: Vec::new(),
+            }),
             Err(TryLockError::WouldBlock) => bail!("it is in use by another process"),
             Err(TryLockError::Error(error)) => Err(error).context("it cannot be locked"),
         }
@@ -69,14 +76,17 @@ impl Log {
         Ok(self.file.metadata()?.len() == 0)
     }
 
-    /// Checks the whole file, and gives each record to `take`.
+    /// Checks the whole file, and gives each good record to `take`.
     pub(super) fn scan(&mut self, mut take: impl FnMut(Place, &[u8]) -> Result<()>) -> Result<()> {
         let size = self.file.metadata()?.len();
         let mut input = BufReader::new(&self.file);
         input.seek(SeekFrom::Start(0))?;
         let mut record = Vec::new();
         input.by_ref().take(HEADER).read_to_end(&mut record)?;
-        let durable = read_header(&record)?;
+        let durable = read_header(&record)?.unwrap_or_else(|| {
+            self.damage.push(0);
+            size
+        });
         ensure!(size >= durable, "it is corrupt: it is cut off at {size} of {durable} bytes");
         while self.length + FRAME <= size {
             let (mut length, mut checksum) = ([0; 4], [0; 8]);
@@ -88,7 +98,14 @@ impl Log {
             if record.len() != place.length as usize
                 || xxh3_64_with_seed(&record, place.offset) != u64::from_le_bytes(checksum)
             {
-                break;
+                ensure!(self.length > HEADER, "it is corrupt: its scope is damaged");
+                if self.length >= durable {
+                    break;
+                }
+                self.damage.push(self.length);
+                self.length = self.next_record(self.length + 1, durable)?;
+                input.seek(SeekFrom::Start(self.length))?;
+                continue;
             }
             take(place, &record).with_context(|| format!("it is corrupt at byte {}", self.length))?;
             self.length = place.offset + u64::from(place.length);
@@ -96,6 +113,21 @@ impl Log {
         ensure!(self.length >= durable, "it is corrupt: wrong checksum at byte {}", self.length);
         self.has_torn_tail = self.length < size;
         Ok(())
+    }
+
+    /// Where the first good record from `start` on begins, or `end`.
+    fn next_record(&self, start: u64, end: u64) -> Result<u64> {
+        let mut head = [0; FRAME as usize + 5];
+        for at in start..end.saturating_sub(head.len() as u64) {
+            self.file.read_exact_at(&mut head, at)?;
+            // Its content begins with a letter and a small number, which spares most places the checksum.
+            let [a, b, c, d, .., b'A'..=b'Z', _, _, 0, 0] = head else { continue };
+            let place = Place { offset: at + FRAME, length: u32::from_le_bytes([a, b, c, d]) };
+            if place.offset + u64::from(place.length) <= end && self.read(place).is_ok() {
+                return Ok(at);
+            }
+        }
+        Ok(end)
     }
 
     /// Writes a new file with `fill` and puts it at `path` in one step. `replace` says that we hold the
@@ -183,19 +215,20 @@ impl Log {
     }
 }
 
-fn read_header(header: &[u8]) -> Result<u64> {
+/// The length that is known to be on disk. `None` if the header is damaged, and still shows what the file is.
+fn read_header(header: &[u8]) -> Result<Option<u64>> {
     let first_line = String::from_utf8_lossy(header.split(|&byte| byte == b'\n').next().unwrap_or_default());
-    match first_line.strip_prefix(NAME).and_then(|version| version.parse::<u64>().ok()) {
-        None => bail!("it is corrupt, or not a file written by `kubectl deltas watch --state`"),
-        Some(version @ 2..) => {
-            bail!("it has format version {version}, newer than the 1 that this program reads")
-        }
-        Some(_) => {}
+    if let Some(version @ 2..) = first_line.strip_prefix(NAME).and_then(|version| version.parse::<u64>().ok())
+    {
+        bail!("it has format version {version}, newer than the 1 that this program reads");
     }
-    match header.strip_prefix(FIRST_LINE).map(<[u8]>::as_chunks) {
-        Some(([length, checksum], [])) if xxh3_64(&header[..header.len() - 8]).to_le_bytes() == *checksum => {
-            Ok(u64::from_le_bytes(*length))
-        }
-        _ => bail!("it is corrupt: wrong checksum in its header"),
+    let Some(([length, checksum], [])) = header.get(FIRST_LINE.len()..).map(<[u8]>::as_chunks::<8>) else {
+        bail!("it is corrupt, or not a file written by `kubectl deltas watch --state`");
+    };
+    match (header.starts_with(FIRST_LINE), xxh3_64(&[FIRST_LINE, length].concat()).to_le_bytes() == *checksum)
+    {
+        (true, true) => Ok(Some(u64::from_le_bytes(*length))),
+        (true, false) | (false, true) => Ok(None),
+        (false, false) => bail!("it is corrupt, or not a file written by `kubectl deltas watch --state`"),
     }
 }

@@ -23,6 +23,7 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::{
     stderr::say,
+    text::count,
     timeline::{
         mask::{self, MASK, Masker},
         object::{Object, fits_depth},
@@ -41,8 +42,9 @@ pub(crate) struct State {
     scope: Scope,
     /// For each source, its position among the watches.
     slots: Vec<usize>,
-    /// A watch has been added, and the file lacks it.
-    has_grown: bool,
+    /// The file lacks a watch that has been added, or has damage.
+    needs_rewrite: bool,
+    is_damaged: bool,
     masker: Arc<Masker>,
     max_depth: usize,
     /// `None` until the first list has come, so that a call that fails leaves no file behind.
@@ -88,11 +90,21 @@ impl State {
             }
             None => {}
         }
+        let damage = log.as_ref().map_or(&[][..], |log| &log.damage);
+        if let [first, ..] = damage {
+            say(format!(
+                "state file {} is damaged in {}, first at byte {first}; an object that was noted there may be printed again, or miss its tombstone",
+                path.display(),
+                count(damage.len() as u64, "place")
+            ));
+        }
+        let is_damaged = !damage.is_empty();
         Ok(Self {
             path,
             scope,
             slots: Vec::new(),
-            has_grown: false,
+            needs_rewrite: is_damaged,
+            is_damaged,
             masker,
             max_depth,
             log,
@@ -111,6 +123,11 @@ impl State {
     /// Whether no earlier run has left a state.
     pub(crate) fn is_new(&self) -> bool {
         self.is_new
+    }
+
+    /// Whether a record was lost, so that a change may go unseen.
+    pub(crate) fn is_damaged(&self) -> bool {
+        self.is_damaged
     }
 
     /// For each watch, a placeholder for each key that the reader may believe in: the known objects to list against.
@@ -143,7 +160,7 @@ impl State {
         self.slots.push(slot.unwrap_or(watches.len()));
         if slot.is_none() {
             watches.push(watch.clone());
-            self.has_grown = true;
+            self.needs_rewrite = true;
         }
     }
 
@@ -165,12 +182,12 @@ impl State {
             self.mask_again()?;
         }
         let length = self.log.as_ref().map_or(0, Log::len);
-        if length < self.compact_at && !self.has_grown {
+        if length < self.compact_at && !self.needs_rewrite {
             return Ok(());
         }
         let stored = self.entries.values().flat_map(Entry::all);
         let live: u64 = stored.map(|stored| u64::from(stored.place.length)).sum();
-        if std::mem::take(&mut self.has_grown)
+        if std::mem::take(&mut self.needs_rewrite)
             || (self.is_new && self.compact_at == 0)
             || length > 2 * live + SLACK
         {
@@ -183,7 +200,11 @@ impl State {
     /// Turns the first Pop of a restored key into what changed meanwhile.
     pub(crate) fn catch_up(&mut self, pop: &mut Pop) -> Result<()> {
         let id = self.id(pop);
-        let Some(entry) = self.entries.get_mut(&id) else { return Ok(()) };
+        let Some(entry) = self.entries.get_mut(&id) else {
+            // It may be the one whose record is lost, and then it is not new.
+            pop.follows_a_state &= !self.is_damaged;
+            return Ok(());
+        };
         if pop.changes.is_empty() || !std::mem::take(&mut entry.restored) {
             return Ok(());
         }

@@ -129,20 +129,34 @@ fn an_unchanged_object_writes_nothing_and_its_next_change_is_noted() {
 }
 
 #[test]
-fn any_changed_or_missing_byte_is_refused_and_a_torn_append_is_not() {
+fn a_changed_byte_costs_one_record_a_cut_file_is_refused_and_a_torn_append_is_not() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("s");
     let mut state = open(&path);
-    tell(&mut state, DeltaKind::Added, object("u1", "x"), true);
+    let scope_end = fs::read(&path).unwrap().len();
+    for key in ["b", "a", "c"] {
+        let pop = Pop { key: key.into(), ..pop(vec![Change::new(DeltaKind::Added, object("u1", "x"))]) };
+        state.note(&pop).unwrap();
+        state.confirm(&pop).unwrap();
+    }
     state.close().unwrap();
     let good = fs::read(&path).unwrap();
+    let try_open = |content: &[u8]| {
+        fs::write(&path, content).unwrap();
+        let state = State::open(&path, scope(), 128, Default::default(), false);
+        assert_eq!(fs::read(&path).unwrap(), content);
+        state
+    };
     for at in 0..good.len() {
+        assert!(try_open(&good[..at.max(1)]).is_err(), "cut at {at}");
         let mut flipped = good.clone();
         flipped[at] ^= 1;
-        for bad in [&flipped[..], &good[..at.max(1)]] {
-            fs::write(&path, bad).unwrap();
-            assert!(State::open(&path, scope(), 128, Default::default(), false).is_err(), "byte {at}");
-            assert_eq!(fs::read(&path).unwrap(), bad);
+        match try_open(&flipped) {
+            Ok(state) => {
+                let whole = state.entries.values().filter(|entry| entry.confirmed.is_some()).count();
+                assert!(state.is_damaged() && whole == if at < scope_end { 3 } else { 2 }, "byte {at}");
+            }
+            Err(error) => assert!(at < scope_end && format!("{error:#}").contains("its scope"), "byte {at}"),
         }
     }
 

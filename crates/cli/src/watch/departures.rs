@@ -57,7 +57,13 @@ impl Departures {
 
         let server = &self.server;
         let mut answers = stream::iter(questions)
-            .map(|(change, path, name)| async move { (change, server.uid_of(&path, name).await) })
+            .map(|(change, path, name)| async move {
+                // One slow answer should not leave it open.
+                match server.uid_of(&path, name).await {
+                    None => (change, server.uid_of(&path, name).await),
+                    answer => (change, answer),
+                }
+            })
             .buffer_unordered(CONCURRENT_REQUESTS);
         let (mut answered, mut failed) = (0, 0);
         let ask = async {

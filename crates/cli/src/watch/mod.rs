@@ -22,7 +22,7 @@ use self::{
     departures::Departures,
     printer::Printer,
     queues::Queues,
-    recorder::Recorder,
+    recorder::{Recorder, Start},
     source::{Source, Workshop},
     supervisor::Supervisor,
     wanted::{Reason, Spec, Wanted},
@@ -90,6 +90,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
 
     let (narrator, stack) = (Narrator::new(&args.view), stack_for(args.view.max_depth));
     let (summary, is_resumed) = (narrator.summary.clone(), state.as_ref().is_some_and(|it| !it.is_new()));
+    let is_damaged = state.as_ref().is_some_and(State::is_damaged);
     let state = state.map(|state| Arc::new(Mutex::new(state)));
     let printer = Printer::new(narrator, state.clone().filter(|_| !args.dry_run));
     let (output, printing) = match &args.record {
@@ -123,7 +124,8 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
     }
     supervisor.catch_up();
 
-    let (summary, missing) = (summary.lock(), supervisor.given_up());
+    let (mut summary, missing) = (summary.lock(), supervisor.given_up());
+    summary.may_lack_a_change |= is_damaged;
     summary.lines(Some(supervisor.notices.relists())).into_iter().for_each(say);
     ensure!(missing.is_empty() || !args.view.until_synced, "the first list lacks {}", missing.join(", "));
     Ok(summary.verdict())
@@ -171,9 +173,14 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
         .into_iter()
         .map(|spec| workshop.source(spec, false))
         .collect();
-    let is_resumed = state.as_ref().is_some_and(|state| !state.is_new());
     let open = |(path, cluster): (&PathBuf, ClusterId)| {
-        Recorder::open(path, cluster, wanted.scope(args.shard), is_resumed, args.view.show_secrets)
+        let start = Start {
+            cluster,
+            scope: wanted.scope(args.shard),
+            resumed: state.as_ref().is_some_and(|state| !state.is_new()),
+            undiscovered: if wanted.is_wide() { catalog.unavailable.clone() } else { Vec::new() },
+        };
+        Recorder::open(path, start, (!args.view.show_secrets).then(|| workshop.masker.clone()))
     };
     let recorder = args.record.as_ref().zip(identity).map(open).transpose()?;
     Ok(Plan { server, wanted, workshop, sources: [served, gone], state, recorder })

@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
@@ -17,10 +18,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::{
     stderr::say,
     timeline::{
+        mask::Masker,
         object::Object,
         pop::{Change, Pop},
         record::to_recorded,
     },
+    types::is_secret,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -30,13 +33,22 @@ const REOPEN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A type's position, and a key.
 type Id = (usize, String);
 
+/// What a run says of itself. [`Note::Started`] explains the fields.
+#[derive(Clone)]
+pub(super) struct Start {
+    pub(super) cluster: ClusterId,
+    pub(super) scope: String,
+    pub(super) resumed: bool,
+    pub(super) undiscovered: Vec<String>,
+}
+
 pub(super) struct Recorder {
     writer: Writer,
     path: PathBuf,
     hangup: Signal,
-    shows_secrets: bool,
+    masker: Option<Arc<Masker>>,
     /// With the rest, all that a new file has to begin with.
-    started: Note,
+    start: Start,
     types: Vec<Resource>,
     objects: BTreeMap<Id, Object>,
     set_aside: BTreeSet<Id>,
@@ -45,21 +57,15 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    /// Takes over SIGHUP. `resumed` says that the first list is told as the difference from a state file.
-    pub(super) fn open(
-        path: &Path,
-        cluster: ClusterId,
-        scope: String,
-        resumed: bool,
-        shows_secrets: bool,
-    ) -> Result<Self> {
+    /// Takes over SIGHUP. There is no masker with `--show-secrets`.
+    pub(super) fn open(path: &Path, start: Start, masker: Option<Arc<Masker>>) -> Result<Self> {
         let (types, objects, set_aside, listed, stale) = Default::default();
         let recorder = Self {
             hangup: signal(SignalKind::hangup())?,
-            writer: Writer::append(path, &cluster)?,
+            writer: Writer::append(path, &start.cluster)?,
             path: path.to_owned(),
-            shows_secrets,
-            started: Note::Started { scope, resumed, cluster: Some(cluster) },
+            masker,
+            start,
             types,
             objects,
             set_aside,
@@ -140,9 +146,18 @@ impl Recorder {
 
     fn begin(&mut self, time: SystemTime) -> Result<()> {
         self.writer.write(&Record::Run(self.types.clone()))?;
-        self.writer.write(&Record::Note(time, 0, self.started.clone()))?;
+        let Start { cluster, scope, resumed, mut undiscovered } = self.start.clone();
+        undiscovered
+            .retain(|name| !self.types.iter().any(|it| *name == format!("{}/{}", it.group, it.version)));
+        let started = Note::Started { scope, resumed, cluster: Some(cluster), undiscovered };
+        self.writer.write(&Record::Note(time, 0, started))?;
         for ((source, key), object) in &self.objects {
-            let changes = vec![Change { hidden: true, ..Change::new(DeltaKind::Replaced, object.clone()) }];
+            // Once more, for the Secrets that have come since.
+            let object = match &self.masker {
+                Some(masker) => masker.object(object, is_secret(&self.types[*source])),
+                None => object.clone(),
+            };
+            let changes = vec![Change { hidden: true, ..Change::new(DeltaKind::Replaced, object) }];
             let (time, source, key) = (time.try_into()?, *source, key.clone());
             let pop = Pop { time, source, key, initial: true, changes, ..Pop::default() };
             self.writer.write(&Record::Pop(to_recorded(&pop)?))?;
@@ -161,7 +176,7 @@ impl Recorder {
                 say(format!("{} was open to other users, and now has mode 0600", self.path.display()))
             }
             Ok(false) => {}
-            Err(error) if self.shows_secrets => return Err(error.into()),
+            Err(error) if self.masker.is_none() => return Err(error.into()),
             // It belongs to another user, who has chosen to share it.
             Err(error) => say(error.to_string()),
         }

@@ -141,8 +141,20 @@ async fn what_changed_between_two_runs_is_shown_as_a_change() {
 
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn what_changed_on_a_real_server_between_two_runs_is_shown_as_a_change() {
-    changes_in_a_pause_and_an_outage(&World::on(Server::real().await.unwrap())).await;
+async fn a_real_servers_outage_pause_and_broken_group_are_named() {
+    let world = World::on(Server::real().await.unwrap());
+    changes_in_a_pause_and_an_outage(&world).await;
+
+    // Its Service does not exist, so the group is listed and broken.
+    let broken = json!({
+        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.broken.example.com"},
+        "spec": {"group": "broken.example.com", "version": "v1", "groupPriorityMinimum": 9, "versionPriority": 9,
+                 "service": {"name": "absent", "namespace": "default"}, "insecureSkipTLSVerify": true},
+    });
+    world.kubectl_with("create", &broken).await;
+    while !world.run("watch unknown").await.err.contains("broken.example.com/v1") {}
+    world.run("watch * -n default --until-synced --record all").await.success();
+    world.run("replay all --exit-code").await.fails(4, "without the types of broken.example.com/v1");
 }
 
 #[tokio::test]

@@ -160,6 +160,21 @@ async fn each_file_of_a_rotated_recording_stands_by_itself() {
 }
 
 #[tokio::test]
+async fn a_new_file_masks_a_copy_whose_secret_came_later() {
+    let world = World::new().await;
+    world.put("early", "correct-horse-battery").await;
+    let running = world.watch("cm,secrets --record r").await;
+    running.until_out("default/early").await;
+    world.create("Secret", "late", json!({"stringData": {"password": "correct-horse-battery"}})).await;
+    running.until_out("default/late").await;
+    fs::remove_file(world.folder.path().join("r")).unwrap();
+    running.until_err("the recording begins there again").await;
+    running.stop().await;
+    let recording = String::from_utf8(world.read("r")).unwrap();
+    assert!(recording.contains("default/early") && !recording.contains("correct-horse"), "{recording}");
+}
+
+#[tokio::test]
 async fn a_foreign_file_in_the_recordings_place_ends_the_watch_and_is_left_as_it_is() {
     let world = World::new().await;
     let running = world.watch("cm --record r").await;

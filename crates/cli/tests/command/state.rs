@@ -112,6 +112,25 @@ async fn a_busy_foreign_newer_or_corrupt_file_is_refused_and_left_as_it_is() {
 }
 
 #[tokio::test]
+async fn a_bad_byte_costs_one_object_which_is_not_called_new() {
+    let world = World::new().await;
+    for name in ["damaged", "deleted", "same"] {
+        world.put(name, "1").await;
+    }
+    let watch = "watch cm --state s --until-synced -o brief --exit-code";
+    world.run(watch).await.success();
+    let mut bytes = world.read("s");
+    let at = bytes.windows(7).position(|it| it == b"damaged").unwrap();
+    bytes[at] = b'X';
+    fs::write(world.folder.path().join("s"), bytes).unwrap();
+    world.run(&format!("{watch} --dry-run")).await.fails(4, "is damaged in 1 place, first at byte");
+    world.delete("deleted").await;
+    let lines = ["configmaps default/damaged  exists", "configmaps default/deleted  deleted, unseen"];
+    assert_eq!(world.run(watch).await.fails(3, "is damaged").brief(), lines);
+    assert_eq!(world.run(watch).await.success().out, "");
+}
+
+#[tokio::test]
 async fn a_file_that_cannot_grow_is_an_error_and_keeps_the_last_good_state() {
     let world = World::new().await;
     world.put("a", "1").await;
