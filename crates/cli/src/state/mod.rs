@@ -44,7 +44,8 @@ pub(crate) struct State {
     slots: Vec<usize>,
     /// The file lacks a watch that has been added, or has damage.
     needs_rewrite: bool,
-    is_damaged: bool,
+    /// Where records were lost, as offsets in the file that was opened.
+    damage: Vec<u64>,
     masker: Arc<Masker>,
     max_depth: usize,
     /// `None` until the first list has come, so that a call that fails leaves no file behind.
@@ -90,21 +91,13 @@ impl State {
             }
             None => {}
         }
-        let damage = log.as_ref().map_or(&[][..], |log| &log.damage);
-        if let [first, ..] = damage {
-            say(format!(
-                "state file {} is damaged in {}, first at byte {first}; an object that was noted there may be printed again, or miss its tombstone",
-                path.display(),
-                count(damage.len() as u64, "place")
-            ));
-        }
-        let is_damaged = !damage.is_empty();
+        let damage = log.as_ref().map(|log| log.damage.clone()).unwrap_or_default();
         Ok(Self {
             path,
             scope,
             slots: Vec::new(),
-            needs_rewrite: is_damaged,
-            is_damaged,
+            needs_rewrite: !damage.is_empty(),
+            damage,
             masker,
             max_depth,
             log,
@@ -125,9 +118,14 @@ impl State {
         self.is_new
     }
 
-    /// Whether a record was lost, so that a change may go unseen.
-    pub(crate) fn is_damaged(&self) -> bool {
-        self.is_damaged
+    /// What to tell the user if a record was lost, since a change may then go unseen.
+    pub(crate) fn damage(&self) -> Option<String> {
+        let (first, places) = (self.damage.first()?, count(self.damage.len() as u64, "place"));
+        Some(format!(
+            "{} is damaged in {places}, first at byte {first}; \
+             an object that was noted there may be printed again, or miss its tombstone",
+            self.name()
+        ))
     }
 
     /// For each watch, a placeholder for each key that the reader may believe in: the known objects to list against.
@@ -202,7 +200,7 @@ impl State {
         let id = self.id(pop);
         let Some(entry) = self.entries.get_mut(&id) else {
             // It may be the one whose record is lost, and then it is not new.
-            pop.follows_a_state &= !self.is_damaged;
+            pop.follows_a_state &= self.damage.is_empty();
             return Ok(());
         };
         if pop.changes.is_empty() || !std::mem::take(&mut entry.restored) {

@@ -154,7 +154,7 @@ fn a_changed_byte_costs_one_record_a_cut_file_is_refused_and_a_torn_append_is_no
         match try_open(&flipped) {
             Ok(state) => {
                 let whole = state.entries.values().filter(|entry| entry.confirmed.is_some()).count();
-                assert!(state.is_damaged() && whole == if at < scope_end { 3 } else { 2 }, "byte {at}");
+                assert!(state.damage().is_some() && whole == if at < scope_end { 3 } else { 2 }, "byte {at}");
             }
             Err(error) => assert!(at < scope_end && format!("{error:#}").contains("its scope"), "byte {at}"),
         }

@@ -90,7 +90,8 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
 
     let (narrator, stack) = (Narrator::new(&args.view), stack_for(args.view.max_depth));
     let (summary, is_resumed) = (narrator.summary.clone(), state.as_ref().is_some_and(|it| !it.is_new()));
-    let is_damaged = state.as_ref().is_some_and(State::is_damaged);
+    let damage = state.as_ref().and_then(State::damage);
+    damage.iter().for_each(say);
     let state = state.map(|state| Arc::new(Mutex::new(state)));
     let printer = Printer::new(narrator, state.clone().filter(|_| !args.dry_run));
     let (output, printing) = match &args.record {
@@ -125,7 +126,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
     supervisor.catch_up();
 
     let (mut summary, missing) = (summary.lock(), supervisor.given_up());
-    summary.may_lack_a_change |= is_damaged;
+    summary.may_lack_a_change |= damage.is_some();
     summary.lines(Some(supervisor.notices.relists())).into_iter().for_each(say);
     ensure!(missing.is_empty() || !args.view.until_synced, "the first list lacks {}", missing.join(", "));
     Ok(summary.verdict())

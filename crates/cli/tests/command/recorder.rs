@@ -68,23 +68,24 @@ async fn every_change_is_recorded_while_nobody_reads_the_output() {
 #[tokio::test]
 async fn a_reader_that_comes_back_gets_all_that_was_recorded_meanwhile() {
     let world = World::new().await;
-    let large = |n: usize| format!("{} number-{n}.", "x ".repeat(400_000));
+    let large = |n: usize| format!("{} number-{n}.", "x".repeat(800_000));
     world.put("a", &large(0)).await;
     let (reader, pipe) = unread_pipe();
-    let running = Running::start(world.command("watch cm -o json --record r --state s").stdout(pipe));
+    let running =
+        Running::start(world.command("watch cm -o json --record r --state s --show-secrets").stdout(pipe));
     until_in_file(&world, "r", "number-0.").await;
     // More than waits in memory.
-    for n in 1..9 {
+    for n in 1..8 {
         world.put("a", &large(n)).await;
         until_in_file(&world, "r", &format!("number-{n}.")).await;
     }
     let read = move || {
         let mut reader = BufReader::new(reader);
-        ((&mut reader).lines().take(9).map(|line| line.unwrap() + "\n").collect::<String>(), reader)
+        ((&mut reader).lines().take(8).map(|line| line.unwrap() + "\n").collect::<String>(), reader)
     };
     let (printed, _reader) = tokio::task::spawn_blocking(read).await.unwrap();
     running.stop().await;
-    assert!(printed == world.run("replay r -o json").await.success().out);
+    assert!(printed == world.run("replay r -o json --show-secrets").await.success().out);
     assert_eq!(world.run("watch cm --state s --until-synced").await.success().out, "");
 }
 

@@ -84,7 +84,7 @@ impl<'a> Playback<'a> {
         let fail =
             |why: &dyn std::fmt::Display| Error::new(&self.path, format!("cannot serve {}: {why}", id.1));
         let mut object: Value = serde_json::from_str(delta.object.get()).map_err(|error| fail(&error))?;
-        let is_masked_secret = delta.masked && id.0 == "/secrets";
+        let is_masked_secret = delta.masked && id.0 == "secrets";
         if let Some(Value::Object(values)) = object.get_mut("data").filter(|_| is_masked_secret) {
             for (name, value) in values {
                 let generation = self.generations.entry((id.clone(), name.clone())).or_default();
