@@ -28,8 +28,11 @@ pub(super) struct Known {
     whole: HashSet<u128>,
     /// Short credentials that count as a word of a text too.
     short: HashSet<Vec<u8>>,
-    /// By the first bytes of the long ones, how much of each is compared.
-    lengths: HashMap<[u8; TELLING], BTreeSet<usize>>,
+    /// By the first bytes of the long ones, the lengths of their stems, as a set of bits. A stem is the longest
+    /// beginning whose length is a power of two, so the many values that begin alike cost only a few looks.
+    stems: HashMap<[u8; TELLING], usize>,
+    /// By the hash of a stem, how much of each value is compared.
+    lengths: HashMap<u128, BTreeSet<usize>>,
     /// By the hash of that much, the rest of what is known.
     long: HashMap<u128, Long>,
     /// The values of Secrets that are no credentials.
@@ -142,7 +145,9 @@ impl Known {
     fn add_long(&mut self, text: &str, form: Form) {
         let compared = &text.as_bytes()[..text.len().min(COMPARED)];
         let Some(first) = compared.first_chunk() else { return };
-        self.lengths.entry(*first).or_default().insert(compared.len());
+        let stem = 1 << compared.len().ilog2();
+        *self.stems.entry(*first).or_default() |= stem;
+        self.lengths.entry(xxh3_128(&compared[..stem])).or_default().insert(compared.len());
         let long = self.long.entry(xxh3_128(compared)).or_insert(Long { length: 0, form });
         long.length = long.length.max(text.len());
     }
@@ -181,7 +186,11 @@ impl Known {
     /// The end of the longest one that begins there.
     fn long_at(&self, text: &str, at: usize) -> Option<(usize, Form)> {
         let bytes = &text.as_bytes()[at..];
-        let lengths = self.lengths.get(bytes.first_chunk()?)?.range(..=bytes.len());
+        let bits = self.stems.get(bytes.first_chunk()?)?;
+        let stems =
+            (TELLING.ilog2()..=COMPARED.ilog2()).map(|power| 1 << power).filter(|stem| bits & stem != 0);
+        let lengths = stems.filter_map(|stem| self.lengths.get(&xxh3_128(bytes.get(..stem)?)));
+        let lengths = lengths.flat_map(|lengths| lengths.range(..=bytes.len()));
         let mut candidates = lengths.rev().filter_map(|length| self.long.get(&xxh3_128(&bytes[..*length])));
         let Long { length, form } =
             candidates.find(|it| it.form != Form::Word || stands_alone(text, at..at + it.length))?;
