@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::step::Step;
+use super::{mask, step::Step};
 
 /// A value that comes back after longer than this is a schedule, or chance.
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(1);
@@ -50,7 +50,18 @@ impl Fights {
         let mut news: Vec<Fight> = Vec::new();
         for field in step.fields().filter(|_| step.is_update()) {
             let id = xxh3_64(format!("{object} {} {}", step.change.object.uid(), field.path).as_bytes());
-            let hashes = [hash(field.old.as_ref()), hash(field.new.as_ref())];
+            let mut hashes = [hash(field.old.as_ref()), hash(field.new.as_ref())];
+            // Nothing tells masked values apart, so each stands for its writer.
+            if field.new.as_ref().and_then(Value::as_str).is_some_and(|new| new.contains(mask::AFTER)) {
+                hashes = [
+                    self.runs.get(&id).map_or(0, |run| run.hashes[1]),
+                    xxh3_64(field.by.concat().as_bytes()),
+                ];
+                if hashes[0] == hashes[1] || field.by.is_empty() {
+                    self.runs.remove(&id);
+                    continue;
+                }
+            }
             let goes_back = |run: &Run| {
                 run.hashes == [hashes[1], hashes[0]] && step.time.duration_since(run.last) <= LONGEST_PAUSE
             };

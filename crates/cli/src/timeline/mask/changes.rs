@@ -13,7 +13,7 @@ use super::{
 };
 use crate::timeline::{object::Object, pop::UNKNOWN_VALUES, shown::Cursor};
 
-const AFTER: &str = "*** (after)";
+pub(crate) const AFTER: &str = "*** (after)";
 const BEFORE: &str = "*** (before)";
 
 /// An object with and without its masks. Both have the same keys.

@@ -26,7 +26,7 @@ use serde_json::Value;
 use self::{barrier::Barrier, changes::Version, known::Known, names::Hint, walk::Walk};
 pub(crate) use self::{
     barrier::Secrets,
-    changes::{are_alike, mark_changed, marks, may_have_changed, returned, shows_a_mask},
+    changes::{AFTER, are_alike, mark_changed, marks, may_have_changed, returned, shows_a_mask},
 };
 pub(crate) use super::object::MASK;
 use crate::{

@@ -259,3 +259,18 @@ async fn the_server_refuses_a_masked_object_that_is_applied() {
         "{outcomes:?}"
     );
 }
+
+#[tokio::test]
+async fn a_fight_over_a_masked_value_is_reported_and_a_rotation_is_not() {
+    let world = World::with_managers().await;
+    world.create("ConfigMap", "c", json!({"data": {"password": "x", "token": "x"}})).await;
+    let running = world.watch("cm -o brief").await;
+    for (round, manager) in ["ann", "bob"].repeat(3).into_iter().enumerate() {
+        world.patch_as(manager, "ConfigMap", "c", json!({"data": {"password": manager}})).await;
+        world.patch_as("rotator", "ConfigMap", "c", json!({"data": {"token": round.to_string()}})).await;
+    }
+    world.put("last", "1").await;
+    running.until_out("default/last").await;
+    let ended = running.stop().await.says("data.password flips between");
+    assert!(!ended.err.contains("data.token flips"), "{}", ended.err);
+}
