@@ -195,7 +195,7 @@ pub(crate) struct Replay {
 
 #[derive(Args, Debug)]
 pub(crate) struct Serve {
-    /// Where to write a kubeconfig for the server
+    /// Where to write the kubeconfig, whose holder alone is admitted
     #[arg(long, value_name = "FILE")]
     pub(crate) kubeconfig_out: PathBuf,
     /// Start with this recording's first list, then play its changes
@@ -280,7 +280,7 @@ pub(crate) struct View {
     /// Keep managedFields in the output
     #[arg(long, help_heading = "Output")]
     pub(crate) show_managed_fields: bool,
-    /// Do not mask Secret values in the output and the recording
+    /// Do not mask Secret values and other credentials in the output and the recording
     #[arg(long, help_heading = "Output")]
     pub(crate) show_secrets: bool,
 }
