@@ -105,7 +105,11 @@ const LONGEST_NAME: usize = 96;
 fn squeezed<'a>(name: &str, buffer: &'a mut [u8; LONGEST_NAME]) -> &'a str {
     let end = &name.as_bytes()[name.len().saturating_sub(LONGEST_NAME)..];
     let letters = end.iter().filter(|byte| byte.is_ascii_alphabetic());
-    let length = buffer.iter_mut().zip(letters).map(|(to, from)| *to = from.to_ascii_lowercase()).count();
+    let mut length = 0;
+    for letter in letters {
+        buffer[length] = letter.to_ascii_lowercase();
+        length += 1;
+    }
     str::from_utf8(&buffer[..length]).unwrap_or_default()
 }
 

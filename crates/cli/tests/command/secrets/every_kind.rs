@@ -115,14 +115,15 @@ impl Planter {
         let kinds = discovery.groups().flat_map(|group| group.recommended_resources());
         let kinds = kinds
             .filter(|(it, can)| can.scope == Scope::Namespaced && KINDS.iter().all(|own| own.1 != it.kind));
-        let load = |(resource, _): (kube::api::ApiResource, _)| {
+        let kinds = Vec::from_iter(kinds.map(|(resource, _)| resource));
+        for resource in &kinds {
             let mut object = self.object(&resource.kind, namespace, "first");
             (object["apiVersion"], object["spec"]) =
-                (resource.api_version.into(), json!({"text": self.text()}));
+                (resource.api_version.clone().into(), json!({"text": self.text()}));
             object["metadata"]["namespace"] = namespace.into();
             world.server.load(&object).unwrap();
-        };
-        kinds.map(load).count()
+        }
+        kinds.len()
     }
 
     async fn rotate(&mut self, world: &World, namespace: &str, step: &str) {
