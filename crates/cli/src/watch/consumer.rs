@@ -25,7 +25,7 @@ use crate::{
     args::Watch,
     render::narrator::Narrator,
     stderr::say,
-    stop::Stop,
+    stop::{self, Stop},
     text::count,
     timeline::{family::Family, mask::Masker, object::Object, pop::Pop},
 };
@@ -97,19 +97,32 @@ impl Consumer {
             if !owed.is_zero() {
                 self.sleep(std::mem::take(&mut owed), stop)?;
             }
-            match self.queues.next(size, check_is_due(&mut self.recorder), stop) {
+            let wait_left = self.queues.held.wait_left(&self.masker, &self.queues.sources);
+            // The slow consumer takes no Pop before it has told the last.
+            if wait_left.is_some_and(|left| left.is_zero() || !delay.is_zero()) && !stop.is_asked() {
+                let pops = self.prepare(stop)?;
+                let is_printed = |pop: &Pop| {
+                    let steps = narrator.steps(pop, &self.queues.sources[pop.source].resource);
+                    steps.iter().any(|step| narrator.prints(step))
+                };
+                if !delay.is_zero() && pops.iter().any(is_printed) {
+                    owed = delay;
+                }
+                self.tell(pops, stop)?;
+                continue;
+            }
+            let alarm = async {
+                tokio::select! {
+                    () = check_is_due(&mut self.recorder) => {}
+                    () = stop::after(wait_left) => {}
+                }
+            };
+            match self.queues.next(size, alarm, stop) {
                 Some(Next::News(news)) => self.take(news, stop)?,
                 Some(Next::Pops(batch)) => {
                     has_objects = true;
-                    let pops = self.apply(batch, stop)?;
-                    let is_printed = |pop: &Pop| {
-                        let steps = narrator.steps(pop, &self.queues.sources[pop.source].resource);
-                        steps.iter().any(|step| narrator.prints(step))
-                    };
-                    if !delay.is_zero() && pops.iter().any(is_printed) {
-                        owed = delay;
-                    }
-                    self.tell(pops, stop)?;
+                    batch.into_iter().for_each(|popped| self.apply(popped));
+                    self.record_notes()?;
                 }
                 Some(Next::Alarm) => self.recorder.as_mut().map_or(Ok(()), Recorder::follow)?,
                 None => return Ok(()),
@@ -127,15 +140,14 @@ impl Consumer {
         if self.recorder.is_some() && stop.is_asked() {
             for (at, source) in self.queues.sources.clone().into_iter().enumerate() {
                 // The Reflectors go on, so this is what there is now.
-                for _ in 0..source.fifo.len() {
-                    // A later change of a key must not be recorded without the one before it.
-                    let has_no_gap = !self.queues.untold.iter().any(|pop| pop.source == at);
-                    let Some(deltas) = has_no_gap.then(|| source.fifo.try_pop()).flatten() else { break };
-                    let pops = self.apply(vec![(at, deltas)], stop)?;
-                    recorded += pops.len() as u64;
-                    self.tell(pops, stop)?;
-                }
+                let queued = std::iter::from_fn(|| source.fifo.try_pop()).take(source.fifo.len());
+                queued.for_each(|deltas| self.apply((at, deltas)));
             }
+            while let pops @ [_, ..] = &self.prepare(stop)?[..] {
+                recorded += pops.len() as u64;
+                self.record(pops)?;
+            }
+            self.record_notes()?;
         }
         if recorded > 0 {
             say(format!("recorded and not printed: {}", count(recorded, "key")));
@@ -190,25 +202,24 @@ impl Consumer {
         due.into_iter().try_for_each(|(time, at, note)| recorder.note(time, at, note))
     }
 
-    /// Applies the deltas, and gives what there is to tell of them.
-    fn apply(&mut self, batch: Vec<Popped>, stop: &mut Stop) -> Result<Vec<Pop>> {
-        let (sources, is_resumed, view) = (&self.queues.sources, self.is_resumed, &self.args.view);
+    /// Applies the deltas, and holds what there is to tell of them.
+    fn apply(&mut self, (at, deltas): Popped) {
+        let Queues { sources, held, .. } = &mut self.queues;
         let current = |source: usize, key: &str| sources[source].known.get(key).map(Object::Packed);
-        let mut pops: Vec<Pop> = Vec::new();
-        for (at, deltas) in batch {
-            let mut pop = Pop::new(at, &deltas, current(at, deltas.key().as_str()));
-            sources[at].known.apply(&deltas);
-            pop.initial &= !sources[at].is_late;
-            match &mut self.family {
-                Some(family) => {
-                    pops.extend(family.admit(pop, |_| sources[at].reason != Reason::Child, current))
-                }
-                None => pops.push(pop),
-            }
-        }
-        let can_be_masked = |pop: &&Pop| self.masker.barrier.wait(pop, &sources[pop.source].resource, stop);
-        let ready = pops.iter().take_while(can_be_masked).count();
-        self.queues.untold.extend(pops.drain(ready..));
+        let mut pop = Pop::new(at, &deltas, current(at, deltas.key().as_str()));
+        sources[at].known.apply(&deltas);
+        pop.initial &= !sources[at].is_late;
+        let pops = match &mut self.family {
+            Some(family) => family.admit(pop, |_| sources[at].reason != Reason::Child, current),
+            None => vec![pop],
+        };
+        pops.into_iter().for_each(|pop| held.push(pop));
+    }
+
+    /// Takes the next of the held Pops, and makes them ready to be told.
+    fn prepare(&mut self, stop: &mut Stop) -> Result<Vec<Pop>> {
+        let (sources, is_resumed, view) = (&self.queues.sources, self.is_resumed, &self.args.view);
+        let mut pops = self.queues.held.take(BATCH, &self.masker, sources, stop);
         for pop in &mut pops {
             pop.follows_a_state = is_resumed;
             // After a restart the first list is what was missed, and to hide that would lose it for good.
@@ -224,11 +235,14 @@ impl Consumer {
         Ok(pops)
     }
 
+    /// Gives the size of their objects.
+    fn record(&mut self, pops: &[Pop]) -> Result<usize> {
+        let Some(recorder) = &mut self.recorder else { return Ok(0) };
+        pops.iter().map(|pop| recorder.pop(pop)).sum()
+    }
+
     fn tell(&mut self, pops: Vec<Pop>, stop: &Stop) -> Result<()> {
-        let mut size = 0;
-        if let Some(recorder) = &mut self.recorder {
-            size = pops.iter().map(|pop| recorder.pop(pop)).sum::<Result<usize>>()?;
-        }
+        let size = self.record(&pops)?;
         self.record_notes()?;
         self.hand_over(Job::Pops(pops), size, stop)
     }

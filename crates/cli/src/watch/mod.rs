@@ -3,6 +3,7 @@
 mod backlog;
 mod consumer;
 mod departures;
+mod held;
 mod notices;
 mod printer;
 mod queues;

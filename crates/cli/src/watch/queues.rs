@@ -7,7 +7,7 @@ use kube_informer::{Deltas, PackedObject};
 use kube_informer_recording::Note;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{source::Source, supervisor::News};
+use super::{held::Held, source::Source, supervisor::News};
 use crate::{
     stop::Stop,
     timeline::{object::Object, pop::Pop},
@@ -24,8 +24,7 @@ pub(super) struct Queues {
     turn: usize,
     /// A type's notes are recorded after its first list, so that one that is cut short never counts as whole.
     notes: Vec<(SystemTime, usize, Note)>,
-    /// The Pops that were taken, and not told before the stop.
-    pub(super) untold: Vec<Pop>,
+    pub(super) held: Held,
 }
 
 pub(super) type Popped = (usize, Deltas<PackedObject>);
@@ -38,8 +37,8 @@ pub(super) enum Next {
 
 impl Queues {
     pub(super) fn new(news: UnboundedReceiver<News>, lists_first: bool) -> Self {
-        let (sources, is_listed, notes, untold) = Default::default();
-        Self { news, sources, is_listed, lists_first, is_settled: false, turn: 0, notes, untold }
+        let (sources, is_listed, notes, held) = Default::default();
+        Self { news, sources, is_listed, lists_first, is_settled: false, turn: 0, notes, held }
     }
 
     pub(super) fn set_sources(&mut self, sources: Vec<Source>) {
@@ -54,10 +53,8 @@ impl Queues {
 
     /// The notes of the types whose first lists have been told.
     pub(super) fn due_notes(&mut self) -> Vec<(SystemTime, usize, Note)> {
-        let Self { notes, sources, untold, .. } = self;
-        let is_told = |at: usize| {
-            sources[at].fifo.has_synced() && !untold.iter().any(|pop| pop.source == at && pop.initial)
-        };
+        let Self { notes, sources, held, .. } = self;
+        let is_told = |at: usize| sources[at].fifo.has_synced() && !held.has_first_list_of(at);
         notes.extract_if(.., |(_, at, _)| is_told(*at)).collect()
     }
 
@@ -66,7 +63,9 @@ impl Queues {
     }
 
     pub(super) fn has_synced(&self) -> bool {
-        self.is_settled && self.listing().is_none()
+        self.is_settled
+            && self.listing().is_none()
+            && !(0..self.sources.len()).any(|at| self.held.has_first_list_of(at))
     }
 
     /// Waits for one Pop or the `alarm`, and adds those that are ready. `None` when asked to stop.
@@ -119,7 +118,7 @@ impl Queues {
                 Pop::new(at, &deltas, source.known.get(deltas.key()).map(Object::Packed)).times()
             })
         });
-        queued.chain(self.untold.iter().map(Pop::times)).fold((0, None), |(keys, first), times| {
+        queued.chain(self.held.all().map(Pop::times)).fold((0, None), |(keys, first), times| {
             (keys + 1, times.into_iter().map(SystemTime::from).chain(first).min())
         })
     }

@@ -60,27 +60,33 @@ impl Barrier {
         }
     }
 
-    /// Blocks until the Pop can be masked. `false` if the stop came first: then it must not be told.
-    pub(crate) fn wait(&self, pop: &Pop, resource: &Resource, stop: &mut Stop) -> bool {
+    /// When the Pop's last change came, if it has to wait for the Secrets of that time.
+    fn arrival(&self, pop: &Pop, resource: &Resource) -> Option<SystemTime> {
         let shows_values = self.tells_objects || pop.previous.is_some() || pop.changes.len() > 1;
         let arrived = pop.changes.iter().filter_map(|change| change.arrived).max();
-        let Some(arrived) = arrived.map(SystemTime::from).filter(|_| shows_values && !is_secret(resource))
-        else {
-            return true;
-        };
+        arrived.map(SystemTime::from).filter(|_| shows_values && !is_secret(resource))
+    }
+
+    /// How long [`Self::wait`] would wait for a live watch of Secrets.
+    pub(crate) fn lag_left(&self, pop: &Pop, resource: &Resource) -> Duration {
+        let Standing { secrets, since, .. } = *self.standing.borrow();
+        let arrived = self.arrival(pop, resource).filter(|_| secrets == Secrets::Live);
+        // A watch that has just resumed is still bringing what it missed.
+        arrived.map_or(Duration::ZERO, |it| LAG.saturating_sub(it.max(since).elapsed().unwrap_or(LAG)))
+    }
+
+    /// Blocks until the Pop can be masked. `false` if the stop came first: then it must not be told.
+    pub(crate) fn wait(&self, pop: &Pop, resource: &Resource, stop: &mut Stop) -> bool {
+        let Some(arrived) = self.arrival(pop, resource) else { return true };
         loop {
             let Standing { secrets, since, has_timed_out } = *self.standing.borrow();
             match secrets {
                 Secrets::Absent => return true,
                 Secrets::Reconnecting if has_timed_out || arrived + LAG < since => return true,
-                Secrets::Live => {
-                    // A watch that has just resumed is still bringing what it missed.
-                    let waited = arrived.max(since).elapsed().unwrap_or(LAG);
-                    if waited >= LAG {
-                        return true;
-                    }
-                    std::thread::sleep(LAG - waited);
-                }
+                Secrets::Live => match self.lag_left(pop, resource) {
+                    Duration::ZERO if self.standing.borrow().secrets == Secrets::Live => return true,
+                    left => std::thread::sleep(left),
+                },
                 Secrets::Reconnecting | Secrets::Listing => {
                     if stop.wait_for(self.outlast(secrets)).is_none() {
                         return secrets == Secrets::Reconnecting && arrived < since;
