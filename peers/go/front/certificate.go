@@ -25,6 +25,8 @@ type certificate struct {
 	Name string
 	// The common name, if that is not the name.
 	Subject string
+	// A whole subject in place of that: DER, in hexadecimal.
+	RawSubject string
 	// p256 by default; p384, p521, ed25519, or rsa and its bits.
 	Key string
 	// The certificate whose key it has, in place of a new one.
@@ -84,6 +86,7 @@ func (c *certificate) template() *x509.Certificate {
 	hours := append(c.Valid, -1, 1)
 	template := &x509.Certificate{
 		Subject:               pkix.Name{CommonName: c.Subject, Organization: []string{"system:masters"}},
+		RawSubject:            must(hex.DecodeString(c.RawSubject)),
 		NotBefore:             time.Now().Add(time.Duration(hours[0]) * time.Hour),
 		NotAfter:              time.Now().Add(time.Duration(hours[1]) * time.Hour),
 		IsCA:                  c.Authority,

@@ -1,5 +1,6 @@
 //! What a certificate's extensions forbid, at each place in a chain.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::stage::{Outcome, Outcome::*, Stage, with};
@@ -110,4 +111,86 @@ async fn no_extension_that_stops_kubectl_lets_us_through() {
         stage.configure_cluster(json!({"certificate-authority": "own.crt"}));
         stage.expect(&format!("trusted itself, with {change}"), outcome).await;
     }
+}
+
+/// In hexadecimal, as `content` is. It must be under 128 bytes.
+fn der(tag: u8, content: &str) -> String {
+    format!("{tag:02x}{:02x}{content}", content.len() / 2)
+}
+
+fn text(tag: u8, text: &str) -> String {
+    der(tag, &text.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
+}
+
+/// The server's address, and one more name.
+fn names(name: &str) -> Value {
+    standard(17, false, &der(0x30, &format!("87047f000001{name}")))
+}
+
+fn excluding(name: &str) -> Value {
+    standard(30, false, &der(0x30, &der(0xa1, &der(0x30, name))))
+}
+
+const EMAIL: u8 = 0x81;
+const DNS: u8 = 0x82;
+const URI: u8 = 0x86;
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn what_kubectl_cannot_read_is_refused_and_its_sound_neighbour_is_not() {
+    let mut stage = Stage::new().await;
+    chain().into_iter().for_each(|spec| stage.certify(spec));
+    let subject =
+        |value: &str| json!({"rawSubject": der(0x30, &der(0x31, &der(0x30, &format!("0603550403{value}"))))});
+    let access = |value: &str| extensions(&[(&[1, 3, 6, 1, 5, 5, 7, 1, 1], false, value)]);
+    let revocations = |name: &str| standard(31, false, &der(0x30, &der(0x30, &der(0xa0, name))));
+    let policies = |second: &str| standard(32, false, &format!("300e30050603883701300506038837{second}"));
+    let pairs = [
+        (subject(&text(12, "a_b")), subject(&text(19, "a_b"))),
+        (subject("1e020061"), subject("1c0400000061")),
+        (names(&text(URI, "spiffe://shop.test/ns/a%20b")), names(&text(URI, "spiffe://shop..test/"))),
+        (names(&text(URI, "urn:shop:1")), names(&text(URI, "https://shop.test:port"))),
+        (excluding(&text(DNS, ".other.test")), excluding(&text(DNS, "other.test."))),
+        (excluding(&text(EMAIL, "a@other.test")), excluding(&text(EMAIL, "@other.test"))),
+        (excluding("87080a000000ff800000"), excluding("87080a000000ff000100")),
+        (policies("02"), policies("01")),
+        (revocations(&der(0xa0, &text(URI, "ldap:///CN=a b"))), revocations("a10a300806035504030c0161")),
+        (access("300f300d06082b06010505073002860161"), access("0500")),
+        (standard(37, false, "30060604551d2500"), standard(37, false, "30080604551d25000500")),
+    ];
+    for (sound, malformed) in pairs {
+        expect_at_each_place(&mut stage, &sound, [None, None, Some(Works)]).await;
+        expect_at_each_place(&mut stage, &malformed, [None, None, Some(Fails("malformed"))]).await;
+    }
+    // True, written as 1.
+    let loose = standard(19, true, "3003010101");
+    expect_at_each_place(&mut stage, &loose, [Some(Fails("malformed")), None, None]).await;
+    let early = json!({"valid": [-1_000_000, 1]});
+    expect_at_each_place(&mut stage, &early, [Some(Works), None, Some(Refused("malformed"))]).await;
+
+    // These names do no harm until an issuer constrains any sort of name.
+    for odd in [text(DNS, "shop.test."), text(EMAIL, "nobody")] {
+        stage.certify(with(chain()[2].clone(), names(&odd)));
+        expect_at_each_place(&mut stage, &json!({}), [Some(Works), None, None]).await;
+        let malformed = Some(Fails("malformed"));
+        expect_at_each_place(&mut stage, &excluding("87080a000000ff000000"), [malformed, malformed, None])
+            .await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn an_edited_certificate_does_not_pass_by_the_signature_of_its_original() {
+    const CRITICAL_POLICIES: [u8; 8] = [6, 3, 0x55, 0x1d, 32, 1, 1, 0xff];
+    let mut stage = Stage::new().await;
+    stage.certify(json!({"name": "leaf", "issuer": "ca", "hosts": ["127.0.0.1"], "criticalPolicy": true}));
+    let body: String = stage.read("leaf.crt").lines().filter(|line| !line.starts_with('-')).collect();
+    let mut edited = BASE64_STANDARD.decode(body).unwrap();
+    let at = edited.windows(8).position(|bytes| bytes == CRITICAL_POLICIES).unwrap();
+    edited[at + 7] = 0;
+    let body = BASE64_STANDARD.encode(edited);
+    stage.write("edited.crt", format!("-----BEGIN CERTIFICATE-----\n{body}\n-----END CERTIFICATE-----\n"));
+    stage.gateway(json!({"chain": ["edited", "leaf"], "key": "leaf"})).await;
+    stage.configure_cluster(json!({}));
+    stage.expect("beside its original", Fails("a signature that is not the trusted issuer's")).await;
 }

@@ -27,11 +27,15 @@ pub(super) fn readable<'a>(leaf: &'a CertificateDer<'_>) -> CertificateDer<'a> {
 pub(super) struct Chain<'a>(Vec<Unmarked<'a>>);
 
 impl<'a> Chain<'a> {
-    /// `None` if no certificate has either mark.
+    /// `None` if no certificate has either mark, or if two differ only in the marks: one's signature would pass for
+    /// the other's.
     pub(super) fn new(leaf: &'a [u8], issuers: &'a [CertificateDer<'_>]) -> Option<Self> {
         let mut all = vec![Unmarked::new(leaf, Role::Server)];
         all.extend(issuers.iter().map(|der| Unmarked::new(der, Role::Issuer)));
-        all.iter().any(|it| it.signed.is_some()).then_some(Self(all))
+        let is_ambiguous = all
+            .iter()
+            .any(|one| all.iter().any(|other| one.shown() == other.shown() && one.signed != other.signed));
+        (all.iter().any(|it| it.shown() != it.signed) && !is_ambiguous).then_some(Self(all))
     }
 
     /// Gives `check` the copies, and algorithms that verify them by their originals.
@@ -62,17 +66,19 @@ enum Role {
 #[derive(Debug)]
 struct Unmarked<'a> {
     copy: CertificateDer<'static>,
-    /// The signed part as it came, and where that lies in the copy. `None` if the two are the same.
-    signed: Option<(&'a [u8], usize)>,
+    /// The signed part as it came, and where it starts. It is empty if the certificate cannot be read.
+    signed: &'a [u8],
+    start: usize,
 }
 
 impl<'a> Unmarked<'a> {
     fn new(der: &'a [u8], role: Role) -> Self {
         const TRUE: [u8; 3] = [0x01, 0x01, 0xff];
-        let (mut copy, mut signed) = (der.to_vec(), None);
+        let (mut copy, mut start, mut length) = (der.to_vec(), 0, 0);
         let offset = |part: &[u8]| part.first().and_then(|first| der.element_offset(first));
         if let Ok((_, certificate)) = X509Certificate::from_der(der) {
             let body: &[u8] = certificate.tbs_certificate.as_ref();
+            (start, length) = offset(body).map_or((0, 0), |start| (start, body.len()));
             for extension in certificate.extensions() {
                 let flag = if extension.oid == OID_X509_EXT_BASIC_CONSTRAINTS && role == Role::Server {
                     // `cA` is the first member of a short sequence.
@@ -83,21 +89,17 @@ impl<'a> Unmarked<'a> {
                 } else {
                     None
                 };
-                if let (Some(flag), Some(start)) =
-                    (flag.filter(|at| der[*at..].starts_with(&TRUE)), offset(body))
-                {
+                if let Some(flag) = flag.filter(|at| der[*at..].starts_with(&TRUE)) {
                     copy[flag + 2] = 0;
-                    signed = Some((&der[start..start + body.len()], start));
                 }
             }
         }
-        Self { copy: copy.into(), signed }
+        Self { copy: copy.into(), signed: &der[start..start + length], start }
     }
 
-    /// What the issuer signed, if `message` is this copy's version of it.
-    fn original_of(&self, message: &[u8]) -> Option<&'a [u8]> {
-        let (original, start) = self.signed?;
-        (self.copy[start..start + original.len()] == *message).then_some(original)
+    /// The copy's version of the signed part.
+    fn shown(&self) -> &[u8] {
+        &self.copy[self.start..self.start + self.signed.len()]
     }
 }
 
@@ -107,8 +109,8 @@ struct OnOriginals<'a>(&'a dyn SignatureVerificationAlgorithm, &'a Chain<'a>);
 
 impl SignatureVerificationAlgorithm for OnOriginals<'_> {
     fn verify_signature(&self, key: &[u8], message: &[u8], signature: &[u8]) -> Result<(), InvalidSignature> {
-        let original = self.1.0.iter().find_map(|certificate| certificate.original_of(message));
-        self.0.verify_signature(key, original.unwrap_or(message), signature)
+        let original = self.1.0.iter().find(|it| it.shown() == message).ok_or(InvalidSignature)?;
+        self.0.verify_signature(key, original.signed, signature)
     }
 
     fn public_key_alg_id(&self) -> AlgorithmIdentifier {

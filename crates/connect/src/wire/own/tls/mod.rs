@@ -1,8 +1,10 @@
 //! rustls, set up to take the keys and certificates that Go takes.
 
 mod algorithms;
+mod form;
 mod identity;
 mod lenient;
+mod names;
 mod rules;
 mod verify;
 

@@ -3,66 +3,19 @@
 //! To webpki, a trusted certificate is only a name, a key and its name constraints. Go holds it to the same rules as any
 //! other issuer. webpki also passes over every extension that it does not know, unless that is critical.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use rustls_pki_types::{CertificateDer, UnixTime};
 use webpki::{Error, ExtendedKeyUsageValidator, KeyPurposeId, KeyPurposeIdIter, VerifiedPath};
-use x509_parser::prelude::{
-    FromDer, GeneralName, ParsedExtension, X509Certificate, X509Extension, X509Version,
-};
+use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate, X509Extension, X509Version};
 
-/// webpki has no error for this, and its own use of this one is for a repeated extension, which `check_form` refuses first.
+use super::form::{is_read_by_go, parse};
+use super::names;
+
+/// webpki has no error for this, and its own use of this one is for a repeated extension, which `parse` refuses first.
 pub(super) const DEMANDS_POLICY: Error = Error::ExtensionValueInvalid;
 
-/// In DER, the ids of the standard extensions are these two bytes and one more.
-const STANDARD: [u8; 2] = [0x55, 0x1d];
-/// The last bytes of those that Go reads: the key's id, key usage, names, basic constraints, name constraints,
-/// revocation lists, policies, policy mappings, the issuer's key id, policy constraints, purposes and `inhibitAnyPolicy`.
-const READ_BY_GO: [u8; 12] = [14, 15, 17, 19, 30, 31, 32, 33, 35, 36, 37, 54];
 const ANY_POLICY: [u8; 4] = [0x55, 0x1d, 32, 0];
-
-fn is_read_by_go(extension: &X509Extension<'_>) -> bool {
-    matches!(extension.oid.as_bytes().strip_prefix(&STANDARD), Some([last]) if READ_BY_GO.contains(last))
-}
-
-/// Go reads each certificate that a server sends, needed or not, and gives up at one that is malformed.
-pub(super) fn check_form(der: &[u8]) -> Result<(), Error> {
-    parse(der).map(drop)
-}
-
-fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Error> {
-    let Ok(([], certificate)) = X509Certificate::from_der(der) else { return Err(Error::BadDer) };
-    if certificate.raw_serial().first().is_some_and(|first| first & 0x80 != 0) {
-        // The serial number is negative.
-        return Err(Error::BadDer);
-    }
-    let mut seen = HashSet::new();
-    let is_sound =
-        certificate.extensions().iter().all(|it| seen.insert(it.oid.as_bytes()) && is_well_formed(it));
-    if is_sound { Ok(certificate) } else { Err(Error::MalformedExtensions) }
-}
-
-fn is_well_formed(extension: &X509Extension<'_>) -> bool {
-    match extension.parsed_extension() {
-        ParsedExtension::ParseError { .. } => !is_read_by_go(extension),
-        ParsedExtension::SubjectKeyIdentifier(_)
-        | ParsedExtension::AuthorityKeyIdentifier(_)
-        | ParsedExtension::AuthorityInfoAccess(_) => !extension.critical,
-        ParsedExtension::SubjectAlternativeName(names) => names.general_names.iter().all(|name| match name {
-            GeneralName::DNSName(text) | GeneralName::RFC822Name(text) | GeneralName::URI(text) => {
-                text.is_ascii()
-            }
-            GeneralName::IPAddress(address) => matches!(address.len(), 4 | 16),
-            GeneralName::Invalid(..) => false,
-            _ => true,
-        }),
-        ParsedExtension::NameConstraints(it) => {
-            it.permitted_subtrees.is_some() || it.excluded_subtrees.is_some()
-        }
-        _ => true,
-    }
-}
 
 /// Whether all that an extension says is obeyed, as it must be if it is critical.
 fn is_understood(extension: &X509Extension<'_>) -> bool {
@@ -94,11 +47,14 @@ pub(super) fn check_path(path: &VerifiedPath<'_>, trusted: &[Vec<u8>], now: Unix
     check_policies(&leaf)?;
     let intermediates: Vec<CertificateDer<'_>> =
         path.intermediate_certificates().map(|it| it.der()).collect();
+    let mut are_names_comparable = has_comparable_names(&leaf);
     for (below, der) in intermediates.iter().enumerate() {
         let certificate = parse(der)?;
         check_critical_extensions(&certificate)?;
         check_may_sign(&certificate, below)?;
         check_policies(&certificate)?;
+        check_names_below(&certificate, are_names_comparable)?;
+        are_names_comparable &= has_comparable_names(&certificate);
     }
     let is_the_root = |der: &&Vec<u8>| {
         webpki::anchor_from_trusted_cert(&der[..].into()).is_ok_and(|it| it == *path.anchor())
@@ -107,10 +63,24 @@ pub(super) fn check_path(path: &VerifiedPath<'_>, trusted: &[Vec<u8>], now: Unix
         check_trusted(der, now)?;
         let root = parse(der)?;
         check_may_sign(&root, intermediates.len())?;
+        check_names_below(&root, are_names_comparable)?;
         if is_reissue(&leaf, &root) { Err(Error::UnknownIssuer) } else { Ok(()) }
     };
     // A bundle may have the same authority twice, once expired and once renewed.
     trusted.iter().filter(is_the_root).map(check_root).reduce(Result::or).unwrap_or(Err(Error::UnknownIssuer))
+}
+
+fn has_comparable_names(certificate: &X509Certificate<'_>) -> bool {
+    let extension = certificate.subject_alternative_name().ok().flatten();
+    extension.is_none_or(|it| it.value.general_names.iter().all(names::is_comparable))
+}
+
+/// webpki reads only the sorts of names that an issuer constrains. Go reads them all, if it constrains any.
+fn check_names_below(issuer: &X509Certificate<'_>, are_comparable: bool) -> Result<(), Error> {
+    match issuer.name_constraints() {
+        Ok(Some(_)) if !are_comparable => Err(Error::MalformedExtensions),
+        _ => Ok(()),
+    }
 }
 
 /// Go takes two certificates with the same subject, key and names for one, and lets none vouch for itself.

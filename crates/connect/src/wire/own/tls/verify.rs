@@ -4,7 +4,7 @@
 //! 2. For any other, webpki finds a path to a trusted one, on the certificates as they came.
 //! 3. Only if that fails, and the chain has one of the two marks that [`lenient`] knows, webpki is asked again.
 //!
-//! Each way, webpki checks the name, and [`rules`] adds what Go checks and webpki does not.
+//! Each way, webpki checks the name, and [`form`] and [`rules`] add what Go checks and webpki does not.
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{
@@ -14,8 +14,8 @@ use rustls::{DigitallySignedStruct, SignatureScheme};
 use rustls_pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, TrustAnchor, UnixTime};
 use webpki::{EndEntityCert, VerifiedPath};
 
-use super::lenient;
 use super::rules::{self, Serving};
+use super::{form, lenient};
 use crate::text::line;
 
 #[derive(Debug)]
@@ -45,7 +45,8 @@ impl Verifier {
         name: &ServerName<'_>,
         now: UnixTime,
     ) -> Result<(), webpki::Error> {
-        issuers.iter().chain([leaf]).try_for_each(|der| rules::check_form(der))?;
+        // Go reads each certificate that a server sends, needed or not, and gives up at one that is malformed.
+        issuers.iter().chain([leaf]).try_for_each(|der| form::parse(der).map(drop))?;
         if trusted.iter().any(|der| der[..] == leaf[..]) {
             rules::check_trusted(leaf, now)?;
         } else if let Err(error) = self.find_path(trusted, leaf, issuers, self.algorithms.all, now) {
@@ -105,7 +106,7 @@ fn explain(error: webpki::Error) -> String {
                 .to_owned()
         }
         UnsupportedCriticalExtension => "or an issuer's has a critical extension that is not known".to_owned(),
-        BadDer | MalformedExtensions => "or an issuer's is malformed; issue it again".to_owned(),
+        BadDer | BadDerTime | EmptyEkuExtension | MalformedExtensions => "or an issuer's is malformed; issue it again".to_owned(),
         other if other == rules::DEMANDS_POLICY => {
             "or an issuer's demands a certificate policy, and those are not checked; trust that certificate itself"
                 .to_owned()
