@@ -2,6 +2,7 @@
 //!
 //! Two sorts of error do so: serde's, about what does not fit a type, and the server's, about a write that is invalid.
 
+use std::collections::BTreeSet;
 use std::error::Error;
 
 use kube_informer_wire::describe_json_error;
@@ -11,6 +12,10 @@ const BEFORE_A_VALUE: [&str; 4] =
     ["Invalid value: ", "Unsupported value: ", "Duplicate value: ", "Not found: "];
 /// The same for a server-side apply with a field of the wrong type. Nothing shows where this value ends.
 const BEFORE_AN_UNQUOTED_VALUE: &str = ", got &";
+/// A custom resource's schema repeats the value, after these words and the name of a format.
+const BEFORE_A_FORMAT: &str = " must be of type ";
+/// A strategic merge patch's list item without its key stands between these.
+const AROUND_AN_ITEM: [&str; 2] = ["map: map[", "] does not contain declared merge key"];
 
 /// The error and its sources.
 pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
@@ -23,10 +28,37 @@ pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
     if let Some(at) = line.find(BEFORE_AN_UNQUOTED_VALUE) {
         line.replace_range(at.., ", got …");
     }
+    if let (Some(start), Some(end)) = (line.find(AROUND_AN_ITEM[0]), line.rfind(AROUND_AN_ITEM[1]))
+        && start < end
+    {
+        line.replace_range(start + AROUND_AN_ITEM[0].len()..end, "…");
+    }
     match line.split_once(" is invalid: ") {
-        Some((object, causes)) => format!("{object} is invalid: {}", without_values(causes)),
+        Some((object, causes)) => format!("{object} is invalid: {}", without_values(&without_diffs(causes))),
         None => line,
     }
+}
+
+/// The refusal to change a Pod or a volume ends in a diff of the two specs. Only the names of the changed fields stay.
+fn without_diffs(causes: &str) -> String {
+    let is_of_a_diff = |line: &&str| line.starts_with(|c: char| c.is_whitespace() || "+-@\\".contains(c));
+    let (mut kept, mut lines) = (String::new(), causes.split('\n').peekable());
+    while let Some(line) = lines.next() {
+        kept.push_str(line);
+        let diff = std::iter::from_fn(|| lines.next_if(is_of_a_diff));
+        let fields = Vec::from_iter(diff.filter_map(changed_field).collect::<BTreeSet<&str>>());
+        if !fields.is_empty() {
+            kept.push_str(&format!(" (changed: {})", fields.join(", ")));
+        }
+    }
+    kept
+}
+
+/// From a line such as `+  "Value": "x",`. Older servers write the name without quotes.
+fn changed_field(line: &str) -> Option<&str> {
+    let (name, _) = line.strip_prefix(['+', '-'])?.trim_start().split_once(':')?;
+    let name = name.strip_prefix('"').and_then(|name| name.strip_suffix('"')).unwrap_or(name);
+    name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)).then_some(name)
 }
 
 fn without_values(mut causes: &str) -> String {
@@ -35,7 +67,7 @@ fn without_values(mut causes: &str) -> String {
         let (part, rest) = causes.split_at(end);
         kept.push_str(part);
         causes = rest;
-        if BEFORE_A_VALUE.iter().any(|words| part.ends_with(words)) {
+        if part.contains(BEFORE_A_FORMAT) || BEFORE_A_VALUE.iter().any(|words| part.ends_with(words)) {
             kept.push('…');
             causes = &rest[value_length(rest)..];
         }
@@ -58,4 +90,30 @@ fn value_length(text: &str) -> usize {
         }
     }
     text.len()
+}
+
+#[test]
+fn the_server_s_words_keep_their_fields_and_lose_their_values() {
+    for (words, expected) in [
+        (
+            "Pod \"p\" is invalid: [spec: Forbidden: no\n@@ -1,2 +1,2 @@\n  \"Name\": \"private\",\n\
+             -  \"Value\": \"private\",\n+  \"Value\": \"private: 2\",\n+  \"private: 3\"\n, a: Invalid value: 7: odd]",
+            "Pod \"p\" is invalid: [spec: Forbidden: no (changed: Value), a: Invalid value: …: odd]",
+        ),
+        (
+            "Pod \"p\" is invalid: spec: Forbidden: no\n\u{a0}\u{a0}core.PodSpec{\n-\u{a0}\tValue: \"private\",\n  }\n",
+            "Pod \"p\" is invalid: spec: Forbidden: no (changed: Value)",
+        ),
+        (
+            r#"X.a.io "x" is invalid: b: Invalid value: "private!": b in body must be of type byte: "private!""#,
+            r#"X.a.io "x" is invalid: b: Invalid value: …: b in body must be of type byte: …"#,
+        ),
+        (
+            "map: map[env:[map[name:A value:private]]] does not contain declared merge key: name",
+            "map: map[…] does not contain declared merge key: name",
+        ),
+    ] {
+        let refusal = kube::Error::Api(kube::core::Status::failure(words, "Invalid").boxed());
+        assert_eq!(describe(&refusal), format!("ApiError: {expected}: Invalid"));
+    }
 }
