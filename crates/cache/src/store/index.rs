@@ -208,15 +208,22 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         values.map_or(Some(Vec::new()), |values| Some(typed::<V>(&*values).as_ref().ok()?.to_vec()))
     }
 
-    /// Any object whose values are not known, because the function panics on it or it has never been readable. With
-    /// it comes the reason.
-    pub fn any_unindexed(&self) -> Option<(Key, Arc<str>)> {
+    /// Any object whose values are not known, with the reason: the function panics on it, or it has never been readable.
+    /// With a namespace, one of the second sort counts only if it is not in another.
+    pub fn any_unindexed(&self, namespace: Option<&str>) -> Option<(Key, Arc<str>)> {
         self.store.read(|table| {
             let failed =
                 table.index(self.id).into_iter().flat_map(|index| index.postings::<V>().failed.keys.keys());
             let panicked = failed.filter(|key| self.values_of(table, key).is_some_and(Result::is_err));
             let never_read = table.parts().iter().filter_map(|(_, part)| {
-                let key = part.never_read.get_min()?;
+                let first = part.never_read.get_min()?;
+                let key = match namespace.filter(|_| first.namespace().is_some()) {
+                    Some(namespace) => {
+                        let mut from = part.never_read.range(Key::from(format!("{namespace}/"))..);
+                        from.next().filter(|key| key.namespace() == Some(namespace))?
+                    }
+                    None => first,
+                };
                 Some((key.clone(), part.set_aside.get(key)?.reason.clone()))
             });
             panicked

@@ -30,11 +30,34 @@ pub(crate) struct FifoSink<T> {
 struct List<T> {
     /// In the list's order. `None` is one that has given way to another of its name.
     objects: Vec<Option<(Key, Arc<T>)>>,
-    /// Each readable object's hash, and its position if it is to be queued, by its own key.
-    states: KeyMap<(u64, Option<usize>)>,
+    /// Each readable object, by its own key.
+    states: KeyMap<Listed>,
     aliases: KeyMap<Key>,
     /// The uid of each object that is listed and not to be queued, by the queue's key: it is unreadable, or no news.
     unqueued: KeyMap<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Listed {
+    hash: u64,
+    /// Its place among the objects to queue, if it is news.
+    position: Option<usize>,
+}
+
+impl<T> List<T> {
+    /// Takes a readable object in place of any other of its name. With `None` it is no news.
+    fn add(&mut self, own: KeyRef<'_>, key: Key, object: &Object<'_>, hash: u64, read: Option<Arc<T>>) {
+        note_alias(&mut self.aliases, own, &key);
+        let listed = Listed { hash, position: read.is_some().then_some(self.objects.len()) };
+        if let Some(position) = self.states.insert(shared(own, &key), listed).and_then(|other| other.position)
+        {
+            self.objects[position] = None;
+        }
+        match read {
+            Some(read) => self.objects.push(Some((key, read))),
+            None => drop(self.unqueued.insert(key, object.meta.uid.to_string())),
+        }
+    }
 }
 
 impl<T> Default for List<T> {
@@ -90,6 +113,11 @@ fn note_alias(aliases: &mut KeyMap<Key>, own: KeyRef<'_>, queued: &Key) {
     }
 }
 
+/// An object's own key, in the allocation of the queue's key where they are equal.
+fn shared(own: KeyRef<'_>, queued: &Key) -> Key {
+    if own.is(queued) { queued.clone() } else { own.to_key() }
+}
+
 fn hash_of(object: &Object<'_>) -> u64 {
     object.fingerprint() as u64
 }
@@ -115,31 +143,22 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
     fn stage(&mut self, own: KeyRef<'_>, object: &Object<'_>, repeats: bool) -> Result<(), NeedsJson> {
         // Of two with one name the lower hash stays, since their order may differ from list to list.
         let (hash, namesake) = (hash_of(object), self.list.states.get(&own).copied());
-        if namesake.is_some_and(|(earlier, _)| earlier <= hash) {
+        if namesake.is_some_and(|other| other.hash <= hash) {
             return Ok(());
         }
-        let is_news = repeats || self.queued.get(&own) != Some(&hash);
-        let (key, admitted) = match is_news.then(|| self.admit(object)) {
-            None => (self.queue_key(own), None),
-            Some(Ok((key, read))) => (key, Some(read)),
-            Some(Err(_)) if namesake.is_some() => return Ok(()),
-            Some(Err(error)) => {
+        if !repeats && self.queued.get(&own) == Some(&hash) {
+            self.list.add(own, self.queue_key(own), object, hash, None);
+            return Ok(());
+        }
+        match self.admit(object) {
+            Ok((key, read)) => self.list.add(own, key, object, hash, Some(read)),
+            Err(_) if namesake.is_some() => {}
+            Err(error) => {
                 let (key, body) = (self.queue_key(own), self.unreadable(own, object, error.reason()?));
                 self.writer.stage(own, identity_of(object), body, None);
                 note_alias(&mut self.list.aliases, own, &key);
                 self.list.unqueued.insert(key, object.meta.uid.to_string());
-                return Ok(());
             }
-        };
-        if let Some((_, Some(position))) = namesake {
-            self.list.objects[position] = None;
-        }
-        note_alias(&mut self.list.aliases, own, &key);
-        let own = if own.is(&key) { key.clone() } else { own.to_key() };
-        self.list.states.insert(own, (hash, admitted.is_some().then_some(self.list.objects.len())));
-        match admitted {
-            Some(read) => self.list.objects.push(Some((key, read))),
-            None => drop(self.list.unqueued.insert(key, object.meta.uid.to_string())),
         }
         Ok(())
     }
@@ -159,7 +178,7 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
     fn publish_list(&mut self) {
         let List { objects, states, aliases, unqueued } = std::mem::take(&mut self.list);
         self.aliases = aliases;
-        self.queued = states.into_iter().map(|(own, (hash, _))| (own, hash)).collect();
+        self.queued = states.into_iter().map(|(own, listed)| (own, listed.hash)).collect();
         let objects = objects.into_iter().flatten().collect();
         self.fifo.queue.replace(objects, |key, known| {
             let elsewhere =
@@ -187,7 +206,7 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
             }
             (_, Ok((key, read))) => {
                 note_alias(&mut self.aliases, own, &key);
-                self.queued.insert(if own.is(&key) { key.clone() } else { own.to_key() }, hash_of(object));
+                self.queued.insert(shared(own, &key), hash_of(object));
                 if event == EventType::Added { queue.add(key, read) } else { queue.update(key, read) }
             }
             (_, Err(reason)) => {

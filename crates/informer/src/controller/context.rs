@@ -176,8 +176,8 @@ impl<K> Context<K> {
     ///
     /// # Errors
     /// When one of them has become unreadable, the first list is failing, or the informer is sharded other than by
-    /// namespace. Also while any object might be one of them, because the index function panics on it or it has never
-    /// been readable. On an informer that is sharded by namespace, it gives that shard's objects.
+    /// namespace. Also while an object might be one of them: any on which the index function panics, and one that has never
+    /// been readable, unless that is in another namespace than this reconcile's key. On an informer that is sharded by namespace, it gives that shard's objects.
     pub fn indexed<T, V, Q>(
         &self,
         index: &Index<T, V>,

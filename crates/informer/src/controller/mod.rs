@@ -14,6 +14,7 @@ mod mapping;
 mod metrics;
 mod own_object;
 mod reads;
+mod recorder;
 mod runner;
 mod running;
 mod self_wake;

@@ -8,8 +8,8 @@ use kube_informer_cache::Key;
 use super::cache::Cache;
 use super::cause::Why;
 use super::client::{self, Clients, Journal};
-use super::events::Recorder;
 use super::reads::{Reading, Reads};
+use super::recorder::Recorder;
 use super::writes::{Notes, Writes};
 
 /// What the contexts of one controller share.
@@ -52,6 +52,8 @@ pub(super) struct Turn {
     pub(super) reading: Reading,
     pub(super) writes: Writes,
     pub(super) journal: Arc<Journal>,
+    /// Held while a condition is set, so that calls which run side by side build on each other's answers.
+    pub(super) setting_condition: tokio::sync::Mutex<()>,
     client: OnceLock<kube::Client>,
 }
 
@@ -64,6 +66,7 @@ impl Turn {
             reading: Reading::begin(&services.reads, key),
             writes: Writes::new(services.all_caches().iter().map(|cache| cache.health().clone())),
             journal: Arc::new(Journal::new()),
+            setting_condition: tokio::sync::Mutex::new(()),
             client: OnceLock::new(),
         })
     }

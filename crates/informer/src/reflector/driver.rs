@@ -132,7 +132,9 @@ impl Driver {
         self.engine.begin().await;
         let between_pages = matches!(step.request, Request::List { token: Some(_), .. });
         let controls = self.controls.clone();
-        if step.request.starts_a_list() && step.delay.is_zero() {
+        // A recheck may be given up, and so answers no call of `relist`.
+        let is_recheck = self.engine.machine.relist_cause() == RelistCause::Recheck;
+        if step.request.starts_a_list() && step.delay.is_zero() && !is_recheck {
             // This list begins after any call of `relist` so far, and so answers it.
             controls.relist.notified().now_or_never();
         } else if !between_pages || !step.delay.is_zero() {

@@ -94,11 +94,11 @@ impl Engine {
         )
     }
 
-    /// Before a new list, frees any that was not finished.
+    /// Frees any list that was not finished, unless this request goes on with it.
     pub(crate) async fn begin(&mut self) {
         let starts_a_list = self.machine.request().starts_a_list();
         self.cut.iter_mut().for_each(|cut| cut.begin(starts_a_list, self.machine.resumes()));
-        if starts_a_list {
+        if starts_a_list || !self.machine.is_listing() {
             self.seen.abandon_list();
             self.sink.abandon_list();
             self.sink.writer().abandon_list().await;

@@ -556,8 +556,16 @@ impl Machine {
         }
 
         if self.listing {
-            if kind == Expired && matches!(self.request, Request::List { token: Some(_), .. }) {
-                self.expired_tokens += 1;
+            let token_expired =
+                kind == Expired && matches!(self.request, Request::List { token: Some(_), .. });
+            self.expired_tokens += u32::from(token_expired);
+            // A server that is too busy for a list may well serve the watch, which is worth more.
+            if self.relist_cause == RelistCause::Recheck && self.resumes() {
+                self.recheck.failed(now);
+                (self.listing, self.relisting_since) = (false, None);
+                return (self.fail(error, now, jitter), self.resume(jitter));
+            }
+            if token_expired {
                 return (self.fail(error, now, jitter), self.first_page());
             }
             // A 429 comes before the first byte of a page, so the pages so far still hold.

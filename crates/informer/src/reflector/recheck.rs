@@ -15,13 +15,19 @@ const SPREAD: Duration = Duration::from_secs(30);
 const FIRST_GAP: Duration = Duration::from_secs(300);
 const LONGEST_GAP: Duration = Duration::from_secs(3600);
 
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Doubt {
+    Silence,
+    Break,
+}
+
 #[derive(Default)]
 pub(super) struct Recheck {
-    /// How long after the watch is back the list is to come. It is set from a break until a list.
-    delay: Option<Duration>,
+    /// Why a list is needed, and how long after the watch is back it is to come.
+    wanted: Option<(Doubt, Duration)>,
     /// Set once the watch is back.
     due: Option<Instant>,
-    /// When the last such list was in, and the least time until the next.
+    /// When the last such list ended, and the least time until the next.
     last: Option<(Instant, Duration)>,
     list_time: Duration,
 }
@@ -29,23 +35,23 @@ pub(super) struct Recheck {
 impl Recheck {
     /// The server may be another by the time that we reach it again. `jitter` is in `0.0..1.0`.
     pub(super) fn watch_broke(&mut self, jitter: f64) {
-        self.ask_for(SOONEST + SPREAD.max(10 * self.list_time).mul_f64(jitter));
+        self.ask_for(Doubt::Break, SOONEST + SPREAD.max(10 * self.list_time).mul_f64(jitter));
     }
 
     /// A watch was given up for its silence, which most likely means only that nothing has happened.
     pub(super) fn watch_was_silent(&mut self, jitter: f64) {
-        self.ask_for(LONGEST_GAP.mul_f64(0.5 + jitter / 2.0));
+        self.ask_for(Doubt::Silence, LONGEST_GAP.mul_f64(0.5 + jitter / 2.0));
     }
 
-    fn ask_for(&mut self, delay: Duration) {
+    fn ask_for(&mut self, doubt: Doubt, delay: Duration) {
         // A second break must not draw again, or the soonest of many draws would win.
-        if self.delay.is_none_or(|asked| asked >= LONGEST_GAP / 2) {
-            self.delay = Some(delay);
+        if self.wanted.is_none_or(|(earlier, _)| earlier < doubt) {
+            self.wanted = Some((doubt, delay));
         }
     }
 
     pub(super) fn watch_opened(&mut self, now: Instant) {
-        let Some(delay) = self.delay else { return };
+        let Some((_, delay)) = self.wanted else { return };
         let earliest = self.last.map_or(now, |(at, gap)| now.max(at + gap.max(100 * self.list_time)));
         // After a long outage the old time has passed for every client.
         let pending = self.due.filter(|due| now < *due + SOONEST);
@@ -58,10 +64,20 @@ impl Recheck {
 
     /// Any list will do. `is_recheck` says whether it was made for this reason.
     pub(super) fn listed(&mut self, is_recheck: bool, took: Duration, now: Instant) {
-        (self.delay, self.due, self.list_time) = (None, None, took);
+        (self.wanted, self.due, self.list_time) = (None, None, took);
         if is_recheck {
-            let recent = self.last.filter(|(at, gap)| now < *at + 2 * *gap);
-            self.last = Some((now, recent.map_or(FIRST_GAP, |(_, gap)| (2 * gap).min(LONGEST_GAP))));
+            self.keep_a_gap(now);
         }
+    }
+
+    /// The server has not given the list. It is still wanted.
+    pub(super) fn failed(&mut self, now: Instant) {
+        self.due = None;
+        self.keep_a_gap(now);
+    }
+
+    fn keep_a_gap(&mut self, now: Instant) {
+        let recent = self.last.filter(|(at, gap)| now < *at + 2 * *gap);
+        self.last = Some((now, recent.map_or(FIRST_GAP, |(_, gap)| (2 * gap).min(LONGEST_GAP))));
     }
 }

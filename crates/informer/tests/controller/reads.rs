@@ -69,7 +69,14 @@ async fn a_selector_and_an_index_wake_for_the_old_and_the_new_value(world: World
 }
 
 async fn an_index_gives_no_partial_answer_and_wakes_its_readers_when_it_is_whole_again(world: World) {
-    let secrets = world.cluster.informer::<Secret>().namespace("default");
+    // Another namespace's trouble is not ours.
+    world.namespace("before").await;
+    let theirs = crate::support::object::<Secret>(json!({ "name": "s", "labels": { "v": "unreadable" } }));
+    kube::Api::namespaced(world.server.client(), "before")
+        .create(&Default::default(), &theirs)
+        .await
+        .unwrap();
+    let secrets = world.cluster.informer::<Secret>();
     let secrets = secrets.transform(|secret| assert_ne!(value(secret), "unreadable")).start();
     let by_value =
         secrets.index("v", |secret| Some(value(secret)).inspect(|value| assert_ne!(value, "panics")));

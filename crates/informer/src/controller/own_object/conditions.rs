@@ -13,10 +13,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Edited, add, status_code, test};
+use super::{Edited, add, invalid, status_code, test};
 use crate::controller::context::Context;
 use crate::controller::text::{CUT_MARK, cut};
-use crate::health::{Error, ErrorKind};
 use crate::lazy::Lazy;
 
 const CONDITIONS: &str = "/status/conditions";
@@ -24,7 +23,7 @@ const CONDITIONS: &str = "/status/conditions";
 const LONGEST_MESSAGE: usize = 32_768;
 const LONGEST_REASON: usize = 1024;
 
-impl<K: Resource + Serialize + DeserializeOwned> Context<K> {
+impl<K: Resource + Serialize> Context<K> {
     /// Sets one of the object's `status.conditions`, and says whether that changed it. If not, or if the object is
     /// gone, nothing is written.
     ///
@@ -38,7 +37,7 @@ impl<K: Resource + Serialize + DeserializeOwned> Context<K> {
     ///
     /// A `status` of `None` is `Unknown`. `lastTransitionTime` moves only when the status does. `observedGeneration` is
     /// that of [`object`](Self::object), and a condition that speaks of a later generation is left alone. A message
-    /// is cut to 32,768 bytes, or to the CRD's own limit.
+    /// is cut to 32,768 bytes, or to a lower `maxLength` in the CRD.
     ///
     /// It changes nothing else on the server: no other condition, and no further field of this one. That holds
     /// whatever `K` has of them, and whoever else writes to the object meanwhile. If `K` lacks the conditions, each call
@@ -52,7 +51,10 @@ impl<K: Resource + Serialize + DeserializeOwned> Context<K> {
         status: impl Into<Option<bool>>,
         reason: &str,
         message: &str,
-    ) -> Result<bool, kube::Error> {
+    ) -> Result<bool, kube::Error>
+    where
+        K: Serialize + DeserializeOwned,
+    {
         let wanted = Condition::new(type_, status.into(), reason, message)?;
         let Some(object) = &self.object else { return Ok(false) };
         let cached = serde_json::to_value(&**object).map_err(kube::Error::SerdeError)?;
@@ -87,6 +89,7 @@ impl<K: Resource> Context<K> {
         cached: Value,
         mut wanted: Condition,
     ) -> Result<bool, kube::Error> {
+        let _alone = self.turn.setting_condition.lock().await;
         let services = &self.turn.services;
         wanted.generation = self.object.as_ref().and_then(|object| object.meta().generation);
         wanted.compares_generation = !services.drops_observed_generation.load(Ordering::Relaxed);
@@ -274,10 +277,6 @@ fn explain_404(mut error: kube::Error) -> kube::Error {
         status.message += ": the object exists, so its type seems to have no status subresource";
     }
     error
-}
-
-fn invalid(text: String) -> kube::Error {
-    kube::Error::Service(Error::new(ErrorKind::Invalid, text).into())
 }
 
 #[test]

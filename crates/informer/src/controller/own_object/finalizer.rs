@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::{add, test};
+use super::{Edited, add, invalid, test};
 use crate::controller::context::{Action, Context};
 
 const FINALIZERS: &str = "/metadata/finalizers";
@@ -77,7 +77,12 @@ impl<K: Resource> Context<K> {
                 Ok(action)
             }
             (false, false) => {
-                self.edit("", Some(known), |object| steps_to_add(object, name)).await?;
+                let edited = self.edit("", Some(known), |object| steps_to_add(object, name)).await?;
+                if matches!(edited, Edited::Patched { after, .. } if !has_finalizer(&after, name)) {
+                    let text =
+                        format!("the server drops the finalizer {name}, perhaps by an admission webhook");
+                    return Err(invalid(text).into());
+                }
                 // A filter would see no change of finalizers that a transform hides.
                 Ok(if may_be_hidden { Action::requeue_after(Duration::ZERO) } else { Action::done() })
             }

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::finalizer::Phase;
 use super::context::Context;
+use crate::health::{Error, ErrorKind};
 
 /// How often a patch is sent while others keep changing what it tests.
 const MOST_TRIES: usize = 8;
@@ -60,16 +61,19 @@ impl<K: Resource> Context<K> {
             if let Some((_, refusal)) = refused.take().filter(|(earlier, _)| *earlier == steps) {
                 return Err(refusal);
             }
+            if tries == MOST_TRIES {
+                let text = format!("others have changed the object before each of {tries} tries to patch it");
+                return Err(kube::Error::Service(Error::new(ErrorKind::Busy, text).into()));
+            }
             tries += 1;
             let error = match self.send_patch(subresource, &steps).await {
                 Ok(after) => return Ok(Edited::Patched { before, after }),
                 Err(error) => error,
             };
             match status_code(&error) {
-                _ if tries == MOST_TRIES => return Err(error),
                 // A test that fails is a 422.
                 Some(404 | 422) => refused = Some((steps, error)),
-                Some(409) => {}
+                Some(409) if tries < MOST_TRIES => {}
                 _ => return Err(error),
             }
         }
@@ -101,6 +105,10 @@ impl<K: Resource> Context<K> {
         let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;
         serde_json::from_str(&self.client().request_text(request).await?).map_err(kube::Error::SerdeError)
     }
+}
+
+fn invalid(text: String) -> kube::Error {
+    kube::Error::Service(Error::new(ErrorKind::Invalid, text).into())
 }
 
 fn status_code(error: &kube::Error) -> Option<u16> {

@@ -106,7 +106,7 @@ impl Reading {
         });
         listed(&informer, None).await?;
         let found = index.entries(value);
-        if index.any_unindexed().is_none() {
+        if index.any_unindexed(self.key.namespace()).is_none() {
             return objects(&informer, found).await;
         }
         // Only a read that fails depends on such objects. As ever, it is tracked before it is made.
@@ -114,7 +114,9 @@ impl Reading {
             [tracker.dependents.lock().add(Topic::unindexed(number), reader)]
         });
         let found = index.entries(value);
-        let Some((key, why)) = index.any_unindexed() else { return objects(&informer, found).await };
+        let Some((key, why)) = index.any_unindexed(self.key.namespace()) else {
+            return objects(&informer, found).await;
+        };
         let text =
             format!("the index cannot tell whether {} {key} has the value: {why}", informer.scope.resource);
         Err(Error::unreadable(key, text))

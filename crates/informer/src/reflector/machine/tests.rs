@@ -596,3 +596,16 @@ fn a_streaming_list_that_falls_silent_is_rechecked_once_within_the_hour() {
     run.end(end);
     assert_eq!(run.idle(seconds(86_400), None), [2700]);
 }
+
+#[test]
+fn a_recheck_that_fails_gives_way_to_the_watch_and_comes_again_later() {
+    for code in [410, 429, 500] {
+        let mut run = Run::watching(true);
+        run.error(ErrorKind::Disconnected);
+        run.page("10", None);
+        run.machine.opened(run.now, true);
+        let (end, _) = run.silence();
+        assert_eq!((run.end(end), run.code(code)), (FIRST_PAGE, Request::Probe));
+        assert_eq!((run.idle(seconds(86_400), None), run.state()), (vec![324], State::Live));
+    }
+}

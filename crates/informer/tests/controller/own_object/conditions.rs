@@ -78,6 +78,18 @@ async fn an_edit_during_the_reconcile_is_no_conflict_and_is_not_claimed_as_obser
     assert_eq!(count(&relay, Verb::Patch), 2);
 }
 
+#[tokio::test]
+async fn calls_that_run_side_by_side_take_one_request_each() {
+    let world = World::new().await;
+    let (apps, (relay, cluster)) = (Apps::install(&world).await, relayed(&world).await);
+    apps.create("a").await;
+    let ctx = reconcile_of(cluster.informer::<App>().start()).await;
+    let types: Vec<String> = (0..12).map(|number| format!("Part{number}")).collect();
+    let all =
+        futures::future::try_join_all(types.iter().map(|type_| ctx.set_condition(type_, true, "Done", "")));
+    assert_eq!((all.await.unwrap(), count(&relay, Verb::Patch)), (vec![true; 12], 12));
+}
+
 /// After lexfrei/cloudflare-tunnel-gateway-controller#435: a slow reconcile takes `observedGeneration` back.
 async fn a_condition_of_a_later_generation_stays_unless_the_object_never_had_that(world: World) {
     let apps = Apps::install(&world).await;

@@ -120,6 +120,19 @@ async fn an_event_outlasts_an_outage_a_lost_answer_and_its_own_expiry(world: Wor
 }
 
 #[tokio::test]
+async fn a_namespace_whose_events_fail_delays_no_other() {
+    let world = World::new().await;
+    world.namespace("bad").await;
+    world.server.inject(Fault::status(500).resource("events").namespace("bad")).unwrap();
+    let mut lent = reconciles(Controller::new(&world.cluster.informer::<ConfigMap>().start()));
+    for key in ["bad/a", "bad/b", "default/c"] {
+        world.create(key, "1").await;
+        soon(lent.recv()).await.unwrap().event("Seen", "").await;
+    }
+    assert_eq!(events(&world).await.len(), 1);
+}
+
+#[tokio::test]
 async fn a_refusal_is_logged_once_and_not_sent_again() {
     let (world, warnings) = (World::new().await, Warnings::capture());
     let (relay, cluster) = relayed(&world).await;

@@ -167,6 +167,23 @@ async fn it_works_behind_a_transform_that_drops_the_finalizers(world: World) {
     until(async || world.maps.get_opt("a").await.unwrap().is_none()).await;
 }
 
+#[tokio::test]
+async fn a_finalizer_that_the_server_drops_is_an_error() {
+    let world = World::new().await;
+    world.create("a", "1").await;
+    let client = world.server.client();
+    // As after a mutating webhook, a patch is answered with the object as it was.
+    let webhook = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        let (client, read) =
+            (client.clone(), http::Request::get(request.uri()).body(kube::client::Body::empty()));
+        async move { client.send(read.unwrap()).await }
+    });
+    let cluster = kube_informer::Cluster::from_client(kube::Client::new(webhook, "default"));
+    let ctx = reconcile_of(crate::support::informers(&cluster).0).await;
+    let error = finalize(&ctx, &Journal::default()).await.unwrap_err();
+    assert!(error.to_string().contains("drops the finalizer"), "{error}");
+}
+
 on_both_servers!(
     a_finalizer_comes_before_the_work_and_goes_after_the_cleanup,
     a_404_for_the_type_is_retried_and_not_taken_for_a_delete,

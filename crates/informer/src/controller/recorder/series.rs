@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const UNREPORTED: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Type {
+pub(in crate::controller) enum Type {
     Normal,
     Warning,
 }
@@ -34,7 +34,7 @@ pub(super) struct Occurrence {
     pub(super) type_: Type,
     pub(super) reason: String,
     pub(super) note: String,
-    /// In microseconds since 1970. No two of a controller have the same.
+    /// In microseconds since 1970. No two of a namespace have the same.
     pub(super) time: i64,
 }
 

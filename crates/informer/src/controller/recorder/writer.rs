@@ -1,88 +1,32 @@
-//! Writes a controller's Events: at once where that is due, and else from a task of its own.
+//! Writes the Events of one namespace: at once where that is due, and else from a task of its own.
 //!
 //! A reconcile waits for its own write, but not while the server fails. Then the task sends what is left, one write at a
 //! time and with pauses, until the series is forgotten.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
-use kube_informer_cache::{give_way, in_turns};
+use kube_informer_cache::give_way;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tracing::Instrument;
 
-use super::request::{LONGEST_NOTE, LONGEST_REASON, Reporter};
+use super::request::Reporter;
 use super::series::{History, Occurrence, Type, Write};
-use crate::controller::client::Clients;
-use crate::controller::text::cut;
 use crate::health::{describe, with_missing_rule};
-use crate::task::Task;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
-/// How long a shutdown waits for the Events that are not written yet.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(in crate::controller) struct Recorder {
-    controller: String,
-    clients: Arc<Clients>,
-    span: tracing::Span,
-    /// From the first Event on.
-    running: OnceLock<(Arc<Writer>, Task)>,
-}
+/// An object's name and uid.
+type ObjectId = Arc<[Option<String>; 2]>;
 
-impl Recorder {
-    pub(in crate::controller) fn new(controller: &str, clients: &Arc<Clients>) -> Self {
-        let (controller, clients) = (controller.to_owned(), clients.clone());
-        Self { controller, clients, span: tracing::Span::current(), running: OnceLock::new() }
-    }
-
-    pub(super) async fn publish(&self, about: ObjectReference, type_: Type, reason: &str, note: &str) {
-        let (writer, _) = self.running.get_or_init(|| {
-            let writer = Arc::new(Writer {
-                reporter: Reporter::new(&self.controller),
-                client: self.clients.client(None),
-                state: Mutex::default(),
-                has_new_timer: Notify::new(),
-            });
-            (writer.clone(), Task::spawn(in_turns(writer.write_later()).instrument(self.span.clone())))
-        });
-        let (reason, note) = (cut(reason, LONGEST_REASON), cut(note, LONGEST_NOTE));
-        let Some(job) = writer.add(about, type_, reason, note) else { return };
-        writer.write(&job).await;
-    }
-
-    /// Writes what is waiting for its time, since nobody will after a shutdown.
-    pub(in crate::controller) async fn flush(&self) {
-        let Some((writer, _)) = self.running.get() else { return };
-        let flushing = async {
-            let objects: Vec<ObjectId> = writer.state.lock().objects.keys().cloned().collect();
-            for object in objects {
-                while let Some(job) = writer.begin(&object, Instant::now() + Duration::from_secs(3600)) {
-                    if !writer.write(&job).await {
-                        return;
-                    }
-                }
-                give_way().await;
-            }
-        };
-        if timeout(FLUSH_TIMEOUT, flushing).await.is_err() {
-            tracing::warn!("stopping before all Events are written");
-        }
-    }
-}
-
-/// An object's namespace, name and uid.
-type ObjectId = Arc<[Option<String>; 3]>;
-
-struct Writer {
-    reporter: Reporter,
-    client: kube::Client,
+pub(super) struct Writer {
+    reporter: Arc<Reporter>,
     state: Mutex<State>,
     has_new_timer: Notify,
 }
@@ -107,6 +51,34 @@ struct Job {
 }
 
 impl Writer {
+    pub(super) fn new(reporter: Arc<Reporter>) -> Self {
+        Self { reporter, state: Mutex::default(), has_new_timer: Notify::new() }
+    }
+
+    pub(super) async fn publish(&self, about: ObjectReference, type_: Type, reason: String, note: String) {
+        if let Some(job) = self.add(about, type_, reason, note) {
+            self.write(&job).await;
+        }
+    }
+
+    /// Writes all that is waiting, until a write fails.
+    pub(super) async fn flush(self: Arc<Self>) {
+        let objects: Vec<ObjectId> = self.state.lock().objects.keys().cloned().collect();
+        for object in objects {
+            while let Some(job) = self.begin(&object, Instant::now() + Duration::from_secs(3600)) {
+                if !self.write(&job).await {
+                    return;
+                }
+            }
+            give_way().await;
+        }
+    }
+
+    /// Whether it remembers nothing.
+    pub(super) fn is_idle(&self) -> bool {
+        self.state.lock().objects.is_empty()
+    }
+
     /// Changes an object's history, and keeps its timer in step. Gives any write that the change has begun.
     fn change(
         &self,
@@ -136,7 +108,7 @@ impl Writer {
     /// Counts an occurrence. Gives its write, if the caller is to make it.
     fn add(&self, about: ObjectReference, type_: Type, reason: String, note: String) -> Option<Job> {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
-        let object: ObjectId = Arc::new([about.namespace.clone(), about.name.clone(), about.uid.clone()]);
+        let object: ObjectId = Arc::new([about.name.clone(), about.uid.clone()]);
         state.objects.entry(object.clone()).or_insert_with(|| (Arc::new(about), History::default()));
         state.last_time = Timestamp::now().as_microsecond().max(state.last_time + 1);
         let (occurrence, is_failing) =
@@ -158,7 +130,7 @@ impl Writer {
 
     /// Says false if it has failed, and is to be sent again.
     async fn write(&self, Job { object, about, write }: &Job) -> bool {
-        let outcome = match timeout(REQUEST_TIMEOUT, self.reporter.send(&self.client, about, write)).await {
+        let outcome = match timeout(REQUEST_TIMEOUT, self.reporter.send(about, write)).await {
             Ok(Ok(())) => Outcome::Done,
             Ok(Err(error)) => Outcome::of(&error),
             Err(_) => Outcome::Failed(format!("no answer within {REQUEST_TIMEOUT:?}")),
@@ -195,7 +167,7 @@ impl Writer {
     }
 
     /// It never ends.
-    async fn write_later(self: Arc<Self>) {
+    pub(super) async fn write_later(self: Arc<Self>) {
         let mut retry = FIRST_RETRY;
         loop {
             let first = self.state.lock().timers.first().cloned();

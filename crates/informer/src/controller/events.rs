@@ -1,15 +1,10 @@
 //! Events about a reconcile's object.
 
-mod recorder;
-mod request;
-mod series;
-
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
-pub(super) use self::recorder::Recorder;
-use self::series::Type;
 use super::context::Context;
+use super::recorder::Type;
 
 impl<K: Resource> Context<K> {
     /// Publishes an Event about the object, which `kubectl describe` shows. If the object is gone, it does nothing.

@@ -22,27 +22,23 @@ const LONGEST_WORD: usize = 63;
 pub(super) struct Reporter {
     controller: String,
     instance: String,
+    client: kube::Client,
 }
 
 impl Reporter {
-    pub(super) fn new(controller: &str) -> Self {
-        let controller = if is_label_key(controller) { controller.to_owned() } else { word_from(controller) };
+    pub(super) fn new(controller: &str, client: kube::Client) -> Self {
+        let controller = controller_name(controller);
         // In a Pod this is its name.
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let instance = cut(if host.is_empty() { &controller } else { &host }, LONGEST_INSTANCE);
-        Self { controller, instance }
+        Self { controller, instance, client }
     }
 
     /// Creates the Event, or brings its count up to date. Either may find that the other is needed: an Event expires,
     /// and the answer to a create can be lost.
-    pub(super) async fn send(
-        &self,
-        client: &kube::Client,
-        about: &ObjectReference,
-        write: &Write,
-    ) -> Result<(), kube::Error> {
+    pub(super) async fn send(&self, about: &ObjectReference, write: &Write) -> Result<(), kube::Error> {
         let api: Api<Event> =
-            Api::namespaced(client.clone(), about.namespace.as_deref().unwrap_or("default"));
+            Api::namespaced(self.client.clone(), about.namespace.as_deref().unwrap_or("default"));
         let (name, event) = self.event(about, write);
         if write.exists {
             let patch = Patch::Merge(json!({ "series": event.series }));
@@ -82,6 +78,10 @@ impl Reporter {
     }
 }
 
+fn controller_name(name: &str) -> String {
+    if is_label_key(name) { name.to_owned() } else { word_from(name) }
+}
+
 /// An object's name may be too long for this, or have characters such as `:` that an Event's may not.
 fn event_name(object: &str, time: i64) -> String {
     let name = format!("{object}.{time:x}");
@@ -103,6 +103,6 @@ fn any_name_gives_a_valid_one() {
     assert_eq!(event_name("system:Node_1", 255), "system-node-1.ff");
     for name in ["", "é", ":a:", &"a".repeat(253), &"a:".repeat(100), &"ab:".repeat(100)] {
         assert!(is_subdomain(&event_name(name, i64::MAX)), "{name}");
-        assert!(is_label_key(&Reporter::new(name).controller), "{name}");
+        assert!(is_label_key(&controller_name(name)), "{name}");
     }
 }

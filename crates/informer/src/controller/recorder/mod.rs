@@ -1,0 +1,71 @@
+//! Publishes a controller's Events. Each namespace has a writer of its own, so one whose Events fail delays no other.
+
+mod request;
+mod series;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube_informer_cache::in_turns;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tracing::Instrument;
+
+use self::request::{LONGEST_NOTE, LONGEST_REASON, Reporter};
+pub(super) use self::series::Type;
+use self::writer::Writer;
+use super::client::Clients;
+use super::text::cut;
+use crate::task::Task;
+
+/// How long a shutdown waits for the Events that are not written yet, and how many it sends at once.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+const FLUSHES_AT_ONCE: usize = 8;
+
+pub(super) struct Recorder {
+    reporter: Arc<Reporter>,
+    span: tracing::Span,
+    /// By the namespace of the objects.
+    writers: Mutex<HashMap<Option<String>, (Arc<Writer>, Task)>>,
+}
+
+impl Recorder {
+    pub(super) fn new(controller: &str, clients: &Arc<Clients>) -> Self {
+        let reporter = Arc::new(Reporter::new(controller, clients.client(None)));
+        Self { reporter, span: tracing::Span::current(), writers: Mutex::default() }
+    }
+
+    pub(super) async fn publish(&self, about: ObjectReference, type_: Type, reason: &str, note: &str) {
+        let writer = self.writer(&about.namespace);
+        writer.publish(about, type_, cut(reason, LONGEST_REASON), cut(note, LONGEST_NOTE)).await;
+    }
+
+    fn writer(&self, namespace: &Option<String>) -> Arc<Writer> {
+        let mut writers = self.writers.lock();
+        if writers.len() == writers.capacity() && !writers.contains_key(namespace) {
+            // Besides the map and its task, a call that is under way may hold a writer.
+            writers.retain(|_, (writer, _)| Arc::strong_count(writer) > 2 || !writer.is_idle());
+            let kept = writers.len();
+            writers.reserve(kept);
+        }
+        let (writer, _) = writers.entry(namespace.clone()).or_insert_with(|| {
+            let writer = Arc::new(Writer::new(self.reporter.clone()));
+            (writer.clone(), Task::spawn(in_turns(writer.write_later()).instrument(self.span.clone())))
+        });
+        writer.clone()
+    }
+
+    /// Writes what is waiting for its time, since nobody will after a shutdown.
+    pub(super) async fn flush(&self) {
+        let writers: Vec<Arc<Writer>> =
+            self.writers.lock().values().map(|(writer, _)| writer.clone()).collect();
+        let flushing = stream::iter(writers).for_each_concurrent(FLUSHES_AT_ONCE, Writer::flush);
+        if timeout(FLUSH_TIMEOUT, flushing).await.is_err() {
+            tracing::warn!("stopping before all Events are written");
+        }
+    }
+}
