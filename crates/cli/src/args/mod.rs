@@ -153,7 +153,7 @@ pub(crate) struct Watch {
     /// Queue a Sync delta for every object this often
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) resync: Option<Duration>,
-    /// List again this often, which repairs even a storage restore that cannot be seen
+    /// List again this often, for a server whose watches leave out changes
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) relist: Option<Duration>,
     /// Set aside an object that is larger than this, such as 64Mi
