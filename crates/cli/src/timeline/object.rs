@@ -173,6 +173,27 @@ impl Object {
         metadata.owner_references.into_iter().map(|owner| owner.uid).collect()
     }
 
+    /// The field managers whose entries have the latest time, but for those of subresources.
+    pub(crate) fn latest_managers(&self) -> Vec<String> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Metadata {
+            managed_fields: Vec<Entry>,
+        }
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Entry {
+            manager: String,
+            subresource: String,
+            /// In UTC, so it sorts as text.
+            time: Option<String>,
+        }
+        let entries = self.decode::<Outline<Metadata>>().unwrap_or_default().metadata.managed_fields;
+        let latest = entries.iter().filter_map(|entry| entry.time.clone()).max();
+        let is_latest = |entry: &Entry| entry.time == latest && entry.subresource.is_empty();
+        entries.into_iter().filter(is_latest).map(|entry| entry.manager).collect()
+    }
+
     /// Those of `data` and `stringData`.
     pub(crate) fn secret_values(&self) -> SecretValues {
         self.decode().unwrap_or_default()

@@ -100,6 +100,9 @@ impl Consumer {
             let wait_left = self.queues.held.wait_left(&self.masker, &self.queues.sources);
             // The slow consumer takes no Pop before it has told the last.
             if wait_left.is_some_and(|left| left.is_zero() || !delay.is_zero()) && !stop.is_asked() {
+                if let Some(left) = wait_left.filter(|left| !left.is_zero()) {
+                    self.sleep(left, stop)?;
+                }
                 let pops = self.prepare(stop)?;
                 let is_printed = |pop: &Pop| {
                     let steps = narrator.steps(pop, &self.queues.sources[pop.source].resource);
@@ -125,8 +128,19 @@ impl Consumer {
                     self.record_notes()?;
                 }
                 Some(Next::Alarm) => self.recorder.as_mut().map_or(Ok(()), Recorder::follow)?,
-                None => return Ok(()),
+                None => return self.tell_held(stop),
             }
+        }
+    }
+
+    /// What has only waited for the Secrets is not lost to a stop.
+    fn tell_held(&mut self, stop: &mut Stop) -> Result<()> {
+        loop {
+            let pops = self.prepare(stop)?;
+            if pops.is_empty() {
+                return Ok(());
+            }
+            self.tell(pops, stop)?;
         }
     }
 
@@ -213,7 +227,10 @@ impl Consumer {
             Some(family) => family.admit(pop, |_| sources[at].reason != Reason::Child, current),
             None => vec![pop],
         };
-        pops.into_iter().for_each(|pop| held.push(pop));
+        for pop in pops {
+            let resource = &sources[pop.source].resource;
+            held.push(pop, &self.masker, resource);
+        }
     }
 
     /// Takes the next of the held Pops, and makes them ready to be told.

@@ -1,11 +1,17 @@
 //! Pops that wait a moment for the Secrets that may be needed to mask them.
 //!
 //! They wait here and not in their queues, where a key's changes would gather and overtake those of its owner.
+//!
+//! kubectl applies files in the order of their names, so `deployment.yaml` comes well before `secret.yaml`. What it
+//! makes of a file therefore waits until kubectl has gone quiet.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+use kube_informer::DeltaKind;
+use kube_informer_recording::Resource;
 
 use super::source::Source;
 use crate::{
@@ -13,9 +19,23 @@ use crate::{
     timeline::{mask::Masker, pop::Pop},
 };
 
+/// The field managers of `kubectl apply`, with `--server-side` too, `kubectl create` and `kubectl replace`.
+const APPLIERS: [&str; 4] = ["kubectl-client-side-apply", "kubectl", "kubectl-create", "kubectl-replace"];
+/// An apply is taken to be over when it has written nothing for this long.
+const APPLY_PAUSE: Duration = Duration::from_secs(3);
+/// No change waits longer for that, since a script may apply without end.
+const APPLY_TIMEOUT: Duration = Duration::from_secs(15);
+
+struct Waiting {
+    pop: Pop,
+    /// When it came, if it waits for the rest of an apply.
+    applied_at: Option<Instant>,
+}
+
 #[derive(Default)]
 pub(super) struct Held {
-    waiting: VecDeque<Pop>,
+    waiting: VecDeque<Waiting>,
+    last_applied_at: Option<Instant>,
     /// The stop came before they could be masked, so they are never told. Nor is any later Pop of their sources.
     refused: Vec<Pop>,
     refused_sources: HashSet<usize>,
@@ -24,9 +44,12 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub(super) fn push(&mut self, pop: Pop) {
+    pub(super) fn push(&mut self, pop: Pop, masker: &Masker, resource: &Resource) {
+        let now = (masker.barrier.has_secrets() && is_applied(&pop)).then(Instant::now);
+        self.last_applied_at = now.or(self.last_applied_at);
         *self.initial.entry(pop.source).or_default() += usize::from(pop.initial);
-        self.waiting.push_back(pop);
+        let applied_at = now.filter(|_| masker.barrier.holds(&pop, resource));
+        self.waiting.push_back(Waiting { pop, applied_at });
     }
 
     pub(super) fn has_first_list_of(&self, source: usize) -> bool {
@@ -35,10 +58,14 @@ impl Held {
 
     /// How long the first has yet to wait. `None` if there is none.
     pub(super) fn wait_left(&self, masker: &Masker, sources: &[Source]) -> Option<Duration> {
-        self.waiting.front().map(|pop| masker.barrier.lag_left(pop, &sources[pop.source].resource))
+        let Waiting { pop, applied_at } = self.waiting.front()?;
+        let apply_left = applied_at.zip(self.last_applied_at).map_or(Duration::ZERO, |(own, last)| {
+            (last + APPLY_PAUSE).min(own + APPLY_TIMEOUT).saturating_duration_since(Instant::now())
+        });
+        Some(masker.barrier.lag_left(pop, &sources[pop.source].resource).max(apply_left))
     }
 
-    /// Waits for the first, and adds those that are ready, up to `most` in all.
+    /// Waits for the Secrets that are as old as the first, and adds those that are ready, up to `most` in all.
     pub(super) fn take(
         &mut self,
         most: usize,
@@ -50,7 +77,7 @@ impl Held {
         while pops.is_empty()
             || (pops.len() < most && self.wait_left(masker, sources) == Some(Duration::ZERO))
         {
-            let Some(pop) = self.waiting.pop_front() else { break };
+            let Some(Waiting { pop, .. }) = self.waiting.pop_front() else { break };
             if !self.refused_sources.contains(&pop.source)
                 && masker.barrier.wait(&pop, &sources[pop.source].resource, stop)
             {
@@ -65,6 +92,11 @@ impl Held {
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Pop> {
-        self.waiting.iter().chain(&self.refused)
+        self.waiting.iter().map(|it| &it.pop).chain(&self.refused)
     }
+}
+
+fn is_applied(pop: &Pop) -> bool {
+    let writes = pop.changes.iter().filter(|it| matches!(it.kind, DeltaKind::Added | DeltaKind::Updated));
+    writes.flat_map(|write| write.object.latest_managers()).any(|name| APPLIERS.contains(&&*name))
 }

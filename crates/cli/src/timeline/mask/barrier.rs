@@ -60,6 +60,16 @@ impl Barrier {
         }
     }
 
+    /// Whether there is a watch of Secrets to wait for.
+    pub(crate) fn has_secrets(&self) -> bool {
+        self.standing.borrow().secrets != Secrets::Absent
+    }
+
+    /// Whether the Pop may show a copy, and so has to wait for such a watch.
+    pub(crate) fn holds(&self, pop: &Pop, resource: &Resource) -> bool {
+        self.arrival(pop, resource).is_some()
+    }
+
     /// When the Pop's last change came, if it has to wait for the Secrets of that time.
     fn arrival(&self, pop: &Pop, resource: &Resource) -> Option<SystemTime> {
         let shows_values = self.tells_objects || pop.previous.is_some() || pop.changes.len() > 1;

@@ -72,6 +72,53 @@ async fn a_copy_waits_for_secrets_that_are_listed_or_resumed_late() {
     assert!(!all.contains(PASSWORD) && !all.contains("battery"), "{all}");
 }
 
+/// As `kubectl apply -f` goes through a folder: the copy, some other objects, and then the Secret.
+async fn a_copy_waits_for_the_rest_of_its_apply(world: World) {
+    let apply = async |kind: &str, name: &str, mut object: Value| {
+        (object["apiVersion"], object["kind"]) = ("v1".into(), kind.into());
+        object["metadata"]["name"] = name.into();
+        let path = format!("/api/v1/namespaces/default/{}s/{name}?fieldManager=kubectl", kind.to_lowercase());
+        world.send("PATCH", &path, "apply-patch+yaml", &object).await;
+    };
+    let running = world.watch("cm,secrets -o json --record r").await;
+    apply("ConfigMap", "copy", json!({"data": {"a": format!("{PASSWORD} one")}})).await;
+    for number in 0..16 {
+        tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+        apply("ConfigMap", &format!("other-{number}"), json!({"data": {"a": "b"}})).await;
+    }
+    apply("Secret", "db", secret(PASSWORD)).await;
+    running.until_out("default/db").await;
+    for text in [running.stop().await.out, String::from_utf8(world.read("r")).unwrap()] {
+        assert!(text.contains("*** one") && !text.contains(PASSWORD), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn a_copy_that_is_applied_seconds_before_its_secret_is_masked() {
+    a_copy_waits_for_the_rest_of_its_apply(World::with_managers().await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_copy_that_is_applied_seconds_before_its_secret_is_masked_on_a_real_server() {
+    a_copy_waits_for_the_rest_of_its_apply(real().await).await;
+}
+
+#[tokio::test]
+async fn a_stop_prints_the_changes_that_wait_for_secrets() {
+    let world = World::with_managers().await;
+    world.put("c", "one").await;
+    for flags in ["", "--record r"] {
+        let running = world.watch(&format!("cm,secrets -o brief {flags}")).await;
+        running.until_out("default/c").await;
+        world.patch_as("kubectl", "ConfigMap", "c", json!({"data": {"flags": flags}})).await;
+        // Long enough for it to arrive, and shorter than its wait.
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        let ended = running.stop().await;
+        assert!(ended.out.contains("data.flags"), "{ended:?}");
+    }
+}
+
 #[tokio::test]
 async fn a_state_file_loses_a_value_whose_secret_came_after_it() {
     let world = World::new().await;
