@@ -48,15 +48,17 @@ const MENTIONS: [&str; 7] = ["passw", "secret", "token", "credential", "key", "a
 const REFERENCES: [&str; 11] =
     ["name", "names", "ref", "id", "uid", "arn", "file", "path", "dir", "version", "fingerprint"];
 /// The last words of those keys of a Secret which say where to connect and as whom, and prove nothing.
-const SETTINGS: [&str; 39] = [
+const SETTINGS: [&str; 48] = [
     "account",
     "addr",
     "address",
+    "brokers",
     "bucket",
     "cluster",
     "database",
     "db",
     "dbname",
+    "dir",
     "domain",
     "driver",
     "email",
@@ -70,6 +72,7 @@ const SETTINGS: [&str; 39] = [
     "id",
     "issuer",
     "level",
+    "locale",
     "login",
     "mode",
     "name",
@@ -78,12 +81,18 @@ const SETTINGS: [&str; 39] = [
     "project",
     "protocol",
     "provider",
+    "queue",
     "region",
     "role",
     "schema",
     "server",
+    "servers",
+    "service",
     "sslmode",
+    "timezone",
+    "topic",
     "type",
+    "tz",
     "uri",
     "url",
     "user",
@@ -177,17 +186,19 @@ pub(super) fn is_setting(key: &str, value: &str) -> bool {
         || is_among(value, &SWITCHES)
 }
 
-/// `$(PASSWORD)`, `${PASSWORD}`, `{{ .password }}`, `<set to the key …>` or the path of a file.
+/// `$(PASSWORD)`, `${PASSWORD}`, `$1`, the start of `$(cat FILE)`, `{{ .password }}`, `<set to the key …>` or the path of a file.
 fn is_placeholder(value: &str) -> bool {
     let is_between = |open: &str, close: &str| value.starts_with(open) && value.ends_with(close);
     let is_variable =
         |name: &str| name.len() > 2 && name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_');
     [("$(", ")"), ("${", "}"), ("{{", "}}"), ("<", ">")].iter().any(|(open, close)| is_between(open, close))
         || value.strip_prefix('$').is_some_and(is_variable)
+        || matches!(value.as_bytes(), [b'$', b'1'..=b'9'])
+        || value.strip_prefix("$(").is_some_and(is_word)
         || (value.starts_with('/') && value[1..].contains('/') && can_be_a_name(value))
 }
 
-fn can_be_a_name(value: &str) -> bool {
+pub(super) fn can_be_a_name(value: &str) -> bool {
     value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./:, ".contains(&byte))
         && !looks_random(value)
 }

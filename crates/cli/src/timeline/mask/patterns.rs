@@ -96,7 +96,7 @@ fn url_password(url: &str) -> Option<Span> {
     }
 }
 
-/// What follows `Bearer`, `Basic` or a flag such as `--password`, and tokens with a well-known beginning.
+/// What follows `Bearer`, `Basic`, Redis's `requirepass` or a flag such as `--password`, and tokens with a well-known beginning.
 fn tokens(text: &str, found: &mut Vec<Span>) {
     let is_in_token = |byte: u8| (is_base64(byte) || byte == b'.' || byte == b'~') && byte != b'=';
     let (mut at, mut masked_until) = (0, 0);
@@ -115,10 +115,7 @@ fn tokens(text: &str, found: &mut Vec<Span>) {
             Some(next()).filter(|span| span.len() >= 6 && !is_prose(&text[span.clone()]))
         } else if word == "Basic" {
             Some(next()).filter(|span| is_login(&text[span.clone()]))
-        } else if word.starts_with("--")
-            && Hint::of(word) >= Hint::Credential
-            && !text[at..].starts_with(" -")
-        {
+        } else if precedes_a_credential(word) && !text[at..].starts_with(" -") {
             let span = value_at(text, at + 1, false);
             Some(span).filter(|span| Hint::Credential.covers(&text[span.clone()]))
         } else {
@@ -127,6 +124,11 @@ fn tokens(text: &str, found: &mut Vec<Span>) {
         masked_until = value.as_ref().map_or(masked_until, |span| span.end);
         found.extend(value);
     }
+}
+
+fn precedes_a_credential(word: &str) -> bool {
+    matches!(word, "requirepass" | "masterauth")
+        || (word.starts_with("--") && Hint::of(word) >= Hint::Credential)
 }
 
 fn is_token(word: &str) -> bool {

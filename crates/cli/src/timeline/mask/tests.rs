@@ -86,6 +86,10 @@ fn a_credential_is_found_by_its_form_alone() {
             &format!("keycloak.yaml: |\n  a: {long}\n  password: one"),
             &format!("keycloak.yaml: |\n  a: {long}\n  password: ***"),
         ),
+        (
+            "port 6379\nrequirepass one\nmasterauth \"two\"\n",
+            "port 6379\nrequirepass ***\nmasterauth \"***\"\n",
+        ),
         ("run --db-password one --fast", "run --db-password *** --fast"),
         (r#"{"env":[{"name":"DB_PASS","value":"o\"ne"}]}"#, r#"{"env":[{"name":"DB_PASS","value":"***"}]}"#),
         (r#"{"c":"{\"apiKey\": \"one\"}"}"#, r#"{"c":"{\"apiKey\": \"***\"}"}"#),
@@ -119,7 +123,7 @@ fn ordinary_values_stay_as_they_are() {
     let masker = knowing(json!({
         "username": "postgres", "host": "db.shop.svc", "port": "5432", "tier": "production", "debug": "true",
         "namespace": "kube-system", "ca.crt": certificate, "config": "apiVersion: v1\nreplicas: 3\n",
-        "password": "dragonfly",
+        "password": "dragonfly", "TZ": "Europe/Berlin", "KAFKA_BROKERS": "kafka-0.kafka:9092", "QUEUE": "new-orders",
     }));
     let spec = json!({
         "image": "postgres:16@sha256:9f86d081884c7d659a2feaa0c55ad015", "host": "db.shop.svc:5432", "ca": certificate,
@@ -130,6 +134,7 @@ fn ordinary_values_stay_as_they_are() {
             {"name": "PWD", "value": "x"}, {"name": "DB_PASSWORD", "value": "$(OTHER)"}, {"name": "USE_TOKEN", "value": "true"},
             {"name": "DB_PASSWORD_FILE", "value": "/run/p"}, {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"key": "token"}}},
         ],
+        "settings": ["Europe/Berlin", "kafka-0.kafka:9092", "new-orders"], "script": "TOKEN=$(cat /run/t)\npassword=$1\n",
         "schema": {"password": {"type": "string"}, "stringData": {"type": "object"}},
         "messages": [
             "failed to fetch oauth token: unexpected status: 401", "secret \"db\" not found", "Bearer token is missing",
@@ -139,6 +144,26 @@ fn ordinary_values_stay_as_they_are() {
         ],
     });
     assert_eq!(masked(&masker, &spec), spec);
+}
+
+#[test]
+fn a_value_that_is_also_a_name_stays_where_it_is_one() {
+    let masker =
+        knowing(json!({"POSTGRES_PASSWORD": "postgres", "BACKEND": "checkout-api", "a": "x7k2p9q4w1"}));
+    let pod = |name: &str, [label, password, random]: [&str; 3]| {
+        let env = json!([
+            {"name": "A", "valueFrom": {"secretKeyRef": {"name": "checkout-api", "key": "postgres-password"}}},
+            {"name": "PGPASSWORD", "value": password}, {"name": "URL", "value": format!("db://me:{password}@db")},
+        ]);
+        let containers = json!([{"name": "postgres", "image": "postgres:16", "env": env}, {"name": random}]);
+        json!({"metadata": {"name": name, "uid": "u", "labels": {"app": label}}, "spec": {"containers": containers}})
+    };
+    for (name, label) in [("postgres-0", "postgres"), ("other", "***")] {
+        let plain = object(pod(name, ["postgres", "postgres", "x7k2p9q4w1"]));
+        assert_eq!(masker.object(&plain, false).value(), pod(name, [label, "***", "***"]));
+    }
+    let spec = |value: &str| json!({"key": value, "name": format!("log in with {value}"), "host": "db"});
+    assert_eq!(masked(&masker, &spec("checkout-api")), spec("***"));
 }
 
 #[test]

@@ -14,9 +14,22 @@ const LAYERS: usize = 3;
 /// Shorter base64 holds no pattern worth the decoding.
 const SHORTEST_BASE64: usize = 24;
 
+/// Gives the places of the known credentials in a text.
+type FindKnown<'a> = &'a dyn Fn(&str) -> Vec<Span>;
+
 /// In order, and apart from each other.
 pub(super) fn credentials(text: &str, known: &Known) -> Vec<Span> {
-    let mut spans = find(text, known, LAYERS);
+    credentials_but(text, known, &|_| false)
+}
+
+/// Without the known values that `is_harmless` takes. One whose place in the text shows it to be a credential stays.
+pub(super) fn credentials_but(text: &str, known: &Known, is_harmless: &dyn Fn(&str) -> bool) -> Vec<Span> {
+    let find_known = |text: &str| {
+        let mut spans = known.find(text);
+        spans.retain(|span| !is_harmless(&text[span.clone()]));
+        spans
+    };
+    let mut spans = find(text, &find_known, LAYERS);
     spans.retain(|span| !span.is_empty());
     spans.sort_unstable_by_key(|span| span.start);
     spans.dedup_by(|later, earlier| {
@@ -38,10 +51,10 @@ pub(super) fn replace(text: &str, spans: &[Span]) -> String {
     masked + &text[copied..]
 }
 
-fn find(text: &str, known: &Known, layers: usize) -> Vec<Span> {
-    let mut spans = known.find(text);
+fn find(text: &str, known: FindKnown<'_>, layers: usize) -> Vec<Span> {
+    let mut spans = known(text);
     for url in [Unescaped::from_url(text), Unescaped::from_query(text)].into_iter().flatten() {
-        spans.extend(known.find(&url.text).into_iter().map(|span| url.origin(span)));
+        spans.extend(known(&url.text).into_iter().map(|span| url.origin(span)));
     }
     spans.extend(patterns::find(text));
     if layers == 0 {
@@ -57,7 +70,7 @@ fn find(text: &str, known: &Known, layers: usize) -> Vec<Span> {
 }
 
 /// The runs of base64 that decode to a text with a credential.
-fn in_base64(text: &str, known: &Known, layers: usize) -> Vec<Span> {
+fn in_base64(text: &str, known: FindKnown<'_>, layers: usize) -> Vec<Span> {
     let (mut spans, mut start) = (Vec::new(), 0);
     for run in text.as_bytes().split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'+' && *byte != b'/') {
         let decoded = (run.len() >= SHORTEST_BASE64).then(|| STANDARD_NO_PAD.decode(run).ok()).flatten();

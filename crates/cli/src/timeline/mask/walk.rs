@@ -1,13 +1,15 @@
 //! Masks the values of one object, each by its text and by the field that it stands in.
 //!
 //! What identifies an object is never masked: its type, name and uid, its owners, and its field managers.
+//! Nor is a Secret's value where it is plainly a name, as `postgres` is in the image `postgres:16`. A mask there would
+//! make the object useless, and tell the reader the password.
 
 use serde_json::{Map, Value};
 
 use super::{
     MASK,
     known::Known,
-    names::{Hint, is_word, looks_random},
+    names::{Hint, can_be_a_name, is_word, looks_random},
     text,
 };
 
@@ -22,6 +24,10 @@ const IDENTITY: [&str; 9] = [
     "deletionTimestamp",
     "ownerReferences",
 ];
+/// The fields that have an image, or the name of a container or of another object.
+const NAMES: [&str; 6] = ["image", "imageID", "name", "secretName", "serviceAccountName", "serviceName"];
+/// The fields of a `secretKeyRef`, and of its like in custom resources.
+const KEY_REF: [&str; 4] = ["name", "key", "namespace", "optional"];
 /// Parts of the names of a Secret's annotations that hold a copy of it or of a value, or a digest to try guesses on.
 const REVEALING: [&str; 9] = [
     "last-applied",
@@ -37,6 +43,8 @@ const REVEALING: [&str; 9] = [
 
 pub(super) struct Walk<'a> {
     known: &'a Known,
+    /// The object's name, which is printed in any case.
+    name: String,
     pub(super) has_masked: bool,
     /// Some key of a map holds a credential. [`mask_keys`] sees to that.
     pub(super) has_met_a_key: bool,
@@ -47,7 +55,8 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     /// Masks the values, and leaves the keys and the order of everything as they are.
     pub(super) fn over(object: &mut Value, is_secret: bool, known: &'a Known) -> Self {
-        let mut walk = Self { known, has_masked: false, has_met_a_key: false, learned: Vec::new() };
+        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let mut walk = Self { known, name, has_masked: false, has_met_a_key: false, learned: Vec::new() };
         for (name, value) in object.as_object_mut().into_iter().flatten() {
             match (&**name, value) {
                 ("apiVersion" | "kind", Value::String(_)) => {}
@@ -112,6 +121,8 @@ impl<'a> Walk<'a> {
         let named =
             fields.contains_key("value").then(|| text_of("name")).flatten().map_or(Hint::None, Hint::of);
         let is_secret = text_of("kind") == Some("Secret");
+        // Elsewhere, a `key` may be the credential itself.
+        let is_key_ref = fields.contains_key("name") && fields.keys().all(|it| KEY_REF.contains(&&**it));
         for (name, value) in fields {
             self.has_met_a_key |= masked_key(name, self.known).is_some();
             match &**name {
@@ -121,13 +132,22 @@ impl<'a> Walk<'a> {
                 "data" if is_secret => self.everything(value),
                 "value" => self.value(value, named),
                 _ if value.is_object() => self.value(value, Hint::None),
+                _ if (is_key_ref || NAMES.contains(&&**name)) && self.is_only_a_name(value) => {}
                 _ => self.value(value, Hint::of(name)),
             }
         }
     }
 
+    fn is_only_a_name(&self, value: &Value) -> bool {
+        let is_one_word =
+            |text: &&str| text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_./:@".contains(&it));
+        let text = value.as_str().filter(is_one_word);
+        text.is_some_and(|text| text::credentials_but(text, self.known, &can_be_a_name).is_empty())
+    }
+
     fn text(&mut self, text: &mut String, hint: Hint) {
-        let mut spans = text::credentials(text, self.known);
+        let is_own_name = |value: &str| can_be_a_name(value) && self.name.contains(value);
+        let mut spans = text::credentials_but(text, self.known, &is_own_name);
         if hint.covers(text) {
             if spans.is_empty() {
                 self.learn(text.trim(), hint);
