@@ -1,7 +1,7 @@
 //! Reading a recording. Damage costs the line that it is in, and no other.
 
 use std::{
-    fs::File,
+    fs::{File, TryLockError},
     io::{self, BufRead, BufReader, Chain, Cursor, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
     time::SystemTime,
@@ -52,6 +52,12 @@ impl Reader {
     /// Once the records have run out: whether the last one was incomplete, and so left out.
     pub fn is_cut_off(&self) -> bool {
         self.cut_off
+    }
+
+    /// Whether a [`Writer`](crate::Writer) has the file now.
+    pub fn has_a_writer(&self) -> bool {
+        let file = self.input.get_ref().1.get_ref();
+        matches!(file.try_lock_shared().map(|()| file.unlock()), Err(TryLockError::WouldBlock))
     }
 
     /// How much of the file has been read, from 0 to 1. `None` for a pipe.

@@ -199,6 +199,21 @@ impl Coverage {
         }
     }
 
+    /// A recorder that still has the file has seen the time since its last record too. Gives the words for that.
+    pub(super) fn extend_to_now(&mut self, has_a_writer: impl FnOnce() -> bool) -> Option<String> {
+        let Run { has_notes: true, has_stopped: false, is_damaged: false, .. } = self.run else {
+            return None;
+        };
+        let end = self.end().filter(|end| self.asked().any(|time| time > *end) && has_a_writer())?;
+        self.pass(Timestamp::now());
+        Some(format!("the watch is still running, and has recorded nothing since {end:.3}"))
+    }
+
+    /// The ends of the period that were given.
+    fn asked(&self) -> impl Iterator<Item = Timestamp> {
+        self.period.into_iter().filter(|it| *it != Timestamp::MIN && *it != Timestamp::MAX)
+    }
+
     /// `is_whole` says that the file was read to its end.
     pub(super) fn notices(mut self, is_whole: bool) -> Vec<String> {
         let Some([first, end]) = self.span else {
@@ -210,11 +225,11 @@ impl Coverage {
                 .into_iter()
                 .for_each(|since| self.add(Cause::NotRunning, false, [since, end], name.clone()));
         }
-        let asked = || self.period.into_iter().filter(|it| *it != Timestamp::MIN && *it != Timestamp::MAX);
-        let before = asked()
+        let before = self
+            .asked()
             .any(|time| time < first)
             .then(|| format!("the watch was not running yet: the recording begins at {first:.3}"));
-        let after = (is_whole && asked().any(|time| time > end)).then(|| match self.run {
+        let after = (is_whole && self.asked().any(|time| time > end)).then(|| match self.run {
             Run { has_stopped: true, .. } => {
                 format!("the watch was not running any more: the recording ends at {end:.3}")
             }

@@ -123,7 +123,9 @@ impl Player {
         let printed = read.and_then(|()| if is_whole { self.print_end(&mut stop) } else { Ok(()) });
 
         // Also after an error, and for a reader who has left.
-        let (end, mut notices) = (self.coverage.end(), self.coverage.notices(is_whole));
+        let end = self.coverage.end();
+        let quiet = self.coverage.extend_to_now(|| is_whole && reader.has_a_writer());
+        let mut notices = self.coverage.notices(is_whole);
         let file = self.args.file.display();
         if reader.is_cut_off() {
             let end = end.map_or("before any record".to_owned(), |end| format!("at {end:.3}"));
@@ -132,7 +134,7 @@ impl Player {
         let is_limited = self.limits.iter().any(|it| it.may_hide_a_change);
         self.narrator.summary.lock().may_lack_a_change |= !notices.is_empty() || is_limited || !is_whole;
         self.limits.iter().for_each(|it| say(&it.words));
-        notices.into_iter().for_each(say);
+        notices.into_iter().chain(quiet).for_each(say);
         printed?;
         let damaged = count(self.damaged_lines, "place");
         anyhow::ensure!(

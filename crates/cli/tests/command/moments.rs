@@ -103,7 +103,12 @@ async fn a_time_at_which_the_watch_was_blind_gets_a_notice() {
     let watch = format!("cm -o json --record r --kubeconfig {}", proxy.kubeconfig().display());
     let running = world.watch(&watch).await;
     let live = put(&world, &running, "a", "a1").await;
-    world.run(&format!("replay r --at {live}")).await.success().says("has been idle since, or was killed");
+    world.run(&format!("replay r --at {live}")).await.success().says("is still running, and has recorded");
+    let since = async |file: &str| world.run(&format!("replay {file} --since {live} --exit-code")).await;
+    since("r").await.success();
+    // Nobody has the copy, as after a crash.
+    fs::write(world.folder.path().join("copy"), world.read("r")).unwrap();
+    since("copy").await.fails(4, "has been idle since, or was killed");
     proxy.refuse().await.unwrap();
     running.until_err("stale").await;
     let stale = moment().await;
