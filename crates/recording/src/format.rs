@@ -48,6 +48,9 @@ pub enum Note {
         /// The group versions whose types it wanted, and could not look up.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         undiscovered: Vec<String>,
+        /// The run masks the credentials in objects of every kind.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        masked: bool,
     },
     /// The type's first list has arrived.
     Listed,

@@ -24,6 +24,7 @@ fn begin(path: &Path, kind: &str) -> Writer {
         resumed: false,
         cluster: Some(cluster("one")),
         undiscovered: Vec::new(),
+        masked: false,
     };
     writer.write(&Record::Run(vec![resource(kind)])).unwrap();
     writer.write(&Record::Note(TIME, 0, started)).unwrap();

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Once};
 
-use kube_informer_recording::{Reader, Record};
+use kube_informer_recording::{Note, Reader, Record};
 
 use crate::{
     stderr::say,
@@ -19,16 +19,19 @@ const DO_NOT_APPLY: &str = "masked values, do not apply";
 
 /// Reads the whole file for values, since a copy may stand before its Secret, or be selected without it.
 ///
-/// A pipe can be read only once. Errors are left to the replay, which meets them too.
+/// A run that was masked as it was recorded has none. A pipe can be read only once. Errors are left to the replay,
+/// which meets them too.
 pub(super) fn learn(masker: &Masker, file: &Path, max_depth: usize, stop: &Stop) {
     let Some(reader) = file.is_file().then(|| Reader::open(file).ok()).flatten() else { return };
-    let mut are_secrets: Vec<bool> = Vec::new();
+    let (mut are_secrets, mut is_masked) = (Vec::<bool>::new(), false);
     for record in reader.take_while(|_| !stop.is_asked()) {
         match record {
-            Ok(Record::Run(types) | Record::Types(_, types)) => {
-                are_secrets = types.iter().map(is_secret).collect();
+            Ok(Record::Run(types)) => {
+                (are_secrets, is_masked) = (types.iter().map(is_secret).collect(), false)
             }
-            Ok(Record::Pop(pop)) if are_secrets.contains(&true) => {
+            Ok(Record::Types(_, types)) => are_secrets = types.iter().map(is_secret).collect(),
+            Ok(Record::Note(_, _, Note::Started { masked, .. })) => is_masked = masked,
+            Ok(Record::Pop(pop)) if !is_masked && are_secrets.contains(&true) => {
                 for delta in pop.deltas.iter().filter(|it| fits_depth(it.object.get(), max_depth)) {
                     let object = Object::from_json(delta.object.get().to_owned(), delta.masked);
                     masker.learn(&object, are_secrets[pop.resource]);

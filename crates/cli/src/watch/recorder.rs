@@ -149,7 +149,8 @@ impl Recorder {
         let Start { cluster, scope, resumed, mut undiscovered } = self.start.clone();
         undiscovered
             .retain(|name| !self.types.iter().any(|it| *name == format!("{}/{}", it.group, it.version)));
-        let started = Note::Started { scope, resumed, cluster: Some(cluster), undiscovered };
+        let masked = self.masker.is_some();
+        let started = Note::Started { scope, resumed, cluster: Some(cluster), undiscovered, masked };
         self.writer.write(&Record::Note(time, 0, started))?;
         for ((source, key), object) in &self.objects {
             // Once more, for the Secrets that have come since.

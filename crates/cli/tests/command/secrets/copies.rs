@@ -252,6 +252,20 @@ async fn a_recording_that_masked_only_secrets_is_masked_when_it_is_replayed() {
     assert!(world.run("replay old -o diff --show-secrets").await.success().out.contains("z3j8n5v6b2"));
 }
 
+#[tokio::test]
+async fn a_replay_learns_values_from_the_runs_that_were_not_masked() {
+    let world = World::new().await;
+    world.put("early", &format!("{PASSWORD} one")).await;
+    world.run("watch cm,secrets --until-synced --record r").await.success();
+    world.create("Secret", "db", secret(PASSWORD)).await;
+    world.run("watch cm,secrets --until-synced --record r --show-secrets").await.success();
+    let file = String::from_utf8(world.read("r")).unwrap();
+    let starts = file.lines().filter(|line| line.contains(r#""is":"started""#));
+    assert_eq!(Vec::from_iter(starts.map(|line| line.contains(r#""masked":true"#))), [true, false]);
+    let out = world.run("replay r cm -o json").await.success().out;
+    assert!(out.contains("*** one") && !out.contains(PASSWORD), "{out}");
+}
+
 /// <https://github.com/argoproj/argo-cd/issues/16193> has a Secret in an error's message, and
 /// <https://github.com/crossplane-contrib/provider-kubernetes/issues/420> one in a custom resource and its annotation.
 #[tokio::test]
