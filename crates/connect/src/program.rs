@@ -15,7 +15,8 @@ pub(crate) fn find(command: &str) -> Result<Option<PathBuf>, String> {
 /// The same, by another list of folders.
 pub(crate) fn find_in(command: &str, folders: &OsStr) -> Result<Option<PathBuf>, String> {
     if command.contains(std::path::is_separator) {
-        return Ok(Some(command.into()));
+        // On Windows this adds an ending such as `.cmd`.
+        return Ok(Some(which::which(command).unwrap_or_else(|_| command.into())));
     }
     for folder in env::split_paths(folders) {
         let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { &folder };
