@@ -152,7 +152,7 @@ impl Client {
         if server.astray && (1..=server.version()).contains(&self.held()) {
             (server.overtaken, server.ever_overtaken) = (true, true);
         }
-        let was_listing = self.engine.machine.is_listing();
+        let was_synced = self.engine.machine.is_synced();
         match std::mem::replace(&mut self.phase, Phase::Waiting { until: self.now }) {
             Phase::Waiting { until } => {
                 self.now = self.now.max(until);
@@ -175,7 +175,7 @@ impl Client {
         coverage.relists += u64::from(relist.is_some());
         coverage.restores_overtaken += u64::from(relist == Some(RelistCause::Recheck) && server.overtaken);
         coverage.restores_noticed += u64::from(relist == Some(RelistCause::Restored));
-        if relist.is_some() || (was_listing && !self.engine.machine.is_listing()) {
+        if relist.is_some() || (!was_synced && self.engine.machine.is_synced()) {
             (server.astray, server.overtaken) = (false, false);
         }
     }
