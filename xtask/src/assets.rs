@@ -58,6 +58,10 @@ pub(crate) fn find(wanted: &Wanted) -> Result<Assets> {
     {
         folders.push(installed);
     }
+    // The tests of certificates hold us to this kubectl. An older one that happens to be on PATH knows no policies.
+    let beside_server = locate(&folders, "kube-apiserver").next().map(|path| path.with_file_name("kubectl"));
+    let kubectl =
+        beside_server.filter(|path| path.is_file()).map_or_else(|| require(&folders, "kubectl"), Ok)?;
     if let Some(version) = &wanted.kubernetes {
         let built = cache_folder()?.join(format!("kube-apiserver-{version}"));
         let is_built = built.join("kube-apiserver").exists();
@@ -68,7 +72,7 @@ pub(crate) fn find(wanted: &Wanted) -> Result<Assets> {
         folders.insert(0, packaged.unwrap_or(built));
     }
     let old_etcd = etcd(&folders, false)?;
-    let (api_server, kubectl) = (require(&folders, "kube-apiserver")?, require(&folders, "kubectl")?);
+    let api_server = require(&folders, "kube-apiserver")?;
     // Only some tests need the controllers, and they say so if one is missing.
     let controllers = PROGRAMS[1..3].iter().filter_map(|name| locate(&folders, name).next());
     let on_path =
