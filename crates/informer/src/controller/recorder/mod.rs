@@ -26,11 +26,13 @@ use crate::task::Task;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 const FLUSHES_AT_ONCE: usize = 8;
 
+/// Each with its task, by the namespace of the objects.
+type Writers = HashMap<Option<String>, (Arc<Writer>, Task)>;
+
 pub(super) struct Recorder {
     reporter: Arc<Reporter>,
     span: tracing::Span,
-    /// By the namespace of the objects.
-    writers: Mutex<HashMap<Option<String>, (Arc<Writer>, Task)>>,
+    writers: Mutex<Writers>,
 }
 
 impl Recorder {
