@@ -1,6 +1,6 @@
 //! Servers that are not kube-apiserver, played by a script on a paused clock.
 
-use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,8 +22,8 @@ struct Server {
     items: Mutex<Vec<Value>>,
     version: &'static str,
     lists: Mutex<usize>,
-    /// `None` breaks the watches.
-    events: broadcast::Sender<Option<Value>>,
+    /// A null resets the watches. A clean end would pass for their timeout, if it came close to that.
+    events: broadcast::Sender<Value>,
 }
 
 impl Server {
@@ -37,9 +37,10 @@ impl Server {
         let answering = server.clone();
         let service = tower::service_fn(move |request: http::Request<kube::client::Body>| {
             let (code, body) = answering.answer(request.uri().query().unwrap_or_default());
-            let body = StreamBody::new(
-                body.map(|json| Ok::<_, Infallible>(Frame::data(Bytes::from(format!("{json}\n"))))),
-            );
+            let body = StreamBody::new(body.map(|json| match json {
+                Value::Null => Err(io::Error::from(io::ErrorKind::ConnectionReset)),
+                json => Ok(Frame::data(Bytes::from(format!("{json}\n")))),
+            }));
             std::future::ready(http::Response::builder().status(code).body(body))
         });
         (server, Cluster::from_client(kube::Client::new(service, "default")))
@@ -63,13 +64,13 @@ impl Server {
             );
         };
         let events = stream::unfold(self.events.subscribe(), async |mut events| {
-            Some((events.recv().await.ok()??, events))
+            Some((events.recv().await.ok()?, events))
         });
         (200, events.take_until(sleep(Duration::from_secs(timeout.parse().unwrap()))).boxed())
     }
 
     async fn send(&self, type_: &str, object: Value) {
-        self.events.send(Some(json!({ "type": type_, "object": object }))).unwrap();
+        self.events.send(json!({ "type": type_, "object": object })).unwrap();
         settle().await;
     }
 }
@@ -145,12 +146,13 @@ async fn a_quiet_watch_lists_nothing_and_a_broken_one_brings_only_what_differs()
     events.by_ref().take(3).count().await;
     pop(&fifo, &known).await;
     pop(&fifo, &known).await;
-    sleep(Duration::from_secs(7200)).await;
+    // Watches time out at whole seconds, and one that does so at this very moment could not be broken.
+    sleep(Duration::from_millis(7_200_500)).await;
     assert_eq!(*server.lists.lock(), 2);
 
     // After kubernetes/kubernetes#107457: the storage is restored, and its versions are used again.
     *server.items.lock() = vec![map("a", "a", "4", "1"), map("b", "b", "5", "2")];
-    server.events.send(None).unwrap();
+    server.events.send(Value::Null).unwrap();
     sleep(Duration::from_secs(60)).await;
     expect(&mut events, &["update b=1>2"]).await;
     assert_eq!((pop(&fifo, &known).await, fifo.len()), ("b Replaced".to_owned(), 0));
