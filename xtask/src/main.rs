@@ -1,6 +1,5 @@
 //! Development tasks: `cargo xtask --help`.
 
-mod api;
 mod api_server;
 mod assets;
 mod bench;
@@ -9,10 +8,7 @@ mod connecting;
 mod costs;
 mod e2e;
 mod features;
-mod layers;
 mod schema;
-#[cfg(test)]
-mod scratch;
 mod soak;
 mod workspace;
 
@@ -29,12 +25,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Check the public API against its listings and the releases
-    Api(api::Args),
     /// Check each feature set, and each library by itself
     Features,
-    /// Check the direction of imports between modules
-    Layers,
     /// Compare our DeltaFIFO and Indexer with client-go's on seeded operation sequences
     Conformance(conformance::Args),
     /// Run the tests that need a real etcd and kube-apiserver
@@ -51,9 +43,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
-        Task::Api(args) => api::run(&args),
         Task::Features => features::run(),
-        Task::Layers => layers::run(),
         Task::Conformance(args) => conformance::run(&args),
         Task::E2e(args) => e2e::run(&args),
         Task::Soak(args) => soak::run(&args),

@@ -21,7 +21,6 @@ pub(crate) struct Package {
 
 #[derive(Deserialize)]
 pub(crate) struct Target {
-    pub(crate) src_path: PathBuf,
     kind: Vec<String>,
 }
 
