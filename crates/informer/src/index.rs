@@ -6,9 +6,9 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use kube_informer_cache::{self as cache, Key};
-
-use crate::health::Error;
+use crate::error::Error;
+use crate::key::Key;
+use crate::store as cache;
 
 /// Finds the objects of a store by the values that a function gives for each.
 ///

@@ -7,13 +7,15 @@ use std::sync::{Arc, OnceLock};
 
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{Key, head_of};
-use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Encoding, Head, HeadBytes};
-use kube_informer_wire::{Limits, Object, Owner, Packed, Plain};
+use kube_informer_wire::{
+    DecodeError, Decoder, DecoderOptions, Encoding, Head, HeadBytes, Limits, Object, Owner, Packed, Plain,
+};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::health::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
+use crate::key::Key;
+use crate::table::head_of;
 
 /// What a lazy store holds for an object.
 pub(crate) struct Stored(pub(crate) Packed);

@@ -104,33 +104,59 @@
 //! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`. `serve` adds a manager's probes and
 //! metrics.
 
-mod by_hand;
 mod cluster;
 mod controller;
+mod coop;
+mod election;
+mod error;
+mod event;
+mod fifo;
 mod health;
 mod index;
+mod informer;
+mod key;
 mod lazy;
-mod lease;
 mod manager;
+mod metrics;
+mod panic;
+mod queue;
 mod reflector;
 mod scope;
-mod shared;
+mod store;
+mod table;
 mod task;
 
-pub use by_hand::{DeltaFifo, DeltaFifoBuilder, Indexer, Keyed, PackedObject, Reflector, ReflectorBuilder};
 pub use cluster::Cluster;
 pub use controller::{Action, Context, Controller, Phase, ReconcileError, Runner, Source, Subject};
-pub use health::{Error, ErrorKind, State, Status};
+pub use election::LeaderElection;
+pub use error::{Error, ErrorKind};
+pub use event::{Delta, DeltaKind, Event, Gone};
+pub use fifo::{
+    DeltaFifo, DeltaFifoBuilder, Deltas, Indexer, Keyed, PackedObject, Reflector, ReflectorBuilder,
+};
+pub use health::{State, Status};
 pub use index::Index;
+pub use informer::{Informer, InformerBuilder, Snapshot, Subscription};
+pub use key::{AsKey, Key};
 pub use kube;
-pub use kube_informer_cache::{AsKey, Delta, DeltaKind, Deltas, Event, Gone, Key, Lookup, LookupError};
-pub use kube_informer_cache::{Work, WorkQueue, WorkQueueBuilder};
 pub use kube_informer_wire::Owner;
 pub use lazy::Lazy;
-pub use lease::LeaderElection;
 pub use manager::Manager;
+pub use queue::{Work, WorkQueue, WorkQueueBuilder};
 pub use scope::{NamespaceSet, Shard};
-pub use shared::{Informer, InformerBuilder, Snapshot, Subscription};
+pub use table::{Lookup, LookupError};
+
+/// For this project's own tests and benchmarks. It is no part of the API.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::coop::*;
+    pub use crate::event::*;
+    pub use crate::fifo::deltas::*;
+    pub use crate::key::*;
+    pub use crate::panic::*;
+    pub use crate::store::*;
+    pub use crate::table::*;
+}
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

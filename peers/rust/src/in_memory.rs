@@ -12,8 +12,8 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::{self, ObjectRef};
 use kube::runtime::watcher;
+use kube_informer::internals::{Body, Fingerprint, Index, KeyRef, Store, Writer};
 use kube_informer::{AsKey, DeltaFifo, Event, Indexer, Keyed};
-use kube_informer_cache::{Body, Fingerprint, Index, KeyRef, Store, Writer};
 use serde_json::json;
 use tokio::task::coop::{consume_budget, cooperative};
 

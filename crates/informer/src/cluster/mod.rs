@@ -10,7 +10,7 @@ use kube_informer_connect::{Connection, Flags, Manners};
 
 pub(crate) use self::registry::Identity;
 use self::registry::Registry;
-use crate::health::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 use crate::scope::Shard;
 
 /// A connection to one API server, and the informers that share their watches on it.

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kube_informer_cache::{AsKey, Awaited, Body, ChangeStream, Hold, Key, MergeClock, Work, catch_panic};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,10 +18,15 @@ use super::reads::Keep;
 use super::self_wake::SelfWakes;
 use super::turn::{Services, Turn};
 use super::writes::{Notes, Pending};
-use crate::health::with_missing_rule;
-use crate::lease::Leadership;
+use crate::election::Leadership;
+use crate::error::with_missing_rule;
+use crate::informer::{INQUIRIES_APART, Running};
+use crate::key::{AsKey, Key};
+use crate::panic::catch_panic;
+use crate::queue::{Hold, Work};
 use crate::reflector::Answer;
-use crate::shared::{INQUIRIES_APART, Running};
+use crate::store::{Awaited, ChangeStream, MergeClock};
+use crate::table::Body;
 
 /// How soon a reconcile is repeated if changes were merged while it ran.
 const AFTER_MERGING: Duration = Duration::from_secs(2);

@@ -6,14 +6,16 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use kube::Resource;
-use kube_informer_cache::{Awaited, Key};
 use tokio::time::timeout;
 
 use super::writes::{Writes, Written};
-use crate::health::{Error, ErrorKind, Health, Status};
+use crate::error::{Error, ErrorKind};
+use crate::health::{Health, Status};
+use crate::informer::Running;
+use crate::key::Key;
 use crate::reflector::Inquiry;
 use crate::scope::Scope;
-use crate::shared::Running;
+use crate::store::Awaited;
 
 pub(super) trait Cache: Send + Sync {
     fn scope(&self) -> &Scope;

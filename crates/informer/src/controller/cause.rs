@@ -5,7 +5,10 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use kube::Resource;
-use kube_informer_cache::{Change, Key, Ways};
+
+use crate::key::Key;
+use crate::queue::Ways;
+use crate::table::Change;
 
 /// The most causes that are kept for one reconcile.
 const MOST_CAUSES: usize = 8;

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use kube::Resource;
 use kube::core::Selector;
-use kube_informer_cache::AsKey;
 use serde::de::DeserializeOwned;
 
 use super::turn::Turn;
 use super::writes::Write;
-use crate::health::Error;
+use crate::error::Error;
 use crate::index::Index;
-use crate::shared::Informer;
+use crate::informer::Informer;
+use crate::key::AsKey;
 
 /// Any error. `?` makes one from a `kube::Error`, an `anyhow::Error`, or whatever else implements `Error`.
 pub type ReconcileError = Box<dyn std::error::Error + Send + Sync>;

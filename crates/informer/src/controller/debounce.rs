@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kube_informer_cache::{Key, KeyMap, WorkQueue, give_way, shrink};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+
+use crate::coop::give_way;
+use crate::key::{Key, KeyMap, shrink};
+use crate::queue::WorkQueue;
 
 /// A key whose changes never pause is let through after this many periods.
 const MOST_PERIODS: u32 = 5;

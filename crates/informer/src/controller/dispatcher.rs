@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use kube_informer_cache::{AsKey, Key, discard_old_work, in_turns};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::attempt::{Attempts, Reconcile};
-use crate::health::{Error, ErrorKind, Status};
-use crate::lease::Leadership;
+use crate::coop::in_turns;
+use crate::election::Leadership;
+use crate::error::{Error, ErrorKind};
+use crate::health::Status;
+use crate::key::{AsKey, Key};
+use crate::queue::discard_old_work;
 
 /// How long a standby remembers a delete, in case the leader is gone and never saw it.
 const STANDBY_MEMORY: Duration = Duration::from_secs(600);

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kube_informer_cache::Key;
 use kube_informer_connect::line;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+
+use crate::key::Key;
 
 #[derive(Clone)]
 #[cfg_attr(not(feature = "serve"), expect(dead_code, reason = "only the page reads it"))]

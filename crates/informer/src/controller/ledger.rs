@@ -15,12 +15,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube_informer_cache::{Hold, Key, KeyMap, Work, WorkQueue, shrink};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::cause::{Cause, Causes, Stamp, Why};
 use super::debounce::Debouncer;
+use crate::key::{Key, KeyMap, shrink};
+use crate::queue::{Hold, Work, WorkQueue};
 
 /// The most stamps in one set. An event beyond that counts as someone else's, which only costs a reconcile.
 const MOST_STAMPS: usize = 4096;

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use kube::Resource;
-use kube_informer_cache::{Body, Change, Head, Key, KeyRef, Origin, catch_panic};
 
 use super::cause::Cause;
 use super::ledger::{Ledger, Wake};
 use super::metrics::ControllerMetrics;
 use super::source::Source;
-use crate::shared::Running;
+use crate::informer::Running;
+use crate::key::{Key, KeyRef};
+use crate::panic::catch_panic;
+use crate::store::Origin;
+use crate::table::{Body, Change, Head};
 
 type KeysOfHead = Box<dyn Fn(&Key, &Head<'_>) -> Vec<Key> + Send>;
 type KeysOfObject<K> = Box<dyn Fn(&K) -> Vec<Key> + Send>;

@@ -32,7 +32,6 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt};
 use kube::Resource;
-use kube_informer_cache::{Key, WorkQueue, WorkQueueBuilder};
 
 use self::attempt::Failed;
 use self::cache::Cache;
@@ -47,9 +46,11 @@ pub use self::runner::{Runner, Subject};
 pub(crate) use self::running::{Job, Oversight};
 pub use self::source::Source;
 use self::trigger::Trigger;
-use crate::health::{Error, describe};
-use crate::lease::LeaderElection;
-use crate::shared::Informer;
+use crate::election::LeaderElection;
+use crate::error::{Error, describe};
+use crate::informer::Informer;
+use crate::key::Key;
+use crate::queue::{WorkQueue, WorkQueueBuilder};
 
 /// Calls a function for the key of each object that changes, deleted ones included, until it succeeds.
 ///

@@ -8,14 +8,14 @@ use std::task::{self, Poll};
 
 use futures::future::BoxFuture;
 use kube::Resource;
-use kube_informer_cache::Key;
 
 use super::Controller;
 use super::attempt::Failed;
 use super::context::{Action, Context, ReconcileError};
 use super::dispatcher::Reconciler;
 use super::running::{Job, Oversight};
-use crate::health::{Error, describe};
+use crate::error::{Error, describe};
+use crate::key::Key;
 
 /// The first argument of a reconcile function: a [`Key`], or an `Arc<K>`.
 ///

@@ -9,7 +9,6 @@ use kube_informer_connect::Manners;
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::Instrument;
 
-use super::Controller;
 use super::attempt::Attempts;
 use super::cache::Cache;
 use super::client::Clients;
@@ -21,12 +20,13 @@ use super::metrics::ControllerMetrics;
 use super::reads::{Fetches, Reads};
 use super::recorder::Recorder;
 use super::self_wake::SelfWakes;
-use super::shards;
 use super::trigger::Triggers;
 use super::turn::Services;
-use crate::health::{Error, ErrorKind, Health};
-use crate::lease::LeaderElection;
-use crate::shared::Informer;
+use super::{Controller, shards};
+use crate::election::LeaderElection;
+use crate::error::{Error, ErrorKind};
+use crate::health::Health;
+use crate::informer::Informer;
 
 /// How long a controller that has failed keeps its Lease for the reconciles under way.
 const GRACE_AFTER_ERROR: Duration = Duration::from_secs(30);

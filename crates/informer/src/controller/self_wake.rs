@@ -1,12 +1,12 @@
 //! Finds the keys that keep waking themselves, by a write that is different every time.
 
 use bytes::Bytes;
-use kube_informer_cache::Key;
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 use serde_json::Value;
 
 use super::cause::{Stamp, Why};
+use crate::key::Key;
 
 /// The reconciles in a row that earn a warning.
 const STREAK: u8 = 10;

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, Once};
 
-use kube_informer_cache::Key;
-
 use super::cache::Cache;
-use crate::{lease::LeaderElection, scope::Scope, shared::Running};
+use crate::election::LeaderElection;
+use crate::informer::Running;
+use crate::key::Key;
+use crate::scope::Scope;
 
 /// For a mapper's keys, which are not known at the start. Only this shard sees the object that was mapped.
 pub(super) fn warn_of_lost_keys<K>(primary: Arc<Running<K>>, source: &Scope) -> impl Fn(&Key) + use<K> {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::shared::Informer;
+use crate::informer::Informer;
 
 type Predicate<K> = Box<dyn Fn(&K, &K) -> bool + Send + Sync>;
 

@@ -11,7 +11,6 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::Resource;
-use kube_informer_cache::{ChangeStream, Changes, Key, MergeClock, Store, give_way, in_turns};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -21,6 +20,9 @@ use super::ledger::{Ledger, Wake};
 use super::mapping::{Mapper, Mapping};
 use super::metrics::ControllerMetrics;
 use super::source::Source;
+use crate::coop::{give_way, in_turns};
+use crate::key::Key;
+use crate::store::{ChangeStream, Changes, MergeClock, Store};
 
 /// A call of a filter or a mapper that is found under way at three looks in a row is taken to be stuck.
 const LOOKS_APART: Duration = Duration::from_secs(30);

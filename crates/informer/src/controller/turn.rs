@@ -3,14 +3,13 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once, OnceLock};
 
-use kube_informer_cache::Key;
-
 use super::cache::Cache;
 use super::cause::Why;
 use super::client::{self, Clients, Journal};
 use super::reads::{Reading, Reads};
 use super::recorder::Recorder;
 use super::writes::{Notes, Writes};
+use crate::key::Key;
 
 /// What the contexts of one controller share.
 pub(super) struct Services {

@@ -7,14 +7,16 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{AsKey, Awaited, Body, Key};
 use parking_lot::Mutex;
 
 use super::cause::Stamp;
 use super::ledger::Seen;
 use super::self_wake::Put;
 use crate::health::Health;
-use crate::shared::Running;
+use crate::informer::Running;
+use crate::key::{AsKey, Key};
+use crate::store::Awaited;
+use crate::table::Body;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Write {

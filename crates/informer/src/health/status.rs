@@ -5,9 +5,9 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::SystemTime;
 
 use imbl::OrdMap;
-use kube_informer_cache::SetAside;
 
-use super::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
+use crate::table::SetAside;
 
 /// A thousand namespaces may fail for one cause.
 const CAUSES_SHOWN: usize = 5;

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures::Stream;
-use kube_informer_cache::Store;
 use parking_lot::ReentrantMutex;
 use tokio::sync::watch;
 
-use super::error::{Error, ErrorKind};
 use super::status::{Causes, Content, State, Status};
+use crate::error::{Error, ErrorKind};
+use crate::store::Store;
 
 /// A watch's namespace. `None` is the one of all namespaces.
 type Name = Option<String>;

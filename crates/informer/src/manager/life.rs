@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::try_join_all;
-use kube_informer_cache::catch_panic;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{Id, JoinSet};
@@ -17,8 +16,9 @@ use super::signals::signals;
 use super::vitals::{Stage, Vitals};
 use super::{Manager, Work};
 use crate::controller::{Failures, Job, Oversight, ReconcileError};
-use crate::health::{Error, ErrorKind, describe};
-use crate::lease::{LeaderElection, Leadership};
+use crate::election::{LeaderElection, Leadership};
+use crate::error::{Error, ErrorKind, describe};
+use crate::panic::catch_panic;
 
 /// How long a shutdown may take after its reconciles have been cancelled.
 const WINDING_UP: Duration = Duration::from_secs(5);

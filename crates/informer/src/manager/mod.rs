@@ -16,8 +16,8 @@ use futures::{FutureExt, TryFutureExt};
 
 use crate::cluster::Cluster;
 use crate::controller::{Job, ReconcileError, Runner};
-use crate::health::Error;
-use crate::lease::LeaderElection;
+use crate::election::LeaderElection;
+use crate::error::Error;
 
 type Work = BoxFuture<'static, Result<(), ReconcileError>>;
 

@@ -14,7 +14,8 @@ use tokio::time::{Instant, sleep};
 
 use super::vitals::{Stage, Vitals};
 use crate::controller::Failure;
-use crate::health::{State, recorder_has_come};
+use crate::health::State;
+use crate::metrics::recorder_has_come;
 
 /// In seconds, which is what all our histograms measure.
 const BUCKETS: [f64; 14] =

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 
 use super::pages;
 use super::vitals::Vitals;
-use crate::health::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 use crate::task::Task;
 
 const MOST_CONNECTIONS: usize = 128;

@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{StreamExt, stream};
 
-use crate::health::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// The first of the program's own, or else each of the process's from this call on. It never ends.
 pub(super) fn signals(own: Vec<BoxFuture<'static, ()>>) -> Result<BoxStream<'static, ()>, Error> {

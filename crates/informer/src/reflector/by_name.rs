@@ -11,7 +11,7 @@ use super::machine::Cause;
 use super::report::error_for;
 use super::response::Response;
 use super::throttle::Throttle;
-use crate::health::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// The object as JSON, or `None` if the server says that there is no such object.
 pub(crate) async fn get_by_name(

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kube_informer_cache::{give_way, in_turns};
 use kube_informer_connect::Connection;
 use kube_informer_wire::{Framer, Inflater};
 use tokio::sync::{Notify, watch};
@@ -24,7 +23,9 @@ use super::report::{Reporter, error_for};
 use super::request::Request;
 use super::response::{Response, within};
 use super::sink::Sink;
-use crate::health::{ErrorKind, State, WatchHealth};
+use crate::coop::{give_way, in_turns};
+use crate::error::ErrorKind;
+use crate::health::{State, WatchHealth};
 use crate::scope::WatchOptions;
 
 /// A renewal of the credentials that is over within this time is not reported.

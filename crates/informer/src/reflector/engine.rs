@@ -8,7 +8,6 @@
 use std::time::Instant;
 
 use futures::future::BoxFuture;
-use kube_informer_cache::KeyRef;
 use kube_informer_wire::{Encoding, EventType, Frame, Framer, Limits, Object};
 
 use super::collection::Collection;
@@ -18,7 +17,8 @@ use super::machine::{End, Machine, RelistCause, Step};
 use super::request::Request;
 use super::seen::Seen;
 use super::sink::{NeedsJson, Sink};
-use crate::health::ErrorKind;
+use crate::error::ErrorKind;
+use crate::key::KeyRef;
 use crate::scope::WatchOptions;
 
 /// How far one call of [`Engine::feed`] came.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube_informer_connect::{self as connect, Kind};
 use kube_informer_wire as wire;
 
-use crate::health::ErrorKind;
+use crate::error::ErrorKind;
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(120);
 

@@ -6,7 +6,6 @@ use std::sync::OnceLock;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Resource;
 use kube::client::Body;
-use kube_informer_cache::{Key, KeyRef, give_way};
 use kube_informer_connect::Connection;
 use kube_informer_model::FieldSelector;
 use kube_informer_wire::{Decoder, DecoderOptions, Frame, Framer, Meta, Object};
@@ -19,7 +18,9 @@ use super::report::error_for;
 use super::request::Request;
 use super::response::Response;
 use super::throttle::Throttle;
-use crate::health::{Error, ErrorKind};
+use crate::coop::give_way;
+use crate::error::{Error, ErrorKind};
+use crate::key::{Key, KeyRef};
 use crate::scope::{WatchOptions, check_key, require};
 
 /// The most that is read of one group's list of types.

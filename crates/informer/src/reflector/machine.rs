@@ -20,7 +20,7 @@ use super::paging::Paging;
 use super::recheck::Recheck;
 use super::request::Request;
 use super::streaming::{Snapshot, Streaming};
-use crate::health::ErrorKind;
+use crate::error::ErrorKind;
 use crate::health::State;
 use crate::scope::WatchOptions;
 

@@ -8,7 +8,8 @@ use tokio::sync::watch;
 use super::collection::Collection;
 use super::engine::News;
 use super::machine::RelistCause;
-use crate::health::{ErrorKind, Registered, SAMPLING, Share, with};
+use crate::error::ErrorKind;
+use crate::metrics::{Registered, SAMPLING, Share, with};
 use crate::scope::WatchOptions;
 
 /// The labels that tell one informer from another.

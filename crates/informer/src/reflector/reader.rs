@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use kube::Resource;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{Body, Key, Unreadable, catch_panic, head_of};
 use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, HeadBytes, Object};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::sink::NeedsJson;
-use crate::health::Error;
+use crate::error::Error;
+use crate::key::Key;
+use crate::panic::catch_panic;
 use crate::scope::{WatchOptions, resource_name};
+use crate::table::{Body, Unreadable, head_of};
 
 /// A user's edit of each object.
 pub(crate) type Transform<K> = Arc<dyn Fn(&mut K) + Send + Sync>;

@@ -6,7 +6,8 @@ use super::collection::Collection;
 use super::engine::Engine;
 use super::machine::Cause;
 use super::metrics::WatchMetrics;
-use crate::health::{Condition, Error, State, WatchHealth, with_missing_rule};
+use crate::error::{Error, with_missing_rule};
+use crate::health::{Condition, State, WatchHealth};
 
 pub(super) struct Reporter {
     pub(super) watch: WatchHealth,

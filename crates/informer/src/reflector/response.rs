@@ -11,7 +11,7 @@ use kube_informer_wire::{self as wire, Encoding, Inflater};
 use tokio::time::timeout;
 
 use super::error::RequestError;
-use crate::health::{ErrorKind, describe};
+use crate::error::{ErrorKind, describe};
 
 /// As much of an error's body as is read.
 const ERROR_BODY_LIMIT: usize = 64 * 1024;

@@ -4,11 +4,11 @@
 
 use std::cmp::Ordering;
 
-use kube_informer_cache::{KeyMap, KeyRef, shrink};
 use kube_informer_model::resource_version::compare;
 use kube_informer_wire::{EventType, Object};
 
 use super::sink::is_bare;
+use crate::key::{KeyMap, KeyRef, shrink};
 
 #[derive(Default)]
 pub(super) struct Seen {

@@ -1,8 +1,10 @@
 //! What a Reflector writes to.
 
 use futures::future::BoxFuture;
-use kube_informer_cache::{KeyRef, Writer};
 use kube_informer_wire::{EventType, Object};
+
+use crate::key::KeyRef;
+use crate::store::Writer;
 
 /// The sink is untouched, and everything has to be fetched again as JSON, for this reason.
 pub(crate) struct NeedsJson(pub(super) String);

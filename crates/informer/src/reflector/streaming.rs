@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use kube_informer_model::resource_version::compare;
 
-use crate::health::ErrorKind;
+use crate::error::ErrorKind;
 
 /// The most lists in a row that are paged for an earlier failure: 2⁴ − 1.
 const MOST_DOUBLINGS: u32 = 4;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::error::RequestError;
 use super::response::within;
-use crate::health::ErrorKind;
+use crate::error::ErrorKind;
 
 /// How long a request may take, and how long its caller waits for the server to be ready for it.
 const TIMEOUT: Duration = Duration::from_secs(10);

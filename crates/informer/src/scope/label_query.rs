@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use kube::api::ObjectMeta;
 use kube::core::{Expression, Selector, SelectorExt};
-use kube_informer_cache::Head;
+
+use crate::table::Head;
 
 pub(crate) struct LabelQuery {
     selector: Selector,

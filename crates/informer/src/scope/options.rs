@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use kube::Resource;
 use kube::core::ClusterResourceScope;
-use kube_informer_cache::Key;
 use kube_informer_wire::Limits;
 
 use super::shard::Shard;
+use crate::key::Key;
 
 /// Two informers share a watch only if these are equal.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -1,12 +1,13 @@
 //! Tells whether an informer's watch will show an object, so that nobody waits for one that it hides.
 
 use kube::api::ObjectMeta;
-use kube_informer_cache::{Head, Key};
 use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
 use serde_json::Value;
 
 use super::options::WatchOptions;
 use super::shard::Shard;
+use crate::key::Key;
+use crate::table::Head;
 
 /// The selectors and the shard.
 ///

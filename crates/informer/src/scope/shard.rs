@@ -4,7 +4,7 @@ use std::fmt;
 
 use kube_informer_model::ShardRange;
 
-use crate::health::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// One of several equal shares of a cluster's objects, for [`Cluster::shard`](crate::Cluster::shard).
 ///

@@ -30,12 +30,13 @@ mod world;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use kube_informer_cache::{catch_panic, set_turn_length};
+use kube_informer::internals::{catch_panic, set_turn_length};
 
 use self::coverage::Coverage;
 use self::world::{Plan, World};

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::Method;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{Key, KeyMap, give_way};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,6 +14,8 @@ use serde_json::Value;
 use super::target::Target;
 use crate::controller::cache::Cache;
 use crate::controller::writes::{Write, Writes, Written};
+use crate::coop::give_way;
+use crate::key::{Key, KeyMap};
 
 #[derive(Clone)]
 pub(in crate::controller) struct Entry {

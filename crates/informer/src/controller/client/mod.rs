@@ -12,8 +12,8 @@ use tower::BoxError;
 
 pub(super) use self::journal::{Journal, note};
 use self::target::Target;
-use crate::health::{Error, ErrorKind};
-use crate::lease::Leadership;
+use crate::election::Leadership;
+use crate::error::{Error, ErrorKind};
 
 /// What all the clients of a controller have in common.
 pub(super) struct Clients {

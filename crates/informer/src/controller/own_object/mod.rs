@@ -20,7 +20,7 @@ use serde_json::{Value, json};
 
 pub use self::finalizer::Phase;
 use super::context::Context;
-use crate::health::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// How often a patch is sent while others keep changing what it tests.
 const MOST_TRIES: usize = 8;

@@ -7,16 +7,19 @@ use std::time::Duration;
 
 use kube::Resource;
 use kube::core::Selector;
-use kube_informer_cache::{AsKey, Awaited, Body, Key, give_way};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Reading;
 use super::dependents::{IndexTopics, Topic};
-use crate::health::{Error, ErrorKind};
+use crate::coop::give_way;
+use crate::error::{Error, ErrorKind};
 use crate::index::Index;
+use crate::informer::{INQUIRIES_APART, Running};
+use crate::key::{AsKey, Key};
 use crate::reflector::Answer;
 use crate::scope::{LabelQuery, Shard, is_namespace};
-use crate::shared::{INQUIRIES_APART, Running};
+use crate::store::Awaited;
+use crate::table::Body;
 
 /// How long a read waits for a cache that is in trouble, or lags.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);

@@ -6,9 +6,10 @@ use std::sync::{Arc, LazyLock};
 
 use imbl::{OrdMap, OrdSet};
 use kube::core::Expression;
-use kube_informer_cache::{Head, Key};
 
+use crate::key::Key;
 use crate::scope::LabelQuery;
+use crate::table::Head;
 
 /// When a selector's terms are compared, the other selectors at each are counted up to this.
 const CROWDED: usize = 16;

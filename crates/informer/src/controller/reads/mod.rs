@@ -14,7 +14,6 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
 use kube::Resource;
-use kube_informer_cache::{Key, KeyMap, MergeClock, shrink};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -23,7 +22,9 @@ pub(super) use self::fetch::{FetchOptions, Fetches};
 use self::tracker::Tracker;
 use super::cache::Cache;
 use super::ledger::Ledger;
-use crate::shared::Running;
+use crate::informer::Running;
+use crate::key::{Key, KeyMap, shrink};
+use crate::store::MergeClock;
 
 trait Readable: std::any::Any + Send + Sync {
     /// The key no longer depends on the topic.

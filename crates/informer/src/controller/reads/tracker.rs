@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use kube::Resource;
-use kube_informer_cache::{Body, Change, ChangeStream, Changes, Key, MergeClock, give_way, in_turns};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -16,7 +15,11 @@ use super::dependents::{Dependents, Topic};
 use crate::controller::cache::Cache;
 use crate::controller::cause::Cause;
 use crate::controller::ledger::{Ledger, Wake};
-use crate::shared::Running;
+use crate::coop::{give_way, in_turns};
+use crate::informer::Running;
+use crate::key::Key;
+use crate::store::{ChangeStream, Changes, MergeClock};
+use crate::table::{Body, Change};
 use crate::task::Task;
 
 pub(super) struct Tracker<T> {

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube_informer_cache::in_turns;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tracing::Instrument;
@@ -20,6 +19,7 @@ pub(super) use self::series::Type;
 use self::writer::Writer;
 use super::client::Clients;
 use super::text::cut;
+use crate::coop::in_turns;
 use crate::task::Task;
 
 /// How long a shutdown waits for the Events that are not written yet, and how many it sends at once.

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
-use kube_informer_cache::give_way;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::request::Reporter;
 use super::series::{History, Occurrence, Type, Write};
-use crate::health::{describe, with_missing_rule};
+use crate::coop::give_way;
+use crate::error::{describe, with_missing_rule};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_secs(1);

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use kube_informer_cache::{Key, Store};
 
 use super::server::{Server, Thing};
 use super::shared::{check_index, check_same_objects};
 use super::{Wiring, set_aside_in};
-use crate::by_hand::FifoSink;
+use crate::fifo::FifoSink;
 use crate::health::Health;
+use crate::key::Key;
 use crate::reflector::{Reader, Sink};
 use crate::scope::WatchOptions;
+use crate::store::Store;
 use crate::{Delta, DeltaFifo, Deltas, Index, Indexer};
 
 pub(super) struct ByHand {

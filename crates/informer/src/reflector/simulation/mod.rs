@@ -12,14 +12,16 @@ mod shared;
 use std::time::Duration;
 
 use fastrand::Rng;
-use kube_informer_cache::{Key, catch_panic, set_turn_length};
 
 use self::by_hand::ByHand;
 use self::network::Client;
 use self::server::{Server, Thing};
 use self::shared::Shared;
 use super::{Collection, Sink};
+use crate::coop::set_turn_length;
 use crate::health::{Health, State};
+use crate::key::Key;
+use crate::panic::catch_panic;
 use crate::scope::WatchOptions;
 
 const STORMY_TICKS: usize = 250;

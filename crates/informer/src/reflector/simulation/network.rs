@@ -9,7 +9,7 @@ use kube_informer_wire::{ApiStatus, Encoding, Framer};
 
 use super::Coverage;
 use super::server::{Server, Streaming, error_event};
-use crate::health::ErrorKind;
+use crate::error::ErrorKind;
 use crate::health::State;
 use crate::reflector::engine::{Engine, Fed};
 use crate::reflector::error::RequestError;

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use fastrand::Rng;
-use kube_informer_cache::{AsKey, Body, Index, Key, Store, Subscriber};
 
 use super::server::{BAD, NAMES, Server, Thing};
 use super::{Wiring, set_aside_in};
 use crate::health::Health;
+use crate::informer::{Intake, Storage};
+use crate::key::{AsKey, Key};
 use crate::reflector::{Reader as ObjectReader, Sink};
 use crate::scope::WatchOptions;
-use crate::shared::{Intake, Storage};
+use crate::store::{Index, Store, Subscriber};
+use crate::table::Body;
 use crate::{Event, Lazy, Lookup};
 
 /// The type in which a store gives its things.

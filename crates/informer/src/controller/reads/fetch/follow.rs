@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join;
-use kube_informer_cache::{AsKey, Awaited};
 use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Fetchable;
 use super::name::{Mode, Name, Version};
 use crate::controller::reads::cached::PATIENCE;
-use crate::health::{Error, ErrorKind};
-use crate::shared::Running;
+use crate::error::{Error, ErrorKind};
+use crate::informer::Running;
+use crate::key::AsKey;
+use crate::store::Awaited;
 
 /// The time between two polls of one name, if there are few names.
 const POLL_PERIOD: Duration = Duration::from_secs(10);

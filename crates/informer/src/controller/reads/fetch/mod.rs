@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use kube::Resource;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope};
-use kube_informer_cache::{Key, in_turns};
 use kube_informer_connect::Connection;
 use parking_lot::{Mutex, Once};
 use serde::de::DeserializeOwned;
@@ -23,7 +22,9 @@ use super::{Read, Readable, Reading, downcast};
 use crate::cluster::Cluster;
 use crate::controller::cache::Cache;
 use crate::controller::ledger::Ledger;
-use crate::health::{Error, ErrorKind};
+use crate::coop::in_turns;
+use crate::error::{Error, ErrorKind};
+use crate::key::Key;
 use crate::reflector::{Answer, Throttle};
 use crate::scope::{check_key, resource_name};
 use crate::task::Task;

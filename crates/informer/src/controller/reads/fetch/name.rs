@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use imbl::OrdSet;
 use kube::api::ObjectMeta;
-use kube_informer_cache::{Head, Key, give_way};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -16,9 +15,12 @@ use super::{Fetchable, Fetches, Kind};
 use crate::controller::cause::{Cause, Stamp, Verb};
 use crate::controller::ledger::Wake;
 use crate::controller::reads::cached;
-use crate::health::{Error, describe};
+use crate::coop::give_way;
+use crate::error::{Error, describe};
+use crate::informer::Running;
+use crate::key::Key;
 use crate::reflector::{Collection, get_by_name};
-use crate::shared::Running;
+use crate::table::Head;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Version {

@@ -1,0 +1,304 @@
+//! The options of a shared informer.
+
+use std::any::TypeId;
+use std::fmt;
+use std::sync::Arc;
+
+use kube::Resource;
+use kube_informer_model::FieldSelector;
+use serde::de::DeserializeOwned;
+
+use super::form::Storage;
+use super::handle::Informer;
+use super::running::Running;
+use crate::cluster::{Cluster, Identity};
+use crate::key::Key;
+use crate::lazy::Lazy;
+use crate::scope::{NamespaceSet, Namespaces, Shard, WatchOptions, watch_option_methods};
+
+const DECODED_OBJECTS: usize = 256;
+
+/// Makes an [`Informer`]. It comes from [`Cluster::informer`].
+///
+/// Options that cannot work, such as an empty namespace, give an informer that is blocked and says why.
+#[must_use]
+pub struct InformerBuilder<K: Resource> {
+    cluster: Cluster,
+    dynamic_type: K::DynamicType,
+    namespaces: Namespaces,
+    options: WatchOptions,
+    storage: Storage<K>,
+}
+
+impl Cluster {
+    /// Begins a shared informer for a type that is known at compile time, over all namespaces.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// secrets.synced().await?;
+    /// assert_eq!(secrets.keys(), ["default/db"]);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn informer<K>(&self) -> InformerBuilder<K>
+    where
+        K: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static,
+    {
+        self.informer_with(K::DynamicType::default())
+    }
+
+    /// Begins a shared informer for a `DynamicObject`, whose type is given as an `ApiResource`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("apps", "v1", "ReplicaSet"));
+    /// let sets = cluster.informer_with::<DynamicObject>(kind).start();
+    /// sets.synced().await?;
+    /// assert_eq!(sets.get("default/web").unwrap().data["spec"]["replicas"], 2);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn informer_with<K>(&self, dynamic_type: K::DynamicType) -> InformerBuilder<K>
+    where
+        K: Resource + DeserializeOwned + Send + Sync + 'static,
+    {
+        let (cluster, options) = (self.clone(), WatchOptions::in_shard::<K>(self.shard));
+        InformerBuilder {
+            cluster,
+            dynamic_type,
+            namespaces: Namespaces::All,
+            options,
+            storage: Storage::decoded(),
+        }
+    }
+}
+
+impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> {
+    /// Keeps objects whole, as compressed bytes, and gives a [`Lazy`] for each. It decodes only what you ask of it.
+    ///
+    /// For a built-in kind that takes a small part of the default's memory and CPU. A custom resource saves the memory
+    /// alone, since it is decoded once to see that it can be. It cannot go with a transform, and takes the place of `packed`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().lazy().start();
+    /// let by_app = pods.index("app", |pod| pod.label("app").map(str::to_owned));
+    /// pods.synced().await?;
+    /// let pod = by_app.get("db").remove(0);
+    /// assert_eq!(pod.name(), "db-0");
+    /// assert_eq!(pod.decode()?.spec.unwrap().node_name.unwrap(), "node-1");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn lazy(self) -> InformerBuilder<Lazy<K>> {
+        let Self { cluster, dynamic_type, namespaces, mut options, storage } = self;
+        if storage.transform.is_some() {
+            options.invalid = Some("a lazy store keeps the server's bytes, so it cannot have a transform");
+        }
+        InformerBuilder { cluster, dynamic_type, namespaces, options, storage: Storage::lazy() }
+    }
+
+    /// Edits each object before it is stored, usually to make it smaller. It must be quick, and if it
+    /// panics the object is set aside. An informer with a transform shares its watch with no other.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let secrets = cluster.informer::<Secret>().transform(|secret| secret.data = None).start();
+    /// secrets.synced().await?;
+    /// assert_eq!(secrets.get("default/db").unwrap().data, None);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
+        self.storage.transform = Some(Arc::new(transform));
+        self
+    }
+
+    /// Keeps objects as compressed bytes, and only the 256 most useful of them decoded.
+    ///
+    /// It saves the memory that [`lazy`](Self::lazy) does with no change to your code, but none of the CPU. Reading any
+    /// other object costs a decode; keys, labels and indexes do not. The bytes hold the fields that `K` leaves out too.
+    /// It cannot go with a transform.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, pods, .. }| {
+    /// let packed = cluster.informer::<Pod>().packed().start();
+    /// packed.synced().await?;
+    /// assert_eq!(packed.get("shop/db-0").unwrap(), pods.get("shop/db-0").unwrap());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn packed(self) -> Self {
+        self.packed_keeping(DECODED_OBJECTS)
+    }
+
+    /// Like [`packed`](Self::packed), with another number of objects kept decoded.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().packed_keeping(1).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.list().len(), 3); // The others are decoded as they are read.
+    /// # Ok(()) }) }
+    /// ```
+    pub fn packed_keeping(mut self, decoded_objects: usize) -> Self {
+        self.storage.decoded_objects = Some(decoded_objects);
+        self
+    }
+}
+
+impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
+    /// Watches one namespace, in place of any chosen before.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().namespace("shop").start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.keys(), ["shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.namespaces([namespace])
+    }
+
+    /// Watches these namespaces, in place of any chosen before. Each has a watch of its own, so one that is
+    /// forbidden or relisting does not disturb the others. An empty list watches nothing.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().namespaces(["shop", "staging"]).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.lookup("staging/web-0"), Lookup::Absent);
+    /// assert_eq!(pods.lookup("default/web-0"), Lookup::Unwatched);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.namespaces = Namespaces::Fixed(namespaces.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Like [`namespaces`](Self::namespaces), but follows the set as it changes.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let tenants = NamespaceSet::from_iter(["shop"]);
+    /// let pods = cluster.informer::<Pod>().namespace_set(&tenants).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.keys(), ["shop/db-0"]);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn namespace_set(mut self, set: &NamespaceSet) -> Self {
+        self.namespaces = Namespaces::Changing(set.clone());
+        self
+    }
+
+    watch_option_methods!();
+
+    /// Keeps only share `index` of `count`, counted from 0, by the FNV-1a hash of each object's uid. The
+    /// others are received, but not decoded. Only their keys are kept, so that a lookup of one says
+    /// `Unwatched` and not `Absent`. [`server_side_sharding`](Self::server_side_sharding) saves receiving them.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let [first, second] = [0, 1].map(|index| cluster.informer::<Pod>().shard(index, 2).start());
+    /// tokio::try_join!(first.synced(), second.synced())?;
+    /// assert_eq!(first.len() + second.len(), 3);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn shard(mut self, index: u32, count: u32) -> Self {
+        self.options.shard = Some(Shard { index, count, by_namespace: false });
+        self
+    }
+
+    /// Like [`shard`](Self::shard), but by namespace, which keeps owners and their children together.
+    ///
+    /// The server is asked to send no other shard's objects. Where it obeys, a lookup in another shard's namespace
+    /// says `Unwatched`, whether the object exists or not.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().shard_by_namespace(0, 2).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.get("default/web-0").is_some(), pods.get("default/web-1").is_some());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn shard_by_namespace(mut self, index: u32, count: u32) -> Self {
+        self.options.shard = Some(Shard { index, count, by_namespace: true });
+        self
+    }
+
+    /// Whether to ask the server to cut the shard, which it can from Kubernetes 1.36 on, with the feature gate
+    /// `ShardedListAndWatch`. An older one sends everything, and the rest is dropped here.
+    ///
+    /// With it, nothing is known of other shards' keys. So by uid, a lookup of any key that the store lacks says
+    /// `Unwatched`, and a controller asks the server before it takes an object for deleted.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let pods = cluster.informer::<Pod>().shard(0, 2).server_side_sharding(true).start();
+    /// pods.synced().await?;
+    /// assert_eq!(pods.lookup("default/no-such-pod"), Lookup::Unwatched);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn server_side_sharding(mut self, ask: bool) -> Self {
+        self.options.server_side_sharding = Some(ask);
+        self
+    }
+
+    /// Watches one object, for `Context::fetch`.
+    pub(crate) fn only(mut self, key: &Key) -> Self {
+        self.namespaces =
+            key.namespace().map_or(Namespaces::All, |name| Namespaces::Fixed([name.to_owned()].into()));
+        self.options.is_fetch = true;
+        self.fields(format!("metadata.name={}", FieldSelector::escape(key.name())))
+    }
+
+    /// Starts the informer, or joins a running one of this [`Cluster`] with the same type and options.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let first = cluster.informer::<Secret>().start();
+    /// first.synced().await?;
+    /// let second = cluster.informer::<Secret>().start();
+    /// assert_eq!(second.len(), 1); // It has joined the first, so there is no list to wait for.
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// # Panics
+    /// Outside a tokio runtime.
+    pub fn start(self) -> Informer<K> {
+        let Self { cluster, dynamic_type, namespaces, mut options, storage } = self;
+        let Storage { ref transform, decoded_objects, .. } = storage;
+        if transform.is_some() && decoded_objects.is_some() {
+            options.invalid = Some("a packed store keeps the server's bytes, so it cannot have a transform");
+        }
+        let identity = transform.is_none().then(|| Identity {
+            rust_type: TypeId::of::<K>(),
+            resource: (K::url_path(&dynamic_type, None), K::kind(&dynamic_type).into_owned()),
+            namespaces: namespaces.clone(),
+            options: options.clone(),
+            decoded_objects,
+        });
+        let start = || Running::start(cluster.connection, dynamic_type, namespaces, options, storage);
+        let running = match identity {
+            Some(identity) => cluster.informers.share(identity, start),
+            None => start(),
+        };
+        Informer(running, cluster.field_manager)
+    }
+}
+
+impl<K: Resource> fmt::Debug for InformerBuilder<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InformerBuilder").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,17 @@
+//! The shared wiring: Reflectors feed a store, and the store feeds any number of subscribers.
+
+mod builder;
+mod form;
+mod handle;
+mod running;
+mod sink;
+mod snapshot;
+mod subscription;
+
+pub use builder::InformerBuilder;
+pub use handle::Informer;
+pub(crate) use running::{INQUIRIES_APART, Running};
+pub use snapshot::Snapshot;
+pub use subscription::Subscription;
+#[cfg(test)]
+pub(crate) use {form::Storage, sink::Intake};

@@ -1,0 +1,187 @@
+//! One state of a store, for reads that must agree.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use kube::Resource;
+use kube::core::Selector;
+
+use crate::index::Index;
+use crate::key::{AsKey, Key};
+use crate::scope::{LabelQuery, Shard};
+use crate::table::{Body, Lookup, Table};
+
+/// An informer's store at one moment. For each watch it is a state that the server really had.
+///
+/// Taking one costs the same for any size of store, and holds nobody up. It keeps its objects in memory,
+/// but not its informer running. Lists come in no order.
+pub struct Snapshot<K>(
+    pub(super) Table<K>,
+    /// The shard, if the server is asked to cut it.
+    pub(super) Option<Shard>,
+);
+
+impl<K> Snapshot<K> {
+    /// See [`Informer::get`](crate::Informer::get).
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let before = maps.snapshot();
+    /// api.delete("settings", &Default::default()).await?;
+    /// maps.wait_for("default/settings", |map| map.is_none()).await?;
+    /// assert!(before.get("default/settings").is_some());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn get(&self, key: impl AsKey) -> Option<Arc<K>> {
+        self.0.get(key.key_ref())
+    }
+
+    /// See [`Informer::lookup`](crate::Informer::lookup).
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// assert_eq!(pods.snapshot().lookup("default/web-2"), Lookup::Absent);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
+        let (key, Self(table, cut)) = (key.key_ref(), self);
+        let may_be_unheard =
+            |cut: Shard| cut.may_lack(key.namespace()) && !table.has_other_shards(key.namespace());
+        match table.lookup(key) {
+            Lookup::Absent if cut.is_some_and(may_be_unheard) => Lookup::Unwatched,
+            known => known,
+        }
+    }
+
+    /// Every object.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let snapshot = pods.snapshot();
+    /// assert_eq!(snapshot.list().len(), snapshot.len()); // Whatever has changed between the two reads.
+    /// # Ok(()) }) }
+    /// ```
+    pub fn list(&self) -> Vec<Arc<K>> {
+        self.0.list()
+    }
+
+    /// Every object, one at a time. On a lazy or packed store this does not hold them all unpacked at once.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let scheduled = |pod: &Pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some());
+    /// assert_eq!(pods.snapshot().iter().filter(|pod| scheduled(pod)).count(), 3);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn iter(&self) -> impl Iterator<Item = Arc<K>> {
+        self.0.bodies().filter_map(|(key, body)| body.object(key))
+    }
+
+    /// Every object's key.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let snapshot = pods.snapshot();
+    /// assert!(snapshot.keys().iter().all(|key| snapshot.get(key).is_some()));
+    /// # Ok(()) }) }
+    /// ```
+    pub fn keys(&self) -> Vec<Key> {
+        self.0.keys()
+    }
+
+    /// The objects of one namespace, without looking at the others.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let snapshot = pods.snapshot();
+    /// assert_eq!((snapshot.in_namespace("default").len(), snapshot.in_namespace("shop").len()), (2, 1));
+    /// # Ok(()) }) }
+    /// ```
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
+        self.0.in_namespace(namespace)
+    }
+
+    /// The objects whose labels match. This looks at every object's labels; an index would not.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let selector = Selector::from(kube::core::Expression::NotEqual("app".into(), "web".into()));
+    /// assert_eq!(pods.snapshot().matching(&selector)[0].name_any(), "db-0");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn matching(&self, selector: &Selector) -> Vec<Arc<K>>
+    where
+        K: Resource,
+    {
+        let query = LabelQuery::new(selector);
+        let matches = |body: &Body<K>| body.head(K::meta).is_some_and(|head| query.matches(&head));
+        self.0.bodies().filter(|(_, body)| matches(body)).filter_map(|(key, body)| body.object(key)).collect()
+    }
+
+    /// The number of objects.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there is no object.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether every namespace had had its first list.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// let early = secrets.snapshot();
+    /// secrets.synced().await?;
+    /// assert!(!early.is_synced() && secrets.snapshot().is_synced());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn is_synced(&self) -> bool {
+        self.0.is_synced()
+    }
+}
+
+impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
+    /// The objects that had this value in a snapshot. `None` if the snapshot is older than the index, or
+    /// is of another store.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let older = pods.snapshot();
+    /// let by_app = pods.index("app", |pod| pod.labels().get("app").cloned());
+    /// assert_eq!(by_app.get_in(&pods.snapshot(), "web").unwrap().len(), 2);
+    /// assert_eq!(by_app.get_in(&older, "web"), None);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, snapshot: &Snapshot<K>, value: &Q) -> Option<Vec<Arc<K>>>
+    where
+        V: Borrow<Q>,
+    {
+        self.index.get_in(&snapshot.0, value)
+    }
+}
+
+impl<K> Clone for Snapshot<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.1)
+    }
+}
+
+impl<K> fmt::Debug for Snapshot<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

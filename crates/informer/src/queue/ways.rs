@@ -1,0 +1,25 @@
+//! The ways by which a key has come into the queue, other than a plain `add`.
+
+/// A set of them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Ways(u8);
+
+impl Ways {
+    /// `add_low_priority`
+    pub(crate) const LOW: Self = Self(1);
+    /// The end of a delay.
+    pub(crate) const DELAY: Self = Self(2);
+    /// The end of a backoff.
+    pub(crate) const RETRY: Self = Self(4);
+    /// Work that could not be done yet.
+    pub(crate) const PUT_BACK: Self = Self(8);
+
+    /// Whether they have a way in common.
+    pub(crate) fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub(super) fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
