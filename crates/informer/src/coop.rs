@@ -15,15 +15,15 @@ thread_local! {
 }
 
 /// Lets timers, sockets and other tasks go first, if this task has had its millisecond.
-pub async fn give_way() {
+pub async fn yield_if_due() {
     if BEGAN.get().is_none_or(|began| began.elapsed() >= LENGTH.get()) {
         tokio::task::yield_now().await;
         BEGAN.set(Some(Instant::now()));
     }
 }
 
-/// Begins a turn at each poll, so that time spent waiting does not count as work.
-pub async fn in_turns<T>(work: impl Future<Output = T>) -> T {
+/// Begins a time slice at each poll, so that time spent waiting does not count as work.
+pub async fn time_sliced<T>(work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|context| {
         BEGAN.set(Some(Instant::now()));
@@ -33,6 +33,6 @@ pub async fn in_turns<T>(work: impl Future<Output = T>) -> T {
 }
 
 /// For this thread. With zero, a test meets every point at which a task can be interrupted.
-pub fn set_turn_length(length: Duration) {
+pub fn set_time_slice(length: Duration) {
     LENGTH.set(length);
 }

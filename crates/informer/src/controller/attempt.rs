@@ -20,7 +20,7 @@ use super::turn::{Services, Turn};
 use super::writes::{Notes, Pending};
 use crate::election::Leadership;
 use crate::error::with_missing_rule;
-use crate::informer::{INQUIRIES_APART, Running};
+use crate::informer::{LOOKUP_INTERVAL, Running};
 use crate::key::{AsKey, Key};
 use crate::panic::catch_panic;
 use crate::queue::{Hold, Work};
@@ -339,7 +339,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         let awaited =
             Awaited { namespace, key: Some(key), resource_version: Some(resource_version), synced: false };
         if timeout(LONGEST_LAG, store.until(awaited, has_come)).await != Ok(true) {
-            sleep(INQUIRIES_APART).await;
+            sleep(LOOKUP_INTERVAL).await;
         }
     }
 

@@ -13,13 +13,13 @@ use crate::error::{Error, ErrorKind};
 use crate::health::{Health, Status};
 use crate::informer::Running;
 use crate::key::Key;
-use crate::reflector::Inquiry;
+use crate::reflector::ApiReader;
 use crate::scope::Scope;
 use crate::store::Awaited;
 
 pub(super) trait Cache: Send + Sync {
     fn scope(&self) -> &Scope;
-    fn server(&self) -> &Inquiry;
+    fn server(&self) -> &ApiReader;
     fn health(&self) -> &Arc<Health>;
     /// Whether its objects may differ from the server's in any way.
     fn has_transform(&self) -> bool;
@@ -37,7 +37,7 @@ impl<K: Resource + Send + Sync + 'static> Cache for Running<K> {
         &self.scope
     }
 
-    fn server(&self) -> &Inquiry {
+    fn server(&self) -> &ApiReader {
         &self.server
     }
 

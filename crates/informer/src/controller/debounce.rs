@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::key::{Key, KeyMap, shrink};
 use crate::queue::WorkQueue;
 
@@ -69,7 +69,7 @@ impl Debouncer {
                 Some((due, key)) if due <= Instant::now() => {
                     self.cancel(&key);
                     queue.add(key);
-                    give_way().await;
+                    yield_if_due().await;
                 }
                 Some((due, _)) => _ = timeout_at(due, self.is_sooner.notified()).await,
                 None => self.is_sooner.notified().await,

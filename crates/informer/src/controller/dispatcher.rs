@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::attempt::{Attempts, Reconcile};
-use crate::coop::in_turns;
+use crate::coop::time_sliced;
 use crate::election::Leadership;
 use crate::error::{Error, ErrorKind};
 use crate::health::Status;
@@ -58,7 +58,7 @@ impl<K: Send + Sync + 'static> Dispatcher<K> {
                 elected = leadership.elected(patience) => if let Err(error) = elected {
                     return error;
                 },
-                () = in_turns(forget_old_deletes(&self.attempts)) => {}
+                () = time_sliced(forget_old_deletes(&self.attempts)) => {}
             }
             let term = async {
                 catch_up(&self.attempts, patience).await;
@@ -81,7 +81,7 @@ impl<K: Send + Sync + 'static> Dispatcher<K> {
             let span = tracing::error_span!("reconcile", key = work.key().as_str());
             let attempt =
                 self.attempts.clone().run(work, why, (self.reconciler)(), self.leadership.clone(), worker);
-            self.tasks.spawn(in_turns(attempt).instrument(span));
+            self.tasks.spawn(time_sliced(attempt).instrument(span));
         }
         Error::new(ErrorKind::Stopped, "the controller's queue was closed")
     }

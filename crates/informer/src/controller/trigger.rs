@@ -20,7 +20,7 @@ use super::ledger::{Ledger, Wake};
 use super::mapping::{Mapper, Mapping};
 use super::metrics::ControllerMetrics;
 use super::source::Source;
-use crate::coop::{give_way, in_turns};
+use crate::coop::{time_sliced, yield_if_due};
 use crate::key::Key;
 use crate::store::{ChangeStream, Changes, MergeClock, Store};
 
@@ -72,7 +72,7 @@ impl Triggers {
     }
 
     fn spawn(&mut self, task: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(in_turns(task).in_current_span());
+        self.tasks.spawn(time_sliced(task).in_current_span());
     }
 
     /// Wakes keys for an informer's objects, and for each of its changes from this call on.
@@ -110,7 +110,7 @@ impl Triggers {
                         tracing::error!("a stream of triggers panicked, and has ended");
                     }
                 }
-                give_way().await;
+                yield_if_due().await;
                 tokio::task::coop::consume_budget().await;
             }
         });
@@ -152,7 +152,7 @@ async fn follow<K: Resource>(stream: Arc<ChangeStream<K>>, mapper: Mapper<K>, st
             stream.poll(context)
         });
         let Changes::Of(changes, origin) = next.await else {
-            give_way().await;
+            yield_if_due().await;
             continue;
         };
         for change in changes {
@@ -161,9 +161,9 @@ async fn follow<K: Resource>(stream: Arc<ChangeStream<K>>, mapper: Mapper<K>, st
             steps.fetch_add(1, Ordering::Relaxed);
             for key in keys {
                 mapper.ledger.wake(&key, &wake);
-                give_way().await;
+                yield_if_due().await;
             }
-            give_way().await;
+            yield_if_due().await;
         }
     }
 }
@@ -174,11 +174,11 @@ async fn wake_everyone_when_asked<K>(primary: Arc<Store<K>>, ledger: Arc<Ledger>
         let mut keys: BTreeSet<Key> = BTreeSet::new();
         for (key, _) in primary.snapshot().bodies() {
             keys.insert(key.clone());
-            give_way().await;
+            yield_if_due().await;
         }
         for key in keys {
             ledger.wake(&key, &Wake::Low);
-            give_way().await;
+            yield_if_due().await;
         }
         sleep(EVERYONE_APART).await;
     }

@@ -8,7 +8,7 @@ use futures::Stream;
 use kube::Resource;
 use kube::core::Selector;
 
-use super::running::{INQUIRIES_APART, Running};
+use super::running::{LOOKUP_INTERVAL, Running};
 use super::snapshot::Snapshot;
 use super::subscription::Subscription;
 use crate::error::{Error, ErrorKind};
@@ -289,7 +289,7 @@ impl<K> Informer<K> {
             };
             let awaited = Awaited { namespace, key: Some(&key), resource_version: version, synced: false };
             let found = match has_just_asked {
-                true => tokio::time::timeout(INQUIRIES_APART, store.until(awaited, look))
+                true => tokio::time::timeout(LOOKUP_INTERVAL, store.until(awaited, look))
                     .await
                     .unwrap_or(Ok(None)),
                 false => store.until(awaited, look).await,

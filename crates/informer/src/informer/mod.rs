@@ -10,7 +10,7 @@ mod subscription;
 
 pub use builder::InformerBuilder;
 pub use handle::Informer;
-pub(crate) use running::{INQUIRIES_APART, Running};
+pub(crate) use running::{LOOKUP_INTERVAL, Running};
 pub use snapshot::Snapshot;
 pub use subscription::Subscription;
 #[cfg(test)]

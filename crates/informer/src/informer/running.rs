@@ -16,14 +16,14 @@ use crate::error::{Error, ErrorKind};
 use crate::health::Health;
 use crate::key::Key;
 use crate::metrics::{SAMPLING, Share, with};
-use crate::reflector::{Answer, Controls, Inquiry, Reader, Watch, metric_labels};
+use crate::reflector::{Answer, ApiReader, Controls, Reader, Watch, metric_labels};
 use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
 use crate::store::{ChangeStream, Store};
 use crate::table::Table;
 use crate::task::Task;
 
 /// The least time between two questions to the server about one key, should its list and its watch disagree.
-pub(crate) const INQUIRIES_APART: Duration = Duration::from_secs(1);
+pub(crate) const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Sets one gauge, and says whether what it measures still exists.
 type Sampler = Box<dyn FnMut() -> bool + Send>;
@@ -38,7 +38,7 @@ pub(crate) struct Running<K> {
     pub(crate) store: Arc<Store<K>>,
     pub(crate) health: Arc<Health>,
     pub(crate) scope: Scope,
-    pub(crate) server: Arc<Inquiry>,
+    pub(crate) server: Arc<ApiReader>,
     pub(crate) has_transform: bool,
     metric_labels: Vec<Label>,
     samplers: Arc<Mutex<Vec<Sampler>>>,
@@ -72,7 +72,7 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
         let (decoder, has_transform) = (reader.decoder.clone(), storage.transform.is_some());
         let intake = Intake::new(&store, &health, reader, storage, options.shard);
         let protobuf = options.protobuf && intake.form.reads_protobuf();
-        let server = Arc::new(Inquiry::new::<K>(connection, dynamic_type, options));
+        let server = Arc::new(ApiReader::new::<K>(connection, dynamic_type, options));
         let open_watch: OpenWatch = {
             let (store, health, server) = (store.clone(), health.clone(), server.clone());
             Box::new(move |namespace| {

@@ -23,7 +23,7 @@ use self::timers::{Pace, Priority};
 pub(crate) use self::ways::Ways;
 pub(crate) use self::work::Hold;
 pub use self::work::Work;
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::key::Key;
 
 const SAMPLING: Duration = Duration::from_millis(500);
@@ -383,7 +383,7 @@ pub(crate) async fn discard_old_work(
         for _ in 0..queue.change(|state, _| state.len_of(priority)) {
             // Both the age and the key are judged under the lock, so that no add can fall in between.
             queue.change(|state, _| state.sift(priority, time, &obsolete)).inspect(&dropped);
-            give_way().await;
+            yield_if_due().await;
         }
     }
 }

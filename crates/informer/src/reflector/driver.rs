@@ -12,18 +12,18 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
+use super::api_reader::is_namespaced;
 use super::collection::Collection;
 use super::cut::Cut;
 use super::engine::{Engine, Fed};
 use super::error::RequestError;
-use super::inquiry::is_namespaced;
 use super::machine::{Cause, End, RelistCause, Step};
 use super::metrics::WatchMetrics;
 use super::report::{Reporter, error_for};
 use super::request::Request;
 use super::response::{Response, within};
 use super::sink::Sink;
-use crate::coop::{give_way, in_turns};
+use crate::coop::{time_sliced, yield_if_due};
 use crate::error::ErrorKind;
 use crate::health::{State, WatchHealth};
 use crate::scope::WatchOptions;
@@ -72,7 +72,9 @@ impl Watch {
         let (engine, first) = Engine::new(collection, &options, protobuf, sink, fastrand::f64());
         let reporter = Reporter::new(health, metrics, options.is_fetch);
         let driver = Driver { connection, options, engine, reporter, controls, ahead: None };
-        Box::pin(futures::future::join(in_turns(driver.run(first)), stale_clock).map(drop).instrument(span))
+        Box::pin(
+            futures::future::join(time_sliced(driver.run(first)), stale_clock).map(drop).instrument(span),
+        )
     }
 }
 
@@ -231,7 +233,7 @@ impl Driver {
             }
             self.reporter.publish(&mut self.engine, None);
             // Bytes that complete no frame take time too.
-            give_way().await;
+            yield_if_due().await;
             tokio::task::coop::consume_budget().await;
         }
         let (end, complete) = self.engine.finish(framer);
@@ -264,7 +266,7 @@ impl Driver {
     async fn feed(&mut self, framer: &mut Framer, mut bytes: &[u8]) -> Result<(), End> {
         loop {
             match self.engine.feed(framer, &mut bytes) {
-                Fed::Frame => give_way().await,
+                Fed::Frame => yield_if_due().await,
                 Fed::All => return Ok(()),
                 Fed::List(resource_version) => self.take_in_list(&resource_version).await,
                 Fed::Full(room) => self.hold(room).await,

@@ -1,5 +1,6 @@
 //! List, then watch. Both wirings run this, and differ only in their [`Sink`].
 
+mod api_reader;
 mod backoff;
 mod by_name;
 mod collection;
@@ -7,7 +8,6 @@ mod cut;
 mod driver;
 mod engine;
 mod error;
-mod inquiry;
 mod machine;
 mod metrics;
 mod paging;
@@ -23,10 +23,10 @@ mod sink;
 mod streaming;
 mod throttle;
 
+pub(crate) use api_reader::{Answer, ApiReader};
 pub(crate) use by_name::get_by_name;
 pub(crate) use collection::Collection;
 pub(crate) use driver::{Controls, Watch};
-pub(crate) use inquiry::{Answer, Inquiry};
 pub(crate) use reader::{ReadError, Reader, Transform, set_aside};
 pub(crate) use sink::{AnyWriter, NeedsJson, Sink, is_bare};
 pub(crate) use throttle::Throttle;

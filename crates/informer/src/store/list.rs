@@ -18,7 +18,7 @@ use super::backlog::{Backlog, Delivery};
 use super::cleanup::{Cleanup, Link};
 use super::pile::Pile;
 use super::{IndexFunction, IndexValues, Store};
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::key::{AsKey, Key, KeyMap, KeyRef};
 use crate::table::by_watch::WatchName;
 use crate::table::part::Part;
@@ -157,13 +157,13 @@ impl<K> Draft<K> {
         }
         let mut missing = Walk::new([&self.part], self.listed.clone());
         while missing.sort_some() {
-            give_way().await;
+            yield_if_due().await;
         }
         while let Some((key, _)) = missing.next() {
             let columns = self.columns.iter_mut().flatten();
             let unindex = |key: &Key, row: Row| columns.for_each(|column| column.set(key, row, None));
             self.part.remove(key.key_ref(), None, unindex, |change| self.changes.push(change));
-            give_way().await;
+            yield_if_due().await;
         }
         let functions = self.store.state.read().functions.clone();
         for function in &*functions {
@@ -185,7 +185,7 @@ impl<K> Draft<K> {
                     .object(key)
                     .and_then(|object| function.values(&self.store, key.key_ref(), &object));
                 draft.set(key, entry.row, values.as_ref());
-                give_way().await;
+                yield_if_due().await;
             }
         }
         draft
@@ -205,7 +205,7 @@ impl<K> Draft<K> {
                 // Subscribers have been told already.
                 self.part.put(key.key_ref(), (now.fingerprint, now.body.clone()), |_, _| {}, drop);
             }
-            give_way().await;
+            yield_if_due().await;
         }
         self.known_set_aside = current.set_aside.len();
     }
@@ -269,7 +269,7 @@ impl<K> Remains<K> {
         let Self { columns, backlogs, part, changes } = self;
         for DraftColumn { mut going, staying, .. } in columns {
             while going.step() {
-                give_way().await;
+                yield_if_due().await;
             }
             drop(going);
             drop_in_turns(staying.into_layers().flatten()).await;
@@ -290,12 +290,12 @@ impl<K> Remains<K> {
         // A layer goes as soon as they all have it, so that a large list is not held twice.
         for layer in changes {
             while Arc::strong_count(&layer) > 1 && absorb() {
-                give_way().await;
+                yield_if_due().await;
             }
             drop_in_turns(Arc::into_inner(layer).unwrap_or_default()).await;
         }
         while absorb() {
-            give_way().await;
+            yield_if_due().await;
         }
     }
 }
@@ -303,6 +303,6 @@ impl<K> Remains<K> {
 async fn drop_in_turns(items: impl IntoIterator) {
     for item in items {
         drop(item);
-        give_way().await;
+        yield_if_due().await;
     }
 }

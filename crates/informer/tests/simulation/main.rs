@@ -36,7 +36,7 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use kube_informer::internals::{catch_panic, set_turn_length};
+use kube_informer::internals::{catch_panic, set_time_slice};
 
 use self::coverage::Coverage;
 use self::world::{Plan, World};
@@ -54,7 +54,7 @@ struct Outcome {
 fn run(seed: u64, traced: bool) -> Result<Outcome, String> {
     fastrand::seed(seed);
     // The paused clock never shows that a turn is over.
-    set_turn_length(Duration::ZERO);
+    set_time_slice(Duration::ZERO);
     let mut rng = Rng::with_seed(seed);
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();

@@ -14,7 +14,7 @@ use serde_json::Value;
 use super::target::Target;
 use crate::controller::cache::Cache;
 use crate::controller::writes::{Write, Writes, Written};
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::key::{Key, KeyMap};
 
 #[derive(Clone)]
@@ -99,7 +99,7 @@ pub(in crate::controller) async fn note(entries: Vec<Entry>, caches: &[Arc<dyn C
                     || scope.selection.may_hide_by_fields(&written.key, whole);
                 Arc::clone(*cache).expect(writes, &written, is_hidden);
             }
-            give_way().await;
+            yield_if_due().await;
         }
     }
 }

@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Reading;
 use super::dependents::{IndexTopics, Topic};
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::error::{Error, ErrorKind};
 use crate::index::Index;
-use crate::informer::{INQUIRIES_APART, Running};
+use crate::informer::{LOOKUP_INTERVAL, Running};
 use crate::key::{AsKey, Key};
 use crate::reflector::Answer;
 use crate::scope::{LabelQuery, Shard, is_namespace};
@@ -73,7 +73,7 @@ impl Reading {
             if body.head(T::meta).is_some_and(|head| query.matches(&head)) {
                 found.push((key.clone(), body.clone()));
             }
-            give_way().await;
+            yield_if_due().await;
         }
         objects(informer, found).await
     }
@@ -145,7 +145,7 @@ pub(super) async fn get<T>(informer: &Running<T>, key: &Key) -> Result<Option<Ar
     let (Running { store, server, scope, .. }, namespace) = (informer, key.namespace());
     let mut deadline: Option<Instant> = None;
     loop {
-        give_way().await;
+        yield_if_due().await;
         match store.read(|table| (table.body(key.key_ref()).cloned(), table.has_listed(namespace))) {
             (Some(body), _) => return object(informer, key, body).map(Some),
             (_, None) if namespace.is_none() => {
@@ -181,7 +181,7 @@ pub(super) async fn get<T>(informer: &Running<T>, key: &Key) -> Result<Option<Ar
         match timeout_at(deadline, store.until(awaited, has_come)).await {
             Ok(true) => {}
             // It has gone again.
-            Ok(false) if Instant::now() < deadline => sleep(INQUIRIES_APART).await,
+            Ok(false) if Instant::now() < deadline => sleep(LOOKUP_INTERVAL).await,
             _ => {
                 let (resource, status) = (&scope.resource, informer.health.status());
                 let text =
@@ -224,7 +224,7 @@ async fn objects<T>(informer: &Running<T>, mut bodies: Vec<(Key, Body<T>)>) -> R
     bodies.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
     let mut objects: Vec<Arc<T>> = Vec::with_capacity(bodies.len());
     for (key, body) in bodies {
-        give_way().await;
+        yield_if_due().await;
         objects.push(object(informer, &key, body)?);
     }
     Ok(objects)

@@ -15,7 +15,7 @@ use super::dependents::{Dependents, Topic};
 use crate::controller::cache::Cache;
 use crate::controller::cause::Cause;
 use crate::controller::ledger::{Ledger, Wake};
-use crate::coop::{give_way, in_turns};
+use crate::coop::{time_sliced, yield_if_due};
 use crate::informer::Running;
 use crate::key::Key;
 use crate::store::{ChangeStream, Changes, MergeClock};
@@ -44,7 +44,7 @@ impl<T: Resource + Send + Sync + 'static> Tracker<T> {
             let why = tokio::select! {
                 biased;
                 () = health.stopped() => format!("a watch of {resource} has ended, by a panic or with its runtime"),
-                _ = AssertUnwindSafe(in_turns(following)).catch_unwind() => {
+                _ = AssertUnwindSafe(time_sliced(following)).catch_unwind() => {
                     format!("the task that tracks reads of {resource} has panicked")
                 }
             };
@@ -78,11 +78,11 @@ async fn follow<T: Resource>(
                 let wake = (!readers.is_empty()).then(|| Wake::Urgent(Cause::of(&resource, &change)));
                 for (reader, wake) in readers.into_iter().zip(wake.iter().cycle()) {
                     ledger.wake(&reader, wake);
-                    give_way().await;
+                    yield_if_due().await;
                 }
             }
         }
-        give_way().await;
+        yield_if_due().await;
     }
 }
 
@@ -96,7 +96,7 @@ async fn readers<T: Resource>(
         if let Some(head) = dependents.has_selectors().then(|| body.head(T::meta)).flatten() {
             for (topic, query) in dependents.candidates(key, &head) {
                 topics.extend(query.matches(&head).then_some(*topic));
-                give_way().await;
+                yield_if_due().await;
             }
         }
         match body
@@ -118,13 +118,13 @@ async fn readers<T: Resource>(
     for topic in topics {
         for reader in dependents.readers(topic) {
             readers.insert(reader.clone());
-            give_way().await;
+            yield_if_due().await;
         }
     }
     for index in whole_indexes {
         for reader in dependents.readers_of_index(index) {
             readers.insert(reader.clone());
-            give_way().await;
+            yield_if_due().await;
         }
     }
     readers

@@ -19,7 +19,7 @@ pub(super) use self::series::Type;
 use self::writer::Writer;
 use super::client::Clients;
 use super::text::cut;
-use crate::coop::in_turns;
+use crate::coop::time_sliced;
 use crate::task::Task;
 
 /// How long a shutdown waits for the Events that are not written yet, and how many it sends at once.
@@ -56,7 +56,7 @@ impl Recorder {
         }
         let (writer, _) = writers.entry(namespace.clone()).or_insert_with(|| {
             let writer = Arc::new(Writer::new(self.reporter.clone()));
-            (writer.clone(), Task::spawn(in_turns(writer.write_later()).instrument(self.span.clone())))
+            (writer.clone(), Task::spawn(time_sliced(writer.write_later()).instrument(self.span.clone())))
         });
         writer.clone()
     }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::request::Reporter;
 use super::series::{History, Occurrence, Type, Write};
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::error::{describe, with_missing_rule};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -70,7 +70,7 @@ impl Writer {
                     return;
                 }
             }
-            give_way().await;
+            yield_if_due().await;
         }
     }
 
@@ -177,7 +177,7 @@ impl Writer {
                     _ = timeout_at(time, self.has_new_timer.notified()).await
                 }
                 Some((_, object)) => match self.begin(&object, Instant::now()) {
-                    None => give_way().await,
+                    None => yield_if_due().await,
                     Some(job) if self.write(&job).await => retry = FIRST_RETRY,
                     Some(_) => {
                         sleep(retry).await;

@@ -18,7 +18,7 @@ use self::network::Client;
 use self::server::{Server, Thing};
 use self::shared::Shared;
 use super::{Collection, Sink};
-use crate::coop::set_turn_length;
+use crate::coop::set_time_slice;
 use crate::health::{Health, State};
 use crate::key::Key;
 use crate::panic::catch_panic;
@@ -122,7 +122,7 @@ fn simulate<W: Wiring>() {
     let bounds =
         range.split_once("..").and_then(|(from, to)| from.parse::<u64>().ok().zip(to.parse::<u64>().ok()));
     let (from, to) = bounds.expect("SIMULATION_SEEDS looks like 0..2000");
-    set_turn_length(Duration::ZERO);
+    set_time_slice(Duration::ZERO);
     let mut coverage = Coverage::default();
     for seed in from..to {
         if let Err(message) = catch_panic(|| run::<W>(seed, &mut coverage)) {

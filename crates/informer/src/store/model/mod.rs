@@ -17,7 +17,7 @@ use self::readers::{Follower, Listener};
 use self::truth::{NAMESPACES, Truth, unreadable};
 use self::watch::Watch;
 use super::{Closed, Store};
-use crate::coop::set_turn_length;
+use crate::coop::set_time_slice;
 use crate::key::AsKey;
 use crate::panic::catch_panic;
 use crate::table::{Body, Table};
@@ -157,7 +157,7 @@ fn run(seed: u64) {
 
 #[test]
 fn a_store_its_indexes_and_its_readers_agree_with_a_plain_map_however_they_interleave() {
-    set_turn_length(Duration::ZERO);
+    set_time_slice(Duration::ZERO);
     for seed in 0..1000 {
         if let Err(message) = catch_panic(|| run(seed)) {
             panic!("seed {seed}: {message}");

@@ -22,7 +22,7 @@ use super::{Read, Readable, Reading, downcast};
 use crate::cluster::Cluster;
 use crate::controller::cache::Cache;
 use crate::controller::ledger::Ledger;
-use crate::coop::in_turns;
+use crate::coop::time_sliced;
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 use crate::reflector::{Answer, Throttle};
@@ -116,7 +116,8 @@ impl Fetches {
         let (mut names, id) = (self.names.lock(), (TypeId::of::<T>(), key.clone()));
         downcast(names.get(&id)).unwrap_or_else(|| {
             let name = Arc::new(Name::new(self, key));
-            let followed = Arc::new(Followed { _task: Task::spawn(in_turns(name.clone().follow())), name });
+            let followed =
+                Arc::new(Followed { _task: Task::spawn(time_sliced(name.clone().follow())), name });
             names.insert(id, Arc::downgrade(&followed) as Weak<dyn Readable>);
             followed
         })

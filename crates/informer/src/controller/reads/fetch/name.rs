@@ -15,7 +15,7 @@ use super::{Fetchable, Fetches, Kind};
 use crate::controller::cause::{Cause, Stamp, Verb};
 use crate::controller::ledger::Wake;
 use crate::controller::reads::cached;
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::error::{Error, describe};
 use crate::informer::Running;
 use crate::key::Key;
@@ -163,7 +163,7 @@ impl<T: Fetchable> Name<T> {
                 let wake = Wake::Urgent(cause);
                 for reader in &readers {
                     self.fetches.ledger.wake(reader, &wake);
-                    give_way().await;
+                    yield_if_due().await;
                 }
             }
         }

@@ -18,7 +18,7 @@ use super::report::error_for;
 use super::request::Request;
 use super::response::Response;
 use super::throttle::Throttle;
-use crate::coop::give_way;
+use crate::coop::yield_if_due;
 use crate::error::{Error, ErrorKind};
 use crate::key::{Key, KeyRef};
 use crate::scope::{WatchOptions, check_key, require};
@@ -47,7 +47,7 @@ impl Answer {
 type CollectionIn = Box<dyn Fn(Option<&str>) -> Collection + Send + Sync>;
 
 /// All that it takes to make a request for an informer's objects.
-pub(crate) struct Inquiry {
+pub(crate) struct ApiReader {
     pub(crate) connection: Connection,
     pub(crate) options: WatchOptions,
     pub(crate) collection: CollectionIn,
@@ -55,7 +55,7 @@ pub(crate) struct Inquiry {
     throttle: Throttle,
 }
 
-impl Inquiry {
+impl ApiReader {
     pub(crate) fn new<K: Resource + 'static>(
         connection: Connection,
         dynamic_type: K::DynamicType,
@@ -168,7 +168,7 @@ impl Inquiry {
                     Frame::Error(status) => return Err(RequestError::from_status(&status)),
                     Frame::Bookmark { .. } => {}
                 }
-                give_way().await;
+                yield_if_due().await;
             }
         }
         let page = framer.finish().map_err(RequestError::protocol)?;
