@@ -11,6 +11,7 @@
 
 mod calm;
 mod coverage;
+mod fairness;
 mod lease;
 mod ledger;
 mod network;
@@ -22,7 +23,7 @@ mod shards;
 mod storm;
 mod subscriber;
 mod tracked;
-mod turns;
+
 mod users;
 mod verdict;
 mod watch;
@@ -60,7 +61,7 @@ fn run(seed: u64, traced: bool) -> Result<Outcome, String> {
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let story = async {
         let world = World::new(Plan::new(&mut rng), traced);
-        tokio::spawn(turns::bystander(world.clone()));
+        tokio::spawn(fairness::bystander(world.clone()));
         let mut replicas = storm::rage(&world, &mut rng).await;
         calm::follow(&world, &mut replicas, &mut rng).await;
         let mut world = world.lock();

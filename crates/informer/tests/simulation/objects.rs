@@ -8,7 +8,7 @@ use kube::core::ObjectMeta;
 use kube_informer::{Key, Lazy};
 use serde::{Deserialize, Deserializer};
 
-use crate::turns;
+use crate::fairness;
 
 pub(crate) const NAMESPACE: &str = "default";
 /// The model knows a name by its position here.
@@ -135,7 +135,7 @@ pub(crate) trait Decoded: kube::Resource<DynamicType = ()> + Send + Sync + 'stat
 }
 
 fn counted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
-    Object::deserialize(deserializer).inspect(turns::handle)
+    Object::deserialize(deserializer).inspect(fairness::handle)
 }
 
 macro_rules! decoded {

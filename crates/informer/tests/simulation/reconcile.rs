@@ -13,7 +13,7 @@ use crate::ledger::{Attempt, Note, Reading};
 use crate::objects::{App, Decoded, Kind, Object, Objects, by_name, key_of, name_of};
 use crate::replica::Caches;
 use crate::world::{Shared, World, ticks, wait, yield_times};
-use crate::{tracked, turns};
+use crate::{fairness, tracked};
 
 pub(crate) struct Operator {
     pub(crate) world: Shared,
@@ -26,7 +26,7 @@ pub(crate) async fn reconcile(
     key: Key,
     ctx: Context<App>,
 ) -> Result<Action, ReconcileError> {
-    let (name, app) = (name_of(key.name()), turns::exempt(|| ctx.object()).map(|app| app.state()));
+    let (name, app) = (name_of(key.name()), fairness::exempt(|| ctx.object()).map(|app| app.state()));
     let attempt = Attempt::begin(&operator.world, operator.process, name, app);
     let (rng, notes, stormy, mishaps) = {
         let world = &mut *operator.world.lock();
@@ -40,7 +40,7 @@ pub(crate) async fn reconcile(
     let tracks = operator.world.lock().plan.tracks;
     let reading = match tracks {
         true => tracked::read(&operator, &run.ctx, name, app).await,
-        false => Ok(turns::exempt(|| operator.read(name, app))),
+        false => Ok(fairness::exempt(|| operator.read(name, app))),
     };
     let Ok(reading) = reading else {
         operator.count(Case::TrackedReadFailed);
@@ -103,7 +103,7 @@ impl Operator {
         let (kind, written, cached) = match note {
             Note::WroteApp(written) => (Kind::App, written, app),
             Note::Created(part) | Note::Deleted(part) => {
-                match turns::exempt(|| self.caches.parts.lookup(key_of(part.name))) {
+                match fairness::exempt(|| self.caches.parts.lookup(key_of(part.name))) {
                     Lookup::Found(cached) => (Kind::Part, part, Some(cached.state())),
                     Lookup::Absent => (Kind::Part, part, None),
                     _ => return,
@@ -210,7 +210,7 @@ impl Run<'_> {
             }
         };
         self.request(delete).await?;
-        turns::exempt(|| self.ctx.deleted(&self.operator.caches.parts, &part.answer(Kind::Part)));
+        fairness::exempt(|| self.ctx.deleted(&self.operator.caches.parts, &part.answer(Kind::Part)));
         self.record(Note::Deleted(part), Case::NotedDelete);
         Ok(())
     }
@@ -233,7 +233,7 @@ impl Run<'_> {
     }
 
     fn wrote<K: Decoded>(&self, informer: &Informer<K>, written: Object) {
-        turns::exempt(|| self.ctx.wrote(informer, &written.answer(K::KIND)));
+        fairness::exempt(|| self.ctx.wrote(informer, &written.answer(K::KIND)));
     }
 
     fn record(&self, note: Note, case: Case) {

@@ -16,7 +16,7 @@ use crate::objects::{App, Decoded, Kind, NAMESPACE, Part, SELECTOR, Setting, key
 use crate::reconcile::{Operator, reconcile};
 use crate::subscriber::Subscriber;
 use crate::world::{Plan, Shared, World, ticks};
-use crate::{ledger, network, turns};
+use crate::{fairness, ledger, network};
 
 pub(crate) struct Caches {
     pub(crate) apps: Informer<App>,
@@ -66,9 +66,9 @@ fn source<K: Decoded>(world: &Shared, plan: &Plan, informer: &Informer<K>) -> So
 }
 
 fn work_on(object: &impl Decoded, busy: bool) {
-    turns::handle(&object.state());
+    fairness::handle(&object.state());
     if busy {
-        turns::use_up_budget();
+        fairness::use_up_budget();
     }
 }
 

@@ -4,10 +4,10 @@ use kube::core::Selector;
 use kube_informer::{Context, Error};
 
 use crate::coverage::Case;
+use crate::fairness;
 use crate::ledger::Reading;
 use crate::objects::{App, Decoded, Kind, NAMESPACE, Object, by_name, key_of};
 use crate::reconcile::Operator;
-use crate::turns;
 
 pub(crate) async fn read(
     operator: &Operator,
@@ -20,7 +20,7 @@ pub(crate) async fn read(
     let settings = ctx.matching(&caches.settings, Some(NAMESPACE), &selector).await?;
     let mut settings = by_name(settings.iter().map(|setting| setting.state()));
     if let Some(Object { link, .. }) = app {
-        let was_cached = turns::exempt(|| caches.settings.get(key_of(link)).is_some());
+        let was_cached = fairness::exempt(|| caches.settings.get(key_of(link)).is_some());
         let revisions_before = operator.world.lock().server.history(Kind::Setting).len();
         settings[link] = ctx.get(&caches.settings, key_of(link)).await?.map(|setting| setting.state());
 
