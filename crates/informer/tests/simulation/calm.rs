@@ -1,4 +1,6 @@
 //! The rest of a run: faults stop, everything settles, a few more changes are made, and the replicas shut down.
+//!
+//! A lasting fault goes on at first, and all that does not need it must settle even so.
 
 use std::time::Duration;
 
@@ -6,47 +8,58 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 
 use crate::coverage::Case;
-use crate::objects::{Kind, Object, USED_NAMES};
+use crate::faults::{self, Fault};
+use crate::objects::{Kind, NAMES, Object, USED_NAMES};
 use crate::replica::{Replica, restart_exited};
 use crate::users::User;
-use crate::verdict::judge;
+use crate::verdict::{Verdict, ensure, judge};
 use crate::world::{Shared, World, ticks};
 
-/// Longer than a key's longest backoff or requeue, so that a stray reconcile is met before the verdict.
-const QUIET: Duration = Duration::from_millis(700);
-/// Longer than a watch's longest backoff, twice, but shorter than the wait for a noted write.
-const PATIENCE: Duration = Duration::from_secs(100);
+/// Longer than a watch's longest backoff twice over, and than a replica that cannot work keeps its Lease. Shorter
+/// than the wait for a write, and than the default timeout of a reconcile.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// The longest that the last echo of a loop may wait.
+const LOOP_BACKOFF: Duration = Duration::from_secs(300);
 
-pub(crate) async fn follow(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) {
+pub(crate) async fn run(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) -> Verdict {
     heal(&mut world.lock());
-    if let Err(why) = settle(world, replicas, QUIET, rng).await {
-        return world.lock().fail(why);
+    let plan = world.lock().plan;
+    if let Some(fault) = plan.fault {
+        settle(world, replicas, Duration::ZERO, rng).await?;
+        faults::endure(world, replicas, fault, rng.bool()).await?;
+        User::new(world, rng).burst(replicas).await;
+        change_once_more(&mut world.lock(), rng);
+        settle(world, replicas, Duration::ZERO, rng).await?;
+        world.lock().end_outages();
+    }
+    // Longer than a key's backoff or requeue, so that a stray reconcile is met before the verdict.
+    settle(world, replicas, plan.longest_backoff() + ticks(3), rng).await?;
+    // A fetched name has a watch of its own.
+    if plan.fetch_watches.is_none() {
+        check_one_wake_up(world, rng).await?;
     }
     // Nothing else happens now that could make up for a wake-up which a burst has lost.
     for _ in 0..2 {
         User::new(world, rng).burst(replicas).await;
-        if let Err(why) = settle(world, replicas, Duration::ZERO, rng).await {
-            return world.lock().fail(why);
-        }
+        settle(world, replicas, Duration::ZERO, rng).await?;
     }
     change_once_more(&mut world.lock(), rng);
-    if let Err(why) = settle(world, replicas, Duration::ZERO, rng).await {
-        return world.lock().fail(format!("promise 11: a change after the calm is not heard: {why}"));
-    }
+    let settled = settle(world, replicas, Duration::ZERO, rng).await;
+    settled.map_err(|why| format!("promise 11: a change after the calm is not heard: {why}"))?;
 
     replicas.iter_mut().for_each(|replica| replica.shut_down(&mut world.lock()));
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + SETTLE_TIMEOUT;
     while let Some(replica) = replicas.iter().find(|replica| !replica.has_exited()) {
-        if Instant::now() >= deadline {
-            return world.lock().fail(format!("promise 11: process {} never shuts down", replica.process));
-        }
+        ensure!(Instant::now() < deadline, "promise 11: process {} never shuts down", replica.process);
         sleep(ticks(1)).await;
     }
+    Ok(())
 }
 
 fn heal(world: &mut World) {
-    world.trace(format_args!("the faults stop"));
+    world.trace(format_args!("the storm ends"));
     world.stormy = false;
+    world.outages.retain(|outage| outage.until.is_none());
     for process in &mut world.processes {
         (process.cut_off_until, process.lease_link.hangs_until) = (Instant::now(), Instant::now());
         process.links.iter_mut().for_each(|link| link.heal());
@@ -54,29 +67,38 @@ fn heal(world: &mut World) {
 }
 
 /// Waits until nothing has happened for `quiet`, and all is as promised.
-async fn settle(
-    world: &Shared,
-    replicas: &mut [Replica],
-    quiet: Duration,
-    rng: &mut Rng,
-) -> Result<(), String> {
-    let deadline = Instant::now() + PATIENCE;
-    let mut pause = ticks(1).max(quiet / 2);
+async fn settle(world: &Shared, replicas: &mut [Replica], quiet: Duration, rng: &mut Rng) -> Verdict {
+    let (began, loops) = (Instant::now(), matches!(world.lock().plan.fault, Some(Fault::KeyLoops(_))));
+    let timeout = if loops { SETTLE_TIMEOUT + LOOP_BACKOFF } else { SETTLE_TIMEOUT };
     loop {
-        sleep(pause).await;
-        pause = (pause * 2).min(QUIET / 2);
+        sleep(ticks(1).max(quiet / 2).max(began.elapsed() / 2)).await;
         restart_exited(world, replicas, rng);
         let world = world.lock();
-        if let Some(why) = &world.violation {
-            return Err(why.clone());
-        }
-        let is_quiet = world.reconciling.is_empty() && world.last_activity.elapsed() >= quiet;
-        match is_quiet.then(|| judge(&world, replicas)) {
+        world.violation.clone().map_or(Ok(()), Err)?;
+        let is_idle = world.reconciling.iter().all(|it| world.is_hit(it.process, it.name));
+        match (is_idle && world.last_activity.elapsed() >= quiet).then(|| judge(&world, replicas)) {
             Some(Ok(())) => return Ok(()),
-            _ if Instant::now() < deadline => {}
+            _ if began.elapsed() < timeout => {}
             Some(broken) => return broken,
             None => return Err("promise 11: the reconciles never come to rest".to_owned()),
         }
+    }
+}
+
+/// One change runs a key once, however many ways lead there.
+async fn check_one_wake_up(world: &Shared, rng: &mut Rng) -> Verdict {
+    let (version, before) = {
+        let (world, kind) = (&mut *world.lock(), rng.choice([Kind::Part, Kind::Setting]).unwrap());
+        let Some(object) = world.server.now(kind).iter().flatten().next().copied() else { return Ok(()) };
+        world.write(kind, object.name, Some(Object { label: 7, ..object }));
+        (world.server.version, world.reconciles)
+    };
+    sleep(ticks(1)).await;
+    let world = world.lock();
+    let twice = (0..NAMES.len()).find(|name| world.reconciles[*name] > before[*name] + 1);
+    match twice.filter(|_| world.server.version == version) {
+        Some(name) => Err(format!("one wake-up: one change runs key {} more than once", NAMES[name])),
+        None => Ok(()),
     }
 }
 

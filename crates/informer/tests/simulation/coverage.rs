@@ -20,6 +20,14 @@ cases! {
     FailedReconcile,
     PanickedReconcile,
     CancelledReconcile,
+    HungReconcile,
+    TimedOutReconcile,
+    /// More reconciles ran than there are workers by default, because some were slow.
+    ExtraWorker,
+    SlowedLoop,
+    /// A key has failed for five minutes.
+    LongFailure,
+    GaveUp,
     Requeue,
     FilteredUpdate,
     /// A reconcile read a label that the server had already changed back.
@@ -39,13 +47,27 @@ cases! {
     /// A tracked read waited for an object that the server had and the cache did not.
     TrackedLateObject,
     TrackedReadFailed,
-    NotedCreate,
-    NotedDelete,
-    NotedOwnWrite,
-    NotedHiddenWrite,
-    NotedWriteOfFailure,
-    /// A child was deleted before its creation was noted.
-    NotedVanishedChild,
+    /// A reconcile succeeded although a read had failed.
+    ToleratedRead,
+    Fetch,
+    GetByName,
+    Create,
+    Delete,
+    StatusWrite,
+    /// A write left its App outside the selector.
+    HiddenWrite,
+    /// A child was deleted before its creation was answered.
+    VanishedChild,
+    NotedByHand,
+    /// A write took effect, and its sender got an error.
+    LostAnswer,
+    /// A key was reconciled for which another process had written.
+    WriteOfFormerLeader,
+    LaterPage,
+    ExpiredPage,
+    Forbidden,
+    MissingKind,
+    NamespaceAdded,
     Disconnect,
     Expiry,
     ServerError,
@@ -58,7 +80,8 @@ cases! {
     LateLeaseWrite,
     Release,
     Crash,
-    DeafController,
+    DeadWatch,
+    FailedStart,
 }
 
 pub(crate) struct Coverage([u64; CASES.len()]);

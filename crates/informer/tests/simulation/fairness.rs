@@ -13,42 +13,42 @@ use crate::objects::Object;
 use crate::world::Shared;
 
 #[derive(Default)]
-struct Turn {
+struct TimeSlice {
     bystander: Option<Waker>,
     /// The task that handled an object last since the bystander ran, and that object.
     last: Option<(Id, Object)>,
-    /// Two objects that were handled in one turn.
+    /// Two objects that were handled in one time slice.
     hogged: Option<[Object; 2]>,
     exempt: bool,
 }
 
 thread_local! {
-    static TURN: RefCell<Turn> = RefCell::default();
+    static TIME_SLICE: RefCell<TimeSlice> = RefCell::default();
 }
 
 /// The library has called a decoder, a filter or a mapper.
 pub(crate) fn handle(object: &Object) {
     let Some(task) = tokio::task::try_id() else { return };
-    TURN.with_borrow_mut(|turn| {
-        if turn.exempt {
+    TIME_SLICE.with_borrow_mut(|slice| {
+        if slice.exempt {
             return;
         }
         // The old and the new state under one name are one change.
-        if let Some((before, other)) = turn.last.replace((task, *object))
+        if let Some((before, other)) = slice.last.replace((task, *object))
             && before == task
             && other.name != object.name
         {
-            turn.hogged = Some([other, *object]);
+            slice.hogged = Some([other, *object]);
         }
-        turn.bystander.take().into_iter().for_each(Waker::wake);
+        slice.bystander.take().into_iter().for_each(Waker::wake);
     });
 }
 
 /// For the user's own reads of a packed store, which decode as much as the user asks for.
 pub(crate) fn exempt<T>(read: impl FnOnce() -> T) -> T {
-    TURN.with_borrow_mut(|turn| turn.exempt = true);
+    TIME_SLICE.with_borrow_mut(|slice| slice.exempt = true);
     let result = read();
-    TURN.with_borrow_mut(|turn| turn.exempt = false);
+    TIME_SLICE.with_borrow_mut(|slice| slice.exempt = false);
     result
 }
 
@@ -58,11 +58,14 @@ pub(crate) fn use_up_budget() {
 }
 
 pub(crate) fn bystander(world: Shared) -> impl Future<Output = ()> {
-    TURN.take();
+    TIME_SLICE.take();
     poll_fn(move |context| {
-        let turn = TURN.replace(Turn { bystander: Some(context.waker().clone()), ..Turn::default() });
-        if let Some([first, second]) = turn.hogged {
-            world.lock().fail(format!("promise 11: a task handled {first:?} and {second:?} in one turn"));
+        let slice = TIME_SLICE
+            .replace(TimeSlice { bystander: Some(context.waker().clone()), ..TimeSlice::default() });
+        if let Some([first, second]) = slice.hogged {
+            world
+                .lock()
+                .fail(format!("promise 11: a task handled {first:?} and {second:?} in one time slice"));
         }
         Poll::Pending
     })

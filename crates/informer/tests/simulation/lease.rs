@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use http::{Method, Request};
+use http::Method;
 use hyper::body::Bytes;
-use kube::client::Body;
 use tokio::time::Instant;
 
 use crate::coverage::Case;
 use crate::network::{Reply, json, refuse, reset};
 use crate::world::{Shared, World, ticks, wait};
 
-pub(crate) const LEASE_DURATION: Duration = Duration::from_secs(4);
+/// A replica gives up its Lease after a minute in which it cannot work. Noticing that, and a late request, take the rest.
+const LONGEST_IDLE_HOLD: Duration = Duration::from_secs(85);
 
 #[derive(Default)]
 pub(crate) struct Lease {
@@ -39,8 +39,8 @@ impl LeaseLink {
     }
 
     /// Whether the server has answered promptly for as long as a release may take.
-    pub(crate) fn has_worked(&self) -> bool {
-        self.troubled_until.is_none_or(|until| until + LEASE_DURATION / 3 < Instant::now())
+    pub(crate) fn has_worked(&self, lease_duration: Duration) -> bool {
+        self.troubled_until.is_none_or(|until| until + lease_duration / 3 < Instant::now())
     }
 }
 
@@ -55,7 +55,10 @@ enum Fate {
 
 fn fate(world: &mut World, process: usize) -> Fate {
     let (now, process) = (Instant::now(), &mut world.processes[process]);
-    process.started.get_or_insert(now);
+    // A manager stands as soon as either of its controllers has started.
+    if !world.plan.has_manager {
+        process.started.get_or_insert(now);
+    }
     let link = &mut process.lease_link;
     let [cut_off_for, hangs_for] =
         [process.cut_off_until, link.hangs_until].map(|until| until.saturating_duration_since(now));
@@ -76,18 +79,16 @@ fn fate(world: &mut World, process: usize) -> Fate {
     }
 }
 
-pub(crate) async fn serve(world: Shared, process: usize, request: Request<Body>) -> Reply {
-    let (head, body) = request.into_parts();
-    let body = body.collect_bytes().await.map_err(|_| reset())?;
+pub(crate) async fn serve(world: Shared, process: usize, method: Method, body: Bytes) -> Reply {
     let fate = fate(&mut world.lock(), process);
     match fate {
         Fate::Answered(there, back) => {
             wait(there).await;
-            let reply = apply(&mut world.lock(), process, &head.method, &body);
+            let reply = apply(&mut world.lock(), process, &method, &body);
             wait(back).await;
             reply
         }
-        Fate::Refused => refuse(500, "InternalError"),
+        Fate::Refused => refuse(500),
         Fate::Lost(delay) => {
             wait(delay).await;
             Err(reset())
@@ -97,7 +98,7 @@ pub(crate) async fn serve(world: Shared, process: usize, request: Request<Body>)
                 wait(delay).await;
                 let mut world = world.lock();
                 let before = world.lease.version;
-                let reply = apply(&mut world, process, &head.method, &body);
+                let reply = apply(&mut world, process, &method, &body);
                 let written = world.lease.version != before;
                 world.coverage.count_if(written, Case::LateLeaseWrite);
                 reply
@@ -114,10 +115,10 @@ fn apply(world: &mut World, process: usize, method: &Method, body: &[u8]) -> Rep
     let replaces = || field(r#""resourceVersion":""#)?.parse::<u32>().ok();
     match (method, &lease.stored) {
         (&Method::GET, Some(stored)) => return json(200, stored.clone()),
-        (&Method::GET | &Method::PUT, None) => return refuse(404, "NotFound"),
-        (&Method::POST, Some(_)) => return refuse(409, "AlreadyExists"),
+        (&Method::GET | &Method::PUT, None) => return refuse(404),
+        (&Method::POST, Some(_)) => return refuse(409),
         (&Method::PUT, Some(_)) if replaces().is_some_and(|version| version != lease.version) => {
-            return refuse(409, "Conflict");
+            return refuse(409);
         }
         _ => lease.version += 1,
     }
@@ -136,6 +137,10 @@ fn apply(world: &mut World, process: usize, method: &Method, body: &[u8]) -> Rep
         world.coverage.count_if(holder.is_none(), Case::Release);
         world.trace(format_args!("server: the Lease's holder is {holder:?}"));
         world.last_activity = Instant::now();
+    }
+    let is_overdue = world.lasting().is_some_and(|outage| outage.since.elapsed() > LONGEST_IDLE_HOLD);
+    if holder.is_some() && is_overdue && !world.can_work(process) {
+        world.fail(format!("promise 14: process {process} holds the Lease, though it cannot work"));
     }
     json(200, stored)
 }

@@ -10,15 +10,21 @@
 //! The paused clock moves only when every task is idle. So what was sent at an earlier instant has surely
 //! reached the cache, and what was sent at this instant may have.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 use tokio::time::Instant;
 
 use crate::coverage::Case;
-use crate::objects::{KEYS, Kind, NAMES, Object, Objects};
-use crate::world::{Shared, World};
+use crate::objects::{Kind, NAMES, Object, Objects, TENANT, names_in, namespace_of};
+use crate::query::Query;
+use crate::reports::SLOW;
+use crate::world::{Shared, World, ticks};
 
 /// More reconciles than any run needs.
 const RUNAWAY: u64 = 5000;
+const DEFAULT_WORKERS: usize = 4;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What a reconcile read, or what one would read of the server.
 #[derive(Clone, Copy, Debug)]
@@ -28,17 +34,24 @@ pub(crate) struct Reading {
     pub(crate) settings: Objects,
 }
 
-/// A write that a reconcile noted.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Note {
-    Created(Object),
-    Deleted(Object),
-    WroteApp(Object),
+/// How a reconcile has ended in an error that is not retried.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum GaveUp {
+    Terminal,
+    ByPolicy,
+}
+
+/// A reconcile under way.
+pub(crate) struct Reconciling {
+    pub(crate) process: usize,
+    pub(crate) name: usize,
+    pub(crate) app: Option<Object>,
+    pub(crate) began: Instant,
 }
 
 /// One key in one process.
 pub(crate) struct Record {
-    /// Each key draws its own fortunes, so that they do not depend on the order of tasks.
+    /// Each key has its own random numbers, so that they do not depend on the order of tasks.
     pub(crate) rng: Rng,
     /// The App as the primary was last sent it, and since when it has had one under this name.
     shown: Option<(Object, Instant)>,
@@ -55,8 +68,11 @@ pub(crate) struct Record {
     pub(crate) owed: Option<&'static str>,
     /// Whether its last reconcile had an object.
     pub(crate) saw_object: bool,
-    /// Those of its last reconcile.
-    pub(crate) notes: Vec<Note>,
+    /// The Part that its last reconcile made.
+    pub(crate) created: Option<Object>,
+    pub(crate) gave_up: Option<GaveUp>,
+    /// Its namespace has left the informers since its last reconcile began.
+    pub(crate) was_unwatched: bool,
     pub(crate) last_success: Option<Reading>,
 }
 
@@ -72,7 +88,9 @@ impl Record {
             newest_version: 0,
             owed: None,
             saw_object: false,
-            notes: Vec::new(),
+            created: None,
+            gave_up: None,
+            was_unwatched: false,
             last_success: None,
         }
     }
@@ -95,12 +113,27 @@ pub(crate) fn sent(world: &mut World, process: usize, name: usize, app: Option<O
     true
 }
 
-/// The primary was sent a whole list.
-pub(crate) fn listed(world: &mut World, process: usize, apps: &Objects) {
-    world.trace(format_args!("process {process} is sent the list {apps:?}"));
-    for (name, app) in apps.iter().enumerate().take(KEYS) {
-        let departed = sent(world, process, name, *app);
-        world.coverage.count_if(departed, Case::DepartureByRelist);
+/// A query was sent a whole list.
+pub(crate) fn listed(world: &mut World, process: usize, query: &Query, objects: &Objects) {
+    if !query.feeds_informer() {
+        return;
+    }
+    world.processes[process].has_listed[query.kind as usize] = true;
+    if query.kind == Kind::App {
+        world.trace(format_args!("process {process} is sent the list {:?}", &objects[query.names()]));
+        for name in query.names() {
+            let departed = sent(world, process, name, objects[name]);
+            world.coverage.count_if(departed, Case::DepartureByRelist);
+        }
+    }
+}
+
+/// The tenant's namespace has joined or left the informers. Nothing is owed for the time in between.
+pub(crate) fn tenant_changed(world: &mut World, process: usize) {
+    for name in names_in(TENANT) {
+        sent(world, process, name, None);
+        let record = &mut world.processes[process].records[name];
+        (record.owed, record.was_unwatched) = (None, true);
     }
 }
 
@@ -123,7 +156,7 @@ pub(crate) fn woken(world: &mut World, process: usize, name: usize, why: &'stati
     world.coverage.count_if(ahead, Case::WokenAheadOfCache);
 }
 
-/// A reconcile under way. Dropping it before [`end`](Self::end) is its cancellation.
+/// Keeps a reconcile in the ledger. Dropping it before [`end`](Self::end) is its cancellation.
 pub(crate) struct Attempt {
     world: Shared,
     process: usize,
@@ -137,16 +170,19 @@ impl Attempt {
     pub(crate) fn begin(shared: &Shared, process: usize, name: usize, app: Option<Object>) -> Self {
         let (world, now) = (&mut *shared.lock(), Instant::now());
         world.trace(format_args!("process {process} reconciles {}: {app:?}", NAMES[name]));
-        world.stir([process + Kind::ALL.len(), name]);
+        world.hash([process, name, app.map_or(0, |app| app.version as usize)]);
+        world.last_activity = now;
+        world.reconciles[name] += 1;
         world.processes[process].started.get_or_insert(now);
         check_alone(world, process, name);
         match app {
             Some(app) => check_order(world, process, app),
             None => check_absence(world, process, name),
         }
-        world.reconciling.push((process, name));
+        world.reconciling.push(Reconciling { process, name, app, began: now });
 
         let record = &mut world.processes[process].records[name];
+        (record.created, record.gave_up, record.was_unwatched) = (None, None, false);
         let confirmed = record.confirmed.take();
         let by_departure = app.is_none() && confirmed.is_none();
         let went_first =
@@ -157,6 +193,11 @@ impl Attempt {
         let surely_seen = record.departures.partition_point(|sent| *sent < confirmed.unwrap_or(now));
         let relied_on = usize::from(record.departure_passed_on).min(record.departures.len());
         Self { world: shared.clone(), process, name, departures: surely_seen.max(relied_on), ended: false }
+    }
+
+    pub(crate) fn give_up(self, reading: Reading, how: GaveUp) {
+        self.world.lock().processes[self.process].records[self.name].gave_up = Some(how);
+        self.end(Some(reading), None);
     }
 
     /// `success` is what it read, if it succeeded. `again` is why it has to run again.
@@ -182,7 +223,13 @@ impl Attempt {
 impl Drop for Attempt {
     fn drop(&mut self) {
         let world = &mut *self.world.lock();
-        world.reconciling.retain(|other| *other != (self.process, self.name));
+        let own = world.reconciling.iter().position(|it| (it.process, it.name) == (self.process, self.name));
+        let took = world.reconciling.remove(own.expect("its entry")).began.elapsed();
+        let timeout = world.plan.reconcile_timeout.unwrap_or(DEFAULT_TIMEOUT);
+        if took > timeout + ticks(1) {
+            world.fail(format!("promise 13: a reconcile of {} has run for {took:?}", NAMES[self.name]));
+        }
+        world.coverage.count_if(took >= timeout, Case::TimedOutReconcile);
         world.last_activity = Instant::now();
         if !self.ended {
             world.trace(format_args!("process {} cancels {}", self.process, NAMES[self.name]));
@@ -195,10 +242,15 @@ impl Drop for Attempt {
 fn check_alone(world: &mut World, process: usize, name: usize) {
     world.coverage.count(Case::Reconcile);
     world.coverage.count_if(!world.reconciling.is_empty(), Case::ParallelReconciles);
-    let rival = world.reconciling.iter().find(|(other, key)| *other != process || *key == name);
+    let rival = world.reconciling.iter().find(|other| other.process != process || other.name == name);
+    // A slow reconcile gives up its worker, unless the user has set their number.
+    let busy =
+        world.reconciling.iter().filter(|it| world.plan.workers.is_some() || it.began.elapsed() < SLOW);
+    let workers = world.plan.workers.unwrap_or(DEFAULT_WORKERS);
+    world.coverage.count_if(world.reconciling.len() >= workers, Case::ExtraWorker);
     let why = match rival {
-        Some((other, key)) => format!("while process {other} reconciles {}", NAMES[*key]),
-        None if world.reconciling.len() >= world.plan.workers => "while all its workers are busy".to_owned(),
+        Some(other) => format!("while process {} reconciles {}", other.process, NAMES[other.name]),
+        None if busy.count() >= workers => "while all its workers are busy".to_owned(),
         None if world.processes[process].exited => "after its exit".to_owned(),
         None if world.coverage.of(Case::Reconcile) > RUNAWAY => {
             return world.fail(format!("promise 11: more than {RUNAWAY} reconciles"));
@@ -217,6 +269,10 @@ fn check_order(world: &mut World, process: usize, app: Object) {
 }
 
 fn check_absence(world: &mut World, process: usize, name: usize) {
+    if !world.is_watched(namespace_of(name)) {
+        return world
+            .fail(format!("promise 9: process {process} takes the unwatched {} for absent", NAMES[name]));
+    }
     let record = &world.processes[process].records[name];
     let cached = record.shown.filter(|(_, since)| *since < Instant::now()).map(|(app, _)| app);
     if record.confirmed.is_some() {

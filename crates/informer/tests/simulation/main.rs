@@ -1,34 +1,38 @@
 //! A seeded simulation of an operator: real informers, controllers and elections, through the public API, on
-//! a paused clock and against a model server. It checks the eleven promises, and that reconciles never overlap.
+//! a paused clock and against a model server. It checks the fourteen promises, and that reconciles never overlap.
 //!
-//! A run is a storm of writes and faults, a calm, a few more changes, and a shutdown.
+//! A run is a storm of writes and faults, a calm, a few more changes, and a shutdown. In some runs one fault
+//! outlasts the storm.
 //!
 //! `SIMULATION_SEEDS=0..1000000` chooses the seeds, and a range of one seed prints what happens in it.
 //! `SIMULATION_THREADS` is the number of threads, by default one for each core.
-//!
-//! A seed decides all but one thing: tokio's `watch` channel wakes its receivers in a random order, which only
-//! an unstable option can seed. That changes about one run in a thousand, so a failure may need a few tries.
 
 mod calm;
 mod coverage;
 mod fairness;
+mod faults;
 mod lease;
 mod ledger;
 mod network;
 mod objects;
+mod plan;
+mod query;
 mod reconcile;
 mod replica;
+mod reports;
 mod server;
 mod shards;
 mod storm;
 mod subscriber;
 mod tracked;
+mod writes;
 
 mod users;
 mod verdict;
 mod watch;
 mod world;
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -40,7 +44,9 @@ use fastrand::Rng;
 use kube_informer::internals::{catch_panic, set_time_slice};
 
 use self::coverage::Coverage;
-use self::world::{Plan, World};
+use self::plan::Plan;
+use self::reports::StalledKeys;
+use self::world::World;
 
 /// The real time after which a seed counts as spinning or deadlocked.
 const STUCK: Duration = Duration::from_secs(60);
@@ -48,23 +54,26 @@ const STUCK: Duration = Duration::from_secs(60);
 /// What a run that kept every promise leaves behind.
 struct Outcome {
     coverage: Coverage,
-    /// A hash of every write and reconcile, with its time.
+    /// A hash of every read, write and reconcile, with its time.
     digest: u64,
 }
 
 fn run(seed: u64, traced: bool) -> Result<Outcome, String> {
     fastrand::seed(seed);
-    // The paused clock never shows that a turn is over.
+    // The paused clock never shows that a time slice is over.
     set_time_slice(Duration::ZERO);
     let mut rng = Rng::with_seed(seed);
+    let stalled_keys = Arc::new(StalledKeys::default());
+    let _recording = metrics::set_default_local_recorder(&*stalled_keys);
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let story = async {
-        let world = World::new(Plan::new(&mut rng), traced);
+        let world = World::new(Plan::new(&mut rng), stalled_keys.clone(), traced);
         tokio::spawn(fairness::bystander(world.clone()));
-        let mut replicas = storm::rage(&world, &mut rng).await;
-        calm::follow(&world, &mut replicas, &mut rng).await;
+        let mut replicas = storm::run(&world, &mut rng).await;
+        let verdict = calm::run(&world, &mut replicas, &mut rng).await;
         let mut world = world.lock();
+        verdict.unwrap_or_else(|why| world.fail(why));
         let outcome = Outcome { coverage: std::mem::take(&mut world.coverage), digest: world.digest };
         world.violation.take().map_or(Ok(outcome), Err)
     };
@@ -138,9 +147,19 @@ fn an_operator_keeps_its_promises() {
     }
 }
 
+/// The second run is in another process, since some hashes are seeded once for each.
 #[test]
-fn a_seed_nearly_always_gives_the_same_run_again() {
-    let digest = |seed| run(seed, false).map(|outcome| outcome.digest);
-    let unsteady: Vec<u64> = (0..50).filter(|seed| digest(*seed) != digest(*seed)).collect();
-    assert!(unsteady.len() <= 2, "these seeds give different runs: {unsteady:?}");
+fn a_seed_always_gives_the_same_run_again() {
+    const IS_REPLAY: &str = "SIMULATION_IS_REPLAY";
+    let line = |seed| format!("seed {seed} gives {:?}", run(seed, false).map(|outcome| outcome.digest));
+    if std::env::var_os(IS_REPLAY).is_some() {
+        // In another order, so that nothing may be left over from one run to the next.
+        return seeds(0..40).rev().for_each(|seed| println!("\n{}", line(seed)));
+    }
+    let mut replay = std::process::Command::new(std::env::current_exe().unwrap());
+    replay.args(["--exact", "a_seed_always_gives_the_same_run_again", "--nocapture"]).env(IS_REPLAY, "1");
+    let replayed = String::from_utf8(replay.output().unwrap().stdout).unwrap();
+    let replayed: HashSet<&str> = replayed.lines().collect();
+    let unsteady: Vec<u64> = seeds(0..40).filter(|seed| !replayed.contains(&*line(*seed))).collect();
+    assert!(unsteady.is_empty(), "these seeds give different runs: {unsteady:?}");
 }

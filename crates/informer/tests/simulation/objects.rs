@@ -1,6 +1,7 @@
 //! The operator's three types: as the model holds them, as JSON, and as the informers decode them.
 
 use std::fmt::{self, Write};
+use std::ops::Range;
 
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
@@ -10,12 +11,15 @@ use serde::{Deserialize, Deserializer};
 
 use crate::fairness;
 
-pub(crate) const NAMESPACE: &str = "default";
-/// The model knows a name by its position here.
-pub(crate) const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
-/// How many of the names users write to. Only the operator's Parts have the others.
+/// The model knows a namespace by its position here.
+pub(crate) const NAMESPACES: [&str; 2] = ["default", "tenant"];
+pub(crate) const TENANT: usize = 1;
+/// And a name by its position here. Each namespace has one half of them.
+pub(crate) const NAMES: [&str; 10] = ["a", "b", "c", "d", "e", "v", "w", "x", "y", "z"];
+const NAMES_IN_EACH: usize = NAMES.len() / NAMESPACES.len();
+/// How many of a namespace's names users write to. The others are left for the operator's Parts.
 pub(crate) const USED_NAMES: usize = 3;
-/// How many keys can be woken. No App ever has the last.
+/// How many of a namespace's keys can be woken. Users make no App for the last.
 pub(crate) const KEYS: usize = USED_NAMES + 1;
 pub(crate) const SELECTOR: &str = "team=ours";
 
@@ -23,8 +27,16 @@ pub(crate) fn name_of(text: &str) -> usize {
     NAMES.iter().position(|name| *name == text).expect("one of the model's names")
 }
 
+pub(crate) fn namespace_of(name: usize) -> usize {
+    name / NAMES_IN_EACH
+}
+
+pub(crate) fn names_in(namespace: usize) -> Range<usize> {
+    namespace * NAMES_IN_EACH..(namespace + 1) * NAMES_IN_EACH
+}
+
 pub(crate) fn key_of(name: usize) -> Key {
-    Key::new(Some(NAMESPACE), NAMES[name])
+    Key::new(Some(NAMESPACES[namespace_of(name)]), NAMES[name])
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,8 +52,12 @@ pub(crate) enum Kind {
 impl Kind {
     pub(crate) const ALL: [Self; 3] = [Self::App, Self::Part, Self::Setting];
 
+    pub(crate) fn plural(self) -> &'static str {
+        ["replicasets", "pods", "configmaps"][self as usize]
+    }
+
     pub(crate) fn served_as(plural: &str) -> Option<Self> {
-        ["replicasets", "pods", "configmaps"].iter().position(|it| *it == plural).map(|at| Self::ALL[at])
+        Self::ALL.into_iter().find(|kind| kind.plural() == plural)
     }
 }
 
@@ -53,7 +69,7 @@ pub(crate) struct Object {
     pub(crate) version: u32,
     /// The value of the label `v`.
     pub(crate) label: u8,
-    /// A name: the Setting that an App uses, a Part's owner, or the App that a Setting is for.
+    /// A name in its namespace: the Setting that an App uses, a Part's owner, or the App that a Setting is for.
     pub(crate) link: usize,
     /// How many Parts an App is to have.
     pub(crate) wants: usize,
@@ -83,9 +99,10 @@ impl Object {
     pub(crate) fn write_json(&self, kind: Kind, out: &mut String) {
         let Self { name, uid, version, label, link, wants, status, hidden, unreadable } = *self;
         let (text, team) = (NAMES[name], if hidden { "theirs" } else { "ours" });
+        let namespace = NAMESPACES[namespace_of(name)];
         let _ = write!(
             out,
-            r#"{{"metadata":{{"name":"{text}","namespace":"{NAMESPACE}","uid":"{uid}","resourceVersion":"{version}","labels":{{"team":"{team}","link":"{link}","v":"{label}"}}"#
+            r#"{{"metadata":{{"name":"{text}","namespace":"{namespace}","uid":"{uid}","resourceVersion":"{version}","labels":{{"team":"{team}","link":"{link}","v":"{label}"}}"#
         );
         if kind == Kind::Part {
             let owner = NAMES[link];
@@ -103,11 +120,15 @@ impl Object {
         };
     }
 
-    /// The server's answer to a write, of which a note needs only the metadata.
-    pub(crate) fn answer(&self, kind: Kind) -> Answer {
+    pub(crate) fn json(&self, kind: Kind) -> String {
         let mut json = String::new();
         self.write_json(kind, &mut json);
-        serde_json::from_str(&json).unwrap()
+        json
+    }
+
+    /// The server's answer to a write, of which a note needs only the metadata.
+    pub(crate) fn answer(&self, kind: Kind) -> Answer {
+        serde_json::from_str(&self.json(kind)).unwrap()
     }
 }
 

@@ -1,83 +1,125 @@
 //! The operator's reconcile: it gives an App as many Parts as it wants, and copies its label to its status.
-//!
-//! Its writes go straight to the model, since the library sees nothing of them but the notes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
-use kube_informer::{Action, Context, Informer, Key, Lookup, ReconcileError};
+use kube_informer::{Action, Context, Key, Lookup, ReconcileError, Terminal};
 use tokio::time::Instant;
 
 use crate::coverage::Case;
-use crate::ledger::{Attempt, Note, Reading};
-use crate::objects::{App, Decoded, Kind, Object, Objects, by_name, key_of, name_of};
+use crate::faults::Fault;
+use crate::ledger::{Attempt, GaveUp, Reading};
+use crate::objects::{App, Decoded, Kind, Object, Objects, Setting, by_name, key_of, name_of, namespace_of};
+use crate::plan::Plan;
 use crate::replica::Caches;
 use crate::world::{Shared, World, ticks, wait, yield_times};
+use crate::writes::{self, Change, Write};
 use crate::{fairness, tracked};
+
+/// The error for which the error policy says `Action::done()`.
+const HOPELESS: &str = "it is hopeless";
 
 pub(crate) struct Operator {
     pub(crate) world: Shared,
     pub(crate) process: usize,
+    pub(crate) plan: Plan,
     pub(crate) caches: Arc<Caches>,
 }
 
+/// How a reconcile is to end, if its reads and writes succeed.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Done,
+    Requeue(Duration),
+    Panic,
+    Failure,
+    /// It writes a new status first, as one that reports its error does.
+    FailureAfterWrite,
+    /// It writes a new status, and succeeds.
+    Loop,
+    GiveUp(GaveUp),
+}
+
 pub(crate) async fn reconcile(
-    operator: Arc<Operator>,
     key: Key,
     ctx: Context<App>,
+    operator: Arc<Operator>,
 ) -> Result<Action, ReconcileError> {
     let (name, app) = (name_of(key.name()), fairness::exempt(|| ctx.object()).map(|app| app.state()));
     let attempt = Attempt::begin(&operator.world, operator.process, name, app);
-    let (rng, notes, stormy, mishaps) = {
+    operator.check_caches(name, app);
+    let (rng, stormy) = {
         let world = &mut *operator.world.lock();
-        let record = &mut world.processes[operator.process].records[name];
-        (record.rng.fork(), std::mem::take(&mut record.notes), world.stormy, world.plan.mishaps)
+        (world.processes[operator.process].records[name].rng.fork(), world.stormy)
     };
-    notes.into_iter().for_each(|note| operator.check_shown(note, app));
     let mut run = Run { operator: &operator, ctx, name, rng, stormy };
+    let ending = run.choose_ending(app);
 
+    run.hang().await;
     run.pause().await;
-    let tracks = operator.world.lock().plan.tracks;
-    let reading = match tracks {
+    let reading = match operator.plan.tracks() {
         true => tracked::read(&operator, &run.ctx, name, app).await,
         false => Ok(fairness::exempt(|| operator.read(name, app))),
     };
-    let Ok(reading) = reading else {
-        operator.count(Case::TrackedReadFailed);
-        attempt.end(None, Some("a tracked read failed"));
-        return Err("it cannot read".into());
+    let reading = match reading {
+        Ok(reading) => reading,
+        Err(failure) if failure.wakes_key && run.rng.bool() => {
+            operator.count(Case::ToleratedRead);
+            attempt.end(None, Some("it did without an informer that is back"));
+            return Ok(Action::done());
+        }
+        Err(_) => {
+            operator.count(Case::TrackedReadFailed);
+            attempt.end(None, Some("a tracked read failed"));
+            return Err("it cannot read".into());
+        }
     };
-    let written = run.act(&reading).await;
+    let written = run.act(&reading, ending).await;
     run.pause().await;
 
-    let mishap = (stormy && run.rng.f32() < mishaps).then(|| run.rng.u8(..6));
-    match (written, mishap) {
-        (Ok(()), None) => {
+    match written.map_or(Ending::Failure, |()| ending) {
+        Ending::Done | Ending::Loop => {
             attempt.end(Some(reading), None);
             Ok(Action::done())
         }
-        (Ok(()), Some(0 | 1)) => {
+        Ending::Requeue(delay) => {
             operator.count(Case::Requeue);
             attempt.end(Some(reading), Some("it asked to be requeued"));
-            Ok(Action::requeue_after(ticks(run.rng.u32(..25))))
+            Ok(Action::requeue_after(delay))
         }
-        (Ok(()), Some(2)) => {
+        Ending::Panic => {
             operator.count(Case::PanickedReconcile);
             attempt.end(None, Some("its reconcile panicked"));
             // Unlike `panic!`, this prints nothing.
             std::panic::resume_unwind(Box::new("the reconcile's own panic"))
         }
-        (_, mishap) => {
-            if let Some(app) = app.filter(|_| mishap == Some(3))
-                && run.write_status(app, 0).await.is_ok()
-            {
-                operator.count(Case::NotedWriteOfFailure);
-            }
+        Ending::Failure | Ending::FailureAfterWrite => {
             operator.count(Case::FailedReconcile);
             attempt.end(None, Some("its reconcile failed"));
             Err("it failed".into())
         }
+        Ending::GiveUp(how) => {
+            operator.count(Case::GaveUp);
+            attempt.give_up(reading, how);
+            Err(if how == GaveUp::ByPolicy { HOPELESS.into() } else { Terminal::new("it is invalid").into() })
+        }
     }
+}
+
+pub(crate) fn error_policy(_: Key, error: &ReconcileError, _: Arc<Operator>) -> Option<Action> {
+    (error.to_string() == HOPELESS).then(Action::done)
+}
+
+/// The reconcile of a manager's second controller, which needs only the Settings.
+pub(crate) async fn audit(
+    key: Key,
+    ctx: Context<Setting>,
+    operator: Arc<Operator>,
+) -> Result<Action, ReconcileError> {
+    let setting = ctx.object().map(|setting| setting.state());
+    operator.world.lock().processes[operator.process].audited[name_of(key.name())] = setting;
+    Ok(Action::done())
 }
 
 impl Operator {
@@ -89,7 +131,9 @@ impl Operator {
         let parts = by_name(self.caches.parts_of.get(&name).iter().map(|part| part.state()));
         let settings = by_name(self.caches.settings.snapshot().iter().map(|setting| setting.state()));
         let world = &mut *self.world.lock();
-        if !world.server.ever_had(Kind::Setting, &settings) {
+        if !world.processes[self.process].records[name].was_unwatched
+            && !world.server.ever_had(Kind::Setting, namespace_of(name), &settings)
+        {
             world.fail(format!("promise 5: the server never had the Settings {settings:?}"));
         }
         let fleeting = |kind, read: &Objects| read.iter().flatten().any(|it| is_fleeting(world, kind, it));
@@ -98,28 +142,35 @@ impl Operator {
         Reading { app, parts, settings }
     }
 
-    /// The last reconcile's writes are in the caches, so that this one cannot repeat them.
-    fn check_shown(&self, note: Note, app: Option<Object>) {
-        let (kind, written, cached) = match note {
-            Note::WroteApp(written) => (Kind::App, written, app),
-            Note::Created(part) | Note::Deleted(part) => {
-                match fairness::exempt(|| self.caches.parts.lookup(key_of(part.name))) {
-                    Lookup::Found(cached) => (Kind::Part, part, Some(cached.state())),
-                    Lookup::Absent => (Kind::Part, part, None),
-                    _ => return,
-                }
+    /// The controller's informers have listed the key's namespace, and show the writes that were made for the key.
+    fn check_caches(&self, name: usize, app: Option<Object>) {
+        if self.plan.declared().contains(&Kind::Part) {
+            let key = key_of(name);
+            let awaits_list = fairness::exempt(|| {
+                matches!(self.caches.parts.lookup(&key), Lookup::NotSynced)
+                    || matches!(self.caches.settings.lookup(&key), Lookup::NotSynced)
+            });
+            if awaits_list {
+                let process = self.process;
+                self.world.lock().fail(format!("promise 13: process {process} runs {key} before a list"));
             }
-        };
+            self.check_parts(name);
+        }
         let world = &mut *self.world.lock();
-        let shown = match (note, cached) {
-            (Note::Deleted(_), cached) => cached.is_none_or(|cached| cached.uid != written.uid),
-            (_, Some(cached)) => cached.version >= written.version,
-            (_, None) => world.server.since(kind, written).any(|later| later.is_none_or(|it| it.hidden)),
-        };
-        if !shown {
-            let process = self.process;
-            world
-                .fail(format!("promise 10: process {process} would repeat {note:?}, as it reads {cached:?}"));
+        if let Some(written) = world.writes[name].iter().find(|it| it.write.kind() == Kind::App).copied() {
+            writes::check_shown(world, self.process, written, app);
+        }
+    }
+
+    pub(crate) fn check_parts(&self, name: usize) {
+        let writes = self.world.lock().writes[name].clone();
+        for written in writes.into_iter().filter(|it| it.write.kind() == Kind::Part) {
+            let cached = match fairness::exempt(|| self.caches.parts.lookup(key_of(written.object.name))) {
+                Lookup::Found(cached) => Some(cached.state()),
+                Lookup::Absent => None,
+                _ => continue,
+            };
+            writes::check_shown(&mut self.world.lock(), self.process, written, cached);
         }
     }
 }
@@ -127,13 +178,12 @@ impl Operator {
 /// Whether the server changed the label to this value, and has changed it back since.
 fn is_fleeting(world: &World, kind: Kind, read: &Object) -> bool {
     let label = |objects: &Objects| objects[read.name].filter(|it| it.uid == read.uid).map(|it| it.label);
-    let history = world.server.history(kind);
-    let before = &history[history.partition_point(|revision| revision.version < read.version) - 1];
-    label(&before.objects).is_some_and(|old| old != read.label && label(world.server.now(kind)) == Some(old))
+    let before = world.server.at(kind, read.version - 1);
+    label(before).is_some_and(|old| old != read.label && label(world.server.now(kind)) == Some(old))
 }
 
-/// A write did not take effect.
-struct Refused;
+/// A write got an error, and may or may not have taken effect.
+struct WriteFailed;
 
 /// One call of the reconcile.
 struct Run<'a> {
@@ -145,6 +195,38 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
+    fn choose_ending(&mut self, app: Option<Object>) -> Ending {
+        let fault = self.operator.world.lock().fault_of(self.name);
+        match app.zip(fault) {
+            Some((_, Fault::KeyLoops(_))) => Ending::Loop,
+            Some((_, Fault::KeyFails(_))) => Ending::FailureAfterWrite,
+            Some((app, Fault::KeyGivesUp { by_policy, .. })) => match app.label {
+                1 => Ending::Requeue(Duration::from_secs(10)),
+                _ => Ending::GiveUp(if by_policy { GaveUp::ByPolicy } else { GaveUp::Terminal }),
+            },
+            _ if !self.stormy || self.rng.f32() >= self.operator.plan.mishaps => Ending::Done,
+            _ => match self.rng.u8(..8) {
+                0 | 1 => Ending::Requeue(ticks(self.rng.u32(..25))),
+                2 => Ending::Panic,
+                3 => Ending::FailureAfterWrite,
+                4 => Ending::GiveUp(self.rng.choice([GaveUp::Terminal, GaveUp::ByPolicy]).unwrap()),
+                _ => Ending::Failure,
+            },
+        }
+    }
+
+    async fn hang(&self) {
+        let ended = {
+            let world = self.operator.world.lock();
+            // A broken promise may be a loop, which would keep the paused clock from moving.
+            (world.hangs(self.name) || world.violation.is_some()).then(|| world.outages_ended.clone())
+        };
+        if let Some(ended) = ended {
+            self.operator.count(Case::HungReconcile);
+            ended.notified().await;
+        }
+    }
+
     async fn pause(&mut self) {
         match self.rng.u8(..40) {
             0 if self.stormy => wait(ticks(self.rng.u32(50..200))).await,
@@ -154,92 +236,59 @@ impl Run<'_> {
         }
     }
 
-    async fn act(&mut self, reading: &Reading) -> Result<(), Refused> {
-        let Some(app) = reading.app else { return Ok(()) };
+    async fn act(&mut self, reading: &Reading, ending: Ending) -> Result<(), WriteFailed> {
+        let Some(app) = reading.app.filter(|_| !matches!(ending, Ending::GiveUp(_))) else { return Ok(()) };
         let parts = || reading.parts.iter().flatten();
         if parts().count() < app.wants {
-            self.create_part().await?;
-        } else if let Some(surplus) = parts().nth(app.wants) {
-            self.delete_part(*surplus).await?;
+            let vanishes = self.stormy && self.rng.u8(..8) == 0;
+            self.write(Change::CreatePart { vanishes }).await?;
+        } else if let Some(&Object { name, uid, .. }) = parts().nth(app.wants) {
+            self.write(Change::DeletePart { name, uid }).await?;
         }
-        if app.status != app.label {
-            self.write_status(app, app.label).await?;
+        let status = match ending {
+            Ending::Loop | Ending::FailureAfterWrite => app.status.wrapping_add(1),
+            _ => app.label,
+        };
+        if status != app.status {
+            let hides = self.stormy && self.operator.plan.selects && self.rng.u8(..8) == 0;
+            self.write(Change::SetStatus { uid: app.uid, status, hides }).await?;
         }
         Ok(())
     }
 
-    /// Makes a request, and waits for its answer.
-    async fn request<T>(&mut self, effect: impl FnOnce(&mut World) -> T) -> Result<T, Refused> {
-        let answer = {
-            let world = &mut *self.operator.world.lock();
-            if Instant::now() < world.processes[self.operator.process].cut_off_until {
-                return Err(Refused);
+    /// A conflict is no failure: a change that wakes the key is on its way, or no name is free.
+    async fn write(&mut self, change: Change) -> Result<(), WriteFailed> {
+        let write = Write { key: self.name, change };
+        if self.operator.plan.notes_by_hand {
+            return self.write_and_note(write).await;
+        }
+        match self.ctx.client().request_text(write.request()).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            answer => answer.map(drop).map_err(|_| WriteFailed),
+        }
+    }
+
+    /// The write goes straight to the model, since the library sees nothing of it but the note.
+    async fn write_and_note(&mut self, write: Write) -> Result<(), WriteFailed> {
+        let Operator { world, process, caches, .. } = self.operator;
+        let written = {
+            let world = &mut *world.lock();
+            let refusal = world.refusal(*process, write.kind(), Some(namespace_of(self.name)));
+            if refusal.is_some() || Instant::now() < world.processes[*process].cut_off_until {
+                return Err(WriteFailed);
             }
-            effect(world)
+            write.apply(world, *process)
         };
         self.pause().await;
-        Ok(answer)
-    }
-
-    /// The server chooses the name, so a second create would make a second Part.
-    async fn create_part(&mut self) -> Result<(), Refused> {
-        let part = Object { label: 1, link: self.name, ..Object::default() };
-        // Somebody else deletes it at once.
-        let doomed = self.stormy && self.rng.u8(..8) == 0;
-        let create = |world: &mut World| {
-            let free = world.server.now(Kind::Part).iter().position(Option::is_none)?;
-            let created = world.write(Kind::Part, free, Some(part));
-            if doomed {
-                world.write(Kind::Part, free, None);
-            }
-            created
-        };
-        let Some(part) = self.request(create).await? else { return Ok(()) };
-        self.wrote(&self.operator.caches.parts, part);
-        self.record(Note::Created(part), Case::NotedCreate);
-        let world = &mut *self.operator.world.lock();
-        let vanished = world.server.since(Kind::Part, part).any(|later| later.is_none());
-        world.coverage.count_if(vanished, Case::NotedVanishedChild);
+        let Some(written) = written else { return Ok(()) };
+        let answer = written.object.answer(write.kind());
+        fairness::exempt(|| match write.change {
+            Change::CreatePart { .. } => self.ctx.wrote(&caches.parts, &answer),
+            Change::DeletePart { .. } => self.ctx.deleted(&caches.parts, &answer),
+            Change::SetStatus { .. } => self.ctx.wrote(&caches.apps, &answer),
+        });
+        self.operator.count(Case::NotedByHand);
+        writes::remember(&mut world.lock(), written);
         Ok(())
-    }
-
-    async fn delete_part(&mut self, part: Object) -> Result<(), Refused> {
-        let delete = |world: &mut World| {
-            if world.server.now(Kind::Part)[part.name].is_some_and(|stored| stored.uid == part.uid) {
-                world.write(Kind::Part, part.name, None);
-            }
-        };
-        self.request(delete).await?;
-        fairness::exempt(|| self.ctx.deleted(&self.operator.caches.parts, &part.answer(Kind::Part)));
-        self.record(Note::Deleted(part), Case::NotedDelete);
-        Ok(())
-    }
-
-    async fn write_status(&mut self, app: Object, status: u8) -> Result<(), Refused> {
-        let gives_away = self.stormy && self.rng.u8(..8) == 0;
-        let patch = |world: &mut World| {
-            let stored = world.server.now(Kind::App)[app.name].filter(|stored| stored.uid == app.uid)?;
-            let hidden = stored.hidden || (gives_away && world.plan.selects);
-            world.write(Kind::App, app.name, Some(Object { status, hidden, ..stored }))
-        };
-        let Some(written) = self.request(patch).await? else { return Ok(()) };
-        self.wrote(&self.operator.caches.apps, written);
-        match written.hidden {
-            // The wait ends when the cache has no earlier version, though one may still be on its way.
-            true => self.operator.count(Case::NotedHiddenWrite),
-            false => self.record(Note::WroteApp(written), Case::NotedOwnWrite),
-        }
-        Ok(())
-    }
-
-    fn wrote<K: Decoded>(&self, informer: &Informer<K>, written: Object) {
-        fairness::exempt(|| self.ctx.wrote(informer, &written.answer(K::KIND)));
-    }
-
-    fn record(&self, note: Note, case: Case) {
-        let (world, process) = (&mut *self.operator.world.lock(), self.operator.process);
-        world.trace(format_args!("process {process} notes {note:?}"));
-        world.processes[process].records[self.name].notes.push(note);
-        world.coverage.count(case);
     }
 }

@@ -1,22 +1,35 @@
-//! One process of the operator, wired as a user would: three informers, a controller and an election.
+//! One process of the operator, wired as a user would: three informers, one controller or a manager of two, and an election.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
-use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
-use kube_informer::{Cluster, Controller, Error, Index, Informer, InformerBuilder, Key};
-use kube_informer::{LeaderElection, Source, WorkQueue};
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use kube_informer::{
+    Cluster, Controller, Error, Index, Informer, InformerBuilder, Key, LeaderElection, Manager, NamespaceSet,
+    Source, WorkQueue,
+};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
 
 use crate::coverage::Case;
-use crate::lease::LEASE_DURATION;
-use crate::objects::{App, Decoded, Kind, NAMESPACE, Part, SELECTOR, Setting, key_of, name_of};
-use crate::reconcile::{Operator, reconcile};
+use crate::objects::{App, Decoded, Kind, NAMESPACES, Part, SELECTOR, Setting, TENANT, key_of, name_of};
+use crate::plan::{Plan, Scope, Wiring};
+use crate::reconcile::{Operator, audit, error_policy, reconcile};
 use crate::subscriber::Subscriber;
-use crate::world::{Plan, Shared, World, ticks};
+use crate::world::{Shared, World, ticks};
 use crate::{fairness, ledger, network};
+
+/// The library's default.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The label of the metrics of a process's first controller.
+pub(crate) fn controller_name(process: usize) -> String {
+    format!("apps-{process}")
+}
 
 pub(crate) struct Caches {
     pub(crate) apps: Informer<App>,
@@ -29,26 +42,33 @@ pub(crate) struct Caches {
 }
 
 impl Caches {
-    fn start(cluster: &Cluster, plan: &Plan, rng: &mut Rng) -> Self {
-        let apps: Informer<App> = informer(cluster, if plan.selects { SELECTOR } else { "" }, rng).start();
-        let parts: Informer<Part> = informer(cluster, "", rng).start();
+    fn start(cluster: &Cluster, plan: &Plan, set: &NamespaceSet, rng: &mut Rng) -> Self {
+        let labels = if plan.selects { SELECTOR } else { "" };
+        let apps: Informer<App> = informer(cluster, plan, set, rng).labels(labels).start();
+        let parts: Informer<Part> = informer(cluster, plan, set, rng).start();
         Self {
             apps_using: apps.index("setting", |app| Some(app.state().link)),
             parts_of: parts.index("owner", |part| Some(part.state().link)),
             apps,
             parts,
-            settings: informer(cluster, "", rng).lazy().start(),
+            settings: informer(cluster, plan, set, rng).lazy().start(),
         }
     }
 }
 
 fn informer<K: Decoded + DeserializeOwned>(
     cluster: &Cluster,
-    labels: &str,
+    plan: &Plan,
+    set: &NamespaceSet,
     rng: &mut Rng,
 ) -> InformerBuilder<K> {
-    let builder = cluster.informer().labels(labels).protobuf(false).streaming_list(rng.bool());
-    let builder = if rng.bool() { builder.namespace(NAMESPACE) } else { builder };
+    let page_size = rng.choice([2, 2, 500]).unwrap();
+    let builder = cluster.informer().protobuf(false).streaming_list(rng.bool()).page_size(page_size);
+    let builder = match plan.scope {
+        _ if plan.cluster_wide[K::KIND as usize] => builder,
+        Scope::Changing => builder.namespace_set(set),
+        _ => builder.namespaces(set.to_vec()),
+    };
     if rng.u8(..32) == 0 { builder.packed_keeping(0) } else { builder }
 }
 
@@ -88,11 +108,67 @@ fn mapper(operator: &Arc<Operator>, busy: bool) -> impl Fn(&Setting) -> Vec<Key>
     }
 }
 
+/// The controller of the Apps.
+fn controller(operator: &Arc<Operator>, triggers: mpsc::UnboundedReceiver<usize>) -> Controller<App> {
+    let Operator { world, process, plan, caches } = &**operator;
+    let (told, process) = (world.clone(), *process);
+    let mut controller = Controller::new(source(world, plan, &caches.apps))
+        .name(controller_name(process))
+        .queue(WorkQueue::builder().backoff(ticks(2), plan.longest_backoff()))
+        .triggers(triggers.map(move |name| {
+            ledger::woken(&mut told.lock(), process, name, "it was triggered");
+            key_of(name)
+        }));
+    if let Some(workers) = plan.workers {
+        controller = controller.workers(workers);
+    }
+    if let Some(timeout) = plan.reconcile_timeout {
+        controller = controller.reconcile_timeout(timeout);
+    }
+    if let Some(watches) = plan.fetch_watches {
+        controller = controller.max_fetch_watches(watches);
+    }
+    match plan.wiring {
+        Wiring::Sources | Wiring::SourcesAndReads => controller
+            .owns(source(world, plan, &caches.parts))
+            .watches(source(world, plan, &caches.settings), mapper(operator, plan.busy)),
+        Wiring::Reads => {
+            controller.watches(&caches.parts, |_| None::<Key>).watches(&caches.settings, |_| None::<Key>)
+        }
+        Wiring::UndeclaredReads => controller,
+    }
+}
+
+/// Runs the controller by itself, or in a manager.
+fn run(
+    cluster: &Cluster,
+    mut controller: Controller<App>,
+    operator: Arc<Operator>,
+    election: Option<&LeaderElection>,
+    signal: oneshot::Receiver<()>,
+) -> BoxFuture<'static, Result<(), Error>> {
+    if !operator.plan.has_manager {
+        if let Some(election) = election {
+            controller = controller.leader_election(election);
+        }
+        let controller = controller.shutdown_on(signal).shutdown_timeout(SHUTDOWN_TIMEOUT);
+        return controller.run_with(operator, reconcile).on_error(error_policy).into_future().boxed();
+    }
+    let mut manager = Manager::new(cluster)
+        .add(Controller::new(&operator.caches.settings).run_with(operator.clone(), audit))
+        .add(controller.run_with(operator, reconcile).on_error(error_policy));
+    if let Some(election) = election {
+        manager = manager.election(election);
+    }
+    manager.shutdown_on(signal).shutdown_timeout(SHUTDOWN_TIMEOUT).run().boxed()
+}
+
 /// Dropping it kills the process.
 pub(crate) struct Replica {
     pub(crate) process: usize,
     pub(crate) caches: Arc<Caches>,
     pub(crate) subscriber: Subscriber,
+    namespaces: NamespaceSet,
     election: Option<LeaderElection>,
     triggers: mpsc::UnboundedSender<usize>,
     shutdown: Option<oneshot::Sender<()>>,
@@ -101,55 +177,41 @@ pub(crate) struct Replica {
 
 impl Replica {
     pub(crate) fn start(world: &Shared, rng: &mut Rng) -> Self {
-        let (plan, process) = {
+        let (plan, process, has_tenant) = {
             let mut world = world.lock();
             let process = world.add_process(rng);
             world.trace(format_args!("process {process} starts"));
-            (world.plan, process)
+            (world.plan, process, world.has_tenant)
         };
         let cluster = Cluster::from_client(network::client(world, process));
-        let caches = Arc::new(Caches::start(&cluster, &plan, rng));
+        let namespaces = NamespaceSet::from_iter(NAMESPACES.into_iter().take(1 + usize::from(has_tenant)));
+        let caches = Arc::new(Caches::start(&cluster, &plan, &namespaces, rng));
         let subscriber = match rng.choice(Kind::ALL).unwrap() {
             Kind::App => Subscriber::start(world, &caches.apps, rng.fork()),
             Kind::Part => Subscriber::start(world, &caches.parts, rng.fork()),
             Kind::Setting => Subscriber::start(world, &caches.settings, rng.fork()),
         };
-        let operator = Arc::new(Operator { world: world.clone(), process, caches: caches.clone() });
+        let operator = Arc::new(Operator { world: world.clone(), process, plan, caches: caches.clone() });
 
         let ((triggers, triggered), (shutdown, signal)) = (mpsc::unbounded(), oneshot::channel());
-        let told = world.clone();
-        let triggered = triggered.map(move |name| {
-            ledger::woken(&mut told.lock(), process, name, "it was triggered");
-            key_of(name)
-        });
-        let controller = Controller::new(source(world, &plan, &caches.apps));
-        let controller = match plan.tracks {
-            // These wake nobody. They make a watch that dies count even while no key has read from it.
-            true => {
-                controller.watches(&caches.parts, |_| None::<Key>).watches(&caches.settings, |_| None::<Key>)
-            }
-            false => controller
-                .owns(source(world, &plan, &caches.parts))
-                .watches(source(world, &plan, &caches.settings), mapper(&operator, plan.busy)),
-        };
-        let mut controller = controller
-            .triggers(triggered)
-            .workers(plan.workers)
-            .queue(WorkQueue::builder().backoff(ticks(2), ticks(32)))
-            .shutdown_on(signal);
         let election =
-            plan.elects.then(|| LeaderElection::new(&cluster, "lock").lease_duration(LEASE_DURATION));
-        if let Some(election) = &election {
-            controller = controller.leader_election(election);
-        }
-
-        let run = controller.run(async move |key, ctx| reconcile(operator.clone(), key, ctx).await);
+            plan.elects.then(|| LeaderElection::new(&cluster, "lock").lease_duration(plan.lease_duration()));
+        let run = run(&cluster, controller(&operator, triggered), operator, election.as_ref(), signal);
         let world = world.clone();
         let running = tokio::spawn(async move {
             let result = run.await;
             check_exit(&mut world.lock(), process, result);
         });
-        Self { process, caches, subscriber, election, triggers, shutdown: Some(shutdown), running }
+        Self {
+            process,
+            caches,
+            subscriber,
+            namespaces,
+            election,
+            triggers,
+            shutdown: Some(shutdown),
+            running,
+        }
     }
 
     pub(crate) fn leads(&self) -> bool {
@@ -162,6 +224,11 @@ impl Replica {
 
     pub(crate) fn trigger(&self, name: usize) {
         let _ = self.triggers.unbounded_send(name);
+    }
+
+    pub(crate) fn watch_tenant(&self, watched: bool) {
+        let change = if watched { NamespaceSet::insert } else { NamespaceSet::remove };
+        change(&self.namespaces, NAMESPACES[TENANT]);
     }
 
     pub(crate) fn relist(&self, kind: Kind) {
@@ -204,15 +271,19 @@ fn check_exit(world: &mut World, id: usize, result: Result<(), Error>) {
     world.trace(format_args!("process {id} exits: {result:?}"));
     let process = &mut world.processes[id];
     process.exited = true;
-    world.coverage.count_if(process.deaf && result.is_err(), Case::DeafController);
-    let why = match result {
-        Ok(()) if !process.told_to_stop => "without an error, though nobody told it to stop".to_owned(),
-        Err(error) if !process.deaf => format!("though it could hear: {error}"),
-        _ if world.reconciling.iter().any(|(other, _)| *other == id) => "before its reconciles".to_owned(),
-        _ if world.lease.holder == Some(id) && process.lease_link.has_worked() => {
-            "and kept its Lease, though the server answered".to_owned()
-        }
+    // It must have asked the server once more when the time was up.
+    let cannot_start = !world.plan.has_working_controller(|kind| !process.has_listed[kind as usize])
+        && process.last_refused.is_some_and(|refused| refused >= process.born + START_TIMEOUT);
+    world.coverage.count_if(result.is_err() && process.has_dead_watch, Case::DeadWatch);
+    world.coverage.count_if(result.is_err() && cannot_start, Case::FailedStart);
+    let has_kept_lease =
+        world.lease.holder == Some(id) && process.lease_link.has_worked(world.plan.lease_duration());
+    let (promise, why) = match result {
+        Ok(()) if !process.told_to_stop => (11, "without an error, though nobody told it to stop".to_owned()),
+        Err(error) if !process.has_dead_watch && !cannot_start => (13, format!("without need: {error}")),
+        _ if world.reconciling.iter().any(|it| it.process == id) => (11, "before its reconciles".to_owned()),
+        _ if has_kept_lease => (11, "and kept its Lease, though the server answered".to_owned()),
         _ => return,
     };
-    world.fail(format!("promise 11: the run of process {id} ended {why}"));
+    world.fail(format!("promise {promise}: the run of process {id} ended {why}"));
 }

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use crate::objects::{Kind, Object, Objects};
+use crate::objects::{Kind, Object, Objects, names_in};
 
 /// A collection after one write.
 pub(crate) struct Revision {
@@ -36,6 +36,11 @@ impl Server {
         &self.history(kind).last().unwrap().objects
     }
 
+    pub(crate) fn at(&self, kind: Kind, version: u32) -> &Objects {
+        let history = self.history(kind);
+        &history[history.partition_point(|revision| revision.version <= version) - 1].objects
+    }
+
     /// The App under this name, if the primary's selector matches it.
     pub(crate) fn app_in_scope(&self, name: usize) -> Option<Object> {
         self.now(Kind::App)[name].filter(|app| !app.hidden)
@@ -57,16 +62,16 @@ impl Server {
         later.map(move |revision| revision.objects[object.name])
     }
 
-    /// Whether the collection was ever in this state, leaving out what was unreadable then.
-    pub(crate) fn ever_had(&self, kind: Kind, cached: &Objects) -> bool {
-        self.history(kind).iter().rev().any(|revision| agrees(cached, &revision.objects))
+    /// Whether a namespace was ever in this state, leaving out what was unreadable then.
+    pub(crate) fn ever_had(&self, kind: Kind, namespace: usize, cached: &Objects) -> bool {
+        self.history(kind).iter().rev().any(|revision| agrees(namespace, cached, &revision.objects))
     }
 }
 
-/// Whether a cache equals what is in scope of a collection, leaving out unreadable objects.
-pub(crate) fn agrees(cached: &Objects, stored: &Objects) -> bool {
-    cached.iter().zip(stored).all(|(cached, stored)| match stored.filter(|stored| !stored.hidden) {
+/// Whether a cache equals what is in scope of a collection in one namespace, leaving out unreadable objects.
+pub(crate) fn agrees(namespace: usize, cached: &Objects, stored: &Objects) -> bool {
+    names_in(namespace).all(|name| match stored[name].filter(|stored| !stored.hidden) {
         Some(stored) if stored.unreadable => true,
-        stored => *cached == stored,
+        stored => cached[name] == stored,
     })
 }

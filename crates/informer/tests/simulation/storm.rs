@@ -1,48 +1,81 @@
-//! The first part of a run: users write, and watches, Leases and replicas suffer.
+//! The first part of a run: users write, and watches, Leases, replicas, kinds and namespaces fail.
+
+use std::time::Duration;
 
 use fastrand::Rng;
 use tokio::time::Instant;
 
 use crate::coverage::Case;
-use crate::lease::LEASE_DURATION;
+use crate::faults::Fault;
+use crate::ledger;
 use crate::objects::Kind;
+use crate::plan::Scope;
 use crate::replica::{Replica, restart_exited, some_replica};
 use crate::users::User;
-use crate::watch::{Incident, Link};
+use crate::watch::{Incident, Link, SIDE_LINK, link_of};
 use crate::world::{Shared, ticks, wait};
 
 /// Gives the replicas as they are at its end.
-pub(crate) async fn rage(world: &Shared, rng: &mut Rng) -> Vec<Replica> {
-    let elects = world.lock().plan.elects;
-    (0..rng.u8(..10)).for_each(|_| User::new(world, rng).write());
-    let mut replicas: Vec<Replica> = (0..=u8::from(elects)).map(|_| Replica::start(world, rng)).collect();
+pub(crate) async fn run(world: &Shared, rng: &mut Rng) -> Vec<Replica> {
+    let plan = world.lock().plan;
+    (0..rng.usize(..10) * plan.namespaces().len()).for_each(|_| User::new(world, rng).write());
+    let mut replicas: Vec<Replica> =
+        (0..=u8::from(plan.elects)).map(|_| Replica::start(world, rng)).collect();
     // Many storms are short, since a later write would cover up a lost wake-up.
     let (steps, faults) = (rng.u8(1..14), rng.f32() * 0.7);
-    for _ in 0..steps {
+    // The first step comes before the first request.
+    let lasting_from = if rng.u8(..3) == 0 { 0 } else { rng.u8(..steps) };
+    for step in 0..steps {
+        if let Some(fault) = plan.fault.filter(|_| step == lasting_from) {
+            world.lock().begin_outage(fault, replicas[some_replica(&replicas, rng)].process, None);
+        }
         wait(ticks(rng.choice([0, 1, 1, 2, 5, 10, 25]).unwrap())).await;
         let chosen = some_replica(&replicas, rng);
-        match (rng.f32() < faults, rng.u8(..12)) {
-            (false, 0..=5) => User::new(world, rng).write(),
+        match (rng.f32() < faults, rng.u8(..14)) {
+            (_, 0..=2) if plan.scope == Scope::Changing => add_or_remove_tenant(world, &replicas),
+            (false, 0..=6) => User::new(world, rng).write(),
             (false, _) => User::new(world, rng).burst(&replicas).await,
             (true, 0..=6) => trouble_a_watch(world, &replicas[chosen], rng),
             (true, 7..=9) => begin_an_outage(world, &replicas[chosen], rng),
+            (true, 10) => refuse_a_kind(world, rng),
             (true, _) => end_a_process(world, &mut replicas, chosen, rng).await,
         }
         if rng.u8(..3) == 0 {
             restart_exited(world, &mut replicas, rng);
         }
     }
-    if elects && rng.u8(..6) == 0 {
-        depose_the_leader(world, &mut replicas, rng).await;
+    match rng.u8(..6) {
+        0 if plan.elects => depose_the_leader(world, &mut replicas, rng).await,
+        1 if plan.elects => hand_over(world, &mut replicas, rng).await,
+        _ => {}
     }
     // What the last step began is still stormy.
     wait(ticks(rng.u32(1..20))).await;
     replicas
 }
 
-fn trouble_a_watch(world: &Shared, replica: &Replica, rng: &mut Rng) {
+fn add_or_remove_tenant(world: &Shared, replicas: &[Replica]) {
+    let has_tenant = !world.lock().has_tenant;
+    replicas.iter().for_each(|replica| replica.watch_tenant(has_tenant));
+    let world = &mut *world.lock();
+    world.trace(format_args!("the tenant's namespace is watched: {has_tenant}"));
+    world.has_tenant = has_tenant;
+    world.coverage.count_if(has_tenant, Case::NamespaceAdded);
+    replicas.iter().for_each(|replica| ledger::tenant_changed(world, replica.process));
+}
+
+fn refuse_a_kind(world: &Shared, rng: &mut Rng) {
     let (world, kind) = (&mut *world.lock(), rng.choice(Kind::ALL).unwrap());
-    let link = &mut world.processes[replica.process].links[kind as usize];
+    let is_forbidden = world.has_tenant && rng.bool();
+    let fault = if is_forbidden { Fault::TenantForbidden(kind) } else { Fault::KindMissing(kind) };
+    world.begin_outage(fault, 0, Some(ticks(rng.u32(5..200))));
+}
+
+fn trouble_a_watch(world: &Shared, replica: &Replica, rng: &mut Rng) {
+    let user = User::new(world, rng);
+    let (kind, link, world) = (user.kind, user.link(), &mut *world.lock());
+    let link = if world.plan.fetch_watches.is_some() && rng.u8(..3) == 0 { SIDE_LINK } else { link };
+    let link = &mut world.processes[replica.process].links[link];
     match rng.u8(..12) {
         0 | 1 => link.lag = Link::some_lag(rng),
         2 | 3 => link.stalled_until = Instant::now() + ticks(rng.u32(..100)),
@@ -77,7 +110,11 @@ fn cut_off(world: &Shared, id: usize, until: Instant, rng: &mut Rng) {
 async fn end_a_process(world: &Shared, replicas: &mut Vec<Replica>, chosen: usize, rng: &mut Rng) {
     let id = replicas[chosen].process;
     match rng.u8(..5) {
-        0 => world.lock().processes[id].links[rng.usize(..Kind::ALL.len())].suffer(Incident::Panic),
+        0 => {
+            let world = &mut *world.lock();
+            let kind = *rng.choice(world.plan.declared()).unwrap();
+            world.processes[id].links[link_of(kind, 0)].suffer(Incident::Panic);
+        }
         1..=3 => replicas[chosen].shut_down(&mut world.lock()),
         _ => {
             world.lock().trace(format_args!("process {id} crashes"));
@@ -91,18 +128,37 @@ async fn end_a_process(world: &Shared, replicas: &mut Vec<Replica>, chosen: usiz
     }
 }
 
+/// The leader writes and shuts down, while its successor's watches lag.
+async fn hand_over(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) {
+    let Some(leader) = replicas.iter().position(Replica::leads) else { return };
+    let (successor, until) = (replicas[1 - leader].process, Instant::now() + Duration::from_secs(4));
+    for link in world.lock().processes[successor].links.iter_mut().filter(|_| rng.bool()) {
+        link.stalled_until = until;
+    }
+    for _ in 0..rng.u8(1..4) {
+        let mut user = User::new(world, rng);
+        user.kind = Kind::App;
+        user.write();
+        wait(ticks(rng.u32(..10))).await;
+    }
+    replicas[leader].shut_down(&mut world.lock());
+    tokio::time::sleep_until(until).await;
+}
+
 /// The leader is cut off until the other replica takes over. That one may have a stale cache, and may soon
 /// hand the Lease back.
 async fn depose_the_leader(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) {
     let Some(leader) = replicas.iter().position(Replica::leads) else { return };
     let (first, second) = (replicas[leader].process, replicas[1 - leader].process);
-    let until = Instant::now() + LEASE_DURATION * 4 / 3;
+    let lease_duration = world.lock().plan.lease_duration();
+    let until = Instant::now() + lease_duration * 4 / 3;
     cut_off(world, first, until, rng);
     for _ in 0..rng.u8(..4) {
         let stalls = rng.bool();
         let mut user = User::new(world, rng);
         if stalls {
-            world.lock().processes[second].links[user.kind as usize].stalled_until = until + LEASE_DURATION;
+            let link = user.link();
+            world.lock().processes[second].links[link].stalled_until = until + lease_duration;
         }
         user.write();
         wait(ticks(rng.u32(..50))).await;
@@ -114,6 +170,6 @@ async fn depose_the_leader(world: &Shared, replicas: &mut [Replica], rng: &mut R
     }
     if rng.u8(..4) > 0 {
         replicas[1 - leader].shut_down(&mut world.lock());
-        wait(LEASE_DURATION / 6).await;
+        wait(lease_duration / 6).await;
     }
 }

@@ -3,9 +3,9 @@
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use crate::objects::{KEYS, Kind, Object, USED_NAMES};
+use crate::objects::{KEYS, Kind, Object, USED_NAMES, names_in, namespace_of};
 use crate::replica::{Replica, some_replica};
-use crate::watch::Incident;
+use crate::watch::{Incident, link_of};
 use crate::world::{Shared, ticks, wait, yield_times};
 
 /// A user who is about to write to one name.
@@ -18,7 +18,25 @@ pub(crate) struct User<'a> {
 
 impl<'a> User<'a> {
     pub(crate) fn new(world: &'a Shared, rng: &'a mut Rng) -> Self {
-        Self { world, kind: rng.choice(Kind::ALL).unwrap(), name: rng.usize(..USED_NAMES), rng }
+        let namespace = rng.usize(world.lock().plan.namespaces());
+        let name = names_in(namespace).start + rng.usize(..USED_NAMES);
+        Self { world, kind: rng.choice(Kind::ALL).unwrap(), name, rng }
+    }
+
+    /// The name at this position in the user's namespace.
+    fn nth(&self, position: usize) -> usize {
+        names_in(namespace_of(self.name)).start + position
+    }
+
+    /// Another name that users write to.
+    fn after(&self, name: usize, step: usize) -> usize {
+        self.nth((name - self.nth(0) + step) % USED_NAMES)
+    }
+
+    /// The position of the link over which a process hears of the user's writes.
+    pub(crate) fn link(&self) -> usize {
+        let is_cluster_wide = self.world.lock().plan.cluster_wide[self.kind as usize];
+        link_of(self.kind, if is_cluster_wide { 0 } else { namespace_of(self.name) })
     }
 
     fn at(&mut self, kind: Kind, name: usize) -> User<'_> {
@@ -26,7 +44,8 @@ impl<'a> User<'a> {
     }
 
     fn some_link(&mut self) -> usize {
-        self.rng.usize(..if self.kind == Kind::App { USED_NAMES } else { KEYS })
+        let position = self.rng.usize(..if self.kind == Kind::App { USED_NAMES } else { KEYS });
+        self.nth(position)
     }
 
     fn stored(&self) -> Option<Object> {
@@ -72,7 +91,7 @@ impl<'a> User<'a> {
         self.put(object);
     }
 
-    /// Between the writes of a burst: nothing, a few turns of the other tasks, or a moment.
+    /// Between the writes of a burst: nothing, a few polls of the other tasks, or a moment.
     async fn blink(&mut self) {
         match self.rng.u8(..8) {
             0 => wait(ticks(self.rng.u32(1..4))).await,
@@ -84,7 +103,7 @@ impl<'a> User<'a> {
     /// Gives the triggers a backlog, behind which the next changes can pile up.
     fn crowd(&mut self) {
         for step in 1..=self.rng.choice([0, 1, 2, 2]).unwrap() {
-            self.at(self.kind, (self.name + step) % USED_NAMES).touch();
+            self.at(self.kind, self.after(self.name, step)).touch();
         }
     }
 
@@ -102,7 +121,7 @@ impl<'a> User<'a> {
             }
             // An owner or a reference passes through a key that it does not stay with.
             3 => {
-                let [second, third] = [1, 2].map(|step| (object.link + step) % USED_NAMES);
+                let [second, third] = [1, 2].map(|step| self.after(object.link, step));
                 self.crowd();
                 self.put(Object { link: second, ..object });
                 trigger(second);
@@ -124,12 +143,11 @@ impl<'a> User<'a> {
                 self.at(Kind::App, name).touch();
                 self.at(Kind::Setting, name).put(Object { link: name, ..setting });
             }
-            6 => trigger(self.rng.usize(..KEYS)),
+            6 => trigger(self.nth(0) + self.rng.usize(..KEYS)),
             // A watch misses some writes, and only a relist shows what came of them.
             _ => {
-                let (process, kind) =
-                    (replicas[some_replica(replicas, self.rng)].process, self.kind as usize);
-                self.world.lock().processes[process].links[kind].stalled_until = Instant::now() + ticks(10);
+                let (process, link) = (replicas[some_replica(replicas, self.rng)].process, self.link());
+                self.world.lock().processes[process].links[link].stalled_until = Instant::now() + ticks(10);
                 for _ in 0..self.rng.u8(1..4) {
                     if self.rng.bool() {
                         self.delete()
@@ -139,7 +157,7 @@ impl<'a> User<'a> {
                     trigger(name);
                     wait(ticks(self.rng.u32(..3))).await;
                 }
-                self.world.lock().processes[process].links[kind].suffer(Incident::Expire);
+                self.world.lock().processes[process].links[link].suffer(Incident::Expire);
             }
         }
     }

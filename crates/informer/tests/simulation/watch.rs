@@ -12,8 +12,9 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::coverage::Case;
 use crate::ledger;
-use crate::network::{Query, Reply, reset, respond, status};
-use crate::objects::{Kind, Object, Objects};
+use crate::network::{Reply, reset, respond, status};
+use crate::objects::{Kind, NAMESPACES, Object, Objects};
+use crate::query::Query;
 use crate::world::{Shared, World, ticks};
 
 /// What befalls an open watch.
@@ -27,7 +28,16 @@ pub(crate) enum Incident {
     Panic,
 }
 
-/// The way between one informer and the server.
+/// A process has a link for each kind in each namespace, and one for all other reads.
+pub(crate) const LINKS: usize = SIDE_LINK + 1;
+pub(crate) const SIDE_LINK: usize = Kind::ALL.len() * NAMESPACES.len();
+
+/// A watch of all namespaces has the link of the first.
+pub(crate) fn link_of(kind: Kind, namespace: usize) -> usize {
+    kind as usize * NAMESPACES.len() + namespace
+}
+
+/// The way between a watch and the server.
 pub(crate) struct Link {
     pub(crate) rng: Rng,
     /// How long after a write its event is sent.
@@ -50,9 +60,9 @@ impl Link {
         ticks(rng.choice([0, 0, 0, 2, 2, 10, 30, 80]).unwrap())
     }
 
-    /// Makes the watch look at the server and at this link again.
+    /// Makes its watches look at the server and at this link again.
     pub(crate) fn wake(&self) {
-        self.changed.notify_one();
+        self.changed.notify_waiters();
     }
 
     pub(crate) fn suffer(&mut self, incident: Incident) {
@@ -77,7 +87,6 @@ enum Step {
 
 pub(crate) struct Watch {
     process: usize,
-    kind: Kind,
     query: Query,
     /// The resourceVersion up to which events have been sent.
     sent: u32,
@@ -89,23 +98,16 @@ pub(crate) struct Watch {
 
 impl Watch {
     /// `listed` is what a streaming list begins with.
-    pub(crate) fn open(
-        world: Shared,
-        process: usize,
-        kind: Kind,
-        query: Query,
-        listed: (u32, Objects),
-    ) -> Reply {
+    pub(crate) fn open(world: Shared, process: usize, query: Query, listed: (u32, Objects)) -> Reply {
         let watch = Self {
             process,
-            kind,
             query,
             sent: query.from.unwrap_or(listed.0),
             initial: query.from.is_none().then_some(listed.1),
             expired: query.from.is_some_and(|from| from < world.lock().server.oldest),
             ends: Instant::now() + query.timeout.unwrap_or_default(),
         };
-        let changed = world.lock().processes[process].links[kind as usize].changed.clone();
+        let changed = world.lock().processes[process].links[query.link()].changed.clone();
         let frames = futures::stream::unfold((watch, world, changed), |(mut watch, world, changed)| async {
             let frame = loop {
                 let step = watch.step(&mut world.lock());
@@ -123,31 +125,28 @@ impl Watch {
     }
 
     fn step(&mut self, world: &mut World) -> Step {
-        let (now, mut out) = (Instant::now(), String::new());
-        if now >= self.ends {
+        let (now, kind, mut out) = (Instant::now(), self.query.kind, String::new());
+        if now >= self.ends || world.refusal(self.process, kind, self.query.namespace).is_some() {
             return Step::End;
         }
         if let Some(objects) = self.initial.take() {
             objects.iter().flatten().for_each(|object| self.event("ADDED", object, &mut out));
-            if self.kind == Kind::App {
-                ledger::listed(world, self.process, &objects);
-            }
+            ledger::listed(world, self.process, &self.query, &objects);
             return Step::Send(
                 out + &self.bookmark(r#","annotations":{"k8s.io/initial-events-end":"true"}"#),
             );
         }
         let process = &mut world.processes[self.process];
-        let link = &mut process.links[self.kind as usize];
+        let link = &mut process.links[self.query.link()];
         let (lag, resumes) = (link.lag, link.stalled_until.max(process.cut_off_until));
         let one_by_one = link.rng.bool();
         if let Some(incident) = if self.expired { Some(Incident::Expire) } else { link.incident.take() } {
             return self.suffer(incident, world);
         }
 
-        let mut next =
-            world.server.history(self.kind).partition_point(|revision| revision.version <= self.sent);
+        let mut next = world.server.history(kind).partition_point(|revision| revision.version <= self.sent);
         let mut wakes = self.ends;
-        while let Some([before, after]) = world.server.history(self.kind).get(next - 1..=next) {
+        while let Some([before, after]) = world.server.history(kind).get(next - 1..=next) {
             let due = resumes.max(after.at + lag);
             if due > now || (one_by_one && !out.is_empty()) {
                 wakes = wakes.min(due);
@@ -162,10 +161,10 @@ impl Watch {
                 (Some(_), Some(new)) => self.event("MODIFIED", &new, &mut out),
                 (Some(old), None) => self.event("DELETED", &Object { version: self.sent, ..old }, &mut out),
             }
-            world.trace(format_args!("process {} is sent {:?} rv {}", self.process, self.kind, self.sent));
+            world.trace(format_args!("process {} is sent {kind:?} rv {}", self.process, self.sent));
             world.last_activity = now;
             world.coverage.count_if(new.is_none() && stored.is_some(), Case::DepartureBySelector);
-            if self.kind == Kind::App {
+            if kind == Kind::App && self.query.feeds_informer() {
                 ledger::sent(world, self.process, name, new);
             }
         }
@@ -173,10 +172,14 @@ impl Watch {
     }
 
     fn suffer(&mut self, incident: Incident, world: &mut World) -> Step {
-        world.trace(format_args!("process {}'s watch of {:?}s: {incident:?}", self.process, self.kind));
+        let Query { kind, namespace, .. } = self.query;
+        world.trace(format_args!(
+            "process {}'s watch of {kind:?}s in {namespace:?}: {incident:?}",
+            self.process
+        ));
         match incident {
             Incident::Bookmark => {
-                if world.server.history(self.kind).last().is_some_and(|last| last.version <= self.sent) {
+                if world.server.history(kind).last().is_some_and(|last| last.version <= self.sent) {
                     self.sent = world.server.version;
                 }
                 Step::Send(self.bookmark(""))
@@ -189,10 +192,10 @@ impl Watch {
             Incident::Expire => {
                 world.coverage.count(Case::Expiry);
                 self.ends = Instant::now();
-                Step::Send(format!("{{\"type\":\"ERROR\",\"object\":{}}}\n", status(410, "Expired")))
+                Step::Send(format!("{{\"type\":\"ERROR\",\"object\":{}}}\n", status(410)))
             }
             Incident::Panic => {
-                world.processes[self.process].deaf = true;
+                world.processes[self.process].has_dead_watch = true;
                 Step::Panic
             }
         }
@@ -201,7 +204,7 @@ impl Watch {
     fn event(&self, change: &str, object: &Object, out: &mut String) {
         out.reserve(320);
         let _ = write!(out, r#"{{"type":"{change}","object":"#);
-        object.write_json(self.kind, out);
+        object.write_json(self.query.kind, out);
         out.push_str("}\n");
     }
 

@@ -6,14 +6,19 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::coverage::Coverage;
+use crate::faults::Outage;
 use crate::lease::{Lease, LeaseLink};
-use crate::ledger::{Reading, Record};
-use crate::objects::{KEYS, Kind, NAMES, Object};
+use crate::ledger::{Reading, Reconciling, Record};
+use crate::objects::{Kind, NAMES, Object, Objects, TENANT};
+use crate::plan::{Plan, Scope};
+use crate::reports::{StalledKeys, Warning};
 use crate::server::Server;
-use crate::watch::Link;
+use crate::watch::{LINKS, Link};
+use crate::writes::Written;
 
 /// The model's delays are whole ticks, so that things often happen at one instant and their tasks interleave.
 pub(crate) fn ticks(count: u32) -> Duration {
@@ -26,65 +31,30 @@ pub(crate) async fn wait(time: Duration) {
     }
 }
 
-/// Lets the other tasks have some turns at this instant.
+/// Lets the other tasks run a few times at this instant.
 pub(crate) async fn yield_times(count: u8) {
     for _ in 0..count {
         tokio::task::yield_now().await;
     }
 }
 
-/// The choices that hold for a whole run.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Plan {
-    /// Two replicas and a Lease, or else one replica and none.
-    pub(crate) elects: bool,
-    pub(crate) workers: usize,
-    /// Whether the primary has a label selector.
-    pub(crate) selects: bool,
-    /// For each kind, whether its source has a filter.
-    pub(crate) filters: [bool; 3],
-    /// Whether filters and mappers use up their task's budget, and so fall behind the watch.
-    pub(crate) busy: bool,
-    /// The chance that a reconcile does not simply succeed.
-    pub(crate) mishaps: f32,
-    /// The chance that a user's write is unreadable.
-    pub(crate) unreadable: f32,
-    /// Whether Parts and Settings wake keys by tracked reads, in place of `owns` and a mapper.
-    pub(crate) tracks: bool,
-}
-
-impl Plan {
-    pub(crate) fn new(rng: &mut Rng) -> Self {
-        let plan = Self {
-            elects: rng.u8(..3) > 0,
-            workers: rng.usize(1..=3),
-            selects: rng.u8(..3) == 0,
-            filters: Kind::ALL.map(|_| rng.u8(..4) > 0),
-            busy: rng.bool(),
-            mishaps: rng.choice([0.0, 0.1, 0.4]).unwrap(),
-            unreadable: rng.choice([0.0, 0.05, 0.2]).unwrap(),
-            tracks: rng.u8(..3) == 0,
-        };
-        // Tracked reads have no filter, and fail for as long as an object is unreadable.
-        if plan.tracks {
-            Self { filters: [plan.filters[0], false, false], unreadable: 0.0, ..plan }
-        } else {
-            plan
-        }
-    }
-}
-
 /// One life of a replica, from its start to its exit. A restart is a new process.
 pub(crate) struct Process {
-    pub(crate) links: [Link; 3],
+    pub(crate) links: [Link; LINKS],
     pub(crate) lease_link: LeaseLink,
     /// Until then none of its requests reaches the server.
     pub(crate) cut_off_until: Instant,
-    pub(crate) records: [Record; KEYS],
+    pub(crate) records: [Record; NAMES.len()],
+    /// What its second controller last saw of each Setting.
+    pub(crate) audited: Objects,
+    pub(crate) born: Instant,
+    /// For each kind, whether its informer has been sent a whole list of some namespace.
+    pub(crate) has_listed: [bool; 3],
+    /// When it last made a read that failed.
+    pub(crate) last_refused: Option<Instant>,
     /// When its controller first gave a sign of having started.
     pub(crate) started: Option<Instant>,
-    /// One of its watches has died.
-    pub(crate) deaf: bool,
+    pub(crate) has_dead_watch: bool,
     pub(crate) told_to_stop: bool,
     pub(crate) exited: bool,
 }
@@ -98,10 +68,19 @@ pub(crate) struct World {
     pub(crate) processes: Vec<Process>,
     /// Whether requests and reconciles may still go wrong.
     pub(crate) stormy: bool,
-    /// The process and the key of each reconcile under way.
-    pub(crate) reconciling: Vec<(usize, usize)>,
+    pub(crate) outages: Vec<Outage>,
+    pub(crate) outages_ended: Arc<Notify>,
+    /// Whether the replicas' informers are to have the tenant's namespace.
+    pub(crate) has_tenant: bool,
+    pub(crate) reconciling: Vec<Reconciling>,
+    /// For each key, how many reconciles have begun in any process.
+    pub(crate) reconciles: [u32; NAMES.len()],
     /// For each key, the last reconcile that succeeded in any process.
-    pub(crate) last_success: [Option<Reading>; KEYS],
+    pub(crate) last_success: [Option<Reading>; NAMES.len()],
+    /// For each key, the last write that any process has made for it to each object.
+    pub(crate) writes: [Vec<Written>; NAMES.len()],
+    pub(crate) warnings: Vec<Warning>,
+    pub(crate) stalled_keys: Arc<StalledKeys>,
     pub(crate) last_activity: Instant,
     pub(crate) coverage: Coverage,
     pub(crate) digest: u64,
@@ -112,14 +91,21 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub(crate) fn new(plan: Plan, traced: bool) -> Shared {
+    pub(crate) fn new(plan: Plan, stalled_keys: Arc<StalledKeys>, traced: bool) -> Shared {
         let world = Self {
             plan,
             server: Server::new(),
             lease: Lease::default(),
             processes: Vec::new(),
             stormy: true,
+            outages: Vec::new(),
+            outages_ended: Arc::default(),
+            has_tenant: plan.scope != Scope::Default,
             reconciling: Vec::new(),
+            reconciles: Default::default(),
+            writes: Default::default(),
+            warnings: Vec::new(),
+            stalled_keys,
             last_success: Default::default(),
             last_activity: Instant::now(),
             coverage: Coverage::default(),
@@ -134,32 +120,41 @@ impl World {
 
     pub(crate) fn add_process(&mut self, rng: &mut Rng) -> usize {
         self.processes.push(Process {
-            links: Kind::ALL.map(|_| Link::new(rng.fork())),
+            links: std::array::from_fn(|_| Link::new(rng.fork())),
             lease_link: LeaseLink::new(rng.fork()),
             cut_off_until: Instant::now(),
             records: std::array::from_fn(|_| Record::new(rng.fork())),
             started: None,
-            deaf: false,
+            audited: Objects::default(),
+            born: Instant::now(),
+            has_listed: [false; 3],
+            last_refused: None,
+            has_dead_watch: false,
             told_to_stop: false,
             exited: false,
         });
         self.processes.len() - 1
     }
 
+    pub(crate) fn is_watched(&self, namespace: usize) -> bool {
+        namespace != TENANT || self.has_tenant
+    }
+
     pub(crate) fn write(&mut self, kind: Kind, name: usize, object: Option<Object>) -> Option<Object> {
         let written = self.server.write(kind, name, object);
         self.trace(format_args!("server: {kind:?} {} is {written:?}", NAMES[name]));
-        self.stir([kind as usize, name]);
-        self.processes.iter().for_each(|process| process.links[kind as usize].wake());
+        self.last_activity = Instant::now();
+        self.hash([kind as usize, name]);
+        let running = self.processes.iter().filter(|process| !process.exited);
+        running.flat_map(|process| &process.links).for_each(Link::wake);
         written
     }
 
-    /// Something has happened, so it is not calm yet.
-    pub(crate) fn stir(&mut self, what: [usize; 2]) {
-        self.last_activity = Instant::now();
-        let time = (self.last_activity - self.began).as_millis() as u64;
-        let event = time << 16 | (what[0] as u64) << 8 | what[1] as u64;
-        self.digest = Rng::with_seed(self.digest ^ event).u64(..);
+    /// Adds something that has happened, and its time, to the digest.
+    pub(crate) fn hash<const N: usize>(&mut self, what: [usize; N]) {
+        for number in what.into_iter().chain([self.began.elapsed().as_millis() as usize]) {
+            self.digest = Rng::with_seed(self.digest ^ number as u64).u64(..);
+        }
     }
 
     pub(crate) fn trace(&self, what: fmt::Arguments<'_>) {

@@ -19,8 +19,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use self::server::{SLOWEST, Server};
-use crate::lease::LEASE_DURATION;
 
+const LEASE_DURATION: Duration = Duration::from_secs(4);
 const KEYS: [&str; 8] = ["ads/a", "ads/b", "billing/a", "ci/a", "data/a", "edge/a", "fleet/a", "games/a"];
 
 /// The number of shards, of which 0 is none, and whether they are by namespace.

@@ -96,8 +96,8 @@ impl Server {
         let name = sent["metadata"]["name"].as_str().unwrap_or(last_segment).to_owned();
         match (method, self.leases.get(&name)) {
             (&Method::GET, Some(stored)) => return network::json(200, stored.to_string()),
-            (&Method::GET | &Method::PUT, None) => return refuse(404, "NotFound"),
-            (_, Some(stored)) if stored["metadata"] != sent["metadata"] => return refuse(409, "Conflict"),
+            (&Method::GET | &Method::PUT, None) => return refuse(404),
+            (_, Some(stored)) if stored["metadata"] != sent["metadata"] => return refuse(409),
             _ => sent["metadata"]["resourceVersion"] = self.rng.u64(..).to_string().into(),
         }
         network::json(200, self.leases.entry(name).insert_entry(sent).get().to_string())
@@ -155,7 +155,7 @@ fn read(shared: &Shared, process: usize, path: &str, query: &str) -> Reply {
     };
     let from: usize = query["resourceVersion"].parse().unwrap();
     if from < server.oldest {
-        return refuse(410, "Expired");
+        return refuse(410);
     }
     let (shared, ends) = (shared.clone(), Instant::now() + Duration::from_secs(seconds));
     let events =
