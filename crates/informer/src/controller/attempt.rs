@@ -249,7 +249,7 @@ impl<K: Send + Sync + 'static> Attempts<K> {
         };
         match (body, listed) {
             (_, None) if namespace.is_none() => Err(Ending::Impossible(Answer::NAMESPACED)),
-            (_, None) | (Some(Body::OtherShard), _) => Err(Ending::NotOurs),
+            (_, None) => Err(Ending::NotOurs),
             (Some(Body::Unreadable(set_aside)), _) => Err(unreadable(&set_aside.0.reason)),
             // Children that are not listed yet would look missing.
             (_, Some(listed)) if too_early || !listed => Err(Ending::TooEarly),

@@ -32,7 +32,7 @@ impl Stamp {
 
     /// That of the write behind a change. The end of an object that was already terminating has none.
     fn of_change<K: Resource>(Change { key, old, new, .. }: &Change<K>) -> Option<Self> {
-        let [old, new] = [old, new].map(|body| body.as_ref().and_then(|body| body.head(K::meta)));
+        let [old, new] = [old, new].map(|body| body.as_ref().map(|body| body.head(K::meta)));
         match old.filter(|old| old.deletion_time().is_none()) {
             Some(old) if new.as_ref().is_none_or(|new| new.deletion_time().is_some()) => {
                 Some(Self::of_delete(key, old.uid()))

@@ -31,9 +31,7 @@ impl<K> Mapping<K> {
     pub(super) fn owners_among<O: Send + Sync + 'static>(owners: Arc<Running<O>>) -> Self {
         Self::Head(Box::new(move |child, head| {
             let Running { store, scope, .. } = &*owners;
-            let exists = |key: &KeyRef<'_>| {
-                store.read(|table| !matches!(table.body(*key), None | Some(Body::OtherShard)))
-            };
+            let exists = |key: &KeyRef<'_>| store.read(|table| table.body(*key).is_some());
             let references = head.owners().filter(|owner| {
                 let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
                 owner.kind == scope.kind && group == scope.group
@@ -82,9 +80,7 @@ impl<K: Resource> Mapper<K> {
                 let last_good =
                     old.iter().filter(|old| matches!(old, Body::Unreadable(_))).filter_map(Body::last_good);
                 let bodies = old.iter().chain(new).chain(last_good).chain(final_state);
-                keys.extend(
-                    bodies.filter_map(|body| body.head(K::meta)).flat_map(|head| keys_of(key, &head)),
-                );
+                keys.extend(bodies.map(|body| body.head(K::meta)).flat_map(|head| keys_of(key, &head)));
             }
             Mapping::Object(keys_of) => {
                 let (old, new) =
@@ -112,7 +108,7 @@ impl<K: Resource> Mapper<K> {
         let is_readable = |body: &&Body<K>| matches!(body, Body::Decoded(_) | Body::Packed(_));
         let judged = || {
             let (old, new) = old.as_ref().filter(is_readable).zip(new.as_ref().filter(is_readable))?;
-            let (before, after) = (old.head(K::meta)?, new.head(K::meta)?);
+            let (before, after) = (old.head(K::meta), new.head(K::meta));
             if before.deletion_time() != after.deletion_time()
                 || before.finalizers().ne(after.finalizers())
                 || before.owners().ne(after.owners())

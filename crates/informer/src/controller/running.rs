@@ -85,7 +85,7 @@ impl Job {
     pub(crate) fn check(&self, managers: Option<&LeaderElection>, is_sharded: bool) -> Result<(), Error> {
         self.invalid.clone().map_or(Ok(()), Err)?;
         let is_sharded =
-            is_sharded || self.caches.iter().take(1).any(|it| it.server().options.is_clusters_shard);
+            is_sharded || self.caches.iter().take(1).any(|it| it.server().options.shard.is_some());
         match (self.election.as_ref(), managers) {
             (None, None) if is_sharded => {
                 Err("a sharded manager needs leader_election, which keeps two numbers of shards apart".to_owned())

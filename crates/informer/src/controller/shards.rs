@@ -24,7 +24,7 @@ pub(super) fn warn_of_lost_keys<K>(primary: Arc<Running<K>>, source: &Scope) -> 
     }
 }
 
-/// The first cache is the primary. Shards that are given to single informers go with Leases of the user's choice.
+/// The first cache is the primary. Without any election, keeping the replicas apart is left to the user.
 pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>) -> Result<(), String> {
     let Some((primary, others)) = caches.split_first() else { return Ok(()) };
     let (options, resource) = (&primary.server().options, &primary.scope().resource);
@@ -38,13 +38,13 @@ pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>
                  Shard::index is 0. Otherwise start the informer from the same sharded Cluster"
             ));
         }
-        (Some(None), Some(ours)) if options.is_clusters_shard => {
+        (Some(None), Some(ours)) => {
             return Err(format!(
                 "its informer of {resource} has only shard {ours}, and its election would let no other shard work. \
                  Make the Manager or the election from the same sharded Cluster"
             ));
         }
-        (_, Some(ours)) if options.is_clusters_shard => ours,
+        (_, Some(ours)) => ours,
         _ => return Ok(()),
     };
     let hides = |other: &&Arc<dyn Cache>| {

@@ -16,7 +16,6 @@ use crate::health::Health;
 use crate::informer::Running;
 use crate::key::{AsKey, Key};
 use crate::store::Awaited;
-use crate::table::Body;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Write {
@@ -160,12 +159,12 @@ impl Note {
         let body = match store
             .read(|table| (table.body(self.key.key_ref()).cloned(), table.has_listed(namespace)))
         {
-            (Some(Body::OtherShard), _) | (_, None) => return Some(Seen::Shown),
+            (_, None) => return Some(Seen::Shown),
             (_, Some(false)) => return None,
             (body, Some(true)) => body,
         };
         let is_ours = |uid: &str| uid == self.uid || uid.is_empty() || self.uid.is_empty();
-        let cached = body.as_ref().and_then(|body| body.head(K::meta)).filter(|head| is_ours(head.uid()));
+        let cached = body.as_ref().map(|body| body.head(K::meta)).filter(|head| is_ours(head.uid()));
         self.was_cached |= cached.is_some();
         let (hidden, has_version) = (self.if_missing == Seen::Shown, !self.version.is_empty());
         match (self.write, cached) {

@@ -72,11 +72,7 @@ impl<K: Resource> Reflector<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn builder_with(cluster: &Cluster, dynamic_type: K::DynamicType) -> ReflectorBuilder<K> {
-        let options = WatchOptions {
-            shard: cluster.shard,
-            server_side_sharding: Some(true),
-            ..WatchOptions::default()
-        };
+        let options = WatchOptions { shard: cluster.shard, ..WatchOptions::default() };
         ReflectorBuilder {
             cluster: cluster.clone(),
             dynamic_type,

@@ -14,7 +14,7 @@ use super::running::Running;
 use crate::cluster::{Cluster, Identity};
 use crate::key::Key;
 use crate::lazy::Lazy;
-use crate::scope::{NamespaceSet, Namespaces, Shard, WatchOptions, watch_option_methods};
+use crate::scope::{NamespaceSet, Namespaces, WatchOptions, watch_option_methods};
 
 const DECODED_OBJECTS: usize = 256;
 
@@ -198,60 +198,6 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     }
 
     watch_option_methods!();
-
-    /// Keeps only share `index` of `count`, counted from 0, by the FNV-1a hash of each object's uid. The
-    /// others are received, but not decoded. Only their keys are kept, so that a lookup of one says
-    /// `Unwatched` and not `Absent`. [`server_side_sharding`](Self::server_side_sharding) saves receiving them.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let [first, second] = [0, 1].map(|index| cluster.informer::<Pod>().shard(index, 2).start());
-    /// tokio::try_join!(first.synced(), second.synced())?;
-    /// assert_eq!(first.len() + second.len(), 3);
-    /// # Ok(()) }) }
-    /// ```
-    pub fn shard(mut self, index: u32, count: u32) -> Self {
-        self.options.shard = Some(Shard { index, count, by_namespace: false });
-        self
-    }
-
-    /// Like [`shard`](Self::shard), but by namespace, which keeps owners and their children together.
-    ///
-    /// The server is asked to send no other shard's objects. Where it obeys, a lookup in another shard's namespace
-    /// says `Unwatched`, whether the object exists or not.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let pods = cluster.informer::<Pod>().shard_by_namespace(0, 2).start();
-    /// pods.synced().await?;
-    /// assert_eq!(pods.get("default/web-0").is_some(), pods.get("default/web-1").is_some());
-    /// # Ok(()) }) }
-    /// ```
-    pub fn shard_by_namespace(mut self, index: u32, count: u32) -> Self {
-        self.options.shard = Some(Shard { index, count, by_namespace: true });
-        self
-    }
-
-    /// Whether to ask the server to cut the shard, which it can from Kubernetes 1.36 on, with the feature gate
-    /// `ShardedListAndWatch`. An older one sends everything, and the rest is dropped here.
-    ///
-    /// With it, nothing is known of other shards' keys. So by uid, a lookup of any key that the store lacks says
-    /// `Unwatched`, and a controller asks the server before it takes an object for deleted.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let pods = cluster.informer::<Pod>().shard(0, 2).server_side_sharding(true).start();
-    /// pods.synced().await?;
-    /// assert_eq!(pods.lookup("default/no-such-pod"), Lookup::Unwatched);
-    /// # Ok(()) }) }
-    /// ```
-    pub fn server_side_sharding(mut self, ask: bool) -> Self {
-        self.options.server_side_sharding = Some(ask);
-        self
-    }
 
     /// Watches one object, for `Context::fetch`.
     pub(crate) fn only(mut self, key: &Key) -> Self {

@@ -75,10 +75,7 @@ impl<K> Informer<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
-        match self.0.store.lookup(key.key_ref()) {
-            Lookup::Absent if self.0.scope.selection.cut.is_some() => self.snapshot().lookup(key),
-            known => known,
-        }
+        self.0.store.lookup(key.key_ref()).in_shard(self.0.scope.selection.shard, key.key_ref())
     }
 
     /// The store as it is now, for reads that must agree with each other.
@@ -92,7 +89,7 @@ impl<K> Informer<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn snapshot(&self) -> Snapshot<K> {
-        Snapshot(self.0.store.snapshot(), self.0.scope.selection.cut)
+        Snapshot(self.0.store.snapshot(), self.0.scope.selection.shard)
     }
 
     /// Every object.
@@ -263,9 +260,8 @@ impl<K> Informer<K> {
     /// ```
     ///
     /// # Errors
-    /// When the key's namespace is unwatched or blocked. Also when its object is in another shard that the server has
-    /// [cut](crate::InformerBuilder::server_side_sharding) away. To tell that from absence costs a request, and
-    /// one more each second while there is no such object.
+    /// When the key's namespace is unwatched or blocked. Also when its object is in another [shard](crate::Cluster::shard).
+    /// To tell that from absence costs a request, and one more each second while there is no such object.
     pub async fn wait_for(
         &self,
         key: impl AsKey,

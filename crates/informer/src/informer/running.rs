@@ -70,7 +70,7 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
 
         let reader = Reader::of::<K>(&dynamic_type, &options);
         let (decoder, has_transform) = (reader.decoder.clone(), storage.transform.is_some());
-        let intake = Intake::new(&store, &health, reader, storage, options.shard);
+        let intake = Intake::new(&store, &health, reader, storage);
         let protobuf = options.protobuf && intake.form.reads_protobuf();
         let server = Arc::new(ApiReader::new::<K>(connection, dynamic_type, options));
         let open_watch: OpenWatch = {

@@ -8,7 +8,6 @@ use super::form::{Form, Storage};
 use crate::health::Health;
 use crate::key::KeyRef;
 use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, is_bare};
-use crate::scope::Shard;
 use crate::store::{Store, Writer};
 use crate::table::{Body, Fingerprint};
 
@@ -16,7 +15,6 @@ use crate::table::{Body, Fingerprint};
 pub(crate) struct Intake<K> {
     reader: Reader,
     pub(super) form: Box<dyn Form<K>>,
-    shard: Option<Shard>,
 }
 
 impl<K: Send + Sync + 'static> Intake<K> {
@@ -25,27 +23,21 @@ impl<K: Send + Sync + 'static> Intake<K> {
         health: &Arc<Health>,
         reader: Reader,
         storage: Storage<K>,
-        shard: Option<Shard>,
     ) -> Arc<Self> {
-        Arc::new(Self { form: storage.form(reader.clone(), store, health), reader, shard })
+        Arc::new(Self { form: storage.form(reader.clone(), store, health), reader })
     }
 
     pub(crate) fn sink(self: &Arc<Self>, writer: Writer<K>) -> Box<dyn Sink> {
         Box::new(StoreSink { writer, intake: self.clone() })
     }
 
-    fn is_ours(&self, object: &Object<'_>) -> bool {
-        self.shard.is_none_or(|shard| shard.holds(&object.meta.namespace, &object.meta.uid))
-    }
-
     fn check_encoding(&self, object: &Object<'_>) -> Result<(), NeedsJson> {
         self.reader.decoder.check_encoding(object).or_else(|error| ReadError::from(error).reason().map(drop))
     }
+}
 
-    /// Of another shard's object, only its identity matters.
-    fn fingerprint(&self, object: &Object<'_>) -> Fingerprint {
-        Fingerprint::new(&object.meta.uid, if self.is_ours(object) { object.fingerprint() } else { 0 })
-    }
+fn fingerprint_of(object: &Object<'_>) -> Fingerprint {
+    Fingerprint::new(&object.meta.uid, object.fingerprint())
 }
 
 struct StoreSink<K> {
@@ -62,9 +54,6 @@ impl<K: Send + Sync + 'static> StoreSink<K> {
         bytes: &Object<'_>,
         live: bool,
     ) -> Result<(Body<K>, Option<Arc<K>>), NeedsJson> {
-        if !self.intake.is_ours(bytes) {
-            return Ok((Body::OtherShard, None));
-        }
         let read = ReadError::unless_named(bytes).and_then(|()| self.intake.form.body(bytes, live));
         read.map(|(body, object)| (body, Some(object))).or_else(|error| {
             Ok((self.intake.reader.unreadable(bytes, error.reason()?, !self.writer.is_set_aside(key)), None))
@@ -79,7 +68,7 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
 
     fn stage(&mut self, key: KeyRef<'_>, bytes: &Object<'_>, _repeats: bool) -> Result<(), NeedsJson> {
         self.intake.check_encoding(bytes)?;
-        let fingerprint = self.intake.fingerprint(bytes);
+        let fingerprint = fingerprint_of(bytes);
         if !self.writer.keep(key, fingerprint) {
             let (body, object) = self.read(key, bytes, false)?;
             self.writer.stage(key, fingerprint, body, object.as_deref());
@@ -97,13 +86,12 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
 
     fn apply(&mut self, event: EventType, key: KeyRef<'_>, bytes: &Object<'_>) -> Result<bool, NeedsJson> {
         self.intake.check_encoding(bytes)?;
-        let (fingerprint, version) = (self.intake.fingerprint(bytes), &*bytes.meta.resource_version);
+        let (fingerprint, version) = (fingerprint_of(bytes), &*bytes.meta.resource_version);
         if event != EventType::Deleted {
             let (body, object) = self.read(key, bytes, true)?;
             return Ok(self.writer.put(key, fingerprint, body, object.as_deref(), version));
         }
-        let is_read = self.intake.is_ours(bytes) && !is_bare(bytes);
-        let final_state = match is_read.then(|| self.intake.form.body(bytes, true)) {
+        let final_state = match (!is_bare(bytes)).then(|| self.intake.form.body(bytes, true)) {
             Some(Err(ReadError::NeedsJson(needs_json))) => return Err(needs_json),
             read => read.and_then(Result::ok).map(|(body, _)| body),
         };

@@ -17,11 +17,7 @@ use crate::table::{Body, Lookup, Table};
 ///
 /// Taking one costs the same for any size of store, and holds nobody up. It keeps its objects in memory,
 /// but not its informer running. Lists come in no order.
-pub struct Snapshot<K>(
-    pub(super) Table<K>,
-    /// The shard, if the server is asked to cut it.
-    pub(super) Option<Shard>,
-);
+pub struct Snapshot<K>(pub(super) Table<K>, pub(super) Option<Shard>);
 
 impl<K> Snapshot<K> {
     /// See [`Informer::get`](crate::Informer::get).
@@ -48,13 +44,7 @@ impl<K> Snapshot<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
-        let (key, Self(table, cut)) = (key.key_ref(), self);
-        let may_be_unheard =
-            |cut: Shard| cut.may_lack(key.namespace()) && !table.has_other_shards(key.namespace());
-        match table.lookup(key) {
-            Lookup::Absent if cut.is_some_and(may_be_unheard) => Lookup::Unwatched,
-            known => known,
-        }
+        self.0.lookup(key.key_ref()).in_shard(self.1, key.key_ref())
     }
 
     /// Every object.
@@ -123,7 +113,7 @@ impl<K> Snapshot<K> {
         K: Resource,
     {
         let query = LabelQuery::new(selector);
-        let matches = |body: &Body<K>| body.head(K::meta).is_some_and(|head| query.matches(&head));
+        let matches = |body: &Body<K>| query.matches(&body.head(K::meta));
         self.0.bodies().filter(|(_, body)| matches(body)).filter_map(|(key, body)| body.object(key)).collect()
     }
 

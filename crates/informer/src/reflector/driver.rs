@@ -14,7 +14,6 @@ use tracing::Instrument;
 
 use super::api_reader::is_namespaced;
 use super::collection::Collection;
-use super::cut::Cut;
 use super::engine::{Engine, Fed};
 use super::error::RequestError;
 use super::machine::{Cause, End, RelistCause, Step};
@@ -193,7 +192,7 @@ impl Driver {
 
     async fn ask(&mut self, request: &Request) -> Result<Response, RequestError> {
         let Engine { collection, protobuf, machine, cut, .. } = &self.engine;
-        let shard = cut.as_ref().and_then(Cut::selector);
+        let shard = cut.as_ref().map(|cut| &cut.range);
         let request = collection.http(request, &self.options, *protobuf, machine.selects(), shard);
         let mut error = match Response::to(&self.connection, request).await {
             Err(error) if error.kind == ErrorKind::NotFound && collection.namespace.is_some() => error,

@@ -97,7 +97,9 @@ impl Engine {
     /// Frees any list that was not finished, unless this request goes on with it.
     pub(crate) async fn begin(&mut self) {
         let starts_a_list = self.machine.request().starts_a_list();
-        self.cut.iter_mut().for_each(|cut| cut.begin(starts_a_list, self.machine.resumes()));
+        if starts_a_list && let Some(cut) = &mut self.cut {
+            cut.begin_list();
+        }
         if starts_a_list || !self.machine.is_listing() {
             self.seen.abandon_list();
             self.sink.abandon_list();
@@ -202,7 +204,7 @@ impl Engine {
                 if self.machine.shows_no_resuming(event, &object.meta.resource_version) {
                     return Ok(Fed::End(End::CannotResume));
                 }
-                let is_other_shards = self.drops(&object);
+                let is_other_shards = self.drops(event, &object);
                 if is_other_shards || self.is_of_a_predecessor(event, &object) {
                     // A watch that was opened ahead of its list repeats what the list has overtaken.
                     if self.machine.resumes() {
@@ -256,7 +258,7 @@ impl Engine {
             return Ok(Fed::End(End::Failed(RequestError::new(ErrorKind::Invalid, words))));
         }
         self.machine.staged(&object.meta.resource_version);
-        if self.drops(object) {
+        if self.drops(EventType::Added, object) {
             return Ok(Fed::Frame);
         }
         let key = key_of(object);
@@ -286,8 +288,8 @@ impl Engine {
         }
     }
 
-    fn drops(&mut self, object: &Object<'_>) -> bool {
-        self.cut.as_mut().is_some_and(|cut| cut.drops(object))
+    fn drops(&mut self, event: EventType, object: &Object<'_>) -> bool {
+        self.cut.as_mut().is_some_and(|cut| cut.drops(event, object))
     }
 
     /// Leaves protobuf for good.

@@ -24,10 +24,6 @@ pub(crate) struct WatchOptions {
     pub(crate) limits: Limits,
     pub(crate) max_objects: usize,
     pub(crate) shard: Option<Shard>,
-    /// `None` where the user has not said.
-    pub(crate) server_side_sharding: Option<bool>,
-    /// The shard is that of the `Cluster`, whose elections are for that shard alone.
-    pub(crate) is_clusters_shard: bool,
     /// It is one of many that each follow a name, so its metrics must not tell which.
     pub(crate) is_fetch: bool,
     /// A combination that the builder cannot honour. The watch reports it, and never starts.
@@ -48,8 +44,6 @@ impl Default for WatchOptions {
             limits: Limits::default(),
             max_objects: 2_000_000,
             shard: None,
-            server_side_sharding: None,
-            is_clusters_shard: false,
             is_fetch: false,
             invalid: None,
         }
@@ -62,13 +56,12 @@ impl WatchOptions {
         // Every namespace may need these, and one shard would have them all.
         let is_cluster_scoped = TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>();
         let shard = shard.filter(|shard| !(shard.by_namespace && is_cluster_scoped));
-        let is_clusters_shard = shard.is_some();
-        Self { shard, server_side_sharding: shard.map(|_| true), is_clusters_shard, ..Self::default() }
+        Self { shard, ..Self::default() }
     }
 
-    /// The shard, if the server is asked to cut it.
-    pub(crate) fn cut(&self) -> Option<Shard> {
-        self.shard.filter(|shard| shard.count > 1 && self.server_side_sharding.unwrap_or(shard.by_namespace))
+    /// The shard, unless it is the only one and so has everything.
+    pub(crate) fn partial_shard(&self) -> Option<Shard> {
+        self.shard.filter(|shard| shard.count > 1)
     }
 
     /// Says why no watch can be made with these options, if none can.
@@ -76,7 +69,7 @@ impl WatchOptions {
         if !namespace.is_none_or(is_namespace) {
             return Err("that is not the name of a namespace".to_owned());
         }
-        self.invalid.map_or_else(|| self.shard.map_or(Ok(()), Shard::validate), |why| Err(why.to_owned()))
+        self.invalid.map_or(Ok(()), |why| Err(why.to_owned()))
     }
 }
 

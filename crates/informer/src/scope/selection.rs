@@ -18,8 +18,6 @@ pub(crate) struct Selection {
     fields: Option<FieldSelector>,
     /// `None` also for the only shard of one.
     pub(crate) shard: Option<Shard>,
-    /// The same, if the server is asked to cut it.
-    pub(crate) cut: Option<Shard>,
 }
 
 impl Selection {
@@ -27,8 +25,7 @@ impl Selection {
         Self {
             labels: LabelSelector::parse(&options.labels).ok(),
             fields: FieldSelector::parse(&options.fields).ok(),
-            shard: options.shard.filter(|shard| shard.count > 1),
-            cut: options.cut(),
+            shard: options.partial_shard(),
         }
     }
 
@@ -71,7 +68,7 @@ impl Selection {
 
     /// Whether another shard may have an object with this key, of which the watch is not told.
     pub(crate) fn may_not_hear_of(&self, key: &Key) -> bool {
-        self.cut.is_some_and(|shard| shard.may_lack(key.namespace()))
+        self.shard.is_some_and(|shard| shard.may_lack(key.namespace()))
     }
 
     /// Whether an object that is not [hidden](Self::hides) is certainly shown.

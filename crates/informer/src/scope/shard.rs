@@ -22,15 +22,18 @@ impl Shard {
     /// ```
     /// # use kube_informer::Shard;
     /// assert_eq!(Shard::new(1, 4)?.to_string(), "1/4 by uid");
-    /// assert!(Shard::new(4, 4).is_err());
+    /// assert!(Shard::new(4, 4).unwrap_err().to_string().contains("no shard 4 among 4"));
     /// # Ok::<(), kube_informer::Error>(())
     /// ```
     ///
     /// # Errors
     /// When `index` is not below `count`.
     pub fn new(index: u32, count: u32) -> Result<Self, Error> {
-        let shard = Self { index, count, by_namespace: false };
-        shard.validate().map(|()| shard).map_err(|why| Error::new(ErrorKind::Invalid, why))
+        if index >= count {
+            let why = format!("there is no shard {index} among {count}, which are numbered from 0");
+            return Err(Error::new(ErrorKind::Invalid, why));
+        }
+        Ok(Self { index, count, by_namespace: false })
     }
 
     /// The shard of this Pod of a StatefulSet: its ordinal, from the variable `HOSTNAME`, modulo `count`. So with twice
@@ -68,14 +71,6 @@ impl Shard {
     /// Its number, from 0.
     pub fn index(self) -> u32 {
         self.index
-    }
-
-    pub(super) fn validate(self) -> Result<(), String> {
-        let Self { index, count, .. } = self;
-        if index >= count {
-            return Err(format!("there is no shard {index} among {count}, which are numbered from 0"));
-        }
-        Ok(())
     }
 
     pub(crate) fn field(self) -> &'static str {

@@ -241,12 +241,8 @@ impl<K> Backlog<K> {
     fn as_told(&self, mut change: Change<K>, resync: bool) -> Option<Change<K>> {
         let is_plain =
             |body: &Option<Body<K>>| matches!(body, None | Some(Body::Decoded(_) | Body::Packed(_)));
-        if is_plain(&change.old) && is_plain(&change.new) {
+        if self.every_change.is_some() || (is_plain(&change.old) && is_plain(&change.new)) {
             return Some(change);
-        }
-        if self.every_change.is_some() {
-            let is_ours = |body: &Body<K>| !matches!(body, Body::OtherShard);
-            return change.old.iter().chain(&change.new).any(is_ours).then_some(change);
         }
         let last_good = |body: &Option<Body<K>>| body.as_ref().and_then(Body::last_good).cloned();
         (change.old, change.new) = (last_good(&change.old), last_good(&change.new));

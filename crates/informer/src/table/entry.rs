@@ -50,8 +50,6 @@ pub enum Body<K> {
     Packed(Arc<dyn Packed<K>>),
     /// It exists, and its current version cannot be read. With the newest version that could, if any.
     Unreadable(Arc<(Arc<Unreadable>, Option<Body<K>>)>),
-    /// It exists, and another process looks after it.
-    OtherShard,
 }
 
 /// An object that is kept as bytes, and decoded when it is read.
@@ -88,7 +86,6 @@ impl<K> Body<K> {
         match self {
             Self::Decoded(_) | Self::Packed(_) => Some(self),
             Self::Unreadable(unreadable) => unreadable.1.as_ref(),
-            Self::OtherShard => None,
         }
     }
 
@@ -98,7 +95,7 @@ impl<K> Body<K> {
         match self.last_good()? {
             Self::Decoded(object) => Some(object.clone()),
             Self::Packed(packed) => packed.clone().decode(key).ok(),
-            Self::Unreadable(_) | Self::OtherShard => None,
+            Self::Unreadable(_) => None,
         }
     }
 
@@ -112,13 +109,12 @@ impl<K> Body<K> {
         }
     }
 
-    /// The current version's head, which costs no decode. Another shard's object has none.
-    pub fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Option<Head<'_>> {
+    /// The current version's head, which costs no decode.
+    pub fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Head<'_> {
         match self {
-            Self::Decoded(object) => Some(Head::Decoded(meta(object))),
-            Self::Packed(packed) => Some(Head::Bytes(Cow::Owned(packed.head()))),
-            Self::Unreadable(unreadable) => Some(Head::Bytes(Cow::Borrowed(&unreadable.0.head))),
-            Self::OtherShard => None,
+            Self::Decoded(object) => Head::Decoded(meta(object)),
+            Self::Packed(packed) => Head::Bytes(Cow::Owned(packed.head())),
+            Self::Unreadable(unreadable) => Head::Bytes(Cow::Borrowed(&unreadable.0.head)),
         }
     }
 
@@ -166,7 +162,6 @@ impl<K> Clone for Body<K> {
             Self::Decoded(object) => Self::Decoded(object.clone()),
             Self::Packed(packed) => Self::Packed(packed.clone()),
             Self::Unreadable(unreadable) => Self::Unreadable(unreadable.clone()),
-            Self::OtherShard => Self::OtherShard,
         }
     }
 }

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::key::KeyRef;
+use crate::scope::Shard;
+
 /// What a store knows about a key.
 #[derive(Debug, PartialEq)]
 #[non_exhaustive]
@@ -26,6 +29,15 @@ pub enum Lookup<K> {
 }
 
 impl<K> Lookup<K> {
+    /// A shard does not hear of other shards' objects, so it cannot say that a key of theirs is absent.
+    #[inline]
+    pub(crate) fn in_shard(self, shard: Option<Shard>, key: KeyRef<'_>) -> Self {
+        match self {
+            Self::Absent if shard.is_some_and(|shard| shard.may_lack(key.namespace())) => Self::Unwatched,
+            known => known,
+        }
+    }
+
     /// The object, or `None` if it is certainly absent.
     ///
     /// ```

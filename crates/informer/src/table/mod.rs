@@ -135,11 +135,6 @@ impl<K> Table<K> {
         self.parts.covering(|| namespace).map(|part| part.synced)
     }
 
-    /// Whether the watch that sees a namespace has keys of other shards. It has all of them or none.
-    pub fn has_other_shards(&self, namespace: Option<&str>) -> bool {
-        self.parts.covering(|| namespace).is_some_and(|part| part.others > 0)
-    }
-
     /// How far the watch that sees a namespace has come.
     pub fn resource_version(&self, namespace: Option<&str>) -> Option<&str> {
         self.parts.covering(|| namespace).map(|part| &*part.resource_version).filter(|held| !held.is_empty())
@@ -161,7 +156,7 @@ impl<K> Table<K> {
             },
             Err(Some(true)) => Lookup::Absent,
             Err(Some(false)) => Lookup::NotSynced,
-            Ok(Body::OtherShard) | Err(None) => Lookup::Unwatched,
+            Err(None) => Lookup::Unwatched,
         }
     }
 

@@ -20,8 +20,6 @@ pub(crate) struct Part<K> {
     pub(crate) synced: bool,
     /// The entries that give readers an object.
     pub(crate) objects: usize,
-    /// The entries of other shards.
-    pub(crate) others: usize,
     /// The unreadable entries, in order.
     pub(crate) set_aside: OrdMap<Key, Arc<Unreadable>>,
     /// Those of them that have no earlier version which could be read.
@@ -45,7 +43,6 @@ impl<K> Part<K> {
             resource_version: String::new(),
             synced: false,
             objects: 0,
-            others: 0,
             set_aside: OrdMap::new(),
             never_read: OrdSet::new(),
             by_namespace: all_namespaces.then(SharedKeyMap::default),
@@ -105,7 +102,7 @@ impl<K> Part<K> {
         self.record(Change { final_state, ..Change::new(key, Some(body), None) }, tell);
     }
 
-    /// Keeps what is derived from the entries in step, and passes on a change that concerns this shard.
+    /// Keeps what is derived from the entries in step, and passes the change on.
     #[inline]
     fn record(&mut self, change: Change<K>, mut tell: impl FnMut(Change<K>)) {
         let Change { key, old, new, .. } = &change;
@@ -124,12 +121,7 @@ impl<K> Part<K> {
             self.set_aside.remove(key);
             self.never_read.remove(key);
         }
-        let [was_other, is_other] =
-            [old, new].map(|body| usize::from(matches!(body, Some(Body::OtherShard))));
-        self.others = self.others + is_other - was_other;
-        if [old, new].into_iter().flatten().any(|body| !matches!(body, Body::OtherShard)) {
-            tell(change);
-        }
+        tell(change);
     }
 
     fn enter(&mut self, key: &Key) {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
-use kube_informer::{Action, Cluster, Controller, ErrorKind, NamespaceSet};
+use kube_informer::{Action, Cluster, Controller, ErrorKind, NamespaceSet, Shard};
 use kube_informer_testkit::Fault;
 use serde_json::json;
 
@@ -71,6 +71,11 @@ async fn a_new_namespace_waits_for_its_children_and_the_others_go_on() {
     journal.expect(&["new/a=1"]).await;
 }
 
+fn half(index: u32) -> Shard {
+    Shard::new(index, 2).unwrap()
+}
+
+/// Each controller is awaited alone, with no election.
 async fn shards_reconcile_only_their_own_keys(world: World, by_namespace: bool) {
     let keys: Vec<String> = (0..16).map(|n| format!("{}-team/map", char::from(b'a' + n))).collect();
     for key in &keys {
@@ -79,9 +84,8 @@ async fn shards_reconcile_only_their_own_keys(world: World, by_namespace: bool) 
     }
     let mut seen = Vec::new();
     for index in 0..2 {
-        let maps = world.cluster.informer::<ConfigMap>().labels("v");
-        let maps =
-            if by_namespace { maps.shard_by_namespace(index, 2) } else { maps.shard(index, 2) }.start();
+        let shard = if by_namespace { half(index).by_namespace() } else { half(index) };
+        let maps = world.cluster.shard(shard).informer::<ConfigMap>().labels("v").start();
         soon(maps.synced()).await.unwrap();
         let (send, mut triggers) = tokio::sync::mpsc::unbounded_channel::<String>();
         let triggers = futures::stream::poll_fn(move |context| triggers.poll_recv(context));
@@ -127,7 +131,7 @@ async fn an_object_that_is_made_again_in_another_shard_is_not_reconciled_as_dele
     load("moves", "foobar");
     load("will-go", "a");
     let proxy = world.server.proxy().await.unwrap();
-    let maps = Cluster::from_config(proxy.config()).unwrap().informer::<ConfigMap>().shard(1, 2).start();
+    let maps = Cluster::from_config(proxy.config()).unwrap().shard(half(1)).informer::<ConfigMap>().start();
     let journal = Journal::of(Controller::new(&maps));
     journal.expect(&["moves=", "will-go="]).await;
 
@@ -142,14 +146,11 @@ async fn an_object_that_is_made_again_in_another_shard_is_not_reconciled_as_dele
 #[tokio::test]
 async fn children_in_a_shard_that_would_hide_some_are_refused() {
     let world = World::new().await;
-    let maps = world.cluster.informer::<ConfigMap>().shard_by_namespace(0, 2).start();
-    let secrets = || world.cluster.informer::<Secret>();
-    for (secrets, refused) in [
-        (secrets().shard(0, 2), true),
-        (secrets().shard_by_namespace(1, 2), true),
-        (secrets().shard_by_namespace(0, 2), false),
-    ] {
-        let controller = Controller::new(&maps).owns(&secrets.start()).shutdown_on(async {});
+    let maps = world.cluster.shard(half(0).by_namespace()).informer::<ConfigMap>().start();
+    for (shard, refused) in [(half(0), true), (half(1).by_namespace(), true), (half(0).by_namespace(), false)]
+    {
+        let secrets = world.cluster.shard(shard).informer::<Secret>().start();
+        let controller = Controller::new(&maps).owns(&secrets).shutdown_on(async {});
         let outcome = controller.run(async |_, _| Ok(Action::done())).await;
         assert_eq!(outcome.map_err(|error| error.kind()).err(), refused.then_some(ErrorKind::Invalid));
     }

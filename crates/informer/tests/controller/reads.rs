@@ -6,7 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 use kube::core::{Expression, ObjectMeta, Selector};
-use kube_informer::{Action, Cluster, Controller, ErrorKind, Informer};
+use kube_informer::{Action, Cluster, Controller, ErrorKind, Informer, Shard};
 use serde_json::json;
 
 use crate::support::{Journal, World, patch, soon, until, value};
@@ -189,7 +189,7 @@ async fn a_shard_gives_no_partial_answer_and_a_blocked_informer_stalls_no_write(
         world.create(name, "1").await;
     }
     let all = world.cluster.informer::<Secret>().start();
-    let sharded = world.cluster.informer::<Secret>().shard(0, 2).start();
+    let sharded = world.cluster.shard(Shard::new(0, 2).unwrap()).informer::<Secret>().start();
     let (by_value, blocked) =
         (sharded.index("v", |it| Some(value(it))), world.cluster.informer::<Secret>().labels("a b").start());
     let journal = Journal::of_reads(Controller::new(&world.informers().0), async move |map, ctx| match &*map

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
 use kube::core::{Expression, Selector};
-use kube_informer::{Cluster, ErrorKind, InformerBuilder, Lookup, State};
+use kube_informer::{Cluster, ErrorKind, InformerBuilder, Lookup, Shard, State};
 use kube_informer_testkit::{Fault, Server};
 
 use crate::support::{Maps, cluster, expect, names, next_events, soon, until};
@@ -139,8 +139,9 @@ async fn every_kind_of_type_sees_the_same_objects(server: Server) {
 
 async fn shards_are_disjoint_and_together_whole(server: Server) {
     let cluster = cluster(&server);
-    let everything = || cluster.informer::<ConfigMap>().labels("v");
-    let by_uid = [0, 1, 2].map(|index| everything().shard(index, 3).start());
+    let thirds = [0, 1, 2].map(|index| Shard::new(index, 3).unwrap());
+    let start = |shard| cluster.shard(shard).informer::<ConfigMap>().labels("v").start();
+    let by_uid = thirds.map(start);
     let mut keys = Vec::new();
     let mut last = ConfigMap::default();
     for namespace in ["one", "two", "three", "four"] {
@@ -151,7 +152,7 @@ async fn shards_are_disjoint_and_together_whole(server: Server) {
         }
     }
     keys.sort();
-    let by_namespace = [0, 1, 2].map(|index| everything().shard_by_namespace(index, 3).start());
+    let by_namespace = thirds.map(Shard::by_namespace).map(start);
     for shards in [&by_uid, &by_namespace] {
         let mut together = Vec::new();
         for shard in shards {
@@ -159,14 +160,20 @@ async fn shards_are_disjoint_and_together_whole(server: Server) {
             assert!(shard.len() < keys.len());
             together.extend(shard.keys());
             assert!(keys.iter().all(|key| matches!(shard.lookup(key), Lookup::Found(_) | Lookup::Unwatched)));
-            assert_eq!(shard.lookup("one/none"), Lookup::Absent);
         }
         together.sort();
         assert_eq!(together, keys);
     }
     assert!(by_namespace.iter().all(|shard| shard.len() % 15 == 0));
+    // Only the shard that has a namespace can say that a name in it is absent.
+    assert!(by_uid.iter().all(|shard| shard.lookup("one/none") == Lookup::Unwatched));
+    for shard in &by_namespace {
+        let expected = if shard.get("one/m0").is_some() { Lookup::Absent } else { Lookup::Unwatched };
+        assert_eq!(shard.lookup("one/none"), expected);
+        assert_eq!(shard.snapshot().lookup("one/none"), expected);
+    }
     Maps(kube::Api::namespaced(server.client(), "one")).delete("m0").await;
-    for shard in by_uid.iter().chain(&by_namespace) {
+    for shard in by_uid.iter().chain(by_namespace.iter().filter(|shard| shard.get("one/m1").is_some())) {
         soon(shard.wait_for("one/m0", |map| map.is_none())).await.unwrap();
     }
 }
@@ -241,8 +248,6 @@ async fn options_that_cannot_work_say_why() {
     let server = Server::embedded().await.unwrap();
     let cluster = cluster(&server);
     for (builder, why) in [
-        (lab(&cluster).shard(3, 3), "no shard 3 among 3"),
-        (lab(&cluster).shard(0, 0), "no shard 0 among 0"),
         (lab(&cluster).namespace(""), "not the name of a namespace"),
         (lab(&cluster).namespace("a,b"), "not the name of a namespace"),
         (lab(&cluster).packed().transform(|_| {}), "cannot have a transform"),

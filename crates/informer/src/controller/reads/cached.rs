@@ -70,7 +70,7 @@ impl Reading {
             ));
         }
         for (key, body) in table.entries(namespace) {
-            if body.head(T::meta).is_some_and(|head| query.matches(&head)) {
+            if query.matches(&body.head(T::meta)) {
                 found.push((key.clone(), body.clone()));
             }
             yield_if_due().await;
@@ -235,7 +235,6 @@ fn object<T>(informer: &Running<T>, key: &Key, body: Body<T>) -> Result<Arc<T>, 
         Body::Decoded(object) => Ok(object),
         Body::Packed(packed) => packed.decode(key),
         Body::Unreadable(set_aside) => Err(set_aside.0.reason.clone()),
-        Body::OtherShard => return Err(invalid(informer, key.as_str(), Answer::OTHER_SHARD)),
     }
     .map_err(|reason| unreadable(&informer.scope.resource, key, &reason))
 }

@@ -93,7 +93,7 @@ async fn readers<T: Resource>(
 ) -> BTreeSet<Key> {
     let (mut topics, mut whole_indexes) = (vec![Topic::name(key)], Vec::<u64>::new());
     for body in old.iter().chain(new) {
-        if let Some(head) = dependents.has_selectors().then(|| body.head(T::meta)).flatten() {
+        if let Some(head) = dependents.has_selectors().then(|| body.head(T::meta)) {
             for (topic, query) in dependents.candidates(key, &head) {
                 topics.extend(query.matches(&head).then_some(*topic));
                 yield_if_due().await;

@@ -90,14 +90,14 @@ impl Follower {
         let stream = store.changes(&clock);
         let mut follower = Self { stream, clock, keys: BTreeMap::new(), marker, has_resynced: false };
         let states = truth.entries.iter().map(|(key, version)| (key.clone(), version.state));
-        follower.expect(&Vec::from_iter(states.filter(|(_, state)| *state != State::Hidden)), false);
+        follower.expect(&Vec::from_iter(states), false);
         follower
     }
 
     pub(super) fn expect(&mut self, news: &[(Key, State)], synced: bool) {
         self.marker.due |= synced;
         for (key, state) in news {
-            self.keys.entry(key.clone()).or_insert((State::Hidden, VecDeque::new())).1.push_back(*state);
+            self.keys.entry(key.clone()).or_insert((State::Missing, VecDeque::new())).1.push_back(*state);
         }
     }
 
@@ -127,7 +127,7 @@ impl Follower {
         let (known, expected) = self.keys.get_mut(&key).expect("a key that has existed");
         let new = State::of(&key, new.as_ref());
         // A resync that a change has overtaken comes as an add.
-        if origin == Origin::Resync || (old.is_none() && *known != State::Hidden) {
+        if origin == Origin::Resync || (old.is_none() && *known != State::Missing) {
             return assert_eq!((new, self.has_resynced), (*known, true), "{key}");
         }
         // By object, because a list's change begins from before anything that was set aside during the list.
@@ -143,7 +143,7 @@ impl Follower {
         for (key, (known, expected)) in &mut self.keys {
             assert_eq!(
                 *known,
-                truth.entries.get(key).map_or(State::Hidden, |version| version.state),
+                truth.entries.get(key).map_or(State::Missing, |version| version.state),
                 "{key}"
             );
             assert!(expected.is_empty() || self.clock.has_merged_since(0), "{key} was spared {expected:?}");

@@ -20,15 +20,14 @@ pub(super) fn any_key(namespace: Option<&str>) -> Key {
 pub(super) enum State {
     Good(u32),
     Unreadable(Option<u32>),
-    /// Another shard's, which for readers is the same as none.
-    Hidden,
+    Missing,
 }
 
 impl State {
     pub(super) fn of(key: &Key, body: Option<&Body<u32>>) -> Self {
         match (body, body.and_then(|body| body.object(key))) {
             (Some(Body::Unreadable(_)), object) => Self::Unreadable(object.map(|object| *object)),
-            (_, object) => object.map_or(Self::Hidden, |object| Self::Good(*object)),
+            (_, object) => object.map_or(Self::Missing, |object| Self::Good(*object)),
         }
     }
 
@@ -36,7 +35,7 @@ impl State {
         match self {
             Self::Good(object) => Some(object),
             Self::Unreadable(last_good) => last_good,
-            Self::Hidden => None,
+            Self::Missing => None,
         }
     }
 }
@@ -58,7 +57,7 @@ impl Version {
             State::Good(object) if one_in(3) => Body::Decoded(object.into()),
             State::Good(object) => Body::Packed(Arc::new(PackedNumber(object))),
             State::Unreadable(_) => Body::unreadable(unreadable(key)),
-            State::Hidden => Body::OtherShard,
+            State::Missing => unreachable!("no version is invented as missing"),
         }
     }
 }
@@ -116,7 +115,6 @@ impl Truth {
         self.numbers.push((key.clone(), uid));
         let state = match fastrand::u32(..12) {
             0 | 1 => State::Unreadable(None),
-            2 => State::Hidden,
             _ => State::Good(number),
         };
         Version { uid, number, state }
@@ -126,19 +124,17 @@ impl Truth {
         if self.entries.get(key).is_some_and(|old| old.uid != version.uid) {
             self.delete(key);
         }
-        let old = self.entries.get(key).map_or(State::Hidden, |old| old.state);
+        let old = self.entries.get(key).map_or(State::Missing, |old| old.state);
         if let State::Unreadable(last_good) = &mut version.state {
             *last_good = old.object();
         }
         self.entries.insert(key.clone(), version);
-        if (old, version.state) != (State::Hidden, State::Hidden) {
-            self.news.push((key.clone(), version.state));
-        }
+        self.news.push((key.clone(), version.state));
     }
 
     pub(super) fn delete(&mut self, key: &Key) {
-        if self.entries.remove(key).is_some_and(|old| old.state != State::Hidden) {
-            self.news.push((key.clone(), State::Hidden));
+        if self.entries.remove(key).is_some() {
+            self.news.push((key.clone(), State::Missing));
         }
     }
 
@@ -186,7 +182,7 @@ impl Truth {
             (Some(State::Unreadable(last_good)), _) => {
                 Lookup::Unreadable { reason: key.as_str().into(), last_good: last_good.map(Arc::new) }
             }
-            (Some(State::Hidden), _) | (None, None) => Lookup::Unwatched,
+            (Some(State::Missing), _) | (None, None) => Lookup::Unwatched,
             (None, Some(None)) => Lookup::NotSynced,
             (None, Some(Some(_))) => Lookup::Absent,
         };

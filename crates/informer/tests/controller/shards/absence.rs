@@ -110,24 +110,3 @@ async fn reads_and_waits_refuse_another_shards_key(world: World) {
         world.create(&format!("later-{number}"), "1").await;
     }
 }
-
-#[tokio::test]
-async fn a_shard_by_namespace_alone_knows_other_keys_for_as_long_as_the_server_cannot_cut() {
-    let world = World::new().await;
-    world.create("a", "1").await;
-    let halves =
-        [0, 1].map(|index| world.cluster.informer::<ConfigMap>().shard_by_namespace(index, 2).start());
-    try_join_all(halves.iter().map(Informer::synced)).await.unwrap();
-    let (ours, other) =
-        if halves[0].is_empty() { (&halves[1], &halves[0]) } else { (&halves[0], &halves[1]) };
-    assert_eq!([other.lookup("default/a"), other.lookup("default/b")], [Lookup::Unwatched, Lookup::Absent]);
-
-    // The upgrade leaves no key of which it would never hear again.
-    world.server.set_server_side_sharding(true).await.unwrap();
-    let made = world.create("b", "1").await;
-    soon(other.reached(&made)).await.unwrap();
-    assert_eq!(other.lookup("default/b"), Lookup::Unwatched);
-    other.relist();
-    until(async || other.status().server_cuts_shard() == Some(true)).await;
-    assert_eq!([other.lookup("default/c"), ours.lookup("default/c")], [Lookup::Unwatched, Lookup::Absent]);
-}

@@ -108,7 +108,7 @@ impl<T: Fetchable> Name<T> {
         self.mode.send_replace(Mode::Watching(informer.clone()));
         let look = || {
             let body = informer.store.read(|table| table.body(key.key_ref()).cloned());
-            let version = Version::of(key, body.as_ref().and_then(|body| body.head(T::meta)));
+            let version = Version::of(key, body.as_ref().map(|body| body.head(T::meta)));
             match informer.health.check(key.namespace()) {
                 Ok(()) => (Some(version) != self.last()).then_some(Ok(version)),
                 Err(error) => Some(Err(error)),
