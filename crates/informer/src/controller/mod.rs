@@ -2,24 +2,32 @@
 
 mod attempt;
 mod cache;
+#[path = "keys/cause.rs"]
 mod cause;
+#[path = "context/client.rs"]
 mod client;
 mod context;
 mod debounce;
 mod dispatcher;
+#[path = "context/events.rs"]
 mod events;
 mod failures;
 mod ledger;
+#[path = "sources/mapping.rs"]
 mod mapping;
 mod metrics;
+#[path = "context/own_object/mod.rs"]
 mod own_object;
 mod reads;
+#[path = "context/recorder/mod.rs"]
 mod recorder;
 mod runner;
 mod running;
 mod self_wake;
 mod shards;
+#[path = "sources/source.rs"]
 mod source;
+#[path = "context/text.rs"]
 mod text;
 mod trigger;
 mod turn;

@@ -5,7 +5,9 @@
 //! as long as a key has a read of them.
 
 mod cached;
+#[path = "../sources/dependents.rs"]
 mod dependents;
+#[path = "../context/fetch/mod.rs"]
 mod fetch;
 mod tracker;
 

@@ -1,5 +1,6 @@
 //! The client of one reconcile: it is patient, writes only while we lead, and keeps the answers to its writes.
 
+#[path = "writes.rs"]
 mod journal;
 mod target;
 
