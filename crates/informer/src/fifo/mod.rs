@@ -1,7 +1,7 @@
 //! client-go's classic wiring: a Reflector feeds a DeltaFIFO, and the user's loop feeds an Indexer.
 
 pub(crate) mod deltas;
-mod handle;
+mod queue;
 
 mod indexer;
 mod packed_object;
@@ -9,7 +9,7 @@ mod reflector;
 mod sink;
 
 pub use deltas::Deltas;
-pub use handle::{DeltaFifo, DeltaFifoBuilder, Keyed};
+pub use queue::{DeltaFifo, DeltaFifoBuilder, Keyed};
 pub use indexer::Indexer;
 pub use packed_object::PackedObject;
 pub use reflector::{Reflector, ReflectorBuilder};

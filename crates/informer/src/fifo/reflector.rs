@@ -10,7 +10,7 @@ use kube::Resource;
 use kube_informer_wire::{Object, Packer};
 use serde::de::DeserializeOwned;
 
-use super::handle::{DeltaFifo, Keyed};
+use super::queue::{DeltaFifo, Keyed};
 use super::packed_object::PackedObject;
 use super::sink::FifoSink;
 use crate::cluster::Cluster;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use kube_informer_wire::{EventType, Object};
 
-use super::handle::{DeltaFifo, Keyed};
+use super::queue::{DeltaFifo, Keyed};
 use crate::key::{Key, KeyMap, KeyRef, shrink};
 use crate::panic::catch_panic;
 use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, is_bare};

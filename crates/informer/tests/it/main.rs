@@ -34,5 +34,5 @@ mod other_servers;
 mod packed;
 mod shared;
 mod support;
-mod turns;
+mod time_slices;
 mod unreadable;
