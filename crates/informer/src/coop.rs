@@ -15,7 +15,7 @@ thread_local! {
 }
 
 /// Lets timers, sockets and other tasks go first, if this task has had its millisecond.
-pub async fn yield_if_due() {
+pub(crate) async fn yield_if_due() {
     if BEGAN.get().is_none_or(|began| began.elapsed() >= LENGTH.get()) {
         tokio::task::yield_now().await;
         BEGAN.set(Some(Instant::now()));
@@ -23,7 +23,7 @@ pub async fn yield_if_due() {
 }
 
 /// Begins a time slice at each poll, so that time spent waiting does not count as work.
-pub async fn time_sliced<T>(work: impl Future<Output = T>) -> T {
+pub(crate) async fn time_sliced<T>(work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|context| {
         BEGAN.set(Some(Instant::now()));

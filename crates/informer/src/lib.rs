@@ -146,16 +146,14 @@ pub use queue::{Work, WorkQueue, WorkQueueBuilder};
 pub use scope::{NamespaceSet, Shard};
 pub use table::{Lookup, LookupError};
 
-/// For this project's own tests and benchmarks. It is no part of the API.
+/// For this project's own simulation and benchmarks. It is no part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::coop::*;
-    pub use crate::event::*;
-    pub use crate::fifo::deltas::*;
-    pub use crate::key::*;
-    pub use crate::panic::*;
-    pub use crate::store::*;
-    pub use crate::table::*;
+    pub use crate::coop::set_time_slice;
+    pub use crate::key::KeyRef;
+    pub use crate::panic::catch_panic;
+    pub use crate::store::{AnyWriter, Store, Subscriber, Writer};
+    pub use crate::table::{Body, Fingerprint};
 }
 
 #[cfg(doctest)]

@@ -12,7 +12,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::{self, ObjectRef};
 use kube::runtime::watcher;
-use kube_informer::internals::{Body, Fingerprint, Index, KeyRef, Store, Writer};
+use kube_informer::internals::{AnyWriter, Body, Fingerprint, KeyRef, Store, Writer};
 use kube_informer::{AsKey, DeltaFifo, Event, Indexer, Keyed};
 use serde_json::json;
 use tokio::task::coop::{consume_budget, cooperative};
@@ -112,7 +112,7 @@ pub(crate) async fn fifo() -> Result<()> {
 
 pub(crate) async fn informer() -> Result<()> {
     let store = Store::new();
-    let by_node = Index::new(&store, "node", |object: &Small| Some(object.node.clone()));
+    let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
     let (mut writer, mut subscriber) = (store.open(None), store.subscribe());
     writer.prepare().await;
     ensure!(writer.commit(RESOURCE_VERSION), "the empty first list was refused");
@@ -174,7 +174,7 @@ fn time(read: impl Fn(usize) -> usize) -> f64 {
 
 pub(crate) fn our_reads() -> Result<()> {
     let store = Store::new();
-    let by_node = Index::new(&store, "node", |object: &Small| Some(object.node.clone()));
+    let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
     let mut writer = store.open(None);
     // Text, as the peers have it. A `Key` would bring its hash along.
     let keys: Vec<String> = Templates::new().0.iter().map(|object| object.key().to_string()).collect();

@@ -8,18 +8,18 @@ use crate::event::Delta;
 use crate::fifo::Deltas;
 use crate::index::Index;
 use crate::key::{AsKey, Key};
-use crate::store as cache;
+use crate::store::Store;
 use crate::table::Table;
 
 /// Objects by key, with indexes. It changes only when it is told to.
 ///
 /// Clones share the same objects, and can be used from any thread.
-pub struct Indexer<K>(pub(super) Arc<cache::Store<K>>);
+pub struct Indexer<K>(pub(super) Arc<Store<K>>);
 
 impl<K> Indexer<K> {
     /// An empty Indexer.
     pub fn new() -> Self {
-        Self(cache::Store::by_hand())
+        Self(Store::by_hand())
     }
 
     /// Takes in one Pop, tombstones too, and gives what the key held before.
@@ -126,7 +126,7 @@ impl<K> Indexer<K> {
         I: IntoIterator<Item = V>,
         V: Clone + Eq + Hash + Send + Sync + 'static,
     {
-        Index::new(cache::Index::new(&self.0, name, values), None)
+        self.0.index(name, values)
     }
 }
 

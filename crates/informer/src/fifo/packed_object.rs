@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use kube_informer_wire::{DecodeError, Decoder, DecoderOptions, Encoding, Limits, Object, Packed, Packer};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::queue::{Keyed, sealed};
+use super::keyed::{Keyed, sealed};
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 

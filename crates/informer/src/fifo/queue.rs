@@ -1,49 +1,22 @@
-//! The DeltaFIFO as users see it: the queue, with a key function and a transform in front.
+//! A queue of keys, each with all of its deltas.
+//!
+//! No lock is held while a consumer works, so the known objects can lag behind what was popped. A key's
+//! *latest state* closes that gap: its newest queued delta, else its newest in-flight delta, else the
+//! known object. Delete and Replace go by that state.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 
-use kube::Resource;
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::{SmallVec, smallvec};
+use tokio::sync::Notify;
 
-use super::indexer::Indexer;
+use super::{DeltaFifoBuilder, Deltas};
 use crate::error::{Error, ErrorKind};
-use crate::fifo::deltas::FifoOptions;
-use crate::fifo::{Deltas, deltas as cache};
-use crate::key::Key;
-use crate::reflector::Transform;
-
-/// An object that knows its [`Key`]: any `kube::Resource`, and [`PackedObject`](crate::PackedObject).
-///
-/// The trait is sealed.
-pub trait Keyed: sealed::Identified {
-    /// `namespace/name`, or `name`.
-    fn key(&self) -> Key;
-}
-
-pub(super) mod sealed {
-    pub trait Identified {
-        /// The namespace and the uid, where the object has them.
-        fn identity(&self) -> (Option<&str>, Option<&str>);
-    }
-}
-
-impl<K: Resource> Keyed for K {
-    fn key(&self) -> Key {
-        Key::new(self.meta().namespace.as_deref(), self.meta().name.as_deref().unwrap_or_default())
-    }
-}
-
-impl<K: Resource> sealed::Identified for K {
-    fn identity(&self) -> (Option<&str>, Option<&str>) {
-        (self.meta().namespace.as_deref(), self.meta().uid.as_deref())
-    }
-}
-
-/// What happens to an object on its way into the queue.
-struct Intake<K> {
-    key: Box<dyn Fn(&K) -> Key + Send + Sync>,
-    transform: Option<Transform<K>>,
-}
+use crate::event::{Delta, Gone};
+use crate::key::queue::KeyQueue;
+use crate::key::{AsKey, Key, KeyMap};
 
 /// A queue of keys, each with all of its changes since it was last popped.
 ///
@@ -66,149 +39,52 @@ struct Intake<K> {
 /// assert_eq!((deltas.key().as_str(), deltas.len()), ("busy", 2));
 /// store.apply(&deltas);
 /// ```
-pub struct DeltaFifo<K> {
-    pub(super) queue: Arc<cache::DeltaFifo<K>>,
-    intake: Arc<Intake<K>>,
+pub struct DeltaFifo<K>(Arc<Shared<K>>);
+
+struct Shared<K> {
+    options: DeltaFifoBuilder<K>,
+    state: Mutex<State<K>>,
+    /// For consumers: a key may have become ready.
+    poppable: Notify,
+    /// For everyone else: there is room again, the queue has synced, or it is closed.
+    changed: Notify,
 }
 
-/// Makes a [`DeltaFifo`].
-#[must_use]
-pub struct DeltaFifoBuilder<K> {
-    options: FifoOptions<K>,
-    intake: Intake<K>,
+struct State<K> {
+    queue: KeyQueue<Slot<K>, { 16 * 1024 }>,
+    /// The newest state of each key whose guard is alive. `None` is deleted.
+    in_flight: KeyMap<Option<Arc<K>>>,
+    deltas: usize,
+    /// Set at the limit and cleared at half of it, so that a producer does not stop at every delta.
+    full: bool,
+    populated: bool,
+    /// Keys of the first list that are queued or in flight.
+    initial_left: usize,
+    /// Those that nobody has woken yet. One that has given up is still counted, which costs a wake-up for nothing.
+    idle_consumers: usize,
+    closed: bool,
 }
 
-impl<K> DeltaFifoBuilder<K> {
-    /// The Indexer that the consumer applies each Pop to. Without one the queue forgets a key when its Pop
-    /// is over, so it drops that key's delete, has no tombstone for it, and cannot resync.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let store = Indexer::<ConfigMap>::new();
-    /// store.insert("default/flags", map("flags"));
-    /// let fifo = DeltaFifo::builder().known_objects(&store).build();
-    /// fifo.replace([]);
-    /// assert!(matches!(fifo.try_pop().unwrap().newest(), Delta::Deleted(gone) if gone.is_tombstone()));
-    /// # }
-    /// ```
-    pub fn known_objects(mut self, indexer: &Indexer<K>) -> Self {
-        self.options.known_objects = Some(indexer.0.clone());
-        self
+pub(super) struct Slot<K> {
+    pub(super) deltas: SmallVec<[Delta<K>; 1]>,
+    pub(super) initial: bool,
+}
+
+impl<K> State<K> {
+    fn push(&mut self, key: Key, delta: Delta<K>) {
+        self.deltas += 1;
+        match self.queue.get_mut(&key) {
+            Some(slot) => slot.deltas.push(delta),
+            None => self.queue.push(key, Slot { deltas: smallvec![delta], initial: false }),
+        }
     }
 
-    /// Whether a list's deltas are `Replaced`, the default, or `Sync`, which is client-go's default.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().emit_replaced(false).build();
-    /// fifo.replace([map("flags")]);
-    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Sync);
-    /// # }
-    /// ```
-    pub fn emit_replaced(mut self, emit: bool) -> Self {
-        self.options.emit_replaced = emit;
-        self
-    }
-
-    /// The number of queued deltas at which a Reflector stops reading, and reports itself stale until half
-    /// of them are popped. The default is 100,000. A list always goes in whole.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().limit(2).build();
-    /// fifo.replace([map("a"), map("b"), map("c")]);
-    /// assert_eq!(fifo.len(), 3);
-    /// assert!(fifo.room().now_or_never().is_none());
-    /// # }
-    /// ```
-    pub fn limit(mut self, deltas: usize) -> Self {
-        self.options.limit = deltas.max(1);
-        self
-    }
-
-    /// Queues objects under a key of your own. An object's key must not change while it exists.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::<ConfigMap>::builder().key(|map| map.name_any()).build();
-    /// fifo.add(map("flags"));
-    /// assert_eq!(fifo.try_pop().unwrap().key(), "flags");
-    /// # }
-    /// ```
-    pub fn key<T: Into<Key>>(mut self, key: impl Fn(&K) -> T + Send + Sync + 'static) -> Self {
-        self.intake.key = Box::new(move |object| key(object).into());
-        self
-    }
-
-    /// Edits each object once, after its key is taken and before it is queued, usually to make it smaller.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::<ConfigMap>::builder().transform(|map| map.data = None).build();
-    /// fifo.add(ConfigMap { data: Some([("beta".into(), "on".into())].into()), ..map("flags") });
-    /// assert_eq!(fifo.try_pop().unwrap().newest().object().data, None);
-    /// # }
-    /// ```
-    pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {
-        self.intake.transform = Some(Arc::new(transform));
-        self
-    }
-
-    /// The queue.
-    pub fn build(self) -> DeltaFifo<K> {
-        DeltaFifo { queue: cache::DeltaFifo::new(self.options), intake: Arc::new(self.intake) }
+    fn has_synced(&self) -> bool {
+        self.populated && self.initial_left == 0
     }
 }
 
 impl<K> DeltaFifo<K> {
-    /// Begins a queue whose keys are `namespace/name`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// assert_eq!(fifo.try_pop().unwrap().key(), "default/flags");
-    /// # }
-    /// ```
-    pub fn builder() -> DeltaFifoBuilder<K>
-    where
-        K: Keyed,
-    {
-        Self::builder_keyed_by(|object: &K| object.key())
-    }
-
-    /// Begins a queue of any type at all.
-    ///
-    /// ```
-    /// # use kube_informer::DeltaFifo;
-    /// let fifo = DeltaFifo::<(&str, u32)>::builder_keyed_by(|(name, _)| *name).build();
-    /// fifo.add(("web", 2));
-    /// assert_eq!(fifo.try_pop().unwrap().key(), "web");
-    /// ```
-    pub fn builder_keyed_by<T: Into<Key>>(
-        key: impl Fn(&K) -> T + Send + Sync + 'static,
-    ) -> DeltaFifoBuilder<K> {
-        DeltaFifoBuilder {
-            options: FifoOptions { known_objects: None, emit_replaced: true, limit: 100_000 },
-            intake: Intake { key: Box::new(move |object| key(object).into()), transform: None },
-        }
-    }
-
-    /// Runs the user's functions, under no lock.
-    pub(super) fn admit(&self, mut object: K) -> (Key, Arc<K>) {
-        let key = (self.intake.key)(&object);
-        if let Some(transform) = &self.intake.transform {
-            transform(&mut object);
-        }
-        (key, Arc::new(object))
-    }
-
     /// Queues an `Added`. Like every write it never waits: see [`room`](Self::room).
     ///
     /// ```
@@ -221,7 +97,7 @@ impl<K> DeltaFifo<K> {
     /// ```
     pub fn add(&self, object: K) {
         let (key, object) = self.admit(object);
-        self.queue.add(key, object);
+        self.push(key, Delta::Added(object));
     }
 
     /// Queues an `Updated`.
@@ -238,7 +114,7 @@ impl<K> DeltaFifo<K> {
     /// ```
     pub fn update(&self, object: K) {
         let (key, object) = self.admit(object);
-        self.queue.update(key, object);
+        self.push(key, Delta::Updated(object));
     }
 
     /// Queues a `Deleted`, unless the key is unknown or already deleted. It takes the place of a queued
@@ -257,7 +133,7 @@ impl<K> DeltaFifo<K> {
     /// ```
     pub fn delete(&self, final_state: K) {
         let (key, object) = self.admit(final_state);
-        self.queue.delete(key, object);
+        self.push_delete(key, object);
     }
 
     /// Queues each object as `Replaced`, then a tombstone for every other key that is queued, in flight or
@@ -274,7 +150,7 @@ impl<K> DeltaFifo<K> {
     /// # }
     /// ```
     pub fn replace(&self, objects: impl IntoIterator<Item = K>) {
-        self.queue.replace(objects.into_iter().map(|object| self.admit(object)).collect(), |_, _| false);
+        self.push_list(objects.into_iter().map(|object| self.admit(object)).collect(), |_, _| false);
     }
 
     /// Queues a `Sync` for each known object that is neither queued nor in flight.
@@ -290,7 +166,16 @@ impl<K> DeltaFifo<K> {
     /// # }
     /// ```
     pub fn resync(&self) {
-        self.queue.resync();
+        let mut state = self.0.state.lock();
+        let mut keys = self.known_keys();
+        keys.retain(|key| state.queue.get(key).is_none() && !state.in_flight.contains_key(key));
+        keys.sort_unstable();
+        for key in keys {
+            if let Some(object) = self.latest_in(&state, &key) {
+                state.push(key, Delta::Sync(object));
+            }
+        }
+        self.release(state);
     }
 
     /// Waits for the oldest key that is not in flight, and takes all of its deltas. Gives `None` once the
@@ -307,7 +192,23 @@ impl<K> DeltaFifo<K> {
     /// # Ok(()) }) }
     /// ```
     pub async fn pop(&self) -> Option<Deltas<K>> {
-        self.queue.pop().await
+        loop {
+            let mut woken = pin!(self.0.poppable.notified());
+            {
+                let mut state = self.0.state.lock();
+                if let Some(deltas) = self.take(&mut state) {
+                    self.release(state);
+                    return Some(deltas);
+                }
+                if state.closed && state.queue.len() == 0 {
+                    return None;
+                }
+                // Under the lock, so that no wake-up falls between the look and the wait.
+                woken.as_mut().enable();
+                state.idle_consumers += 1;
+            }
+            woken.await;
+        }
     }
 
     /// Like [`pop`](Self::pop), but gives `None` where that would wait.
@@ -325,7 +226,7 @@ impl<K> DeltaFifo<K> {
     /// # }
     /// ```
     pub fn try_pop(&self) -> Option<Deltas<K>> {
-        self.queue.try_pop()
+        self.take(&mut self.0.state.lock())
     }
 
     /// Waits until the queue is below its limit, or closed. It is for producers of your own.
@@ -341,7 +242,7 @@ impl<K> DeltaFifo<K> {
     /// # Ok(()) }) }
     /// ```
     pub async fn room(&self) {
-        self.queue.room().await;
+        self.until(|state| !state.full || state.closed).await;
     }
 
     /// Whether every key of the first list has been popped and its [`Deltas`] dropped. As in client-go, a
@@ -359,7 +260,7 @@ impl<K> DeltaFifo<K> {
     /// # }
     /// ```
     pub fn has_synced(&self) -> bool {
-        self.queue.has_synced()
+        self.0.state.lock().has_synced()
     }
 
     /// Waits until [`has_synced`](Self::has_synced).
@@ -383,7 +284,8 @@ impl<K> DeltaFifo<K> {
     /// When the queue is closed before any list.
     pub async fn synced(&self) -> Result<(), Error> {
         let closed = || Error::new(ErrorKind::Stopped, "the queue was closed before its first list");
-        self.queue.synced().await.then_some(()).ok_or_else(closed)
+        self.until(|state| state.has_synced() || (state.closed && !state.populated)).await;
+        self.has_synced().then_some(()).ok_or_else(closed)
     }
 
     /// Stops the Reflectors that feed the queue. Consumers get what is queued, and then `None`.
@@ -399,12 +301,15 @@ impl<K> DeltaFifo<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn close(&self) {
-        self.queue.close();
+        let mut state = self.0.state.lock();
+        state.closed = true;
+        self.release(state);
+        self.0.changed.notify_waiters();
     }
 
     /// Whether [`close`](Self::close) was called.
     pub fn is_closed(&self) -> bool {
-        self.queue.is_closed()
+        self.0.state.lock().closed
     }
 
     /// The number of queued keys.
@@ -419,29 +324,199 @@ impl<K> DeltaFifo<K> {
     /// # }
     /// ```
     pub fn len(&self) -> usize {
-        self.queue.len()
+        self.0.state.lock().queue.len()
     }
 
     /// Whether no key is queued.
     pub fn is_empty(&self) -> bool {
-        self.queue.is_empty()
+        self.len() == 0
+    }
+}
+
+// What a Reflector uses, and what the methods above have in common.
+impl<K> DeltaFifo<K> {
+    pub(super) fn new(options: DeltaFifoBuilder<K>) -> Self {
+        let state = State {
+            queue: KeyQueue::default(),
+            in_flight: KeyMap::default(),
+            deltas: 0,
+            full: false,
+            populated: false,
+            initial_left: 0,
+            idle_consumers: 0,
+            closed: false,
+        };
+        Self(Arc::new(Shared {
+            options,
+            state: Mutex::new(state),
+            poppable: Notify::new(),
+            changed: Notify::new(),
+        }))
+    }
+
+    /// Runs the user's functions, under no lock.
+    pub(super) fn admit(&self, mut object: K) -> (Key, Arc<K>) {
+        let key = (self.0.options.key)(&object);
+        if let Some(transform) = &self.0.options.transform {
+            transform(&mut object);
+        }
+        (key, Arc::new(object))
+    }
+
+    /// Queues a delta that is no delete.
+    pub(super) fn push(&self, key: Key, delta: Delta<K>) {
+        self.populate(|state| state.push(key, delta));
+    }
+
+    /// Queues a `Deleted` if the key exists, or in place of a queued tombstone, which knows less.
+    pub(super) fn push_delete(&self, key: Key, final_state: Arc<K>) {
+        self.populate(|state| {
+            let deleted = Delta::Deleted(Gone::observed(key.clone(), final_state));
+            if self.latest_in(state, &key).is_some() {
+                state.push(key, deleted);
+            } else if let Some(newest) = state.queue.get_mut(&key).and_then(|slot| slot.deltas.last_mut())
+                && matches!(newest, Delta::Deleted(gone) if gone.is_tombstone())
+            {
+                *newest = deleted;
+            }
+        });
+    }
+
+    /// Queues a tombstone if the key exists.
+    pub(super) fn push_tombstone(&self, key: Key) {
+        self.populate(|state| {
+            if let Some(last_known) = self.latest_in(state, &key) {
+                state.push(key.clone(), Delta::Deleted(Gone::tombstone(key, last_known)));
+            }
+        });
+    }
+
+    /// Queues a whole list, then a tombstone for each other key that exists and is not `spared`.
+    pub(super) fn push_list(&self, listed: Vec<(Key, Arc<K>)>, spared: impl Fn(&Key, &K) -> bool) {
+        let present: KeyMap<()> = listed.iter().map(|(key, _)| (key.clone(), ())).collect();
+        let delta = if self.0.options.emit_replaced { Delta::Replaced } else { Delta::Sync };
+        self.populate(|state| {
+            let known = self.known_keys();
+            let candidates = state.queue.keys().chain(state.in_flight.keys()).chain(&known);
+            let mut missing: Vec<Key> =
+                candidates.filter(|key| !present.contains_key(*key)).cloned().collect();
+            missing.sort_unstable();
+            missing.dedup();
+
+            for (key, object) in listed {
+                state.push(key, delta(object));
+            }
+            for key in missing {
+                if let Some(last_known) = self.latest_in(state, &key).filter(|object| !spared(&key, object)) {
+                    state.push(key.clone(), Delta::Deleted(Gone::tombstone(key, last_known)));
+                }
+            }
+            if !state.populated {
+                state.queue.slots_mut().for_each(|slot| slot.initial = true);
+                state.initial_left = state.queue.len();
+            }
+        });
+    }
+
+    /// The key's latest state.
+    pub(super) fn latest(&self, key: &Key) -> Option<Arc<K>> {
+        self.latest_in(&self.0.state.lock(), key)
+    }
+
+    /// Whether a producer should wait for [`room`](Self::room).
+    pub(super) fn is_full(&self) -> bool {
+        self.0.state.lock().full
+    }
+
+    /// Waits until the queue is closed.
+    pub(super) async fn closed(&self) {
+        self.until(|state| state.closed).await;
+    }
+
+    fn latest_in(&self, state: &State<K>, key: &Key) -> Option<Arc<K>> {
+        if let Some(newest) = state.queue.get(key).and_then(|slot| slot.deltas.last()) {
+            return newest.state().cloned();
+        }
+        if let Some(in_flight) = state.in_flight.get(key) {
+            return in_flight.clone();
+        }
+        self.0.options.known_objects.as_ref()?.get(key.key_ref())
+    }
+
+    fn known_keys(&self) -> Vec<Key> {
+        self.0.options.known_objects.as_ref().map(|known| known.snapshot().keys()).unwrap_or_default()
+    }
+
+    fn populate(&self, write: impl FnOnce(&mut State<K>)) {
+        let mut state = self.0.state.lock();
+        write(&mut state);
+        let first = !std::mem::replace(&mut state.populated, true);
+        self.release(state);
+        if first {
+            self.0.changed.notify_waiters();
+        }
+    }
+
+    /// Ends a change that may have filled the queue or made a key ready.
+    fn release(&self, mut state: MutexGuard<'_, State<K>>) {
+        state.full |= state.deltas >= self.0.options.limit;
+        let closed = state.closed;
+        // One is enough: whoever takes a key comes here too, and wakes the next.
+        let wake = state.idle_consumers > 0 && state.queue.len() > 0;
+        state.idle_consumers -= usize::from(wake);
+        drop(state);
+        if closed {
+            self.0.poppable.notify_waiters();
+        } else if wake {
+            self.0.poppable.notify_one();
+        }
+    }
+
+    fn take(&self, state: &mut State<K>) -> Option<Deltas<K>> {
+        let (key, slot) = state.queue.pop_where(|key| !state.in_flight.contains_key(key))?;
+        state.in_flight.insert(key.clone(), slot.deltas.last().and_then(Delta::state).cloned());
+        state.deltas -= slot.deltas.len();
+        if state.full && state.deltas <= self.0.options.limit / 2 {
+            state.full = false;
+            self.0.changed.notify_waiters();
+        }
+        if state.closed && state.queue.len() == 0 {
+            self.0.poppable.notify_waiters();
+        }
+        Some(Deltas { before_first_list: !state.populated, fifo: self.clone(), key, slot })
+    }
+
+    /// The key is no longer in flight.
+    pub(super) fn end_pop(&self, key: &Key, was_initial: bool) {
+        let mut state = self.0.state.lock();
+        state.in_flight.remove(key);
+        state.initial_left -= usize::from(was_initial);
+        let synced_now = was_initial && state.initial_left == 0;
+        self.release(state);
+        if synced_now {
+            self.0.changed.notify_waiters();
+        }
+    }
+
+    async fn until(&self, holds: fn(&State<K>) -> bool) {
+        loop {
+            let woken = self.0.changed.notified();
+            if holds(&self.0.state.lock()) {
+                return;
+            }
+            woken.await;
+        }
     }
 }
 
 impl<K> Clone for DeltaFifo<K> {
     fn clone(&self) -> Self {
-        Self { queue: self.queue.clone(), intake: self.intake.clone() }
+        Self(self.0.clone())
     }
 }
 
 impl<K> fmt::Debug for DeltaFifo<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeltaFifo").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
-
-impl<K> fmt::Debug for DeltaFifoBuilder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeltaFifoBuilder").finish_non_exhaustive()
     }
 }

@@ -10,9 +10,9 @@ use kube::Resource;
 use kube_informer_wire::{Object, Packer};
 use serde::de::DeserializeOwned;
 
-use super::queue::{DeltaFifo, Keyed};
 use super::packed_object::PackedObject;
 use super::sink::FifoSink;
+use super::{DeltaFifo, Keyed};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::health::{Health, Status};
@@ -309,7 +309,7 @@ impl<K: Resource> ReflectorBuilder<K> {
             health: health.add(None),
             controls: controls.clone(),
         };
-        let (watching, queue, period) = (watch.run(), fifo.queue.clone(), self.resync);
+        let (watching, queue, period) = (watch.run(), fifo.clone(), self.resync);
         let task = Task::spawn(async move {
             let resyncing = async {
                 loop {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use kube_informer_wire::{EventType, Object};
 
-use super::queue::{DeltaFifo, Keyed};
+use super::{DeltaFifo, Keyed};
+use crate::event::Delta;
 use crate::key::{Key, KeyMap, KeyRef, shrink};
 use crate::panic::catch_panic;
-use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, is_bare};
-use crate::store::Writer;
+use crate::reflector::{NeedsJson, ReadError, Reader, Sink, is_bare};
+use crate::store::{AnyWriter, Writer};
 use crate::table::{Body, Fingerprint};
 
 type Read<T> = Box<dyn FnMut(&Object<'_>) -> Result<T, ReadError> + Send>;
@@ -171,8 +172,7 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
             return self.writer.holds_another(own, &object.meta.uid);
         }
         // A key function may file several objects under one key, and a transform may change the uid.
-        let known =
-            (!self.aliases.contains_key(&own)).then(|| self.fifo.queue.latest(&own.to_key())).flatten();
+        let known = (!self.aliases.contains_key(&own)).then(|| self.fifo.latest(&own.to_key())).flatten();
         known.filter(|known| !same_object(&**known, &object.meta.uid)).is_some_and(|known| {
             self.admit(object).map_or(true, |(_, read)| read.identity().1 != known.identity().1)
         })
@@ -183,7 +183,7 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
         self.aliases = aliases;
         self.queued = states.into_iter().map(|(own, listed)| (own, listed.hash)).collect();
         let objects = objects.into_iter().flatten().collect();
-        self.fifo.queue.replace(objects, |key, known| {
+        self.fifo.push_list(objects, |key, known| {
             let elsewhere =
                 self.namespace.as_deref().zip(known.identity().0).is_some_and(|(ours, its)| ours != its);
             elsewhere || unqueued.get(key).is_some_and(|uid| same_object(known, uid))
@@ -195,12 +195,12 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
             Ok(admitted) => Ok(admitted),
             Err(error) => Err(error.reason()?),
         };
-        let (queue, version) = (&self.fifo.queue, &*object.meta.resource_version);
+        let (queue, version) = (&self.fifo, &*object.meta.resource_version);
         match (event, admitted) {
             (EventType::Deleted, admitted) => {
                 match admitted {
-                    Ok((key, final_state)) if !is_bare(object) => queue.delete(key, final_state),
-                    _ => queue.bury(self.queue_key(own)),
+                    Ok((key, final_state)) if !is_bare(object) => queue.push_delete(key, final_state),
+                    _ => queue.push_tombstone(self.queue_key(own)),
                 }
                 self.aliases.remove(&own);
                 self.queued.remove(&own);
@@ -210,12 +210,15 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
             (_, Ok((key, read))) => {
                 note_alias(&mut self.aliases, own, &key);
                 self.queued.insert(shared(own, &key), hash_of(object));
-                if event == EventType::Added { queue.add(key, read) } else { queue.update(key, read) }
+                queue.push(
+                    key,
+                    if event == EventType::Added { Delta::Added(read) } else { Delta::Updated(read) },
+                );
             }
             (_, Err(reason)) => {
                 let key = self.queue_key(own);
                 if queue.latest(&key).is_some_and(|known| !same_object(&*known, &object.meta.uid)) {
-                    queue.bury(key);
+                    queue.push_tombstone(key);
                 }
                 self.queued.remove(&own);
                 let body = self.unreadable(own, object, reason);
@@ -226,7 +229,7 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
     }
 
     fn full(&self) -> Option<BoxFuture<'static, ()>> {
-        let queue = self.fifo.queue.is_full().then(|| self.fifo.queue.clone())?;
+        let queue = self.fifo.is_full().then(|| self.fifo.clone())?;
         Some(Box::pin(async move { queue.room().await }))
     }
 }

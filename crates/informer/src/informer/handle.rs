@@ -15,7 +15,6 @@ use crate::error::{Error, ErrorKind};
 use crate::health::Status;
 use crate::index::Index;
 use crate::key::{AsKey, Key};
-use crate::store as cache;
 use crate::store::Awaited;
 use crate::table::{Lookup, Table};
 
@@ -177,7 +176,7 @@ impl<K> Informer<K> {
         I: IntoIterator<Item = V>,
         V: Clone + Eq + Hash + Send + Sync + 'static,
     {
-        Index::new(cache::Index::new(&self.0.store, name, values), Some(self.0.clone()))
+        self.0.store.index(name, values).with_owner(Some(self.0.clone()))
     }
 
     /// A stream of the current objects as `Added`, then `Synced`, then every change, with no gap or repeat.

@@ -7,8 +7,8 @@ use kube_informer_wire::{EventType, Object};
 use super::form::{Form, Storage};
 use crate::health::Health;
 use crate::key::KeyRef;
-use crate::reflector::{AnyWriter, NeedsJson, ReadError, Reader, Sink, is_bare};
-use crate::store::{Store, Writer};
+use crate::reflector::{NeedsJson, ReadError, Reader, Sink, is_bare};
+use crate::store::{AnyWriter, Store, Writer};
 use crate::table::{Body, Fingerprint};
 
 /// What the sinks of one informer have in common.

@@ -1,14 +1,11 @@
 //! One state of a store, for reads that must agree.
 
-use std::borrow::Borrow;
 use std::fmt;
-use std::hash::Hash;
 use std::sync::Arc;
 
 use kube::Resource;
 use kube::core::Selector;
 
-use crate::index::Index;
 use crate::key::{AsKey, Key};
 use crate::scope::{LabelQuery, Shard};
 use crate::table::{Body, Lookup, Table};
@@ -17,7 +14,7 @@ use crate::table::{Body, Lookup, Table};
 ///
 /// Taking one costs the same for any size of store, and holds nobody up. It keeps its objects in memory,
 /// but not its informer running. Lists come in no order.
-pub struct Snapshot<K>(pub(super) Table<K>, pub(super) Option<Shard>);
+pub struct Snapshot<K>(pub(crate) Table<K>, pub(crate) Option<Shard>);
 
 impl<K> Snapshot<K> {
     /// See [`Informer::get`](crate::Informer::get).
@@ -140,27 +137,6 @@ impl<K> Snapshot<K> {
     /// ```
     pub fn is_synced(&self) -> bool {
         self.0.is_synced()
-    }
-}
-
-impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
-    /// The objects that had this value in a snapshot. `None` if the snapshot is older than the index, or
-    /// is of another store.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let older = pods.snapshot();
-    /// let by_app = pods.index("app", |pod| pod.labels().get("app").cloned());
-    /// assert_eq!(by_app.get_in(&pods.snapshot(), "web").unwrap().len(), 2);
-    /// assert_eq!(by_app.get_in(&older, "web"), None);
-    /// # Ok(()) }) }
-    /// ```
-    pub fn get_in<Q: Eq + Hash + ?Sized>(&self, snapshot: &Snapshot<K>, value: &Q) -> Option<Vec<Arc<K>>>
-    where
-        V: Borrow<Q>,
-    {
-        self.index.get_in(&snapshot.0, value)
     }
 }
 

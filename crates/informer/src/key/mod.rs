@@ -181,17 +181,17 @@ impl<'a> KeyRef<'a> {
     }
 
     /// The key's namespace.
-    pub fn namespace(&self) -> Option<&'a str> {
+    pub(crate) fn namespace(&self) -> Option<&'a str> {
         self.namespace.or_else(|| split(self.rest).0)
     }
 
     /// Whether this refers to `key`.
-    pub fn is(&self, key: &Key) -> bool {
+    pub(crate) fn is(&self, key: &Key) -> bool {
         self.equivalent(key)
     }
 
     /// An owned key.
-    pub fn to_key(self) -> Key {
+    pub(crate) fn to_key(self) -> Key {
         let text = match self.namespace {
             Some(namespace) => ArcStr::init_with(namespace.len() + 1 + self.rest.len(), |text| {
                 let (front, back) = text.split_at_mut(namespace.len());
@@ -274,7 +274,7 @@ impl<T: AsKey + ?Sized> AsKey for &T {
 
 /// Passes on the hash that a key already carries.
 #[derive(Default)]
-pub struct KeyHasher(u64);
+pub(crate) struct KeyHasher(u64);
 
 impl Hasher for KeyHasher {
     fn write(&mut self, _: &[u8]) {
@@ -295,10 +295,10 @@ impl Hasher for KeyHasher {
 pub(crate) type ByKeyHash = BuildHasherDefault<KeyHasher>;
 
 /// A hash map that can be searched by [`Key`] or [`KeyRef`].
-pub type KeyMap<V> = hashbrown::HashMap<Key, V, ByKeyHash>;
+pub(crate) type KeyMap<V> = hashbrown::HashMap<Key, V, ByKeyHash>;
 
 /// Gives memory back once most of a map's keys have gone. Call it after a removal.
-pub fn shrink<V>(map: &mut KeyMap<V>) {
+pub(crate) fn shrink<V>(map: &mut KeyMap<V>) {
     // By the allocation, because removals lower `capacity()` without freeing anything.
     if map.allocation_size() / 8 > (map.len() + 16) * size_of::<(Key, V)>() {
         map.shrink_to_fit();

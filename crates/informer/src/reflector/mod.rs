@@ -28,7 +28,7 @@ pub(crate) use by_name::get_by_name;
 pub(crate) use collection::Collection;
 pub(crate) use driver::{Controls, Watch};
 pub(crate) use reader::{ReadError, Reader, Transform, set_aside};
-pub(crate) use sink::{AnyWriter, NeedsJson, Sink, is_bare};
+pub(crate) use sink::{NeedsJson, Sink, is_bare};
 pub(crate) use throttle::Throttle;
 
 pub(crate) use self::metrics::metric_labels;

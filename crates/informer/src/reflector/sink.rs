@@ -4,7 +4,7 @@ use futures::future::BoxFuture;
 use kube_informer_wire::{EventType, Object};
 
 use crate::key::KeyRef;
-use crate::store::Writer;
+use crate::store::AnyWriter;
 
 /// The sink is untouched, and everything has to be fetched again as JSON, for this reason.
 pub(crate) struct NeedsJson(pub(super) String);
@@ -40,45 +40,4 @@ pub(crate) trait Sink: Send {
 /// Whether an event only names its object, as OpenShift's delete of a project does. That is no final state.
 pub(crate) fn is_bare(object: &Object<'_>) -> bool {
     object.meta.uid.is_empty() && object.meta.resource_version.is_empty()
-}
-
-/// The methods of a [`Writer`] that do not depend on its type.
-pub(crate) trait AnyWriter: Send {
-    fn advance(&mut self, resource_version: &str);
-    fn forget_version(&mut self);
-    fn set_aside(&self) -> usize;
-    fn abandon_list(&mut self) -> BoxFuture<'_, ()>;
-    fn prepare(&mut self) -> BoxFuture<'_, ()>;
-    fn commit(&mut self, resource_version: &str) -> bool;
-    fn settle(&mut self) -> BoxFuture<'_, ()>;
-}
-
-impl<K: Send + Sync + 'static> AnyWriter for Writer<K> {
-    fn advance(&mut self, resource_version: &str) {
-        self.advance(resource_version);
-    }
-
-    fn forget_version(&mut self) {
-        self.forget_version();
-    }
-
-    fn set_aside(&self) -> usize {
-        self.set_aside()
-    }
-
-    fn abandon_list(&mut self) -> BoxFuture<'_, ()> {
-        Box::pin(self.abandon_list())
-    }
-
-    fn prepare(&mut self) -> BoxFuture<'_, ()> {
-        Box::pin(self.prepare())
-    }
-
-    fn commit(&mut self, resource_version: &str) -> bool {
-        self.commit(resource_version)
-    }
-
-    fn settle(&mut self) -> BoxFuture<'_, ()> {
-        Box::pin(self.settle())
-    }
 }

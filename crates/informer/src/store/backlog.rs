@@ -35,7 +35,7 @@ pub(super) enum Delivery<'a, K> {
 
 /// Why a key's changes are being told. Later ones may have joined the first, which this is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
+pub(crate) enum Origin {
     /// They were queued before the store had synced, or before the subscriber came.
     Initial,
     /// Nothing has changed: it is the subscriber's resync.
@@ -45,7 +45,7 @@ pub enum Origin {
 }
 
 /// What a backlog gives.
-pub enum Changes<K> {
+pub(crate) enum Changes<K> {
     /// One key's, oldest first.
     Of(SmallVec<[Change<K>; 1]>, Origin),
     /// The initial objects are all told.
@@ -59,16 +59,16 @@ pub enum Changes<K> {
 /// It counts up when merging begins and when it ends. Only a state that arrives and is replaced in between is lost.
 /// Each stream needs a clock of its own.
 #[derive(Clone, Default)]
-pub struct MergeClock(Arc<AtomicU64>);
+pub(crate) struct MergeClock(Arc<AtomicU64>);
 
 impl MergeClock {
     /// The time, to ask about later.
-    pub fn now(&self) -> u64 {
+    pub(crate) fn now(&self) -> u64 {
         self.0.load(Ordering::SeqCst)
     }
 
     /// Whether there has been merging at any moment since then.
-    pub fn has_merged_since(&self, then: u64) -> bool {
+    pub(crate) fn has_merged_since(&self, then: u64) -> bool {
         then % 2 == 1 || self.now() != then
     }
 }

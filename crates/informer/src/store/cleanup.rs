@@ -75,14 +75,14 @@ impl<K> Drop for Cleanup<K> {
 
 /// What is left of a closed part. Dropping it takes as long as the part was large, so hold no lock.
 #[must_use]
-pub struct Closed<K> {
+pub(crate) struct Closed<K> {
     _cleanup: Cleanup<K>,
     _part: Option<Part<K>>,
 }
 
 impl<K> Store<K> {
     /// Ends a namespace's part. Its objects leave as tombstones, and its writer can write no more.
-    pub fn close(self: &Arc<Self>, namespace: &str) -> Closed<K> {
+    pub(crate) fn close(self: &Arc<Self>, namespace: &str) -> Closed<K> {
         let (watch, mut cleanup) = (Some(Key::from(namespace)), Cleanup::new(self));
         let subscribers = self.subscribers.lock();
         let mut state = self.state.write();

@@ -12,12 +12,14 @@
 
 mod backlog;
 mod cleanup;
-mod index;
 mod list;
 #[cfg(test)]
 mod model;
 mod pile;
+mod registration;
 mod subscriber;
+#[cfg(test)]
+mod tests;
 mod waiters;
 mod writer;
 
@@ -28,13 +30,13 @@ use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
 use self::backlog::{Backlog, Delivery};
-pub use self::backlog::{Changes, MergeClock, Origin};
-pub use self::cleanup::Closed;
-pub use self::index::Index;
-pub use self::subscriber::{ChangeStream, Subscriber};
-pub use self::waiters::Awaited;
+pub(crate) use self::backlog::{Changes, MergeClock, Origin};
+pub(crate) use self::registration::Registration;
+pub(crate) use self::subscriber::ChangeStream;
+pub use self::subscriber::Subscriber;
+pub(crate) use self::waiters::Awaited;
 use self::waiters::Waiters;
-pub use self::writer::Writer;
+pub use self::writer::{AnyWriter, Writer};
 use crate::key::{AsKey, Key, KeyRef};
 use crate::table::by_watch::WatchName;
 use crate::table::part::{Part, Version, Written};
@@ -97,7 +99,7 @@ impl<K> Store<K> {
     }
 
     /// An empty store that changes only by [`set`](Self::set).
-    pub fn by_hand() -> Arc<Self> {
+    pub(crate) fn by_hand() -> Arc<Self> {
         let store = Self::new();
         store.state.write().table.replace(&None, Some(Part::new(BY_HAND, false)));
         store
@@ -105,12 +107,12 @@ impl<K> Store<K> {
 
     /// Looks at the current state. Writers wait meanwhile, so be quick, and decode nothing.
     #[inline]
-    pub fn read<T>(&self, look: impl FnOnce(&Table<K>) -> T) -> T {
+    pub(crate) fn read<T>(&self, look: impl FnOnce(&Table<K>) -> T) -> T {
         look(&self.state.read().table)
     }
 
     /// The current state, for as long as it is wanted.
-    pub fn snapshot(&self) -> Table<K> {
+    pub(crate) fn snapshot(&self) -> Table<K> {
         self.read(Table::clone)
     }
 
@@ -127,13 +129,13 @@ impl<K> Store<K> {
     }
 
     /// What is known about the key.
-    pub fn lookup(&self, key: KeyRef<'_>) -> Lookup<K> {
+    pub(crate) fn lookup(&self, key: KeyRef<'_>) -> Lookup<K> {
         self.read(|table| table.find(key))()
     }
 
     /// Stores an object in a store that is kept [by hand](Self::by_hand), or with `None` removes one. Gives what
     /// the key held. Such a store has no subscribers or waiters to tell.
-    pub fn set(&self, key: &Key, object: Option<Arc<K>>) -> Option<Arc<K>> {
+    pub(crate) fn set(&self, key: &Key, object: Option<Arc<K>>) -> Option<Arc<K>> {
         let (mut values, mut old) = (IndexValues::default(), None);
         let (part, tell) = ((&None, BY_HAND), |change: Change<K>| old = change.old);
         if let Some(object) = object {
@@ -180,7 +182,7 @@ impl<K> Store<K> {
     }
 
     /// Begins the part of a watch of one namespace, or with `None` of all. The store is unsynced until its
-    /// first list. The namespace must have no part yet: [`close`](Self::close) it first.
+    /// first list. The namespace must have no part yet: close it first.
     pub fn open(self: &Arc<Self>, namespace: Option<&str>) -> Writer<K> {
         let (watch, id): (WatchName, u64) = (namespace.map(Key::from), next_id());
         let old = self.state.write().table.replace(&watch, Some(Part::new(id, watch.is_none())));
@@ -190,7 +192,7 @@ impl<K> Store<K> {
 
     /// Sets aside a packed object whose bytes no longer decode, if it is still the key's current version. Says
     /// whether it was.
-    pub fn set_aside(&self, key: &Key, failed: &dyn Packed<K>, why: Unreadable) -> bool {
+    pub(crate) fn set_aside(&self, key: &Key, failed: &dyn Packed<K>, why: Unreadable) -> bool {
         let watch = self.read(|table| table.parts().name_for(key.namespace()));
         let made = self.publish(|table, changes| {
             let part = table.parts().get(&watch)?;

@@ -14,7 +14,7 @@ use crate::table::{Body, Change, Table};
 /// The current objects, and then every change after them. Dropping it unsubscribes.
 ///
 /// Nothing is merged unless the reader falls thousands of changes behind, which its [`MergeClock`] shows.
-pub struct ChangeStream<K> {
+pub(crate) struct ChangeStream<K> {
     store: Arc<Store<K>>,
     backlog: Arc<Mutex<Backlog<K>>>,
 }
@@ -28,12 +28,12 @@ impl<K> Store<K> {
     }
 
     /// A reader of every change.
-    pub fn changes(self: &Arc<Self>, clock: &MergeClock) -> ChangeStream<K> {
+    pub(crate) fn changes(self: &Arc<Self>, clock: &MergeClock) -> ChangeStream<K> {
         self.follow(Some(clock.clone()))
     }
 
     /// A reader of every change from now on, which is not told of the present objects.
-    pub fn later_changes(self: &Arc<Self>, clock: &MergeClock) -> ChangeStream<K> {
+    pub(crate) fn later_changes(self: &Arc<Self>, clock: &MergeClock) -> ChangeStream<K> {
         let backlog = Arc::new(Mutex::new(Backlog::new(&Table::new(), Some(clock.clone()))));
         self.subscribers.lock().push(backlog.clone());
         ChangeStream { store: self.clone(), backlog }
@@ -48,29 +48,29 @@ impl<K> Store<K> {
 impl<K> ChangeStream<K> {
     /// The next key's changes.
     #[inline]
-    pub fn poll(&self, context: &mut Context<'_>) -> Poll<Changes<K>> {
+    pub(crate) fn poll(&self, context: &mut Context<'_>) -> Poll<Changes<K>> {
         self.backlog.lock().poll(context)
     }
 
     /// Repeats each object about which nothing is pending.
-    pub fn resync(&self) {
+    pub(crate) fn resync(&self) {
         let _between_writes = self.store.subscribers.lock();
         Backlog::deliver(&self.backlog, Delivery::Resync(&self.store.snapshot()));
     }
 
     /// Whether a change of this key is queued. Those of a list or a closed namespace, and any behind them, count
     /// only once polling has got past `Busy`.
-    pub fn has(&self, key: &Key) -> bool {
+    pub(crate) fn has(&self, key: &Key) -> bool {
         self.backlog.lock().has(key)
     }
 
     /// The number of keys with something to deliver.
-    pub fn backlog(&self) -> usize {
+    pub(crate) fn backlog(&self) -> usize {
         self.backlog.lock().len()
     }
 
     /// Reads [`backlog`](Self::backlog) from elsewhere, and gives `None` once this reader is gone.
-    pub fn backlog_gauge(&self) -> impl Fn() -> Option<usize> + use<K> {
+    pub(crate) fn backlog_gauge(&self) -> impl Fn() -> Option<usize> + use<K> {
         let backlog = Arc::downgrade(&self.backlog);
         move || Some(backlog.upgrade()?.lock().len())
     }
@@ -92,7 +92,7 @@ pub struct Subscriber<K> {
 
 impl<K> Subscriber<K> {
     /// The changes behind the events.
-    pub fn changes(&self) -> &ChangeStream<K> {
+    pub(crate) fn changes(&self) -> &ChangeStream<K> {
         &self.changes
     }
 

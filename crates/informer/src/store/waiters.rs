@@ -13,18 +13,18 @@ use super::{Store, next_id};
 use crate::key::Key;
 use crate::table::by_watch::WatchName;
 
-/// What makes [`Store::until`] look again. Any wait also ends a nap when its watch lists, closes or is
+/// What makes [`Store::until`] look again. It also looks again when its watch lists, closes or is
 /// [reported](Store::wake).
 #[derive(Clone, Copy, Default)]
-pub struct Awaited<'a> {
+pub(crate) struct Awaited<'a> {
     /// Says which watch this is about.
-    pub namespace: Option<&'a str>,
+    pub(crate) namespace: Option<&'a str>,
     /// A change of this key.
-    pub key: Option<&'a Key>,
+    pub(crate) key: Option<&'a Key>,
     /// The watch reaching this resourceVersion.
-    pub resource_version: Option<&'a str>,
+    pub(crate) resource_version: Option<&'a str>,
     /// The whole store becoming synced.
-    pub synced: bool,
+    pub(crate) synced: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -90,13 +90,13 @@ impl Waiters {
     }
 }
 
-/// One nap's entries among the waiters.
-struct Registration<'a> {
+/// One wait's entries among the waiters.
+struct Waiter<'a> {
     waiters: &'a Waiters,
     entries: Vec<(Topic, u64)>,
 }
 
-impl<'a> Registration<'a> {
+impl<'a> Waiter<'a> {
     fn new(waiters: &'a Waiters, topics: impl Iterator<Item = Topic>, woken: &Arc<Notify>) -> Self {
         let id = next_id();
         let entries: Vec<(Topic, u64)> = topics.map(|topic| (topic, id)).collect();
@@ -106,7 +106,7 @@ impl<'a> Registration<'a> {
     }
 }
 
-impl Drop for Registration<'_> {
+impl Drop for Waiter<'_> {
     fn drop(&mut self) {
         let mut waiters = self.waiters.by_topic.lock();
         self.entries.iter().for_each(|entry| drop(waiters.remove(entry)));
@@ -116,12 +116,12 @@ impl Drop for Registration<'_> {
 
 impl<K> Store<K> {
     /// Whether the watch that sees a namespace has applied everything up to a resourceVersion.
-    pub fn has_reached(&self, namespace: Option<&str>, wanted: &str) -> bool {
+    pub(crate) fn has_reached(&self, namespace: Option<&str>, wanted: &str) -> bool {
         self.read(|table| table.resource_version(namespace).is_some_and(|held| covers(held, wanted)))
     }
 
     /// Waits until `look` gives an answer.
-    pub async fn until<T>(&self, awaited: Awaited<'_>, mut look: impl FnMut() -> Option<T>) -> T {
+    pub(crate) async fn until<T>(&self, awaited: Awaited<'_>, mut look: impl FnMut() -> Option<T>) -> T {
         let Awaited { namespace, key, resource_version, synced } = awaited;
         let (watch, woken) = (self.read(|table| table.parts().name_for(namespace)), Arc::new(Notify::new()));
         loop {
@@ -130,8 +130,7 @@ impl<K> Store<K> {
             let version = version.map(|wanted| Within::Version(wanted.len(), wanted.to_owned()));
             let within = [Some(Within::Watch), key.cloned().map(Within::Key), version].into_iter().flatten();
             let topics = within.map(|within| Topic::Watch(watch.clone(), within));
-            let _napping =
-                Registration::new(&self.waiters, topics.chain(synced.then_some(Topic::Synced)), &woken);
+            let _waiting = Waiter::new(&self.waiters, topics.chain(synced.then_some(Topic::Synced)), &woken);
             if let Some(answer) = look() {
                 return answer;
             }
@@ -140,7 +139,7 @@ impl<K> Store<K> {
     }
 
     /// Makes everyone who waits for a watch look again, since something outside the store has changed.
-    pub fn wake(&self, namespace: Option<&str>) {
+    pub(crate) fn wake(&self, namespace: Option<&str>) {
         self.waiters.wake_watch(&namespace.map(Key::from), false);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
+
 use super::list::{Draft, Remains};
 use super::{IndexValues, Store, put, remove};
 use crate::key::KeyRef;
@@ -11,8 +13,8 @@ use crate::table::{Body, Fingerprint, Table};
 
 /// The only writer of its part. Once the part is closed, its writes do nothing.
 ///
-/// A list goes [`keep`](Self::keep) or [`stage`](Self::stage) for each object, [`prepare`](Self::prepare),
-/// [`commit`](Self::commit) and [`settle`](Self::settle). No event may come between its first object and its commit.
+/// A list goes `keep` or `stage` for each object, and then [`prepare`](AnyWriter::prepare),
+/// [`commit`](AnyWriter::commit) and [`settle`](AnyWriter::settle). No event may come between its first object and its commit.
 pub struct Writer<K> {
     store: Arc<Store<K>>,
     watch: WatchName,
@@ -51,7 +53,7 @@ impl<K> Writer<K> {
     }
 
     /// Applies a delete, and moves on to its resourceVersion. Says whether the object was set aside.
-    pub fn delete(
+    pub(crate) fn delete(
         &mut self,
         key: KeyRef<'_>,
         fingerprint: Fingerprint,
@@ -63,16 +65,6 @@ impl<K> Writer<K> {
             remove(table, part, key, final_state, |change| changes.push(change));
             Some(())
         })
-    }
-
-    /// Moves on to a resourceVersion without a change.
-    pub fn advance(&mut self, resource_version: &str) {
-        self.write(None, resource_version, |_, _, _| Some(()));
-    }
-
-    /// The server cannot continue from our resourceVersion, which may even seem to include writes to come.
-    pub fn forget_version(&mut self) {
-        self.store.state.write().table.edit((&self.watch, self.id), |part, _| part.resource_version.clear());
     }
 
     #[inline]
@@ -99,19 +91,14 @@ impl<K> Writer<K> {
     }
 
     /// Whether the key has an object with a uid, and that is not this one.
-    pub fn holds_another(&self, key: KeyRef<'_>, uid: &str) -> bool {
+    pub(crate) fn holds_another(&self, key: KeyRef<'_>, uid: &str) -> bool {
         let held = self.store.read(|table| table.entry(key).map(|entry| entry.fingerprint));
         held.is_some_and(|held| ![uid, ""].iter().any(|uid| held.is_same_object(Fingerprint::new(uid, 0))))
     }
 
     /// Whether the key's current version is unreadable.
-    pub fn is_set_aside(&self, key: KeyRef<'_>) -> bool {
+    pub(crate) fn is_set_aside(&self, key: KeyRef<'_>) -> bool {
         self.store.read(|table| matches!(table.body(key), Some(Body::Unreadable(_))))
-    }
-
-    /// The number of this watch's objects that are.
-    pub fn set_aside(&self) -> usize {
-        self.store.read(|table| table.part((&self.watch, self.id)).map_or(0, |part| part.set_aside.len()))
     }
 
     fn draft(&mut self) -> &mut Draft<K> {
@@ -120,32 +107,69 @@ impl<K> Writer<K> {
 
     /// Whether a listed object need not be read: the store has this very version, which then counts as listed, or
     /// the list has had an object of this name already.
-    pub fn keep(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint) -> bool {
+    pub(crate) fn keep(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint) -> bool {
         self.draft().keep(key, fingerprint)
     }
 
     /// Adds a new or changed object to the list, as [`put`](Self::put) would. Nobody sees it yet.
-    pub fn stage(&mut self, key: KeyRef<'_>, fingerprint: Fingerprint, body: Body<K>, object: Option<&K>) {
+    pub(crate) fn stage(
+        &mut self,
+        key: KeyRef<'_>,
+        fingerprint: Fingerprint,
+        body: Body<K>,
+        object: Option<&K>,
+    ) {
         self.draft().stage(key, fingerprint, body, object);
     }
+}
 
+/// What a writer does without knowing the type of its objects.
+pub trait AnyWriter: Send {
+    /// Moves on to a resourceVersion without a change.
+    fn advance(&mut self, resource_version: &str);
+    /// The server cannot continue from our resourceVersion, which may even seem to include writes to come.
+    fn forget_version(&mut self);
+    /// The number of this watch's objects that are unreadable.
+    fn set_aside(&self) -> usize;
     /// Forgets a list that was not finished.
-    pub async fn abandon_list(&mut self) {
-        if let Some(draft) = self.draft.take() {
-            draft.discard().settle().await;
-        }
-    }
-
+    fn abandon_list(&mut self) -> BoxFuture<'_, ()>;
     /// The list is complete: does all that can be done before anyone sees it. If it is dropped midway, call it
     /// again.
-    pub async fn prepare(&mut self) {
-        self.draft().prepare().await;
-    }
-
+    fn prepare(&mut self) -> BoxFuture<'_, ()>;
     /// Makes the part equal to the list, in one short step. Says `false` if the list is not prepared, or an index
     /// has been added or an object set aside since: prepare once more.
     #[must_use]
-    pub fn commit(&mut self, resource_version: &str) -> bool {
+    fn commit(&mut self, resource_version: &str) -> bool;
+    /// Does what a commit leaves to do. Nobody's view depends on it.
+    fn settle(&mut self) -> BoxFuture<'_, ()>;
+}
+
+impl<K: Send + Sync> AnyWriter for Writer<K> {
+    fn advance(&mut self, resource_version: &str) {
+        self.write(None, resource_version, |_, _, _| Some(()));
+    }
+
+    fn forget_version(&mut self) {
+        self.store.state.write().table.edit((&self.watch, self.id), |part, _| part.resource_version.clear());
+    }
+
+    fn set_aside(&self) -> usize {
+        self.store.read(|table| table.part((&self.watch, self.id)).map_or(0, |part| part.set_aside.len()))
+    }
+
+    fn abandon_list(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            if let Some(draft) = self.draft.take() {
+                draft.discard().settle().await;
+            }
+        })
+    }
+
+    fn prepare(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.draft().prepare())
+    }
+
+    fn commit(&mut self, resource_version: &str) -> bool {
         match self.draft.take().map(|draft| draft.swap(resource_version)) {
             Some(Ok(remains)) => {
                 self.remains = Some(remains);
@@ -157,10 +181,11 @@ impl<K> Writer<K> {
         false
     }
 
-    /// Does what a commit leaves to do. Nobody's view depends on it.
-    pub async fn settle(&mut self) {
-        if let Some(remains) = self.remains.take() {
-            remains.settle().await;
-        }
+    fn settle(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async {
+            if let Some(remains) = self.remains.take() {
+                remains.settle().await;
+            }
+        })
     }
 }

@@ -63,16 +63,16 @@ pub trait Packed<K>: Send + Sync {
 /// Why an object is set aside.
 pub struct Unreadable {
     /// In words.
-    pub reason: Arc<str>,
+    pub(crate) reason: Arc<str>,
     /// As a status reports it.
-    pub error: Box<dyn Error + Send + Sync>,
+    pub(crate) error: Box<dyn Error + Send + Sync>,
     /// As much of it as could be read.
-    pub head: HeadBytes,
+    pub(crate) head: HeadBytes,
 }
 
 impl<K> Body<K> {
     /// The body of an object that is set aside. The table adds the last good version.
-    pub fn unreadable(why: Unreadable) -> Self {
+    pub(crate) fn unreadable(why: Unreadable) -> Self {
         Self::Unreadable(Arc::new((Arc::new(why), None)))
     }
 
@@ -82,7 +82,7 @@ impl<K> Body<K> {
 
     /// What readers are given: this version, or the last good one in place of an unreadable one.
     #[inline]
-    pub fn last_good(&self) -> Option<&Self> {
+    pub(crate) fn last_good(&self) -> Option<&Self> {
         match self {
             Self::Decoded(_) | Self::Packed(_) => Some(self),
             Self::Unreadable(unreadable) => unreadable.1.as_ref(),
@@ -91,7 +91,7 @@ impl<K> Body<K> {
 
     /// The last good version's object. This may run a user's `Deserialize`, so hold no lock.
     #[inline]
-    pub fn object(&self, key: &Key) -> Option<Arc<K>> {
+    pub(crate) fn object(&self, key: &Key) -> Option<Arc<K>> {
         match self.last_good()? {
             Self::Decoded(object) => Some(object.clone()),
             Self::Packed(packed) => packed.clone().decode(key).ok(),
@@ -110,7 +110,7 @@ impl<K> Body<K> {
     }
 
     /// The current version's head, which costs no decode.
-    pub fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Head<'_> {
+    pub(crate) fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Head<'_> {
         match self {
             Self::Decoded(object) => Head::Decoded(meta(object)),
             Self::Packed(packed) => Head::Bytes(Cow::Owned(packed.head())),
@@ -119,7 +119,7 @@ impl<K> Body<K> {
     }
 
     /// Whether both give readers the very same version.
-    pub fn reads_as(&self, other: &Self) -> bool {
+    pub(crate) fn reads_as(&self, other: &Self) -> bool {
         match (self.last_good(), other.last_good()) {
             (Some(Self::Decoded(one)), Some(Self::Decoded(other))) => Arc::ptr_eq(one, other),
             (Some(Self::Packed(one)), Some(Self::Packed(other))) => Arc::ptr_eq(one, other),
@@ -131,15 +131,15 @@ impl<K> Body<K> {
 /// One step of one object, and the only way in which anything leaves a store unasked.
 ///
 /// Both sides have the same uid: a new uid under an old name is a delete and then an add.
-pub struct Change<K> {
+pub(crate) struct Change<K> {
     /// The object's key.
-    pub key: Key,
+    pub(crate) key: Key,
     /// `None` for an add.
-    pub old: Option<Body<K>>,
+    pub(crate) old: Option<Body<K>>,
     /// `None` for a delete.
-    pub new: Option<Body<K>>,
+    pub(crate) new: Option<Body<K>>,
     /// What the watch said of a delete. Without it, a delete is a tombstone.
-    pub final_state: Option<Body<K>>,
+    pub(crate) final_state: Option<Body<K>>,
 }
 
 impl<K> Change<K> {

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use kube_informer_wire::{HeadBytes, HeadFields, Owner, owner_of};
 
 /// A view of an object's identity, labels, owners and finalizers, in whatever form its body has.
-pub enum Head<'a> {
+pub(crate) enum Head<'a> {
     /// That of a decoded object.
     Decoded(&'a ObjectMeta),
     /// That of any other: its first bytes.
@@ -16,7 +16,7 @@ pub enum Head<'a> {
 
 impl Head<'_> {
     /// `metadata.uid`, or "".
-    pub fn uid(&self) -> &str {
+    pub(crate) fn uid(&self) -> &str {
         match self {
             Self::Decoded(meta) => meta.uid.as_deref().unwrap_or_default(),
             Self::Bytes(head) => head.get().uid(),
@@ -24,7 +24,7 @@ impl Head<'_> {
     }
 
     /// `metadata.resourceVersion`, or "".
-    pub fn resource_version(&self) -> &str {
+    pub(crate) fn resource_version(&self) -> &str {
         match self {
             Self::Decoded(meta) => meta.resource_version.as_deref().unwrap_or_default(),
             Self::Bytes(head) => head.get().resource_version(),
@@ -32,7 +32,7 @@ impl Head<'_> {
     }
 
     /// `metadata.generation`, or 0.
-    pub fn generation(&self) -> i64 {
+    pub(crate) fn generation(&self) -> i64 {
         match self {
             Self::Decoded(meta) => meta.generation.unwrap_or_default(),
             Self::Bytes(head) => head.get().generation(),
@@ -40,7 +40,7 @@ impl Head<'_> {
     }
 
     /// `metadata.deletionTimestamp`, in seconds.
-    pub fn deletion_time(&self) -> Option<i64> {
+    pub(crate) fn deletion_time(&self) -> Option<i64> {
         match self {
             Self::Decoded(meta) => meta.deletion_timestamp.as_ref().map(|time| time.0.as_second()),
             Self::Bytes(head) => head.get().deletion_time(),
@@ -48,7 +48,7 @@ impl Head<'_> {
     }
 
     /// `metadata.labels`, in the order of their names.
-    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(crate) fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         match self {
             Self::Decoded(meta) => {
                 Left(meta.labels.iter().flatten().map(|(name, value)| (&**name, &**value)))
@@ -58,12 +58,12 @@ impl Head<'_> {
     }
 
     /// The value of one of them.
-    pub fn label(&self, name: &str) -> Option<&str> {
+    pub(crate) fn label(&self, name: &str) -> Option<&str> {
         self.labels().find_map(|(found, value)| (found == name).then_some(value))
     }
 
     /// `metadata.ownerReferences`
-    pub fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
+    pub(crate) fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
         match self {
             Self::Decoded(meta) => Left(meta.owner_references.iter().flatten().map(borrowed)),
             Self::Bytes(head) => Right(head.get().owners()),
@@ -71,7 +71,7 @@ impl Head<'_> {
     }
 
     /// `metadata.finalizers`
-    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn finalizers(&self) -> impl Iterator<Item = &str> {
         match self {
             Self::Decoded(meta) => Left(meta.finalizers.iter().flatten().map(String::as_str)),
             Self::Bytes(head) => Right(head.get().finalizers()),
@@ -85,7 +85,7 @@ fn borrowed(owner: &OwnerReference) -> Owner<'_> {
 }
 
 /// The head for an object whose own bytes are none: one in JSON, or an unreadable one.
-pub fn head_of(meta: &ObjectMeta) -> HeadBytes {
+pub(crate) fn head_of(meta: &ObjectMeta) -> HeadBytes {
     let (head, identity) =
         (Head::Decoded(meta), [&meta.name, &meta.namespace, &meta.uid, &meta.resource_version]);
     HeadBytes::new(HeadFields {

@@ -18,15 +18,16 @@ use imbl::OrdMap;
 
 use self::by_watch::{ByWatch, WatchName};
 use self::entry::Entry;
-pub use self::entry::{Body, Change, Fingerprint, Packed, Unreadable};
-pub use self::head::{Head, head_of};
+pub use self::entry::{Body, Fingerprint};
+pub(crate) use self::entry::{Change, Packed, Unreadable};
+pub(crate) use self::head::{Head, head_of};
 pub use self::lookup::{Lookup, LookupError};
 use self::part::Part;
 use self::postings::{IndexId, IndexTable};
 use crate::key::{Key, KeyRef};
 
 /// A store's content at one moment.
-pub struct Table<K> {
+pub(crate) struct Table<K> {
     parts: ByWatch<Part<K>>,
     pub(crate) indexes: Vec<IndexTable>,
     /// The lists and closed parts that have links in the postings which no column bears out.
@@ -58,11 +59,11 @@ impl Totals {
 
 /// The unreadable objects of a table. It keeps no other object in memory.
 #[derive(Clone, Default)]
-pub struct SetAside(Vec<OrdMap<Key, Arc<Unreadable>>>);
+pub(crate) struct SetAside(Vec<OrdMap<Key, Arc<Unreadable>>>);
 
 impl SetAside {
     /// In the order of their keys.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Unreadable> {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Unreadable> {
         let mut all = self.0.iter().flat_map(OrdMap::values);
         let count = self.0.iter().map(OrdMap::len).sum();
         (0..count).map(move |_: usize| &**all.next().expect("counted just above"))
@@ -120,7 +121,7 @@ impl<K> Table<K> {
 
     /// The key's body, if its object exists.
     #[inline]
-    pub fn body(&self, key: KeyRef<'_>) -> Option<&Body<K>> {
+    pub(crate) fn body(&self, key: KeyRef<'_>) -> Option<&Body<K>> {
         self.entry(key).map(|entry| &entry.body)
     }
 
@@ -131,12 +132,12 @@ impl<K> Table<K> {
     }
 
     /// Whether a namespace has had its first list, or `None` if it is not watched.
-    pub fn has_listed(&self, namespace: Option<&str>) -> Option<bool> {
+    pub(crate) fn has_listed(&self, namespace: Option<&str>) -> Option<bool> {
         self.parts.covering(|| namespace).map(|part| part.synced)
     }
 
     /// How far the watch that sees a namespace has come.
-    pub fn resource_version(&self, namespace: Option<&str>) -> Option<&str> {
+    pub(crate) fn resource_version(&self, namespace: Option<&str>) -> Option<&str> {
         self.parts.covering(|| namespace).map(|part| &*part.resource_version).filter(|held| !held.is_empty())
     }
 
@@ -161,42 +162,45 @@ impl<K> Table<K> {
     }
 
     /// What is known about the key.
-    pub fn lookup(&self, key: KeyRef<'_>) -> Lookup<K> {
+    pub(crate) fn lookup(&self, key: KeyRef<'_>) -> Lookup<K> {
         self.find(key)()
     }
 
     /// The key's last good object.
-    pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
+    pub(crate) fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
         let (key, entry) = self.parts.covering(|| key.namespace())?.entries.get_key_value(&key)?;
         entry.body.object(key)
     }
 
     /// The last good version of each key that has one, in no order.
-    pub fn bodies(&self) -> impl Iterator<Item = (&Key, &Body<K>)> {
+    pub(crate) fn bodies(&self) -> impl Iterator<Item = (&Key, &Body<K>)> {
         let entries = self.parts.iter().flat_map(|(_, part)| part.entries.iter());
         entries.filter_map(|(key, entry)| Some((key, entry.body.last_good()?)))
     }
 
     /// Every object, in no order.
-    pub fn list(&self) -> Vec<Arc<K>> {
+    pub(crate) fn list(&self) -> Vec<Arc<K>> {
         let mut objects = Vec::with_capacity(self.len());
         objects.extend(self.bodies().filter_map(|(key, body)| body.object(key)));
         objects
     }
 
     /// Every key that has an object, in no order.
-    pub fn keys(&self) -> Vec<Key> {
+    pub(crate) fn keys(&self) -> Vec<Key> {
         self.bodies().map(|(key, _)| key.clone()).collect()
     }
 
     /// The objects of one namespace, in no order.
-    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
+    pub(crate) fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
         let entries = self.parts.covering(|| Some(namespace)).map(|part| part.in_namespace(namespace));
         entries.into_iter().flatten().filter_map(|(key, entry)| entry.body.object(key)).collect()
     }
 
     /// The current body of each key in a namespace, or with `None` of every key, in no order.
-    pub fn entries<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = (&'a Key, &'a Body<K>)> {
+    pub(crate) fn entries<'a>(
+        &'a self,
+        namespace: Option<&'a str>,
+    ) -> impl Iterator<Item = (&'a Key, &'a Body<K>)> {
         let entries = match namespace {
             Some(name) => {
                 let part = self.parts.covering(|| namespace);
@@ -208,7 +212,7 @@ impl<K> Table<K> {
     }
 
     /// The objects that cannot be read.
-    pub fn set_aside(&self) -> SetAside {
+    pub(crate) fn set_aside(&self) -> SetAside {
         if self.totals.set_aside == 0 {
             return SetAside::default();
         }
@@ -218,18 +222,40 @@ impl<K> Table<K> {
         SetAside(maps)
     }
 
+    /// Any object that has never been readable, with the reason. With a namespace, one in another does not count.
+    pub(crate) fn any_never_read(&self, namespace: Option<&str>) -> Option<(Key, Arc<str>)> {
+        if self.totals.set_aside == 0 {
+            return None;
+        }
+        let any_in = |part: &Part<K>| {
+            let first = part.never_read.get_min()?;
+            let key = match namespace.filter(|_| first.namespace().is_some()) {
+                Some(namespace) => {
+                    let mut from = part.never_read.range(Key::from(format!("{namespace}/"))..);
+                    from.next().filter(|key| key.namespace() == Some(namespace))?
+                }
+                None => first,
+            };
+            Some((key.clone(), part.set_aside.get(key)?.reason.clone()))
+        };
+        match namespace {
+            Some(_) => any_in(self.parts.covering(|| namespace)?),
+            None => self.parts.iter().find_map(|(_, part)| any_in(part)),
+        }
+    }
+
     /// The number of objects.
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.totals.objects
     }
 
     /// Whether there is no object.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
     /// Whether every watch has had its first list.
-    pub fn is_synced(&self) -> bool {
+    pub(crate) fn is_synced(&self) -> bool {
         self.totals.unsynced == 0
     }
 }

@@ -96,9 +96,9 @@ impl Reading {
                 )
             })?;
         refuse_shard(&informer, |shard| shard.by_namespace)?;
-        let (index, number) = (&index.index, index.index.number());
+        let number = index.number();
         self.track(&informer, |tracker, reader| {
-            let (mut dependents, index) = (tracker.dependents.lock(), index.clone());
+            let (mut dependents, index) = (tracker.dependents.lock(), index.clone().with_owner(None));
             dependents.indexes.entry(number).or_insert_with(|| -> IndexTopics<T> {
                 Arc::new(move |key, object| match index.values_for(key, object) {
                     Some(values) => values.iter().map(|value| Topic::index_value(number, value)).collect(),

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kube_informer::internals::{AsKey, Delta, DeltaFifo, Deltas, Key, Store};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::delta_fifo::fifo;
+use super::fifo;
+use crate::event::Delta;
+use crate::fifo::{DeltaFifo, Deltas, Indexer};
+use crate::key::Key;
 
 const KEYS: u32 = 4;
 
@@ -36,10 +38,10 @@ impl Producer {
         match action {
             0 | 1 | 3 => match self.objects.insert(key.clone(), object) {
                 _ if self.broken => {}
-                None => fifo.add(key, object.into()),
-                Some(_) => fifo.update(key, object.into()),
+                None => fifo.add(object),
+                Some(_) => fifo.update(object),
             },
-            2 | 4 if self.objects.remove(&key).is_some() && !self.broken => fifo.delete(key, object.into()),
+            2 | 4 if self.objects.remove(&key).is_some() && !self.broken => fifo.delete(object),
             5 | 6 => self.relist(fifo),
             7 => fifo.resync(),
             _ => {}
@@ -47,10 +49,7 @@ impl Producer {
     }
 
     fn relist(&mut self, fifo: &DeltaFifo<u32>) {
-        fifo.replace(
-            self.objects.iter().map(|(key, &object)| (key.clone(), object.into())).collect(),
-            |_, _| false,
-        );
+        fifo.replace(self.objects.values().copied());
         self.broken = false;
     }
 
@@ -91,19 +90,11 @@ impl Told {
         }
     }
 
-    fn check(&self, store: &Store<u32>, producer: &Producer) {
+    fn check(&self, store: &Indexer<u32>, producer: &Producer) {
         assert_eq!(self.live, producer.objects, "what the consumers were told");
-        let stored = |key: Key| (key.clone(), *store.get(key.key_ref()).unwrap());
-        assert_eq!(
-            store.snapshot().keys().into_iter().map(stored).collect::<BTreeMap<_, _>>(),
-            producer.objects
-        );
+        let stored = |key: Key| (key.clone(), *store.get(&key).unwrap());
+        assert_eq!(store.keys().into_iter().map(stored).collect::<BTreeMap<_, _>>(), producer.objects);
     }
-}
-
-fn apply(store: &Store<u32>, deltas: &Deltas<u32>) {
-    let newest = deltas.newest();
-    store.set(deltas.key(), (!matches!(newest, Delta::Deleted(_))).then(|| newest.object().clone()));
 }
 
 #[derive(Default)]
@@ -116,7 +107,7 @@ enum Consumer {
 }
 
 impl Consumer {
-    fn step(self, fifo: &Arc<DeltaFifo<u32>>, store: &Store<u32>, told: &mut Told) -> Self {
+    fn step(self, fifo: &DeltaFifo<u32>, store: &Indexer<u32>, told: &mut Told) -> Self {
         match self {
             Self::Idle => {
                 let fifo = fifo.clone();
@@ -131,7 +122,7 @@ impl Consumer {
                 }
             },
             Self::Holding(deltas) => {
-                apply(store, &deltas);
+                store.apply(&deltas);
                 Self::Applied(deltas)
             }
             Self::Applied(_) => Self::Idle,
@@ -144,7 +135,7 @@ proptest! {
 
     #[test]
     fn any_interleaving_keeps_the_promises(steps in prop::collection::vec((0..18u8, 0..KEYS), 0..120)) {
-        let (fifo, store) = fifo(usize::MAX);
+        let (fifo, store) = fifo(usize::MAX, key_of);
         let (mut producer, mut told) = (Producer::default(), Told::default());
         let mut consumers: [Consumer; KEYS as usize] = Default::default();
         for (action, which) in steps {
@@ -167,18 +158,18 @@ proptest! {
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn consumers_on_threads_keep_the_promises_while_their_pops_time_out() {
     for seed in 0..20 {
-        let (fifo, store) = fifo(8);
+        let (fifo, store) = fifo(8, key_of);
         let told: Arc<Mutex<Told>> = Arc::default();
-        let consumers = [true, true, false, false].map(|impatient| {
+        let consumers = [true, true, false, false].map(|times_out| {
             let (fifo, store, told) = (fifo.clone(), store.clone(), told.clone());
-            let patience = if impatient { Duration::ZERO } else { Duration::MAX };
+            let timeout = if times_out { Duration::ZERO } else { Duration::MAX };
             tokio::spawn(async move {
                 loop {
-                    let Ok(popped) = tokio::time::timeout(patience, fifo.pop()).await else { continue };
+                    let Ok(popped) = tokio::time::timeout(timeout, fifo.pop()).await else { continue };
                     let Some(deltas) = popped else { return };
                     told.lock().unwrap().hear(&deltas);
                     tokio::task::yield_now().await;
-                    apply(&store, &deltas);
+                    store.apply(&deltas);
                 }
             })
         });

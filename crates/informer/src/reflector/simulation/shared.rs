@@ -9,11 +9,12 @@ use fastrand::Rng;
 use super::server::{BAD, NAMES, Server, Thing};
 use super::{Wiring, set_aside_in};
 use crate::health::Health;
+use crate::index::Index;
 use crate::informer::{Intake, Storage};
 use crate::key::{AsKey, Key};
 use crate::reflector::{Reader as ObjectReader, Sink};
 use crate::scope::WatchOptions;
-use crate::store::{Index, Store, Subscriber};
+use crate::store::{Store, Subscriber};
 use crate::table::Body;
 use crate::{Event, Lazy, Lookup};
 
@@ -173,7 +174,7 @@ impl<K: Mode> Wiring for Shared<K> {
         let reader = rng.usize(1..self.readers.len());
         match rng.u8(..40) {
             0 if self.readers.len() < 4 => self.subscribe(),
-            1 => self.by_node = Some(Index::new(&self.store, "node", |object: &K| Some(object.node()))),
+            1 => self.by_node = Some(self.store.index("node", |object: &K| Some(object.node()))),
             2 => self.readers[reader].subscriber.changes().resync(),
             _ => drop(self.readers[reader].read(server)),
         }

@@ -6,9 +6,12 @@ use std::sync::{Arc, Weak};
 
 use super::one_in;
 use super::truth::{Truth, numbers, sorted};
+use crate::index::Index;
+use crate::informer::Snapshot;
 use crate::key::Key;
-use crate::store::{Index, Store};
+use crate::store::Store;
 use crate::table::Table;
+use crate::table::postings::IndexId;
 
 const VALUES: u32 = 3;
 
@@ -43,7 +46,7 @@ pub(super) fn add_or_drop() {
         return drop(INDEXES.with_borrow_mut(|indexes| indexes.swap_remove(position)));
     }
     let (store, salt) = (STORE.with_borrow(Weak::upgrade).expect("a run"), fastrand::u32(..1000));
-    let index = Index::new(&store, "model", move |object: &u32| {
+    let index = store.index("model", move |object: &u32| {
         if one_in(25) && !IN_FUNCTION.replace(true) {
             add_or_drop();
             IN_FUNCTION.set(false);
@@ -69,18 +72,18 @@ pub(super) fn check(table: &Table<u32>, truth: &Truth) {
             let objects = sorted(objects);
             assert_eq!(sorted(&index.keys(&value)), keys);
             assert_eq!(numbers(index.get(&value)), objects);
-            assert_eq!(index.get_in(table, &value).map(numbers), Some(objects));
+            assert_eq!(index.get_in(&Snapshot(table.clone(), None), &value).map(numbers), Some(objects));
 
             let (mut values, mut failures) = (Vec::new(), Vec::new());
             for (key, object) in truth.objects() {
                 match values_of(*salt, object) {
                     Some(of_object) => values.extend(of_object),
-                    None => failures.push((key.clone(), object.to_string())),
+                    None => failures.push(format!("the index function panicked on {key}: {object}")),
                 }
             }
-            assert_eq!(index.failures(), failures);
+            assert_eq!(Vec::from_iter(index.failures().iter().map(ToString::to_string)), failures);
             if table.unsettled == 0 {
-                let postings = table.index(index.id).expect("not dropped").postings::<u32>();
+                let postings = table.index(IndexId(index.number())).expect("not dropped").postings::<u32>();
                 let buckets = postings.by_value.values().chain([&postings.failed]);
                 let links: u32 = buckets.flat_map(|bucket| bucket.keys.iter()).map(|(_, links)| links).sum();
                 assert_eq!(links as usize, values.len() + failures.len(), "links are left behind");
@@ -97,7 +100,7 @@ pub(super) fn check_snapshot(table: &Table<u32>, then: &Truth) {
         for (salt, index) in indexes {
             for value in 0..VALUES {
                 // An index that came later is not in it.
-                let Some(found) = index.get_in(table, &value) else { continue };
+                let Some(found) = index.get_in(&Snapshot(table.clone(), None), &value) else { continue };
                 assert_eq!(numbers(found), sorted(having(then, *salt, value).map(|(_, object)| object)));
             }
         }

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use super::one_in;
 use super::truth::{State, Truth, Version, any_key};
 use crate::key::{AsKey, Key};
-use crate::store::{Store, Writer};
+use crate::store::{AnyWriter, Store, Writer};
 use crate::table::Body;
 
 /// The listed keys, each with its new version unless it was kept.

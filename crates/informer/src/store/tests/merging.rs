@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use kube_informer::internals::{Change, ChangeStream, Changes, MergeClock, Store, Writer};
-
-use crate::support::{delete, list, put, synced};
+use super::support::{delete, list, put, synced};
+use crate::store::{ChangeStream, Changes, MergeClock, Store, Writer};
+use crate::table::Change;
 
 const LIMIT: u32 = 4096;
 

@@ -1,9 +1,7 @@
-//! The queues and the store, without a network.
+//! The store without a network, rule by rule. `model` tries them together.
 
-mod delta_fifo;
-mod fifo_properties;
 mod merging;
 mod packed;
-mod store;
+mod reads;
 mod support;
 mod waiters;

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use kube_informer::internals::{AsKey, Body, Event, Gone, Key, Lookup, Packed, Writer};
 use kube_informer_wire::HeadBytes;
 
-use crate::support::{drain, end_list, fingerprint, finish, put, synced, unreadable};
+use super::support::{drain, end_list, fingerprint, finish, put, synced, unreadable};
+use crate::event::{Event, Gone};
+use crate::key::{AsKey, Key};
+use crate::store::{AnyWriter, Writer};
+use crate::table::{Body, Lookup, Packed};
 
 struct Perishable {
     object: u32,

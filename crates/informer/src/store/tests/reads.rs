@@ -1,13 +1,14 @@
 //! The store, its indexes and its subscribers.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
-use kube_informer::internals::{AsKey, Body, Event, Gone, Index, Key, Lookup, Store};
-
-use crate::support::{delete, drain, fingerprint, list, put, synced, unreadable};
+use super::support::{delete, drain, fingerprint, list, put, synced, unreadable};
+use crate::event::{Event, Gone};
+use crate::informer::Snapshot;
+use crate::key::{AsKey, Key};
+use crate::store::Store;
+use crate::table::{Body, Lookup};
 
 #[test]
 fn unread_changes_merge_into_the_first_and_last_state() {
@@ -105,10 +106,9 @@ fn a_stuck_subscriber_stays_bounded_through_a_million_updates_of_short_lived_key
 #[test]
 fn an_index_follows_objects_between_values_and_leaves_no_empty_entry() {
     let (store, mut writer, _) = synced();
-    let digits =
-        Index::new(&store, "digits", |object: &u32| object.to_string().chars().collect::<Vec<char>>());
+    let digits = store.index("digits", |object: &u32| object.to_string().chars().collect::<Vec<char>>());
     assert_eq!(digits.keys(&'1'), ["a"]);
-    let before = store.snapshot();
+    let before = Snapshot(store.snapshot(), None);
     put(&mut writer, "a", "uid", 232);
     assert_eq!(
         (digits.get(&'1'), digits.get(&'2'), digits.get(&'3')),
@@ -122,22 +122,22 @@ fn an_index_follows_objects_between_values_and_leaves_no_empty_entry() {
 #[test]
 fn a_panic_in_an_index_function_is_reported_by_key_and_harms_nothing_else() {
     let (store, mut writer, mut subscriber) = synced();
-    let fussy =
-        Index::new(&store, "fussy", |object: &u32| Some(if *object == 2 { panic!("not two") } else { 0 }));
-    let plain = Index::new(&store, "plain", |_: &u32| Some(()));
+    let fussy = store.index("fussy", |object: &u32| Some(if *object == 2 { panic!("not two") } else { 0 }));
+    let plain = store.index("plain", |_: &u32| Some(()));
     put(&mut writer, "a", "uid", 2);
-    assert_eq!(fussy.failures(), [(Key::from("a"), "not two".to_owned())]);
+    let failures = Vec::from_iter(fussy.failures().iter().map(ToString::to_string));
+    assert_eq!(failures, ["the index function panicked on a: not two"]);
     assert_eq!((fussy.values(), plain.keys(&()).len()), (vec![], 1));
     assert_eq!(drain(&mut subscriber), [Event::updated(1, 2)]);
     delete(&mut writer, "a", "uid", 2);
-    assert_eq!((fussy.failures(), fussy.values()), (vec![], vec![]));
+    assert!(fussy.failures().is_empty() && fussy.values().is_empty());
 }
 
 #[test]
 fn readers_do_not_wait_for_a_relist() {
     let (store, mut writer, _) = synced();
     let ((entered, inside), (release, released)) = (mpsc::channel(), mpsc::channel());
-    let _slow = Index::new(&store, "slow", move |object: &u32| {
+    let _slow = store.index("slow", move |object: &u32| {
         if *object == 3 {
             entered.send(()).unwrap();
             released.recv().unwrap()
@@ -157,7 +157,7 @@ fn readers_do_not_wait_for_a_relist() {
 fn a_snapshot_never_shows_half_a_relist() {
     let store = Store::new();
     let (mut writer, done) = (store.open(None), AtomicBool::new(false));
-    let by_value = Index::new(&store, "value", |object: &u32| Some(*object));
+    let by_value = store.index("value", |object: &u32| Some(*object));
     let mut relist =
         |round: u32| list(&mut writer, (round..round + 100).map(|n| (format!("key-{n}"), round)));
     relist(0);
@@ -169,7 +169,7 @@ fn a_snapshot_never_shows_half_a_relist() {
         let mut finished = false;
         while !finished {
             finished = done.load(Ordering::Relaxed);
-            let snapshot = store.snapshot();
+            let snapshot = Snapshot(store.snapshot(), None);
             let objects = snapshot.list();
             assert_eq!(objects, vec![objects[0].clone(); 100]);
             assert_eq!(by_value.get_in(&snapshot, &objects[0]), Some(objects));
@@ -198,34 +198,18 @@ fn a_store_that_is_kept_by_hand_tells_namespaces_apart() {
     assert_eq!(store.snapshot().in_namespace("two"), [2.into()]);
 }
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: it only counts, and leaves the work to the system's allocator.
-#[expect(unsafe_code, reason = "an allocator cannot be written without it")]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 #[test]
-fn a_get_allocates_nothing() {
-    let (store, mut writer, _) = synced();
-    put(&mut writer, "ns/b", "uid", 2);
-    let before = ALLOCATIONS.get();
-    let found =
-        [store.get("ns/b".key_ref()), store.get(("ns", "b").key_ref()), store.get("ns/none".key_ref())];
-    assert_eq!(ALLOCATIONS.get(), before);
-    assert_eq!(found, [Some(2.into()), Some(2.into()), None]);
-    assert!(ALLOCATIONS.get() > before, "the allocator counts");
+fn an_object_that_was_never_readable_is_unindexed_in_its_own_namespace() {
+    for watches in [vec![None], vec![Some("one"), Some("two")]] {
+        let store = Store::<u32>::new();
+        let index = store.index("value", |object| Some(*object));
+        let mut writers = Vec::from_iter(watches.into_iter().map(|namespace| store.open(namespace)));
+        let unindexed =
+            || [None, Some("one"), Some("two"), Some("other")].map(|it| index.any_unindexed(it).is_some());
+        assert_eq!(unindexed(), [false; 4]);
+        writers[0].put("one/a".key_ref(), fingerprint("uid", 1), Body::unreadable(unreadable()), None, "1");
+        assert_eq!(unindexed(), [true, true, false, false]);
+        put(&mut writers[0], "one/a", "uid", 2);
+        assert_eq!(unindexed(), [false; 4]);
+    }
 }

@@ -4,23 +4,26 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use kube_informer::internals::{AsKey, Body, Event, Fingerprint, Store, Subscriber, Unreadable, Writer};
+use crate::event::Event;
+use crate::key::AsKey;
+use crate::store::{AnyWriter, Store, Subscriber, Writer};
+use crate::table::{Body, Fingerprint, Unreadable};
 
-pub(crate) fn fingerprint(uid: &str, object: u32) -> Fingerprint {
+pub(super) fn fingerprint(uid: &str, object: u32) -> Fingerprint {
     Fingerprint::new(uid, object.into())
 }
 
-pub(crate) fn unreadable() -> Unreadable {
+pub(super) fn unreadable() -> Unreadable {
     Unreadable { reason: "bad".into(), error: "bad".into(), head: Default::default() }
 }
 
 /// The number is the resourceVersion too.
-pub(crate) fn put(writer: &mut Writer<u32>, key: &str, uid: &str, object: u32) {
+pub(super) fn put(writer: &mut Writer<u32>, key: &str, uid: &str, object: u32) {
     let body = Body::Decoded(object.into());
     writer.put(key.key_ref(), fingerprint(uid, object), body, Some(&object), &object.to_string());
 }
 
-pub(crate) fn delete(writer: &mut Writer<u32>, key: &str, uid: &str, object: u32) {
+pub(super) fn delete(writer: &mut Writer<u32>, key: &str, uid: &str, object: u32) {
     writer.delete(
         key.key_ref(),
         fingerprint(uid, object),
@@ -29,7 +32,7 @@ pub(crate) fn delete(writer: &mut Writer<u32>, key: &str, uid: &str, object: u32
     );
 }
 
-pub(crate) fn list(writer: &mut Writer<u32>, objects: impl IntoIterator<Item = (impl AsRef<str>, u32)>) {
+pub(super) fn list(writer: &mut Writer<u32>, objects: impl IntoIterator<Item = (impl AsRef<str>, u32)>) {
     for (key, object) in objects {
         let (key, fingerprint) = (key.as_ref().key_ref(), fingerprint("uid", object));
         if !writer.keep(key, fingerprint) {
@@ -39,19 +42,19 @@ pub(crate) fn list(writer: &mut Writer<u32>, objects: impl IntoIterator<Item = (
     end_list(writer);
 }
 
-pub(crate) fn end_list(writer: &mut Writer<u32>) {
+pub(super) fn end_list(writer: &mut Writer<u32>) {
     finish(writer.prepare());
     assert!(writer.commit("1"));
     finish(writer.settle());
 }
 
 /// Runs work that gives way and never waits.
-pub(crate) fn finish(work: impl Future<Output = ()>) {
+pub(super) fn finish(work: impl Future<Output = ()>) {
     let mut work = pin!(work);
     while work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {}
 }
 
-pub(crate) fn drain(subscriber: &mut Subscriber<u32>) -> Vec<Event<u32>> {
+pub(super) fn drain(subscriber: &mut Subscriber<u32>) -> Vec<Event<u32>> {
     let mut events = Vec::new();
     while let Poll::Ready((event, _)) = subscriber.poll(&mut Context::from_waker(Waker::noop())) {
         events.extend(event);
@@ -60,7 +63,7 @@ pub(crate) fn drain(subscriber: &mut Subscriber<u32>) -> Vec<Event<u32>> {
 }
 
 /// A store that has listed `a` as 1, and a subscriber that has heard so.
-pub(crate) fn synced() -> (Arc<Store<u32>>, Writer<u32>, Subscriber<u32>) {
+pub(super) fn synced() -> (Arc<Store<u32>>, Writer<u32>, Subscriber<u32>) {
     let store = Store::new();
     let (mut writer, mut subscriber) = (store.open(None), store.subscribe());
     list(&mut writer, [("a", 1)]);

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use kube_informer::internals::{AsKey, Awaited, Key, Store, Table};
 
-use crate::support::{delete, end_list, list, put, synced};
+use super::support::{delete, end_list, list, put, synced};
+use crate::key::{AsKey, Key};
+use crate::store::{AnyWriter, Awaited, Store};
+use crate::table::Table;
 
 #[derive(Default)]
 struct Flag(AtomicBool);
