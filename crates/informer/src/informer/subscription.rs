@@ -16,8 +16,8 @@ use super::running::Running;
 use crate::event::Event;
 use crate::store::Subscriber;
 
-/// What a decode or a step through a list costs of tokio's budget, which is 128 for a task's turn.
-const DEAR_STEP: usize = 15;
+/// What a decode or a step through a list costs of tokio's budget, which is 128 for each poll of a task.
+const EXPENSIVE_STEP: usize = 15;
 
 /// A stream of [`Event`]s, which never ends. It comes from [`Informer::subscribe`](crate::Informer::subscribe).
 ///
@@ -92,9 +92,9 @@ impl<K> Stream for Subscription<K> {
         loop {
             // A backlog can be long, and a reader that never waits would keep the watch from running.
             let budget = ready!(poll_proceed(context));
-            let (event, was_dear) = ready!(this.subscriber.poll(context));
+            let (event, was_expensive) = ready!(this.subscriber.poll(context));
             budget.made_progress();
-            for _ in 0..if was_dear { DEAR_STEP } else { 0 } {
+            for _ in 0..if was_expensive { EXPENSIVE_STEP } else { 0 } {
                 if let Poll::Ready(budget) = poll_proceed(&mut Context::from_waker(Waker::noop())) {
                     budget.made_progress();
                 }

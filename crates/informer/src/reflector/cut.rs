@@ -19,7 +19,7 @@ pub(crate) struct Cut {
     /// Whether the server cuts. `None` until it has shown that.
     pub(super) is_honoured: Option<bool>,
     /// Other shards' objects, since the caller last took this.
-    pub(super) strays: u64,
+    pub(super) dropped: u64,
 }
 
 impl Cut {
@@ -30,7 +30,7 @@ impl Cut {
             by_namespace: shard.by_namespace,
             is_ignored: false,
             is_honoured: None,
-            strays: 0,
+            dropped: 0,
         })
     }
 
@@ -45,7 +45,7 @@ impl Cut {
         if may_be_ours || self.range.matches(&object.meta.namespace, &object.meta.uid) {
             return false;
         }
-        (self.is_ignored, self.is_honoured, self.strays) = (true, Some(false), self.strays + 1);
+        (self.is_ignored, self.is_honoured, self.dropped) = (true, Some(false), self.dropped + 1);
         true
     }
 

@@ -171,7 +171,7 @@ impl Driver {
         }
         drop(ahead);
         self.await_credentials().await?;
-        within(self.engine.machine.patience(), self.ask(request)).await
+        within(self.engine.machine.response_timeout(), self.ask(request)).await
     }
 
     /// A login takes as long as the user does, so no deadline runs meanwhile. The status says what is awaited.

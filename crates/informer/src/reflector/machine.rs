@@ -29,9 +29,9 @@ const fn seconds(count: u64) -> Duration {
 }
 
 /// The wait for an answer to a watch or a probe, and for the next byte of a streaming list.
-const PATIENCE: Duration = seconds(10);
+const RESPONSE_TIMEOUT: Duration = seconds(10);
 /// The same for a page of a list, which the server builds before it answers.
-const LIST_PATIENCE: Duration = seconds(30);
+const LIST_RESPONSE_TIMEOUT: Duration = seconds(30);
 /// The longest that one page may take, however steadily it trickles.
 const PAGE_LIMIT: Duration = seconds(600);
 /// How long a watch may overstay its timeout in silence.
@@ -43,14 +43,14 @@ const PINGED_TIMEOUT: (Duration, Duration) = (seconds(180), seconds(300));
 /// A server refuses an old resourceVersion inside a 200, so an accepted watch is not yet proof of health.
 const SETTLING: Duration = Duration::from_millis(500);
 /// A watch that ends sooner than this, with no event, has failed.
-const BRIEF: Duration = seconds(1);
+const SHORTEST_WATCH: Duration = seconds(1);
 /// The longest wait between a watch that a server ended early, and the list that the next one needs.
-const HASTY_LIMIT: Duration = seconds(4);
+const MOST_RELIST_DELAY: Duration = seconds(4);
 
 /// After this many watches in a row that fail without progress, the resourceVersion itself is suspect.
-const BARREN_WATCHES: u32 = 3;
+const MOST_FAILED_WATCHES: u32 = 3;
 /// How long a first list may fail for passing causes before `synced` stops waiting for it.
-const FIRST_LIST_PATIENCE: Duration = seconds(30);
+const FIRST_SYNC_TIMEOUT: Duration = seconds(30);
 
 /// What to do next.
 #[derive(Debug, PartialEq)]
@@ -118,9 +118,9 @@ struct Open {
 }
 
 /// How a watch is joined to a list, so that nothing falls between them.
-enum Joint {
+enum WatchStart {
     /// It starts from the list's resourceVersion.
-    Version,
+    AtListVersion,
     /// It is opened before the list. This is its timeout, or else why there is none.
     Ahead(Result<Duration, RequestError>),
 }
@@ -130,7 +130,7 @@ pub(crate) struct Machine {
     relist_every: Option<Duration>,
     streaming: Streaming,
     paging: Paging,
-    joint: Joint,
+    watch_start: WatchStart,
     /// Whether the last response came over a connection that is checked by pings.
     pinged: bool,
     /// Whether a probe without selectors was forbidden.
@@ -160,7 +160,7 @@ pub(crate) struct Machine {
     /// Apart from `backoff`, so that the first relist after a 410 is prompt even after an outage.
     expiry_backoff: Backoff,
     timeouts: u32,
-    barren_watches: u32,
+    failed_watches: u32,
     expired_tokens: u32,
 
     state: State,
@@ -175,7 +175,7 @@ impl Machine {
             relist_every: options.relist_every,
             streaming: Streaming::new(options.streaming_list),
             paging: Paging::default(),
-            joint: Joint::Version,
+            watch_start: WatchStart::AtListVersion,
             pinged: false,
             probe_selects: false,
             ignores_limit: false,
@@ -194,7 +194,7 @@ impl Machine {
             backoff: Backoff::default(),
             expiry_backoff: Backoff::default(),
             timeouts: 0,
-            barren_watches: 0,
+            failed_watches: 0,
             expired_tokens: 0,
             state: State::Syncing,
             cause: None,
@@ -220,7 +220,7 @@ impl Machine {
 
     /// Whether the server is trusted to continue a watch from a resourceVersion.
     pub(crate) fn resumes(&self) -> bool {
-        matches!(self.joint, Joint::Version)
+        matches!(self.watch_start, WatchStart::AtListVersion)
     }
 
     /// Whether a last page with this resourceVersion completes a list that is to be applied. A watch from no version,
@@ -259,12 +259,16 @@ impl Machine {
     }
 
     /// How long to wait for the response's head. It doubles with each timeout, for a server that is slow.
-    pub(crate) fn patience(&self) -> Duration {
-        let usual = if matches!(self.request, Request::List { .. }) { LIST_PATIENCE } else { PATIENCE };
-        let patience = usual * (1 << self.timeouts.min(3));
+    pub(crate) fn response_timeout(&self) -> Duration {
+        let usual = if matches!(self.request, Request::List { .. }) {
+            LIST_RESPONSE_TIMEOUT
+        } else {
+            RESPONSE_TIMEOUT
+        };
+        let timeout = usual * (1 << self.timeouts.min(3));
         // The silence of the last response and of this request add up, and together must keep the bound.
-        let left = (UNPINGED_SILENCE + PATIENCE).saturating_sub(self.unanswered_for).max(GRACE);
-        if self.state == State::Live && !self.pinged { patience.min(left) } else { patience }
+        let left = (UNPINGED_SILENCE + RESPONSE_TIMEOUT).saturating_sub(self.unanswered_for).max(GRACE);
+        if self.state == State::Live && !self.pinged { timeout.min(left) } else { timeout }
     }
 
     /// The server answered 200.
@@ -308,7 +312,7 @@ impl Machine {
             open.had_bookmark |= !by_event;
         }
         self.sends_bookmarks |= !by_event;
-        self.barren_watches = 0;
+        self.failed_watches = 0;
         self.watch_works();
     }
 
@@ -323,8 +327,8 @@ impl Machine {
         let unproven =
             self.is_synced() && self.relist_cause == RelistCause::Failed && self.request.timeout().is_none();
         (self.listing, self.listed_at, self.relisting_since) = (false, Some(now), None);
-        (self.barren_watches, self.expired_tokens) = (0, 0);
-        if !unproven && !matches!(self.joint, Joint::Ahead(Err(_))) {
+        (self.failed_watches, self.expired_tokens) = (0, 0);
+        if !unproven && !matches!(self.watch_start, WatchStart::Ahead(Err(_))) {
             self.watch_works();
         }
     }
@@ -350,7 +354,7 @@ impl Machine {
     fn silence_deadline(&self, open: &Open) -> Instant {
         let overdue = open.since + self.request.timeout().unwrap_or(PAGE_LIMIT) + GRACE;
         if !self.is_watching() {
-            return overdue.min(open.snapshot.advanced() + self.patience());
+            return overdue.min(open.snapshot.advanced() + self.response_timeout());
         }
         // A reader that was held up may be past the timeout with events still to read.
         let overdue = overdue.max(open.heard + GRACE);
@@ -370,12 +374,12 @@ impl Machine {
 
     /// No change is heard during a relist, so a long one is not live.
     fn goes_stale_at(&self) -> Option<Instant> {
-        self.relisting_since.filter(|_| self.state == State::Live).map(|since| since + PATIENCE)
+        self.relisting_since.filter(|_| self.state == State::Live).map(|since| since + RESPONSE_TIMEOUT)
     }
 
     fn notice_long_relist(&mut self, now: Instant) {
         if self.goes_stale_at().is_some_and(|due| now >= due) {
-            let why = format!("a relist has taken more than {} s so far", PATIENCE.as_secs());
+            let why = format!("a relist has taken more than {} s so far", RESPONSE_TIMEOUT.as_secs());
             self.suspended(RequestError::new(ErrorKind::Timeout, why));
         }
     }
@@ -430,7 +434,7 @@ impl Machine {
         let (delay, request) = match end {
             End::Page { resource_version, token } => self.after_page(&resource_version, token, now, jitter),
             End::Ahead => {
-                self.joint = Joint::Ahead(Ok(self.request.timeout().unwrap_or_default()));
+                self.watch_start = WatchStart::Ahead(Ok(self.request.timeout().unwrap_or_default()));
                 (Duration::ZERO, self.first_page())
             }
             End::CannotResume => (Duration::ZERO, self.stop_resuming(RelistCause::Unresumable, jitter)),
@@ -470,18 +474,18 @@ impl Machine {
         now: Instant,
         jitter: f64,
     ) -> (Duration, Request) {
-        match (&self.request, token, &self.joint) {
-            (&Request::List { limit, .. }, Some(token), _) => match self.paging.turn(limit, &token) {
+        match (&self.request, token, &self.watch_start) {
+            (&Request::List { limit, .. }, Some(token), _) => match self.paging.next_page(limit, &token) {
                 Ok(delay) => (delay, Request::List { limit, token: Some(token) }),
                 Err(why) => self.after_error(RequestError::protocol(why), now, jitter),
             },
-            (Request::List { .. }, None, Joint::Version) if self.listing => {
+            (Request::List { .. }, None, WatchStart::AtListVersion) if self.listing => {
                 (Duration::ZERO, self.stop_resuming(self.relist_cause, jitter))
             }
-            (Request::List { .. }, None, Joint::Version) => (Duration::ZERO, self.watch(jitter)),
-            (_, _, &Joint::Ahead(Ok(timeout))) => (Duration::ZERO, Request::CatchUp { timeout }),
+            (Request::List { .. }, None, WatchStart::AtListVersion) => (Duration::ZERO, self.watch(jitter)),
+            (_, _, &WatchStart::Ahead(Ok(timeout))) => (Duration::ZERO, Request::CatchUp { timeout }),
             // All that is left is to poll.
-            (_, _, Joint::Ahead(Err(refusal))) => {
+            (_, _, WatchStart::Ahead(Err(refusal))) => {
                 let refusal = refusal.clone();
                 self.request = self.relist(RelistCause::Failed, jitter);
                 (self.fail(refusal, now, jitter), self.request.clone())
@@ -509,15 +513,16 @@ impl Machine {
             return self.after_error(error, now, jitter);
         };
         let lasted = now - open.since;
-        if lasted < BRIEF && !open.had_event {
-            self.barren_watches += 1;
+        if lasted < SHORTEST_WATCH && !open.had_event {
+            self.failed_watches += 1;
             let error = RequestError::new(ErrorKind::Disconnected, "the server ended the watch at once");
             return self.after_error(error, now, jitter);
         }
         // Only a watch that ended when it was asked to shows that this is still the same server.
         let on_time = self.request.timeout().is_some_and(|timeout| lasted + GRACE >= timeout);
         if !self.resumes() {
-            let delay = if on_time { Duration::ZERO } else { self.backoff.next(jitter).min(HASTY_LIMIT) };
+            let delay =
+                if on_time { Duration::ZERO } else { self.backoff.next(jitter).min(MOST_RELIST_DELAY) };
             return (delay, self.relist(RelistCause::Unresumable, jitter));
         }
         if on_time {
@@ -526,7 +531,7 @@ impl Machine {
             return (Duration::ZERO, if is_suspect { self.resume(jitter) } else { self.watch(jitter) });
         }
         // A server that shuts down ends all of its watches at once, and they should not come back at once.
-        (BRIEF.mul_f64(0.1 + 0.9 * jitter), self.resume_after_break(jitter))
+        (SHORTEST_WATCH.mul_f64(0.1 + 0.9 * jitter), self.resume_after_break(jitter))
     }
 
     fn after_error(&mut self, error: RequestError, now: Instant, jitter: f64) -> (Duration, Request) {
@@ -551,7 +556,7 @@ impl Machine {
             if self.is_synced() {
                 self.report(error.clone(), now);
             }
-            self.joint = Joint::Ahead(Err(error));
+            self.watch_start = WatchStart::Ahead(Err(error));
             return (Duration::ZERO, self.first_page());
         }
 
@@ -576,7 +581,7 @@ impl Machine {
         if kind == Expired {
             return self.after_expiry(error, RelistCause::Expired, now, jitter);
         }
-        self.barren_watches += u32::from(kind == Server);
+        self.failed_watches += u32::from(kind == Server);
         let probing = self.request == Request::Probe;
         if probing && kind == Forbidden {
             // Rights may hang on the selectors, or be only to watch. The list will say if there are none.
@@ -585,15 +590,16 @@ impl Machine {
                 if tried_selectors { self.relist(RelistCause::Failed, jitter) } else { Request::Probe };
             return (Duration::ZERO, request);
         }
-        let request =
-            if !self.resumes() || matches!(kind, NotFound | Invalid) || self.barren_watches >= BARREN_WATCHES
-            {
-                self.relist(RelistCause::Failed, jitter)
-            } else if error.code == Some(429) && !probing {
-                self.watch(jitter)
-            } else {
-                self.resume_after_break(jitter)
-            };
+        let request = if !self.resumes()
+            || matches!(kind, NotFound | Invalid)
+            || self.failed_watches >= MOST_FAILED_WATCHES
+        {
+            self.relist(RelistCause::Failed, jitter)
+        } else if error.code == Some(429) && !probing {
+            self.watch(jitter)
+        } else {
+            self.resume_after_break(jitter)
+        };
         (self.fail(error, now, jitter), request)
     }
 
@@ -626,7 +632,7 @@ impl Machine {
         self.state = match self.is_synced() {
             _ if error.needs_a_person() => State::Blocked,
             true => State::Stale,
-            false if no_server || failing_for >= FIRST_LIST_PATIENCE => State::Blocked,
+            false if no_server || failing_for >= FIRST_SYNC_TIMEOUT => State::Blocked,
             false => State::Syncing,
         };
         // One cause meets the watch, the probe and the list in turn, and is still one piece of news.
@@ -643,7 +649,7 @@ impl Machine {
 
     fn stop_resuming(&mut self, cause: RelistCause, jitter: f64) -> Request {
         tracing::info!("the server cannot resume a watch, so each is now opened ahead of a list");
-        self.joint = Joint::Ahead(Ok(Duration::ZERO));
+        self.watch_start = WatchStart::Ahead(Ok(Duration::ZERO));
         self.relist(cause, jitter)
     }
 

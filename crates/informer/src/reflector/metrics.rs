@@ -29,7 +29,7 @@ pub(crate) struct WatchMetrics {
     registered: Registered,
     events: [Counter; 3],
     /// Only a watch that asks for a shard has it.
-    strays: Option<Counter>,
+    dropped: Option<Counter>,
     set_aside: Share,
     stale_since: watch::Sender<Option<SystemTime>>,
 }
@@ -41,7 +41,7 @@ impl WatchMetrics {
         Self {
             registered: Registered::now(),
             events: event_counters(&labels),
-            strays: None,
+            dropped: None,
             set_aside: Share::new("kube_informer_set_aside_objects", labels.clone()),
             stale_since: watch::Sender::new(None),
             labels,
@@ -50,7 +50,7 @@ impl WatchMetrics {
 
     pub(crate) fn count(&mut self, news: &News, set_aside: usize) {
         if self.registered.must_renew() {
-            (self.events, self.strays) = (event_counters(&self.labels), None);
+            (self.events, self.dropped) = (event_counters(&self.labels), None);
         }
         for (counter, count) in self.events.iter().zip(news.events).filter(|(_, count)| *count > 0) {
             counter.increment(count);
@@ -71,10 +71,10 @@ impl WatchMetrics {
         }
     }
 
-    pub(crate) fn count_strays(&mut self, count: u64) {
-        if self.strays.is_none() || count > 0 {
+    pub(crate) fn count_dropped(&mut self, count: u64) {
+        if self.dropped.is_none() || count > 0 {
             let register = || counter!("kube_informer_other_shards_objects_total", self.labels.clone());
-            self.strays.get_or_insert_with(register).increment(count);
+            self.dropped.get_or_insert_with(register).increment(count);
         }
     }
 

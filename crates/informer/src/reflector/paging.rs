@@ -30,7 +30,7 @@ impl Paging {
     }
 
     /// A page has ended with a token. Gives the wait before the next, or why there is to be none.
-    pub(super) fn turn(&mut self, limit: Option<u32>, token: &str) -> Result<Duration, String> {
+    pub(super) fn next_page(&mut self, limit: Option<u32>, token: &str) -> Result<Duration, String> {
         let objects = std::mem::take(&mut self.on_this_page);
         let is_short = limit.is_none_or(|limit| objects < limit);
         self.short += usize::from(is_short);

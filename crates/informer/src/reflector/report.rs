@@ -34,7 +34,7 @@ impl Reporter {
             self.watch.count_listed(engine.listed);
         }
         if let Some(cut) = &mut engine.cut {
-            self.metrics.count_strays(std::mem::take(&mut cut.strays));
+            self.metrics.count_dropped(std::mem::take(&mut cut.dropped));
             if std::mem::replace(&mut self.is_cut, cut.is_honoured) != cut.is_honoured {
                 if self.is_cut == Some(false) {
                     tracing::info!("the server does not cut shards, so the others' objects are received too");

@@ -73,7 +73,7 @@ impl MergeClock {
     }
 }
 
-enum Parcel<K> {
+enum Batch<K> {
     One(Change<K>),
     List(Arc<Vec<Change<K>>>, usize),
     Objects(Box<Walk<K>>, Told),
@@ -107,7 +107,7 @@ enum Marker {
 
 pub(super) struct Backlog<K> {
     /// Each with the merge clock's time when it was written.
-    inbox: VecDeque<(Parcel<K>, u64)>,
+    inbox: VecDeque<(Batch<K>, u64)>,
     /// The initial objects that are still to be told, ahead of the queue. A slot would take four times the room.
     first: BTreeMap<Key, Body<K>>,
     queue: KeyQueue<Slot<K>, 8>,
@@ -147,12 +147,12 @@ impl<K> Backlog<K> {
                 changes.drain(..).for_each(|change| self.enqueue(change, written));
             }
             Delivery::Few(changes) => {
-                changes.drain(..).for_each(|change| self.post(Parcel::One(change)));
+                changes.drain(..).for_each(|change| self.post(Batch::One(change)));
                 // Far more goes out of the inbox than came in, so it empties even if nobody reads.
                 self.absorb();
             }
-            Delivery::List(layers, synced) => {
-                layers.iter().for_each(|changes| self.post(Parcel::List(changes.clone(), 0)));
+            Delivery::List(chunks, synced) => {
+                chunks.iter().for_each(|changes| self.post(Batch::List(changes.clone(), 0)));
                 self.post_marker(synced);
             }
             Delivery::Closed(part, synced) => {
@@ -160,8 +160,7 @@ impl<K> Backlog<K> {
                 self.post_marker(synced);
             }
             Delivery::Resync(table) => {
-                if !self.inbox.iter().any(|(parcel, _)| matches!(parcel, Parcel::Objects(_, Told::Repeated)))
-                {
+                if !self.inbox.iter().any(|(batch, _)| matches!(batch, Batch::Objects(_, Told::Repeated))) {
                     self.post_objects(table.parts().iter().map(|(_, part)| part), Told::Repeated);
                 }
             }
@@ -170,8 +169,8 @@ impl<K> Backlog<K> {
         self.waker.take()
     }
 
-    fn post(&mut self, parcel: Parcel<K>) {
-        self.inbox.push_back((parcel, self.time()));
+    fn post(&mut self, batch: Batch<K>) {
+        self.inbox.push_back((batch, self.time()));
     }
 
     fn post_objects<'a>(&mut self, parts: impl IntoIterator<Item = &'a Part<K>>, told: Told)
@@ -180,14 +179,14 @@ impl<K> Backlog<K> {
     {
         let walk = Walk::new(parts, RowSet::default());
         if walk.len() > 0 {
-            self.post(Parcel::Objects(Box::new(walk), told));
+            self.post(Batch::Objects(Box::new(walk), told));
         }
     }
 
     fn post_marker(&mut self, synced: bool) {
         if synced && self.marker == Marker::NotYet {
             self.marker = Marker::InInbox;
-            self.post(Parcel::Synced);
+            self.post(Batch::Synced);
         }
     }
 
@@ -195,28 +194,28 @@ impl<K> Backlog<K> {
     pub(super) fn absorb(&mut self) -> bool {
         let had_work = !self.inbox.is_empty();
         for _ in 0..STEP {
-            let Some((mut parcel, written)) = self.inbox.pop_front() else {
+            let Some((mut batch, written)) = self.inbox.pop_front() else {
                 self.inbox.shrink_to(4);
                 break;
             };
-            let (change, told) = match &mut parcel {
-                Parcel::Synced => {
+            let (change, told) = match &mut batch {
+                Batch::Synced => {
                     self.marker = Marker::Due;
                     continue;
                 }
-                Parcel::One(change) => {
+                Batch::One(change) => {
                     self.enqueue(change.clone(), written);
                     continue;
                 }
-                Parcel::List(changes, next) => {
+                Batch::List(changes, next) => {
                     let Some(change) = changes.get(*next) else { continue };
                     *next += 1;
                     (change.clone(), None)
                 }
-                Parcel::Objects(walk, told) => {
+                Batch::Objects(walk, told) => {
                     if walk.sort_some() {
                         let is_small = walk.len() <= STEP;
-                        self.inbox.push_front((parcel, written));
+                        self.inbox.push_front((batch, written));
                         if is_small { continue } else { break }
                     }
                     let Some((key, body)) = walk.next() else { continue };
@@ -224,7 +223,7 @@ impl<K> Backlog<K> {
                     (Change::new(key, old.then(|| body.clone()), new.then_some(body)), Some(*told))
                 }
             };
-            self.inbox.push_front((parcel, written));
+            self.inbox.push_front((batch, written));
             if told != Some(Told::Repeated) {
                 self.enqueue(change, written);
             } else if !self.has(&change.key)
@@ -373,11 +372,11 @@ impl<K> Backlog<K> {
 
     /// The number of keys with something to deliver. What is still in the inbox may count twice.
     pub(super) fn len(&self) -> usize {
-        let unabsorbed = |(parcel, _): &(Parcel<K>, u64)| match parcel {
-            Parcel::One(_) => 1,
-            Parcel::List(changes, next) => changes.len() - next,
-            Parcel::Objects(walk, _) => walk.len(),
-            Parcel::Synced => 0,
+        let unabsorbed = |(batch, _): &(Batch<K>, u64)| match batch {
+            Batch::One(_) => 1,
+            Batch::List(changes, next) => changes.len() - next,
+            Batch::Objects(walk, _) => walk.len(),
+            Batch::Synced => 0,
         };
         self.first.len() + self.queue.len() + self.inbox.iter().map(unabsorbed).sum::<usize>()
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Store;
 use super::backlog::{Backlog, Delivery};
-use super::pile::Pile;
+use super::chunked::ChunkedVec;
 use crate::key::{Key, KeyMap};
 use crate::table::entry::Entry;
 use crate::table::part::Part;
@@ -23,7 +23,7 @@ type Piece<K> = Arc<KeyMap<Entry<K>>>;
 /// While one exists, readers check postings against columns. Dropping it removes whatever links are left.
 pub(super) struct Cleanup<K> {
     store: Arc<Store<K>>,
-    pub(super) links: Pile<Link>,
+    pub(super) links: ChunkedVec<Link>,
     /// Columns that go altogether, once for each piece of their part.
     columns: Vec<(IndexId, Column<Values>, Piece<K>)>,
 }
@@ -31,7 +31,7 @@ pub(super) struct Cleanup<K> {
 impl<K> Cleanup<K> {
     pub(super) fn new(store: &Arc<Store<K>>) -> Self {
         store.state.write().table.unsettled += 1;
-        Self { store: store.clone(), links: Pile::default(), columns: Vec::new() }
+        Self { store: store.clone(), links: ChunkedVec::default(), columns: Vec::new() }
     }
 
     /// Makes a link that is to go again, unless the index has gone. Gives the values for a column.

@@ -6,7 +6,7 @@
 //! 3. The drafts are swapped in, and each backlog is handed the changes as one batch.
 //! 4. The old links go, and the old objects are freed as the backlogs take the batch in.
 //!
-//! Only 3 is done in one piece. It copies a pointer for each layer of the changes, and no change.
+//! Only 3 is done in one piece. It copies a pointer for each chunk of the changes, and no change.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -15,8 +15,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::backlog::{Backlog, Delivery};
+use super::chunked::ChunkedVec;
 use super::cleanup::{Cleanup, Link};
-use super::pile::Pile;
 use super::{IndexFunction, IndexValues, Store};
 use crate::coop::yield_if_due;
 use crate::key::{AsKey, Key, KeyMap, KeyRef};
@@ -32,7 +32,7 @@ pub(super) struct Draft<K> {
     watch: WatchName,
     part: Part<K>,
     listed: RowSet,
-    changes: Pile<Change<K>>,
+    changes: ChunkedVec<Change<K>>,
     /// The keys that the list has had twice, the second time just as the store has them. Their changes cancel out.
     unchanged: KeyMap<()>,
     /// `None` until the first change, since readers of an index are slower while it has a draft.
@@ -51,14 +51,14 @@ struct DraftColumn<K> {
     /// The links that were made for this column. The swap exchanges them with `staying`.
     going: Cleanup<K>,
     /// The links that it replaces.
-    staying: Pile<Link>,
+    staying: ChunkedVec<Link>,
 }
 
 impl<K> DraftColumn<K> {
     /// A draft of this column, or with `None` one from nothing.
     fn new(store: &Arc<Store<K>>, index: IndexId, current: Option<Column<Values>>) -> Self {
         let (from_nothing, column) = (current.is_none(), current.unwrap_or_default());
-        Self { index, column, from_nothing, going: Cleanup::new(store), staying: Pile::default() }
+        Self { index, column, from_nothing, going: Cleanup::new(store), staying: ChunkedVec::default() }
     }
 
     fn set(&mut self, key: &Key, row: Row, values: Option<&Values>) {
@@ -89,7 +89,7 @@ impl<K> Draft<K> {
             known_set_aside: part.set_aside.len(),
             part,
             listed: RowSet::default(),
-            changes: Pile::default(),
+            changes: ChunkedVec::default(),
             unchanged: KeyMap::default(),
             columns: None,
             prepared: false,
@@ -152,7 +152,7 @@ impl<K> Draft<K> {
         self.columns();
         let unchanged = mem::take(&mut self.unchanged);
         if !unchanged.is_empty() {
-            let changes = mem::take(&mut self.changes).into_layers().flatten();
+            let changes = mem::take(&mut self.changes).into_chunks().flatten();
             self.changes.extend(changes.filter(|change| !unchanged.contains_key(&change.key)));
         }
         let mut missing = Walk::new([&self.part], self.listed.clone());
@@ -221,7 +221,7 @@ impl<K> Draft<K> {
     }
 
     /// Gives the draft back if it has to be prepared again.
-    pub(super) fn swap(mut self: Box<Self>, resource_version: &str) -> Result<Remains<K>, Box<Self>> {
+    pub(super) fn swap(mut self: Box<Self>, resource_version: &str) -> Result<Leftovers<K>, Box<Self>> {
         let store = self.store.clone();
         let subscribers = store.subscribers.lock();
         let mut state = store.state.write();
@@ -241,21 +241,26 @@ impl<K> Draft<K> {
         drop(state);
         subscribers.iter().for_each(|backlog| Backlog::deliver(backlog, Delivery::List(&changes, synced)));
         store.waiters.wake_watch(&watch, synced);
-        Ok(Remains { columns, backlogs: subscribers.clone(), part, changes })
+        Ok(Leftovers { columns, backlogs: subscribers.clone(), part, changes })
     }
 
-    pub(super) fn discard(self) -> Remains<K> {
+    pub(super) fn discard(self) -> Leftovers<K> {
         let Self { part, changes, columns, .. } = self;
-        Remains { columns: columns.unwrap_or_default(), backlogs: Vec::new(), part, changes: shared(changes) }
+        Leftovers {
+            columns: columns.unwrap_or_default(),
+            backlogs: Vec::new(),
+            part,
+            changes: shared(changes),
+        }
     }
 }
 
-fn shared<T>(pile: Pile<T>) -> Vec<Arc<Vec<T>>> {
-    pile.into_layers().map(Arc::new).collect()
+fn shared<T>(chunked: ChunkedVec<T>) -> Vec<Arc<Vec<T>>> {
+    chunked.into_chunks().map(Arc::new).collect()
 }
 
 /// What is left of a list, whether or not it was swapped in. Dropping it does the necessary at once.
-pub(super) struct Remains<K> {
+pub(super) struct Leftovers<K> {
     columns: Vec<DraftColumn<K>>,
     backlogs: Vec<Arc<Mutex<Backlog<K>>>>,
     /// The one that is not in the table.
@@ -263,8 +268,8 @@ pub(super) struct Remains<K> {
     changes: Vec<Arc<Vec<Change<K>>>>,
 }
 
-impl<K> Remains<K> {
-    /// Frees it in turns: dropping an object costs a good part of decoding it.
+impl<K> Leftovers<K> {
+    /// Frees it in time slices: dropping an object costs a good part of decoding it.
     pub(super) async fn settle(self) {
         let Self { columns, backlogs, part, changes } = self;
         for DraftColumn { mut going, staying, .. } in columns {
@@ -272,12 +277,12 @@ impl<K> Remains<K> {
                 yield_if_due().await;
             }
             drop(going);
-            drop_in_turns(staying.into_layers().flatten()).await;
+            drop_in_time_slices(staying.into_chunks().flatten()).await;
         }
         // The changes go after the old part, since they hold the objects that it had alone.
         let pieces = part.entries.pieces();
         drop(part);
-        drop_in_turns(pieces).await;
+        drop_in_time_slices(pieces).await;
         // A subscriber that does not read would keep every list, so the backlogs take it in here, side by side.
         let mut busy = VecDeque::from(backlogs);
         let mut absorb = || {
@@ -287,12 +292,12 @@ impl<K> Remains<K> {
             }
             true
         };
-        // A layer goes as soon as they all have it, so that a large list is not held twice.
-        for layer in changes {
-            while Arc::strong_count(&layer) > 1 && absorb() {
+        // A chunk goes as soon as they all have it, so that a large list is not held twice.
+        for chunk in changes {
+            while Arc::strong_count(&chunk) > 1 && absorb() {
                 yield_if_due().await;
             }
-            drop_in_turns(Arc::into_inner(layer).unwrap_or_default()).await;
+            drop_in_time_slices(Arc::into_inner(chunk).unwrap_or_default()).await;
         }
         while absorb() {
             yield_if_due().await;
@@ -300,7 +305,7 @@ impl<K> Remains<K> {
     }
 }
 
-async fn drop_in_turns(items: impl IntoIterator) {
+async fn drop_in_time_slices(items: impl IntoIterator) {
     for item in items {
         drop(item);
         yield_if_due().await;

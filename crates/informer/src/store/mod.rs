@@ -8,14 +8,14 @@
 //! 4. Under neither, whoever waits for that key or that resourceVersion is woken.
 //!
 //! No user's function runs under either lock, and neither is held for work that grows with the store. A list is
-//! therefore applied to a draft, in turns, and step 2 is a swap; see `list`.
+//! therefore applied to a draft, in time slices, and step 2 is a swap; see `list`.
 
 mod backlog;
+mod chunked;
 mod cleanup;
 mod list;
 #[cfg(test)]
 mod model;
-mod pile;
 mod registration;
 mod subscriber;
 #[cfg(test)]

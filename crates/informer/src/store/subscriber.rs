@@ -96,7 +96,7 @@ impl<K> Subscriber<K> {
         &self.changes
     }
 
-    /// The next event, or `None` after a step of work that gave none. With it, whether the step was a dear one.
+    /// The next event, or `None` after a step of work that gave none. With it, whether the step was an expensive one.
     #[inline]
     pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<(Option<Event<K>>, bool)> {
         Poll::Ready(match ready!(self.changes.poll(context)) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use super::list::{Draft, Remains};
+use super::list::{Draft, Leftovers};
 use super::{IndexValues, Store, put, remove};
 use crate::key::KeyRef;
 use crate::table::by_watch::WatchName;
@@ -20,12 +20,12 @@ pub struct Writer<K> {
     watch: WatchName,
     id: u64,
     draft: Option<Box<Draft<K>>>,
-    remains: Option<Remains<K>>,
+    leftovers: Option<Leftovers<K>>,
 }
 
 impl<K> Writer<K> {
     pub(super) fn new(store: Arc<Store<K>>, watch: WatchName, id: u64) -> Self {
-        Self { store, watch, id, draft: None, remains: None }
+        Self { store, watch, id, draft: None, leftovers: None }
     }
 
     /// Applies an add or an update, and moves on to its resourceVersion. `object` is the body decoded, if it
@@ -171,8 +171,8 @@ impl<K: Send + Sync> AnyWriter for Writer<K> {
 
     fn commit(&mut self, resource_version: &str) -> bool {
         match self.draft.take().map(|draft| draft.swap(resource_version)) {
-            Some(Ok(remains)) => {
-                self.remains = Some(remains);
+            Some(Ok(leftovers)) => {
+                self.leftovers = Some(leftovers);
                 return true;
             }
             Some(Err(draft)) => self.draft = Some(draft),
@@ -183,8 +183,8 @@ impl<K: Send + Sync> AnyWriter for Writer<K> {
 
     fn settle(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(async {
-            if let Some(remains) = self.remains.take() {
-                remains.settle().await;
+            if let Some(leftovers) = self.leftovers.take() {
+                leftovers.settle().await;
             }
         })
     }

@@ -1,22 +1,22 @@
 //! Both wirings on one collection, with consumers that keep their own books.
 
-use std::{
-    collections::BTreeMap,
-    fmt::Debug,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use kube::{Api, Resource, ResourceExt, api::ListParams};
+use kube::api::ListParams;
+use kube::{Api, Resource, ResourceExt};
 use kube_informer::{
     Cluster, Delta, DeltaFifo, ErrorKind, Event, Gone, Indexer, Informer, Reflector, State, Status,
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-const PATIENCE: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(150);
 
 pub(crate) trait Watched:
     Resource<DynamicType: Clone> + DeserializeOwned + Clone + Debug + PartialEq + Send + Sync + 'static
@@ -138,7 +138,7 @@ impl<K: Watched> Witness<K> {
         let start = Instant::now();
         while !self.both().iter().all(&test) {
             assert!(
-                start.elapsed() < PATIENCE,
+                start.elapsed() < TIMEOUT,
                 "never {what}: {:?}",
                 self.both().map(|status| format!("{status:#}"))
             );
@@ -163,7 +163,7 @@ impl<K: Watched> Witness<K> {
             assert_eq!(self.subscriber.lock().lies, [""; 0]);
             match outcome {
                 Ok(()) => return start.elapsed(),
-                Err(difference) => assert!(start.elapsed() < PATIENCE, "{difference}: {:?}", self.both()),
+                Err(difference) => assert!(start.elapsed() < TIMEOUT, "{difference}: {:?}", self.both()),
             }
             sleep(Duration::from_millis(100)).await;
         }

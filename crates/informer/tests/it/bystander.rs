@@ -1,13 +1,14 @@
-//! A task that shares a runtime of one thread with the library, and counts what happens between its turns.
+//! A task that shares a runtime of one thread with the library, and counts what happens between two of its polls.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
-/// Longer than a turn may last. Load only lengthens it, so it cannot fail a test.
+/// Longer than a time slice may last. Load only lengthens it, so it cannot fail a test.
 pub(crate) fn slow_step() {
     std::thread::sleep(Duration::from_millis(2));
 }
@@ -37,6 +38,6 @@ impl Bystander {
         tokio::spawn(async {}).await.unwrap();
         self.task.abort();
         let most = self.most.load(SeqCst);
-        assert!((1..=4).contains(&most), "{most} slow steps were taken in one turn");
+        assert!((1..=4).contains(&most), "{most} slow steps were taken in one time slice");
     }
 }

@@ -52,7 +52,7 @@ fn ready_at_once(hook: &Hook, listed: bool, frame_size: usize) -> Cluster {
 }
 
 /// `start` gives a function that counts the objects that have come through.
-async fn reads_in_short_turns<F: Fn() -> usize>(listed: bool, start: impl Fn(Cluster) -> F) {
+async fn reads_in_time_slices<F: Fn() -> usize>(listed: bool, start: impl Fn(Cluster) -> F) {
     for frame_size in FRAME_SIZES {
         let hook = Hook::new(|_| {
             slow_step();
@@ -71,28 +71,28 @@ fn started(builder: InformerBuilder<Hooked>) -> impl Fn() -> usize {
 }
 
 #[tokio::test]
-async fn a_streaming_list_is_read_in_short_turns() {
-    reads_in_short_turns(true, |cluster| started(cluster.informer())).await;
+async fn a_streaming_list_is_read_in_time_slices() {
+    reads_in_time_slices(true, |cluster| started(cluster.informer())).await;
 }
 
 #[tokio::test]
-async fn a_paged_list_is_read_in_short_turns() {
-    reads_in_short_turns(true, |cluster| started(cluster.informer().streaming_list(false))).await;
+async fn a_paged_list_is_read_in_time_slices() {
+    reads_in_time_slices(true, |cluster| started(cluster.informer().streaming_list(false))).await;
 }
 
 #[tokio::test]
-async fn a_packed_list_is_read_in_short_turns() {
-    reads_in_short_turns(true, |cluster| started(cluster.informer().packed())).await;
+async fn a_packed_list_is_read_in_time_slices() {
+    reads_in_time_slices(true, |cluster| started(cluster.informer().packed())).await;
 }
 
 #[tokio::test]
-async fn a_burst_of_events_is_read_in_short_turns() {
-    reads_in_short_turns(false, |cluster| started(cluster.informer())).await;
+async fn a_burst_of_events_is_read_in_time_slices() {
+    reads_in_time_slices(false, |cluster| started(cluster.informer())).await;
 }
 
 #[tokio::test]
-async fn a_reflector_reads_in_short_turns() {
-    reads_in_short_turns(true, |cluster| {
+async fn a_reflector_reads_in_time_slices() {
+    reads_in_time_slices(true, |cluster| {
         let fifo = DeltaFifo::builder().build();
         let reflector = Reflector::<Hooked>::builder(&cluster).spawn(&fifo);
         move || if reflector.status().is_synced() { fifo.len() } else { 0 }

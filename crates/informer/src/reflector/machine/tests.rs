@@ -319,7 +319,7 @@ fn without_pings_silence_is_noticed_within_a_minute() {
     run.machine.listed("10", run.now);
     let (end, waited) = run.silence();
     assert_eq!((run.end(end), run.state()), (Request::Probe, State::Live));
-    assert!(waited + run.machine.patience().as_secs() <= 60);
+    assert!(waited + run.machine.response_timeout().as_secs() <= 60);
 }
 
 #[test]
@@ -333,9 +333,9 @@ fn a_watch_that_overstays_its_timeout_is_dropped() {
 fn a_slow_server_gets_more_time() {
     let mut run = Run::paging();
     let waits = [(); 5].map(|()| {
-        let patience = run.machine.patience().as_secs();
+        let timeout = run.machine.response_timeout().as_secs();
         run.error(ErrorKind::Timeout);
-        patience
+        timeout
     });
     assert_eq!(waits, [30, 60, 120, 240, 240]);
 }
@@ -372,7 +372,7 @@ fn a_first_list_that_keeps_failing_stops_being_waited_for() {
     let mut run = Run::paging();
     run.code(503);
     assert_eq!(run.state(), State::Syncing);
-    run.now += FIRST_LIST_PATIENCE;
+    run.now += FIRST_SYNC_TIMEOUT;
     run.code(503);
     assert_eq!(run.state(), State::Blocked);
 }
@@ -380,7 +380,7 @@ fn a_first_list_that_keeps_failing_stops_being_waited_for() {
 #[test]
 fn a_version_that_the_server_chokes_on_is_given_up() {
     let mut run = Run::watching(true);
-    for _ in 1..BARREN_WATCHES {
+    for _ in 1..MOST_FAILED_WATCHES {
         assert_eq!(run.code(500), Request::Probe);
         run.page("10", None);
     }
@@ -527,9 +527,9 @@ fn a_relist_on_a_silent_network_does_not_stretch_the_bound() {
     let mut run = Run::watching(false);
     run.now += seconds(35);
     assert_eq!((run.end(End::Relist(RelistCause::Requested)), run.state()), (FIRST_PAGE, State::Live));
-    assert_eq!(run.machine.patience(), seconds(20));
+    assert_eq!(run.machine.response_timeout(), seconds(20));
     run.error(ErrorKind::Timeout);
-    assert_eq!((run.state(), run.machine.patience()), (State::Stale, seconds(60)));
+    assert_eq!((run.state(), run.machine.response_timeout()), (State::Stale, seconds(60)));
 }
 
 #[test]

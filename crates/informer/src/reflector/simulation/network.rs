@@ -185,7 +185,7 @@ impl Client {
         if behind && !self.pinged && self.engine.machine.health().0 == State::Live {
             assert!(
                 self.now - self.heard <= SILENCE_BOUND,
-                "promise 7: live, behind, and deaf for {:?}",
+                "promise 7: live, behind, and unaware of it for {:?}",
                 self.now - self.heard
             );
         }
@@ -205,7 +205,7 @@ impl Client {
             let end = match rng.u8(..10) {
                 0 => {
                     return self.phase =
-                        Phase::Unanswered { until: self.now + self.engine.machine.patience() };
+                        Phase::Unanswered { until: self.now + self.engine.machine.response_timeout() };
                 }
                 1..=3 => broken(ErrorKind::Unreachable),
                 _ => status(rng.choice([401, 403, 404, 429, 429, 500, 503]).unwrap()),
