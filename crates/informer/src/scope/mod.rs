@@ -3,6 +3,7 @@
 mod label_query;
 mod namespaces;
 mod options;
+mod ordinal;
 mod selection;
 mod shard;
 

@@ -4,6 +4,7 @@ use std::fmt;
 
 use kube_informer_model::ShardRange;
 
+use super::ordinal::Environment;
 use crate::error::{Error, ErrorKind};
 
 /// One of several equal shares of a cluster's objects, for [`Cluster::shard`](crate::Cluster::shard).
@@ -36,8 +37,11 @@ impl Shard {
         Ok(Self { index, count, by_namespace: false })
     }
 
-    /// The shard of this Pod of a StatefulSet: its ordinal, from the variable `HOSTNAME`, modulo `count`. So with twice
-    /// as many replicas as shards, each shard has a standby.
+    /// The shard of this Pod of a StatefulSet: its ordinal, modulo `count`. So with twice as many replicas as shards,
+    /// each shard has a standby.
+    ///
+    /// The ordinal is the variable `POD_INDEX`, or else the end of `HOSTNAME`. With `hostNetwork` that is the node's
+    /// name, so there set `POD_INDEX` from the Pod's label `apps.kubernetes.io/pod-index`.
     ///
     /// ```no_run
     /// let shard = kube_informer::Shard::from_ordinal(4)?; // In the Pod operator-5, this is shard 1.
@@ -45,15 +49,11 @@ impl Shard {
     /// ```
     ///
     /// # Errors
-    /// When `count` is 0, or `HOSTNAME` does not end in an ordinal.
+    /// When `count` is 0, or neither variable gives a Pod's ordinal. A node's name is refused.
     pub fn from_ordinal(count: u32) -> Result<Self, Error> {
-        let host = std::env::var("HOSTNAME").unwrap_or_default();
-        let why = format!(
-            "HOSTNAME is {host:?}, and the shard needs that of a StatefulSet's Pod, such as operator-0"
-        );
-        let ordinal = ordinal_in(&host).ok_or_else(|| Error::new(ErrorKind::Invalid, why))?;
+        let ordinal = Environment::read().ordinal().map_err(|why| Error::new(ErrorKind::Invalid, why))?;
         let shard = Self::new(ordinal.checked_rem(count).unwrap_or(0), count)?;
-        tracing::info!("HOSTNAME is {host:?}, so this is shard {} of {count}", shard.index);
+        tracing::info!("the Pod's ordinal is {ordinal}, so this is shard {} of {count}", shard.index);
         Ok(shard)
     }
 
@@ -95,15 +95,4 @@ impl fmt::Display for Shard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{} by {}", self.index, self.count, self.field())
     }
-}
-
-/// Five characters may be a Deployment's random suffix, and a host's name may have a domain.
-fn ordinal_in(host: &str) -> Option<u32> {
-    host.split('.').next()?.rsplit_once('-').filter(|(_, digits)| digits.len() < 5)?.1.parse().ok()
-}
-
-#[test]
-fn only_a_stateful_sets_pod_has_an_ordinal() {
-    let hosts = ["my-op-12", "op-0.op.default.svc", "op-7d9c-x2k4f", "op-7d9c-24567", "7", ""];
-    assert_eq!(hosts.map(ordinal_in), [Some(12), Some(0), None, None, None, None]);
 }
