@@ -5,12 +5,12 @@
 
 mod authorization;
 mod cleartext;
+mod client;
 mod connection;
 mod credentials;
 mod error;
 mod keeper;
 mod kubeconfig;
-mod manners;
 mod program;
 mod proxy;
 mod redirect;
@@ -22,12 +22,12 @@ mod url;
 mod warning;
 mod wire;
 
+pub use client::retry_after;
 pub use connection::Connection;
 pub use credentials::finish_saving;
 pub use error::{Error, Kind};
 pub use keeper::Loader;
 pub use kubeconfig::Flags;
-pub use manners::{Manners, retry_after};
 pub use settings::Settings;
 pub use text::{describe, line};
 pub use wire::{Body, Pinged};

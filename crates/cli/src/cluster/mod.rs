@@ -6,7 +6,9 @@ mod flags;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use http::{StatusCode, header::ACCEPT};
+pub(crate) use flags::given;
+use http::StatusCode;
+use http::header::ACCEPT;
 use kube::client::Body;
 use kube_informer::Cluster;
 use kube_informer_model::FieldSelector;
@@ -15,12 +17,9 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep, timeout_at};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{
-    args::{Connection, UsageError},
-    state::ClusterId,
-    stderr::say,
-};
-pub(crate) use flags::given;
+use crate::args::{Connection, UsageError};
+use crate::state::ClusterId;
+use crate::stderr::say;
 
 /// How long the server gets for a first answer, so that "no server" is reported within 10 seconds.
 const PATIENCE: Duration = Duration::from_secs(7);
@@ -150,7 +149,12 @@ impl ApiServer {
         let mut resends = 0;
         let response = loop {
             let request = http::Request::get(path).header(ACCEPT, accept).body(Body::empty());
-            match self.cluster.client().send(request.map_err(|error| broken(&error))?).await {
+            match self
+                .connection
+                .client_without_retries(None)
+                .send(request.map_err(|error| broken(&error))?)
+                .await
+            {
                 Ok(response) => break response,
                 // A server closes the connection after a 401, under the requests that share it.
                 Err(kube::Error::Service(_) | kube::Error::HyperError(_)) if resends < RESENDS => {

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::{FutureExt, TryFutureExt};
-use kube_informer_connect::{Connection, Flags, Manners};
+use kube_informer_connect::{Connection, Flags};
 
 pub(crate) use self::registry::Identity;
 use self::registry::Registry;
@@ -89,8 +89,11 @@ impl Cluster {
         connecting.await.map(Self::on).map_err(unusable)
     }
 
-    /// Uses a client as it is. It renews its own credentials and makes its own retries, and without pings
-    /// a silent connection takes up to 60 s to notice, not 15.
+    /// Sends every request through a client of yours. It renews its own credentials and makes its own retries, and
+    /// without pings a silent connection takes up to 60 s to notice, not 15.
+    ///
+    /// [`client`](Self::client) wraps it, and adds the waits and the timeout of a minute. A `kube::Client` does not
+    /// show its configuration, so its own timeouts can shorten that minute, and not extend it.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -101,14 +104,13 @@ impl Cluster {
     /// # Ok(()) }) }
     /// ```
     pub fn from_client(client: kube::Client) -> Self {
-        let connection = Connection::from_client(client.clone());
-        Self { connection, informers: Arc::default(), client, field_manager: None, shard: None }
+        Self::on(Connection::from_client(client))
     }
 
     /// For the command, which has kubectl's flags.
     #[doc(hidden)]
     pub fn on(connection: Connection) -> Self {
-        let client = Manners::default().client(&connection);
+        let client = connection.client(None);
         Self { connection, informers: Arc::default(), client, field_manager: None, shard: None }
     }
 
@@ -128,8 +130,7 @@ impl Cluster {
     #[must_use]
     pub fn field_manager(self, name: &str) -> Self {
         let field_manager = Some(Arc::from(name));
-        let manners = Manners { field_manager: field_manager.clone(), patient: false };
-        Self { client: manners.client(&self.connection), field_manager, ..self }
+        Self { client: self.connection.client(field_manager.clone()), field_manager, ..self }
     }
 
     /// The same cluster, as one of several processes sees it. Its informers and Reflectors ask the server for that
@@ -153,35 +154,25 @@ impl Cluster {
         Self { shard: Some(shard), ..self.clone() }
     }
 
-    /// A client for `kube::Api`, on the same connections and credentials. It sends a request again only if the
-    /// server never took it. Pings find a dead connection, in place of the configuration's `read_timeout` and
-    /// `write_timeout`.
+    /// A client for `kube::Api`, on the same connections and credentials.
     ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let api = Api::<Pod>::namespaced(cluster.client(), "shop");
-    /// assert_eq!(api.get("db-0").await?.labels()["app"], "db");
-    /// # Ok(()) }) }
-    /// ```
-    pub fn client(&self) -> kube::Client {
-        self.client.clone()
-    }
-
-    /// Like [`client`](Self::client), but it waits as a 429's `Retry-After` says, and tries up to ten times. A read
-    /// does the same after a 5xx; a write never, since it may have been done. It also obeys the configuration's
-    /// `read_timeout` and `write_timeout`.
+    /// It waits as a 429's `Retry-After` says, and tries up to ten times. A read does the same after a 5xx; a write
+    /// never, since it may have been done.
+    ///
+    /// A request fails once the server has been silent for 60 s. Watches, followed logs, exec, attach, port-forward
+    /// and proxy requests may be silent for any time. A `read_timeout` in the configuration replaces that rule for all
+    /// requests. Without one, a shorter `write_timeout` counts for writes.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { server, cluster, .. }| {
     /// server.inject(Fault::status(429).resource("secrets").retry_after(Duration::ZERO).times(1))?;
-    /// let api = Api::<Secret>::default_namespaced(cluster.patient_client());
+    /// let api = Api::<Secret>::default_namespaced(cluster.client());
     /// assert_eq!(api.get("db").await?.name_any(), "db");
     /// # Ok(()) }) }
     /// ```
-    pub fn patient_client(&self) -> kube::Client {
-        Manners { field_manager: self.field_manager.clone(), patient: true }.client(&self.connection)
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
     }
 
     /// The namespace of the kubeconfig's context, or of the Pod that this runs in.

@@ -227,7 +227,7 @@ impl<K> Context<K> {
     ///
     /// The key is not reconciled again until its writes show in every informer that the controller or a tracked read
     /// uses, as with [`wrote`](Self::wrote). Evictions and bindings are not waited for, since their answers name no
-    /// version. The client is [patient](crate::Cluster::patient_client), and has the
+    /// version. The client waits and times out as [the cluster's](crate::Cluster::client) does, and has the
     /// [field manager](crate::Cluster::field_manager) of the primary's cluster. Under an election it refuses to write
     /// unless this replica leads, also from a task that outlives the reconcile.
     pub fn client(&self) -> kube::Client {

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, select_all, try_join_all};
 use kube::Resource;
-use kube_informer_connect::Manners;
 use tokio::sync::mpsc::UnboundedSender;
 use tracing::Instrument;
 
@@ -143,9 +142,9 @@ async fn live<K: Resource + Send + Sync + 'static>(
     // Only now: a replica that cannot sync must not keep the lease from one that can.
     let campaign = election.as_ref().map(LeaderElection::join);
     let leadership = campaign.as_ref().map(|campaign| campaign.leadership());
-    let (connection, manners) = (primary.server.connection.clone(), Manners { field_manager, patient: true });
+    let connection = primary.server.connection.clone();
     let reads = Reads::new(&ledger, Fetches::new(&connection, &ledger, controller.fetch));
-    let clients = Arc::new(Clients { connection, manners, leadership: leadership.clone() });
+    let clients = Arc::new(Clients { connection, field_manager, leadership: leadership.clone() });
     let events = Recorder::new(&name, &clients);
     let services = Arc::new(Services {
         primary: primary.clone(),

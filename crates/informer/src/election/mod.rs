@@ -61,7 +61,8 @@ impl LeaderElection {
     /// ```
     pub fn new(cluster: &Cluster, lease: impl Into<String>) -> Self {
         let terms = Terms {
-            client: cluster.client(),
+            // A renewal has its own schedule, which no `Retry-After` may stretch.
+            client: cluster.connection.client_without_retries(cluster.field_manager.clone()),
             connection: cluster.connection.clone(),
             namespace: cluster.default_namespace().to_owned(),
             name: lease.into(),

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube_informer::Cluster;
-use kube_informer_testkit::{Fault, Server, Verb};
+use kube_informer_testkit::{Fault, Request, Server, Verb};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -23,7 +23,6 @@ async fn writes_name_their_manager(server: Server) {
     for (name, client, options, manager) in [
         ("a", cluster(&server).client(), PostParams::default(), "kube-informer"),
         ("b", named.client(), PostParams::default(), "example.com/web app&x"),
-        ("c", named.patient_client(), PostParams::default(), "example.com/web app&x"),
         ("d", named.client(), own, "own"),
     ] {
         let managers = create(client, name, options).await.unwrap().metadata.managed_fields.unwrap();
@@ -40,18 +39,18 @@ async fn a_field_manager_names_the_writes_that_name_none() {
 }
 
 #[tokio::test]
-async fn only_the_patient_client_waits_and_it_repeats_no_write_that_may_be_done() {
+async fn the_client_waits_as_asked_and_repeats_no_write_that_may_be_done() {
     let server = Server::embedded().await.unwrap();
     let (cluster, wait) = (cluster(&server), Duration::from_secs(1));
     create(cluster.client(), "a", PostParams::default()).await.unwrap();
-    for (client, code, verb, repeats) in [
-        (cluster.client(), 429, Verb::Patch, false),
-        (cluster.patient_client(), 429, Verb::Patch, true),
-        (cluster.patient_client(), 504, Verb::Patch, false),
-        (cluster.patient_client(), 503, Verb::Patch, false),
-        (cluster.patient_client(), 503, Verb::Get, true),
+    for (code, verb, repeats) in [
+        (429, Verb::Patch, true),
+        (504, Verb::Patch, false),
+        (503, Verb::Patch, false),
+        (503, Verb::Get, true),
     ] {
-        let (maps, before) = (Api::<ConfigMap>::default_namespaced(client), server.requests().unwrap().len());
+        let (maps, before) =
+            (Api::<ConfigMap>::default_namespaced(cluster.client()), server.requests().unwrap().len());
         server.inject(Fault::status(code).verbs([verb]).retry_after(wait).times(1)).unwrap();
         let outcome = match verb {
             Verb::Get => maps.get("a").await,
@@ -64,17 +63,86 @@ async fn only_the_patient_client_waits_and_it_repeats_no_write_that_may_be_done(
 }
 
 #[tokio::test]
-async fn the_patient_client_obeys_the_read_timeout() {
+async fn the_client_obeys_the_read_timeout() {
     let server = Server::embedded().await.unwrap();
     let mut config = server.config();
     config.read_timeout = Some(Duration::from_millis(300));
-    let client = Cluster::from_config(config).unwrap().patient_client();
+    let client = Cluster::from_config(config).unwrap().client();
     let watch = http::Request::get("/api/v1/configmaps?watch=true").body(Vec::new()).unwrap();
     let silent_body = soon(client.request_text(watch)).await;
     server.inject(Fault::stall().verbs([Verb::Get])).unwrap();
     let silent_head = soon(Api::<ConfigMap>::default_namespaced(client).get("a")).await;
     for error in [silent_body.unwrap_err(), silent_head.unwrap_err()] {
         assert!(error.to_string().contains("no answer within 300ms"), "{error}");
+    }
+}
+
+/// How long a request lasts on a server that falls silent, before or after the head. `None` if it outlasts a day.
+async fn time_to_fail(method: &str, path: &str, sends_head: bool) -> Option<u64> {
+    let silent = tower::service_fn(move |_: http::Request<kube::client::Body>| async move {
+        if !sends_head {
+            std::future::pending::<()>().await;
+        }
+        let frames = futures::stream::pending::<std::io::Result<hyper::body::Frame<bytes::Bytes>>>();
+        std::io::Result::Ok(http::Response::new(http_body_util::StreamBody::new(frames)))
+    });
+    let client = Cluster::from_client(kube::Client::new(silent, "default")).client();
+    let request = http::Request::builder().method(method).uri(path).body(Vec::new()).unwrap();
+    let began = tokio::time::Instant::now();
+    let outcome = tokio::time::timeout(Duration::from_secs(86_400), client.request_text(request)).await;
+    let error = outcome.ok()?.unwrap_err();
+    assert!(error.to_string().contains("no answer within 60s"), "{error}");
+    Some(began.elapsed().as_secs())
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_request_has_a_timeout_but_the_long_running_ones() {
+    for (method, path, expected) in [
+        ("GET", "/version", Some(60)),
+        ("GET", "/api/v1/pods?watch=false&labelSelector=watch", Some(60)),
+        ("POST", "/apis/apps/v1/namespaces/a/deployments", Some(60)),
+        ("GET", "/api/v1/namespaces/watch/pods/proxy", Some(60)),
+        ("PUT", "/api/v1/namespaces/exec/status", Some(60)),
+        ("GET", "/api/v1/namespaces/a/pods/b/log", Some(60)),
+        ("GET", "/api/v1/namespaces/a/pods/b/log?follow=true", None),
+        ("GET", "/apis/apps/v1/deployments?&watch=true", None),
+        ("GET", "/api/v1/namespaces?watch=1", None),
+        ("GET", "/api/v1/watch/namespaces/a/pods", None),
+        ("POST", "/api/v1/namespaces/a/pods/b/exec?command=sh", None),
+        ("GET", "/api/v1/namespaces/a/pods/b/attach", None),
+        ("GET", "/api/v1/namespaces/a/pods/b/portforward", None),
+        ("GET", "/api/v1/namespaces/a/services/b:80/proxy/events", None),
+        ("GET", "/api/v1/nodes/b/proxy/logs", None),
+    ] {
+        for sends_head in [false, true] {
+            assert_eq!(time_to_fail(method, path, sends_head).await, expected, "{path} {sends_head}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_default_configuration_times_out_in_a_minute_and_a_shorter_write_timeout_counts() {
+    let server = Server::embedded().await.unwrap();
+    server.inject(Fault::stall()).unwrap();
+    let mut config = server.config();
+    config.write_timeout = Some(Duration::from_millis(300));
+    let write = create(Cluster::from_config(config).unwrap().client(), "a", PostParams::default());
+    let error = soon(write).await.unwrap_err();
+    assert!(error.to_string().contains("no answer within 300ms"), "{error}");
+
+    let client = cluster(&server).client();
+    let write = tokio::spawn(create(client.clone(), "b", PostParams { dry_run: true, field_manager: None }));
+    let read = tokio::spawn(async move { Api::<ConfigMap>::default_namespaced(client).get("b").await });
+    // The clock may jump only once both are connected.
+    let is_ours = |it: &&Request| it.verb() == Verb::Get || it.query("dryRun").is_some();
+    while server.requests().unwrap().iter().filter(is_ours).count() < 2 {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    tokio::time::pause();
+    for request in [write, read] {
+        let error =
+            tokio::time::timeout(Duration::from_secs(61), request).await.unwrap().unwrap().unwrap_err();
+        assert!(error.to_string().contains("no answer within 60s"), "{error}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! The client of one reconcile: it is patient, writes only while we lead, and keeps the answers to its writes.
+//! The client of one reconcile: it writes only while we lead, and keeps the answers to its writes.
 
 mod journal;
 mod target;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
-use kube_informer_connect::{Body, Connection, Manners};
+use kube_informer_connect::{Body, Connection};
 use tower::BoxError;
 
 pub(super) use self::journal::{Journal, note};
@@ -18,7 +18,7 @@ use crate::error::{Error, ErrorKind};
 /// What all the clients of a controller have in common.
 pub(super) struct Clients {
     pub(super) connection: Connection,
-    pub(super) manners: Manners,
+    pub(super) field_manager: Option<Arc<str>>,
     pub(super) leadership: Option<Leadership>,
 }
 
@@ -38,7 +38,9 @@ impl Clients {
         journal: Option<&Journal>,
     ) -> Result<Response<Body>, BoxError> {
         match &self.leadership {
-            _ if request.method().is_safe() => self.manners.send(&self.connection, request).await,
+            _ if request.method().is_safe() => {
+                self.connection.request(request, self.field_manager.as_deref()).await
+            }
             None => self.write(request, journal).await,
             Some(leadership) => {
                 leadership.while_leading(self.write(request, journal)).await.unwrap_or_else(|| {
@@ -61,7 +63,7 @@ impl Clients {
         let kept = journal.zip(target);
         let (method, options) = (request.method().clone(), request.body().try_clone());
         let is_dry = is_dry_run(request.uri().query().unwrap_or_default().to_owned(), &method, options).await;
-        let response = self.manners.send(&self.connection, request).await?;
+        let response = self.connection.request(request, self.field_manager.as_deref()).await?;
         let Some((journal, target)) = kept.filter(|_| response.status().is_success() && !is_dry) else {
             return Ok(response);
         };
