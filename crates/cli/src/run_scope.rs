@@ -30,7 +30,7 @@ impl RunScope {
 
 /// Whether an object can stop matching these selectors, and go on existing. Its name and namespace never change.
 pub(crate) fn can_be_left(labels: &str, fields: &str) -> bool {
-    let is_fixed = |path: &str| matches!(path.trim(), "metadata.name" | "metadata.namespace");
+    let is_fixed = |path: &str| matches!(path, "metadata.name" | "metadata.namespace");
     !labels.is_empty()
-        || !FieldSelector::parse_lenient(fields).is_ok_and(|it| it.terms().all(|term| is_fixed(term.path())))
+        || !FieldSelector::parse(fields).is_ok_and(|it| it.terms().all(|term| is_fixed(term.path())))
 }

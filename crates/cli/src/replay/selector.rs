@@ -8,29 +8,22 @@ use anyhow::Result;
 use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
 use serde_json::Value;
 
-use crate::{stderr::say, timeline::mask::MASK};
+use crate::stderr::say;
+use crate::timeline::mask::MASK;
 
 pub(crate) struct Selector {
-    /// Each term by itself, and whether it asks only that a label is absent.
-    labels: Vec<(LabelSelector, bool)>,
+    /// Each term by itself.
+    labels: Vec<LabelSelector>,
     fields: FieldSelector,
     has_met_a_mask: Cell<bool>,
 }
 
 impl Selector {
     pub(crate) fn parse(labels: &str, fields: &str) -> Result<Self> {
-        // The whole first, for the parser's own errors.
-        let has_labels = !LabelSelector::parse_lenient(labels)?.is_empty();
-        let mut is_in_set = false;
-        let terms = labels.split(|c| {
-            is_in_set = (is_in_set || c == '(') && c != ')';
-            c == ',' && !is_in_set
-        });
-        let parse = |term: &str| Ok((LabelSelector::parse_lenient(term)?, term.trim().starts_with('!')));
         Ok(Self {
-            labels: terms.filter(|_| has_labels).map(parse).collect::<Result<_>>()?,
+            labels: LabelSelector::parse(labels)?.terms().collect(),
+            fields: FieldSelector::parse(fields)?,
             has_met_a_mask: Cell::new(false),
-            fields: FieldSelector::parse_lenient(fields)?.trimmed(),
         })
     }
 
@@ -51,14 +44,14 @@ impl Selector {
         let labels = &object["metadata"]["labels"];
         let has_masked_key =
             || labels.as_object().is_some_and(|all| all.keys().any(|key| key.contains(MASK)));
-        let label_holds = |(term, wants_absence): &(LabelSelector, bool)| {
+        let label_holds = |term: &LabelSelector| {
             let is_masked = Cell::new(false);
             let holds = term.matches(|key| {
                 let label = labels[key].as_str();
                 is_masked.set(label.map_or_else(has_masked_key, |label| label.contains(MASK)));
                 label
             });
-            holds || (is_masked.get() && !wants_absence && self.pass_a_mask())
+            holds || (is_masked.get() && !term.asks_only_for_absence() && self.pass_a_mask())
         };
         self.labels.iter().all(label_holds) && self.fields.terms().all(field_holds)
     }
@@ -101,9 +94,11 @@ mod tests {
             assert!(!matches(labels, ""), "{labels}");
         }
         assert!(matches("", "spec.nodeName=a,spec.hostNetwork=false,status.phase!=Running,status.podIP="));
-        assert!(matches("n>-1", " spec.nodeName = a, spec.x != (b,c)"));
+        for fields in ["spec.nodeName = a", "spec.x!=(b,c)", "spec.x=a=b"] {
+            assert!(Selector::parse("", fields).is_err(), "{fields}");
+        }
         assert!(!matches("", "spec.nodeName!=a") && !matches("", "status.podIP!="));
-        for labels in ["a b", "a in b", "a in (b", "=b", "a=b=c", "a,,b", "a>b"] {
+        for labels in ["a b", "a in b", "a in (b", "=b", "a=b=c", "a,,b", "a>b", "n>-1"] {
             assert!(Selector::parse(labels, "").is_err(), "{labels}");
         }
     }

@@ -1,6 +1,6 @@
 //! Field selectors, such as `spec.nodeName=a,status.phase!=Running`.
 
-use super::{Parentheses, ParseError, split};
+use super::ParseError;
 
 /// What a value must put a backslash before.
 const SPECIAL: [char; 3] = ['\\', ',', '='];
@@ -22,35 +22,19 @@ pub struct FieldTerm {
 }
 
 impl FieldSelector {
-    /// Reads a selector as the API server does. White space is part of the path or the value that it touches.
+    /// Reads a selector as the API server does. White space is part of the value that it touches.
     pub fn parse(selector: &str) -> Result<Self, ParseError> {
-        let is_escaped = |written: &str| Self::escape(&unescape(written)) == written;
-        Self::from_terms(split(selector, Parentheses::Literal), is_escaped)
-    }
-
-    /// Also takes a value with a bare `=` or `\`, or with commas in parentheses.
-    pub fn parse_lenient(selector: &str) -> Result<Self, ParseError> {
-        Self::from_terms(split(selector, Parentheses::Group), |_| true)
-    }
-
-    fn from_terms<'a>(
-        terms: impl Iterator<Item = &'a str>,
-        is_value: fn(&str) -> bool,
-    ) -> Result<Self, ParseError> {
-        let terms = terms.filter(|term| !term.is_empty()).map(|term| {
-            FieldTerm::parse(term, is_value)
-                .ok_or_else(|| ParseError { language: "field", term: term.into() })
-        });
-        Ok(Self { terms: terms.collect::<Result<_, _>>()? })
-    }
-
-    /// Drops the white space around each path and value.
-    #[must_use]
-    pub fn trimmed(mut self) -> Self {
-        for text in self.terms.iter_mut().flat_map(|term| [&mut term.path, &mut term.value]) {
-            *text = text.trim().to_owned();
-        }
-        self
+        let mut is_escaped = false;
+        let ends_a_term = |character| {
+            let was_escaped = is_escaped;
+            is_escaped = !was_escaped && character == '\\';
+            !was_escaped && character == ','
+        };
+        // The server passes over a term that has neither a path nor a value.
+        let terms = selector.split(ends_a_term).filter(|term| !matches!(*term, "" | "=" | "==" | "!="));
+        let parse =
+            |term| FieldTerm::parse(term).ok_or_else(|| ParseError { language: "field", term: term.into() });
+        Ok(Self { terms: terms.map(parse).collect::<Result<_, _>>()? })
     }
 
     /// Writes a value so that it can follow a term's operator.
@@ -70,17 +54,15 @@ impl FieldSelector {
 }
 
 impl FieldTerm {
-    fn parse(term: &str, is_value: fn(&str) -> bool) -> Option<Self> {
+    fn parse(term: &str) -> Option<Self> {
         let (path, value) = term.split_once('=')?;
         let (path, value, negated) = match path.strip_suffix('!') {
             Some(path) => (path, value, true),
             None => (path, value.strip_prefix('=').unwrap_or(value), false),
         };
-        (!path.trim().is_empty() && is_value(value)).then(|| Self {
-            path: path.to_owned(),
-            value: unescape(value),
-            negated,
-        })
+        // No resource has a field with white space in its name, so the server refuses `a = b`.
+        let is_path = !path.is_empty() && !path.contains(char::is_whitespace);
+        is_path.then_some(Self { path: path.to_owned(), value: unescape(value)?, negated })
     }
 
     /// The field, such as `spec.nodeName`.
@@ -93,20 +75,29 @@ impl FieldTerm {
         self.negated
     }
 
+    /// The text of the term that holds exactly where this one does not.
+    pub fn negation(&self) -> String {
+        let operator = if self.negated { "=" } else { "!=" };
+        format!("{}{operator}{}", self.path, FieldSelector::escape(&self.value))
+    }
+
     /// Whether it holds for an object whose field has this value.
     pub fn matches(&self, value: &str) -> bool {
         (value == self.value) != self.negated
     }
 }
 
-/// A backslash that escapes nothing stays.
-fn unescape(written: &str) -> String {
-    let (mut value, mut characters) = (String::new(), written.chars().peekable());
+/// `None` unless every special character, and no other, follows a backslash.
+fn unescape(written: &str) -> Option<String> {
+    let (mut value, mut characters) = (String::new(), written.chars());
     while let Some(character) = characters.next() {
-        let escaped = characters.next_if(|next| character == '\\' && SPECIAL.contains(next));
-        value.push(escaped.unwrap_or(character));
+        value.push(match character {
+            '\\' => characters.next().filter(|escaped| SPECIAL.contains(escaped))?,
+            _ if SPECIAL.contains(&character) => return None,
+            _ => character,
+        });
     }
-    value
+    Some(value)
 }
 
 #[cfg(test)]
@@ -137,26 +128,24 @@ mod tests {
 
     #[test]
     fn a_malformed_term_is_named() {
-        for term in ["a", "=b", "a in (b)", " "] {
-            let text = format!("x=y,{term}");
-            assert_eq!(FieldSelector::parse(&text).unwrap_err().term(), term);
-            assert_eq!(FieldSelector::parse_lenient(&text).unwrap_err().term(), term);
+        for term in ["a", "=b", "a in (b)", " ", "a=b=c", r"a=b\c", r"a=b\", "a = b", " a=b"] {
+            assert_eq!(FieldSelector::parse(&format!("x=y,{term}")).unwrap_err().term(), term);
         }
+        assert_eq!(FieldSelector::parse("a=(b,c)").unwrap_err().term(), "c)");
+        assert!(FieldSelector::parse(" ").is_err());
     }
 
     #[test]
-    fn only_the_lenient_reading_takes_a_value_that_is_not_escaped() {
-        for value in ["b=c", r"b\c", r"b\", "(b,c)"] {
-            let text = format!("a={value}");
-            assert!(FieldSelector::parse(&text).is_err(), "{text}");
-            assert_eq!(terms(&FieldSelector::parse_lenient(&text).unwrap()), [("a", value)]);
+    fn a_negation_holds_exactly_where_its_term_does_not() {
+        let selector = FieldSelector::parse(r"a=web,b!=web,c==,d!=\=x\,\\").unwrap();
+        let negations = Vec::from_iter(selector.terms().map(FieldTerm::negation));
+        assert_eq!(negations, ["a!=web", "b=web", "c!=", r"d=\=x\,\\"]);
+        for (term, negation) in
+            selector.terms().zip(FieldSelector::parse(&negations.join(",")).unwrap().terms())
+        {
+            for value in ["", "web", r"=x,\"] {
+                assert_ne!(term.matches(value), negation.matches(value), "{term:?} {value}");
+            }
         }
-    }
-
-    #[test]
-    fn white_space_counts_unless_it_is_trimmed() {
-        let selector = FieldSelector::parse("a = b, c!=d").unwrap();
-        assert_eq!(terms(&selector), [("a ", " b"), (" c", "d")]);
-        assert_eq!(terms(&selector.trimmed()), [("a", "b"), ("c", "d")]);
     }
 }

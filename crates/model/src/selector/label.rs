@@ -1,6 +1,8 @@
 //! Label selectors, such as `app=web,tier in (a, b),!canary`.
 
-use super::{Parentheses, ParseError, split};
+use std::collections::BTreeSet;
+
+use super::ParseError;
 use crate::name::{is_label_key, is_label_value};
 
 /// A parsed label selector. The default one matches everything.
@@ -19,40 +21,46 @@ struct Requirement {
 enum Operator {
     Exists,
     DoesNotExist,
-    In(Vec<String>),
-    NotIn(Vec<String>),
+    In(BTreeSet<String>),
+    NotIn(BTreeSet<String>),
     GreaterThan(i64),
     LessThan(i64),
 }
 
-/// Which words may stand as a key and as a value.
-#[derive(Clone, Copy)]
-struct Words {
-    is_key: fn(&str) -> bool,
-    is_value: fn(&str) -> bool,
-}
+/// What the server takes for white space.
+const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 
 impl LabelSelector {
     /// Reads a selector as the API server does.
     pub fn parse(selector: &str) -> Result<Self, ParseError> {
-        Self::parse_with(selector, Words { is_key: is_label_key, is_value: is_label_value })
-    }
-
-    /// Also takes words that no label can be, such as a value of 64 characters or a negative bound.
-    pub fn parse_lenient(selector: &str) -> Result<Self, ParseError> {
-        fn is_word(text: &str) -> bool {
-            text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        if selector.trim_matches(BLANKS).is_empty() {
+            return Ok(Self::default());
         }
-        let is_key = |key: &str| !key.is_empty() && is_word(key);
-        let is_value = |value: &str| is_word(value) || value.parse::<i64>().is_ok();
-        Self::parse_with(selector, Words { is_key, is_value })
-    }
-
-    fn parse_with(selector: &str, words: Words) -> Result<Self, ParseError> {
-        let requirements = split(selector, Parentheses::Group).map(str::trim).map(|term| {
-            Requirement::parse(term, words).ok_or_else(|| ParseError { language: "label", term: term.into() })
+        let mut is_in_set = false;
+        let ends_a_term = |character| {
+            is_in_set = (is_in_set || character == '(') && character != ')';
+            character == ',' && !is_in_set
+        };
+        let requirements = selector.split(ends_a_term).map(|term| term.trim_matches(BLANKS)).map(|term| {
+            Requirement::parse(term).ok_or_else(|| ParseError { language: "label", term: term.into() })
         });
         Ok(Self { requirements: requirements.collect::<Result<_, _>>()? })
+    }
+
+    /// For each term, the text of the term that holds exactly where it does not. `>` and `<` have none, since both
+    /// fail where the label is absent or no number.
+    pub fn negations(&self) -> Vec<Option<String>> {
+        self.requirements.iter().map(Requirement::negation).collect()
+    }
+
+    /// Each term as a selector of its own.
+    pub fn terms(&self) -> impl Iterator<Item = Self> {
+        self.requirements.iter().map(|requirement| Self { requirements: vec![requirement.clone()] })
+    }
+
+    /// Whether all its terms are of the form `!key`.
+    pub fn asks_only_for_absence(&self) -> bool {
+        self.requirements.iter().all(|requirement| requirement.operator == Operator::DoesNotExist)
     }
 
     /// Whether it has no terms, and so matches everything.
@@ -67,29 +75,53 @@ impl LabelSelector {
 }
 
 impl Requirement {
-    fn parse(term: &str, words: Words) -> Option<Self> {
+    fn parse(term: &str) -> Option<Self> {
         let (key, operator) = match term.strip_prefix('!') {
-            Some(key) => (key.trim_start(), Operator::DoesNotExist),
+            Some(key) => (key.trim_start_matches(BLANKS), Operator::DoesNotExist),
             None => {
-                let end = term.find(|c: char| c.is_whitespace() || "=!<>".contains(c));
+                let end = term.find(|c: char| BLANKS.contains(&c) || "=!<>".contains(c));
                 let (key, rest) = term.split_at(end.unwrap_or(term.len()));
-                (key, Operator::parse(rest.trim_start(), words)?)
+                (key, Operator::parse(rest.trim_start_matches(BLANKS))?)
             }
         };
-        (words.is_key)(key).then(|| Self { key: key.to_owned(), operator })
+        is_label_key(key).then(|| Self { key: key.to_owned(), operator })
     }
+
+    fn negation(&self) -> Option<String> {
+        let Self { key, operator } = self;
+        let list = |values: &BTreeSet<String>| Vec::from_iter(values.iter().map(String::as_str)).join(",");
+        match operator {
+            Operator::Exists => Some(format!("!{key}")),
+            Operator::DoesNotExist => Some(key.clone()),
+            Operator::In(values) => Some(format!("{key} notin ({})", list(values))),
+            Operator::NotIn(values) => Some(format!("{key} in ({})", list(values))),
+            Operator::GreaterThan(_) | Operator::LessThan(_) => None,
+        }
+    }
+}
+
+fn value(text: &str) -> Option<String> {
+    let text = text.trim_matches(BLANKS);
+    is_label_value(text).then(|| text.to_owned())
+}
+
+/// Reads `(a, b)`. A value may be empty.
+fn set(text: &str) -> Option<BTreeSet<String>> {
+    let list = text.trim_matches(BLANKS).strip_prefix('(')?.strip_suffix(')')?;
+    // kube-apiserver 1.34 reads commas in pairs, and refuses a set that ends with a whole pair, such as `(a,,)`.
+    let final_commas = list.chars().rev().filter(|c| !BLANKS.contains(c)).take_while(|c| *c == ',').count();
+    if final_commas > 0 && final_commas.is_multiple_of(2) {
+        return None;
+    }
+    list.split(',').map(value).collect()
 }
 
 impl Operator {
     /// Reads what follows a key.
-    fn parse(text: &str, words: Words) -> Option<Self> {
+    fn parse(text: &str) -> Option<Self> {
         if text.is_empty() {
             return Some(Self::Exists);
         }
-        let value = |text: &str| (words.is_value)(text.trim()).then(|| text.trim().to_owned());
-        let set = |text: &str| -> Option<Vec<String>> {
-            text.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').map(value).collect()
-        };
         let (operator, operand) = ["==", "!=", "=", ">", "<", "in", "notin"]
             .into_iter()
             .find_map(|operator| Some((operator, text.strip_prefix(operator)?)))?;
@@ -98,13 +130,13 @@ impl Operator {
             "notin" => Self::NotIn(set(operand)?),
             ">" => Self::GreaterThan(value(operand)?.parse().ok()?),
             "<" => Self::LessThan(value(operand)?.parse().ok()?),
-            "!=" => Self::NotIn(vec![value(operand)?]),
-            _ => Self::In(vec![value(operand)?]),
+            "!=" => Self::NotIn([value(operand)?].into()),
+            _ => Self::In([value(operand)?].into()),
         })
     }
 
     fn holds(&self, label: Option<&str>) -> bool {
-        let is_among = |values: &[String]| values.iter().any(|value| Some(value.as_str()) == label);
+        let is_among = |values: &BTreeSet<String>| label.is_some_and(|label| values.contains(label));
         let number = || label.and_then(|label| label.parse::<i64>().ok());
         match self {
             Self::Exists => label.is_some(),
@@ -137,7 +169,11 @@ mod tests {
                 let selector = LabelSelector::parse(text).unwrap();
                 assert_eq!(matches(&selector), expected, "{text}");
                 assert_eq!(selector.is_empty(), text.trim().is_empty(), "{text}");
-                assert_eq!(LabelSelector::parse_lenient(text), Ok(selector));
+                for (term, negation) in selector.terms().zip(selector.negations()) {
+                    assert_eq!(negation.is_none(), text.contains(['<', '>']), "{text}");
+                    let negation = negation.map(|text| LabelSelector::parse(&text).unwrap());
+                    assert!(negation.is_none_or(|negation| matches(&negation) != matches(&term)), "{text}");
+                }
             }
         }
     }
@@ -146,17 +182,24 @@ mod tests {
     fn a_malformed_term_is_named() {
         for text in r"a b|a in b|a in (b|a in (b)c|=b|a=b=c|a,,b|a,|a>b|a>|!|!a=b|a=b\,c".split('|') {
             assert!(LabelSelector::parse(text).is_err(), "{text}");
-            assert!(LabelSelector::parse_lenient(text).is_err(), "{text}");
         }
         let error = LabelSelector::parse("a=b, c d").unwrap_err();
         assert_eq!(error.to_string(), r#"unable to parse the label selector at "c d""#);
     }
 
     #[test]
-    fn only_the_lenient_reading_takes_words_that_no_label_can_be() {
-        for text in ["n>-1", "n>+1", "x!=a/b", "!-x", "!A.io/x", &format!("x!={}", "a".repeat(64))] {
+    fn what_the_server_refuses_is_refused() {
+        let long = format!("x!={}", "a".repeat(64));
+        for text in ["n>-1", "n>+1", "x!=a/b", "!-x", "!A.io/x", &long, "a=\u{a0}b", "\u{c}", "a in (b, ,)"] {
             assert!(LabelSelector::parse(text).is_err(), "{text}");
-            assert!(matches(&LabelSelector::parse_lenient(text).unwrap()), "{text}");
         }
+    }
+
+    #[test]
+    fn each_term_has_its_negation() {
+        let selector = LabelSelector::parse("a,!b,c=1,d!=,e in (2,1,,,),f>3").unwrap();
+        let expected =
+            ["!a", "b", "c notin (1)", "d in ()", "e notin (,1,2)"].map(|text| Some(text.to_owned()));
+        assert_eq!(selector.negations(), [&expected[..], &[None]].concat());
     }
 }

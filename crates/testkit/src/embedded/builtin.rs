@@ -1,12 +1,11 @@
 //! The built-in kinds, and the few rules of theirs that clients depend on.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{
-    failure::{Failure, Outcome},
-    resource::{NAMESPACES, Resource, ScalePaths},
-};
+use super::failure::{Failure, Outcome};
+use super::resource::{NAMESPACES, Resource, ScalePaths};
 
 /// API version, kind, plural, traits, short name. The traits: `n` namespaced, `s` has the status subresource,
 /// `g` counts generations, `a` is in the category "all", `r` has the scale subresource.
@@ -101,12 +100,18 @@ fn selectable(id: &str) -> &'static str {
         "services" => "spec.clusterIP spec.type",
         "namespaces" => "status.phase",
         "nodes" => "spec.unschedulable",
-        "replicationcontrollers" | "replicasets.apps" => "status.replicas",
+        "replicationcontrollers" => "status.replicas",
         "jobs.batch" => "status.successful",
         "resourceslices.resource.k8s.io" => "spec.nodeName spec.driver",
         "certificatesigningrequests.certificates.k8s.io" => "spec.signerName",
         _ => "",
     }
+}
+
+/// Most built-in kinds can be selected by `metadata.namespace` even if they have none.
+pub(super) fn is_selectable_by_namespace(resource: &Resource) -> bool {
+    let refusing = ["namespaces", "nodes", "certificatesigningrequests", "resourceslices"];
+    resource.namespaced || !(resource.custom || refusing.contains(&resource.plural.as_str()))
 }
 
 /// What a field selector sees where the object omits the field.

@@ -2,12 +2,10 @@
 
 use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector, ShardRange};
 
-use super::{
-    builtin,
-    failure::{Failure, Outcome},
-    object::Object,
-    resource::Resource,
-};
+use super::builtin;
+use super::failure::{Failure, Outcome};
+use super::object::Object;
+use super::resource::Resource;
 use crate::Request;
 
 pub(super) struct Selection {
@@ -26,8 +24,8 @@ impl Selection {
         let shards = shards.map_err(|error| Failure::new(500, format!("invalid shard selector: {error}")))?;
         let labels = LabelSelector::parse(request.option("labelSelector").unwrap_or_default())
             .map_err(|error| Failure::new(400, format!("unable to parse requirement: {:?}", error.term())))?;
-        let fields = FieldSelector::parse_lenient(request.option("fieldSelector").unwrap_or_default())
-            .map_err(|error| {
+        let fields =
+            FieldSelector::parse(request.option("fieldSelector").unwrap_or_default()).map_err(|error| {
                 Failure::new(400, format!("invalid selector: can't understand {:?}", error.term()))
             })?;
         let fields = fields.terms().map(|term| Ok((stored_path(term.path(), resource)?, term.clone())));
@@ -60,9 +58,12 @@ impl Selection {
 }
 
 fn stored_path(path: &str, resource: &Resource) -> Outcome<String> {
-    if !matches!(path, "metadata.name" | "metadata.namespace")
-        && !resource.selectable.iter().any(|known| known == path)
-    {
+    let is_selectable = match path {
+        "metadata.name" => true,
+        "metadata.namespace" => builtin::is_selectable_by_namespace(resource),
+        _ => resource.selectable.iter().any(|known| known == path),
+    };
+    if !is_selectable {
         return Err(Failure::new(400, format!("field label not supported: {path}")));
     }
     Ok(resource.stored_path(path))

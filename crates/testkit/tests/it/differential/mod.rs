@@ -6,9 +6,12 @@ mod catalogue;
 mod compare;
 mod kinds;
 mod pattern;
+mod selectors;
 mod step;
 
-use std::{collections::BTreeMap, env, ops::Range};
+use std::collections::BTreeMap;
+use std::env;
+use std::ops::Range;
 
 use fastrand::Rng;
 use futures::StreamExt;
@@ -16,7 +19,8 @@ use kube_informer_testkit::Server;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use self::{kinds::Kind, step::Step};
+use self::kinds::Kind;
+use self::step::Step;
 use crate::support::*;
 
 const QUICK_SHARE: Range<u64> = 0..120;
