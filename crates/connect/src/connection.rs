@@ -40,7 +40,7 @@ impl Connection {
 
     /// With what `load` gives, now and after a refusal.
     pub async fn from_loader(load: Loader) -> Result<Self> {
-        let config = load().await.map_err(|error| Error::config(describe(&*error)))?;
+        let config = load().await.map_err(|error| Error::config(describe(&*error)).with_source(error))?;
         on_a_thread(|| Self::new(Settings::of_program(config), Origin::Loader(load))).await
     }
 
@@ -112,7 +112,7 @@ impl Connection {
         let response = match &self.way {
             Way::Ours(keeper) => send(keeper, request).await?,
             Way::Theirs(client) => {
-                let response = client.send(request).await.map_err(|error| self.explain(&error))?;
+                let response = client.send(request).await.map_err(|error| self.explain(error.into()))?;
                 response.map(|body| body.map_err(BoxError::from).boxed_unsync())
             }
         };
@@ -121,7 +121,7 @@ impl Connection {
     }
 
     /// Words for the error with which a response's body broke off.
-    pub fn explain(&self, error: &(dyn std::error::Error + 'static)) -> Error {
+    pub fn explain(&self, error: BoxError) -> Error {
         let error = Error::below_http(error, Kind::Disconnected);
         match &self.way {
             Way::Ours(keeper) => error.reaching(&keeper.current().address),

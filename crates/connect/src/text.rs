@@ -1,9 +1,13 @@
 //! Text from files, and text for messages.
 
-use std::{fs, io, path::Path};
+use std::error::Error as StdError;
+use std::path::Path;
+use std::{fs, io};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+
+use crate::error::Error;
 
 /// UTF-8, or what its byte order mark says.
 pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
@@ -39,24 +43,43 @@ pub fn line(words: &str) -> String {
     words.chars().take(LONGEST).map(|c| if c == '\0' { String::new() } else { plain(c) }).collect()
 }
 
-/// An error and its sources on one line. Many errors quote their source, so repeats are left out.
-pub fn describe(error: &dyn std::error::Error) -> String {
-    let words = |error: &dyn std::error::Error| {
-        let mut text = error.to_string();
+/// The error and its sources, up to the first `E`, whose text is known to cover its own sources. So does [`Error`]'s.
+pub fn sources_up_to<'a, E: StdError + 'static>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| {
+        error.source().filter(|_| !error.is::<E>() && !error.is::<Error>())
+    })
+}
+
+/// An error and its sources on one line.
+pub fn describe(error: &(dyn StdError + 'static)) -> String {
+    describe_causes(sources_up_to::<Error>(error))
+}
+
+/// These errors on one line. Many errors quote their source, so repeats are left out.
+///
+/// Two of kube's errors quote what must not be logged. That is cut out by its wording and not by its type, because a
+/// program may have made text of the error already.
+pub fn describe_causes<'a>(causes: impl Iterator<Item = &'a (dyn StdError + 'static)>) -> String {
+    let mut line = String::new();
+    for cause in causes {
+        let mut text = cause.to_string();
         // kube follows a refusal's words with a dump of the whole Status.
         if let (Some(start), Some(end)) = (text.find(" (Status { status: "), text.rfind(" })")) {
             text.replace_range(start..start.max(end + " })".len()), "");
         }
-        text
-    };
-    let mut line = words(error);
-    for source in std::iter::successors(error.source(), |error| error.source()) {
-        let text = words(source);
-        if !line.contains(&text) {
+        if line.is_empty() {
+            line = text;
+        } else if !line.contains(&text) {
             line = format!("{line}: {text}");
         }
     }
-    // kube quotes what a credential plugin printed, and that may be a token.
+    without_plugin_output(line)
+}
+
+/// kube quotes what a credential plugin printed, and that may be a token.
+pub fn without_plugin_output(mut line: String) -> String {
     for (before, quoted) in [("", ": Output {"), ("failed to parse auth exec output", ": ")] {
         if let Some(at) = line.find(&format!("{before}{quoted}")) {
             line.truncate(at + before.len());

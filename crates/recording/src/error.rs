@@ -6,11 +6,18 @@ use std::path::{Path, PathBuf};
 pub struct Error {
     path: PathBuf,
     message: String,
+    source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error about the file at `path`.
     pub fn new(path: &Path, message: impl ToString) -> Self {
-        Self { path: path.to_owned(), message: message.to_string() }
+        Self { path: path.to_owned(), message: message.to_string(), source: None }
+    }
+
+    /// The same with the words of another error, and that as its source.
+    pub fn caused_by(path: &Path, error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        let error = error.into();
+        Self { path: path.to_owned(), message: error.to_string(), source: Some(error) }
     }
 }

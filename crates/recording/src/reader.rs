@@ -1,18 +1,14 @@
 //! Reading a recording. Damage costs the line that it is in, and no other.
 
-use std::{
-    fs::{File, TryLockError},
-    io::{self, BufRead, BufReader, Chain, Cursor, Read, Seek, SeekFrom},
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::fs::{File, TryLockError};
+use std::io::{self, BufRead, BufReader, Chain, Cursor, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
-use crate::{
-    error::Error,
-    format::{Line, Record},
-    header::{BYTE_ORDER_MARK, POP_START, RUN_START, START_LENGTH, check_start, is_header},
-    runs::Runs,
-};
+use crate::error::Error;
+use crate::format::{Line, Record};
+use crate::header::{BYTE_ORDER_MARK, POP_START, RUN_START, START_LENGTH, check_start, is_header};
+use crate::runs::Runs;
 
 /// The records of a file, in order. A bad line is a [`Record::Damaged`]. It ends after the first error.
 #[derive(Debug)]
@@ -40,7 +36,7 @@ impl Reader {
         };
         Ok(Self {
             path: path.to_owned(),
-            input: open().map_err(|error| Error::new(path, error))?,
+            input: open().map_err(|error| Error::caused_by(path, error))?,
             line: 0,
             offset: 0,
             runs: Runs::default(),
@@ -73,7 +69,7 @@ impl Reader {
         let Some(first) = first else { return Ok(None) };
         let last = File::open(path)
             .and_then(|mut file| last_time(&mut file))
-            .map_err(|error| Error::new(path, error))?;
+            .map_err(|error| Error::caused_by(path, error))?;
         Ok(Some([first, last.unwrap_or(first)]))
     }
 
@@ -132,7 +128,7 @@ impl Iterator for Reader {
             let read = self.read_line();
             self.has_ended = !matches!(read, Ok(true));
             if let Err(error) = read {
-                return Some(Err(Error::new(&self.path, error)));
+                return Some(Err(Error::caused_by(&self.path, error)));
             }
         }
     }

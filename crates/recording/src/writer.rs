@@ -1,22 +1,18 @@
 //! Appending to a recording, and following its path when the file is rotated.
 
-use std::{
-    borrow::Cow,
-    fs::{self, File, Metadata, OpenOptions, TryLockError},
-    io::{self, BufReader, Read, Seek, SeekFrom, Write},
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
+use std::borrow::Cow;
+use std::fs::{self, File, Metadata, OpenOptions, TryLockError};
+use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::de::{Deserialize, IgnoredAny};
 
-use crate::{
-    cluster::ClusterId,
-    error::Error,
-    format::{Line, Note, Pop, Record},
-    header::{Header, POP_START, START_LENGTH, check_start, is_blank},
-    reader::{Reader, last_line_start},
-};
+use crate::cluster::ClusterId;
+use crate::error::Error;
+use crate::format::{Line, Note, Pop, Record};
+use crate::header::{Header, POP_START, START_LENGTH, check_start, is_blank};
+use crate::reader::{Reader, last_line_start};
 
 /// Appends to a recording. Nothing is buffered; dropping it releases the file for the next writer.
 #[derive(Debug)]
@@ -44,9 +40,9 @@ impl Writer {
     /// refused and left as it is.
     pub fn append(path: impl AsRef<Path>, cluster: &ClusterId) -> Result<Self, Error> {
         let path = path.as_ref();
-        let file = open_locked(path).map_err(|error| Error::new(path, error))?;
+        let file = open_locked(path).map_err(|error| Error::caused_by(path, error))?;
         let mut writer = Self { path: path.to_owned(), cluster: cluster.clone(), file, length: 0 };
-        writer.find_end().map_err(|error| Error::new(path, error))?;
+        writer.find_end().map_err(|error| Error::caused_by(path, error))?;
         Ok(writer)
     }
 
@@ -79,7 +75,7 @@ impl Writer {
             }
             self.find_end()
         };
-        restart().map_err(|error| Error::new(&self.path, error))
+        restart().map_err(|error| Error::caused_by(&self.path, error))
     }
 
     /// Writes one record. Start with a [`Record::Run`].
@@ -96,7 +92,10 @@ impl Writer {
             Record::Note(time, resource, what) => vec![note(time, *resource, what.clone())],
             Record::Damaged(_) => Vec::new(),
         };
-        lines.iter().try_for_each(|line| self.write_line(line)).map_err(|error| Error::new(&self.path, error))
+        lines
+            .iter()
+            .try_for_each(|line| self.write_line(line))
+            .map_err(|error| Error::caused_by(&self.path, error))
     }
 
     fn write_line(&mut self, value: &impl serde::Serialize) -> io::Result<()> {

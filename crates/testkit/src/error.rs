@@ -1,4 +1,5 @@
-use std::{fmt::Display, io};
+use std::fmt::Display;
+use std::io;
 
 /// Why the testkit could not do what it was asked.
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +21,7 @@ pub enum Error {
         /// What was being done.
         action: String,
         /// The system's answer.
+        #[source]
         cause: io::Error,
     },
     /// A request of the testkit's own failed.

@@ -1,16 +1,33 @@
 /// The body is broken as a whole: nothing after this point can be read.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct FrameError(String);
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct FrameError {
+    message: Box<str>,
+    source: Option<Box<flate2::DecompressError>>,
+}
 
 impl FrameError {
     #[cold]
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        Self { message: message.into().into(), source: None }
+    }
+
+    #[cold]
+    pub(crate) fn in_gzip(error: flate2::DecompressError) -> Self {
+        Self { message: format!("the gzip stream is corrupt: {error}").into(), source: Some(error.into()) }
     }
 }
 
+impl PartialEq for FrameError {
+    fn eq(&self, other: &Self) -> bool {
+        self.message == other.message
+    }
+}
+
+impl Eq for FrameError {}
+
 /// One object cannot be read. The others in its response are unaffected. It names the field, and never its value.
+/// So it has no source: serde's errors quote the value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
     /// Protobuf might lose or misread something here. List again in JSON.

@@ -25,7 +25,7 @@ impl Inflater {
             let status = self
                 .member
                 .decompress(input, &mut self.output, FlushDecompress::None)
-                .map_err(|error| FrameError::new(format!("the gzip stream is corrupt: {error}")))?;
+                .map_err(FrameError::in_gzip)?;
             let read = (self.member.total_in() - before.0) as usize;
             let written = (self.member.total_out() - before.1) as usize;
             *input = &input[read..];

@@ -9,6 +9,8 @@ pub struct ApiStatus {
     pub reason: String,
     /// The server's own words.
     pub message: String,
+    /// `details.name`: the object that it is about.
+    pub name: String,
     /// `details.causes`
     pub causes: Vec<StatusCause>,
     /// `details.retryAfterSeconds`
@@ -39,6 +41,7 @@ impl ApiStatus {
         #[derive(Default, Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Details {
+            name: Option<String>,
             causes: Option<Vec<JsonCause>>,
             retry_after_seconds: Option<i64>,
         }
@@ -63,6 +66,7 @@ impl ApiStatus {
             code: json.code.unwrap_or_default(),
             reason: json.reason.unwrap_or_default(),
             message: json.message.unwrap_or_default(),
+            name: details.name.unwrap_or_default(),
             causes: causes.collect(),
             retry_after_seconds: details.retry_after_seconds.and_then(retry_after),
         })

@@ -9,8 +9,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub(crate) use flags::given;
 use http::StatusCode;
 use http::header::ACCEPT;
+use http_body_util::BodyExt;
 use kube::client::Body;
 use kube_informer::Cluster;
+use kube_informer_connect::{Kind, describe_causes, sources_up_to};
 use kube_informer_model::FieldSelector;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -145,27 +147,26 @@ impl ApiServer {
     }
 
     async fn get_once<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Failure> {
-        let broken = |error: &dyn std::error::Error| Failure { code: None, words: describe(error) };
+        let broken =
+            |error: &(dyn std::error::Error + 'static)| Failure { code: None, words: describe(error) };
         let mut resends = 0;
         let response = loop {
             let request = http::Request::get(path).header(ACCEPT, accept).body(Body::empty());
-            match self
-                .connection
-                .client_without_retries(None)
-                .send(request.map_err(|error| broken(&error))?)
-                .await
-            {
+            match self.connection.send(request.map_err(|error| broken(&error))?).await {
                 Ok(response) => break response,
                 // A server closes the connection after a 401, under the requests that share it.
-                Err(kube::Error::Service(_) | kube::Error::HyperError(_)) if resends < RESENDS => {
-                    resends += 1
-                }
+                Err(error) if error.kind != Kind::Credentials && resends < RESENDS => resends += 1,
                 Err(error) => return Err(broken(&error)),
             }
         };
         let code = response.status();
         tracing::debug!("GET {path}: {code}");
-        let body = response.into_body().collect_bytes().await.map_err(|error| broken(&error))?;
+        let body = response
+            .into_body()
+            .collect()
+            .await
+            .map_err(|error| broken(&self.connection.explain(error)))?
+            .to_bytes();
         let words = if code.is_success() {
             match serde_json::from_slice(&body) {
                 Ok(document) => return Ok(document),
@@ -189,9 +190,13 @@ impl Failure {
 }
 
 /// An error and its causes on one line, without the repeats that wrappers make.
-pub(crate) fn describe(error: &dyn std::error::Error) -> String {
-    let mut line = kube_informer_connect::describe(error);
-    // After an error's own words it gives them again, as a Rust value.
-    line.truncate(line.find(" (Status { status:").unwrap_or(line.len()));
-    line.replace("ServiceError: ", "").replace("auth error: failed exec auth: ", "").replace("ApiError: ", "")
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    // These only put the name of their variant before their source.
+    let is_wrapper = |cause: &&(dyn std::error::Error + 'static)| {
+        matches!(
+            cause.downcast_ref(),
+            Some(kube::Error::Api(_) | kube::Error::Service(_) | kube::Error::Auth(_))
+        )
+    };
+    describe_causes(sources_up_to::<kube_informer::Error>(error).filter(|cause| !is_wrapper(cause)))
 }

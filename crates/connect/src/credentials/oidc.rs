@@ -179,7 +179,7 @@ async fn call(entry: &Entry, request: http::request::Builder, body: String) -> R
             }
             let (status, answer) = (response.status(), Limited::new(response.into_body(), ANSWER_LIMIT));
             let answer =
-                answer.collect().await.map_err(|error| Error::below_http(&*error, Kind::Disconnected))?;
+                answer.collect().await.map_err(|error| Error::below_http(error, Kind::Disconnected))?;
             return Ok((status, serde_json::from_slice(&answer.to_bytes()).unwrap_or_default()));
         }
         Err(Error::config("it redirects without end"))

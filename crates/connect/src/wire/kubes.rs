@@ -43,7 +43,7 @@ impl Wire {
 
     pub(crate) async fn send(&self, request: Request<kube::client::Body>) -> Result<Response<Body>> {
         let response =
-            self.0.send(request).await.map_err(|error| Error::below_http(&error, Kind::Disconnected))?;
+            self.0.send(request).await.map_err(|error| Error::below_http(error, Kind::Disconnected))?;
         Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()))
     }
 

@@ -191,7 +191,7 @@ impl Cluster {
 }
 
 fn unusable(error: kube_informer_connect::Error) -> Error {
-    Error::new(ErrorKind::Config, error.to_string())
+    Error::new(ErrorKind::Config, error.to_string()).with_shared_source(error.source)
 }
 
 impl fmt::Debug for Cluster {

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::error::Error;
 
+use kube_informer_connect::{causes, describe_causes, sources_up_to, without_plugin_output};
 use kube_informer_wire::describe_json_error;
 
 /// In the server's message, the value of the field at fault follows these.
@@ -19,12 +20,24 @@ const AROUND_AN_ITEM: [&str; 2] = ["map: map[", "] does not contain declared mer
 
 /// The error and its sources.
 pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
-    let mut line = kube_informer_connect::describe(error);
-    let causes = std::iter::successors(Some(error), |&error| error.source());
-    for error in causes.filter_map(|cause| cause.downcast_ref::<serde_json::Error>()) {
+    let mut line = describe_causes(sources_up_to::<super::Error>(error));
+    for error in causes(error).filter_map(|cause| cause.downcast_ref::<serde_json::Error>()) {
         line = line.replace(&error.to_string(), &describe_json_error(error));
     }
-    // A program may have made text of the server's error, so this goes by the words and not by the type.
+    without_refused_values(line)
+}
+
+/// Whether printing the error or a source of it would show what [`describe`] hides.
+pub(super) fn quotes_private_text(error: &(dyn Error + 'static)) -> bool {
+    causes(error).any(|cause| {
+        let text = cause.to_string();
+        cause.downcast_ref().is_some_and(serde_json::Error::is_data)
+            || without_refused_values(without_plugin_output(text.clone())) != text
+    })
+}
+
+/// A Status has the value only within its messages, and a program may have made text of it. So this goes by the words.
+fn without_refused_values(mut line: String) -> String {
     if let Some(at) = line.find(BEFORE_AN_UNQUOTED_VALUE) {
         line.replace_range(at.., ", got …");
     }

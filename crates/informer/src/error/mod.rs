@@ -6,6 +6,8 @@ mod rights;
 use std::fmt;
 use std::sync::Arc;
 
+use kube_informer_connect::ErrorSource;
+
 pub(crate) use self::describe::describe;
 pub(crate) use self::rights::{with_missing_rule, with_missing_rules_for};
 use crate::key::Key;
@@ -14,6 +16,10 @@ use crate::key::Key;
 ///
 /// It displays as one line that names the verb, the resource and the server's own words. Of an object that
 /// cannot be read it names the field, and never the value. The wording may change, so match on [`kind`](Self::kind).
+///
+/// Where another crate's error lies under it, such as the `io::Error` of a refused connection, that is its
+/// [`source`](std::error::Error::source). The line already tells what the source says. An error that quotes an object's
+/// value or a plugin's output is never given as a source. Comparisons leave the source out.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Arc<Details>);
 
@@ -26,6 +32,7 @@ struct Details {
     key: Option<Key>,
     /// What is watched, if this is the cause in a status.
     resource: Option<String>,
+    source: ErrorSource,
 }
 
 /// The class of an [`Error`].
@@ -48,7 +55,7 @@ pub enum ErrorKind {
     NotFound,
     /// The request cannot succeed: a bad selector, options that conflict, or a type that has no watch.
     Invalid,
-    /// 429 or 503: the server asks for patience.
+    /// 429 or 503: the server asks us to wait.
     Busy,
     /// The server cannot continue from our resourceVersion: it is too old, or ahead of the server.
     Expired,
@@ -96,6 +103,7 @@ impl Error {
             namespace: None,
             key: None,
             resource: None,
+            source: ErrorSource::default(),
         }))
     }
 
@@ -105,26 +113,29 @@ impl Error {
         code: Option<u16>,
         namespace: Option<&str>,
     ) -> Self {
-        Self(Arc::new(Details {
-            kind,
-            text,
-            code,
-            namespace: namespace.map(str::to_owned),
-            key: None,
-            resource: None,
-        }))
+        let mut error = Self::new(kind, text);
+        let details = Arc::make_mut(&mut error.0);
+        (details.code, details.namespace) = (code, namespace.map(str::to_owned));
+        error
     }
 
     pub(crate) fn unreadable(key: Key, text: String) -> Self {
-        let namespace = key.namespace().map(str::to_owned);
-        Self(Arc::new(Details {
-            kind: ErrorKind::Unreadable,
-            text,
-            code: None,
-            namespace,
-            key: Some(key),
-            resource: None,
-        }))
+        let mut error = Self::of_watch(ErrorKind::Unreadable, text, None, key.namespace());
+        Arc::make_mut(&mut error.0).key = Some(key);
+        error
+    }
+
+    /// Adds the typed cause, unless it quotes what [`describe`] would hide. The text must tell of the cause too, since
+    /// `describe` goes no further than this error.
+    pub(crate) fn with_source(self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.with_shared_source(ErrorSource::new(source))
+    }
+
+    pub(crate) fn with_shared_source(mut self, source: ErrorSource) -> Self {
+        if !source.get().is_some_and(describe::quotes_private_text) {
+            Arc::make_mut(&mut self.0).source = source;
+        }
+        self
     }
 
     pub(crate) fn about(mut self, resource: &str) -> Self {
@@ -202,4 +213,50 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.get()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+    use std::io;
+
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_source_keeps_its_type_and_is_neither_compared_nor_told_twice() {
+        let plain = Error::new(ErrorKind::Config, "the port is taken");
+        let error = plain.clone().with_source(io::Error::from(io::ErrorKind::AddrInUse));
+        assert_eq!(
+            error.source().unwrap().downcast_ref().map(io::Error::kind),
+            Some(io::ErrorKind::AddrInUse)
+        );
+        assert_eq!(error, plain);
+        assert_eq!(describe(&kube::Error::Service(error.into())), "ServiceError: the port is taken");
+    }
+
+    #[test]
+    fn an_error_that_quotes_a_value_or_a_plugin_is_no_source() {
+        let refusal = |words| kube::Error::Api(Status::failure(words, "Invalid").boxed());
+        let misfit = || serde_json::from_str::<u8>(r#""private""#).unwrap_err();
+        let sources: [Box<dyn std::error::Error + Send + Sync>; 5] = [
+            misfit().into(),
+            io::Error::other(misfit()).into(),
+            kube::Error::SerdeError(misfit()).into(),
+            refusal(r#"Pod "p" is invalid: a: Invalid value: "private": odd"#).into(),
+            "failed to parse auth exec output: private".into(),
+        ];
+        let error = Error::new(ErrorKind::Stopped, "a task has failed");
+        for source in sources {
+            assert!(source.to_string().contains("private"));
+            let source = error.clone().with_source(source);
+            assert!(source.source().is_none(), "{:?}", source.source());
+        }
+        assert!(error.with_source(refusal("no")).source().is_some());
+    }
+}

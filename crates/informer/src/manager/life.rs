@@ -41,8 +41,9 @@ impl Members {
         let (span, name) = (tracing::error_span!("task", name), format!("task {name}"));
         let failed = format!("{name} has failed");
         let work = async move {
-            work.await
-                .map_err(|error| Error::new(ErrorKind::Stopped, format!("{failed}: {}", describe(&*error))))
+            work.await.map_err(|error| {
+                Error::new(ErrorKind::Stopped, format!("{failed}: {}", describe(&*error))).with_source(error)
+            })
         };
         self.spawn(name, work.instrument(span));
     }

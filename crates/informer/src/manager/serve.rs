@@ -35,7 +35,9 @@ pub(super) async fn start(address: &str, vitals: Arc<Vitals>) -> Result<Task, Er
         Some(port) => bind_all(port).await,
         None => TcpListener::bind(address).await,
     };
-    let unusable = |error| Error::new(ErrorKind::Config, format!("cannot serve on {address:?}: {error}"));
+    let unusable = |error| {
+        Error::new(ErrorKind::Config, format!("cannot serve on {address:?}: {error}")).with_source(error)
+    };
     let listener = bound.map_err(unusable)?;
     tracing::info!("serving on http://{}", listener.local_addr().map_err(unusable)?);
     let upkeep = pages::record_metrics();

@@ -9,8 +9,9 @@ use crate::error::{Error, ErrorKind};
 /// The first of the program's own, or else each of the process's from this call on. It never ends.
 pub(super) fn signals(own: Vec<BoxFuture<'static, ()>>) -> Result<BoxStream<'static, ()>, Error> {
     let signals = match own.is_empty() {
-        true => of_the_process()
-            .map_err(|error| Error::new(ErrorKind::Config, format!("cannot listen for signals: {error}")))?,
+        true => of_the_process().map_err(|error| {
+            Error::new(ErrorKind::Config, format!("cannot listen for signals: {error}")).with_source(error)
+        })?,
         false => FuturesUnordered::from_iter(own).take(1).boxed(),
     };
     Ok(signals.chain(stream::pending()).boxed())

@@ -157,7 +157,7 @@ impl ApiReader {
         let (mut framer, mut found) = (Framer::list(response.encoding, options.limits), None);
         while let Some(chunk) = response.chunk(&self.connection).await? {
             let mut bytes = &chunk[..];
-            while let Some(frame) = framer.next(&mut bytes).map_err(RequestError::protocol)? {
+            while let Some(frame) = framer.next(&mut bytes)? {
                 match frame {
                     // An aggregated server may ignore the field selector.
                     Frame::Object(_, object) => {
@@ -171,7 +171,7 @@ impl ApiReader {
                 yield_if_due().await;
             }
         }
-        let page = framer.finish().map_err(RequestError::protocol)?;
+        let page = framer.finish()?;
         if found.is_none() && !page.continue_token.is_empty() {
             return Err(RequestError::protocol("a list without a limit is incomplete"));
         }

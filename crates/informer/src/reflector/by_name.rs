@@ -26,10 +26,8 @@ pub(crate) async fn get_by_name(
     let request = || http::Request::get(collection.path_of(name)).header(ACCEPT, accept).body(Body::empty());
     match throttle.send(connection, || read(connection, request())).await {
         Ok(bytes) => Ok(Some(bytes)),
-        // A missing type, or a proxy's missing route, is a 404 too.
-        Err(error) if error.code == Some(404) && error.message.contains(&format!("{name:?} not found")) => {
-            Ok(None)
-        }
+        // A missing type, or a proxy's missing route, is a 404 too, but names no object.
+        Err(error) if error.code == Some(404) && error.name.as_deref() == Some(name) => Ok(None),
         Err(error) => Err(error_for(&Cause { verb: "get", error }, collection)),
     }
 }

@@ -253,7 +253,7 @@ impl Driver {
             None => self.feed(framer, chunk).await?,
             Some(inflater) => {
                 while let Some(plain) =
-                    inflater.next(&mut chunk).map_err(|error| End::Failed(RequestError::protocol(error)))?
+                    inflater.next(&mut chunk).map_err(|error| End::Failed(error.into()))?
                 {
                     self.feed(framer, plain).await?;
                 }

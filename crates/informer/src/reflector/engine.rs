@@ -139,7 +139,7 @@ impl Engine {
             Ok(_) if self.machine.request().timeout().is_some() => return (End::Closed, None),
             Ok(page) => page,
             Err(error) => {
-                return (End::Failed(RequestError::new(ErrorKind::Disconnected, error.to_string())), None);
+                return (End::Failed(RequestError::caused_by(ErrorKind::Disconnected, error)), None);
             }
         };
         let token = Some(page.continue_token).filter(|token| !token.is_empty());

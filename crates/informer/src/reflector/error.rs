@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube_informer_connect::{self as connect, Kind};
+use kube_informer_connect::{self as connect, ErrorSource, Kind};
 use kube_informer_wire as wire;
 
 use crate::error::ErrorKind;
@@ -15,11 +15,27 @@ pub(crate) struct RequestError {
     pub(crate) code: Option<u16>,
     pub(crate) message: String,
     pub(crate) retry_after: Option<Duration>,
+    /// The object that the server's Status is about, if it names one.
+    pub(crate) name: Option<Box<str>>,
+    pub(crate) source: ErrorSource,
 }
 
 impl RequestError {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, code: None, message: message.into(), retry_after: None }
+        Self {
+            kind,
+            code: None,
+            message: message.into(),
+            retry_after: None,
+            name: None,
+            source: ErrorSource::default(),
+        }
+    }
+
+    /// With the words of another crate's error, and that as its source.
+    pub(crate) fn caused_by(kind: ErrorKind, error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        let message = error.to_string();
+        Self { source: ErrorSource::new(error), ..Self::new(kind, message) }
     }
 
     /// An answer that no API server should give.
@@ -46,7 +62,8 @@ impl RequestError {
             words => format!("{}: {words}", heading.trim_end()),
         };
         let retry_after = status.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()));
-        Self { kind, code: Some(status.code), message, retry_after: None }.asking_for(retry_after)
+        let name = (!status.name.is_empty()).then(|| status.name.as_str().into());
+        Self { code: Some(status.code), name, ..Self::new(kind, message) }.asking_for(retry_after)
     }
 
     /// With the wait that the server has asked for, if it has, as far as that is reasonable.
@@ -68,6 +85,14 @@ impl From<connect::Error> for RequestError {
             Kind::Unreachable => ErrorKind::Unreachable,
             Kind::Disconnected => ErrorKind::Disconnected,
         };
-        Self::new(kind, error.to_string())
+        let message = error.to_string();
+        Self { source: error.source, ..Self::new(kind, message) }
+    }
+}
+
+impl From<wire::FrameError> for RequestError {
+    fn from(error: wire::FrameError) -> Self {
+        let unsourced = Self::protocol(&error);
+        Self { source: ErrorSource::new(error), ..unsourced }
     }
 }

@@ -71,5 +71,7 @@ pub(super) fn error_for(Cause { verb, error }: &Cause, collection: &Collection) 
     let text = with_missing_rule(format!("{verb} {collection}: {}", error.message), &["list", "watch"]);
     let may_lack_crd = error.code == Some(404) && collection.resource.contains('.');
     let text = if may_lack_crd { format!("{text}. Is its CRD installed, with this version?") } else { text };
-    Error::of_watch(error.kind, text, error.code, collection.namespace.as_deref()).about(&collection.resource)
+    Error::of_watch(error.kind, text, error.code, collection.namespace.as_deref())
+        .about(&collection.resource)
+        .with_shared_source(error.source.clone())
 }

@@ -11,7 +11,7 @@ use kube_informer_wire::{self as wire, Encoding, Inflater};
 use tokio::time::timeout;
 
 use super::error::RequestError;
-use crate::error::{ErrorKind, describe};
+use crate::error::ErrorKind;
 
 /// As much of an error's body as is read.
 const ERROR_BODY_LIMIT: usize = 64 * 1024;
@@ -32,7 +32,7 @@ impl Response {
         connection: &Connection,
         request: Result<http::Request<kube::client::Body>, http::Error>,
     ) -> Result<Self, RequestError> {
-        let request = request.map_err(|error| RequestError::new(ErrorKind::Invalid, describe(&error)))?;
+        let request = request.map_err(|error| RequestError::caused_by(ErrorKind::Invalid, error))?;
         let response = connection.send(request).await?;
         if response.status() != StatusCode::OK {
             return Err(error_in(response).await);
@@ -49,21 +49,19 @@ impl Response {
 
     /// The body's next bytes, or `None` at its end. It is cancel-safe.
     pub(super) async fn chunk(&mut self, connection: &Connection) -> Result<Option<Bytes>, RequestError> {
-        let broken = |error: Box<dyn std::error::Error + Send + Sync>| {
-            RequestError::new(ErrorKind::Disconnected, connection.explain(&*error).to_string())
-        };
+        let broken =
+            |error| RequestError { kind: ErrorKind::Disconnected, ..connection.explain(error).into() };
         let frame = self.body.frame().await.transpose().map_err(broken)?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 }
 
 pub(super) async fn within<T>(
-    patience: Duration,
+    limit: Duration,
     asking: impl Future<Output = Result<T, RequestError>>,
 ) -> Result<T, RequestError> {
-    let silent =
-        || RequestError::new(ErrorKind::Timeout, format!("no answer within {} s", patience.as_secs()));
-    timeout(patience, asking).await.unwrap_or_else(|_| Err(silent()))
+    let silent = || RequestError::new(ErrorKind::Timeout, format!("no answer within {} s", limit.as_secs()));
+    timeout(limit, asking).await.unwrap_or_else(|_| Err(silent()))
 }
 
 fn header(headers: &HeaderMap, name: HeaderName) -> &str {

@@ -5,12 +5,10 @@ mod keeper;
 mod process;
 mod programs;
 
-use std::{
-    fs, io,
-    net::TcpListener,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
 
 use kube::{Client, Config};
 use parking_lot::Mutex;
@@ -18,16 +16,18 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::{controllers::Controllers, keeper::Keeper, process::Process};
-use crate::{
-    Error, StreamingLists,
-    endpoint::{Credentials, Endpoint},
-    error::{Doing, Result},
-    options::Options,
-};
+use self::controllers::Controllers;
+use self::keeper::Keeper;
+use self::process::Process;
+use crate::endpoint::{Credentials, Endpoint};
+use crate::error::{Doing, Result};
+use crate::options::Options;
+use crate::{Error, StreamingLists};
 
 /// A start takes seconds, but minutes on a machine that is also compiling.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+/// etcd's HTTP gateway gives gRPC's codes.
+const GRPC_OUT_OF_RANGE: u16 = 11;
 
 pub(crate) struct ControlPlane {
     // The processes come first, so that they are dead before their folder is removed.
@@ -196,8 +196,9 @@ impl ControlPlane {
         let cached = !self.flags.iter().any(|flag| flag == "--watch-cache=false");
         let revision = self.revision().await?;
         match self.call_etcd("compaction", json!({"revision": revision, "physical": true})).await {
-            Err(error) if !error.to_string().contains("has been compacted") => return Err(error),
-            _ => {}
+            // It is compacted that far already.
+            Err(Error::Kube(kube::Error::Api(status))) if status.code == GRPC_OUT_OF_RANGE => {}
+            outcome => _ = outcome?,
         }
         if cached && self.api.lock().is_some() { self.restart().await } else { Ok(()) }
     }

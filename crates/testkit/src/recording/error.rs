@@ -3,7 +3,7 @@ use std::path::Path;
 // A type of our own, so that the internal crate stays out of the public API.
 /// Why a recording cannot be read or served. It names the file and quotes no recorded object.
 #[derive(Debug, thiserror::Error)]
-#[error("{inner}")]
+#[error(transparent)]
 pub struct Error {
     inner: kube_informer_recording::Error,
 }

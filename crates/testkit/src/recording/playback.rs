@@ -1,16 +1,16 @@
 //! A recording's changes, made again on the embedded server.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    path::{Path, PathBuf},
-};
+use std::collections::{HashMap, VecDeque};
+use std::path::{Path, PathBuf};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use kube::api::{ApiResource, GroupVersionKind};
 use kube_informer_recording::{Delta, Id, Reader, Record, Resource};
 use serde_json::Value;
 
-use super::{Error, plan::Plan};
+use super::Error;
+use super::plan::Plan;
 use crate::Server;
 
 /// Makes a recording's changes on an embedded [`Server`], in the order of their Pops.
@@ -43,7 +43,9 @@ impl<'a> Playback<'a> {
                 {
                     let kind = GroupVersionKind::gvk(group, version, kind);
                     let resource = ApiResource::from_gvk_with_plural(&kind, plural);
-                    server.define(&resource, *namespaced).map_err(|error| Error::new(path, error))?;
+                    server.define(&resource, *namespaced).map_err(|error| {
+                        Error::wrap(kube_informer_recording::Error::caused_by(path, error))
+                    })?;
                 }
             }
             plan.add(record);

@@ -36,7 +36,9 @@ async fn the_embedded_server_has_no_controllers() {
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn a_control_plane_dies_with_a_killed_test() {
-    use std::{env, fs, process::Stdio, time::Duration};
+    use std::process::Stdio;
+    use std::time::Duration;
+    use std::{env, fs};
 
     use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -75,4 +77,14 @@ async fn a_control_plane_dies_with_a_killed_test() {
         }
     };
     tokio::time::timeout(PATIENCE, gone).await.expect("something outlived the test");
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_compaction_with_nothing_left_to_compact_is_no_error() {
+    let server = Server::real().await.unwrap();
+    // Nothing writes to etcd from here on.
+    server.stop().await.unwrap();
+    server.compact().await.unwrap();
+    server.compact().await.unwrap();
 }

@@ -87,6 +87,7 @@ fn status(payload: &[u8]) -> Result<ApiStatus, Malformed> {
     }
     for field in fields(details) {
         match field? {
+            (1, Raw::Bytes(name)) => status.name = text(name).into(),
             (4, Raw::Bytes(cause)) => {
                 let [reason, message, field] =
                     pick(cause, [1, 2, 3], Extent::Whole)?.map(|bytes| text(bytes).into());

@@ -9,6 +9,8 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::error::{Error, Kind, find};
+
 pub(super) struct Alerting<S> {
     stream: S,
     has_read: bool,
@@ -43,7 +45,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Alerting<S> {
     ) -> Poll<io::Result<()>> {
         let read = ready!(Pin::new(&mut self.stream).poll_read(context, out));
         self.has_read = true;
-        Poll::Ready(read)
+        // h2 keeps only the kind and the text of an error, so an alert is explained while it still has its type.
+        Poll::Ready(read.map_err(|error| match find::<rustls::Error>(&error) {
+            Some(_) => io::Error::new(error.kind(), Error::below_http(error, Kind::Config)),
+            None => error,
+        }))
     }
 }
 

@@ -1,7 +1,8 @@
 //! From a route to a byte stream: TCP, any proxy, and TLS.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::header::{HOST, PROXY_AUTHORIZATION};
@@ -51,8 +52,8 @@ pub(super) struct Dialer {
     timeouts: AtomicU32,
 }
 
-fn unreachable(error: impl std::error::Error + 'static) -> Error {
-    Error::below_http(&error, Kind::Unreachable)
+fn unreachable(error: impl Into<tower::BoxError>) -> Error {
+    Error::below_http(error, Kind::Unreachable)
 }
 
 impl Dialer {
@@ -117,9 +118,11 @@ impl Dialer {
                 socks = socks.with_auth(name, password);
             }
             let stream = socks.oneshot(self.route.server.clone()).await.map_err(|error| {
+                // hyper-util does not export the type of this error.
                 let words = error.to_string();
                 let is_refusal = ["auth", "credentials"].iter().any(|sign| words.contains(sign));
                 Error::new(if is_refusal { Kind::Config } else { Kind::Unreachable }, words)
+                    .with_source(error)
             })?;
             return Ok(Box::new(Batching::new(stream.into_inner())));
         }

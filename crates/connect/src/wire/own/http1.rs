@@ -10,10 +10,10 @@ use hyper_util::rt::TokioIo;
 use tokio::time::Instant;
 use tower::BoxError;
 
+use super::Failure;
 use super::dial::Stream;
-use super::{Failure, explain};
 use crate::authorization::basic;
-use crate::error::{Kind, Result};
+use crate::error::{Error, Kind, Result};
 use crate::url::login_in;
 use crate::wire::Body;
 
@@ -26,7 +26,7 @@ pub(super) struct Http1(SendRequest<kube::client::Body>);
 impl Http1 {
     pub(super) async fn over(stream: Stream) -> Result<Self> {
         let shaken = handshake(TokioIo::new(stream)).await;
-        let (sender, connection) = shaken.map_err(|error| explain(&error, Kind::Unreachable))?;
+        let (sender, connection) = shaken.map_err(|error| Error::below_http(error, Kind::Unreachable))?;
         tokio::spawn(connection.with_upgrades());
         Ok(Self(sender))
     }

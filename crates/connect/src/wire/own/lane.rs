@@ -2,7 +2,8 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tower::BoxError;
 
+use super::Failure;
 use super::dial::Stream;
-use super::{Failure, explain};
 use crate::error::{Error, Kind, Result};
 use crate::wire::{Body, Pinged};
 
@@ -54,7 +55,7 @@ impl Lane {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
         let shaken = builder.handshake(TokioIo::new(stream)).await;
-        let (sender, connection) = shaken.map_err(|error| explain(&error, Kind::Unreachable))?;
+        let (sender, connection) = shaken.map_err(|error| Error::below_http(error, Kind::Unreachable))?;
         let driven: Arc<Mutex<Driven>> = Arc::new(Mutex::new(Ok(connection)));
         let driving = driven.clone();
         tokio::spawn(poll_fn(move |context| {
@@ -68,13 +69,15 @@ impl Lane {
         // hyper wakes nobody for the server's settings.
         let began = Instant::now();
         loop {
-            match &*driven.lock() {
+            match &mut *driven.lock() {
                 Ok(connection) if connection.current_max_send_streams() > 0 => break,
                 Ok(_) if began.elapsed() < PING_AFTER + PING_TIMEOUT => {}
                 Ok(_) => return Err(Error::new(Kind::Unreachable, "it allows no HTTP/2 stream")),
                 // Under TLS 1.3, this is where the refusal of a client certificate arrives.
-                Err(Some(error)) => return Err(explain(error, Kind::Disconnected)),
-                Err(None) => break,
+                Err(ended) => match ended.take() {
+                    Some(error) => return Err(Error::below_http(error, Kind::Disconnected)),
+                    None => break,
+                },
             }
             sleep(Duration::from_millis(1).max(began.elapsed() / 8)).await;
         }

@@ -21,7 +21,7 @@ use self::dial::{Dialer, Offer};
 use self::http1::Http1;
 use self::lane::{Lane, Seat};
 use super::Body;
-use crate::error::{Error, Kind, Result, causes};
+use crate::error::{Error, Kind, Result, find};
 use crate::route::Route;
 
 /// How often a request is sent that no server takes.
@@ -64,11 +64,10 @@ impl Failure {
     /// names an earlier one as its last. hyper gives that GOAWAY as the error of those streams, and of one whose body it
     /// has not yet begun to send.
     fn was_never_taken(&self) -> bool {
-        let mut errors = causes(&self.error).filter_map(|cause| cause.downcast_ref::<h2::Error>());
         let is_promise = |error: &h2::Error| {
             error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
         };
-        !self.was_sent || errors.any(is_promise)
+        !self.was_sent || find(&self.error).is_some_and(is_promise)
     }
 }
 
@@ -76,12 +75,6 @@ impl<T> From<hyper::client::conn::TrySendError<T>> for Failure {
     fn from(failed: hyper::client::conn::TrySendError<T>) -> Self {
         Self { was_sent: failed.message().is_none(), error: failed.into_error() }
     }
-}
-
-/// hyper's error leads to h2's, and there the chain of sources ends.
-fn explain(error: &hyper::Error, otherwise: Kind) -> Error {
-    let io = causes(error).find_map(|cause| cause.downcast_ref::<h2::Error>()?.get_io());
-    Error::below_http(io.map_or(error, |io| io), otherwise)
 }
 
 impl Wire {
@@ -108,7 +101,7 @@ impl Wire {
             match (outcome, spare, tries.next()) {
                 (Ok(response), ..) => return Ok(response),
                 (Err(failure), Some(spare), Some(_)) if failure.was_never_taken() => body = spare,
-                (Err(failure), ..) => return Err(explain(&failure.error, Kind::Disconnected)),
+                (Err(failure), ..) => return Err(Error::below_http(failure.error, Kind::Disconnected)),
             }
         }
     }
