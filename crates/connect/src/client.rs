@@ -18,7 +18,7 @@ use tower::BoxError;
 
 use crate::connection::Connection;
 use crate::error::{Error, Kind};
-use crate::wire::Body;
+use crate::transport::Body;
 
 /// kube-apiserver ends an ordinary request after this long. kube's `Config` has no `read_timeout` by default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);

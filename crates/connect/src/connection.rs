@@ -9,12 +9,12 @@ use tower::BoxError;
 
 use crate::cleartext;
 use crate::error::{Error, Kind, Result};
-use crate::keeper::{Keeper, Loader, Origin, on_a_thread};
 use crate::kubeconfig::{self, Flags};
+use crate::renewal::{Keeper, Loader, Origin, on_a_thread};
 use crate::settings::Settings;
 use crate::text::describe;
+use crate::transport::Body;
 use crate::warning::Warnings;
-use crate::wire::Body;
 
 /// Sends requests to one API server. Clones share the connections and the credentials.
 ///

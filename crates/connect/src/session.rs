@@ -14,8 +14,8 @@ use crate::error::{Error, Result};
 use crate::route::{Route, authorities_in};
 use crate::settings::Settings;
 use crate::text::{self, describe};
+use crate::transport::{self, Wire};
 use crate::url::origin_of;
-use crate::wire::{self, Wire};
 use crate::{cleartext, proxy, redirect};
 
 /// The server also makes the default field manager of it.
@@ -97,7 +97,7 @@ impl Session {
     }
 
     /// The request's URI is a path on the server.
-    pub(crate) async fn send(&self, request: Request<Body>) -> Result<Response<wire::Body>> {
+    pub(crate) async fn send(&self, request: Request<Body>) -> Result<Response<transport::Body>> {
         let (mut head, mut body) = request.into_parts();
         let path = head.uri.path_and_query().map_or("", |path| path.as_str());
         head.uri =
@@ -119,7 +119,7 @@ impl Session {
         Err(Error::config(format!("it redirects more than {MOST_REDIRECTS} times")))
     }
 
-    async fn send_to_its_host(&self, mut request: Request<Body>) -> Result<Response<wire::Body>> {
+    async fn send_to_its_host(&self, mut request: Request<Body>) -> Result<Response<transport::Body>> {
         if redirect::is_same_server(&self.route.server, request.uri()) {
             let headers = request.headers_mut();
             headers.extend(self.credentials.authorization.clone().map(|value| (AUTHORIZATION, value)));

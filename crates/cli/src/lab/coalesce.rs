@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::bench::{Bench, count_of, expect};
+use super::fixture::{Bench, count_of, expect};
 use crate::stdout::print;
 
 const SLEEP: Duration = Duration::from_secs(1);

@@ -1,22 +1,20 @@
 //! `lab`: the two experiments, through the same Reflector, DeltaFifo and Indexer as `watch`.
 
-mod bench;
 mod coalesce;
+mod fixture;
 mod tombstone;
 
 use anyhow::{Context, Result};
+use fixture::{Bench, within_patience};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams};
 use kube_informer::Cluster;
 use kube_informer_testkit::Server as Embedded;
 
-use crate::{
-    args::{Connection, Experiment, UsageError},
-    cluster::{ApiServer, describe, given},
-    stderr::{self, say},
-    stop,
-};
-use bench::{Bench, within_patience};
+use crate::args::{Connection, Experiment, UsageError};
+use crate::cluster::{ApiServer, describe, given};
+use crate::stderr::{self, say};
+use crate::stop;
 
 const NAMESPACE: &str = "academy-lab";
 

@@ -2,8 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-use super::bench::{Bench, Probe, brief, count_of, expect, within_patience};
-use crate::{stdout::print, text::escape, timeline::pop::Pop};
+use super::fixture::{Bench, Probe, brief, count_of, expect, within_patience};
+use crate::stdout::print;
+use crate::text::escape;
+use crate::timeline::pop::Pop;
 
 pub(super) async fn run(bench: &Bench) -> Result<()> {
     bench.title("Tombstone: a delete that the watch missed is found by the next list")?;

@@ -18,8 +18,8 @@ use crate::kubeconfig::Store;
 use crate::route::{Route, authorities_in};
 use crate::settings::Settings;
 use crate::text::{self, line};
+use crate::transport::Wire;
 use crate::url::{is_encrypted, is_loopback, origin_of};
-use crate::wire::Wire;
 use crate::{proxy, redirect};
 
 /// A token is renewed this long before it expires.

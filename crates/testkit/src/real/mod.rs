@@ -1,9 +1,9 @@
 //! A real etcd and kube-apiserver on loopback.
 
 mod controllers;
-mod keeper;
 mod process;
 mod programs;
+mod watchdog;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::controllers::Controllers;
-use self::keeper::Keeper;
 use self::process::Process;
+use self::watchdog::Keeper;
 use crate::endpoint::{Credentials, Endpoint};
 use crate::error::{Doing, Result};
 use crate::options::Options;

@@ -1,16 +1,12 @@
 //! A child process that dies with its handle, or with this process.
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 
-use super::keeper::Keeper;
-use crate::{
-    Error,
-    error::{Doing, Result},
-};
+use super::watchdog::Keeper;
+use crate::Error;
+use crate::error::{Doing, Result};
 
 pub(super) struct Process {
     child: Child,

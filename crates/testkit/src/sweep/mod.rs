@@ -13,34 +13,34 @@
 mod aliases;
 mod api;
 mod case;
-mod life;
+mod fixture;
+mod instance;
 mod progress;
 mod report;
 mod rest;
 mod run;
 mod script;
-mod stage;
 mod state;
-mod story;
+mod timeline;
 mod watches;
 mod world;
 
-use std::{env, fmt, sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fmt};
 
 use futures::FutureExt;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, Config};
 
+use self::case::Case;
+use self::fixture::Stage;
+use self::progress::Progress;
+use self::report::{CASE_VARIABLE, Stop};
 pub use self::report::{SweepError, SweepReport};
-use self::{
-    case::Case,
-    progress::Progress,
-    report::{CASE_VARIABLE, Stop},
-    run::{Record, Run},
-    script::{Hook, Script},
-    stage::Stage,
-    state::Ignored,
-};
+use self::run::{Record, Run};
+use self::script::{Hook, Script};
+use self::state::Ignored;
 use crate::{Builder, Error, Server};
 
 /// In real time, for anything that should take milliseconds. Only a sweep that fails waits for this long.

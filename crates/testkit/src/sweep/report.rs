@@ -1,8 +1,12 @@
 //! What a sweep tells its user at the end.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::time::Duration;
 
-use super::{PATIENCE, state::Difference, story::Story};
+use super::PATIENCE;
+use super::state::Difference;
+use super::timeline::Story;
 use crate::Error;
 
 pub(super) const CASE_VARIABLE: &str = "KUBE_SWEEP_CASE";

@@ -1,17 +1,19 @@
 //! What the user gave a sweep to run.
 
-use std::{
-    fmt::Display,
-    panic::{AssertUnwindSafe, Location},
-    time::Duration,
-};
+use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, Location};
+use std::time::Duration;
 
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
 use kube::Client;
 use tokio::time::{Instant, timeout};
 
-use super::{PATIENCE, life::Controller, panic_message, state::Ignored};
-use crate::{Error, error::Result};
+use super::instance::Controller;
+use super::state::Ignored;
+use super::{PATIENCE, panic_message};
+use crate::Error;
+use crate::error::Result;
 
 const LONGEST_QUIET: Duration = Duration::from_secs(24 * 3600);
 

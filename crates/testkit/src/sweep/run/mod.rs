@@ -2,23 +2,23 @@
 
 mod serve;
 
-use std::{collections::BTreeSet, pin::pin, time::Duration};
+use std::collections::BTreeSet;
+use std::pin::pin;
+use std::time::Duration;
 
 use kube::Client;
 
-use super::{
-    api::{self, Api, Asked},
-    case::{Blow, Case, Fault, Write},
-    life::{Life, Turn},
-    report::{Stop, SweepError},
-    rest::Rest,
-    script::{Hook, Script},
-    stage::Stage,
-    state::State,
-    story::Story,
-    watches::Watches,
-    world::{Changes, World},
-};
+use super::api::{self, Api, Asked};
+use super::case::{Blow, Case, Fault, Write};
+use super::fixture::Stage;
+use super::instance::{Life, Turn};
+use super::report::{Stop, SweepError};
+use super::rest::Rest;
+use super::script::{Hook, Script};
+use super::state::State;
+use super::timeline::Story;
+use super::watches::Watches;
+use super::world::{Changes, World};
 
 /// A state that is as expected need not be watched for all of the quiet time, only for this long. What goes wrong
 /// later shows in the next step, so the last one gets longer.

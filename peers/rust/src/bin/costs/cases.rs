@@ -4,8 +4,8 @@ use anyhow::Result;
 use futures::future::LocalBoxFuture;
 
 use crate::meter::Sample;
-use crate::turns::Phase;
-use crate::{heap, lists, status, tracked, turns, waiters};
+use crate::slices::Phase;
+use crate::{heap, lists, slices, status, tracked, waiters};
 
 pub(crate) struct Case {
     pub(crate) name: &'static str,
@@ -115,15 +115,15 @@ pub(crate) const CASES: &[Case] = &[
         measure: |size| Box::pin(tracked::heap(size)),
     },
     turn("turn-sync", "The longest turn while N objects sync", |size| {
-        Box::pin(turns::longest(Phase::Sync, size))
+        Box::pin(slices::longest(Phase::Sync, size))
     }),
     turn("turn-relist", "The same in a relist that changes them all", |size| {
-        Box::pin(turns::longest(Phase::Relist, size))
+        Box::pin(slices::longest(Phase::Relist, size))
     }),
     turn("turn-subscribe", "The same for a new subscriber", |size| {
-        Box::pin(turns::longest(Phase::Subscribe, size))
+        Box::pin(slices::longest(Phase::Subscribe, size))
     }),
-    turn("turn-resync", "The same in a resync", |size| Box::pin(turns::longest(Phase::Resync, size))),
+    turn("turn-resync", "The same in a resync", |size| Box::pin(slices::longest(Phase::Resync, size))),
 ];
 
 const fn turn(

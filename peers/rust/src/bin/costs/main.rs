@@ -6,9 +6,9 @@ mod lists;
 mod meter;
 mod report;
 mod server;
+mod slices;
 mod status;
 mod tracked;
-mod turns;
 mod waiters;
 
 use std::process::{Command, ExitCode, Stdio};

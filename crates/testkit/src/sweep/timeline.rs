@@ -1,6 +1,7 @@
 //! What happened in a run, in few enough lines for a report.
 
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::Duration;
 
 /// Of a longer step, this many lines are shown from each end.
 const ENDS: usize = 10;

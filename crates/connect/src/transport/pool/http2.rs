@@ -19,7 +19,7 @@ use tower::BoxError;
 use super::Failure;
 use super::dial::Stream;
 use crate::error::{Error, Kind, Result};
-use crate::wire::{Body, Pinged};
+use crate::transport::{Body, Pinged};
 
 /// kube-apiserver allows 100, and a watch holds one for minutes.
 const MOST_STREAMS: usize = 64;

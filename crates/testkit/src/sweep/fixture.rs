@@ -2,8 +2,10 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-use super::{api::Api, world::World};
-use crate::{Builder, Error, Server, error::Result};
+use super::api::Api;
+use super::world::World;
+use crate::error::Result;
+use crate::{Builder, Error, Server};
 
 pub(super) struct Stage {
     builder: Builder,

@@ -2,10 +2,8 @@
 //!
 //! The shell reads a pipe whose other end only this process has, so the system wakes it whatever the death.
 
-use std::{
-    path::Path,
-    process::{Child, Command},
-};
+use std::path::Path;
+use std::process::{Child, Command};
 
 use crate::error::Result;
 
@@ -31,7 +29,8 @@ impl Keeper {
 
     #[cfg(unix)]
     fn start(script: &str, argument: &Path) -> Result<Self> {
-        use std::{os::unix::process::CommandExt, process::Stdio};
+        use std::os::unix::process::CommandExt;
+        use std::process::Stdio;
 
         use crate::error::Doing;
 

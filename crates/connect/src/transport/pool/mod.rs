@@ -6,7 +6,7 @@ mod alert;
 mod batching;
 mod dial;
 mod http1;
-mod lane;
+mod http2;
 mod tls;
 
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use self::dial::{Dialer, Offer};
 use self::http1::Http1;
-use self::lane::{Lane, Seat};
+use self::http2::{Lane, Seat};
 use super::Body;
 use crate::error::{Error, Kind, Result, find};
 use crate::route::Route;

@@ -10,16 +10,12 @@ use kube_informer_testkit::Server as Embedded;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    render::pop_lines,
-    stdout::print,
-    text::{BOLD, DIM, GREEN, Paint},
-    timeline::{
-        object::Object,
-        pop::Pop,
-        step::{Lens, Step},
-    },
-};
+use crate::render::pop_lines;
+use crate::stdout::print;
+use crate::text::{BOLD, DIM, GREEN, Paint};
+use crate::timeline::object::Object;
+use crate::timeline::pop::Pop;
+use crate::timeline::step::{Lens, Step};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A cluster puts ConfigMaps of its own into every namespace.

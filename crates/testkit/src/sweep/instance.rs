@@ -4,33 +4,26 @@
 //! API server is served on that same thread, and only passes requests to the run. So when the runtime has nothing to
 //! do, every request that the controller has made is in the run's hands.
 
-use std::{
-    io::{self, Read, Write},
-    net,
-    panic::AssertUnwindSafe,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    thread,
-    time::Duration,
-};
+use std::io::{self, Read, Write};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{net, thread};
 
-use futures::{FutureExt, future::LocalBoxFuture};
-use hyper::{server::conn::http1, service::service_fn};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::Config;
-use tokio::{
-    net::TcpListener,
-    sync::{mpsc, oneshot},
-    time::{Instant, sleep, timeout},
-};
+use tokio::net::TcpListener;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    PATIENCE,
-    api::{self, Asked},
-    panic_message,
-};
+use super::api::{self, Asked};
+use super::{PATIENCE, panic_message};
 use crate::error::{Doing, Result};
 
 /// Runs the controller, and gives what it returned.

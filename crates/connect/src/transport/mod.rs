@@ -1,14 +1,14 @@
 //! Carries requests along one route. It knows nothing of credentials in headers.
 
 #[cfg(not(feature = "rustls-tls"))]
-mod kubes;
+mod kube_client;
 #[cfg(feature = "rustls-tls")]
-mod own;
+mod pool;
 
 #[cfg(not(feature = "rustls-tls"))]
-pub(crate) use self::kubes::Wire;
+pub(crate) use self::kube_client::Wire;
 #[cfg(feature = "rustls-tls")]
-pub(crate) use self::own::Wire;
+pub(crate) use self::pool::Wire;
 
 /// A response's body.
 pub type Body = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, tower::BoxError>;

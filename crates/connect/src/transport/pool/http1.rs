@@ -14,8 +14,8 @@ use super::Failure;
 use super::dial::Stream;
 use crate::authorization::basic;
 use crate::error::{Error, Kind, Result};
+use crate::transport::Body;
 use crate::url::login_in;
-use crate::wire::Body;
 
 /// Shorter than load balancers wait before they drop a connection, perhaps without a word.
 const LONGEST_IDLE: Duration = Duration::from_secs(50);
