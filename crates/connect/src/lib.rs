@@ -5,29 +5,29 @@
 
 mod authorization;
 mod cleartext;
+mod client;
 mod connection;
 mod credentials;
 mod error;
-mod keeper;
 mod kubeconfig;
-mod manners;
 mod program;
 mod proxy;
 mod redirect;
+mod renewal;
 mod route;
 mod session;
 mod settings;
 mod text;
+mod transport;
 mod url;
 mod warning;
-mod wire;
 
+pub use client::retry_after;
 pub use connection::Connection;
 pub use credentials::finish_saving;
-pub use error::{Error, Kind};
-pub use keeper::Loader;
+pub use error::{Error, ErrorSource, Kind, causes};
 pub use kubeconfig::Flags;
-pub use manners::{Manners, retry_after};
+pub use renewal::Loader;
 pub use settings::Settings;
-pub use text::{describe, line};
-pub use wire::{Body, Pinged};
+pub use text::{describe, describe_causes, line, sources_up_to, without_plugin_output};
+pub use transport::{Body, Pinged};
