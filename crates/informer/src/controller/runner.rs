@@ -2,19 +2,17 @@
 
 use std::error::Error as StdError;
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{self, Poll};
 
 use futures::future::BoxFuture;
 use kube::Resource;
 
-use super::Controller;
-use super::attempt::Failed;
-use super::context::{Action, Context, ReconcileError};
-use super::dispatcher::Reconciler;
-use super::running::{Job, Oversight};
-use crate::error::{Error, describe};
+use super::action::{Action, Failed, ReconcileError};
+use super::builder::Controller;
+use super::context::Context;
+use super::runnable::Runnable;
+use super::worker::Reconciler;
+use crate::error::Error;
 use crate::key::Key;
 
 /// The first argument of a reconcile function: a [`Key`], or an `Arc<K>`.
@@ -30,7 +28,7 @@ impl<K> Subject<K> for Key {}
 impl<K: Send + Sync + 'static> Subject<K> for Arc<K> {}
 
 mod sealed {
-    use super::{Arc, Context, Key, ReconcileError, StdError, describe};
+    use super::{Arc, Context, Failed, Key, ReconcileError, StdError};
 
     pub trait Subject<K>: Clone + Send + 'static {
         const MUST_EXIST: bool;
@@ -59,37 +57,74 @@ mod sealed {
         note = "use a type that implements `std::error::Error`, an `anyhow::Error`, a boxed error or a `String`"
     )]
     pub trait AnyError<Kind>: 'static {
-        fn with_causes(self) -> String;
+        fn examine(self) -> Failed;
     }
 
     impl<E: Into<ReconcileError> + 'static> AnyError<ReconcileError> for E {
-        fn with_causes(self) -> String {
-            describe(&*self.into())
+        fn examine(self) -> Failed {
+            Failed::of(&*self.into())
         }
     }
 
     impl AnyError<()> for Box<dyn StdError> {
-        fn with_causes(self) -> String {
-            describe(&*self)
+        fn examine(self) -> Failed {
+            Failed::of(&*self)
         }
     }
 }
 
 type Policy<O, S, E> = Arc<dyn Fn(O, &E, S) -> Option<Action> + Send + Sync>;
-type Prepare<O, S, E> = Box<dyn FnOnce(Option<Policy<O, S, E>>) -> Job + Send>;
+type Prepare<O, S, E> = Box<dyn FnOnce(Option<Policy<O, S, E>>) -> Runnable + Send>;
 
 /// A controller that is ready to run. Await it, or [add](crate::Manager::add) it to a manager.
 ///
-/// As a future it behaves as that of [`Controller::run`] does.
+/// Awaited, it is a manager of one that listens for no signals. [`Controller::run`] says how it can end.
 #[must_use = "a controller does nothing until it is awaited, or added to a manager"]
 pub struct Runner<O, S, E> {
     /// One of these two is set.
     prepare: Option<Prepare<O, S, E>>,
-    running: Option<BoxFuture<'static, Result<(), Error>>>,
+    pub(crate) running: Option<BoxFuture<'static, Result<(), Error>>>,
     policy: Option<Policy<O, S, E>>,
 }
 
 impl<K: Resource + Send + Sync + 'static> Controller<K> {
+    /// Runs until the [shutdown signal](Self::shutdown_on). Await the result, spawn it, or
+    /// [add](crate::Manager::add) it to a manager. Dropping it cancels the reconciles under way, and leaves the lease to expire.
+    ///
+    /// `reconcile` is cloned for each call, so keep any state that it shares in an `Arc`. For a plain `async fn`
+    /// with a state, see [`run_with`](Self::run_with).
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let (note, mut notes) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&maps).run(async move |key, ctx| {
+    ///     note.send(format!("{key} {}", if ctx.object().is_some() { "exists" } else { "is gone" }))?;
+    ///     Ok(Action::done())
+    /// }));
+    /// assert_eq!(notes.recv().await.unwrap(), "default/settings exists");
+    /// api.delete("settings", &Default::default()).await?;
+    /// assert_eq!(notes.recv().await.unwrap(), "default/settings is gone");
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// # Errors
+    /// When the options conflict, or nothing can start within [`start_timeout`](Self::start_timeout).
+    /// Also when it can no longer hear changes: an informer has stopped, or a filter, a mapper, an index function or a
+    /// transform has not returned for a minute. It then shuts down as for a signal, but waits at most 30 s for its reconciles.
+    ///
+    /// The error names the resource and the cause. A reconcile's error is retried, and never ends up here.
+    pub fn run<F, R>(self, reconcile: F) -> Runner<Key, (), ReconcileError>
+    where
+        // Only `FnOnce` can name an async closure's future, to require that it is `Send`. `AsyncFn` refuses
+        // a closure that changes its captures, which would change only a clone.
+        F: FnOnce(Key, Context<K>) -> R + Clone + Send + 'static,
+        F: AsyncFn(Key, Context<K>) -> Result<Action, ReconcileError>,
+        R: Future<Output = Result<Action, ReconcileError>> + Send + 'static,
+    {
+        self.runner((), move |key: Key, context: Context<K>, ()| reconcile(key, context))
+    }
+
     /// Takes a plain `async fn` with any error type, and a state that is cloned for each call.
     ///
     /// ```
@@ -108,7 +143,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     ///
     /// The first argument is the object or its key: see [`Subject`]. The error can be any type that implements
     /// `Error`, an `anyhow::Error`, a boxed error or a `String`. It is logged with its causes, and the key is retried
-    /// with backoff, unless there is an [error policy](Runner::on_error).
+    /// with backoff, unless it is [terminal](crate::Terminal) or there is an [error policy](Runner::on_error).
     pub fn run_with<O, S, E, Kind, F, R>(self, state: S, reconcile: F) -> Runner<O, S, E>
     where
         O: Subject<K>,
@@ -118,7 +153,18 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         F: AsyncFn(O, Context<K>, S) -> Result<Action, E>,
         R: Future<Output = Result<Action, E>> + Send + 'static,
     {
-        let with_causes: fn(E) -> String = E::with_causes;
+        self.runner(state, reconcile)
+    }
+
+    fn runner<O, S, E, Kind, F, R>(self, state: S, reconcile: F) -> Runner<O, S, E>
+    where
+        O: Subject<K>,
+        S: Clone + Send + 'static,
+        E: sealed::AnyError<Kind>,
+        F: FnOnce(O, Context<K>, S) -> R + Clone + Send + 'static,
+        R: Future<Output = Result<Action, E>> + Send + 'static,
+    {
+        let examine: fn(E) -> Failed = E::examine;
         let prepare = move |policy: Option<Policy<O, S, E>>| {
             let reconciler: Reconciler<K> = Box::new(move || {
                 let (reconcile, state, policy) = (reconcile.clone(), state.clone(), policy.clone());
@@ -126,15 +172,15 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
                     Box::pin(async move {
                         let Some(subject) = O::of(key, &context) else { return Ok(Action::done()) };
                         let policy = policy.map(|policy| (policy, subject.clone(), state.clone()));
-                        reconcile(subject, context, state).await.map_err(|error| Failed {
-                            action: policy
-                                .and_then(|(policy, subject, state)| policy(subject, &error, state)),
-                            why: with_causes(error),
+                        reconcile(subject, context, state).await.map_err(|error| {
+                            let action =
+                                policy.and_then(|(policy, subject, state)| policy(subject, &error, state));
+                            Failed { action, ..examine(error) }
                         })
                     })
                 })
             });
-            Job::new(Self { must_exist: O::MUST_EXIST, ..self }, reconciler)
+            Runnable::new(self, reconciler, O::MUST_EXIST)
         };
         Runner { prepare: Some(Box::new(prepare)), running: None, policy: None }
     }
@@ -156,7 +202,8 @@ impl<O, S, E> Runner<O, S, E> {
     /// # Ok(()) }) }
     /// ```
     ///
-    /// A panic is always retried with backoff. A policy that is set after the first poll is ignored.
+    /// [`Action::done`] also calls off any pending requeue. A panic or a timeout is always retried with backoff.
+    /// A policy that is set after the first poll is ignored.
     pub fn on_error<A>(mut self, policy: impl Fn(O, &E, S) -> A + Send + Sync + 'static) -> Self
     where
         A: Into<Option<Action>>,
@@ -166,19 +213,8 @@ impl<O, S, E> Runner<O, S, E> {
     }
 
     /// `None` if it has been polled.
-    pub(crate) fn take_job(&mut self) -> Option<Job> {
+    pub(crate) fn take_runnable(&mut self) -> Option<Runnable> {
         self.prepare.take().map(|prepare| prepare(self.policy.take()))
-    }
-}
-
-impl<O, S, E> Future for Runner<O, S, E> {
-    type Output = Result<(), Error>;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
-        if let Some(job) = self.take_job() {
-            self.running = Some((job.run)(Oversight::default()));
-        }
-        self.running.as_mut().map_or(Poll::Pending, |running| running.as_mut().poll(context))
     }
 }
 

@@ -1,28 +1,9 @@
 //! Refuses informers and elections whose shards cannot work together.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
-use super::cache::Cache;
 use crate::election::LeaderElection;
-use crate::informer::Running;
-use crate::key::Key;
-use crate::scope::Scope;
-
-/// For a mapper's keys, which are not known at the start. Only this shard sees the object that was mapped.
-pub(super) fn warn_of_lost_keys<K>(primary: Arc<Running<K>>, source: &Scope) -> impl Fn(&Key) + use<K> {
-    let (is_sharded, resource, once) =
-        (source.selection.shard.is_some(), source.resource.clone(), Once::new());
-    move |key| {
-        if is_sharded && primary.scope.selection.is_another_shards(key) {
-            once.call_once(|| {
-                tracing::error!(
-                    "the mapper of {resource} wakes {key}, whose shard does not hear of it: start the informer of \
-                     {resource} from the unsharded Cluster"
-                );
-            });
-        }
-    }
-}
+use crate::informer::Cache;
 
 /// The first cache is the primary. Without any election, keeping the replicas apart is left to the user.
 pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>) -> Result<(), String> {

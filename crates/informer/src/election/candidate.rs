@@ -1,14 +1,16 @@
 //! One replica's campaign: it keeps its claims going, and tells the workers for how long they may work.
 
+use std::sync::Arc;
+
 use kube::Api;
-use metrics::Label;
-use tokio::sync::{oneshot, watch};
+use metrics::{Label, counter};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::claim::{Claim, SHORT};
 use super::leadership::{Leadership, Tenure};
-use super::neighbour;
 use super::terms::Terms;
+use super::{Members, neighbour};
 use crate::error::{Error, ErrorKind, describe, with_missing_rules_for};
 use crate::metrics::Share;
 use crate::scope::Shard;
@@ -20,11 +22,12 @@ pub(super) struct Candidate {
     common: Option<Claim>,
     /// When it was last said that the common one is a rival's.
     complained: Option<Instant>,
-    tenure: watch::Sender<Tenure>,
+    leadership: Leadership,
+    members: Arc<Members>,
 }
 
 impl Candidate {
-    pub(super) fn new(terms: Terms, tenure: watch::Sender<Tenure>) -> Self {
+    pub(super) fn new(terms: Terms, leadership: Leadership, members: Arc<Members>) -> Self {
         let duration = terms.duration;
         if duration <= SHORT {
             tracing::warn!(
@@ -39,21 +42,21 @@ impl Candidate {
             claim(terms.own_lease(), format!("{host}_{}_{:016x}", std::process::id(), fastrand::u64(..)));
         let common =
             |shard: Shard| claim(terms.name.clone(), format!("{}-shards-by-{}", shard.count, shard.field()));
-        Self { own, common: terms.shard.map(common), complained: None, terms, tenure }
+        Self { own, common: terms.shard.map(common), complained: None, terms, leadership, members }
     }
 
     pub(super) async fn run(mut self, resign: oneshot::Receiver<()>) {
         let terms = self.terms.clone();
         tokio::select! {
             biased;
-            () = report(self.tenure.subscribe(), self.own.name.clone()) => {}
-            () = neighbour::mind(&terms, Leadership(self.tenure.subscribe())) => {}
+            () = report(self.leadership.clone(), self.own.name.clone()) => {}
+            () = neighbour::mind(&terms, self.leadership.clone()) => {}
             () = self.campaign() => {}
             resigned = resign => if resigned.is_err() {
                 return;
             }
         }
-        self.tenure.send_replace(Tenure::default());
+        self.leadership.0.modify(|tenure| tenure.until = None);
         // The common one is left to expire, since other shards may be at work.
         if self.own.may_be_ours() {
             match timeout(terms.duration / 3, self.own.release()).await {
@@ -69,6 +72,7 @@ impl Candidate {
     async fn campaign(&mut self) {
         let mut last_failure = None;
         loop {
+            self.wait_until_able().await;
             let limit = self.terms.duration / 3;
             let mut outcome = timeout(limit, self.own.step_alone()).await;
             self.publish();
@@ -87,8 +91,13 @@ impl Candidate {
             };
             let is_news = failure != last_failure;
             let refused = failure.as_ref().and_then(|(code, why)| self.judge_failure(*code, why, is_news));
+            let has_failed = failure.is_some();
+            if has_failed {
+                counter!("kube_informer_election_errors_total", "name" => self.own.name.clone()).increment(1);
+            }
             last_failure = failure;
-            self.tenure.send_modify(|tenure| {
+            self.leadership.0.modify(|tenure| {
+                tenure.has_read_lease |= !has_failed;
                 let since = tenure.refused.take().map_or_else(Instant::now, |(since, _)| since);
                 tenure.refused = refused.map(|error| (since, error));
             });
@@ -98,6 +107,18 @@ impl Candidate {
                 // The connection may have gone silent, and what is left of our term allows one more try.
                 self.terms.connection.distrust_connections();
             }
+        }
+    }
+
+    /// A replica that cannot work neither takes the Lease nor renews it. It does not release it either, since its
+    /// reconciles are cancelled only as the term runs out.
+    async fn wait_until_able(&self) {
+        if self.members.can_work() {
+            return;
+        }
+        tracing::warn!("no controller can follow its objects, so this replica leaves the Lease to others");
+        while !self.members.can_work() {
+            sleep(self.terms.duration / 15).await;
         }
     }
 
@@ -138,31 +159,31 @@ impl Candidate {
 
     fn publish(&self) {
         let until = self.common.iter().fold(self.own.until, |until, common| until.min(common.until));
-        self.tenure.send_modify(|tenure| {
+        self.leadership.0.modify(|tenure| {
             tenure.number += u64::from(tenure.term().is_none());
             tenure.until = until;
         });
     }
 }
 
+impl Drop for Candidate {
+    fn drop(&mut self) {
+        self.leadership.0.modify(|tenure| (tenure.until, tenure.has_ended) = (None, true));
+    }
+}
+
 /// Logs each change of leadership, and keeps its gauge. It goes by the clock, as the workers do.
-async fn report(mut tenure: watch::Receiver<Tenure>, lease: String) {
+async fn report(leadership: Leadership, lease: String) {
     let mut gauge = Share::new("leader_election_master_status", vec![Label::new("name", lease)]);
     let mut leading = false;
     loop {
-        let term = tenure.borrow_and_update().term();
+        let term = leadership.0.read(Tenure::term);
         match (std::mem::replace(&mut leading, term.is_some()), term) {
             (false, Some(_)) => tracing::info!("this replica leads"),
             (true, None) => tracing::warn!("this replica has lost the lease, and stands by"),
             _ => {}
         }
         gauge.set(leading.into());
-        let changed = match term {
-            Some(until) => tokio::time::timeout_at(until, tenure.changed()).await.unwrap_or(Ok(())),
-            None => tenure.changed().await,
-        };
-        if changed.is_err() {
-            return;
-        }
+        leadership.term_changed(term).await;
     }
 }

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use kube_informer_model::name::is_subdomain;
 use parking_lot::Mutex;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use self::candidate::Candidate;
@@ -37,7 +37,8 @@ use crate::task::Task;
 ///
 /// A leader that cannot renew cancels its reconciles, by its own clock, a third of the lease's duration
 /// before another replica may take over, and is then a standby again. Cancelling takes effect at an
-/// `.await`. It cannot call back a request that was sent, or stop a task that a reconcile spawned.
+/// `.await`. It cannot call back a request that was sent, or stop a task that a reconcile spawned. A replica none of
+/// whose controllers has been able to follow its objects for a minute lets the Lease expire.
 ///
 /// On a [sharded](Cluster::shard) cluster each shard has a leader, by a Lease such as `my-operator-1-of-4`. The leaders
 /// hold `my-operator` together, which keeps out the replicas with another number of shards, or with none.
@@ -118,6 +119,16 @@ impl LeaderElection {
         self.campaign.lock().upgrade().is_some_and(|campaign| campaign.leadership.is_leading())
     }
 
+    /// Why this replica could not take over, in words that are fit for a probe.
+    #[cfg(feature = "serve")]
+    pub(crate) fn why_not_ready(&self) -> Option<String> {
+        let leadership = self.campaign.lock().upgrade().map(|campaign| campaign.leadership());
+        leadership.unwrap_or_default().0.read(|tenure| match &tenure.refused {
+            Some((_, error)) => Some(format!("blocked: leases: {}", error.kind().label())),
+            None => (!tenure.has_read_lease).then(|| "the Lease has not been read".to_owned()),
+        })
+    }
+
     pub(crate) fn shard(&self) -> Option<Shard> {
         self.terms.shard
     }
@@ -143,12 +154,12 @@ impl LeaderElection {
     pub(crate) fn join(&self) -> Arc<Campaign> {
         let mut shared = self.campaign.lock();
         shared.upgrade().unwrap_or_else(|| {
-            let (tenure, leadership) = watch::channel(Default::default());
+            let (leadership, members) = (Leadership::default(), Arc::<Members>::default());
             let (resign, resigned) = oneshot::channel();
-            let candidate = Candidate::new(self.terms.clone(), tenure);
+            let candidate = Candidate::new(self.terms.clone(), leadership.clone(), members.clone());
             let span = tracing::info_span!(parent: None, "election", lease = self.terms.own_lease());
             let task = Task::spawn(candidate.run(resigned).instrument(span));
-            let campaign = Arc::new(Campaign { leadership: Leadership(leadership), resign, _task: task });
+            let campaign = Arc::new(Campaign { leadership, members, resign, _task: task });
             *shared = Arc::downgrade(&campaign);
             campaign
         })
@@ -161,9 +172,9 @@ impl LeaderElection {
             let _alone = self.campaign.lock();
             Arc::into_inner(campaign)
         };
-        if let Some(Campaign { leadership: Leadership(mut tenure), resign, _task }) = last {
+        if let Some(Campaign { leadership, resign, _task, .. }) = last {
             let _ = resign.send(());
-            while tenure.changed().await.is_ok() {}
+            leadership.0.until(|tenure| tenure.has_ended.then_some(())).await;
         }
     }
 }
@@ -178,6 +189,7 @@ impl fmt::Debug for LeaderElection {
 /// Dropping it stops the renewals. It does not release the lease, as cancelled work may not have ended yet.
 pub(crate) struct Campaign {
     leadership: Leadership,
+    members: Arc<Members>,
     resign: oneshot::Sender<()>,
     _task: Task,
 }
@@ -185,5 +197,30 @@ pub(crate) struct Campaign {
 impl Campaign {
     pub(crate) fn leadership(&self) -> Leadership {
         self.leadership.clone()
+    }
+
+    /// Counts a controller among those that the Lease is held for, for as long as it exists.
+    pub(crate) fn add(&self, member: Weak<dyn Member>) {
+        self.members.0.lock().push(member);
+    }
+}
+
+/// A controller, as its election sees it.
+pub(crate) trait Member: Send + Sync {
+    fn can_work(&self) -> bool;
+}
+
+#[derive(Default)]
+struct Members(Mutex<Vec<Weak<dyn Member>>>);
+
+impl Members {
+    /// Whether any can. Without any, the Lease is held for a manager's tasks.
+    fn can_work(&self) -> bool {
+        let members: Vec<Arc<dyn Member>> = {
+            let mut members = self.0.lock();
+            members.retain(|member| member.strong_count() > 0);
+            members.iter().filter_map(Weak::upgrade).collect()
+        };
+        members.is_empty() || members.iter().any(|member| member.can_work())
     }
 }

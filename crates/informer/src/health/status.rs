@@ -39,7 +39,7 @@ impl State {
     }
 
     /// Whether waiting is of no use.
-    pub(super) fn is_stuck(self) -> bool {
+    pub(crate) fn is_stuck(self) -> bool {
         matches!(self, Self::Blocked | Self::Stopped)
     }
 }

@@ -6,14 +6,16 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use futures::Stream;
 use parking_lot::ReentrantMutex;
-use tokio::sync::watch;
+use tokio::time::Instant;
 
+use super::moment::Moment;
 use super::status::{Causes, Content, State, Status};
 use crate::error::{Error, ErrorKind};
+use crate::signal::Signal;
 use crate::store::Store;
 
 /// A watch's namespace. `None` is the one of all namespaces.
@@ -28,14 +30,33 @@ pub(crate) struct Condition {
     pub(crate) relists: u64,
     /// Whether the server cuts its shard, if it was asked to and has shown that.
     pub(crate) is_cut: Option<bool>,
+    /// The store has every write that the server had at this moment. It is the origin until the first list.
+    pub(crate) current_as_of: Moment,
+    /// When the last list was taken in, and how long it took.
+    pub(crate) listed_at: Moment,
+    pub(crate) list_time: Duration,
+    /// When the last request began that failed and led to a backoff.
+    pub(crate) failed_at: Moment,
+    /// When it was last live, or last listed.
+    pub(crate) worked_at: Option<Instant>,
     listed: usize,
+}
+
+impl Condition {
+    pub(crate) fn has_listed(&self) -> bool {
+        self.current_as_of > Moment::ORIGIN
+    }
+
+    /// Whether its first list is still to come, and worth waiting for.
+    fn is_starting(&self) -> bool {
+        !self.has_listed() && !self.state.is_stuck()
+    }
 }
 
 /// A store, whatever its type.
 trait AnyStore: Send + Sync {
     /// A resourceVersion is given only for a store's `only` watch.
     fn content(&self, only: Option<&Name>) -> Content;
-    fn has_listed(&self, namespace: Option<&str>) -> bool;
     fn wake(&self, namespace: Option<&str>);
 }
 
@@ -50,10 +71,6 @@ impl<K: Send + Sync> AnyStore for Store<K> {
         })
     }
 
-    fn has_listed(&self, namespace: Option<&str>) -> bool {
-        self.read(|table| table.has_listed(namespace)) == Some(true)
-    }
-
     fn wake(&self, namespace: Option<&str>) {
         self.wake(namespace);
     }
@@ -63,7 +80,8 @@ impl<K: Send + Sync> AnyStore for Store<K> {
 pub(crate) struct Health {
     /// It is taken before the store's locks. It is reentrant for [`atomically`](Self::atomically).
     watches: ReentrantMutex<RefCell<Watches>>,
-    changed: watch::Sender<()>,
+    /// Counts the changes.
+    changes: Signal<u64>,
 }
 
 #[derive(Default)]
@@ -83,11 +101,18 @@ struct Watches {
     listed: usize,
     /// Those whose shards the server does not cut, and those whose it does.
     cuts: [usize; 2],
+    /// Each watch's `current_as_of`, with its id.
+    currency: BTreeSet<(Moment, u64)>,
+    starting: usize,
+    /// Set while a user's function holds up a watch, which cannot report that itself.
+    stuck: Option<Error>,
 }
 
 impl Watches {
     fn insert(&mut self, name: Name, id: u64, condition: Condition) {
-        let Condition { state, cause, stale_since, relists, is_cut, listed } = &condition;
+        let Condition { state, cause, stale_since, relists, is_cut, listed, .. } = &condition;
+        self.currency.insert((condition.current_as_of, id));
+        self.starting += usize::from(condition.is_starting());
         is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] += 1);
         self.in_state[state.rank()] += 1;
         self.causes.extend(cause.clone().map(|cause| ((state.rank(), name.clone()), cause)));
@@ -99,6 +124,8 @@ impl Watches {
     fn remove(&mut self, name: &Name) -> Option<Condition> {
         let (id, condition) = self.by_name.remove(name)?;
         let Condition { state, stale_since, relists, is_cut, listed, .. } = &condition;
+        self.currency.remove(&(condition.current_as_of, id));
+        self.starting -= usize::from(condition.is_starting());
         is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] -= 1);
         self.in_state[state.rank()] -= 1;
         self.causes.remove(&(state.rank(), name.clone()));
@@ -114,12 +141,14 @@ impl Watches {
 
     fn status(&self) -> Status {
         let Some(store) = &self.store else { return self.last.clone() };
+        let mut causes = self.causes.clone();
+        causes.extend(self.stuck.clone().map(|cause| ((State::Blocked.rank(), None), cause)));
+        let is_in = |state: &State| {
+            self.in_state[state.rank()] > 0 || (*state == State::Blocked && self.stuck.is_some())
+        };
         Status {
-            state: State::RANKED
-                .into_iter()
-                .find(|state| self.in_state[state.rank()] > 0)
-                .unwrap_or(State::Live),
-            causes: self.causes.clone(),
+            state: State::RANKED.into_iter().find(is_in).unwrap_or(State::Live),
+            causes,
             stale_since: self.stale.first().map(|(since, _)| *since),
             relists: self.relists,
             listed: self.listed,
@@ -135,9 +164,12 @@ impl Watches {
             return Some(Ok(()));
         }
         let mut stuck = self.causes.iter().take_while(|((rank, _), _)| State::RANKED[*rank].is_stuck());
-        stuck.find(|((_, name), _)| !store.has_listed(name.as_deref())).map(|(_, cause)| Err(cause.clone()))
+        let is_unlisted = |name: &Name| self.by_name.get(name).is_some_and(|(_, watch)| !watch.has_listed());
+        stuck.find(|((_, name), _)| is_unlisted(name)).map(|(_, cause)| Err(cause.clone()))
     }
 }
+
+const STUCK: &str = "an index function or a transform has not returned for a minute";
 
 fn ended() -> Error {
     Error::new(ErrorKind::Stopped, "the watch has ended")
@@ -146,10 +178,7 @@ fn ended() -> Error {
 impl Health {
     pub(crate) fn of<K: Send + Sync + 'static>(store: &Arc<Store<K>>) -> Arc<Self> {
         let watches = Watches { store: Some(store.clone()), ..Watches::default() };
-        Arc::new(Self {
-            watches: ReentrantMutex::new(RefCell::new(watches)),
-            changed: watch::Sender::new(()),
-        })
+        Arc::new(Self { watches: ReentrantMutex::new(RefCell::new(watches)), changes: Signal::default() })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Watches) -> T) -> T {
@@ -192,7 +221,7 @@ impl Health {
 
     /// The status has changed.
     pub(crate) fn announce(&self) {
-        self.changed.send_replace(());
+        self.changes.modify(|count| *count += 1);
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -201,44 +230,115 @@ impl Health {
 
     /// The status now, and again after each change. It ends after `Stopped`.
     pub(crate) fn changes(self: &Arc<Self>) -> impl Stream<Item = Status> + Send + Unpin + use<> {
-        let mut changed = self.changed.subscribe();
-        changed.mark_changed();
-        Box::pin(futures::stream::unfold(Some((self.clone(), changed)), async |going| {
-            let (health, mut changed) = going?;
-            changed.changed().await.ok()?;
+        Box::pin(futures::stream::unfold(Some((self.clone(), None)), async |going| {
+            let (health, seen) = going?;
+            let count = health.next_change(seen).await;
             let status = health.status();
-            let going = (status.state != State::Stopped).then_some((health, changed));
+            let going = (status.state != State::Stopped).then_some((health, Some(count)));
             Some((status, going))
         }))
     }
 
-    async fn until<T>(&self, look: impl Fn(&Watches) -> Option<T>) -> T {
-        let mut changed = self.changed.subscribe();
+    /// Waits until the count of changes is another than `seen`, and gives it.
+    async fn next_change(&self, seen: Option<u64>) -> u64 {
+        self.changes.until(|count| (Some(*count) != seen).then_some(*count)).await
+    }
+
+    /// Waits until `look` gives an answer, and asks it after each change of any watch.
+    pub(crate) async fn until<T>(&self, mut look: impl FnMut() -> Option<T>) -> T {
+        let mut seen: Option<u64> = None;
         loop {
-            if let Some(answer) = self.with(|watches| look(watches)) {
+            seen = Some(self.next_change(seen).await);
+            if let Some(answer) = look() {
                 return answer;
             }
-            // The sender is ours, so this cannot fail.
-            let _ = changed.changed().await;
         }
     }
 
     pub(crate) async fn synced(&self) -> Result<(), Error> {
-        self.until(Watches::synced).await
+        self.until(|| self.with(|watches| watches.synced())).await
     }
 
-    /// Waits until a watch has ended for good.
-    pub(crate) async fn stopped(&self) {
-        self.until(|watches| (watches.in_state[State::Stopped.rank()] > 0).then_some(())).await;
+    /// Waits until a watch has ended for good or is stuck, and says which.
+    pub(crate) async fn broken(&self) -> &'static str {
+        let look = |watches: &mut Watches| match watches.stuck {
+            Some(_) => Some(STUCK),
+            None if watches.in_state[State::Stopped.rank()] > 0 => {
+                Some("a watch has ended, by a panic or with its runtime")
+            }
+            None => None,
+        };
+        self.until(|| self.with(look)).await
     }
 
-    pub(crate) fn relists(&self) -> u64 {
-        self.with(|watches| watches.relists)
+    pub(crate) fn set_stuck(&self, resource: &str, is_stuck: bool) {
+        let cause =
+            is_stuck.then(|| Error::new(ErrorKind::Stopped, format!("{resource}: {STUCK}")).about(resource));
+        if self.with(|watches| std::mem::replace(&mut watches.stuck, cause.clone())) != cause {
+            cause.iter().for_each(|cause| tracing::error!("{cause}"));
+            self.announce();
+        }
     }
 
-    /// Whether the watch that sees a namespace is.
+    /// Looks at the watch that sees a namespace, if there is one.
+    pub(crate) fn watch<T>(&self, namespace: Option<&str>, look: impl FnOnce(&Condition) -> T) -> Option<T> {
+        self.with(|watches| watches.covering(namespace).map(look))
+    }
+
+    /// The first answer that `look` gives for any watch.
+    pub(crate) fn find<T>(&self, look: impl Fn(&Condition) -> Option<T>) -> Option<T> {
+        self.with(|watches| watches.by_name.values().find_map(|(_, watch)| look(watch)))
+    }
+
+    /// The namespaces of the watches that are so.
+    pub(crate) fn namespaces(&self, is_so: impl Fn(&Condition) -> bool) -> Vec<Name> {
+        self.with(|watches| {
+            let found = watches.by_name.iter().filter(|(_, (_, watch))| is_so(watch));
+            found.map(|(name, _)| name.clone()).collect()
+        })
+    }
+
+    /// Whether the store has all that the server had at some time after `since`: in one namespace, or with `None` in
+    /// all. A namespace that is not watched lacks nothing.
+    pub(crate) fn is_current(&self, namespace: Option<&str>, since: Moment) -> bool {
+        self.with(|watches| match namespace {
+            Some(_) => watches.covering(namespace).is_none_or(|watch| watch.current_as_of > since),
+            None => watches.currency.first().is_none_or(|(oldest, _)| *oldest > since),
+        })
+    }
+
+    /// The store has reached a resourceVersion that the server gave after this moment.
+    pub(crate) fn mark_current(&self, namespace: Option<&str>, as_of: Moment) {
+        let name: Name = namespace.map(str::to_owned);
+        if let Some(id) = self.with(|watches| watches.by_name.get(&name).map(|(id, _)| *id)) {
+            self.report(&name, id, |watch| watch.current_as_of = watch.current_as_of.max(as_of));
+        }
+    }
+
+    /// Whether each watch has listed or is blocked.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.with(|watches| watches.starting == 0)
+    }
+
+    /// Whether any watch has listed. With no watch at all there is nothing to list.
+    pub(crate) fn has_any_list(&self) -> bool {
+        self.with(|watches| watches.currency.last().is_none_or(|(newest, _)| *newest > Moment::ORIGIN))
+    }
+
+    /// Whether any watch has been live, or has listed, within this time.
+    pub(crate) fn has_worked_within(&self, time: Duration) -> bool {
+        let works = |(_, watch): &(u64, Condition)| {
+            watch.state == State::Live || watch.worked_at.is_some_and(|at| at.elapsed() < time)
+        };
+        self.with(|watches| watches.by_name.is_empty() || watches.by_name.values().any(works))
+    }
+
+    /// Whether the watch that sees a namespace is, or with `None` every watch.
     pub(crate) fn is_live(&self, namespace: Option<&str>) -> bool {
-        self.with(|watches| watches.covering(namespace).is_some_and(|watch| watch.state == State::Live))
+        self.with(|watches| match namespace {
+            Some(_) => watches.covering(namespace).is_some_and(|watch| watch.state == State::Live),
+            None => watches.in_state[State::Live.rank()] == watches.by_name.len(),
+        })
     }
 
     /// Fails if waiting for a change in this namespace is of no use.
@@ -252,6 +352,24 @@ impl Health {
             watch.cause.clone().filter(|_| watch.state.is_stuck()).map_or(Ok(()), Err)
         })
     }
+
+    /// Edits the condition of the watch with this id, unless that has been removed.
+    fn report(&self, name: &Name, id: u64, edit: impl FnOnce(&mut Condition)) {
+        self.with(|watches| {
+            let is_ours = watches.by_name.get(name).is_some_and(|(held, _)| *held == id);
+            let Some(mut condition) = is_ours.then(|| watches.remove(name)).flatten() else { return };
+            if condition.state == State::Live {
+                condition.worked_at = Some(Instant::now());
+            }
+            edit(&mut condition);
+            if condition.state.is_stuck() && condition.has_listed() {
+                condition.stale_since.get_or_insert_with(SystemTime::now);
+            }
+            watches.insert(name.clone(), id, condition);
+            watches.store.iter().for_each(|store| store.wake(name.as_deref()));
+        });
+        self.announce();
+    }
 }
 
 /// One watch's part in a [`Health`]. Dropping it reports that the watch has stopped.
@@ -263,19 +381,7 @@ pub(crate) struct WatchHealth {
 
 impl WatchHealth {
     pub(crate) fn report(&self, edit: impl FnOnce(&mut Condition)) {
-        self.health.with(|watches| {
-            let is_ours = watches.by_name.get(&self.name).is_some_and(|(id, _)| *id == self.id);
-            let Some(mut condition) = is_ours.then(|| watches.remove(&self.name)).flatten() else { return };
-            edit(&mut condition);
-            if let Some(store) = watches.store.as_ref().filter(|_| condition.state.is_stuck()) {
-                let name = self.name.as_deref();
-                condition.stale_since =
-                    condition.stale_since.or(store.has_listed(name).then(SystemTime::now));
-                store.wake(name);
-            }
-            watches.insert(self.name.clone(), self.id, condition);
-        });
-        self.health.announce();
+        self.health.report(&self.name, self.id, edit);
     }
 
     /// The objects of the list under way. It wakes nobody: waking a thread costs more than decoding an object.

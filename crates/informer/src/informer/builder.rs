@@ -234,7 +234,8 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
             options: options.clone(),
             decoded_objects,
         });
-        let start = || Running::start(cluster.connection, dynamic_type, namespaces, options, storage);
+        let start =
+            || Running::start(cluster.connection, Arc::new(dynamic_type), namespaces, options, storage);
         let running = match identity {
             Some(identity) => cluster.informers.share(identity, start),
             None => start(),

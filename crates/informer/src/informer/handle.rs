@@ -15,6 +15,7 @@ use crate::error::{Error, ErrorKind};
 use crate::health::Status;
 use crate::index::Index;
 use crate::key::{AsKey, Key};
+use crate::reflector::Answer;
 use crate::store::Awaited;
 use crate::table::{Lookup, Table};
 
@@ -40,9 +41,9 @@ use crate::table::{Lookup, Table};
 /// The watch stops when the last `Informer`, [`Index`] and [`Subscription`] on it is dropped.
 #[must_use = "dropping the last handle stops the informer"]
 pub struct Informer<K>(
-    pub(crate) Arc<Running<K>>,
+    pub(super) Arc<Running<K>>,
     /// The field manager of the `Cluster` value that this handle is from.
-    pub(crate) Option<Arc<str>>,
+    pub(super) Option<Arc<str>>,
 );
 
 impl<K> Informer<K> {
@@ -294,7 +295,15 @@ impl<K> Informer<K> {
             }
             has_just_asked = !has_just_asked;
             if has_just_asked {
-                coming = self.0.version_on_server(&key).await?;
+                let invalid = |why: &str| {
+                    Error::new(ErrorKind::Invalid, format!("cannot wait for {} {key}: {why}", scope.resource))
+                };
+                coming = match self.0.ask(&key).await? {
+                    Answer::Nothing => None,
+                    Answer::Object(version) => Some(version),
+                    Answer::OtherShard => return Err(invalid(Answer::OTHER_SHARD)),
+                    Answer::Impossible(why) => return Err(invalid(why)),
+                };
                 if coming.is_none() && condition(None) {
                     return Ok(None);
                 }

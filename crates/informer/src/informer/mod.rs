@@ -1,17 +1,24 @@
 //! The shared wiring: Reflectors feed a store, and the store feeds any number of subscribers.
 
 mod builder;
+mod cache;
+mod catch_up;
 mod form;
 mod handle;
+mod own_write;
 mod running;
 mod sink;
 mod snapshot;
+mod strict_reads;
 mod subscription;
 
 pub use builder::InformerBuilder;
+pub(crate) use cache::{Cache, Cached};
 pub use handle::Informer;
-pub(crate) use running::{LOOKUP_INTERVAL, Running};
+pub(crate) use own_write::{OwnWrite, Sighting, WriteKind};
+pub(crate) use running::LOOKUP_INTERVAL;
 pub use snapshot::Snapshot;
+pub(crate) use strict_reads::{READ_TIMEOUT, unreadable};
 pub use subscription::Subscription;
 #[cfg(test)]
 pub(crate) use {form::Storage, sink::Intake};

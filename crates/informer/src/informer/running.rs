@@ -1,18 +1,21 @@
 //! What all the handles of one informer share: the store, and a watch for each namespace.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::join;
 use kube::Resource;
 use kube_informer_connect::Connection;
 use metrics::Label;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::time::Instant;
 
 use super::form::Storage;
 use super::sink::Intake;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::health::Health;
 use crate::key::Key;
 use crate::metrics::{SAMPLING, Share, with};
@@ -21,6 +24,7 @@ use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
 use crate::store::{ChangeStream, Store};
 use crate::table::Table;
 use crate::task::Task;
+use crate::watchdog::{CHECK_INTERVAL, Watchdog};
 
 /// The least time between two questions to the server about one key, should its list and its watch disagree.
 pub(crate) const LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
@@ -31,18 +35,26 @@ type Sampler = Box<dyn FnMut() -> bool + Send>;
 type OpenWatch = Box<dyn Fn(Option<&str>) -> Watch + Send + Sync>;
 
 /// By namespace.
-type Watches = BTreeMap<Option<String>, (Task, Arc<Controls>)>;
+type Watches = BTreeMap<Option<String>, (Task, Watchdog, Arc<WatchHandle>)>;
 
-/// Dropping it stops the watches. The first five fields are all that a controller uses.
-pub(crate) struct Running<K> {
-    pub(crate) store: Arc<Store<K>>,
-    pub(crate) health: Arc<Health>,
-    pub(crate) scope: Scope,
-    pub(crate) server: Arc<ApiReader>,
-    pub(crate) has_transform: bool,
+pub(super) struct WatchHandle {
+    pub(super) controls: Arc<Controls>,
+    /// Held by whoever makes the watch catch up. With it, the earliest time for another list to that end.
+    pub(super) catching_up: tokio::sync::Mutex<Option<Instant>>,
+}
+
+/// Dropping it stops the watches.
+pub(super) struct Running<K> {
+    pub(super) store: Arc<Store<K>>,
+    pub(super) health: Arc<Health>,
+    pub(super) scope: Scope,
+    pub(super) server: Arc<ApiReader>,
+    pub(super) has_transform: bool,
+    /// Starts an informer that differs from this one only in these options.
+    pub(super) start_another: Box<dyn Fn(WatchOptions) -> Arc<Self> + Send + Sync>,
     metric_labels: Vec<Label>,
     samplers: Arc<Mutex<Vec<Sampler>>>,
-    watches: Mutex<Watches>,
+    watches: Arc<Mutex<Watches>>,
     open_watch: OpenWatch,
     /// Namespaces may be added from any thread.
     runtime: Handle,
@@ -52,11 +64,18 @@ pub(crate) struct Running<K> {
 impl<K: Resource + Send + Sync + 'static> Running<K> {
     pub(super) fn start(
         connection: Connection,
-        dynamic_type: K::DynamicType,
+        dynamic_type: Arc<K::DynamicType>,
         namespaces: Namespaces,
         options: WatchOptions,
         storage: Storage<K>,
     ) -> Arc<Self> {
+        let start_another = {
+            let parts = (connection.clone(), dynamic_type.clone(), namespaces.clone(), storage.clone());
+            Box::new(move |options: WatchOptions| {
+                let (connection, dynamic_type, namespaces, storage) = parts.clone();
+                Self::start(connection, dynamic_type, namespaces, options, storage)
+            })
+        };
         let store: Arc<Store<K>> = Store::new();
         let (health, scope) = (Health::of(&store), Scope::of::<K>(&dynamic_type, namespaces, &options));
         let metric_labels = metric_labels(&scope.resource, &options);
@@ -88,16 +107,20 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
                 }
             })
         };
+        let watches = Arc::<Mutex<Watches>>::default();
+        let finding_stuck = find_stuck(Arc::downgrade(&watches), health.clone(), scope.resource.clone());
+        let sampling = join(sample(samplers.clone()), finding_stuck).map(drop);
         let running = Arc::new(Self {
+            start_another,
             store,
             health,
             scope,
             server,
             has_transform,
             metric_labels,
-            _sampling: Task::spawn(sample(samplers.clone())),
+            _sampling: Task::spawn(sampling),
             samplers,
-            watches: Mutex::default(),
+            watches,
             open_watch,
             runtime: Handle::current(),
         });
@@ -110,26 +133,34 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
 
 impl<K> Running<K> {
     pub(super) fn relist(&self) {
-        self.watches.lock().values().for_each(|(_, controls)| controls.relist.notify_one());
+        self.watches.lock().values().for_each(|(.., watch)| watch.controls.relist.notify_one());
     }
 
-    /// Asks the server about a key that the store lacks, and that another shard may have.
-    pub(super) async fn version_on_server(&self, key: &Key) -> Result<Option<String>, Error> {
+    /// The watch that sees a namespace, with its own, which is `None` if it sees them all.
+    pub(super) fn watch_of(&self, namespace: Option<&str>) -> Option<(Option<String>, Arc<WatchHandle>)> {
+        let watches = self.watches.lock();
+        let found =
+            watches.get_key_value(&None).or_else(|| watches.get_key_value(&namespace.map(str::to_owned)));
+        found.map(|(name, (.., watch))| (name.clone(), watch.clone()))
+    }
+
+    /// Any object's key shows whether the type has namespaces, which saves asking for that.
+    pub(super) fn learn_scope(&self) {
+        self.server.learn_scope(|| self.store.snapshot().bodies().next().map(|(key, _)| key.clone()));
+    }
+
+    /// Is it really absent? Only the server can say that of a key which the store lacks.
+    pub(super) async fn ask(&self, key: &Key) -> Result<Answer, Error> {
         let selection = &self.scope.selection;
-        let why = match selection.is_another_shards(key) {
-            true => Answer::OTHER_SHARD,
-            false => match self.server.about(key, selection.hides_key(key)).await? {
-                Answer::Nothing => return Ok(None),
-                Answer::Object(version) => return Ok(Some(version)),
-                Answer::OtherShard => Answer::OTHER_SHARD,
-                Answer::Impossible(why) => why,
-            },
-        };
-        Err(Error::new(ErrorKind::Invalid, format!("cannot wait for {} {key}: {why}", self.scope.resource)))
+        if selection.is_another_shards(key) {
+            return Ok(Answer::OtherShard);
+        }
+        self.learn_scope();
+        self.server.about(key, selection.hides_key(key)).await
     }
 
     /// Reports a reader's backlog under this name, for as long as the reader exists.
-    pub(crate) fn measure_backlog(&self, changes: &ChangeStream<K>, subscriber: String)
+    pub(super) fn measure_backlog(&self, changes: &ChangeStream<K>, subscriber: String)
     where
         K: Send + Sync + 'static,
     {
@@ -153,6 +184,19 @@ async fn sample(samplers: Arc<Mutex<Vec<Sampler>>>) {
     }
 }
 
+async fn find_stuck(watches: Weak<Mutex<Watches>>, health: Arc<Health>, resource: String) {
+    loop {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        let Some(watches) = watches.upgrade() else { return };
+        let stuck = watches
+            .lock()
+            .values_mut()
+            .filter_map(|(_, watchdog, _)| watchdog.is_stuck().then_some(()))
+            .count();
+        health.set_stuck(&resource, stuck > 0);
+    }
+}
+
 impl<K: Send + Sync + 'static> Follower for Running<K> {
     fn watch(&self, namespaces: &[Option<&str>]) {
         // Every part is opened before any watch runs, or a quick one would make the store look synced.
@@ -160,7 +204,11 @@ impl<K: Send + Sync + 'static> Follower for Running<K> {
         let _runtime = self.runtime.enter();
         for watch in opened {
             let (namespace, controls) = (watch.collection.namespace.clone(), watch.controls.clone());
-            self.watches.lock().insert(namespace, (Task::spawn(watch.run()), controls));
+            let handle = Arc::new(WatchHandle { controls, catching_up: tokio::sync::Mutex::default() });
+            let watchdog = Watchdog::default();
+            // Under the lock, so that whoever finds the watch's first list also finds the watch.
+            let mut watches = self.watches.lock();
+            watches.insert(namespace, (Task::spawn(watchdog.guard(watch.run())), watchdog, handle));
         }
     }
 

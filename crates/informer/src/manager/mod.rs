@@ -1,25 +1,25 @@
 //! A whole operator's process: its controllers and tasks, one election, signals, probes and metrics.
 
-mod life;
+mod lifecycle;
 #[cfg(feature = "serve")]
 mod pages;
 #[cfg(feature = "serve")]
 mod serve;
 mod signals;
-mod vitals;
+mod tasks;
 
 use std::fmt;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
+use self::lifecycle::Group;
+pub use self::tasks::Shutdown;
+use self::tasks::{Start, Task};
 use crate::cluster::Cluster;
-use crate::controller::{Job, ReconcileError, Runner};
+use crate::controller::{ReconcileError, Runner};
 use crate::election::LeaderElection;
-use crate::error::Error;
-
-type Work = BoxFuture<'static, Result<(), ReconcileError>>;
+use crate::error::{Error, ErrorKind};
 
 /// Runs controllers and other tasks together, until SIGTERM or Ctrl-C.
 ///
@@ -41,20 +41,13 @@ type Work = BoxFuture<'static, Result<(), ReconcileError>>;
 /// # }
 /// ```
 ///
-/// It stands for election only when every controller's informers have synced. If a controller ends, or a task fails,
-/// the rest are shut down and [`run`](Self::run) returns the reason.
+/// It stands for election once its informers have listed all that they can. A controller that cannot start, as for a
+/// missing CRD, does so later, and the others work meanwhile. If a controller ends, or a task fails, the rest are shut
+/// down and [`run`](Self::run) returns the reason.
 #[must_use = "a manager does nothing until it is run"]
 pub struct Manager {
     cluster: Cluster,
-    controllers: Vec<Job>,
-    tasks: Vec<(String, Work)>,
-    leader_tasks: Vec<(String, Box<dyn FnMut() -> Work + Send>)>,
-    election: Option<LeaderElection>,
-    shutdown: Vec<BoxFuture<'static, ()>>,
-    shutdown_timeout: Duration,
-    #[cfg(feature = "serve")]
-    address: Option<String>,
-    shows_failures: bool,
+    group: Group,
     /// Why these options cannot work.
     invalid: Option<&'static str>,
 }
@@ -62,22 +55,12 @@ pub struct Manager {
 impl Manager {
     /// A manager with nothing to run yet.
     pub fn new(cluster: &Cluster) -> Self {
-        Self {
-            cluster: cluster.clone(),
-            controllers: Vec::new(),
-            tasks: Vec::new(),
-            leader_tasks: Vec::new(),
-            election: None,
-            shutdown: Vec::new(),
-            shutdown_timeout: Duration::from_secs(20),
-            #[cfg(feature = "serve")]
-            address: None,
-            shows_failures: false,
-            invalid: None,
-        }
+        let group = Group { shutdown_timeout: Duration::from_secs(20), ..Group::default() };
+        Self { cluster: cluster.clone(), group, invalid: None }
     }
 
-    /// Adds a controller, from [`run_with`](crate::Controller::run_with). Each needs a
+    /// Adds a controller, from [`run`](crate::Controller::run) or [`run_with`](crate::Controller::run_with).
+    /// Each needs a
     /// [name](crate::Controller::name) of its own. One that has its own election keeps it.
     ///
     /// ```
@@ -93,15 +76,15 @@ impl Manager {
     /// ```
     #[expect(clippy::should_implement_trait, reason = "it is controller-runtime's name, and no sum")]
     pub fn add<O, S, E>(mut self, mut controller: Runner<O, S, E>) -> Self {
-        match controller.take_job() {
-            Some(job) => self.controllers.push(job),
+        match controller.take_runnable() {
+            Some(controller) => self.group.controllers.push(controller),
             None => self.invalid = Some("a controller was running before it was added"),
         }
         self
     }
 
     /// Runs `work` on every replica, from the start. It may end with `Ok`. At a shutdown it is cancelled, after the
-    /// controllers have finished.
+    /// controllers have finished. To let it finish, see [`graceful_task`](Self::graceful_task).
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -116,7 +99,38 @@ impl Manager {
         name: impl Into<String>,
         work: impl Future<Output = Result<(), E>> + Send + 'static,
     ) -> Self {
-        self.tasks.push((name.into(), Box::pin(async { work.await.map_err(Into::into) })));
+        let start = Start::AtOnce(Box::new(|_| Box::pin(async { work.await.map_err(Into::into) })));
+        self.group.tasks.push(Task { name: name.into(), start, is_graceful: false });
+        self
+    }
+
+    /// Like [`task`](Self::task), for work that hears of a shutdown and finishes by itself, such as a server with requests
+    /// under way. It gets as long as the reconciles do, and the Lease is kept meanwhile.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let (note, mut notes) = mpsc::unbounded_channel();
+    /// let manager = Manager::new(&cluster).graceful_task("webhook", async move |shutdown| {
+    ///     shutdown.await; // Or give it to axum's `with_graceful_shutdown`.
+    ///     tokio::time::sleep(Duration::from_millis(10)).await;
+    ///     note.send("the last request is answered")
+    /// });
+    /// manager.shutdown_on(async {}).run().await?;
+    /// assert_eq!(notes.recv().await, Some("the last request is answered"));
+    /// # Ok(()) }) }
+    /// ```
+    pub fn graceful_task<E, W>(
+        mut self,
+        name: impl Into<String>,
+        start: impl FnOnce(Shutdown) -> W + Send + 'static,
+    ) -> Self
+    where
+        W: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<ReconcileError> + 'static,
+    {
+        let start = Start::AtOnce(Box::new(|shutdown| start(shutdown).map_err(Into::into).boxed()));
+        self.group.tasks.push(Task { name: name.into(), start, is_graceful: true });
         self
     }
 
@@ -144,7 +158,24 @@ impl Manager {
         W: Future<Output = Result<(), E>> + Send + 'static,
         E: Into<ReconcileError> + 'static,
     {
-        self.leader_tasks.push((name.into(), Box::new(move || start().map_err(Into::into).boxed())));
+        let start = Start::InEachTerm(Box::new(move |_| start().map_err(Into::into).boxed()));
+        self.group.tasks.push(Task { name: name.into(), start, is_graceful: false });
+        self
+    }
+
+    /// A [`leader_task`](Self::leader_task) that hears of a shutdown, as a [`graceful_task`](Self::graceful_task) does.
+    /// If the Lease is lost, it is still cancelled at once.
+    pub fn graceful_leader_task<E, W>(
+        mut self,
+        name: impl Into<String>,
+        mut start: impl FnMut(Shutdown) -> W + Send + 'static,
+    ) -> Self
+    where
+        W: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<ReconcileError> + 'static,
+    {
+        let start = Start::InEachTerm(Box::new(move |shutdown| start(shutdown).map_err(Into::into).boxed()));
+        self.group.tasks.push(Task { name: name.into(), start, is_graceful: true });
         self
     }
 
@@ -180,7 +211,7 @@ impl Manager {
     /// # Ok(()) }) }
     /// ```
     pub fn election(mut self, election: &LeaderElection) -> Self {
-        self.election = Some(election.clone());
+        self.group.election = Some(election.clone());
         self
     }
 
@@ -188,8 +219,9 @@ impl Manager {
     /// It needs the feature `serve`.
     ///
     /// `/healthz` fails only if a controller has ended or a task has failed, and never because of the API server.
-    /// `/readyz` succeeds once the informers have synced, on a standby too. It fails while one is
-    /// [blocked](crate::State::Blocked), and during a shutdown. For `/metrics` it installs a Prometheus recorder,
+    /// `/readyz` succeeds once the informers have synced and the Lease has been read, on a standby too. It fails while
+    /// one of those is [blocked](crate::State::Blocked), and during a shutdown. It also counts the keys that are stalled,
+    /// which do not fail it. For `/metrics` it installs a Prometheus recorder,
     /// unless the program has a recorder already. The pages are plain HTTP, and open to whoever can reach them,
     /// so `/readyz` names only a resource and a kind of error. The log has the rest.
     ///
@@ -202,7 +234,7 @@ impl Manager {
     /// ```
     #[cfg(feature = "serve")]
     pub fn serve(mut self, address: impl ToString) -> Self {
-        self.address = Some(address.to_string());
+        self.group.address = Some(address.to_string());
         self
     }
 
@@ -210,7 +242,7 @@ impl Manager {
     /// off by default, since errors can hold secrets.
     #[cfg(feature = "serve")]
     pub fn show_failures(mut self) -> Self {
-        self.shows_failures = true;
+        self.group.shows_failures = true;
         self
     }
 
@@ -226,11 +258,12 @@ impl Manager {
     /// # Ok(()) }) }
     /// ```
     pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
-        self.shutdown.push(signal.map(drop).boxed());
+        self.group.signals.push(signal.map(drop).boxed());
         self
     }
 
-    /// How long a shutdown waits for the reconciles under way, before it cancels them. The default is 20 s, which
+    /// How long a shutdown waits for the reconciles and the graceful tasks under way, before it cancels them.
+    /// The default is 20 s, which
     /// leaves time to give up the Lease within a Pod's 30 s.
     ///
     /// ```
@@ -246,7 +279,7 @@ impl Manager {
     /// # Ok(()) }) }
     /// ```
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
-        self.shutdown_timeout = timeout;
+        self.group.shutdown_timeout = timeout;
         self
     }
 
@@ -262,17 +295,22 @@ impl Manager {
     /// ```
     ///
     /// # Errors
-    /// When the options conflict or the address cannot be bound, when a controller cannot
-    /// [run](crate::Controller::run), and when a task fails or panics. Also when the shutdown is not over 5 s after
+    /// When the options conflict or the address cannot be bound, when no controller can start, when one
+    /// [cannot go on](crate::Controller::run), and when a task fails or panics. Also when the shutdown is not over 5 s after
     /// its timeout, or a second signal cuts it short. The Lease is then left to expire.
-    pub fn run(self) -> impl Future<Output = Result<(), Error>> + Send + 'static {
-        life::run(self)
+    pub async fn run(self) -> Result<(), Error> {
+        if let Some(why) = self.invalid {
+            return Err(Error::new(ErrorKind::Invalid, format!("the manager cannot start: {why}")));
+        }
+        let is_sharded = self.cluster.shard.is_some();
+        self.group.run(move |controller| is_sharded || controller.is_sharded()).await
     }
 }
 
 impl fmt::Debug for Manager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<&str> = self.controllers.iter().map(|job| &*job.name).collect();
+        let names: Vec<&str> =
+            self.group.controllers.iter().map(|controller| &*controller.handle.name).collect();
         f.debug_struct("Manager").field("controllers", &names).finish_non_exhaustive()
     }
 }

@@ -4,16 +4,18 @@
 //! an object.
 
 use std::fmt::Write;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use http::header::{ALLOW, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use tokio::time::{Instant, sleep};
+use parking_lot::Mutex;
+use tokio::time::sleep;
 
-use super::vitals::{Stage, Vitals};
-use crate::controller::Failure;
+use super::lifecycle::Stage;
+use crate::controller::Handle;
+use crate::election::LeaderElection;
 use crate::health::State;
 use crate::metrics::recorder_has_come;
 
@@ -31,6 +33,14 @@ static PROMETHEUS: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
     recorder_has_come();
     Some(handle)
 });
+
+/// What the pages tell of.
+pub(super) struct Vitals {
+    pub(super) stage: Arc<Mutex<Stage>>,
+    pub(super) controllers: Vec<Arc<Handle>>,
+    pub(super) elections: Vec<LeaderElection>,
+    pub(super) shows_failures: bool,
+}
 
 type Page = (StatusCode, String);
 
@@ -65,26 +75,40 @@ pub(super) fn answer<B>(request: &Request<B>, vitals: &Vitals) -> Response<Strin
 
 fn liveness(vitals: &Vitals) -> Page {
     match &*vitals.stage.lock() {
-        Stage::Failed(what) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{what} has ended\n")),
+        Stage::Stopping(Some(what)) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{what} has ended\n")),
         _ => (StatusCode::OK, "ok\n".to_owned()),
     }
 }
 
+/// A stalled key is told of, and does not fail the probe: one object could then hold up every rollout.
 fn readiness(vitals: &Vitals) -> Page {
-    let (stage, mut statuses) =
-        (vitals.stage.lock().clone(), vitals.informers.iter().map(|health| health.status()));
+    let caches = vitals.controllers.iter().flat_map(|controller| &controller.caches);
+    let (stage, mut statuses) = (vitals.stage.lock().clone(), caches.map(|cache| cache.health().status()));
     let why_not = match stage {
-        Stage::Syncing => Some(
+        Stage::Starting => Some(
             statuses
                 .find(|status| !status.is_synced())
                 .map_or_else(|| "syncing".to_owned(), |status| status.to_string()),
         ),
         Stage::Running => {
-            statuses.find(|status| status.state() == State::Blocked).map(|status| status.to_string())
+            let is_unready = |controller: &&Arc<Handle>| !controller.has_started();
+            let blocked =
+                statuses.find(|status| status.state() == State::Blocked).map(|status| status.to_string());
+            let starting = || vitals.controllers.iter().find(is_unready).map(|_| "syncing".to_owned());
+            blocked
+                .or_else(starting)
+                .or_else(|| vitals.elections.iter().find_map(LeaderElection::why_not_ready))
         }
-        Stage::Stopping | Stage::Failed(_) => Some("stopping".to_owned()),
+        Stage::Stopping(_) => Some("stopping".to_owned()),
     };
-    why_not.map_or((StatusCode::OK, "ok\n".to_owned()), |why| (StatusCode::SERVICE_UNAVAILABLE, why + "\n"))
+    let code = if why_not.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    let mut page = why_not.unwrap_or_else(|| "ok".to_owned()) + "\n";
+    for controller in &vitals.controllers {
+        for (stall, count) in controller.stalls() {
+            let _ = writeln!(page, "controller {}: stalled keys: {count} {stall}", controller.name);
+        }
+    }
+    (code, page)
 }
 
 fn metrics() -> Page {
@@ -97,27 +121,16 @@ fn metrics() -> Page {
 }
 
 fn failures(vitals: &Vitals) -> Page {
-    let Some(controllers) = &vitals.failures else {
+    if !vitals.shows_failures {
         return (StatusCode::NOT_FOUND, "this page is off: Manager::show_failures turns it on\n".to_owned());
-    };
-    let (mut page, now) = (String::new(), Instant::now());
-    for (name, failures) in controllers {
-        let failures = failures.0.lock();
-        let _ = writeln!(page, "controller {name}: {} failing", failures.len());
-        for (key, Failure { count, error, next_try }) in failures.iter().take(MOST_FAILURES_SHOWN) {
-            let next = match next_try {
-                Some(time) if *time > now => format!("in {:.1} s", (*time - now).as_secs_f64()),
-                Some(_) => "now".to_owned(),
-                None => "at the next change".to_owned(),
-            };
-            let _ = writeln!(
-                page,
-                "  {}: failed tries: {count}, next try {next}: {error}",
-                key.as_str().escape_debug()
-            );
-        }
-        if failures.len() > MOST_FAILURES_SHOWN {
-            let _ = writeln!(page, "  and {} more", failures.len() - MOST_FAILURES_SHOWN);
+    }
+    let mut page = String::new();
+    for controller in &vitals.controllers {
+        let (count, lines) = controller.failures(MOST_FAILURES_SHOWN);
+        let _ = writeln!(page, "controller {}: {count} failing", controller.name);
+        lines.iter().for_each(|line| _ = writeln!(page, "  {line}"));
+        if count > lines.len() {
+            let _ = writeln!(page, "  and {} more", count - lines.len());
         }
     }
     (StatusCode::OK, page)

@@ -17,8 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet, yield_now};
 use tokio::time::{sleep, timeout};
 
-use super::pages;
-use super::vitals::Vitals;
+use super::pages::{self, Vitals};
 use crate::error::{Error, ErrorKind};
 use crate::task::Task;
 
@@ -30,7 +29,8 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the open connections get when no more can be accepted.
 const LAST_CHANCE: Duration = Duration::from_millis(100);
 
-pub(super) async fn start(address: &str, vitals: Arc<Vitals>) -> Result<Task, Error> {
+pub(super) async fn start(address: Option<&str>, vitals: Vitals) -> Result<Option<Task>, Error> {
+    let Some(address) = address else { return Ok(None) };
     let bound = match address.strip_prefix(':') {
         Some(port) => bind_all(port).await,
         None => TcpListener::bind(address).await,
@@ -41,7 +41,7 @@ pub(super) async fn start(address: &str, vitals: Arc<Vitals>) -> Result<Task, Er
     let listener = bound.map_err(unusable)?;
     tracing::info!("serving on http://{}", listener.local_addr().map_err(unusable)?);
     let upkeep = pages::record_metrics();
-    Ok(Task::spawn(async { _ = tokio::join!(accept(listener, vitals), upkeep) }))
+    Ok(Some(Task::spawn(async { _ = tokio::join!(accept(listener, Arc::new(vitals)), upkeep) })))
 }
 
 /// A Pod's address may be of either family, and its kernel may have only the older.

@@ -1,12 +1,12 @@
 //! A queue of keys, each with nothing: whoever takes a key reads the current state from a store.
 
 mod metrics;
+mod reasons;
 mod retries;
 mod state;
 #[cfg(test)]
 mod tests;
 mod timers;
-mod ways;
 mod work;
 
 use std::fmt;
@@ -18,17 +18,16 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::state::State;
-use self::timers::{Pace, Priority};
-pub(crate) use self::ways::Ways;
-pub(crate) use self::work::Hold;
+pub(crate) use self::reasons::Reasons;
+pub(crate) use self::state::{Outcome, State, Taken};
+use self::timers::Pace;
+pub(crate) use self::timers::{Priority, Timers, after, backoff};
 pub use self::work::Work;
-use crate::coop::yield_if_due;
 use crate::key::Key;
 
-const SAMPLING: Duration = Duration::from_millis(500);
+pub(crate) const SAMPLING: Duration = Duration::from_millis(500);
 /// The timers that one call looks after. Many may fall due together, and the rest wait for the next call.
-const TIMERS_AT_ONCE: usize = 512;
+pub(crate) const TIMERS_AT_ONCE: usize = 512;
 
 /// A queue of keys to work on, with delays, retries and priorities.
 ///
@@ -123,8 +122,9 @@ impl WorkQueueBuilder {
     }
 
     /// Like [`rate_limit`](Self::rate_limit), for the retries of all keys together, so that an outage does
-    /// not become a storm of requests. The default is client-go's: 10 a second after a burst of 100. While
-    /// retries wait for it, keys with fewer failures go first, and every tenth turn goes to the longest wait.
+    /// not become a storm of requests. The default is client-go's: 10 a second after a burst of 100. A retry that
+    /// succeeds does not count, so the keys recover quickly once the outage is over. While retries wait for the limit,
+    /// keys with fewer failures go first, and every tenth turn goes to the longest wait.
     ///
     /// # Panics
     /// If `per_second` is not above zero.
@@ -366,24 +366,6 @@ impl Drop for Alarm<'_> {
     fn drop(&mut self) {
         if self.time.is_some() {
             self.queue.change(|state, _| self.give_up(state));
-        }
-    }
-}
-
-/// Drops the keys that were last added longer ago than `age` and are `obsolete`, and tells `dropped` of each.
-/// It is a function, so that it is no part of the exported type.
-pub(crate) async fn discard_old_work(
-    queue: &WorkQueue,
-    age: Duration,
-    obsolete: impl Fn(&Key) -> bool,
-    dropped: impl Fn(&Key),
-) {
-    let Some(time) = Instant::now().checked_sub(age) else { return };
-    for priority in [Priority::Normal, Priority::Low] {
-        for _ in 0..queue.change(|state, _| state.len_of(priority)) {
-            // Both the age and the key are judged under the lock, so that no add can fall in between.
-            queue.change(|state, _| state.sift(priority, time, &obsolete)).inspect(&dropped);
-            yield_if_due().await;
         }
     }
 }

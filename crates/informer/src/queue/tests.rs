@@ -156,7 +156,8 @@ async fn retries_are_paced_together_and_do_not_hold_up_changes() {
     (0..1000).for_each(|n| queue.add(n.to_string()));
     std::iter::from_fn(|| try_pop(&queue)).for_each(Work::retry);
     advance(5 * MS).await;
-    assert_eq!(finish_all(&queue).len(), 100);
+    let failing_again = Vec::from_iter(std::iter::from_fn(|| try_pop(&queue)));
+    assert_eq!(failing_again.len(), 100);
     queue.add("changed");
     assert_eq!(finish_all(&queue), ["changed"]);
     assert_eq!(timed_pop(&queue).await.1, 100 * MS);
@@ -190,25 +191,19 @@ async fn drain_waits_for_what_was_accepted_and_accepts_no_more() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn only_old_and_obsolete_keys_are_discarded() {
-    let queue = WorkQueue::new();
-    queue.add("gone/old");
-    queue.add("gone/again");
-    queue.add_low_priority("gone/promoted");
-    queue.add_low_priority("here/old");
-    advance(3 * SECOND).await;
-    ["gone/again", "gone/promoted", "gone/new"].into_iter().for_each(|key| queue.add(key));
-    discard_old_work(&queue, 2 * SECOND, |key| key.namespace() == Some("gone"), |_| {}).await;
-    assert_eq!(finish_all(&queue), ["gone/again", "gone/promoted", "gone/new", "here/old"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_old_key_that_is_added_again_while_old_work_is_discarded_stays() {
-    let queue = WorkQueue::new();
-    ["first", "deleted-just-now"].into_iter().for_each(|key| queue.add(key));
-    advance(3 * SECOND).await;
-    discard_old_work(&queue, 2 * SECOND, |_| true, |_| queue.add("deleted-just-now")).await;
-    assert_eq!(finish_all(&queue), ["deleted-just-now"]);
+async fn a_thousand_keys_that_failed_in_an_outage_recover_within_a_second_of_its_end() {
+    let (queue, began) = (WorkQueue::new(), Instant::now());
+    (0..1000).for_each(|n| queue.add(n.to_string()));
+    let mut tries = 0;
+    while began.elapsed() < 5 * SECOND {
+        queue.pop().await.unwrap().retry();
+        tries += 1;
+    }
+    assert!(tries <= 1000 + 100 + 50 + 1, "{tries}");
+    for _ in 0..1000 {
+        queue.pop().await.unwrap().done();
+    }
+    assert!(began.elapsed() < 6 * SECOND, "{:?}", began.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,26 +10,31 @@ use crate::key::{Key, KeyMap, shrink};
 /// Stands for any longer delay, which `Instant` might not hold.
 const NEVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
 
-pub(super) fn after(now: Instant, delay: Duration) -> Instant {
+pub(crate) fn after(now: Instant, delay: Duration) -> Instant {
     now + delay.min(NEVER)
 }
 
+/// The first delay, doubled so many times, and at most the longest.
+pub(crate) fn backoff((first, longest): (Duration, Duration), doublings: u32) -> Duration {
+    (0..doublings.min(128)).fold(first, |delay, _| delay.saturating_mul(2)).min(longest)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Priority {
+pub(crate) enum Priority {
     Low,
     Normal,
 }
 
 /// At most one time for each key.
 #[derive(Default)]
-pub(super) struct Timers {
+pub(crate) struct Timers {
     by_time: BTreeMap<(Instant, Key), Priority>,
     by_key: KeyMap<Instant>,
 }
 
 impl Timers {
     /// Of two requests for a key, the earlier time and the higher priority count.
-    pub(super) fn set(&mut self, key: Key, due: Instant, priority: Priority) {
+    pub(crate) fn set(&mut self, key: Key, due: Instant, priority: Priority) {
         let (due, priority) = match self.cancel(&key) {
             Some((other_due, other_priority)) => (due.min(other_due), priority.max(other_priority)),
             None => (due, priority),
@@ -38,7 +43,7 @@ impl Timers {
         self.by_time.insert((due, key), priority);
     }
 
-    pub(super) fn cancel(&mut self, key: &Key) -> Option<(Instant, Priority)> {
+    pub(crate) fn cancel(&mut self, key: &Key) -> Option<(Instant, Priority)> {
         let (key, due) = self.by_key.remove_entry(key)?;
         shrink(&mut self.by_key);
         Some((due, self.by_time.remove(&(due, key))?))
@@ -48,7 +53,7 @@ impl Timers {
         self.by_key.get(key).copied()
     }
 
-    pub(super) fn next(&self) -> Option<Instant> {
+    pub(crate) fn next(&self) -> Option<Instant> {
         self.by_time.first_key_value().map(|((due, _), _)| *due)
     }
 
@@ -56,7 +61,7 @@ impl Timers {
         self.by_time.first_key_value().map(|((_, key), _)| key)
     }
 
-    pub(super) fn pop_due(&mut self, now: Instant) -> Option<(Key, Instant, Priority)> {
+    pub(crate) fn pop_due(&mut self, now: Instant) -> Option<(Key, Instant, Priority)> {
         let key = self.first().filter(|_| self.next() <= Some(now))?.clone();
         let (due, priority) = self.cancel(&key)?;
         Some((key, due, priority))
@@ -92,5 +97,9 @@ impl Pace {
 
     pub(super) fn take(&mut self, now: Instant) {
         self.full_at = Some(self.full_at.map_or(now, |full_at| full_at.max(now)) + self.interval);
+    }
+
+    pub(super) fn give_back(&mut self) {
+        self.full_at = self.full_at.and_then(|full_at| full_at.checked_sub(self.interval));
     }
 }

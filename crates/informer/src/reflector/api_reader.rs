@@ -1,14 +1,14 @@
-//! Asks the server what a cache cannot tell: whether a key that it lacks has no object, or is only late, and what an
-//! object is like now, with all its fields.
+//! Asks the server what a cache cannot tell: whether a key that it lacks has no object or is only late, what an
+//! object is like now with all its fields, and which resourceVersion is the present one.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Resource;
 use kube::client::Body;
 use kube_informer_connect::Connection;
 use kube_informer_model::FieldSelector;
-use kube_informer_wire::{Decoder, DecoderOptions, Frame, Framer, Meta, Object};
+use kube_informer_wire::{Decoder, DecoderOptions, Frame, Framer, ListMeta, Meta, Object};
 use serde_json::Value;
 
 use super::collection::Collection;
@@ -58,7 +58,7 @@ pub(crate) struct ApiReader {
 impl ApiReader {
     pub(crate) fn new<K: Resource + 'static>(
         connection: Connection,
-        dynamic_type: K::DynamicType,
+        dynamic_type: Arc<K::DynamicType>,
         options: WatchOptions,
     ) -> Self {
         let collection =
@@ -90,7 +90,7 @@ impl ApiReader {
     /// list by name.
     pub(crate) async fn whole(&self, key: &Key) -> Result<Option<Value>, Error> {
         let collection = (self.collection)(key.namespace()).whole_objects();
-        let options = WatchOptions { limits: self.options.limits, ..WatchOptions::default() };
+        let options = WatchOptions::default();
         let decode = |object: &Object<'_>| Decoder::new(DecoderOptions::default()).decode::<Value>(object);
         let reading = || async {
             let decoded = self.find(&collection, options.clone(), key, decode).await?;
@@ -98,6 +98,27 @@ impl ApiReader {
         };
         let object = self.throttle.send(&self.connection, reading).await;
         object.map_err(|error| error_for(&Cause { verb: "list", error }, &collection))
+    }
+
+    /// The server's present resourceVersion, from a list of one object. `None` if the answer is of no use for that.
+    pub(crate) async fn present_version(&self, namespace: Option<&str>) -> Result<Option<String>, Error> {
+        let collection = (self.collection)(namespace);
+        let options = WatchOptions { gzip: false, ..self.options.clone() };
+        let probing = || async {
+            let mut objects: usize = 0;
+            let request = collection.http(&Request::Probe, &options, false, false, None);
+            // A server that ignores the limit would send everything.
+            let page = self.read_list(request, |_| {
+                objects += 1;
+                objects <= 1
+            });
+            Ok(page
+                .await?
+                .map(|page| page.resource_version)
+                .filter(|version| !matches!(&**version, "" | "0")))
+        };
+        let version = self.throttle.send(&self.connection, probing).await;
+        version.map_err(|error| error_for(&Cause { verb: "list", error }, &collection))
     }
 
     async fn ask(&self, collection: &Collection, key: &Key, hidden: bool) -> Result<Answer, RequestError> {
@@ -153,29 +174,40 @@ impl ApiReader {
         require(&mut options.fields, &format!("metadata.name={}", FieldSelector::escape(key.name())));
         let request =
             collection.http(&Request::List { limit: None, token: None }, &options, false, true, None);
+        let mut found: Option<T> = None;
+        let page = self.read_list(request, |object| {
+            // An aggregated server may ignore the field selector.
+            if KeyRef::new(Some(&object.meta.namespace), &object.meta.name).is(key) {
+                found = Some(look(object));
+            }
+            true
+        });
+        if page.await?.is_some_and(|page| !page.continue_token.is_empty()) && found.is_none() {
+            return Err(RequestError::protocol("a list without a limit is incomplete"));
+        }
+        Ok(found)
+    }
+
+    /// Gives each object to `goes_on`. If that says false, the rest is not read, and there is no page.
+    async fn read_list(
+        &self,
+        request: Result<http::Request<Body>, http::Error>,
+        mut goes_on: impl FnMut(&Object<'_>) -> bool,
+    ) -> Result<Option<ListMeta>, RequestError> {
         let mut response = Response::to(&self.connection, request).await?;
-        let (mut framer, mut found) = (Framer::list(response.encoding, options.limits), None);
+        let mut framer = Framer::list(response.encoding, self.options.limits);
         while let Some(chunk) = response.chunk(&self.connection).await? {
             let mut bytes = &chunk[..];
             while let Some(frame) = framer.next(&mut bytes)? {
                 match frame {
-                    // An aggregated server may ignore the field selector.
-                    Frame::Object(_, object) => {
-                        if KeyRef::new(Some(&object.meta.namespace), &object.meta.name).is(key) {
-                            found = Some(look(&object));
-                        }
-                    }
+                    Frame::Object(_, object) if !goes_on(&object) => return Ok(None),
                     Frame::Error(status) => return Err(RequestError::from_status(&status)),
-                    Frame::Bookmark { .. } => {}
+                    Frame::Object(..) | Frame::Bookmark { .. } => {}
                 }
                 yield_if_due().await;
             }
         }
-        let page = framer.finish()?;
-        if found.is_none() && !page.continue_token.is_empty() {
-            return Err(RequestError::protocol("a list without a limit is incomplete"));
-        }
-        Ok(found)
+        Ok(Some(framer.finish()?))
     }
 }
 

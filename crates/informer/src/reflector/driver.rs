@@ -24,7 +24,7 @@ use super::response::{Response, within};
 use super::sink::Sink;
 use crate::coop::{time_sliced, yield_if_due};
 use crate::error::ErrorKind;
-use crate::health::{State, WatchHealth};
+use crate::health::{Moment, State, WatchHealth};
 use crate::scope::WatchOptions;
 
 /// A renewal of the credentials that is over within this time is not reported.
@@ -70,7 +70,15 @@ impl Watch {
         let stale_clock = metrics.stale_clock();
         let (engine, first) = Engine::new(collection, &options, protobuf, sink, fastrand::f64());
         let reporter = Reporter::new(health, metrics, options.is_fetch);
-        let driver = Driver { connection, options, engine, reporter, controls, ahead: None };
+        let driver = Driver {
+            connection,
+            options,
+            engine,
+            reporter,
+            controls,
+            ahead: None,
+            list_began: (Moment::ORIGIN, Instant::now()),
+        };
         Box::pin(
             futures::future::join(time_sliced(driver.run(first)), stale_clock).map(drop).instrument(span),
         )
@@ -85,6 +93,8 @@ struct Driver {
     controls: Arc<Controls>,
     /// The response to [`Request::WatchAhead`], until it is read.
     ahead: Option<Response>,
+    /// When the first request of the latest list was made.
+    list_began: (Moment, Instant),
 }
 
 impl Drop for Driver {
@@ -103,10 +113,11 @@ impl Driver {
         let mut paused = self.controls.paused.subscribe();
         loop {
             self.controls.working.send_replace(true);
+            let mut began = Moment::ORIGIN;
             let end = tokio::select! {
                 biased;
                 _ = paused.wait_for(|paused| *paused).map(drop) => None,
-                end = self.perform(&step) => Some(end),
+                end = self.perform(&step, &mut began) => Some(end),
             };
             if let Some(End::Failed(error)) = &end {
                 tracing::debug!(request = ?step.request, error.message, "failed");
@@ -115,13 +126,16 @@ impl Driver {
                     self.connection.distrust_connections();
                 }
             }
-            let pausing = end.is_none();
+            let (pausing, has_failed) = (end.is_none(), matches!(end, Some(End::Failed(_))));
             step = self.engine.ended(end.unwrap_or(End::Abandoned), now(), fastrand::f64());
             if pausing {
                 self.ahead = None;
                 self.engine.machine.suspended(RequestError::new(ErrorKind::Paused, "paused"));
             }
             self.reporter.publish(&mut self.engine, None);
+            if has_failed && !step.delay.is_zero() && !self.engine.machine.is_synced() {
+                self.reporter.watch.report(|watch| watch.failed_at = began);
+            }
             if pausing {
                 self.controls.working.send_replace(false);
                 // The sender lives in `self.controls`, so this cannot fail.
@@ -130,7 +144,8 @@ impl Driver {
         }
     }
 
-    async fn perform(&mut self, step: &Step) -> End {
+    /// Sets `began` when the waiting is over, and the request is made.
+    async fn perform(&mut self, step: &Step, began: &mut Moment) -> End {
         self.engine.begin().await;
         let between_pages = matches!(step.request, Request::List { token: Some(_), .. });
         let controls = self.controls.clone();
@@ -153,6 +168,10 @@ impl Driver {
             self.hold(room).await;
         }
 
+        *began = Moment::now();
+        if step.request.starts_a_list() {
+            self.list_began = (*began, Instant::now());
+        }
         tracing::debug!(request = ?step.request, "requesting");
         match (self.response_to(&step.request).await, &step.request) {
             (Ok(response), Request::WatchAhead { .. }) => {
@@ -282,6 +301,14 @@ impl Driver {
             // Whoever sees the list in the store finds it in the status too.
             health.atomically(|| {
                 committed = self.engine.commit(resource_version, now());
+                if committed {
+                    let (moment, instant) = self.list_began;
+                    self.reporter.watch.report(|watch| {
+                        watch.current_as_of = watch.current_as_of.max(moment);
+                        (watch.listed_at, watch.list_time) = (Moment::now(), instant.elapsed());
+                        watch.worked_at = Some(Instant::now());
+                    });
+                }
                 self.reporter.publish(&mut self.engine, None);
             });
         }

@@ -77,13 +77,24 @@ impl FieldTerm {
 
     /// The text of the term that holds exactly where this one does not.
     pub fn negation(&self) -> String {
-        let operator = if self.negated { "=" } else { "!=" };
-        format!("{}{operator}{}", self.path, FieldSelector::escape(&self.value))
+        Self { negated: !self.negated, ..self.clone() }.to_string()
     }
 
     /// Whether it holds for an object whose field has this value.
     pub fn matches(&self, value: &str) -> bool {
         (value == self.value) != self.negated
+    }
+}
+
+impl std::fmt::Display for FieldTerm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}{}{}",
+            self.path,
+            if self.negated { "!=" } else { "=" },
+            FieldSelector::escape(&self.value)
+        )
     }
 }
 

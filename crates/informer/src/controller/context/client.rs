@@ -1,8 +1,4 @@
-//! The client of one reconcile: it writes only while we lead, and keeps the answers to its writes.
-
-#[path = "writes.rs"]
-mod journal;
-mod target;
+//! The client of one reconcile: it writes only while we lead, and logs its writes.
 
 use std::sync::Arc;
 
@@ -11,24 +7,24 @@ use http_body_util::{BodyExt, Full};
 use kube_informer_connect::{Body, Connection};
 use tower::BoxError;
 
-pub(super) use self::journal::{Journal, note};
-use self::target::Target;
+use super::target::Target;
+use super::writes::WriteLog;
 use crate::election::Leadership;
 use crate::error::{Error, ErrorKind};
 
 /// What all the clients of a controller have in common.
-pub(super) struct Clients {
-    pub(super) connection: Connection,
-    pub(super) field_manager: Option<Arc<str>>,
-    pub(super) leadership: Option<Leadership>,
+pub(in crate::controller) struct Clients {
+    pub(in crate::controller) connection: Connection,
+    pub(in crate::controller) field_manager: Option<Arc<str>>,
+    pub(in crate::controller) leadership: Option<Leadership>,
 }
 
 impl Clients {
-    pub(super) fn client(self: &Arc<Self>, journal: Option<Arc<Journal>>) -> kube::Client {
+    pub(super) fn client(self: &Arc<Self>, log: Option<Arc<WriteLog>>) -> kube::Client {
         let clients = self.clone();
         let send = tower::service_fn(move |request: Request<kube::client::Body>| {
-            let (clients, journal) = (clients.clone(), journal.clone());
-            async move { clients.send(request, journal.as_deref()).await }
+            let (clients, log) = (clients.clone(), log.clone());
+            async move { clients.send(request, log.as_deref()).await }
         });
         kube::Client::new(send, self.connection.default_namespace())
     }
@@ -36,41 +32,44 @@ impl Clients {
     async fn send(
         &self,
         request: Request<kube::client::Body>,
-        journal: Option<&Journal>,
+        log: Option<&WriteLog>,
     ) -> Result<Response<Body>, BoxError> {
-        match &self.leadership {
-            _ if request.method().is_safe() => {
-                self.connection.request(request, self.field_manager.as_deref()).await
+        if request.method().is_safe() {
+            let response = self.connection.request(request, None).await;
+            if !response.as_ref().is_ok_and(|response| !response.status().is_server_error()) {
+                log.into_iter().for_each(WriteLog::read_failed);
             }
-            None => self.write(request, journal).await,
-            Some(leadership) => {
-                leadership.while_leading(self.write(request, journal)).await.unwrap_or_else(|| {
-                    Err(Error::new(
-                        ErrorKind::Stopped,
-                        "this replica is not the leader, and so does not write",
-                    )
-                    .into())
-                })
-            }
+            return response;
         }
+        let Some(leadership) = &self.leadership else { return self.write(request, log).await };
+        leadership.while_leading(self.write(request, log)).await.unwrap_or_else(|| {
+            Err(Error::new(ErrorKind::Stopped, "this replica is not the leader, and so does not write")
+                .into())
+        })
     }
 
+    /// The write is logged before it is sent, and counts as unanswered however this ends early.
     async fn write(
         &self,
         request: Request<kube::client::Body>,
-        journal: Option<&Journal>,
+        log: Option<&WriteLog>,
     ) -> Result<Response<Body>, BoxError> {
-        let target = Target::of(request.uri().path());
-        let kept = journal.zip(target);
         let (method, options) = (request.method().clone(), request.body().try_clone());
         let is_dry = is_dry_run(request.uri().query().unwrap_or_default().to_owned(), &method, options).await;
+        let target = Target::of(request.uri().path()).filter(|_| !is_dry);
+        let entry = log.zip(target).map(|(log, target)| (log, log.sending(method, target)));
         let response = self.connection.request(request, self.field_manager.as_deref()).await?;
-        let Some((journal, target)) = kept.filter(|_| response.status().is_success() && !is_dry) else {
+        // After a 5xx the write may have been done all the same.
+        let Some((log, entry)) = entry.filter(|_| !response.status().is_server_error()) else {
             return Ok(response);
         };
+        if !response.status().is_success() {
+            log.refused(entry);
+            return Ok(response);
+        }
         let (head, body) = response.into_parts();
         let answer = body.collect().await?.to_bytes();
-        journal.add(method, target, answer.clone());
+        log.answered(entry, answer.clone());
         Ok(Response::from_parts(head, Full::new(answer).map_err(BoxError::from).boxed_unsync()))
     }
 }

@@ -3,8 +3,10 @@
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 
-use super::context::Context;
+use super::Context;
 use super::recorder::Type;
+use crate::key::Key;
+use crate::scope::Scope;
 
 impl<K: Resource> Context<K> {
     /// Publishes an Event about the object, which `kubectl describe` shows. If the object is gone, it does nothing.
@@ -45,16 +47,19 @@ impl<K: Resource> Context<K> {
     }
 
     async fn publish(&self, type_: Type, reason: &str, note: &str) {
-        let (Some(object), services) = (&self.object, &self.turn.services) else { return };
-        let (scope, meta) = (services.primary.scope(), object.meta());
-        let about = ObjectReference {
-            api_version: Some(scope.api_version.clone()),
-            kind: Some(scope.kind.clone()),
-            namespace: meta.namespace.clone(),
-            name: meta.name.clone(),
-            uid: meta.uid.clone(),
-            ..ObjectReference::default()
-        };
+        let (Some(object), services) = (&self.object, &self.call.services) else { return };
+        let about = reference(services.primary.scope(), &self.call.key, object.meta().uid.clone());
         services.events.publish(about, type_, reason, note).await;
+    }
+}
+
+pub(super) fn reference(scope: &Scope, key: &Key, uid: Option<String>) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(scope.api_version.clone()),
+        kind: Some(scope.kind.clone()),
+        namespace: key.namespace().map(str::to_owned),
+        name: Some(key.name().to_owned()),
+        uid,
+        ..ObjectReference::default()
     }
 }

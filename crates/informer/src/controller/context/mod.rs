@@ -1,65 +1,35 @@
-//! What a reconcile is given, and what it gives back.
+//! What a reconcile is given: its object, tracked reads, and ways to write.
+
+mod call;
+mod client;
+mod events;
+mod fetch;
+mod own_object;
+mod reads;
+mod recorder;
+mod target;
+mod text;
+mod writes;
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kube::Resource;
 use kube::core::Selector;
 use serde::de::DeserializeOwned;
 
-use super::turn::Turn;
-use super::writes::Write;
+pub(super) use self::call::{Call, Services};
+pub(super) use self::client::Clients;
+pub(super) use self::fetch::{FetchOptions, Fetches};
+pub use self::own_object::Phase;
+pub(super) use self::reads::{Read, Tracked};
+pub(super) use self::recorder::Recorder;
 use crate::error::Error;
 use crate::index::Index;
-use crate::informer::Informer;
+use crate::informer::{Informer, WriteKind};
 use crate::key::AsKey;
-
-/// Any error. `?` makes one from a `kube::Error`, an `anyhow::Error`, or whatever else implements `Error`.
-pub type ReconcileError = Box<dyn std::error::Error + Send + Sync>;
-
-/// What is to happen after a reconcile that succeeded.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct Action {
-    pub(super) again_after: Option<Duration>,
-}
-
-impl Action {
-    /// Nothing, until something changes.
-    pub fn done() -> Self {
-        Self { again_after: None }
-    }
-
-    /// Reconcile the key again after this long, and also whenever something changes.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let (note, mut notes) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).run(async move |key, _| {
-    ///     note.send(key)?;
-    ///     Ok(Action::requeue_after(Duration::from_millis(10)))
-    /// }));
-    /// assert_eq!(notes.recv().await.unwrap(), notes.recv().await.unwrap()); // Twice, though nothing has changed.
-    /// # Ok(()) }) }
-    /// ```
-    pub fn requeue_after(delay: Duration) -> Self {
-        Self { again_after: Some(delay) }
-    }
-
-    /// kube-rs's name for [`done`](Self::done).
-    pub fn await_change() -> Self {
-        Self::done()
-    }
-
-    /// kube-rs's name for [`requeue_after`](Self::requeue_after).
-    pub fn requeue(delay: Duration) -> Self {
-        Self::requeue_after(delay)
-    }
-}
 
 /// One reconcile's object, and its way to read and write others.
 ///
@@ -70,7 +40,7 @@ impl Action {
 /// Reads and writes count however the reconcile ends, also in an error or a panic. Those made after its end do not.
 pub struct Context<K> {
     pub(super) object: Option<Arc<K>>,
-    pub(super) turn: Arc<Turn>,
+    pub(super) call: Arc<Call>,
 }
 
 impl<K> Context<K> {
@@ -102,7 +72,7 @@ impl<K> Context<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn woken_by(&self) -> impl fmt::Display {
-        &self.turn.why
+        &self.call.why
     }
 
     /// A tracked read of one object from an informer, which the controller need not have been given.
@@ -130,8 +100,8 @@ impl<K> Context<K> {
     where
         T: Resource + Send + Sync + 'static,
     {
-        let (turn, key) = (&self.turn, key.key_ref().to_key());
-        async move { turn.reading.get(&informer.0, &key).await }
+        let (call, key) = (&self.call, key.key_ref().to_key());
+        async move { call.get(informer, &key).await }
     }
 
     /// A tracked read of the cached objects whose labels match, in a namespace or with `None` in all.
@@ -159,7 +129,7 @@ impl<K> Context<K> {
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.turn.reading.matching(&informer.0, namespace, selector)
+        self.call.matching(informer, namespace, selector)
     }
 
     /// A tracked read of the cached objects that have a value in an informer's index, in the order of their keys.
@@ -188,7 +158,7 @@ impl<K> Context<K> {
         V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,
         Q: Eq + Hash + Sync + ?Sized,
     {
-        self.turn.reading.indexed(index, value)
+        self.call.indexed(index, value)
     }
 
     /// A tracked read of one object of a kind that has no informer.
@@ -211,8 +181,8 @@ impl<K> Context<K> {
     where
         T: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'static,
     {
-        let (turn, key) = (&self.turn, key.key_ref().to_key());
-        async move { turn.reading.fetch(&key).await }
+        let (call, key) = (&self.call, key.key_ref().to_key());
+        async move { call.fetch(&key).await }
     }
 
     /// A client for `kube::Api` that looks after this reconcile's writes.
@@ -226,12 +196,12 @@ impl<K> Context<K> {
     /// ```
     ///
     /// The key is not reconciled again until its writes show in every informer that the controller or a tracked read
-    /// uses, as with [`wrote`](Self::wrote). Evictions and bindings are not waited for, since their answers name no
-    /// version. The client waits and times out as [the cluster's](crate::Cluster::client) does, and has the
-    /// [field manager](crate::Cluster::field_manager) of the primary's cluster. Under an election it refuses to write
+    /// uses, as with [`wrote`](Self::wrote). That holds also for a write whose answer is lost: the informers then catch
+    /// up with the server first. The client waits and times out as [the cluster's](crate::Cluster::client) does, and has
+    /// the [field manager](crate::Cluster::field_manager) of the primary's cluster. Under an election it refuses to write
     /// unless this replica leads, also from a task that outlives the reconcile.
     pub fn client(&self) -> kube::Client {
-        self.turn.client()
+        self.call.client()
     }
 
     /// Holds back this key's next reconcile until `informer` shows a write, or something later. That is for a write
@@ -259,7 +229,7 @@ impl<K> Context<K> {
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.turn.writes.note(&informer.0, written.meta(), Write::Put);
+        self.call.writes.note(informer.cache(), written.meta(), WriteKind::Put);
     }
 
     /// Like [`wrote`](Self::wrote), until `informer` shows that an object is gone or terminating.
@@ -283,13 +253,13 @@ impl<K> Context<K> {
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.turn.writes.note(&informer.0, object.meta(), Write::Delete);
+        self.call.writes.note(informer.cache(), object.meta(), WriteKind::Delete);
     }
 }
 
 impl<K> Clone for Context<K> {
     fn clone(&self) -> Self {
-        Self { object: self.object.clone(), turn: self.turn.clone() }
+        Self { object: self.object.clone(), call: self.call.clone() }
     }
 }
 

@@ -2,6 +2,8 @@
 
 /// Those that answer with the object, or with its metadata.
 const SUBRESOURCES: [&str; 6] = ["status", "scale", "ephemeralcontainers", "resize", "approval", "finalize"];
+/// Those that change the object, and answer with a bare Status.
+const SILENT_SUBRESOURCES: [&str; 2] = ["eviction", "binding"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Target {
@@ -12,7 +14,7 @@ pub(super) struct Target {
 }
 
 impl Target {
-    /// `None` if the answer will not tell what became of an object.
+    /// `None` if the request changes no object that a cache could show.
     pub(super) fn of(path: &str) -> Option<Self> {
         let parts: Vec<&str> = path.trim_matches('/').split('/').collect();
         let (group, rest) = match &parts[..] {
@@ -27,11 +29,18 @@ impl Target {
         };
         let (plural, subresource) = match rest {
             [plural] | [plural, _] => (plural, None),
-            [plural, _, named] => (plural, Some(SUBRESOURCES.into_iter().find(|known| known == named)?)),
+            [plural, _, named] => (
+                plural,
+                Some(SUBRESOURCES.into_iter().chain(SILENT_SUBRESOURCES).find(|known| known == named)?),
+            ),
             _ => return None,
         };
         let resource = group.map_or_else(|| (*plural).to_owned(), |group| format!("{plural}.{group}"));
         Some(Self { resource, namespace, subresource })
+    }
+
+    pub(super) fn answers_with_object(&self) -> bool {
+        self.subresource.is_none_or(|subresource| SUBRESOURCES.contains(&subresource))
     }
 }
 
@@ -52,9 +61,7 @@ fn a_path_names_its_resource() {
     ] {
         assert_eq!(of(path).as_deref(), Some(target));
     }
-    for path in
-        ["/version", "/api/v1", "/api/v1/namespaces/a/pods/p/eviction", "/api/v1/nodes/n/proxy/status"]
-    {
+    for path in ["/version", "/api/v1", "/api/v1/namespaces/a/pods/p/exec", "/api/v1/nodes/n/proxy/status"] {
         assert_eq!(of(path), None);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kube::Resource;
 
 use crate::key::Key;
-use crate::queue::Ways;
+use crate::queue::Reasons;
 use crate::table::Change;
 
 /// The most causes that are kept for one reconcile.
@@ -15,15 +15,20 @@ const MOST_CAUSES: usize = 8;
 
 /// Names one write, both in the server's answer and in the event that follows.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Stamp(u64);
+pub(crate) struct Stamp(u64);
 
 impl Stamp {
-    pub(super) fn of_put(key: &Key, uid: &str, resource_version: &str) -> Option<Self> {
+    pub(crate) fn of_put(key: &Key, uid: &str, resource_version: &str) -> Option<Self> {
         (!resource_version.is_empty()).then(|| Self::of(key, uid, resource_version))
     }
 
-    pub(super) fn of_delete(key: &Key, uid: &str) -> Self {
+    pub(crate) fn of_delete(key: &Key, uid: &str) -> Self {
         Self::of(key, uid, "")
+    }
+
+    /// Names the object of a write, whatever its version.
+    pub(crate) fn of_name(resource: &str, key: &Key) -> Self {
+        Self::of(key, resource, "/")
     }
 
     fn of(key: &Key, uid: &str, resource_version: &str) -> Self {
@@ -43,14 +48,14 @@ impl Stamp {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Verb {
+pub(crate) enum Verb {
     Added,
     Updated,
     Deleted,
 }
 
 impl Verb {
-    pub(super) fn between(existed: bool, exists: bool) -> Self {
+    pub(crate) fn between(existed: bool, exists: bool) -> Self {
         match (existed, exists) {
             (false, true) => Self::Added,
             (true, true) => Self::Updated,
@@ -60,7 +65,7 @@ impl Verb {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum Cause {
+pub(crate) enum Cause {
     Change {
         resource: Arc<str>,
         key: Key,
@@ -71,12 +76,12 @@ pub(super) enum Cause {
     Stream,
     /// The cache has passed a write of the last reconcile without showing it.
     UnseenWrite,
-    /// A fetch that failed would now succeed.
-    Fetchable,
+    /// A read that failed would now succeed.
+    Readable,
 }
 
 impl Cause {
-    pub(super) fn of<K: Resource>(resource: &Arc<str>, change: &Change<K>) -> Self {
+    pub(crate) fn of<K: Resource>(resource: &Arc<str>, change: &Change<K>) -> Self {
         Self::Change {
             resource: resource.clone(),
             key: change.key.clone(),
@@ -85,7 +90,7 @@ impl Cause {
         }
     }
 
-    pub(super) fn stamp(&self) -> Option<Stamp> {
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
         if let Self::Change { stamp, .. } = self { *stamp } else { None }
     }
 }
@@ -99,20 +104,20 @@ impl fmt::Display for Cause {
             }
             Self::Stream => f.write_str("a stream of triggers"),
             Self::UnseenWrite => f.write_str("its write was undone before the cache showed it"),
-            Self::Fetchable => f.write_str("a fetch that failed works again"),
+            Self::Readable => f.write_str("a read that failed works again"),
         }
     }
 }
 
 /// The first few since a key's last reconcile began.
 #[derive(Default)]
-pub(super) struct Causes {
+pub(crate) struct Causes {
     first: Vec<Cause>,
     has_more: bool,
 }
 
 impl Causes {
-    pub(super) fn add(&mut self, cause: &Cause) {
+    pub(crate) fn add(&mut self, cause: &Cause) {
         match self.first.len() {
             _ if self.first.contains(cause) => {}
             MOST_CAUSES => self.has_more = true,
@@ -123,48 +128,43 @@ impl Causes {
         }
     }
 
-    /// For events that turn out to wake nobody.
-    pub(super) fn drop_stamped(&mut self) {
-        self.first.retain(|cause| cause.stamp().is_none());
-        self.has_more &= !self.is_empty();
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.first.is_empty()
     }
 }
 
 /// Why one reconcile runs.
 #[derive(Default)]
-pub(super) struct Why {
-    pub(super) causes: Causes,
-    pub(super) ways: Ways,
+pub(crate) struct Why {
+    pub(crate) causes: Causes,
+    pub(crate) reasons: Reasons,
 }
 
 impl Why {
-    /// The stamp of each change, or `None` for any other cause.
-    pub(super) fn stamps(&self) -> impl Iterator<Item = Option<Stamp>> {
-        self.causes.first.iter().map(Cause::stamp)
+    /// Whether nothing but updates of objects has woken the key.
+    pub(crate) fn is_only_updates(&self) -> bool {
+        let is_update = |cause: &Cause| matches!(cause, Cause::Change { verb: Verb::Updated, .. });
+        self.reasons == Reasons::default() && self.causes.first.iter().all(is_update)
     }
 }
 
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let ways = [
-            (Ways::LOW, "a first list or a resync"),
-            (Ways::DELAY, "a requeue"),
-            (Ways::RETRY, "a retry"),
-            (Ways::PUT_BACK, "a turn that had to wait"),
+        let reasons = [
+            (Reasons::LOW, "a first list or a resync"),
+            (Reasons::DELAY, "a requeue"),
+            (Reasons::RETRY, "a retry"),
+            (Reasons::PUT_BACK, "an attempt that had to wait"),
         ];
         let mut parts: Vec<String> = self.causes.first.iter().map(Cause::to_string).collect();
         parts.dedup();
         parts.extend(self.causes.has_more.then(|| "more changes".to_owned()));
-        parts
-            .extend(ways.iter().filter(|(way, _)| self.ways.has(*way)).map(|(_, words)| (*words).to_owned()));
-        match parts.is_empty() {
-            // Its cause was told to the last reconcile, which was leaving the queue just then.
-            true => f.write_str("a change as the last reconcile began"),
-            false => f.write_str(&parts.join("; ")),
-        }
+        parts.extend(
+            reasons
+                .iter()
+                .filter(|(reason, _)| self.reasons.has(*reason))
+                .map(|(_, words)| (*words).to_owned()),
+        );
+        f.write_str(&parts.join("; "))
     }
 }

@@ -1,24 +1,27 @@
 //! Which keys depend on what in one informer, arranged so that a change finds its own and visits no others.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, Hash};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 
 use imbl::{OrdMap, OrdSet};
+use kube::Resource;
 use kube::core::Expression;
 
+use crate::coop::yield_if_due;
 use crate::key::Key;
 use crate::scope::LabelQuery;
-use crate::table::Head;
+use crate::table::{Change, Head};
 
 /// When a selector's terms are compared, the other selectors at each are counted up to this.
 const CROWDED: usize = 16;
 
 /// Something that can be read: a group and a hash. Two that are equal by accident cost a reconcile.
 ///
-/// The group is 0 for a name, an index's number for one of its values, and an anchor for a selector.
+/// The group is 0 for a name or a recovery, an index's number for one of its values, and an anchor for a selector.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Topic(u64, u64);
+pub(in crate::controller) struct Topic(u64, u64);
 
 fn hash(value: impl Hash) -> u64 {
     // Seeded per process, because whoever may create objects chooses their labels.
@@ -36,43 +39,48 @@ fn group(number: u64) -> RangeInclusive<Topic> {
 }
 
 impl Topic {
-    pub(super) fn name(key: &Key) -> Self {
+    pub(in crate::controller) fn name(key: &Key) -> Self {
         Self(0, hash(key))
     }
 
-    pub(super) fn index_value(index: u64, value: impl Hash) -> Self {
+    /// The watch of a namespace, or with `None` every watch, becoming live.
+    pub(in crate::controller) fn recovery(namespace: Option<&str>) -> Self {
+        Self(0, hash(("recovery", namespace)))
+    }
+
+    pub(in crate::controller) fn index_value(index: u64, value: impl Hash) -> Self {
         Self(index, hash(value))
     }
 
     /// The objects whose values an index does not know.
-    pub(super) fn unindexed(index: u64) -> Self {
+    pub(in crate::controller) fn unindexed(index: u64) -> Self {
         Self(index, 0)
     }
 }
 
 /// The topics that an index gives for an object.
-pub(super) type IndexTopics<T> = Arc<dyn Fn(&Key, &T) -> Vec<Topic> + Send + Sync>;
+pub(in crate::controller) type IndexTopics<T> = Arc<dyn Fn(&Key, &T) -> Vec<Topic> + Send + Sync>;
 
 /// A clone costs nothing, so a change is matched under no lock.
-pub(super) struct Dependents<T> {
+pub(in crate::controller) struct Dependents<T> {
     /// With `None` to search from.
     readers: OrdSet<(Topic, Option<Key>)>,
     selectors: OrdMap<Topic, Arc<LabelQuery>>,
-    pub(super) indexes: OrdMap<u64, IndexTopics<T>>,
+    pub(in crate::controller) indexes: OrdMap<u64, IndexTopics<T>>,
 }
 
 impl<T> Dependents<T> {
-    pub(super) fn new() -> Self {
+    pub(in crate::controller) fn new() -> Self {
         Self { readers: OrdSet::new(), selectors: OrdMap::new(), indexes: OrdMap::new() }
     }
 
-    pub(super) fn add(&mut self, topic: Topic, reader: &Key) -> Topic {
+    pub(in crate::controller) fn add(&mut self, topic: Topic, reader: &Key) -> Topic {
         self.readers.insert((topic, Some(reader.clone())));
         topic
     }
 
     /// Files a selector under the one of its terms that the fewest others have. A term has an anchor for each value.
-    pub(super) fn add_selector(
+    pub(in crate::controller) fn add_selector(
         &mut self,
         namespace: Option<&str>,
         query: &Arc<LabelQuery>,
@@ -101,7 +109,7 @@ impl<T> Dependents<T> {
     }
 
     /// Gives an index that nobody reads any more, to be dropped under no lock.
-    pub(super) fn remove(&mut self, topic: Topic, reader: &Key) -> Option<IndexTopics<T>> {
+    pub(in crate::controller) fn remove(&mut self, topic: Topic, reader: &Key) -> Option<IndexTopics<T>> {
         self.readers.remove(&(topic, Some(reader.clone())));
         if self.readers(topic).next().is_none() {
             self.selectors.remove(&topic);
@@ -110,12 +118,8 @@ impl<T> Dependents<T> {
         is_last.then(|| self.indexes.remove(&topic.0)).flatten()
     }
 
-    pub(super) fn readers(&self, topic: Topic) -> impl Iterator<Item = &Key> {
+    pub(in crate::controller) fn readers(&self, topic: Topic) -> impl Iterator<Item = &Key> {
         self.readers_among(topic..=topic)
-    }
-
-    pub(super) fn readers_of_index(&self, index: u64) -> impl Iterator<Item = &Key> {
-        self.readers_among(group(index))
     }
 
     fn readers_among(&self, topics: RangeInclusive<Topic>) -> impl Iterator<Item = &Key> {
@@ -123,12 +127,51 @@ impl<T> Dependents<T> {
         later.take_while(move |(topic, _)| topics.contains(topic)).filter_map(|(_, key)| key.as_ref())
     }
 
-    pub(super) fn has_selectors(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
+        self.readers.is_empty()
+    }
+
+    /// The readers of the object's name, and of the selectors and index values that it has on either side.
+    pub(super) async fn readers_of(&self, Change { key, old, new, .. }: &Change<T>, found: &mut BTreeSet<Key>)
+    where
+        T: Resource,
+    {
+        let (mut topics, mut whole_indexes) = (vec![Topic::name(key)], Vec::<u64>::new());
+        for body in old.iter().chain(new) {
+            if self.has_selectors() {
+                let head = body.head(T::meta);
+                for (topic, query) in self.candidates(key, &head) {
+                    topics.extend(query.matches(&head).then_some(*topic));
+                    yield_if_due().await;
+                }
+            }
+            match body.last_good().filter(|_| !self.indexes.is_empty()).map(|body| body.object(key)) {
+                Some(Some(object)) => {
+                    topics.extend(self.indexes.values().flat_map(|index| index(key, &object)))
+                }
+                // A packed state that no longer decodes may have had any value.
+                Some(None) => whole_indexes.extend(self.indexes.keys()),
+                None => topics.extend(self.indexes.keys().map(|index| Topic::unindexed(*index))),
+            }
+        }
+        topics.sort_unstable();
+        topics.dedup();
+        let ranges =
+            topics.into_iter().map(|topic| topic..=topic).chain(whole_indexes.into_iter().map(group));
+        for range in ranges {
+            for reader in self.readers_among(range) {
+                found.insert(reader.clone());
+                yield_if_due().await;
+            }
+        }
+    }
+
+    fn has_selectors(&self) -> bool {
         !self.selectors.is_empty()
     }
 
     /// The selectors that may match an object.
-    pub(super) fn candidates(
+    fn candidates(
         &self,
         key: &Key,
         head: &Head<'_>,

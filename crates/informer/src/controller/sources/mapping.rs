@@ -1,86 +1,49 @@
 //! From one change to the keys that it wakes. Only a filter or a user's mapper needs a decoded object.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use kube::Resource;
 
-use super::cause::Cause;
-use super::ledger::{Ledger, Wake};
-use super::metrics::ControllerMetrics;
+use super::Surroundings;
 use super::source::Source;
-use crate::informer::Running;
-use crate::key::{Key, KeyRef};
+use crate::error::{Error, ErrorKind};
+use crate::informer::Cache;
+use crate::key::Key;
 use crate::panic::catch_panic;
-use crate::store::Origin;
 use crate::table::{Body, Change, Head};
 
-type KeysOfHead = Box<dyn Fn(&Key, &Head<'_>) -> Vec<Key> + Send>;
 type KeysOfObject<K> = Box<dyn Fn(&K) -> Vec<Key> + Send>;
 
 /// How the keys are found.
-pub(super) enum Mapping<K> {
+pub(in crate::controller) enum Mapping<K> {
     /// The object's own: this is the primary.
     Own,
-    Head(KeysOfHead),
+    /// Its owners in the primary.
+    Owners,
+    /// Those that a user's function gives.
     Object(KeysOfObject<K>),
-}
-
-impl<K> Mapping<K> {
-    /// An owner that is not there is left out. It may be in another shard, outside the selectors, or still on its
-    /// way, and its own add or delete is reconciled in any case.
-    pub(super) fn owners_among<O: Send + Sync + 'static>(owners: Arc<Running<O>>) -> Self {
-        Self::Head(Box::new(move |child, head| {
-            let Running { store, scope, .. } = &*owners;
-            let exists = |key: &KeyRef<'_>| store.read(|table| table.body(*key).is_some());
-            let references = head.owners().filter(|owner| {
-                let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
-                owner.kind == scope.kind && group == scope.group
-            });
-            // A reference does not say whether its owner is namespaced, but only one of the two keys can exist.
-            let keys = references.filter_map(|owner| {
-                [child.namespace(), None]
-                    .map(|namespace| KeyRef::new(namespace, owner.name))
-                    .into_iter()
-                    .find(exists)
-            });
-            keys.map(KeyRef::to_key).collect()
-        }))
-    }
+    /// Its own, from its delete on: see `leavers`.
+    Terminating,
+    Nothing,
 }
 
 pub(super) struct Mapper<K> {
     pub(super) source: Source<K>,
-    pub(super) resource: Arc<str>,
     pub(super) mapping: Mapping<K>,
-    pub(super) ledger: Arc<Ledger>,
-    pub(super) metrics: Arc<ControllerMetrics>,
 }
 
-impl<K: Resource> Mapper<K> {
-    /// The keys that are still to be woken for a change, and how. The primary's own is woken at once.
-    pub(super) fn map(&self, mut change: Change<K>, origin: Origin) -> (Vec<Key>, Wake) {
-        if origin == Origin::Resync {
-            change.old = None;
-        }
-        let wake = if origin == Origin::Watch {
-            Wake::Urgent(Cause::of(&self.resource, &change))
-        } else {
-            Wake::Low
-        };
-        (if self.passes(&change) { self.keys(&change, &wake) } else { Vec::new() }, wake)
-    }
-
-    fn keys(&self, change: &Change<K>, wake: &Wake) -> Vec<Key> {
+impl<K: Resource + Send + Sync + 'static> Mapper<K> {
+    pub(super) fn add_keys(&self, change: &Change<K>, surroundings: &Surroundings, keys: &mut BTreeSet<Key>) {
         let Change { key, old, new, final_state } = change;
-        let mut keys: Vec<Key> = Vec::new();
         match &self.mapping {
-            Mapping::Own => self.ledger.wake_own(key, wake, new.is_none()),
-            Mapping::Head(keys_of) => {
+            Mapping::Own | Mapping::Nothing => {}
+            Mapping::Owners => {
                 // Readers are given an unreadable object's last good version, which may name other owners.
                 let last_good =
                     old.iter().filter(|old| matches!(old, Body::Unreadable(_))).filter_map(Body::last_good);
-                let bodies = old.iter().chain(new).chain(last_good).chain(final_state);
-                keys.extend(bodies.map(|body| body.head(K::meta)).flat_map(|head| keys_of(key, &head)));
+                for body in old.iter().chain(new).chain(last_good).chain(final_state) {
+                    keys.extend(owners(key, &body.head(K::meta), &*surroundings.primary));
+                }
             }
             Mapping::Object(keys_of) => {
                 let (old, new) =
@@ -89,51 +52,99 @@ impl<K: Resource> Mapper<K> {
                 let new = new.filter(|new| old.is_none_or(|old| !old.reads_as(new)));
                 // A packed state that no longer decodes may have been read by any key.
                 if matches!(before, Some(None)) && (new.is_some() || change.new.is_none()) {
-                    self.ledger.wake_everyone();
+                    surroundings.waker.wake_all();
                 }
                 let after = new.into_iter().chain(final_state).filter_map(|body| body.object(key));
                 for state in before.flatten().into_iter().chain(after) {
-                    keys.extend(self.guarded("mapper", key, || keys_of(&state)).unwrap_or_default());
+                    let mapped =
+                        self.guarded("mapper", key, surroundings, || keys_of(&state)).unwrap_or_default();
+                    self.refuse_other_shards(&mapped, surroundings);
+                    keys.extend(mapped);
+                }
+            }
+            Mapping::Terminating => {
+                if old.iter().chain(new).any(|body| body.head(K::meta).deletion_time().is_some()) {
+                    keys.insert(key.clone());
                 }
             }
         }
-        // Added twice, a key that a worker takes in between would be reconciled twice.
-        keys.sort_unstable();
-        keys.dedup();
-        keys
     }
 
-    fn passes(&self, Change { key, old, new, .. }: &Change<K>) -> bool {
+    /// Only this shard sees the object that was mapped, so the shard that has such a key would never be woken.
+    fn refuse_other_shards(&self, keys: &[Key], surroundings: &Surroundings) {
+        let (ours, primary) = (self.source.informer.scope(), surroundings.primary.scope());
+        let is_lost = |key: &&Key| ours.selection.shard.is_some() && primary.selection.is_another_shards(key);
+        if let Some(key) = keys.iter().find(is_lost) {
+            let (controller, resource) = (&surroundings.controller, &ours.resource);
+            let text = format!(
+                "controller {controller} cannot go on: the mapper of {resource} wakes {key}, whose shard does not hear \
+                 of it. Start the informer of {resource} from the unsharded Cluster"
+            );
+            surroundings.fail(Error::new(ErrorKind::Invalid, text));
+        }
+    }
+
+    pub(super) fn passes(
+        &self,
+        Change { key, old, new, .. }: &Change<K>,
+        surroundings: &Surroundings,
+    ) -> bool {
         let Source { predicates, by_generation, .. } = &self.source;
-        let is_readable = |body: &&Body<K>| matches!(body, Body::Decoded(_) | Body::Packed(_));
-        let judged = || {
-            let (old, new) = old.as_ref().filter(is_readable).zip(new.as_ref().filter(is_readable))?;
-            let (before, after) = (old.head(K::meta), new.head(K::meta));
-            if before.deletion_time() != after.deletion_time()
-                || before.finalizers().ne(after.finalizers())
-                || before.owners().ne(after.owners())
-            {
-                return None;
-            }
-            // A type that has no generation would never be heard of.
-            if *by_generation && before.generation() == after.generation() && after.generation() != 0 {
-                return Some(false);
-            }
-            if predicates.is_empty() {
-                return None;
-            }
-            let (old, new) = (old.object(key)?, new.object(key)?);
-            self.guarded("filter", key, || predicates.iter().all(|matters| matters(&old, &new)))
+        if predicates.is_empty() && !by_generation {
+            return true;
+        }
+        let is_readable = |body: &&Body<K>| !matches!(body, Body::Unreadable(_));
+        let Some((old, new)) = old.as_ref().filter(is_readable).zip(new.as_ref().filter(is_readable)) else {
+            return true;
         };
-        (predicates.is_empty() && !by_generation) || judged().unwrap_or(true)
+        let (before, after) = (old.head(K::meta), new.head(K::meta));
+        if before.deletion_time() != after.deletion_time()
+            || before.finalizers().ne(after.finalizers())
+            || before.owners().ne(after.owners())
+        {
+            return true;
+        }
+        // A type that has no generation would never be heard of.
+        if *by_generation && before.generation() == after.generation() && after.generation() != 0 {
+            return false;
+        }
+        let judge = || {
+            let (old, new) = (old.object(key)?, new.object(key)?);
+            self.guarded("filter", key, surroundings, || predicates.iter().all(|matters| matters(&old, &new)))
+        };
+        predicates.is_empty() || judge().unwrap_or(true)
     }
 
-    fn guarded<T>(&self, function: &str, key: &Key, call: impl FnOnce() -> T) -> Option<T> {
+    fn guarded<T>(
+        &self,
+        function: &str,
+        key: &Key,
+        surroundings: &Surroundings,
+        call: impl FnOnce() -> T,
+    ) -> Option<T> {
         let report = |message: &String| {
-            self.metrics.source_panics.increment(1);
-            let resource = &self.resource;
+            surroundings.metrics.source_panics.increment(1);
+            let resource = &self.source.informer.scope().resource;
             tracing::error!("the {function} panicked on {resource} {key}: {message}");
         };
         catch_panic(call).inspect_err(report).ok()
     }
+}
+
+/// An owner that is not in the primary is left out. It may be in another shard, outside the selectors, or still on its
+/// way, and its own add or delete is reconciled in any case.
+fn owners(child: &Key, head: &Head<'_>, primary: &dyn Cache) -> Vec<Key> {
+    let scope = primary.scope();
+    let references = head.owners().filter(|owner| {
+        let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
+        owner.kind == scope.kind && group == scope.group
+    });
+    // A reference does not say whether its owner is namespaced, but only one of the two keys can exist.
+    let key_of = |name: &str| {
+        [child.namespace(), None]
+            .into_iter()
+            .map(|namespace| Key::new(namespace, name))
+            .find(|key| primary.contains(key))
+    };
+    references.filter_map(|owner| key_of(owner.name)).collect()
 }

@@ -20,10 +20,10 @@ type Predicate<K> = Box<dyn Fn(&K, &K) -> bool + Send + Sync>;
 /// ```
 #[must_use]
 pub struct Source<K> {
-    pub(super) informer: Informer<K>,
-    pub(super) predicates: Vec<Predicate<K>>,
-    pub(super) by_generation: bool,
-    pub(super) resync: Duration,
+    pub(in crate::controller) informer: Informer<K>,
+    pub(in crate::controller) predicates: Vec<Predicate<K>>,
+    pub(in crate::controller) by_generation: bool,
+    pub(in crate::controller) resync: Duration,
 }
 
 impl<K> Source<K> {

@@ -52,6 +52,12 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> Storage<K> {
     }
 }
 
+impl<K> Clone for Storage<K> {
+    fn clone(&self) -> Self {
+        Self { transform: self.transform.clone(), ..*self }
+    }
+}
+
 impl<K> Storage<K> {
     pub(super) fn form(
         self,

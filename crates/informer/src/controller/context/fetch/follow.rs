@@ -10,11 +10,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Fetchable;
 use super::name::{Mode, Name, Version};
-use crate::controller::reads::cached::PATIENCE;
 use crate::error::{Error, ErrorKind};
-use crate::informer::Running;
-use crate::key::AsKey;
-use crate::store::Awaited;
+use crate::informer::{Informer, READ_TIMEOUT};
 
 /// The time between two polls of one name, if there are few names.
 const POLL_PERIOD: Duration = Duration::from_secs(10);
@@ -26,7 +23,7 @@ const AFTER_REFUSAL: [Duration; 2] = [Duration::from_secs(10), Duration::from_se
 const PROVEN: Duration = Duration::from_secs(30);
 
 /// An informer of the one name, which has listed it.
-type Watch<'a, T> = (Arc<Running<T>>, SemaphorePermit<'a>);
+type Watch<'a, T> = (Informer<T>, SemaphorePermit<'a>);
 
 /// When a watch is tried again.
 #[derive(Clone, Copy, Default)]
@@ -97,31 +94,36 @@ impl<T: Fetchable> Name<T> {
     }
 
     async fn start_watch<'a>(&self, permit: SemaphorePermit<'a>) -> Result<Watch<'a, T>, Error> {
-        let informer = self.fetches.cluster().informer::<T>().only(&self.key).start().0;
+        let informer = self.fetches.cluster().informer::<T>().only(&self.key).start();
         let late = |_| Error::new(ErrorKind::Timeout, "its watch does not start");
-        timeout(PATIENCE, informer.health.synced()).await.map_err(late)??;
+        timeout(READ_TIMEOUT, informer.synced()).await.map_err(late)??;
         Ok((informer, permit))
     }
 
-    async fn watch_until_stuck(&self, informer: Arc<Running<T>>) -> Result<Infallible, Error> {
+    async fn watch_until_stuck(&self, informer: Informer<T>) -> Result<Infallible, Error> {
         let key = &self.key;
-        self.mode.send_replace(Mode::Watching(informer.clone()));
-        let look = || {
-            let body = informer.store.read(|table| table.body(key.key_ref()).cloned());
-            let version = Version::of(key, body.as_ref().map(|body| body.head(T::meta)));
-            match informer.health.check(key.namespace()) {
-                Ok(()) => (Some(version) != self.last()).then_some(Ok(version)),
-                Err(error) => Some(Err(error)),
-            }
-        };
+        self.set_mode(Mode::Watching(informer.clone()));
+        let cache = informer.cache();
         loop {
-            let awaited = Awaited { namespace: key.namespace(), key: Some(key), ..Awaited::default() };
-            self.report(informer.store.until(awaited, look).await?);
+            // Begun before the look, so that no change can fall between the two.
+            let mut changed = cache.next_change(key);
+            let _ = futures::poll!(&mut changed);
+            cache.health().check(key.namespace())?;
+            let version = informer.with_head(key, |head| Version::of(key, head));
+            if Some(version) != self.last() {
+                self.report(version);
+            }
+            changed.await;
         }
     }
 
+    /// Gives the old one, which is dropped under no lock.
+    fn set_mode(&self, mode: Mode<T>) -> Mode<T> {
+        self.mode.modify(|old| std::mem::replace(old, mode))
+    }
+
     async fn poll(&self) -> Infallible {
-        let is_new = matches!(self.mode.send_replace(Mode::Polling), Mode::Starting);
+        let is_new = matches!(self.set_mode(Mode::Polling), Mode::Starting);
         let (namespace, resource) = (self.key.namespace(), &self.collection.resource);
         let hint = self.fetches.hints.iter().find(|hint| hint.scope().resource == *resource);
         let (mut is_due, mut is_failing) = (!is_new, false);

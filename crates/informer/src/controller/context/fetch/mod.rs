@@ -3,7 +3,7 @@
 mod follow;
 mod name;
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -17,13 +17,13 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
 use self::name::Name;
-use super::dependents::Topic;
-use super::{Read, Readable, Reading, downcast};
+use super::{Call, Read, Tracked};
 use crate::cluster::Cluster;
-use crate::controller::cache::Cache;
-use crate::controller::ledger::Ledger;
+use crate::controller::keys::Waker;
+use crate::controller::sources::Topic;
 use crate::coop::time_sliced;
 use crate::error::{Error, ErrorKind};
+use crate::informer::Cache;
 use crate::key::Key;
 use crate::reflector::{Answer, Throttle};
 use crate::scope::{check_key, resource_name};
@@ -58,8 +58,8 @@ impl Default for FetchOptions {
 pub(in crate::controller) struct Fetches {
     connection: Connection,
     cluster: OnceLock<Cluster>,
-    ledger: Arc<Ledger>,
-    names: Mutex<HashMap<(TypeId, Key), Weak<dyn Readable>>>,
+    waker: Waker,
+    names: Mutex<HashMap<(TypeId, Key), Weak<dyn Tracked>>>,
     watches: Semaphore,
     hints: Vec<Arc<dyn Cache>>,
     kinds: Mutex<HashMap<String, Arc<Kind>>>,
@@ -94,15 +94,11 @@ impl Pace {
 }
 
 impl Fetches {
-    pub(in crate::controller) fn new(
-        connection: &Connection,
-        ledger: &Arc<Ledger>,
-        options: FetchOptions,
-    ) -> Self {
+    pub(in crate::controller) fn new(connection: &Connection, waker: Waker, options: FetchOptions) -> Self {
         Self {
             connection: connection.clone(),
             cluster: OnceLock::new(),
-            ledger: ledger.clone(),
+            waker,
             names: Mutex::default(),
             watches: Semaphore::new(options.max_watches.min(Semaphore::MAX_PERMITS)),
             hints: options.hints,
@@ -114,11 +110,12 @@ impl Fetches {
 
     fn followed<T: Fetchable>(self: &Arc<Self>, key: &Key) -> Arc<Followed<T>> {
         let (mut names, id) = (self.names.lock(), (TypeId::of::<T>(), key.clone()));
-        downcast(names.get(&id)).unwrap_or_else(|| {
+        let known = names.get(&id).and_then(Weak::upgrade).map(|known| known as Arc<dyn Any + Send + Sync>);
+        known.and_then(|known| known.downcast().ok()).unwrap_or_else(|| {
             let name = Arc::new(Name::new(self, key));
             let followed =
                 Arc::new(Followed { _task: Task::spawn(time_sliced(name.clone().follow())), name });
-            names.insert(id, Arc::downgrade(&followed) as Weak<dyn Readable>);
+            names.insert(id, Arc::downgrade(&followed) as Weak<dyn Tracked>);
             followed
         })
     }
@@ -138,13 +135,13 @@ struct Followed<T: 'static> {
     _task: Task,
 }
 
-impl<T: Fetchable> Readable for Followed<T> {
+impl<T: Fetchable> Tracked for Followed<T> {
     fn release(&self, _: Topic, reader: &Key) {
         self.name.remove_reader(reader);
     }
 
     fn cache(&self) -> Option<Arc<dyn Cache>> {
-        self.name.watch().map(|informer| informer as Arc<dyn Cache>)
+        self.name.watch().map(|informer| informer.cache())
     }
 }
 
@@ -161,11 +158,8 @@ impl<T> Drop for Followed<T> {
     }
 }
 
-impl Reading {
-    pub(in crate::controller) async fn fetch<T: Fetchable>(
-        &self,
-        key: &Key,
-    ) -> Result<Option<Arc<T>>, Error> {
+impl Call {
+    pub(super) async fn fetch<T: Fetchable>(&self, key: &Key) -> Result<Option<Arc<T>>, Error> {
         // A bare name would have us watch that name in every namespace.
         let scope = TypeId::of::<T::Scope>();
         let fits = match key.namespace() {
@@ -177,11 +171,11 @@ impl Reading {
             let resource = resource_name::<T>(&T::DynamicType::default());
             Error::new(ErrorKind::Invalid, format!("cannot fetch {resource} {key:?}: {why}"))
         })?;
-        let followed = self.reads.fetches.followed::<T>(key);
-        if let Some(made) = &mut *self.made.lock() {
+        let followed = self.services.fetches.followed::<T>(key);
+        self.track(|| {
             followed.name.add_reader(&self.key);
-            made.reads.insert(Read(followed.clone(), Topic::default()));
-        }
-        followed.name.read(&self.key).await
+            [Read(followed.clone(), Topic::default())]
+        });
+        followed.name.read(&self.key, self.term_began).await
     }
 }

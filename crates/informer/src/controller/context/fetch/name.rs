@@ -9,17 +9,15 @@ use std::sync::Arc;
 use imbl::OrdSet;
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
-use tokio::sync::watch;
 
 use super::{Fetchable, Fetches, Kind};
-use crate::controller::cause::{Cause, Stamp, Verb};
-use crate::controller::ledger::Wake;
-use crate::controller::reads::cached;
-use crate::coop::yield_if_due;
+use crate::controller::keys::{Cause, Stamp, Verb, Wake};
 use crate::error::{Error, describe};
-use crate::informer::Running;
+use crate::health::Moment;
+use crate::informer::{Informer, unreadable};
 use crate::key::Key;
 use crate::reflector::{Collection, get_by_name};
+use crate::signal::Signal;
 use crate::table::Head;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +37,7 @@ impl Version {
 
 pub(super) enum Mode<T> {
     Starting,
-    Watching(Arc<Running<T>>),
+    Watching(Informer<T>),
     Polling,
 }
 
@@ -58,7 +56,7 @@ pub(super) struct Name<T> {
     pub(super) key: Key,
     pub(super) collection: Collection,
     pub(super) kind: Arc<Kind>,
-    pub(super) mode: watch::Sender<Mode<T>>,
+    pub(super) mode: Signal<Mode<T>>,
     readers: Mutex<Readers>,
     has_due: tokio::sync::Notify,
 }
@@ -71,7 +69,7 @@ impl<T: Fetchable> Name<T> {
             key: key.clone(),
             kind: fetches.kind(&collection.resource),
             collection,
-            mode: watch::Sender::new(Mode::Starting),
+            mode: Signal::new(Mode::Starting),
             readers: Mutex::default(),
             has_due: tokio::sync::Notify::new(),
         }
@@ -87,12 +85,12 @@ impl<T: Fetchable> Name<T> {
         readers.failed.remove(reader);
     }
 
-    pub(super) fn watch(&self) -> Option<Arc<Running<T>>> {
-        if let Mode::Watching(informer) = &*self.mode.borrow() { Some(informer.clone()) } else { None }
+    pub(super) fn watch(&self) -> Option<Informer<T>> {
+        self.mode.read(|mode| if let Mode::Watching(informer) = mode { Some(informer.clone()) } else { None })
     }
 
-    pub(super) async fn read(&self, reader: &Key) -> Result<Option<Arc<T>>, Error> {
-        drop(self.mode.subscribe().wait_for(|mode| !matches!(mode, Mode::Starting)).await);
+    pub(super) async fn read(&self, reader: &Key, since: Moment) -> Result<Option<Arc<T>>, Error> {
+        self.mode.until(|mode| (!matches!(mode, Mode::Starting)).then_some(())).await;
         self.readers.lock().failed.remove(reader);
         let failed = |_: &Error| {
             let mut readers = self.readers.lock();
@@ -101,7 +99,7 @@ impl<T: Fetchable> Name<T> {
             }
         };
         if let Some(informer) = self.watch() {
-            let object = cached::get(&informer, &self.key).await.inspect_err(failed)?;
+            let object = informer.get_strictly(&self.key, since).await.inspect_err(failed)?;
             self.report(Version::of(&self.key, object.as_ref().map(|object| Head::Decoded(object.meta()))));
             return Ok(object);
         }
@@ -127,7 +125,7 @@ impl<T: Fetchable> Name<T> {
     }
 
     fn unreadable(&self, error: &serde_json::Error) -> Error {
-        cached::unreadable(&self.collection.resource, &self.key, &describe(error))
+        unreadable(&self.collection.resource, &self.key, &describe(error))
     }
 
     pub(super) fn last(&self) -> Option<Version> {
@@ -148,7 +146,7 @@ impl<T: Fetchable> Name<T> {
                 (readers.all.clone(), Cause::Change { resource, key, verb, stamp })
             }
             _ if failed.is_empty() => return,
-            _ => (failed, Cause::Fetchable),
+            _ => (failed, Cause::Readable),
         };
         readers.due.push(due);
         self.has_due.notify_one();
@@ -160,11 +158,7 @@ impl<T: Fetchable> Name<T> {
             self.has_due.notified().await;
             let due = std::mem::take(&mut self.readers.lock().due);
             for (readers, cause) in due {
-                let wake = Wake::Urgent(cause);
-                for reader in &readers {
-                    self.fetches.ledger.wake(reader, &wake);
-                    yield_if_due().await;
-                }
+                self.fetches.waker.wake_each(readers, &Wake::Urgent(cause)).await;
             }
         }
     }

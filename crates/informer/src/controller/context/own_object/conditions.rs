@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::{Edited, add, invalid, status_code, test};
 use crate::controller::context::Context;
-use crate::controller::text::{CUT_MARK, cut};
+use crate::controller::context::text::{CUT_MARK, cut};
 use crate::lazy::Lazy;
 
 const CONDITIONS: &str = "/status/conditions";
@@ -23,7 +23,7 @@ const CONDITIONS: &str = "/status/conditions";
 const LONGEST_MESSAGE: usize = 32_768;
 const LONGEST_REASON: usize = 1024;
 
-impl<K: Resource + Serialize> Context<K> {
+impl<K: Resource + Serialize + DeserializeOwned> Context<K> {
     /// Sets one of the object's `status.conditions`, and says whether that changed it. If not, or if the object is
     /// gone, nothing is written.
     ///
@@ -51,10 +51,7 @@ impl<K: Resource + Serialize> Context<K> {
         status: impl Into<Option<bool>>,
         reason: &str,
         message: &str,
-    ) -> Result<bool, kube::Error>
-    where
-        K: Serialize + DeserializeOwned,
-    {
+    ) -> Result<bool, kube::Error> {
         let wanted = Condition::new(type_, status.into(), reason, message)?;
         let Some(object) = &self.object else { return Ok(false) };
         let cached = serde_json::to_value(&**object).map_err(kube::Error::SerdeError)?;
@@ -89,8 +86,8 @@ impl<K: Resource> Context<K> {
         cached: Value,
         mut wanted: Condition,
     ) -> Result<bool, kube::Error> {
-        let _alone = self.turn.setting_condition.lock().await;
-        let services = &self.turn.services;
+        let _alone = self.call.setting_condition.lock().await;
+        let services = &self.call.services;
         wanted.generation = self.object.as_ref().and_then(|object| object.meta().generation);
         wanted.compares_generation = !services.drops_observed_generation.load(Ordering::Relaxed);
         let known = match self.last_answer() {

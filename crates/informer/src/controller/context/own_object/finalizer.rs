@@ -1,13 +1,14 @@
 //! Adds a finalizer before the work, and removes it after the cleanup.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kube::Resource;
 use serde_json::{Value, json};
 
 use super::{Edited, add, invalid, test};
-use crate::controller::context::{Action, Context};
+use crate::controller::{Action, Context};
 
 const FINALIZERS: &str = "/metadata/finalizers";
 
@@ -39,10 +40,11 @@ impl<K: Resource> Context<K> {
     ///
     /// An object that lacks the finalizer only gets it, which wakes the key again. So nothing is applied that would not
     /// be cleaned up. The finalizer is removed when the cleanup gives [`Action::done`]; with an error or a requeue it
-    /// stays. A cleanup may run more than once, and also for an object that was never applied. Other finalizers are
+    /// stays, and a requeue that drags the delete past a minute is reported. A cleanup may run more than once, and also for an object that was never applied. Other finalizers are
     /// left as they are, also if they come or go at the same moment.
     ///
-    /// It needs the right to `patch` the object. One that leaves the informer's selectors keeps its finalizer.
+    /// It needs the right to `patch` the object. If the informer has selectors, the object also gets a label. By that it
+    /// is found, and cleaned up, if it is deleted after it has left them.
     ///
     /// # Errors
     /// Those of `reconcile`, and of the patch. An object that is gone by now is no error.
@@ -60,24 +62,40 @@ impl<K: Resource> Context<K> {
         let mut known = json!({ "metadata": {
             "uid": meta.uid,
             "finalizers": meta.finalizers,
+            "labels": meta.labels,
             "deletionTimestamp": meta.deletion_timestamp,
         }});
-        let may_be_hidden = self.turn.services.primary.has_transform() && !has_finalizer(&known, name);
+        let services = &self.call.services;
+        // Two controllers that both select an object would otherwise take it from each other for ever.
+        let takes_over = !self.call.why.is_only_updates();
+        let to_mark = |object: &Value| match &services.mark {
+            Some(mark) if !is_terminating(object) => mark.steps(object, name, takes_over),
+            _ => Vec::new(),
+        };
+        let is_complete = has_finalizer(&known, name) && to_mark(&known).is_empty();
+        let may_be_hidden = services.primary.has_transform() && !is_complete;
         if may_be_hidden {
             let Some(whole) = self.read_from_server().await? else { return Ok(Action::done()) };
             known = whole;
         }
         match (has_finalizer(&known, name), is_terminating(&known)) {
-            (true, false) => reconcile(Phase::Apply(object)).await,
+            (true, false) => {
+                self.edit("", Some(known), to_mark).await?;
+                reconcile(Phase::Apply(object)).await
+            }
             (true, true) => {
                 let action = reconcile(Phase::Cleanup(object)).await?;
                 if action == Action::done() {
                     self.edit("", Some(known), |object| steps_to_remove(object, name)).await?;
+                } else {
+                    self.call.is_cleaning_up.store(true, Ordering::Relaxed);
                 }
                 Ok(action)
             }
             (false, false) => {
-                let edited = self.edit("", Some(known), |object| steps_to_add(object, name)).await?;
+                let edited = self
+                    .edit("", Some(known), |object| [steps_to_add(object, name), to_mark(object)].concat())
+                    .await?;
                 if matches!(edited, Edited::Patched { after, .. } if !has_finalizer(&after, name)) {
                     let text =
                         format!("the server drops the finalizer {name}, perhaps by an admission webhook");

@@ -19,7 +19,7 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 pub use self::finalizer::Phase;
-use super::context::Context;
+use super::Context;
 use crate::error::{Error, ErrorKind};
 
 /// How often a patch is sent while others keep changing what it tests.
@@ -81,14 +81,14 @@ impl<K: Resource> Context<K> {
 
     /// The whole object as it is now, or `None` if it is gone.
     async fn read_from_server(&self) -> Result<Option<Value>, kube::Error> {
-        let server = self.turn.services.primary.server();
-        let found = server.whole(&self.turn.key).await.map_err(|error| kube::Error::Service(error.into()))?;
+        let server = self.call.services.primary.server();
+        let found = server.whole(&self.call.key).await.map_err(|error| kube::Error::Service(error.into()))?;
         Ok(found.filter(|object| self.is_same_object(object)))
     }
 
     /// The whole object, as this reconcile's last write to it was answered.
     fn last_answer(&self) -> Option<Value> {
-        let answer = self.turn.journal.latest(&*self.turn.services.primary, &self.turn.key);
+        let answer = self.call.writes.latest(&*self.call.services.primary, &self.call.key);
         answer.filter(|object| self.is_same_object(object))
     }
 
@@ -99,7 +99,7 @@ impl<K: Resource> Context<K> {
     }
 
     async fn send_patch(&self, subresource: &str, steps: &[Value]) -> Result<Value, kube::Error> {
-        let (key, server) = (&self.turn.key, self.turn.services.primary.server());
+        let (key, server) = (&self.call.key, self.call.services.primary.server());
         let path = (server.collection)(key.namespace()).path_of(key.name()) + subresource;
         let request = Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
         let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;

@@ -29,14 +29,14 @@ const FLUSHES_AT_ONCE: usize = 8;
 /// Each with its task, by the namespace of the objects.
 type Writers = HashMap<Option<String>, (Arc<Writer>, Task)>;
 
-pub(super) struct Recorder {
+pub(in crate::controller) struct Recorder {
     reporter: Arc<Reporter>,
     span: tracing::Span,
     writers: Mutex<Writers>,
 }
 
 impl Recorder {
-    pub(super) fn new(controller: &str, clients: &Arc<Clients>) -> Self {
+    pub(in crate::controller) fn new(controller: &str, clients: &Arc<Clients>) -> Self {
         let reporter = Arc::new(Reporter::new(controller, clients.client(None)));
         Self { reporter, span: tracing::Span::current(), writers: Mutex::default() }
     }
@@ -44,6 +44,16 @@ impl Recorder {
     pub(super) async fn publish(&self, about: ObjectReference, type_: Type, reason: &str, note: &str) {
         let writer = self.writer(&about.namespace);
         writer.publish(about, type_, cut(reason, LONGEST_REASON), cut(note, LONGEST_NOTE)).await;
+    }
+
+    /// Publishes a Warning in the background. Each namespace has one such write at a time, however many objects there are.
+    pub(super) fn warn_later(&self, about: ObjectReference, reason: &str, note: &str) {
+        self.writer(&about.namespace).publish_later(
+            about,
+            Type::Warning,
+            reason.to_owned(),
+            cut(note, LONGEST_NOTE),
+        );
     }
 
     fn writer(&self, namespace: &Option<String>) -> Arc<Writer> {
@@ -62,7 +72,7 @@ impl Recorder {
     }
 
     /// Writes what is waiting for its time, since nobody will after a shutdown.
-    pub(super) async fn flush(&self) {
+    pub(in crate::controller) async fn flush(&self) {
         let writers: Vec<Arc<Writer>> =
             self.writers.lock().values().map(|(writer, _)| writer.clone()).collect();
         let flushing = stream::iter(writers).for_each_concurrent(FLUSHES_AT_ONCE, Writer::flush);

@@ -10,7 +10,7 @@ use kube_informer_model::name::{is_label_key, is_subdomain};
 use serde_json::json;
 
 use super::series::{Type, Write};
-use crate::controller::text::cut;
+use crate::controller::context::text::cut;
 
 /// The server's limits, in bytes.
 pub(super) const LONGEST_NOTE: usize = 1024;

@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const UNREPORTED: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::controller) enum Type {
+pub(in crate::controller::context) enum Type {
     Normal,
     Warning,
 }

@@ -56,9 +56,13 @@ impl Writer {
     }
 
     pub(super) async fn publish(&self, about: ObjectReference, type_: Type, reason: String, note: String) {
-        if let Some(job) = self.add(about, type_, reason, note) {
+        if let Some(job) = self.add(about, Occurrence { type_, reason, note, time: 0 }, true) {
             self.write(&job).await;
         }
+    }
+
+    pub(super) fn publish_later(&self, about: ObjectReference, type_: Type, reason: String, note: String) {
+        self.add(about, Occurrence { type_, reason, note, time: 0 }, false);
     }
 
     /// Writes all that is waiting, until a write fails.
@@ -105,17 +109,17 @@ impl Writer {
         job
     }
 
-    /// Counts an occurrence. Gives its write, if the caller is to make it.
-    fn add(&self, about: ObjectReference, type_: Type, reason: String, note: String) -> Option<Job> {
+    /// Counts an occurrence, and sets its time. Gives its write, if the caller `can_write` and is to do so.
+    fn add(&self, about: ObjectReference, mut occurrence: Occurrence, can_write: bool) -> Option<Job> {
         let (state, now) = (&mut *self.state.lock(), Instant::now());
         let object: ObjectId = Arc::new([about.name.clone(), about.uid.clone()]);
         state.objects.entry(object.clone()).or_insert_with(|| (Arc::new(about), History::default()));
         state.last_time = Timestamp::now().as_microsecond().max(state.last_time + 1);
-        let (occurrence, is_failing) =
-            (Occurrence { type_, reason, note, time: state.last_time }, state.is_failing);
+        occurrence.time = state.last_time;
+        let is_left_to_the_task = state.is_failing || !can_write;
         self.change(state, &object, |history| {
             let write = history.add(occurrence, now)?;
-            if is_failing {
+            if is_left_to_the_task {
                 history.put_back(&write, now);
                 return None;
             }

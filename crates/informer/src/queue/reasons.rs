@@ -1,10 +1,10 @@
-//! The ways by which a key has come into the queue, other than a plain `add`.
+//! How a key has come into the queue, other than by a plain `add`.
 
-/// A set of them.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Ways(u8);
+/// A set of reasons.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Reasons(u8);
 
-impl Ways {
+impl Reasons {
     /// `add_low_priority`
     pub(crate) const LOW: Self = Self(1);
     /// The end of a delay.
@@ -14,7 +14,7 @@ impl Ways {
     /// Work that could not be done yet.
     pub(crate) const PUT_BACK: Self = Self(8);
 
-    /// Whether they have a way in common.
+    /// Whether they have a reason in common.
     pub(crate) fn has(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }

@@ -1,0 +1,407 @@
+//! A controller's options.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, Stream, StreamExt};
+use kube::Resource;
+
+use super::context::FetchOptions;
+use super::keys;
+use super::sources::{Mapping, Source, Sources};
+use crate::election::LeaderElection;
+use crate::informer::{Cache, Informer};
+use crate::key::Key;
+use crate::queue::{WorkQueue, WorkQueueBuilder};
+
+/// Calls a function for the key of each object that changes, deleted ones included, until it succeeds.
+///
+/// ```no_run
+/// # use k8s_openapi::api::{apps::v1::ReplicaSet, core::v1::{Pod, Secret}};
+/// # use kube::ResourceExt;
+/// use kube_informer::{Action, Cluster, Controller};
+///
+/// # async fn run(cluster: Cluster) -> Result<(), kube_informer::Error> {
+/// let apps = cluster.informer::<ReplicaSet>().start();
+/// let pods = cluster.informer::<Pod>().start();
+/// let secrets = cluster.informer::<Secret>().start();
+/// let apps_using = apps.index("secret", |app| app.annotations().get("secret").cloned());
+///
+/// Controller::new(&apps)
+///     .owns(&pods)
+///     .watches(&secrets, move |secret| apps_using.keys(&secret.name_any()))
+///     .workers(8)
+///     .run(async move |key, ctx| {
+///         match ctx.object() {
+///             Some(app) => println!("{key} wants {:?}", app.spec),
+///             None => println!("{key} is gone"),
+///         }
+///         Ok(Action::done())
+///     })
+///     .await
+/// # }
+/// ```
+///
+/// No key is reconciled twice at once, and changes that come meanwhile cost one more reconcile. An error or
+/// a panic is logged and retried with backoff, and disturbs no other key. A key is not reconciled before
+/// every informer given here has listed its namespace.
+#[must_use = "a controller does nothing until it is run"]
+pub struct Controller<K> {
+    pub(super) name: String,
+    pub(super) primary: Informer<K>,
+    pub(super) sources: Sources,
+    /// The informers that it was given, the primary first.
+    pub(super) caches: Vec<Arc<dyn Cache>>,
+    pub(super) keys: keys::Options,
+    pub(super) election: Option<LeaderElection>,
+    pub(super) shutdown: BoxFuture<'static, ()>,
+    pub(super) shutdown_timeout: Duration,
+    pub(super) start_timeout: Duration,
+    pub(super) reconcile_timeout: Duration,
+    pub(super) write_timeout: Duration,
+    pub(super) fetch: FetchOptions,
+    /// Why these options cannot work.
+    pub(super) invalid: Option<String>,
+}
+
+impl<K: Resource + Send + Sync + 'static> Controller<K> {
+    /// Begins a controller for the objects of one informer, the primary.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let mut reconciled = record(Controller::new(&maps));
+    /// assert_eq!(reconciled.next().await, "default/settings");
+    /// api.create(&Default::default(), &map("flags")).await?;
+    /// assert_eq!(reconciled.next().await, "default/flags");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn new(primary: impl Into<Source<K>>) -> Self {
+        let primary: Source<K> = primary.into();
+        let controller = Self {
+            name: primary.informer.scope().kind.to_lowercase(),
+            primary: primary.informer.clone(),
+            sources: Sources::default(),
+            caches: Vec::new(),
+            keys: keys::Options {
+                queue: WorkQueue::builder(),
+                debounce: Duration::ZERO,
+                workers: 4,
+                replaces_slow_workers: true,
+            },
+            election: None,
+            shutdown: Box::pin(std::future::pending()),
+            shutdown_timeout: Duration::MAX,
+            start_timeout: Duration::from_secs(30),
+            reconcile_timeout: Duration::from_secs(600),
+            write_timeout: Duration::from_secs(300),
+            fetch: FetchOptions::default(),
+            invalid: None,
+        };
+        controller.follows(primary, Mapping::Own)
+    }
+
+    fn follows<T: Resource + Send + Sync + 'static>(
+        mut self,
+        source: Source<T>,
+        mapping: Mapping<T>,
+    ) -> Self {
+        if !self.caches.iter().any(|cache| source.informer.is(&**cache)) {
+            self.caches.push(source.informer.cache());
+        }
+        self.sources.add(source, mapping);
+        self
+    }
+
+    /// Reconciles an object when one of its children changes or goes. If an owner reference moves, both
+    /// owners are reconciled.
+    ///
+    /// A reference counts by its group, kind and name, whether or not it is the controller's. An owner that
+    /// is not in the primary informer is not woken. The children must be unsharded, or sharded by namespace
+    /// just as the primary is.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, pods, .. }| {
+    /// let sets = cluster.informer::<ReplicaSet>().start();
+    /// let mut reconciled = record(Controller::new(&sets).owns(&pods));
+    /// reconciled.next().await;
+    /// server.unload(&*pods.get("default/web-0").unwrap())?;
+    /// assert_eq!(reconciled.woken_by("default/web-0 was deleted").await, "default/web");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn owns<T: Resource + Send + Sync + 'static>(mut self, children: impl Into<Source<T>>) -> Self {
+        let children: Source<T> = children.into();
+        let (scope, owners_shard) = (children.informer.scope(), self.primary.scope().selection.shard);
+        if scope.selection.shard.is_some_and(|shard| !shard.by_namespace || owners_shard != Some(shard)) {
+            self.invalid = Some(format!(
+                "its shard of {} would hide children: shard both by namespace, with the same numbers, or start the \
+                 children's informer without a shard",
+                scope.resource
+            ));
+        }
+        self.follows(children, Mapping::Owners)
+    }
+
+    /// Reconciles the keys that `keys_of` gives for each object that changes, in its old and its new state.
+    ///
+    /// If it panics, that is logged, and that state wakes nobody. A key that the primary lacks costs a request,
+    /// to tell a deleted object from one that is still on its way.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, api, .. }| {
+    /// let services = cluster.informer::<Service>().start();
+    /// let mut reconciled = record(Controller::new(&services).watches(&maps, |_| ["default/web"]));
+    /// reconciled.next().await;
+    /// api.create(&Default::default(), &map("flags")).await?;
+    /// assert_eq!(reconciled.woken_by("default/flags was added").await, "default/web");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn watches<T, I>(
+        self,
+        source: impl Into<Source<T>>,
+        keys_of: impl Fn(&T) -> I + Send + 'static,
+    ) -> Self
+    where
+        T: Resource + Send + Sync + 'static,
+        I: IntoIterator<Item: Into<Key>>,
+    {
+        let keys_of = move |object: &T| keys_of(object).into_iter().map(Into::into).collect();
+        self.follows(source.into(), Mapping::Object(Box::new(keys_of)))
+    }
+
+    /// Reconciles each key that a stream gives. The controller goes on when the stream ends.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let webhook = futures::stream::iter(["shop/db-0"]);
+    /// let mut reconciled = record(Controller::new(&pods).triggers(webhook));
+    /// assert_eq!(reconciled.woken_by("triggers").await, "shop/db-0");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn triggers(mut self, keys: impl Stream<Item: Into<Key>> + Send + 'static) -> Self {
+        self.sources.add_stream(keys.map(|key| key.into()).boxed());
+        self
+    }
+
+    /// The most keys that are reconciled at once, each in a task of its own.
+    ///
+    /// Without this call there are 4 workers, and a reconcile that has run for 30 s no longer takes up one, so that a few
+    /// which hang cannot stop the rest. With it, only the [timeout](Self::reconcile_timeout) frees such a worker.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { pods, .. }| {
+    /// let all = Arc::new(tokio::sync::Barrier::new(3));
+    /// let (note, mut passed) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&pods).workers(3).run(async move |key, _| {
+    ///     all.wait().await; // With two workers, none would get past this.
+    ///     note.send(key)?;
+    ///     Ok(Action::done())
+    /// }));
+    /// assert!(passed.recv().await.is_some());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn workers(mut self, workers: usize) -> Self {
+        if workers == 0 {
+            self.invalid = Some("it has no workers".to_owned());
+        }
+        (self.keys.workers, self.keys.replaces_slow_workers) = (workers, false);
+        self
+    }
+
+    /// Reconciles a key only when its changes have paused for this long, so that a burst costs one reconcile. If they
+    /// never pause, it waits five times as long. First lists, retries and requeues do not wait. The default is zero.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let mut reconciled = record(Controller::new(&maps).debounce(Duration::from_secs(60)));
+    /// assert_eq!(reconciled.next().await, "default/settings"); // The first list does not wait.
+    /// # Ok(()) }) }
+    /// ```
+    pub fn debounce(mut self, pause: Duration) -> Self {
+        self.keys.debounce = pause;
+        self
+    }
+
+    /// The number of names that [`Context::fetch`] follows by a watch each. It polls the rest. The default is 256.
+    pub fn max_fetch_watches(mut self, watches: usize) -> Self {
+        self.fetch.max_watches = watches;
+        self
+    }
+
+    /// Lets [`Context::fetch`] poll a name of this kind when `informer` shows a change of it, and not by the clock.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let names = cluster.informer::<PartialObjectMeta<Secret>>().lazy().start();
+    /// let (note, mut found) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&maps).max_fetch_watches(0).fetch_with_metadata(&names).run(async move |_, ctx| {
+    ///     Ok(note.send(ctx.fetch::<Secret>("default/db").await?.is_some()).map(|()| Action::done())?)
+    /// }));
+    /// assert_eq!(found.recv().await, Some(true));
+    /// Api::<Secret>::default_namespaced(cluster.client()).delete("db", &Default::default()).await?;
+    /// assert_eq!(found.recv().await, Some(false));
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// That is for more names than [`max_fetch_watches`](Self::max_fetch_watches), and needs the rights to list and
+    /// watch the whole kind. The informer can have neither selectors nor a shard.
+    pub fn fetch_with_metadata<T: Resource + Send + Sync + 'static>(
+        mut self,
+        informer: &Informer<T>,
+    ) -> Self {
+        let cache = informer.cache();
+        let (options, resource) = (&cache.server().options, &cache.scope().resource);
+        if !options.labels.is_empty() || !options.fields.is_empty() || options.shard.is_some() {
+            self.invalid = Some(format!("a selector or a shard would hide changes of {resource} from fetch"));
+        }
+        self.fetch.hints.push(cache);
+        self.follows(Source::new(informer), Mapping::Nothing)
+    }
+
+    /// The name in logs and metrics. The default is the primary's kind, in lower case.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let [backup, audit] = ["backup", "audit"].map(|name| Controller::new(&maps).name(name).run_with((), reconcile));
+    /// let manager = Manager::new(&cluster).add(backup).add(audit); // It would refuse two named `configmap`.
+    /// assert!(manager.shutdown_on(async {}).run().await.is_ok());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// The backoff and the rate limits. The queue takes the controller's name.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let options = WorkQueue::builder().backoff(Duration::from_millis(1), Duration::from_secs(60));
+    /// let (note, mut tries) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&maps).queue(options).run(async move |key, _| {
+    ///     note.send(key)?;
+    ///     Err("not yet".into())
+    /// }));
+    /// assert_eq!(tries.recv().await.unwrap(), tries.recv().await.unwrap());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn queue(mut self, options: WorkQueueBuilder) -> Self {
+        self.keys.queue = options;
+        self
+    }
+
+    /// Reconciles only while this replica is the leader. A standby keeps its informers running.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let election = LeaderElection::new(&cluster, "my-operator");
+    /// record(Controller::new(&maps).leader_election(&election)).next().await;
+    /// assert!(election.is_leader());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn leader_election(mut self, election: &LeaderElection) -> Self {
+        self.election = Some(election.clone());
+        self
+    }
+
+    /// Shuts down when `signal` is ready: no more reconciles begin, those under way finish, the lease is
+    /// given up, and [`run`](Self::run) returns. Of several signals, the first to be ready counts.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+    /// let running = tokio::spawn(Controller::new(&maps).shutdown_on(stopped).run_with((), reconcile));
+    /// stop.send(()).unwrap();
+    /// assert!(running.await?.is_ok());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
+        self.shutdown =
+            Box::pin(futures::future::select(self.shutdown, Box::pin(signal.map(drop))).map(drop));
+        self
+    }
+
+    /// How long a shutdown waits for the reconciles under way. After that they are cancelled, and the lease is
+    /// given up once their tasks have ended. By default it waits for as long as they take.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let stop = Arc::new(Notify::new());
+    /// let controller = Controller::new(&maps).shutdown_on(stop.clone().notified_owned());
+    /// let ended = controller.shutdown_timeout(Duration::ZERO).run(async move |_, _| {
+    ///     stop.notify_one();
+    ///     std::future::pending().await // It never ends, so it is cancelled.
+    /// });
+    /// assert!(ended.await.is_ok());
+    /// # Ok(()) }) }
+    /// ```
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.shutdown_timeout = timeout;
+        self
+    }
+
+    /// How long [`run`](Self::run) waits while nothing can start: an informer cannot list any of its namespaces, or the
+    /// Lease is forbidden. A list that is merely long is waited for. The default is 30 s.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// server.inject(Fault::status(403).resource("secrets"))?;
+    /// let controller = Controller::new(&cluster.informer::<Secret>().start()).start_timeout(Duration::ZERO);
+    /// assert_eq!(controller.run_with((), reconcile).await.unwrap_err().kind(), ErrorKind::Forbidden);
+    /// # Ok(()) }) }
+    /// ```
+    pub fn start_timeout(mut self, timeout: Duration) -> Self {
+        self.start_timeout = timeout;
+        self
+    }
+
+    /// How long a reconcile may run. After that it is cancelled at its next `.await`, and has failed. The default is
+    /// 10 min, and zero is no limit.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { maps, .. }| {
+    /// let (note, mut tries) = mpsc::unbounded_channel();
+    /// tokio::spawn(Controller::new(&maps).reconcile_timeout(Duration::from_millis(10)).run(async move |_, ctx| {
+    ///     note.send(ctx.woken_by().to_string())?;
+    ///     std::future::pending().await
+    /// }));
+    /// tries.recv().await;
+    /// assert_eq!(tries.recv().await.unwrap(), "a retry");
+    /// # Ok(()) }) }
+    /// ```
+    pub fn reconcile_timeout(mut self, timeout: Duration) -> Self {
+        self.reconcile_timeout = if timeout.is_zero() { Duration::MAX } else { timeout };
+        self
+    }
+
+    /// How long a key waits for the caches to show what it [wrote](Context::wrote). After that it is
+    /// reconciled all the same, with a warning. The default is 5 min.
+    pub fn write_timeout(mut self, timeout: Duration) -> Self {
+        self.write_timeout = timeout;
+        self
+    }
+}
+
+impl<K> fmt::Debug for Controller<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Controller")
+            .field("name", &self.name)
+            .field("workers", &self.keys.workers)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,119 @@
+//! What is known about one key beyond its place in the queue. A key with nothing going on has no record.
+
+use tokio::time::Instant;
+
+use super::cause::{Cause, Causes, Stamp};
+use super::echoes::{Echoes, WokenBy};
+use super::stall::Stall;
+
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) phase: Phase,
+    /// What has woken it since its last attempt began.
+    pub(super) causes: Causes,
+    pub(super) woken_by: WokenBy,
+    /// Set while it is debounced: the time by which it runs even if its changes never pause.
+    pub(super) debounce_limit: Option<Instant>,
+    /// Set if it is queued because the caches never showed a write.
+    pub(super) unseen_write: Option<UnseenWrite>,
+    pub(super) echoes: Echoes,
+    /// When `echoes` can be forgotten, if nothing else goes on by then.
+    pub(super) echoes_expire: Option<Instant>,
+    pub(super) departure: Departure,
+    pub(super) claim: Claim,
+    pub(super) failure: Option<Box<Failure>>,
+    /// Since when its finalizer's cleanup has asked for requeues.
+    pub(super) cleaning_up_since: Option<Instant>,
+    /// With the time when it was last reported.
+    pub(super) stall: Option<(Stall, Instant)>,
+}
+
+#[derive(Default)]
+pub(super) enum Phase {
+    /// It is queued, or waits for a change or a timer.
+    #[default]
+    Idle,
+    Running(Box<Running>),
+    /// Its attempt is over, and it is kept from the workers until the caches are ready for the next.
+    Held(Held),
+}
+
+pub(super) struct Running {
+    pub(super) since: Instant,
+    pub(super) has_worker: bool,
+    pub(super) priority: crate::queue::Priority,
+    pub(super) woken_by: WokenBy,
+    pub(super) unseen_write: Option<UnseenWrite>,
+    /// The changes that have come meanwhile. Only the end of the reconcile tells which of them are its echoes.
+    pub(super) deferred: Vec<Cause>,
+}
+
+pub(super) struct Held {
+    pub(super) since: Instant,
+    /// A retry is to come, which is soon enough for anything that the wait brings to light.
+    pub(super) will_retry: bool,
+    /// It relies on a later change to wake it.
+    pub(super) awaits_changes: bool,
+    /// The one that its attempt was woken for.
+    pub(super) unseen_write: Option<UnseenWrite>,
+}
+
+/// A write that a cache has passed without showing it, from the mildest case to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum UnseenWrite {
+    /// A field selector that we cannot judge may hide it.
+    MayBeHidden,
+    Vanished(Stamp),
+}
+
+/// Whether the primary's watch has shown the key's object leave, which spares asking the server.
+///
+/// That proof serves one reconcile, with its retries and requeues. A later wake-up may be about a successor that is
+/// still on its way.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Departure {
+    #[default]
+    Unknown,
+    Seen,
+    /// And a reconcile has been told.
+    Told,
+}
+
+/// Where objects are sharded by uid, whether it is this shard's turn to reconcile a name that has no object.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Claim {
+    #[default]
+    None,
+    /// Its object was in this shard.
+    Ours,
+    /// From this time on. Until then it is left to any shard that has had its object.
+    From(Instant),
+}
+
+pub(crate) struct Failure {
+    /// The attempts that have failed in a row.
+    pub(crate) count: u64,
+    pub(crate) error: String,
+    pub(super) since: Instant,
+    /// A retry or a requeue is to come, for which echoes can wait.
+    pub(super) is_retried: bool,
+}
+
+impl Record {
+    pub(super) fn forget_told_departure(&mut self) {
+        if self.departure == Departure::Told {
+            self.departure = Departure::Unknown;
+        }
+    }
+
+    /// Whether anything but the memory of its writes goes on.
+    pub(super) fn is_active(&self) -> bool {
+        !matches!(self.phase, Phase::Idle)
+            || !self.causes.is_empty()
+            || self.departure != Departure::Unknown
+            || self.claim != Claim::None
+            || self.failure.is_some()
+            || self.cleaning_up_since.is_some()
+            || self.stall.is_some()
+    }
+}

@@ -1,0 +1,312 @@
+//! One attempt at one key:
+//!
+//! 1. Find its object, or prove that there is none.
+//! 2. Call the reconcile function.
+//! 3. Tell the keys how that went, which frees the worker.
+//! 4. Wait until the caches are ready for the key's next attempt, and release it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+use kube::Resource;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::action::{Action, Failed};
+use super::context::{Call, Context, Services};
+use super::keys::{Attempt, Outcome, Retry, Stall, UnseenWrite};
+use super::sources::Follower;
+use super::stalls;
+use crate::error::with_missing_rule;
+use crate::health::Moment;
+use crate::informer::{Cache, Cached, Informer, LOOKUP_INTERVAL};
+use crate::key::Key;
+use crate::panic::panic_message;
+use crate::reflector::Answer;
+
+/// How long a key waits for the cache to show an object that the server has, before the server is asked again.
+const LONGEST_LAG: Duration = Duration::from_secs(300);
+
+/// The user's function, cloned for one call.
+pub(super) type Reconcile<K> =
+    Box<dyn FnOnce(Key, Context<K>) -> BoxFuture<'static, Result<Action, Failed>> + Send>;
+/// Makes those clones.
+pub(super) type Reconciler<K> = Box<dyn FnMut() -> Reconcile<K> + Send>;
+
+/// What all the attempts of a controller share.
+pub(super) struct Worker<K> {
+    pub(super) services: Arc<Services>,
+    pub(super) primary: Informer<K>,
+    pub(super) primary_follower: Arc<Follower<K>>,
+    /// See `leavers`.
+    pub(super) leavers: Vec<Informer<K>>,
+    /// The informers that the controller was given.
+    pub(super) caches: Vec<Arc<dyn Cache>>,
+    /// The function is not called for an object that is gone.
+    pub(super) must_exist: bool,
+    pub(super) reconcile_timeout: Duration,
+    pub(super) write_timeout: Duration,
+}
+
+/// How steps 1 and 2 have ended.
+pub(super) struct Ended {
+    outcome: Outcome,
+    /// The function was called for an object that is gone.
+    is_gone: bool,
+    /// See [`Failed::is_ambiguous`].
+    is_ambiguous: bool,
+    awaits: Awaits,
+}
+
+/// What step 4 waits for, besides the reconcile's writes.
+enum Awaits {
+    Nothing,
+    /// These have yet to list the key's namespace, or to catch up in it.
+    Caches(Vec<Arc<dyn Cache>>),
+    /// The server has the object at this resourceVersion, and the cache does not yet.
+    Object(String),
+}
+
+impl From<Outcome> for Ended {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, is_gone: false, is_ambiguous: false, awaits: Awaits::Nothing }
+    }
+}
+
+impl From<Awaits> for Ended {
+    fn from(awaits: Awaits) -> Self {
+        Self { awaits, ..Outcome::Interrupted.into() }
+    }
+}
+
+impl<K: Resource + Send + Sync + 'static> Worker<K> {
+    /// Steps 1 and 2.
+    pub(super) async fn attempt(self: Arc<Self>, call: Arc<Call>, reconcile: Reconcile<K>) -> Ended {
+        let metrics = &self.services.metrics;
+        let _active = metrics.activate();
+        let attempt = async {
+            let object = match self.find(&call).await {
+                Ok(object) => object,
+                Err(ended) => return ended,
+            };
+            tracing::debug!("woken by: {}", call.why);
+            let (is_gone, context) = (object.is_none(), Context { object, call: call.clone() });
+            let ended = match timeout(self.reconcile_timeout, reconcile(call.key.clone(), context)).await {
+                Ok(Ok(action)) => Outcome::Succeeded { requeue: action.again_after }.into(),
+                Ok(Err(failed)) => ending_of(failed),
+                Err(_) => {
+                    metrics.timeouts.increment(1);
+                    retry(format!("it was cancelled at its timeout of {:?}", self.reconcile_timeout))
+                }
+            };
+            Ended { is_gone, ..ended }
+        };
+        AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(|panic| {
+            metrics.panics.increment(1);
+            retry(format!("it panicked: {}", panic_message(panic)))
+        })
+    }
+
+    /// The key's object, or `None` if it is certainly gone.
+    async fn find(&self, call: &Call) -> Result<Option<Arc<K>>, Ended> {
+        let (key, keys) = (&call.key, &self.services.keys);
+        if let Some(object) = self.cached(call)? {
+            return Ok(Some(object));
+        }
+        let (primary, selection) = (&self.services.primary, &self.primary.scope().selection);
+        if self.must_exist {
+            // An object that is only late will wake its key.
+            return Err(self
+                .primary
+                .misfit(key)
+                .map_or(Outcome::Skipped.into(), |why| self.impossible(key, why)));
+        }
+        let is_live = primary.health().is_live(key.namespace());
+        let has_left = keys.with(|keys, _| keys.take_departure(key, is_live));
+        // What has left our shard may have been made again in another.
+        let shard = selection.shard.filter(|_| selection.may_not_hear_of(key));
+        if has_left && shard.is_none() {
+            return Ok(None);
+        }
+        let has_claim = shard.is_none() || keys.with(|keys, now| keys.has_claim(key, now));
+        // A name that has had no object in any shard falls to the one that its key hashes to.
+        if !has_claim && shard.is_some_and(|shard| shard.by_namespace || !shard.holds("", key.as_str())) {
+            return Err(self.not_ours());
+        }
+        self.confirm_absence(key).await?;
+        if !has_claim {
+            return Err(Outcome::Unclaimed.into());
+        }
+        // Its namespace may have gone meanwhile, or a new object have come.
+        self.cached(call)
+    }
+
+    /// The key's object, or `None` if the caches lack it, which proves nothing yet.
+    fn cached(&self, call: &Call) -> Result<Option<Arc<K>>, Ended> {
+        let (key, namespace) = (&call.key, call.key.namespace());
+        let is_behind = |cache: &Arc<dyn Cache>| !cache.health().is_current(namespace, call.term_began);
+        // Children that are not listed yet would look missing.
+        let (behind, cached) = self.primary.resolve_after(key, || {
+            self.caches.iter().filter(|cache| is_behind(cache)).cloned().collect::<Vec<Arc<dyn Cache>>>()
+        });
+        match cached {
+            Cached::Unwatched if namespace.is_none() => return Err(self.impossible(key, Answer::NAMESPACED)),
+            Cached::Unwatched => return Err(self.not_ours()),
+            _ if !behind.is_empty() => return Err(Awaits::Caches(behind).into()),
+            Cached::Unlisted => return Err(Awaits::Caches(vec![self.primary.cache()]).into()),
+            Cached::Found(object) => return Ok(Some(object)),
+            Cached::Unreadable(reason) => return Err(self.unreadable(&reason)),
+            Cached::Missing => {}
+        }
+        for leavers in &self.leavers {
+            let is_marked = |object: &K| self.services.mark.as_ref().is_some_and(|mark| mark.is_on(object));
+            match leavers.resolve(key) {
+                Cached::Found(object) if object.meta().deletion_timestamp.is_some() && is_marked(&object) => {
+                    let is_ready = !is_behind(&leavers.cache());
+                    return if is_ready {
+                        Ok(Some(object))
+                    } else {
+                        Err(Awaits::Caches(vec![leavers.cache()]).into())
+                    };
+                }
+                Cached::Unreadable(reason)
+                    if leavers.with_head(key, |head| head?.deletion_time()).is_some() =>
+                {
+                    return Err(self.unreadable(&reason));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    async fn confirm_absence(&self, key: &Key) -> Result<(), Ended> {
+        if self.primary_follower.is_about_to_hear_of(key) {
+            return Err(Outcome::Overtaken.into());
+        }
+        self.services.metrics.absence_checks.increment(1);
+        match self.primary.ask(key).await {
+            Ok(Answer::Nothing) => Ok(()),
+            Ok(Answer::Object(version)) => Err(Awaits::Object(version).into()),
+            Ok(Answer::OtherShard) => Err(self.not_ours()),
+            Ok(Answer::Impossible(why)) => Err(self.impossible(key, why)),
+            Err(error) => Err(retry(format!("the cache lacks it, and the server does not say why: {error}"))),
+        }
+    }
+
+    fn not_ours(&self) -> Ended {
+        tracing::debug!("skipped: the key is in another shard or an unwatched namespace");
+        Outcome::Skipped.into()
+    }
+
+    fn impossible(&self, key: &Key, why: &str) -> Ended {
+        tracing::warn!("dropping the key {key:?} for {}: {why}", self.primary.scope().resource);
+        Outcome::Skipped.into()
+    }
+
+    fn unreadable(&self, reason: &str) -> Ended {
+        self.services.metrics.unreadable.increment(1);
+        Outcome::Failed { error: format!("it is unreadable: {reason}"), retry: Retry::Unreadable }.into()
+    }
+
+    /// Steps 3 and 4.
+    pub(super) async fn conclude(&self, call: Arc<Call>, ended: Ended, began: Instant) {
+        let Ended { outcome, is_gone, is_ambiguous, awaits } = ended;
+        let Services { keys, metrics, .. } = &*self.services;
+        let (key, term_began) = (call.key.clone(), call.term_began);
+        let (reads, writes, write_waits) = call.end(is_ambiguous).await;
+        let is_cleaning_up = call.is_cleaning_up.load(Ordering::Relaxed);
+        drop(call);
+
+        metrics.count(&outcome, began.elapsed());
+        let error = if let Outcome::Failed { error, .. } = &outcome { Some(error.clone()) } else { None };
+        let attempt = Attempt { outcome, is_gone, is_cleaning_up, reads: reads.all, writes };
+        let plan = keys.change(|keys, now| keys.finish(&key, attempt, now));
+        plan.unneeded_reads.into_iter().for_each(|read| read.release(&key));
+        if let Some(error) = &error {
+            tracing::warn!(failures = plan.failures, "cannot reconcile {key}: {error}");
+        }
+        match plan.report {
+            Some(Stall::Looping) => {
+                let (earlier, later) = keys.with(|keys, _| keys.last_writes(&key));
+                self.report(&key, Stall::Looping, &stalls::explain_loop(&earlier, &later));
+            }
+            Some(stall) => self.report(&key, stall, &self.why_unreadable(&key).unwrap_or_default()),
+            None => {}
+        }
+
+        self.wait_for(awaits, &key, term_began).await;
+        let unseen = write_waits.wait(self.write_timeout, metrics).await;
+        let were_merged = reads.merge_times.iter().any(|(clock, then)| clock.has_merged_since(*then));
+        let unseen_write = unseen.as_ref().map(|(unseen, _)| *unseen);
+        let is_repeat = keys.change(|keys, now| keys.release(&key, unseen_write, were_merged, now));
+        if let Some((UnseenWrite::Vanished(_), what)) = unseen.filter(|_| is_repeat) {
+            tracing::warn!("a write is noted on an informer that does not hold it: {what}");
+        }
+    }
+
+    async fn wait_for(&self, awaits: Awaits, key: &Key, term_began: Moment) {
+        match awaits {
+            Awaits::Nothing => {}
+            Awaits::Caches(caches) => {
+                tracing::debug!("waiting until every informer is up to date in the key's namespace");
+                let caught_up =
+                    join_all(caches.iter().map(|cache| cache.catch_up(key.namespace(), term_began)));
+                // A namespace that the primary no longer watches may stay forbidden to another informer for ever.
+                tokio::select! {
+                    biased;
+                    _ = caught_up => {}
+                    () = self.primary.until_unwatched(key.namespace()) => {}
+                }
+            }
+            Awaits::Object(version) => {
+                tracing::debug!("waiting for the cache: the server has the object at {version:?}");
+                if timeout(LONGEST_LAG, self.primary.arrival(key, &version)).await != Ok(true) {
+                    sleep(LOOKUP_INTERVAL).await;
+                }
+            }
+        }
+    }
+
+    fn holders(&self) -> impl Iterator<Item = &Informer<K>> {
+        std::iter::once(&self.primary).chain(&self.leavers)
+    }
+
+    pub(super) fn has_object(&self, key: &Key) -> bool {
+        self.holders().any(|informer| informer.cache().contains(key))
+    }
+
+    fn why_unreadable(&self, key: &Key) -> Option<String> {
+        self.holders().find_map(|informer| match informer.resolve(key) {
+            Cached::Unreadable(reason) => Some(reason.to_string()),
+            _ => None,
+        })
+    }
+
+    pub(super) fn report(&self, key: &Key, stall: Stall, detail: &str) {
+        stalls::report(
+            &self.services,
+            &Vec::from_iter(self.holders().map(Informer::cache)),
+            key,
+            stall,
+            detail,
+        );
+    }
+}
+
+fn retry(error: String) -> Ended {
+    Outcome::Failed { error, retry: Retry::WithBackoff }.into()
+}
+
+fn ending_of(Failed { text, is_terminal, is_ambiguous, action }: Failed) -> Ended {
+    let retry = match action {
+        Some(Action { again_after: Some(delay) }) => Retry::After(delay),
+        Some(Action { again_after: None }) => Retry::OnChange,
+        None if is_terminal => Retry::Terminal,
+        None => Retry::WithBackoff,
+    };
+    Ended { is_ambiguous, ..Outcome::Failed { error: with_missing_rule(text, &[]), retry }.into() }
+}
