@@ -122,12 +122,14 @@ mod panic;
 mod queue;
 mod reflector;
 mod scope;
+mod signal;
 mod store;
 mod table;
 mod task;
+mod watchdog;
 
 pub use cluster::Cluster;
-pub use controller::{Action, Context, Controller, Phase, ReconcileError, Runner, Source, Subject};
+pub use controller::{Action, Context, Controller, Phase, ReconcileError, Runner, Source, Subject, Terminal};
 pub use election::LeaderElection;
 pub use error::{Error, ErrorKind};
 pub use event::{Delta, DeltaKind, Event, Gone};
@@ -141,21 +143,19 @@ pub use key::{AsKey, Key};
 pub use kube;
 pub use kube_informer_wire::Owner;
 pub use lazy::Lazy;
-pub use manager::Manager;
+pub use manager::{Manager, Shutdown};
 pub use queue::{Work, WorkQueue, WorkQueueBuilder};
 pub use scope::{NamespaceSet, Shard};
 pub use table::{Lookup, LookupError};
 
-/// For this project's own tests and benchmarks. It is no part of the API.
+/// For this project's own simulation and benchmarks. It is no part of the API.
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::coop::*;
-    pub use crate::event::*;
-    pub use crate::fifo::deltas::*;
-    pub use crate::key::*;
-    pub use crate::panic::*;
-    pub use crate::store::*;
-    pub use crate::table::*;
+    pub use crate::coop::set_time_slice;
+    pub use crate::key::KeyRef;
+    pub use crate::panic::catch_panic;
+    pub use crate::store::{AnyWriter, Store, Subscriber, Writer};
+    pub use crate::table::{Body, Fingerprint};
 }
 
 #[cfg(doctest)]

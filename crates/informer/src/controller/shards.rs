@@ -1,30 +1,11 @@
 //! Refuses informers and elections whose shards cannot work together.
 
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
-use super::cache::Cache;
 use crate::election::LeaderElection;
-use crate::informer::Running;
-use crate::key::Key;
-use crate::scope::Scope;
+use crate::informer::Cache;
 
-/// For a mapper's keys, which are not known at the start. Only this shard sees the object that was mapped.
-pub(super) fn warn_of_lost_keys<K>(primary: Arc<Running<K>>, source: &Scope) -> impl Fn(&Key) + use<K> {
-    let (is_sharded, resource, once) =
-        (source.selection.shard.is_some(), source.resource.clone(), Once::new());
-    move |key| {
-        if is_sharded && primary.scope.selection.is_another_shards(key) {
-            once.call_once(|| {
-                tracing::error!(
-                    "the mapper of {resource} wakes {key}, whose shard does not hear of it: start the informer of \
-                     {resource} from the unsharded Cluster"
-                );
-            });
-        }
-    }
-}
-
-/// The first cache is the primary. Shards that are given to single informers go with Leases of the user's choice.
+/// The first cache is the primary. Without any election, keeping the replicas apart is left to the user.
 pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>) -> Result<(), String> {
     let Some((primary, others)) = caches.split_first() else { return Ok(()) };
     let (options, resource) = (&primary.server().options, &primary.scope().resource);
@@ -38,13 +19,13 @@ pub(super) fn check(caches: &[Arc<dyn Cache>], election: Option<&LeaderElection>
                  Shard::index is 0. Otherwise start the informer from the same sharded Cluster"
             ));
         }
-        (Some(None), Some(ours)) if options.is_clusters_shard => {
+        (Some(None), Some(ours)) => {
             return Err(format!(
                 "its informer of {resource} has only shard {ours}, and its election would let no other shard work. \
                  Make the Manager or the election from the same sharded Cluster"
             ));
         }
-        (_, Some(ours)) if options.is_clusters_shard => ours,
+        (_, Some(ours)) => ours,
         _ => return Ok(()),
     };
     let hides = |other: &&Arc<dyn Cache>| {

@@ -10,9 +10,9 @@ use kube::Resource;
 use kube_informer_wire::{Object, Packer};
 use serde::de::DeserializeOwned;
 
-use super::handle::{DeltaFifo, Keyed};
 use super::packed_object::PackedObject;
 use super::sink::FifoSink;
+use super::{DeltaFifo, Keyed};
 use crate::cluster::Cluster;
 use crate::error::Error;
 use crate::health::{Health, Status};
@@ -72,11 +72,7 @@ impl<K: Resource> Reflector<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn builder_with(cluster: &Cluster, dynamic_type: K::DynamicType) -> ReflectorBuilder<K> {
-        let options = WatchOptions {
-            shard: cluster.shard,
-            server_side_sharding: Some(true),
-            ..WatchOptions::default()
-        };
+        let options = WatchOptions { shard: cluster.shard, ..WatchOptions::default() };
         ReflectorBuilder {
             cluster: cluster.clone(),
             dynamic_type,
@@ -313,7 +309,7 @@ impl<K: Resource> ReflectorBuilder<K> {
             health: health.add(None),
             controls: controls.clone(),
         };
-        let (watching, queue, period) = (watch.run(), fifo.queue.clone(), self.resync);
+        let (watching, queue, period) = (watch.run(), fifo.clone(), self.resync);
         let task = Task::spawn(async move {
             let resyncing = async {
                 loop {

@@ -15,7 +15,7 @@ use crate::error::{Error, ErrorKind};
 use crate::health::Status;
 use crate::index::Index;
 use crate::key::{AsKey, Key};
-use crate::store as cache;
+use crate::reflector::Answer;
 use crate::store::Awaited;
 use crate::table::{Lookup, Table};
 
@@ -41,9 +41,9 @@ use crate::table::{Lookup, Table};
 /// The watch stops when the last `Informer`, [`Index`] and [`Subscription`] on it is dropped.
 #[must_use = "dropping the last handle stops the informer"]
 pub struct Informer<K>(
-    pub(crate) Arc<Running<K>>,
+    pub(super) Arc<Running<K>>,
     /// The field manager of the `Cluster` value that this handle is from.
-    pub(crate) Option<Arc<str>>,
+    pub(super) Option<Arc<str>>,
 );
 
 impl<K> Informer<K> {
@@ -75,10 +75,7 @@ impl<K> Informer<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
-        match self.0.store.lookup(key.key_ref()) {
-            Lookup::Absent if self.0.scope.selection.cut.is_some() => self.snapshot().lookup(key),
-            known => known,
-        }
+        self.0.store.lookup(key.key_ref()).in_shard(self.0.scope.selection.shard, key.key_ref())
     }
 
     /// The store as it is now, for reads that must agree with each other.
@@ -92,7 +89,7 @@ impl<K> Informer<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn snapshot(&self) -> Snapshot<K> {
-        Snapshot(self.0.store.snapshot(), self.0.scope.selection.cut)
+        Snapshot(self.0.store.snapshot(), self.0.scope.selection.shard)
     }
 
     /// Every object.
@@ -180,7 +177,7 @@ impl<K> Informer<K> {
         I: IntoIterator<Item = V>,
         V: Clone + Eq + Hash + Send + Sync + 'static,
     {
-        Index::new(cache::Index::new(&self.0.store, name, values), Some(self.0.clone()))
+        self.0.store.index(name, values).with_owner(Some(self.0.clone()))
     }
 
     /// A stream of the current objects as `Added`, then `Synced`, then every change, with no gap or repeat.
@@ -263,9 +260,8 @@ impl<K> Informer<K> {
     /// ```
     ///
     /// # Errors
-    /// When the key's namespace is unwatched or blocked. Also when its object is in another shard that the server has
-    /// [cut](crate::InformerBuilder::server_side_sharding) away. To tell that from absence costs a request, and
-    /// one more each second while there is no such object.
+    /// When the key's namespace is unwatched or blocked. Also when its object is in another [shard](crate::Cluster::shard).
+    /// To tell that from absence costs a request, and one more each second while there is no such object.
     pub async fn wait_for(
         &self,
         key: impl AsKey,
@@ -299,7 +295,15 @@ impl<K> Informer<K> {
             }
             has_just_asked = !has_just_asked;
             if has_just_asked {
-                coming = self.0.version_on_server(&key).await?;
+                let invalid = |why: &str| {
+                    Error::new(ErrorKind::Invalid, format!("cannot wait for {} {key}: {why}", scope.resource))
+                };
+                coming = match self.0.ask(&key).await? {
+                    Answer::Nothing => None,
+                    Answer::Object(version) => Some(version),
+                    Answer::OtherShard => return Err(invalid(Answer::OTHER_SHARD)),
+                    Answer::Impossible(why) => return Err(invalid(why)),
+                };
                 if coming.is_none() && condition(None) {
                     return Ok(None);
                 }

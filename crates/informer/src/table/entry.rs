@@ -50,8 +50,6 @@ pub enum Body<K> {
     Packed(Arc<dyn Packed<K>>),
     /// It exists, and its current version cannot be read. With the newest version that could, if any.
     Unreadable(Arc<(Arc<Unreadable>, Option<Body<K>>)>),
-    /// It exists, and another process looks after it.
-    OtherShard,
 }
 
 /// An object that is kept as bytes, and decoded when it is read.
@@ -65,16 +63,16 @@ pub trait Packed<K>: Send + Sync {
 /// Why an object is set aside.
 pub struct Unreadable {
     /// In words.
-    pub reason: Arc<str>,
+    pub(crate) reason: Arc<str>,
     /// As a status reports it.
-    pub error: Box<dyn Error + Send + Sync>,
+    pub(crate) error: Box<dyn Error + Send + Sync>,
     /// As much of it as could be read.
-    pub head: HeadBytes,
+    pub(crate) head: HeadBytes,
 }
 
 impl<K> Body<K> {
     /// The body of an object that is set aside. The table adds the last good version.
-    pub fn unreadable(why: Unreadable) -> Self {
+    pub(crate) fn unreadable(why: Unreadable) -> Self {
         Self::Unreadable(Arc::new((Arc::new(why), None)))
     }
 
@@ -84,21 +82,20 @@ impl<K> Body<K> {
 
     /// What readers are given: this version, or the last good one in place of an unreadable one.
     #[inline]
-    pub fn last_good(&self) -> Option<&Self> {
+    pub(crate) fn last_good(&self) -> Option<&Self> {
         match self {
             Self::Decoded(_) | Self::Packed(_) => Some(self),
             Self::Unreadable(unreadable) => unreadable.1.as_ref(),
-            Self::OtherShard => None,
         }
     }
 
     /// The last good version's object. This may run a user's `Deserialize`, so hold no lock.
     #[inline]
-    pub fn object(&self, key: &Key) -> Option<Arc<K>> {
+    pub(crate) fn object(&self, key: &Key) -> Option<Arc<K>> {
         match self.last_good()? {
             Self::Decoded(object) => Some(object.clone()),
             Self::Packed(packed) => packed.clone().decode(key).ok(),
-            Self::Unreadable(_) | Self::OtherShard => None,
+            Self::Unreadable(_) => None,
         }
     }
 
@@ -112,18 +109,17 @@ impl<K> Body<K> {
         }
     }
 
-    /// The current version's head, which costs no decode. Another shard's object has none.
-    pub fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Option<Head<'_>> {
+    /// The current version's head, which costs no decode.
+    pub(crate) fn head(&self, meta: impl FnOnce(&K) -> &ObjectMeta) -> Head<'_> {
         match self {
-            Self::Decoded(object) => Some(Head::Decoded(meta(object))),
-            Self::Packed(packed) => Some(Head::Bytes(Cow::Owned(packed.head()))),
-            Self::Unreadable(unreadable) => Some(Head::Bytes(Cow::Borrowed(&unreadable.0.head))),
-            Self::OtherShard => None,
+            Self::Decoded(object) => Head::Decoded(meta(object)),
+            Self::Packed(packed) => Head::Bytes(Cow::Owned(packed.head())),
+            Self::Unreadable(unreadable) => Head::Bytes(Cow::Borrowed(&unreadable.0.head)),
         }
     }
 
     /// Whether both give readers the very same version.
-    pub fn reads_as(&self, other: &Self) -> bool {
+    pub(crate) fn reads_as(&self, other: &Self) -> bool {
         match (self.last_good(), other.last_good()) {
             (Some(Self::Decoded(one)), Some(Self::Decoded(other))) => Arc::ptr_eq(one, other),
             (Some(Self::Packed(one)), Some(Self::Packed(other))) => Arc::ptr_eq(one, other),
@@ -135,15 +131,15 @@ impl<K> Body<K> {
 /// One step of one object, and the only way in which anything leaves a store unasked.
 ///
 /// Both sides have the same uid: a new uid under an old name is a delete and then an add.
-pub struct Change<K> {
+pub(crate) struct Change<K> {
     /// The object's key.
-    pub key: Key,
+    pub(crate) key: Key,
     /// `None` for an add.
-    pub old: Option<Body<K>>,
+    pub(crate) old: Option<Body<K>>,
     /// `None` for a delete.
-    pub new: Option<Body<K>>,
+    pub(crate) new: Option<Body<K>>,
     /// What the watch said of a delete. Without it, a delete is a tombstone.
-    pub final_state: Option<Body<K>>,
+    pub(crate) final_state: Option<Body<K>>,
 }
 
 impl<K> Change<K> {
@@ -166,7 +162,6 @@ impl<K> Clone for Body<K> {
             Self::Decoded(object) => Self::Decoded(object.clone()),
             Self::Packed(packed) => Self::Packed(packed.clone()),
             Self::Unreadable(unreadable) => Self::Unreadable(unreadable.clone()),
-            Self::OtherShard => Self::OtherShard,
         }
     }
 }

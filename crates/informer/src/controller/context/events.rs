@@ -1,0 +1,65 @@
+//! Events about a reconcile's object.
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
+
+use super::Context;
+use super::recorder::Type;
+use crate::key::Key;
+use crate::scope::Scope;
+
+impl<K: Resource> Context<K> {
+    /// Publishes an Event about the object, which `kubectl describe` shows. If the object is gone, it does nothing.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// ctx.event("Deployed", "version 1.4 is rolling out").await;
+    /// let events = Api::<k8s_openapi::api::events::v1::Event>::all(ctx.client()).list(&Default::default()).await?;
+    /// assert_eq!(events.items[0].reason.as_deref(), Some("Deployed"));
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// Call it when something has happened, and not in every reconcile. Repeats are counted in one Event. If one reason
+    /// comes with ten different notes, the later ones are combined, and the latest of them is shown. Both are written
+    /// at once at first, and in a flood only every five minutes. The note is cut to 1 kB and the reason to 128 bytes.
+    /// The Event's source is the controller's name.
+    ///
+    /// It never fails. While the server does, the Event is kept for ten minutes and sent later, and the reconcile
+    /// goes on. A refusal is logged. It needs the rights to `create` and `patch` `events.events.k8s.io`; those of a
+    /// cluster-scoped object are in the namespace `default`.
+    pub async fn event(&self, reason: &str, note: &str) {
+        self.publish(Type::Normal, reason, note).await;
+    }
+
+    /// Like [`event`](Self::event), with the type `Warning`.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, _| {
+    /// ctx.warning("NoBackends", "no Pod is ready").await;
+    /// let events = Api::<k8s_openapi::api::events::v1::Event>::all(ctx.client()).list(&Default::default()).await?;
+    /// assert_eq!(events.items[0].type_.as_deref(), Some("Warning"));
+    /// # Ok(()) }) }
+    /// ```
+    pub async fn warning(&self, reason: &str, note: &str) {
+        self.publish(Type::Warning, reason, note).await;
+    }
+
+    async fn publish(&self, type_: Type, reason: &str, note: &str) {
+        let (Some(object), services) = (&self.object, &self.call.services) else { return };
+        let about = reference(services.primary.scope(), &self.call.key, object.meta().uid.clone());
+        services.events.publish(about, type_, reason, note).await;
+    }
+}
+
+pub(super) fn reference(scope: &Scope, key: &Key, uid: Option<String>) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(scope.api_version.clone()),
+        kind: Some(scope.kind.clone()),
+        namespace: key.namespace().map(str::to_owned),
+        name: Some(key.name().to_owned()),
+        uid,
+        ..ObjectReference::default()
+    }
+}
