@@ -22,10 +22,13 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);
 const LOOP_BACKOFF: Duration = Duration::from_secs(300);
 
 pub(crate) async fn run(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) -> Verdict {
+    world.lock().trace(format_args!("the storm ends"));
     heal(&mut world.lock());
     let plan = world.lock().plan;
     if let Some(fault) = plan.fault {
         settle(world, replicas, Duration::ZERO, rng).await?;
+        // The watches of a process that has started since then lag.
+        heal(&mut world.lock());
         faults::endure(world, replicas, fault, rng.bool()).await?;
         User::new(world, rng).burst(replicas).await;
         change_once_more(&mut world.lock(), rng);
@@ -57,7 +60,6 @@ pub(crate) async fn run(world: &Shared, replicas: &mut [Replica], rng: &mut Rng)
 }
 
 fn heal(world: &mut World) {
-    world.trace(format_args!("the storm ends"));
     world.stormy = false;
     world.outages.retain(|outage| outage.until.is_none());
     for process in &mut world.processes {
@@ -71,8 +73,8 @@ async fn settle(world: &Shared, replicas: &mut [Replica], quiet: Duration, rng: 
     let (began, loops) = (Instant::now(), matches!(world.lock().plan.fault, Some(Fault::KeyLoops(_))));
     let timeout = if loops { SETTLE_TIMEOUT + LOOP_BACKOFF } else { SETTLE_TIMEOUT };
     loop {
-        sleep(ticks(1).max(quiet / 2).max(began.elapsed() / 2)).await;
         restart_exited(world, replicas, rng);
+        sleep(ticks(1).max(quiet / 2).max(began.elapsed() / 2)).await;
         let world = world.lock();
         world.violation.clone().map_or(Ok(()), Err)?;
         let is_idle = world.reconciling.iter().all(|it| world.is_hit(it.process, it.name));

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use crate::ledger::GaveUp;
 use crate::network::{Reply, json};
-use crate::objects::{NAMES, Object, name_of, names_in, namespace_of};
+use crate::objects::{Kind, NAMES, Object, name_of, names_in, namespace_of};
 use crate::replica::{Replica, controller_name};
 use crate::verdict::{Verdict, ensure};
 use crate::world::World;
@@ -118,7 +118,12 @@ pub(crate) fn judge_reports(world: &World, leader: usize) -> Verdict {
             _ => {}
         }
     }
-    stalled.iter().try_for_each(|(reason, app)| check_event(world, app, *reason))?;
+    for (reason, app) in &stalled {
+        // A slow reconcile's object may have left before there was anything to say.
+        if world.server.since(Kind::App, *app).all(|later| later.is_some_and(|it| !it.hidden)) {
+            check_event(world, app, *reason)?;
+        }
+    }
     for (reason, _) in Reason::ALL {
         let least = stalled.iter().filter(|(its, _)| *its == reason).count();
         let count = world.stalled_keys.count(leader, reason);

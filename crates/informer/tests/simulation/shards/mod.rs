@@ -197,10 +197,20 @@ impl World {
 
     async fn calm(&mut self, layout: Layout) -> Result<u64, String> {
         self.server.lock().is_stormy = false;
-        sleep(Duration::from_secs(60)).await;
-        let (mut server, mut books) = (self.server.lock(), self.books.lock());
-        server.is_stormy = true;
-        books.violation.take().map_or(Ok(()), Err)?;
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.judge(layout).is_err() && Instant::now() < deadline {
+            sleep(Duration::from_secs(2)).await;
+        }
+        self.judge(layout)?;
+        self.server.lock().is_stormy = true;
+        let mut books = self.books.lock();
+        books.done.clear();
+        books.violation.take().map_or(Ok(books.reconciles), Err)
+    }
+
+    /// Every object has been reconciled as it is now, and is in one shard.
+    fn judge(&self, layout: Layout) -> Result<(), String> {
+        let (server, books) = (self.server.lock(), self.books.lock());
         for (key, object) in &server.objects {
             let due = (layout, object["metadata"]["resourceVersion"].as_str().map(str::to_owned));
             if !books.done.get(&Key::from(key.as_str())).is_some_and(|done| done.contains(&due)) {
@@ -214,8 +224,7 @@ impl World {
                 return Err(format!("the shards of {layout:?} have {key} as {lookups:?}"));
             }
         }
-        books.done.clear();
-        Ok(books.reconciles)
+        Ok(())
     }
 }
 
