@@ -128,7 +128,7 @@ pub(crate) async fn endure(world: &Shared, replicas: &[Replica], fault: Fault, i
                 world.lock().coverage.count(Case::LongFailure);
             }
         }
-        Fault::KeyGivesUp { name, .. } => {
+        Fault::KeyGivesUp { name, by_policy } => {
             set_label(world, name, 1);
             sleep(Duration::from_secs(5)).await;
             set_label(world, name, 2);
@@ -136,6 +136,13 @@ pub(crate) async fn endure(world: &Shared, replicas: &[Replica], fault: Fault, i
             let count = reconciles_within(world, name, Duration::from_secs(20)).await;
             ensure!(count == 0, "promise 13: key {} has given up, and runs {count} more times", NAMES[name]);
             check_runs_at_once(world, name).await?;
+            if !by_policy {
+                // A successor is told for itself.
+                world.lock().write(Kind::App, name, None);
+                set_label(world, name, 2);
+                sleep(ticks(1)).await;
+                check_reported(&world.lock(), replicas, name, Reason::ReconcileGaveUp)?;
+            }
         }
         // Past the time at which a start is given up, and at which a Lease is.
         Fault::TenantForbidden(_) | Fault::KindMissing(_) | Fault::ReplicaCannotWatch => {

@@ -8,7 +8,7 @@ use kube::Resource;
 
 use crate::key::Key;
 use crate::queue::Reasons;
-use crate::table::Change;
+use crate::table::{Change, Head};
 
 /// The most causes that are kept for one reconcile.
 const MOST_CAUSES: usize = 8;
@@ -36,8 +36,7 @@ impl Stamp {
     }
 
     /// That of the write behind a change. The end of an object that was already terminating has none.
-    fn of_change<K: Resource>(Change { key, old, new, .. }: &Change<K>) -> Option<Self> {
-        let [old, new] = [old, new].map(|body| body.as_ref().map(|body| body.head(K::meta)));
+    fn of_change(key: &Key, old: Option<Head<'_>>, new: Option<Head<'_>>) -> Option<Self> {
         match old.filter(|old| old.deletion_time().is_none()) {
             Some(old) if new.as_ref().is_none_or(|new| new.deletion_time().is_some()) => {
                 Some(Self::of_delete(key, old.uid()))
@@ -81,12 +80,14 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    pub(crate) fn of<K: Resource>(resource: &Arc<str>, change: &Change<K>) -> Self {
+    pub(crate) fn of<K: Resource>(resource: &Arc<str>, Change { key, old, new, .. }: &Change<K>) -> Self {
+        let [old, new] = [old, new].map(|body| body.as_ref().map(|body| body.head(K::meta)));
+        let is_same_object = old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.uid() == new.uid());
         Self::Change {
             resource: resource.clone(),
-            key: change.key.clone(),
-            verb: Verb::between(change.old.is_some(), change.new.is_some()),
-            stamp: Stamp::of_change(change),
+            key: key.clone(),
+            verb: Verb::between(is_same_object, new.is_some()),
+            stamp: Stamp::of_change(key, old, new),
         }
     }
 

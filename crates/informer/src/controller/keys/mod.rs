@@ -181,6 +181,8 @@ impl<R: Eq + Hash> Keys<R> {
     pub(super) fn wake_own(&mut self, key: &Key, wake: &Wake, has_left: bool, now: Instant) {
         if has_left || self.records.contains_key(key) {
             self.edit(key, |_, record| {
+                record.has_new_object |=
+                    matches!(wake, Wake::Urgent(Cause::Change { verb: Verb::Added, .. }));
                 (record.departure, record.claim) =
                     if has_left { (Departure::Seen, Claim::Ours) } else { (Departure::Unknown, Claim::None) };
             });
@@ -446,6 +448,7 @@ impl<R: Eq + Hash> Keys<R> {
         }
 
         let stall = stall.or_else(|| record.echoes.is_a_stall().then_some(Stall::Looping));
+        is_news |= std::mem::take(&mut record.has_new_object);
         let is_known = |(earlier, reported): &(Stall, Instant)| {
             Some(*earlier) == stall && !is_news && now < *reported + REPORT_INTERVAL
         };

@@ -26,6 +26,8 @@ pub(super) struct Record {
     pub(super) cleaning_up_since: Option<Instant>,
     /// With the time when it was last reported.
     pub(super) stall: Option<(Stall, Instant)>,
+    /// Another object has taken the name since its last attempt ended, and has had no Event about that stall.
+    pub(super) has_new_object: bool,
 }
 
 #[derive(Default)]
