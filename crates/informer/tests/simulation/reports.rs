@@ -62,6 +62,7 @@ pub(crate) fn serve_event(world: &mut World, method: &Method, body: Bytes) -> Re
     world.trace(format_args!("server: an Event says {reason} of {:?} {:?}", about.kind, about.name));
     if event.type_.as_deref() == Some("Warning") && about.kind.as_deref() == Some("ReplicaSet") {
         let (name, uid) = (name_of(&about.name.unwrap_or_default()), about.uid.unwrap_or_default());
+        world.hash([name]);
         world.warnings.push(Warning { name, uid, reason });
     }
     json(201, body)

@@ -4,7 +4,7 @@ mod request;
 mod series;
 mod writer;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,9 +73,15 @@ impl Recorder {
 
     /// Writes what is waiting for its time, since nobody will after a shutdown.
     pub(in crate::controller) async fn flush(&self) {
-        let writers: Vec<Arc<Writer>> =
-            self.writers.lock().values().map(|(writer, _)| writer.clone()).collect();
-        let flushing = stream::iter(writers).for_each_concurrent(FLUSHES_AT_ONCE, Writer::flush);
+        // In a fixed order, so that a simulation replays.
+        let writers: BTreeMap<Option<String>, Arc<Writer>> = self
+            .writers
+            .lock()
+            .iter()
+            .map(|(namespace, (writer, _))| (namespace.clone(), writer.clone()))
+            .collect();
+        let flushing =
+            stream::iter(writers.into_values()).for_each_concurrent(FLUSHES_AT_ONCE, Writer::flush);
         if timeout(FLUSH_TIMEOUT, flushing).await.is_err() {
             tracing::warn!("stopping before all Events are written");
         }

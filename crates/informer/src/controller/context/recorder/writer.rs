@@ -67,7 +67,7 @@ impl Writer {
 
     /// Writes all that is waiting, until a write fails.
     pub(super) async fn flush(self: Arc<Self>) {
-        let objects: Vec<ObjectId> = self.state.lock().objects.keys().cloned().collect();
+        let objects: BTreeSet<ObjectId> = self.state.lock().objects.keys().cloned().collect();
         for object in objects {
             while let Some(job) = self.begin(&object, Instant::now() + Duration::from_secs(3600)) {
                 if !self.write(&job).await {
