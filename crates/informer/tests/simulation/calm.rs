@@ -8,18 +8,12 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 
 use crate::coverage::Case;
-use crate::faults::{self, Fault};
+use crate::faults;
 use crate::objects::{Kind, NAMES, Object, USED_NAMES};
 use crate::replica::{Replica, restart_exited};
 use crate::users::User;
 use crate::verdict::{Verdict, ensure, judge};
 use crate::world::{Shared, World, ticks};
-
-/// Longer than a watch's longest backoff twice over, and than a replica that cannot work keeps its Lease. Shorter
-/// than the wait for a write, and than the default timeout of a reconcile.
-const SETTLE_TIMEOUT: Duration = Duration::from_secs(120);
-/// The longest that the last echo of a loop may wait.
-const LOOP_BACKOFF: Duration = Duration::from_secs(300);
 
 pub(crate) async fn run(world: &Shared, replicas: &mut [Replica], rng: &mut Rng) -> Verdict {
     world.lock().trace(format_args!("the storm ends"));
@@ -51,7 +45,7 @@ pub(crate) async fn run(world: &Shared, replicas: &mut [Replica], rng: &mut Rng)
     settled.map_err(|why| format!("promise 11: a change after the calm is not heard: {why}"))?;
 
     replicas.iter_mut().for_each(|replica| replica.shut_down(&mut world.lock()));
-    let deadline = Instant::now() + SETTLE_TIMEOUT;
+    let deadline = Instant::now() + plan.settle_timeout();
     while let Some(replica) = replicas.iter().find(|replica| !replica.has_exited()) {
         ensure!(Instant::now() < deadline, "promise 11: process {} never shuts down", replica.process);
         sleep(ticks(1)).await;
@@ -70,8 +64,7 @@ fn heal(world: &mut World) {
 
 /// Waits until nothing has happened for `quiet`, and all is as promised.
 async fn settle(world: &Shared, replicas: &mut [Replica], quiet: Duration, rng: &mut Rng) -> Verdict {
-    let (began, loops) = (Instant::now(), matches!(world.lock().plan.fault, Some(Fault::KeyLoops(_))));
-    let timeout = if loops { SETTLE_TIMEOUT + LOOP_BACKOFF } else { SETTLE_TIMEOUT };
+    let (began, timeout) = (Instant::now(), world.lock().plan.settle_timeout());
     loop {
         restart_exited(world, replicas, rng);
         sleep(ticks(1).max(quiet / 2).max(began.elapsed() / 2)).await;

@@ -7,6 +7,7 @@ use fastrand::Rng;
 
 use crate::faults::Fault;
 use crate::objects::{Kind, NAMESPACES, USED_NAMES};
+use crate::reports::SLOW;
 use crate::world::ticks;
 
 /// How Parts and Settings wake a key.
@@ -110,8 +111,8 @@ impl Plan {
         };
         match fault {
             // Only the timeout frees a worker that the user has counted.
-            Fault::KeyHangs(_) if self.workers == Some(1) => {
-                self.reconcile_timeout = Some(Duration::from_secs(3));
+            Fault::KeyHangs(_) if self.workers == Some(1) || rng.bool() => {
+                (self.workers, self.reconcile_timeout) = (Some(1), Some(SLOW + Duration::from_secs(5)));
             }
             Fault::KeyHangs(_) => {}
             Fault::TenantHangs => (self.scope, self.workers) = (Scope::Both, None),
@@ -154,6 +155,17 @@ impl Plan {
     /// A run with a lasting fault takes minutes, which renewals and retries at a slower pace keep cheap.
     pub(crate) fn lease_duration(&self) -> Duration {
         Duration::from_secs(if self.fault.is_some() { 15 } else { 4 })
+    }
+
+    /// How long it may take, after a change, until all is as promised.
+    pub(crate) fn settle_timeout(&self) -> Duration {
+        Duration::from_secs(match (self.fault, self.workers) {
+            // The last echo of a loop may wait for five minutes, and any step for the timeout of the only worker.
+            (Some(Fault::KeyLoops(_)), _) | (Some(Fault::KeyHangs(_)), Some(1)) => 420,
+            // Longer than a watch's longest backoff twice over, and than a replica that cannot work keeps its Lease.
+            // Shorter than the wait for a write, and than the default timeout of a reconcile.
+            _ => 120,
+        })
     }
 
     pub(crate) fn longest_backoff(&self) -> Duration {
