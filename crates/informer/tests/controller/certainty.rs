@@ -98,7 +98,7 @@ async fn shards_reconcile_only_their_own_keys(world: World, by_namespace: bool) 
         keys.iter().for_each(|key| send.send(key.clone()).unwrap());
         journal.expect(&entries).await;
 
-        if let Some(namespace) = own.first().and_then(|key| key.namespace()) {
+        if let Some(namespace) = own.first().filter(|_| by_namespace).and_then(|key| key.namespace()) {
             send.send(format!("{namespace}/never-made")).unwrap();
             journal.expect(&[&format!("{namespace}/never-made gone")]).await;
         }

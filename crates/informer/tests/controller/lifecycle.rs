@@ -1,7 +1,8 @@
 //! Starting, failing, retrying and stopping.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -137,8 +138,8 @@ async fn a_key_that_always_panics_disturbs_no_other() {
     world.create("bad", "1").await;
     let journal = Journal::default();
     let notes = journal.clone();
-    let patient = WorkQueue::builder().backoff(Duration::from_secs(3600), Duration::MAX);
-    tokio::spawn(Controller::new(&world.informers().0).workers(1).queue(patient).run(async move |key, _| {
+    let slow = WorkQueue::builder().backoff(Duration::from_secs(3600), Duration::MAX);
+    tokio::spawn(Controller::new(&world.informers().0).workers(1).queue(slow).run(async move |key, _| {
         notes.note(key.name());
         assert_ne!(key.name(), "bad", "the reconcile's own panic");
         Ok(Action::done())

@@ -57,21 +57,23 @@ async fn one_election_covers_all_controllers_and_leader_tasks_and_a_standby_is_r
 }
 
 #[tokio::test]
-async fn it_is_live_but_neither_ready_nor_a_candidate_until_every_informer_has_synced() {
+async fn it_is_live_but_neither_ready_nor_a_candidate_while_an_informer_is_listing() {
     let (world, journal, address) = (World::new().await, Journal::default(), free_address());
     world.create("map", "1").await;
-    world.server.inject(Fault::status(403).resource("secrets")).unwrap();
+    world.server.inject(Fault::stall().resource("secrets")).unwrap();
     let (maps, secrets) = world.informers();
     let manager = manager(&world.cluster).leader_election("lock").serve(&address);
     let manager = manager.add(Controller::new(&maps).run_with((journal.clone(), "1"), note));
-    let patient = Controller::<Secret>::new(&secrets).start_timeout(Duration::from_secs(3600));
-    tokio::spawn(manager.add(patient.run_with((journal.clone(), "1"), note)).run());
-    until(async || matches!(page(&address, "/readyz").await, (503, why) if why.contains("secrets"))).await;
+    tokio::spawn(
+        manager.add(Controller::<Secret>::new(&secrets).run_with((journal.clone(), "1"), note)).run(),
+    );
+    soon(maps.synced()).await.unwrap();
+    until(async || page(&address, "/readyz").await.0 == 503).await;
     journal.expect_silence().await;
     assert!(page(&address, "/healthz").await.0 == 200 && world.lease().await.is_none());
     world.server.clear_faults();
     journal.expect(&["1 map"]).await;
-    assert_eq!(page(&address, "/readyz").await.0, 200);
+    until(async || page(&address, "/readyz").await.0 == 200).await;
 }
 
 #[tokio::test]
@@ -146,7 +148,7 @@ async fn what_cannot_run_is_an_error_that_names_it() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_deaf_controller_ends_the_run_although_its_reconcile_blocks_a_thread() {
+async fn a_controller_whose_watch_has_died_ends_the_run_although_its_reconcile_blocks_a_thread() {
     let (world, journal, address) = (World::new().await, Journal::default(), free_address());
     world.create("a", "1").await;
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();

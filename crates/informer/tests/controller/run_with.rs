@@ -41,9 +41,10 @@ async fn any_error_is_logged_with_its_causes_its_controller_and_its_key() {
     tokio::spawn(named("boxed").run_with((), boxed));
     tokio::spawn(named("text").run_with("cannot bake: no flour", text));
     for name in ["own", "any", "boxed", "text"] {
-        let spans = format!(r#"controller{{name="{name}"}}:reconcile{{key="default/a"}}"#);
+        // The span has no parent, so each reconcile is a trace of its own.
+        let spans = format!(r#"WARN reconcile{{controller="{name}" key="default/a"}}"#);
         let words = "cannot reconcile default/a: cannot bake: no flour";
-        warnings.expect(&format!("{spans}: kube_informer::controller::attempt: {words}")).await;
+        warnings.expect(&format!("{spans}: kube_informer::controller::worker: {words}")).await;
     }
 }
 

@@ -216,6 +216,10 @@ impl Journal {
         assert!(entries.iter().all(|entry| expected.contains(&&**entry)), "{entries:?}");
     }
 
+    pub(crate) fn count(&self, entry: &str) -> usize {
+        self.0.lock().iter().filter(|it| *it == entry).count()
+    }
+
     pub(crate) fn note(&self, entry: impl Into<String>) {
         self.0.lock().push(entry.into());
     }

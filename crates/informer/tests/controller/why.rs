@@ -1,7 +1,8 @@
 //! What woke a key, and the warning for one that wakes itself.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
@@ -41,7 +42,7 @@ async fn a_key_that_wakes_itself_gets_one_warning_and_one_that_makes_progress_no
         counts.clone(),
         async |key: kube_informer::Key, ctx, counts| {
             match (key.name(), counts[usize::from(key.name() == "loop")].fetch_add(1, SeqCst)) {
-                ("progress", 30..) | (_, 300..) => {}
+                ("progress", 30..) | ("loop", 20..) => {}
                 ("loop", count) => {
                     let stamp =
                         Patch::Merge(json!({ "data": { "same": "hush", "seen": format!("hush{count}") } }));
@@ -61,8 +62,8 @@ async fn a_key_that_wakes_itself_gets_one_warning_and_one_that_makes_progress_no
             anyhow::Ok(Action::done())
         },
     ));
-    until(async || counts[0].load(SeqCst) > 30 && counts[1].load(SeqCst) > 300).await;
-    assert!(warnings.contain("default/loop keeps waking itself by its write to configmaps default/loop: each PATCH changes .data.seen"));
+    until(async || counts[0].load(SeqCst) > 30 && counts[1].load(SeqCst) > 20).await;
+    assert!(warnings.contain("default/loop: it keeps waking itself by its write to configmaps default/loop: each PATCH changes .data.seen"));
     assert_eq!((warnings.count("waking itself"), warnings.count("hush")), (1, 0));
 }
 

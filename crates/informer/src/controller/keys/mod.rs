@@ -11,13 +11,14 @@
 
 mod cause;
 mod echoes;
+mod finish;
 mod record;
 #[cfg(test)]
 mod scenarios;
 mod shared;
 mod stall;
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::Hash;
 use std::time::Duration;
 
@@ -27,24 +28,22 @@ use self::cause::Causes;
 pub(super) use self::cause::{Cause, Stamp, Verb, Why};
 use self::echoes::WokenBy;
 pub(super) use self::echoes::{WriteAnswer, Written};
+use self::finish::Keep;
+pub(super) use self::finish::{Attempt, Outcome, Retry};
+#[cfg(any(feature = "serve", test))]
+use self::record::Failure;
 pub(super) use self::record::UnseenWrite;
-use self::record::{Claim, Departure, Failure, Held, Phase, Record, Running};
+use self::record::{Claim, Departure, Phase, Record, Running};
 pub(super) use self::shared::{SharedKeys, Waker};
-pub(crate) use self::stall::Stall;
-use self::stall::{FAILING_AFTER, OVERDUE_AFTER, REPORT_INTERVAL, SLOW_CLEANUP_AFTER};
+use self::stall::OVERDUE_AFTER;
+pub(super) use self::stall::Stall;
 use crate::key::{Key, KeyMap, shrink};
-use crate::queue::{self, Priority, TIMERS_AT_ONCE, Taken, Timers, WorkQueueBuilder, after};
+use crate::queue::{self, Priority, Reasons, TIMERS_AT_ONCE, Taken, Timers, WorkQueueBuilder, after};
 
 /// A key whose changes never pause is let through after this many debounce periods.
 const MOST_DEBOUNCE_PERIODS: u32 = 5;
 /// A change beyond this many during one reconcile counts as someone else's, which only costs a reconcile.
 const MOST_DEFERRED: usize = 4096;
-/// How long a key at rest remembers its writes. The echo of a write to a polled name takes 10 s.
-const ECHO_MEMORY: Duration = Duration::from_secs(15);
-/// How soon a reconcile is repeated if changes were merged while it ran.
-const AFTER_MERGING: Duration = Duration::from_secs(2);
-/// See [`Claim::From`].
-const CLAIM_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub(super) struct Options {
@@ -67,58 +66,6 @@ pub(super) enum Next {
     Report(Key, Stall),
     /// Nothing until this time, or until something else happens to any key.
     Wait(Option<Instant>),
-}
-
-/// How an attempt has ended.
-pub(super) enum Outcome {
-    Succeeded {
-        requeue: Option<Duration>,
-    },
-    Failed {
-        error: String,
-        retry: Retry,
-    },
-    /// The function was not called, since there is nothing here to reconcile.
-    Skipped,
-    /// A change of the key's object is about to wake it again.
-    Overtaken,
-    /// It cannot be reconciled yet, or its term has ended. It is tried again when it is released.
-    Interrupted,
-    /// It has no object, and another shard may be at work on that.
-    Unclaimed,
-}
-
-/// What is to follow a failure.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Retry {
-    WithBackoff,
-    /// The same, for an object that cannot be read.
-    Unreadable,
-    /// By an error policy.
-    After(Duration),
-    OnChange,
-    /// The same, for a terminal error.
-    Terminal,
-}
-
-/// All that one attempt has done. `R` is a tracked read.
-pub(super) struct Attempt<R> {
-    pub(super) outcome: Outcome,
-    /// The function was called for an object that is gone.
-    pub(super) is_gone: bool,
-    /// A finalizer's cleanup has asked for a requeue.
-    pub(super) is_cleaning_up: bool,
-    pub(super) reads: Vec<R>,
-    pub(super) writes: Vec<Written>,
-}
-
-/// What the worker is to do after an attempt.
-pub(super) struct Plan<R> {
-    /// The key no longer depends on these.
-    pub(super) unneeded_reads: Vec<R>,
-    pub(super) report: Option<Stall>,
-    /// The attempts that have failed in a row.
-    pub(super) failures: u64,
 }
 
 pub(super) struct Keys<R> {
@@ -289,6 +236,10 @@ impl<R: Eq + Hash> Keys<R> {
         self.paused.cancel(&key);
         let causes: Causes = self.edit(&key, |_, record| {
             record.debounce_limit = None;
+            // A requeue that was asked for would have run it anyway.
+            if reasons.has(Reasons::DELAY) && record.woken_by == WokenBy::OnlyEchoes {
+                record.woken_by = WokenBy::NoChange;
+            }
             record.phase = Phase::Running(Box::new(Running {
                 since: now,
                 has_worker: true,
@@ -328,186 +279,6 @@ impl<R: Eq + Hash> Keys<R> {
             Some(Claim::From(time)) => time <= now,
             Some(Claim::None) | None => false,
         }
-    }
-
-    /// Ends a key's attempt, and frees its worker. The key is held until [`release`](Self::release).
-    pub(super) fn finish(&mut self, key: &Key, attempt: Attempt<R>, now: Instant) -> Plan<R> {
-        self.edit(key, |keys, record| {
-            let Phase::Running(running) = std::mem::take(&mut record.phase) else {
-                unreachable!("only a key that was begun is finished")
-            };
-            keys.running -= 1;
-            keys.busy_workers -= usize::from(running.has_worker);
-            keys.overdue.remove(&(running.since + OVERDUE_AFTER, key.clone()));
-            keys.conclude(key, record, *running, attempt, now)
-        })
-    }
-
-    fn conclude(
-        &mut self,
-        key: &Key,
-        record: &mut Record,
-        running: Running,
-        Attempt { outcome, is_gone, is_cleaning_up, reads, writes }: Attempt<R>,
-        now: Instant,
-    ) -> Plan<R> {
-        // Echoes of the reconcile before count for that one.
-        running.deferred.iter().filter_map(Cause::stamp).for_each(|stamp| _ = record.echoes.hear(stamp));
-        let earlier_stall = record.stall.take();
-        let mut stall: Option<Stall> = None;
-        let mut held =
-            Held { since: now, will_retry: false, awaits_changes: true, unseen_write: running.unseen_write };
-        let mut keep = Keep::OldAndNew;
-        // Nothing is to follow but what a change brings.
-        let mut is_settled = false;
-        let mut is_news = false;
-
-        let ending = match outcome {
-            Outcome::Succeeded { requeue } => {
-                record.echoes.wrote(writes, running.woken_by, true);
-                record.failure = None;
-                let since = record.cleaning_up_since.unwrap_or(running.since);
-                record.cleaning_up_since = is_cleaning_up.then_some(since);
-                if is_cleaning_up && after(now, requeue.unwrap_or_default()) >= since + SLOW_CLEANUP_AFTER {
-                    stall = Some(Stall::SlowCleanup);
-                }
-                (keep, is_settled) = (Keep::New, requeue.is_none());
-                if is_gone {
-                    // What was asked for while the object lived would keep its key in memory.
-                    self.queue.cancel_delay(key);
-                }
-                queue::Outcome::Done { again_after: requeue }
-            }
-            Outcome::Failed { error, retry } => {
-                record.echoes.wrote(writes, running.woken_by, false);
-                let earlier = record.failure.take();
-                let (count, since) = earlier.as_ref().map_or((0, running.since), |it| (it.count, it.since));
-                is_news = retry == Retry::Unreadable && earlier.is_none_or(|earlier| earlier.error != error);
-                is_settled = matches!(retry, Retry::OnChange | Retry::Terminal);
-                record.failure =
-                    Some(Box::new(Failure { count: count + 1, error, since, is_retried: !is_settled }));
-                stall = match retry {
-                    Retry::Unreadable => Some(Stall::Unreadable),
-                    Retry::Terminal => Some(Stall::GaveUp),
-                    Retry::OnChange => None,
-                    Retry::WithBackoff | Retry::After(_) => {
-                        (now >= since + FAILING_AFTER).then_some(Stall::Failing)
-                    }
-                };
-                held.will_retry = matches!(retry, Retry::WithBackoff | Retry::Unreadable);
-                if is_settled || (is_gone && !held.will_retry) {
-                    self.queue.cancel_delay(key);
-                }
-                match retry {
-                    Retry::WithBackoff | Retry::Unreadable => queue::Outcome::Failed,
-                    Retry::After(delay) => queue::Outcome::GivenUp { again_after: Some(delay) },
-                    Retry::OnChange | Retry::Terminal => queue::Outcome::GivenUp { again_after: None },
-                }
-            }
-            Outcome::Skipped => {
-                *record = Record {
-                    causes: std::mem::take(&mut record.causes),
-                    claim: record.claim,
-                    ..Record::default()
-                };
-                (keep, is_settled, held.awaits_changes) = (Keep::Neither, true, false);
-                self.queue.cancel_delay(key);
-                queue::Outcome::GivenUp { again_after: None }
-            }
-            Outcome::Overtaken => {
-                record.forget_told_departure();
-                queue::Outcome::GivenUp { again_after: None }
-            }
-            Outcome::Interrupted => {
-                self.overdue.insert((now + OVERDUE_AFTER, key.clone()));
-                held.awaits_changes = false;
-                queue::Outcome::PutBack
-            }
-            Outcome::Unclaimed => {
-                let from = if let Claim::From(time) = record.claim { time } else { now + CLAIM_DELAY };
-                if record.claim != Claim::Ours {
-                    record.claim = Claim::From(from);
-                }
-                queue::Outcome::GivenUp { again_after: Some(from.saturating_duration_since(now)) }
-            }
-        };
-        self.queue.finish(key, running.priority, ending, now);
-
-        running.deferred.iter().for_each(|cause| self.admit(key, record, cause, now));
-        if is_settled {
-            record.forget_told_departure();
-            if record.causes.is_empty() && record.departure == Departure::Unknown {
-                record.claim = Claim::None;
-            }
-        }
-        let failures = record.failure.as_ref().map_or(0, |failure| failure.count);
-        if is_settled && is_gone {
-            (keep, stall, record.failure) = (Keep::Neither, None, None);
-        }
-
-        let stall = stall.or_else(|| record.echoes.is_a_stall().then_some(Stall::Looping));
-        let is_known = |(earlier, reported): &(Stall, Instant)| {
-            Some(*earlier) == stall && !is_news && now < *reported + REPORT_INTERVAL
-        };
-        let known = earlier_stall.filter(is_known);
-        record.stall = known.or(stall.zip(Some(now)));
-        record.phase = Phase::Held(held);
-        Plan {
-            unneeded_reads: self.settle_reads(key, reads, keep),
-            report: stall.filter(|_| known.is_none()),
-            failures,
-        }
-    }
-
-    /// Gives the reads that are not kept.
-    fn settle_reads(&mut self, key: &Key, mut new: Vec<R>, keep: Keep) -> Vec<R> {
-        let mut old: Vec<R> = self.reads.remove(key).unwrap_or_default().into_vec();
-        // A read that is made again is one read, and must not be given up.
-        let made_again: HashSet<&R> = new.iter().collect();
-        old.retain(|read| !made_again.contains(read));
-        match keep {
-            Keep::New => {}
-            Keep::OldAndNew => new.append(&mut old),
-            Keep::Neither => old.append(&mut new),
-        }
-        match new.is_empty() {
-            true => shrink(&mut self.reads),
-            false => drop(self.reads.insert(key.clone(), new.into())),
-        }
-        old
-    }
-
-    /// Lets a held key run again. The wait may have found an `unseen` write, or that changes `were_merged` since the
-    /// attempt began. Says true if this write has gone unseen twice in a row, which is no accident.
-    pub(super) fn release(
-        &mut self,
-        key: &Key,
-        unseen: Option<UnseenWrite>,
-        were_merged: bool,
-        now: Instant,
-    ) -> bool {
-        self.edit(key, |keys, record| {
-            let Phase::Held(held) = std::mem::take(&mut record.phase) else {
-                unreachable!("only a key that was finished is released")
-            };
-            keys.overdue.remove(&(held.since + OVERDUE_AFTER, key.clone()));
-            record.stall.take_if(|(stall, _)| *stall == Stall::Waiting);
-            let unseen = unseen.filter(|_| !held.will_retry);
-            // A third reconcile would only make the same write.
-            let is_repeat = unseen.is_some() && unseen == held.unseen_write;
-            if unseen.is_some() && !is_repeat {
-                record.unseen_write = unseen;
-                keys.admit(key, record, &Cause::UnseenWrite, now);
-            }
-            // A state that the reconcile read or wrote may have been merged away, and then no change tells of its end.
-            if were_merged && held.awaits_changes && !held.will_retry {
-                keys.queue.add_after(key.clone(), Priority::Normal, AFTER_MERGING, now);
-            }
-            record.echoes_expire = (!record.echoes.is_empty()).then(|| now + ECHO_MEMORY);
-            keys.expiring.extend(record.echoes_expire.map(|time| (time, key.clone())));
-            keys.queue.release(key);
-            is_repeat
-        })
     }
 
     /// For a standby: looks at the next key of this priority. If it was last woken before `time` and `is_gone`, it is
@@ -562,15 +333,4 @@ impl<R: Eq + Hash> Keys<R> {
             .iter()
             .filter_map(|(key, record)| Some((key, record.failure.as_deref()?, self.queue.next_try(key))))
     }
-}
-
-/// What becomes of a key's reads when its attempt ends.
-#[derive(Clone, Copy)]
-enum Keep {
-    /// It has read all that it depends on.
-    New,
-    /// It was cut short.
-    OldAndNew,
-    /// The key is done with.
-    Neither,
 }

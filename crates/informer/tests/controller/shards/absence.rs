@@ -11,7 +11,8 @@ use crate::support::{A_WHILE, Journal, World, soon, triggers, until};
 
 on_both_servers!(
     a_name_that_moves_to_another_shard_is_neither_lost_nor_gone,
-    reads_and_waits_refuse_another_shards_key
+    reads_and_waits_refuse_another_shards_key,
+    a_name_without_an_object_is_reconciled_by_one_shard,
 );
 
 async fn synced(cluster: &Cluster) -> [Informer<ConfigMap>; 4] {
@@ -109,4 +110,29 @@ async fn reads_and_waits_refuse_another_shards_key(world: World) {
         assert!(number < 500, "the watch never passes the write");
         world.create(&format!("later-{number}"), "1").await;
     }
+}
+
+async fn a_name_without_an_object_is_reconciled_by_one_shard(world: World) {
+    let_the_server_cut(&world).await;
+    world.create("a", "1").await;
+    let (journal, informers) = (Journal::default(), synced(&world.cluster).await);
+    let wakes = Vec::from_iter(informers.iter().enumerate().map(|(shard, informer)| {
+        let ((wake, keys), journal) = (triggers(), journal.clone());
+        tokio::spawn(Controller::new(informer).triggers(keys).run(async move |key, ctx| {
+            journal.note(if ctx.object().is_some() { "exists".to_owned() } else { format!("{key} {shard}") });
+            Ok(kube_informer::Action::done())
+        }));
+        wake
+    }));
+    let shards_of = |key: &str| (0..4).filter(|shard| journal.count(&format!("{key} {shard}")) > 0).count();
+    journal.expect(&["exists"]).await;
+    wakes.iter().for_each(|wake| wake("default/never-made"));
+    world.delete("a").await;
+    wakes.iter().for_each(|wake| wake("default/a"));
+    until(async || shards_of("default/a") > 0).await;
+    tokio::time::sleep(A_WHILE).await;
+    assert_eq!(shards_of("default/a"), 1);
+    until(async || shards_of("default/never-made") > 0).await;
+    tokio::time::sleep(A_WHILE).await;
+    assert_eq!(shards_of("default/never-made"), 1);
 }

@@ -4,7 +4,6 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube_informer::{Action, Cluster, Controller, Key, LeaderElection, Manager, Shard};
 
 use crate::support::{Journal, World, soon, until};
-use crate::warnings::Warnings;
 
 /// A manager on the first cluster, with owners from the second and children from the third.
 fn manager([leases, owners, children]: [&Cluster; 3], journal: &Journal) -> Manager {
@@ -63,16 +62,20 @@ async fn only_shards_that_fit_together_start() {
 }
 
 #[tokio::test]
-async fn a_mapper_that_names_another_shards_key_is_told_the_way_out() {
-    let (world, warnings) = (World::new().await, Warnings::capture());
+async fn a_mapper_that_names_another_shards_key_ends_the_run_and_is_told_the_way_out() {
+    let world = World::new().await;
     world.create("a", "1").await;
-    for shard in [0, 1].map(|index| world.cluster.shard(Shard::new(index, 2).unwrap().by_namespace())) {
+    let runs = [0, 1].map(|index| {
+        let shard = world.cluster.shard(Shard::new(index, 2).unwrap().by_namespace());
         let everywhere = |_: &ConfigMap| ["alpha/a", "beta/a"];
         let controller = Controller::new(&shard.informer::<Secret>().start());
-        let controller = controller.watches(&shard.informer().start(), everywhere);
-        tokio::spawn(controller.run(async |_, _| Ok(Action::done())));
-    }
-    warnings.expect("start the informer of configmaps from the unsharded Cluster").await;
+        controller.watches(&shard.informer().start(), everywhere).run(async |_, _| Ok(Action::done()))
+    });
+    let error = soon(futures::future::select_all(runs)).await.0.unwrap_err();
+    assert!(
+        error.to_string().contains("Start the informer of configmaps from the unsharded Cluster"),
+        "{error}"
+    );
 }
 
 #[tokio::test]

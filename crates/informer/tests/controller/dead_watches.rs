@@ -1,7 +1,8 @@
 //! A controller that can no longer hear changes ends, and lets another replica lead.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;

@@ -1,7 +1,8 @@
 //! A controller gives the thread back between slow objects.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube_informer::Controller;
