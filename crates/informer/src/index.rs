@@ -21,6 +21,8 @@ const READ_IN_PLACE: usize = 256;
 ///
 /// It changes in the same step as its store. Results come in no order. Clones share the index, and
 /// dropping the last one removes it. An informer's index keeps the informer running.
+///
+/// A value's `Hash`, `Eq`, `Borrow` and `Clone` run while the store is locked, so they must not use the store.
 pub struct Index<K, V> {
     registration: Arc<Registration<K>>,
     /// The informer, if it has one.
@@ -133,8 +135,8 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         let buckets =
             table.index(self.registration.id).into_iter().flat_map(|index| &index.postings::<V>().by_value);
         let had =
-            buckets.filter(|(value, bucket)| self.having(&table, Some(bucket), *value).next().is_some());
-        had.map(|(value, _)| value.clone()).collect()
+            buckets.filter(|(value, bucket)| self.having::<V>(&table, Some(bucket), value).next().is_some());
+        had.map(|(value, _)| V::clone(value)).collect()
     }
 
     /// An error for each object on which the index function panics, in the order of their keys. They are in
@@ -206,7 +208,7 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        table.index(self.registration.id)?.postings::<V>().by_value.get(value)
+        table.index(self.registration.id)?.postings::<V>().bucket(value)
     }
 
     fn having<'a, Q: Eq + ?Sized>(

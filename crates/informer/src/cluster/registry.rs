@@ -19,25 +19,32 @@ pub(crate) struct Identity {
     pub(crate) decoded_objects: Option<usize>,
 }
 
+/// Locked while its informer starts, so that two requests at once share one watch.
+type Slot = Arc<Mutex<Option<Weak<dyn Any + Send + Sync>>>>;
+
 /// Holds no informer alive.
 #[derive(Default)]
-pub(crate) struct Registry(Mutex<HashMap<Identity, Weak<dyn Any + Send + Sync>>>);
+pub(crate) struct Registry(Mutex<HashMap<Identity, Slot>>);
 
 impl Registry {
+    /// `start` runs the user's code, which may ask for another informer. So only this identity's slot is locked then.
     pub(crate) fn share<T: Any + Send + Sync>(
         &self,
         identity: Identity,
         start: impl FnOnce() -> Arc<T>,
     ) -> Arc<T> {
-        let mut informers = self.0.lock();
-        informers.retain(|_, informer| informer.strong_count() > 0);
-        if let Some(running) =
-            informers.get(&identity).and_then(|informer| informer.upgrade()?.downcast().ok())
-        {
+        let slot = {
+            let mut slots = self.0.lock();
+            let is_running = |slot: &Slot| slot.lock().as_ref().is_some_and(|it| it.strong_count() > 0);
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_running(slot));
+            slots.entry(identity).or_default().clone()
+        };
+        let mut informer = slot.lock();
+        if let Some(running) = informer.as_ref().and_then(|informer| informer.upgrade()?.downcast().ok()) {
             return running;
         }
         let started = start();
-        informers.insert(identity, Arc::downgrade(&started) as Weak<dyn Any + Send + Sync>);
+        *informer = Some(Arc::downgrade(&started) as Weak<dyn Any + Send + Sync>);
         started
     }
 }

@@ -3,6 +3,9 @@
 //! No lock is held while a consumer works, so the known objects can lag behind what was popped. A key's
 //! *latest state* closes that gap: its newest queued delta, else its newest in-flight delta, else the
 //! known object. Delete and Replace go by that state.
+//!
+//! None of an object's code runs under the queue's lock. That includes its `Drop`, so whatever may be the last holder
+//! of an object is dropped after the lock is released.
 
 use std::fmt;
 use std::pin::pin;
@@ -17,6 +20,7 @@ use crate::error::{Error, ErrorKind};
 use crate::event::{Delta, Gone};
 use crate::key::queue::KeyQueue;
 use crate::key::{AsKey, Key, KeyMap};
+use crate::table::Table;
 
 /// A queue of keys, each with all of its changes since it was last popped.
 ///
@@ -40,6 +44,19 @@ use crate::key::{AsKey, Key, KeyMap};
 /// store.apply(&deltas);
 /// ```
 pub struct DeltaFifo<K>(Arc<Shared<K>>);
+
+/// The keys that were queued, in flight or known at one moment.
+pub(super) struct Keys<K> {
+    pending: Vec<Key>,
+    known: Table<K>,
+}
+
+impl<K> Keys<K> {
+    /// A key may come more than once.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Key> {
+        self.pending.iter().chain(self.known.bodies().map(|(key, _)| key))
+    }
+}
 
 struct Shared<K> {
     options: DeltaFifoBuilder<K>,
@@ -150,7 +167,14 @@ impl<K> DeltaFifo<K> {
     /// # }
     /// ```
     pub fn replace(&self, objects: impl IntoIterator<Item = K>) {
-        self.push_list(objects.into_iter().map(|object| self.admit(object)).collect(), |_, _| false);
+        let listed: Vec<(Key, Arc<K>)> = objects.into_iter().map(|object| self.admit(object)).collect();
+        let present: KeyMap<()> = listed.iter().map(|(key, _)| (key.clone(), ())).collect();
+        self.populate(|state| {
+            let keys = self.keys_in(state);
+            let missing = keys.iter().filter(|key| !present.contains_key(*key)).cloned().collect();
+            self.push_list_in(state, listed, missing);
+            keys
+        });
     }
 
     /// Queues a `Sync` for each known object that is neither queued nor in flight.
@@ -167,7 +191,8 @@ impl<K> DeltaFifo<K> {
     /// ```
     pub fn resync(&self) {
         let mut state = self.0.state.lock();
-        let mut keys = self.known_keys();
+        let known = self.known_objects();
+        let mut keys = known.keys();
         keys.retain(|key| state.queue.get(key).is_none() && !state.in_flight.contains_key(key));
         keys.sort_unstable();
         for key in keys {
@@ -372,50 +397,55 @@ impl<K> DeltaFifo<K> {
     pub(super) fn push_delete(&self, key: Key, final_state: Arc<K>) {
         self.populate(|state| {
             let deleted = Delta::Deleted(Gone::observed(key.clone(), final_state));
-            if self.latest_in(state, &key).is_some() {
+            let latest = self.latest_in(state, &key);
+            let unused = if latest.is_some() {
                 state.push(key, deleted);
+                None
             } else if let Some(newest) = state.queue.get_mut(&key).and_then(|slot| slot.deltas.last_mut())
                 && matches!(newest, Delta::Deleted(gone) if gone.is_tombstone())
             {
-                *newest = deleted;
-            }
+                Some(std::mem::replace(newest, deleted))
+            } else {
+                Some(deleted)
+            };
+            (latest, unused)
         });
     }
 
     /// Queues a tombstone if the key exists.
     pub(super) fn push_tombstone(&self, key: Key) {
-        self.populate(|state| {
-            if let Some(last_known) = self.latest_in(state, &key) {
-                state.push(key.clone(), Delta::Deleted(Gone::tombstone(key, last_known)));
-            }
-        });
+        self.populate(|state| self.push_tombstone_in(state, key));
     }
 
-    /// Queues a whole list, then a tombstone for each other key that exists and is not `spared`.
-    pub(super) fn push_list(&self, listed: Vec<(Key, Arc<K>)>, spared: impl Fn(&Key, &K) -> bool) {
-        let present: KeyMap<()> = listed.iter().map(|(key, _)| (key.clone(), ())).collect();
-        let delta = if self.0.options.emit_replaced { Delta::Replaced } else { Delta::Sync };
-        self.populate(|state| {
-            let known = self.known_keys();
-            let candidates = state.queue.keys().chain(state.in_flight.keys()).chain(&known);
-            let mut missing: Vec<Key> =
-                candidates.filter(|key| !present.contains_key(*key)).cloned().collect();
-            missing.sort_unstable();
-            missing.dedup();
+    fn push_tombstone_in(&self, state: &mut State<K>, key: Key) {
+        if let Some(last_known) = self.latest_in(state, &key) {
+            state.push(key.clone(), Delta::Deleted(Gone::tombstone(key, last_known)));
+        }
+    }
 
-            for (key, object) in listed {
-                state.push(key, delta(object));
-            }
-            for key in missing {
-                if let Some(last_known) = self.latest_in(state, &key).filter(|object| !spared(&key, object)) {
-                    state.push(key.clone(), Delta::Deleted(Gone::tombstone(key, last_known)));
-                }
-            }
-            if !state.populated {
-                state.queue.slots_mut().for_each(|slot| slot.initial = true);
-                state.initial_left = state.queue.len();
-            }
-        });
+    /// Queues a whole list, then a tombstone for each of the `missing` keys that still exists.
+    pub(super) fn push_list(&self, listed: Vec<(Key, Arc<K>)>, missing: Vec<Key>) {
+        self.populate(|state| self.push_list_in(state, listed, missing));
+    }
+
+    fn push_list_in(&self, state: &mut State<K>, listed: Vec<(Key, Arc<K>)>, mut missing: Vec<Key>) {
+        let delta = if self.0.options.emit_replaced { Delta::Replaced } else { Delta::Sync };
+        listed.into_iter().for_each(|(key, object)| state.push(key, delta(object)));
+        missing.sort_unstable();
+        missing.into_iter().for_each(|key| self.push_tombstone_in(state, key));
+        if !state.populated {
+            state.queue.slots_mut().for_each(|slot| slot.initial = true);
+            state.initial_left = state.queue.len();
+        }
+    }
+
+    pub(super) fn keys(&self) -> Keys<K> {
+        self.keys_in(&self.0.state.lock())
+    }
+
+    fn keys_in(&self, state: &State<K>) -> Keys<K> {
+        let pending = state.queue.keys().chain(state.in_flight.keys()).cloned().collect();
+        Keys { pending, known: self.known_objects() }
     }
 
     /// The key's latest state.
@@ -443,13 +473,14 @@ impl<K> DeltaFifo<K> {
         self.0.options.known_objects.as_ref()?.get(key.key_ref())
     }
 
-    fn known_keys(&self) -> Vec<Key> {
-        self.0.options.known_objects.as_ref().map(|known| known.snapshot().keys()).unwrap_or_default()
+    fn known_objects(&self) -> Table<K> {
+        self.0.options.known_objects.as_ref().map_or_else(Table::new, |known| known.snapshot())
     }
 
-    fn populate(&self, write: impl FnOnce(&mut State<K>)) {
+    /// Makes a write. What that gives is dropped under no lock.
+    fn populate<T>(&self, write: impl FnOnce(&mut State<K>) -> T) {
         let mut state = self.0.state.lock();
-        write(&mut state);
+        let _released = write(&mut state);
         let first = !std::mem::replace(&mut state.populated, true);
         self.release(state);
         if first {
@@ -484,6 +515,11 @@ impl<K> DeltaFifo<K> {
             self.0.poppable.notify_waiters();
         }
         Some(Deltas { before_first_list: !state.populated, fifo: self.clone(), key, slot })
+    }
+
+    #[cfg(test)]
+    pub(super) fn is_locked(&self) -> bool {
+        self.0.state.is_locked()
     }
 
     /// The key is no longer in flight.

@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 use kube_informer_wire::{EventType, Object};
 
 use super::{DeltaFifo, Keyed};
+use crate::coop::yield_if_due;
 use crate::event::Delta;
 use crate::key::{Key, KeyMap, KeyRef, shrink};
 use crate::panic::catch_panic;
@@ -106,6 +107,39 @@ impl<T: Keyed> FifoSink<T> {
         self.reader.unreadable(object, reason, !self.writer.is_set_aside(key))
     }
 
+    /// Works out in time slices what to queue, and queues it in one step. If it is dropped before that, the list is
+    /// abandoned.
+    async fn publish(&mut self) {
+        let List { objects, states, aliases, unqueued } = std::mem::take(&mut self.list);
+        let mut queued = KeyMap::with_capacity_and_hasher(states.len(), Default::default());
+        for (own, Listed { hash, .. }) in states {
+            queued.insert(own, hash);
+            yield_if_due().await;
+        }
+        let mut listed = Vec::with_capacity(objects.len());
+        let mut present = KeyMap::with_capacity_and_hasher(objects.len(), Default::default());
+        for (key, object) in objects.into_iter().flatten() {
+            present.insert(key.clone(), ());
+            listed.push((key, object));
+            yield_if_due().await;
+        }
+        let (keys, mut missing) = (self.fifo.keys(), Vec::new());
+        for key in keys.iter() {
+            if !present.contains_key(key)
+                && let Some(known) = self.fifo.latest(key)
+            {
+                let namespaces = self.namespace.as_deref().zip(known.identity().0);
+                let is_elsewhere = namespaces.is_some_and(|(ours, its)| ours != its);
+                if !is_elsewhere && !unqueued.get(key).is_some_and(|uid| same_object(&*known, uid)) {
+                    missing.push(key.clone());
+                }
+            }
+            yield_if_due().await;
+        }
+        (self.aliases, self.queued) = (aliases, queued);
+        self.fifo.push_list(listed, missing);
+    }
+
     fn queue_key(&self, key: KeyRef<'_>) -> Key {
         self.aliases.get(&key).cloned().unwrap_or_else(|| key.to_key())
     }
@@ -178,16 +212,8 @@ impl<T: Keyed + Send + Sync + 'static> Sink for FifoSink<T> {
         })
     }
 
-    fn publish_list(&mut self) {
-        let List { objects, states, aliases, unqueued } = std::mem::take(&mut self.list);
-        self.aliases = aliases;
-        self.queued = states.into_iter().map(|(own, listed)| (own, listed.hash)).collect();
-        let objects = objects.into_iter().flatten().collect();
-        self.fifo.push_list(objects, |key, known| {
-            let elsewhere =
-                self.namespace.as_deref().zip(known.identity().0).is_some_and(|(ours, its)| ours != its);
-            elsewhere || unqueued.get(key).is_some_and(|uid| same_object(known, uid))
-        });
+    fn publish_list(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.publish())
     }
 
     fn apply(&mut self, event: EventType, own: KeyRef<'_>, object: &Object<'_>) -> Result<bool, NeedsJson> {

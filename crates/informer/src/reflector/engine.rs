@@ -153,7 +153,7 @@ impl Engine {
     /// Does the long part of taking in a complete list.
     pub(crate) async fn prepare(&mut self) {
         self.sink.writer().prepare().await;
-        self.sink.publish_list();
+        self.sink.publish_list().await;
     }
 
     /// Makes the list visible, in one short step. Says `false` if it has to be prepared once more.

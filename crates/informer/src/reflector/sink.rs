@@ -30,7 +30,9 @@ pub(crate) trait Sink: Send {
     /// Forgets what it has staged outside its writer.
     fn abandon_list(&mut self) {}
     /// Publishes what it has staged outside its writer, whose commit follows at once.
-    fn publish_list(&mut self) {}
+    fn publish_list(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
     /// If the sink wants no more for now, the wait until it does.
     fn full(&self) -> Option<BoxFuture<'static, ()>> {
         None

@@ -27,10 +27,39 @@ const MOST_SUPERSEDED: usize = 4096;
 /// What a store hands to a backlog. The flags say whether the store is synced afterwards.
 pub(super) enum Delivery<'a, K> {
     /// These are taken out.
-    Few(&'a mut Written<K>),
+    Few(&'a mut Written<K>, &'a mut Released<K>),
     List(&'a [Arc<Vec<Change<K>>>], bool),
     Closed(&'a Part<K>, bool),
     Resync(&'a Table<K>),
+}
+
+/// What a backlog has let go of. An object's `Drop` is the user's, so keep this until no lock is held.
+pub(super) struct Released<K> {
+    bodies: SmallVec<[Body<K>; 4]>,
+    lists: Vec<Arc<Vec<Change<K>>>>,
+}
+
+impl<K> Default for Released<K> {
+    #[inline]
+    fn default() -> Self {
+        Self { bodies: SmallVec::new(), lists: Vec::new() }
+    }
+}
+
+impl<K> Released<K> {
+    #[inline]
+    fn add(&mut self, body: Option<Body<K>>) {
+        if let Some(body) = body {
+            self.bodies.push(body);
+        }
+    }
+
+    #[inline]
+    fn add_change(&mut self, Change { old, new, final_state, .. }: Change<K>) {
+        self.add(old);
+        self.add(new);
+        self.add(final_state);
+    }
 }
 
 /// Why a key's changes are being told. Later ones may have joined the first, which this is about.
@@ -142,14 +171,14 @@ impl<K> Backlog<K> {
     #[inline]
     fn receive(&mut self, delivery: Delivery<'_, K>) -> Option<Waker> {
         match delivery {
-            Delivery::Few(changes) if self.inbox.is_empty() => {
+            Delivery::Few(changes, released) if self.inbox.is_empty() => {
                 let written = self.time();
-                changes.drain(..).for_each(|change| self.enqueue(change, written));
+                changes.drain(..).for_each(|change| self.enqueue(change, written, released));
             }
-            Delivery::Few(changes) => {
+            Delivery::Few(changes, released) => {
                 changes.drain(..).for_each(|change| self.post(Batch::One(change)));
                 // Far more goes out of the inbox than came in, so it empties even if nobody reads.
-                self.absorb();
+                self.absorb(released);
             }
             Delivery::List(chunks, synced) => {
                 chunks.iter().for_each(|changes| self.post(Batch::List(changes.clone(), 0)));
@@ -191,44 +220,53 @@ impl<K> Backlog<K> {
     }
 
     /// Does a step of the inbox's work, and says whether there was any.
-    pub(super) fn absorb(&mut self) -> bool {
+    pub(super) fn absorb_some(backlog: &Mutex<Self>) -> bool {
+        let mut released = Released::default();
+        let mut backlog = backlog.lock();
+        backlog.absorb(&mut released)
+    }
+
+    fn absorb(&mut self, released: &mut Released<K>) -> bool {
         let had_work = !self.inbox.is_empty();
         for _ in 0..STEP {
             let Some((mut batch, written)) = self.inbox.pop_front() else {
                 self.inbox.shrink_to(4);
                 break;
             };
-            let (change, told) = match &mut batch {
+            let (change, told) = match batch {
                 Batch::Synced => {
                     self.marker = Marker::Due;
                     continue;
                 }
                 Batch::One(change) => {
-                    self.enqueue(change.clone(), written);
+                    self.enqueue(change, written, released);
                     continue;
                 }
-                Batch::List(changes, next) => {
-                    let Some(change) = changes.get(*next) else { continue };
+                Batch::List(ref changes, ref mut next) => {
+                    let Some(change) = changes.get(*next) else {
+                        released.lists.push(changes.clone());
+                        continue;
+                    };
                     *next += 1;
                     (change.clone(), None)
                 }
-                Batch::Objects(walk, told) => {
+                Batch::Objects(ref mut walk, told) => {
                     if walk.sort_some() {
                         let is_small = walk.len() <= STEP;
                         self.inbox.push_front((batch, written));
                         if is_small { continue } else { break }
                     }
                     let Some((key, body)) = walk.next() else { continue };
-                    let (old, new) = (*told != Told::Added, *told != Told::Deleted);
-                    (Change::new(key, old.then(|| body.clone()), new.then_some(body)), Some(*told))
+                    let (old, new) = (told != Told::Added, told != Told::Deleted);
+                    (Change::new(key, old.then(|| body.clone()), new.then_some(body)), Some(told))
                 }
             };
             self.inbox.push_front((batch, written));
             if told != Some(Told::Repeated) {
-                self.enqueue(change, written);
-            } else if !self.has(&change.key)
-                && let Some(change) = self.as_told(change, true)
-            {
+                self.enqueue(change, written, released);
+            } else if self.has(&change.key) {
+                released.add_change(change);
+            } else if let Some(change) = self.as_told(change, true, released) {
                 self.open_slot(change, written, true);
             }
         }
@@ -237,12 +275,13 @@ impl<K> Backlog<K> {
 
     /// The part of a change that concerns this reader.
     #[inline]
-    fn as_told(&self, mut change: Change<K>, resync: bool) -> Option<Change<K>> {
+    fn as_told(&self, mut change: Change<K>, resync: bool, released: &mut Released<K>) -> Option<Change<K>> {
         let is_plain =
             |body: &Option<Body<K>>| matches!(body, None | Some(Body::Decoded(_) | Body::Packed(_)));
         if self.every_change.is_some() || (is_plain(&change.old) && is_plain(&change.new)) {
             return Some(change);
         }
+        released.add_change(change.clone());
         let last_good = |body: &Option<Body<K>>| body.as_ref().and_then(Body::last_good).cloned();
         (change.old, change.new) = (last_good(&change.old), last_good(&change.new));
         match (&change.old, &change.new) {
@@ -264,12 +303,14 @@ impl<K> Backlog<K> {
     }
 
     #[inline]
-    fn enqueue(&mut self, change: Change<K>, written: u64) {
-        let Some(mut change) = self.as_told(change, false) else { return };
+    fn enqueue(&mut self, change: Change<K>, written: u64, released: &mut Released<K>) {
+        let Some(mut change) = self.as_told(change, false, released) else { return };
         let (net, now) = (self.every_change.is_none(), self.time());
         if let Some((key, body)) = self.first.remove_entry(&change.key) {
             if net {
-                return self.first.extend(change.new.map(|new| (key, new)));
+                self.first.extend(change.new.take().map(|new| (key, new)));
+                released.add(Some(body));
+                return released.add_change(change);
             }
             let changes = smallvec![Change::new(key.clone(), None, Some(body))];
             self.queue.push_front(key, Slot { changes, written: 0, initial: true, resync: false });
@@ -282,21 +323,24 @@ impl<K> Backlog<K> {
         slot.written = written;
         // A delete stays, so that what follows it is the add of another object.
         let merges = merges && slot.changes.last().is_some_and(|last| last.new.is_some());
-        if merges && let Some(last) = slot.changes.pop() {
+        if merges && let Some(mut last) = slot.changes.pop() {
             // A tombstone carries the newest state, and every other change the one that the reader knows.
             if !net || change.new.is_some() || last.old.is_none() {
-                change.old = last.old;
+                std::mem::swap(&mut change.old, &mut last.old);
             }
+            released.add_change(last);
         } else if was_resync {
             // A resync that a filter cannot judge must still get through.
-            slot.changes[0].old = None;
+            released.add(slot.changes[0].old.take());
         }
         let remains = change.old.is_some() || change.new.is_some();
         let after = slot.changes.len() + usize::from(remains);
         self.superseded = self.superseded + after.max(1) - before;
         if remains {
-            slot.changes.push(change);
-        } else if after == 0 {
+            return slot.changes.push(change);
+        }
+        released.add(change.final_state);
+        if after == 0 {
             self.queue.remove(&change.key);
         } else {
             // Whatever came before it was not written now, and so must not be merged away.
@@ -333,8 +377,8 @@ impl<K> Backlog<K> {
     }
 
     #[inline]
-    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Changes<K>> {
-        if !self.inbox.is_empty() && self.absorb() && !self.inbox.is_empty() {
+    pub(super) fn poll(&mut self, context: &mut Context<'_>, released: &mut Released<K>) -> Poll<Changes<K>> {
+        if !self.inbox.is_empty() && self.absorb(released) && !self.inbox.is_empty() {
             return Poll::Ready(Changes::Busy);
         }
         if let Some((key, body)) = self.first.pop_first() {

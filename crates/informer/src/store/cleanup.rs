@@ -8,7 +8,7 @@ use super::chunked::ChunkedVec;
 use crate::key::{Key, KeyMap};
 use crate::table::entry::Entry;
 use crate::table::part::Part;
-use crate::table::postings::{IndexId, Values};
+use crate::table::postings::{IndexId, ReleasedValues, Values};
 use crate::table::rows::Column;
 
 /// The links that are removed under one hold of the table's lock.
@@ -36,7 +36,8 @@ impl<K> Cleanup<K> {
 
     /// Makes a link that is to go again, unless the index has gone. Gives the values for a column.
     pub(super) fn link(&mut self, index: IndexId, key: &Key, values: &Values) -> Option<Values> {
-        let values = self.store.state.write().table.index_mut(index)?.link(key, values);
+        let mut released = ReleasedValues::new();
+        let values = self.store.state.write().table.index_mut(index)?.link(key, values, &mut released);
         self.links.push((index, key.clone(), values.clone()));
         Some(values)
     }
@@ -53,11 +54,13 @@ impl<K> Cleanup<K> {
                 |(key, entry): (&Key, &Entry<K>)| Some((index, key.clone(), column.get(entry.row)?.clone()));
             self.links.extend(piece.iter().filter_map(link));
         }
+        let mut released = ReleasedValues::new();
         let table = &mut self.store.state.write().table;
         for (index, key, values) in std::iter::from_fn(|| self.links.pop()).take(STEP) {
             if let Some(index) = table.index_mut(index) {
-                index.unlink(&key, &values);
+                index.unlink(&key, &values, &mut released);
             }
+            released.push(values);
         }
         true
     }

@@ -287,7 +287,7 @@ impl<K> Leftovers<K> {
         let mut busy = VecDeque::from(backlogs);
         let mut absorb = || {
             let Some(backlog) = busy.pop_front() else { return false };
-            if backlog.lock().absorb() {
+            if Backlog::absorb_some(&backlog) {
                 busy.push_back(backlog);
             }
             true

@@ -7,8 +7,12 @@
 //! 3. Under the subscribers' lock alone, the `Change` goes to each backlog.
 //! 4. Under neither, whoever waits for that key or that resourceVersion is woken.
 //!
-//! No user's function runs under either lock, and neither is held for work that grows with the store. A list is
-//! therefore applied to a draft, in time slices, and step 2 is a swap; see `list`.
+//! Neither lock is held for work that grows with the store. A list is therefore applied to a draft, in time slices,
+//! and step 2 is a swap; see `list`.
+//!
+//! No user's function runs under a lock, and that includes `Drop`. Whatever lets go of an object or an index value
+//! under one puts it in a `Released` or a `ReleasedValues`, which the caller drops after unlocking. The one exception
+//! is that step 2 and an index's readers hash, compare and clone index values.
 
 mod backlog;
 mod chunked;
@@ -29,7 +33,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
-use self::backlog::{Backlog, Delivery};
+use self::backlog::{Backlog, Delivery, Released};
 pub(crate) use self::backlog::{Changes, MergeClock, Origin};
 pub(crate) use self::registration::Registration;
 pub(crate) use self::subscriber::ChangeStream;
@@ -40,7 +44,7 @@ pub use self::writer::{AnyWriter, Writer};
 use crate::key::{AsKey, Key, KeyRef};
 use crate::table::by_watch::WatchName;
 use crate::table::part::{Part, Version, Written};
-use crate::table::postings::{IndexId, IndexTable, Values};
+use crate::table::postings::{IndexId, IndexTable, ReleasedValues, Values};
 use crate::table::rows::Row;
 use crate::table::{Body, Change, Fingerprint, Lookup, Packed, Table, Unreadable};
 
@@ -136,7 +140,7 @@ impl<K> Store<K> {
     /// Stores an object in a store that is kept [by hand](Self::by_hand), or with `None` removes one. Gives what
     /// the key held. Such a store has no subscribers or waiters to tell.
     pub(crate) fn set(&self, key: &Key, object: Option<Arc<K>>) -> Option<Arc<K>> {
-        let (mut values, mut old) = (IndexValues::default(), None);
+        let (mut values, mut released, mut old) = (IndexValues::default(), ReleasedValues::new(), None);
         let (part, tell) = ((&None, BY_HAND), |change: Change<K>| old = change.old);
         if let Some(object) = object {
             let mut state = loop {
@@ -146,10 +150,10 @@ impl<K> Store<K> {
                     break state;
                 }
             };
-            let version = (Fingerprint::default(), Body::Decoded(object));
-            put(&mut state.table, part, key.key_ref(), version, &values, tell);
+            let version = &mut Some((Fingerprint::default(), Body::Decoded(object)));
+            put(&mut state.table, part, key.key_ref(), version, &values, &mut released, tell);
         } else {
-            remove(&mut self.state.write().table, part, key.key_ref(), None, tell);
+            remove(&mut self.state.write().table, part, key.key_ref(), None, &mut released, tell);
         }
         old?.into_object(key)
     }
@@ -168,15 +172,18 @@ impl<K> Store<K> {
     /// Steps 2 and 3 of a write. `edit` gives `None` if it could not be made.
     #[inline]
     fn publish<T>(&self, edit: impl FnOnce(&mut Table<K>, &mut Written<K>) -> Option<T>) -> Option<T> {
-        // Declared first, so that an object of which nobody is told is freed under no lock.
-        let mut changes = Written::new();
+        // Declared first, so that they are dropped under no lock.
+        let (mut changes, mut released) = (Written::new(), Released::default());
         let subscribers = self.subscribers.lock();
         let made = edit(&mut self.state.write().table, &mut changes)?;
         if let Some((last, others)) = subscribers.split_last().filter(|_| !changes.is_empty()) {
             for backlog in others {
-                Backlog::deliver(backlog, Delivery::Few(&mut changes.iter().cloned().collect()));
+                Backlog::deliver(
+                    backlog,
+                    Delivery::Few(&mut changes.iter().cloned().collect(), &mut released),
+                );
             }
-            Backlog::deliver(last, Delivery::Few(&mut changes));
+            Backlog::deliver(last, Delivery::Few(&mut changes, &mut released));
         }
         Some(made)
     }
@@ -194,33 +201,39 @@ impl<K> Store<K> {
     /// whether it was.
     pub(crate) fn set_aside(&self, key: &Key, failed: &dyn Packed<K>, why: Unreadable) -> bool {
         let watch = self.read(|table| table.parts().name_for(key.namespace()));
+        let mut released = ReleasedValues::new();
         let made = self.publish(|table, changes| {
             let part = table.parts().get(&watch)?;
             let (id, entry) = (part.id, part.entries.get(key)?);
             let current = matches!(&entry.body, Body::Packed(packed) if std::ptr::addr_eq(&**packed, failed));
-            let version = (entry.fingerprint, Body::unreadable(why));
+            let version = &mut Some((entry.fingerprint, Body::unreadable(why)));
             let (values, tell) = (IndexValues::default(), |change| changes.push(change));
-            current.then(|| put(table, (&watch, id), key.key_ref(), version, &values, tell))
+            current.then(|| put(table, (&watch, id), key.key_ref(), version, &values, &mut released, tell))
         });
         made.inspect(|()| self.waiters.wake_key(&watch, key)).is_some()
     }
 }
 
-/// Changes one entry and its index values, unless the part has been closed.
+/// Changes one entry and its index values. If the part has been closed, the version is left to the caller to drop.
 #[inline]
 fn put<K>(
     table: &mut Table<K>,
     part @ (watch, _): (&WatchName, u64),
     key: KeyRef<'_>,
-    version: Version<K>,
+    version: &mut Option<Version<K>>,
     values: &IndexValues,
+    released: &mut ReleasedValues,
     tell: impl FnMut(Change<K>),
 ) {
     table.edit(part, |part, indexes| {
         let reindex = |key: &Key, row: Row| {
-            indexes.iter_mut().for_each(|index| index.set(watch, key, row, values.of(index.id).flatten()));
+            for index in indexes {
+                index.set(watch, key, row, values.of(index.id).flatten(), released);
+            }
         };
-        part.put(key, version, reindex, tell);
+        if let Some(version) = version.take() {
+            part.put(key, version, reindex, tell);
+        }
     });
 }
 
@@ -228,12 +241,14 @@ fn remove<K>(
     table: &mut Table<K>,
     part @ (watch, _): (&WatchName, u64),
     key: KeyRef<'_>,
-    final_state: Option<Version<K>>,
+    final_state: Option<&Version<K>>,
+    released: &mut ReleasedValues,
     tell: impl FnMut(Change<K>),
 ) {
     table.edit(part, |part, indexes| {
-        let unindex =
-            |key: &Key, row: Row| indexes.iter_mut().for_each(|index| index.set(watch, key, row, None));
+        let unindex = |key: &Key, row: Row| {
+            indexes.iter_mut().for_each(|index| index.set(watch, key, row, None, released))
+        };
         part.remove(key, final_state, unindex, tell);
     });
 }

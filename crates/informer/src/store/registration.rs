@@ -9,7 +9,7 @@ use parking_lot::ReentrantMutex;
 use super::{IndexFunction, Store, next_id};
 use crate::key::{AsKey, Key, KeyRef};
 use crate::panic::catch_panic;
-use crate::table::postings::{Extracted, IndexId, IndexTable, Values};
+use crate::table::postings::{Extracted, IndexId, IndexTable, ReleasedValues, Values};
 
 struct Function<F> {
     id: IndexId,
@@ -85,12 +85,13 @@ impl<K> Registration<K> {
             for (key, entry) in part.entries.iter() {
                 let Some(object) = entry.body.object(key) else { continue };
                 let values = function.values(store, key.key_ref(), &object);
+                let mut released = ReleasedValues::new();
                 let table = &mut store.state.write().table;
                 let now = table.parts().get(&watch).and_then(|part| part.entries.get(key));
                 if let Some(row) = now.filter(|now| now.body.reads_as(&entry.body)).map(|now| now.row)
                     && let Some(index) = table.index_mut(index.id)
                 {
-                    index.set(&watch, key, row, values.as_ref());
+                    index.set(&watch, key, row, values.as_ref(), &mut released);
                 }
             }
         }

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use parking_lot::Mutex;
 
 use super::Store;
-use super::backlog::{Backlog, Changes, Delivery, MergeClock, Origin};
+use super::backlog::{Backlog, Changes, Delivery, MergeClock, Origin, Released};
 use crate::event::{Event, Gone};
 use crate::key::{Key, KeyMap, shrink};
 use crate::table::{Body, Change, Table};
@@ -49,13 +49,18 @@ impl<K> ChangeStream<K> {
     /// The next key's changes.
     #[inline]
     pub(crate) fn poll(&self, context: &mut Context<'_>) -> Poll<Changes<K>> {
-        self.backlog.lock().poll(context)
+        let mut released = Released::default();
+        let mut backlog = self.backlog.lock();
+        backlog.poll(context, &mut released)
     }
 
     /// Repeats each object about which nothing is pending.
     pub(crate) fn resync(&self) {
-        let _between_writes = self.store.subscribers.lock();
-        Backlog::deliver(&self.backlog, Delivery::Resync(&self.store.snapshot()));
+        let between_writes = self.store.subscribers.lock();
+        let table = self.store.snapshot();
+        Backlog::deliver(&self.backlog, Delivery::Resync(&table));
+        // Before the snapshot, which may have become the last holder of an index value.
+        drop(between_writes);
     }
 
     /// Whether a change of this key is queued. Those of a list or a closed namespace, and any behind them, count
@@ -79,6 +84,8 @@ impl<K> ChangeStream<K> {
 impl<K> Drop for ChangeStream<K> {
     fn drop(&mut self) {
         self.store.subscribers.lock().retain(|other| !Arc::ptr_eq(other, &self.backlog));
+        // A gauge may outlive us by a moment, and would then drop the objects under its sampler's lock.
+        let _unread = std::mem::replace(&mut *self.backlog.lock(), Backlog::new(&Table::new(), None));
     }
 }
 

@@ -9,6 +9,7 @@ use super::{IndexValues, Store, put, remove};
 use crate::key::KeyRef;
 use crate::table::by_watch::WatchName;
 use crate::table::part::Written;
+use crate::table::postings::ReleasedValues;
 use crate::table::{Body, Fingerprint, Table};
 
 /// The only writer of its part. Once the part is closed, its writes do nothing.
@@ -39,17 +40,21 @@ impl<K> Writer<K> {
         resource_version: &str,
     ) -> bool {
         let (mut values, mut version) = (IndexValues::default(), Some((fingerprint, body)));
-        let mut set_aside = false;
-        while version.is_some() {
+        let mut released = ReleasedValues::new();
+        loop {
             object.inspect(|object| self.store.extract(key, object, &mut values));
-            set_aside = self.write(Some(key), resource_version, |table, part, changes| {
+            let written = self.write(Some(key), resource_version, |table, part, changes| {
                 // An index may have been added since its function would have run.
-                let version = version.take_if(|_| object.is_none() || values.cover(&table.indexes))?;
-                put(table, part, key, version, &values, |change| changes.push(change));
-                Some(())
+                (object.is_none() || values.cover(&table.indexes)).then(|| {
+                    put(table, part, key, &mut version, &values, &mut released, |change| {
+                        changes.push(change)
+                    });
+                })
             });
+            if let Some(set_aside) = written {
+                return set_aside;
+            }
         }
-        set_aside
     }
 
     /// Applies a delete, and moves on to its resourceVersion. Says whether the object was set aside.
@@ -60,20 +65,23 @@ impl<K> Writer<K> {
         final_state: Option<Body<K>>,
         resource_version: &str,
     ) -> bool {
-        let final_state = final_state.map(|body| (fingerprint, body));
-        self.write(Some(key), resource_version, |table, part, changes| {
-            remove(table, part, key, final_state, |change| changes.push(change));
+        let (final_state, mut released) =
+            (final_state.map(|body| (fingerprint, body)), ReleasedValues::new());
+        let written = self.write(Some(key), resource_version, |table, part, changes| {
+            remove(table, part, key, final_state.as_ref(), &mut released, |change| changes.push(change));
             Some(())
-        })
+        });
+        written == Some(true)
     }
 
+    /// Gives `None` if `edit` does, and else whether an old or a new version is set aside.
     #[inline]
     fn write(
         &self,
         key: Option<KeyRef<'_>>,
         resource_version: &str,
         edit: impl FnOnce(&mut Table<K>, (&WatchName, u64), &mut Written<K>) -> Option<()>,
-    ) -> bool {
+    ) -> Option<bool> {
         let part = (&self.watch, self.id);
         let set_aside = self.store.publish(|table, changes| {
             edit(table, part, changes)?;
@@ -87,7 +95,7 @@ impl<K> Writer<K> {
             key.inspect(|key| self.store.waiters.wake_key(&self.watch, &key.to_key()));
             self.store.waiters.wake_up_to(&self.watch, resource_version);
         }
-        set_aside == Some(true)
+        set_aside
     }
 
     /// Whether the key has an object with a uid, and that is not this one.

@@ -8,9 +8,11 @@
 //! in one piece. While that goes on, readers check each posting against the column.
 
 use std::any::Any;
+use std::borrow::Borrow;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
+use equivalent::Equivalent;
 use smallvec::SmallVec;
 
 use super::by_watch::{ByWatch, WatchName};
@@ -27,6 +29,9 @@ pub(crate) type Extracted<V> = Result<SmallVec<[V; 1]>, String>;
 
 /// An [`Extracted`] whose type only the index knows. An object that has no values has none of these.
 pub(crate) type Values = Arc<dyn AnyValues>;
+
+/// The values that a write has let go of. Their `Drop` is the user's, so keep this until the table is unlocked.
+pub(crate) type ReleasedValues = SmallVec<[Arc<dyn Any + Send + Sync>; 2]>;
 
 pub(crate) trait AnyValues: Any + Send + Sync {
     fn equals(&self, other: &dyn AnyValues) -> bool;
@@ -69,54 +74,77 @@ impl Bucket {
         }
     }
 
-    fn share(&mut self, values: &Values) -> Values {
-        let known = self.last_linked.as_ref().and_then(Weak::upgrade);
-        known.filter(|known| known.equals(&**values)).unwrap_or_else(|| {
-            self.last_linked = Some(Arc::downgrade(values));
-            values.clone()
-        })
+    fn share(&mut self, values: &Values, released: &mut ReleasedValues) -> Values {
+        match self.last_linked.as_ref().and_then(Weak::upgrade) {
+            Some(known) if known.equals(&**values) => return known,
+            // A snapshot that had it may have gone meanwhile.
+            other => released.extend(other.map(|other| other as _)),
+        }
+        self.last_linked = Some(Arc::downgrade(values));
+        values.clone()
     }
 }
 
 #[derive(Clone)]
 pub(crate) struct Postings<V> {
-    /// No bucket is empty.
-    pub(crate) by_value: SharedMap<V, Bucket>,
+    /// No bucket is empty. With each value in an `Arc`, the map clones and drops none when it copies a node.
+    pub(crate) by_value: SharedMap<Arc<V>, Bucket>,
     /// The keys on whose objects the function panicked.
     pub(crate) failed: Bucket,
 }
 
+impl<V: Eq + Hash> Postings<V> {
+    #[inline]
+    pub(crate) fn bucket<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Option<&Bucket>
+    where
+        V: Borrow<Q>,
+    {
+        self.by_value.get(&Borrowed(value))
+    }
+}
+
+/// Finds an `Arc<V>` by anything that `V` can be borrowed as.
+#[derive(Hash)]
+struct Borrowed<'a, Q: ?Sized>(&'a Q);
+
+impl<V: Borrow<Q>, Q: Eq + ?Sized> Equivalent<Arc<V>> for Borrowed<'_, Q> {
+    #[inline]
+    fn equivalent(&self, value: &Arc<V>) -> bool {
+        V::borrow(value) == self.0
+    }
+}
+
 trait AnyPostings: Any + Send + Sync {
-    fn link(&mut self, key: &Key, values: &Values) -> Values;
-    fn unlink(&mut self, key: &Key, values: &Values);
+    fn link(&mut self, key: &Key, values: &Values, released: &mut ReleasedValues) -> Values;
+    fn unlink(&mut self, key: &Key, values: &Values, released: &mut ReleasedValues);
     fn copy(&self) -> Arc<dyn AnyPostings>;
 }
 
 impl<V: Clone + Eq + Hash + Send + Sync + 'static> AnyPostings for Postings<V> {
-    fn link(&mut self, key: &Key, values: &Values) -> Values {
+    fn link(&mut self, key: &Key, values: &Values, released: &mut ReleasedValues) -> Values {
         let Ok(extracted) = typed::<V>(&**values) else {
             self.failed.link(key);
-            return self.failed.share(values);
+            return self.failed.share(values, released);
         };
         let mut shared = None;
         for value in extracted {
             let bucket = match self.by_value.get_mut(value) {
                 Some(bucket) => bucket,
-                None => self.by_value.entry(value.clone()).or_default(),
+                None => self.by_value.entry(Arc::new(value.clone())).or_default(),
             };
             bucket.link(key);
-            shared.get_or_insert_with(|| bucket.share(values));
+            shared.get_or_insert_with(|| bucket.share(values, released));
         }
         shared.unwrap_or_else(|| values.clone())
     }
 
-    fn unlink(&mut self, key: &Key, values: &Values) {
+    fn unlink(&mut self, key: &Key, values: &Values, released: &mut ReleasedValues) {
         let Ok(extracted) = typed::<V>(&**values) else { return self.failed.unlink(key) };
         for value in extracted {
             let Some(bucket) = self.by_value.get_mut(value) else { continue };
             bucket.unlink(key);
             if bucket.keys.is_empty() {
-                self.by_value.remove(value);
+                released.extend(self.by_value.remove_with_key(value).map(|(value, _)| value as _));
             }
         }
     }
@@ -153,26 +181,34 @@ impl IndexTable {
     }
 
     /// Gives the copy of the values that a column should hold.
-    pub(crate) fn link(&mut self, key: &Key, values: &Values) -> Values {
-        self.postings_mut().link(key, values)
+    pub(crate) fn link(&mut self, key: &Key, values: &Values, released: &mut ReleasedValues) -> Values {
+        self.postings_mut().link(key, values, released)
     }
 
-    pub(crate) fn unlink(&mut self, key: &Key, values: &Values) {
-        self.postings_mut().unlink(key, values);
+    pub(crate) fn unlink(&mut self, key: &Key, values: &Values, released: &mut ReleasedValues) {
+        self.postings_mut().unlink(key, values, released);
     }
 
     /// Changes the column and the postings together.
     #[inline]
-    pub(crate) fn set(&mut self, watch: &WatchName, key: &Key, row: Row, values: Option<&Values>) {
+    pub(crate) fn set(
+        &mut self,
+        watch: &WatchName,
+        key: &Key,
+        row: Row,
+        values: Option<&Values>,
+        released: &mut ReleasedValues,
+    ) {
         if same_values(self.columns.get(watch).and_then(|column| column.get(row)), values) {
             return;
         }
-        let values = values.map(|values| self.link(key, values));
+        let values = values.map(|values| self.link(key, values, released));
         if self.columns.get(watch).is_none() {
             self.columns.replace(watch, Some(Column::default()));
         }
         if let Some(old) = self.columns.get_mut(watch).and_then(|column| column.replace(row, values)) {
-            self.unlink(key, &old);
+            self.unlink(key, &old, released);
+            released.push(old);
         }
     }
 }

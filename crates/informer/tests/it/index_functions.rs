@@ -1,8 +1,9 @@
 //! An index function may be slow, and may call the library.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -13,22 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{from_value, json};
 use tokio::sync::oneshot;
 
-use crate::support::{Maps, cluster, names, next_events, soon, until};
-
-/// A deadlock takes the runtime's timers with it, so the timeout is kept on another thread.
-fn without_deadlock(test: impl AsyncFnOnce() + Send + 'static) {
-    let (alive, ended) = channel::<()>();
-    let thread = std::thread::spawn(move || {
-        let _alive = alive;
-        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(test());
-    });
-    assert_eq!(
-        ended.recv_timeout(Duration::from_secs(100)),
-        Err(RecvTimeoutError::Disconnected),
-        "a deadlock"
-    );
-    thread.join().unwrap();
-}
+use crate::support::{Maps, cluster, names, next_events, soon, until, without_deadlock};
 
 fn value(map: &ConfigMap) -> Option<String> {
     map.labels().get("v").cloned()

@@ -23,6 +23,7 @@ mod by_hand;
 mod bystander;
 mod clients;
 mod cluster_scoped;
+mod drops;
 mod hook;
 mod index_functions;
 mod lazy;

@@ -1,5 +1,6 @@
 //! Writes, waits and the short form of events.
 
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
@@ -21,6 +22,21 @@ pub(crate) async fn until(mut holds: impl FnMut() -> bool) {
         }
     })
     .await;
+}
+
+/// A deadlock takes the runtime's timers with it, so the timeout is kept on another thread.
+pub(crate) fn without_deadlock(test: impl AsyncFnOnce() + Send + 'static) {
+    let (alive, ended) = channel::<()>();
+    let thread = std::thread::spawn(move || {
+        let _alive = alive;
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(test());
+    });
+    assert_eq!(
+        ended.recv_timeout(Duration::from_secs(100)),
+        Err(RecvTimeoutError::Disconnected),
+        "a deadlock"
+    );
+    thread.join().unwrap();
 }
 
 pub(crate) fn cluster(server: &Server) -> Cluster {

@@ -1,5 +1,6 @@
 //! The DeltaFIFO without a network.
 
+mod locks;
 mod properties;
 mod rules;
 

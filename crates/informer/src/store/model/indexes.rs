@@ -1,5 +1,6 @@
 //! Indexes that come and go, also from inside an index function, and what each should say.
 
+use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
 use std::panic::resume_unwind;
 use std::sync::{Arc, Weak};
@@ -18,8 +19,34 @@ const VALUES: u32 = 3;
 thread_local! {
     static STORE: RefCell<Weak<Store<u32>>> = const { RefCell::new(Weak::new()) };
     /// Those that are filled, each with the salt of its function.
-    static INDEXES: RefCell<Vec<(u32, Index<u32, u32>)>> = const { RefCell::new(Vec::new()) };
+    static INDEXES: RefCell<Vec<(u32, Index<u32, Value>)>> = const { RefCell::new(Vec::new()) };
     static IN_FUNCTION: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Value(u32);
+
+impl Borrow<u32> for Value {
+    fn borrow(&self) -> &u32 {
+        &self.0
+    }
+}
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        assert_unlocked("an index value");
+    }
+}
+
+pub(super) fn assert_unlocked(dropped: &str) {
+    // After a failed run, things are dropped by the unwinding, or together with the thread's variables.
+    if let Ok(Some(store)) = STORE.try_with(|store| store.borrow().upgrade())
+        && !std::thread::panicking()
+    {
+        let backlogs = store.subscribers.try_lock().map(|backlogs| backlogs.clone());
+        let is_locked = backlogs.is_none_or(|backlogs| backlogs.iter().any(|backlog| backlog.is_locked()));
+        assert!(!is_locked && !store.state.is_locked(), "{dropped} is dropped under a lock");
+    }
 }
 
 /// Up to two values, which may be the same. `None` is a panic.
@@ -52,7 +79,7 @@ pub(super) fn add_or_drop() {
             IN_FUNCTION.set(false);
         }
         // Unlike `panic!`, this prints nothing.
-        values_of(salt, *object).unwrap_or_else(|| resume_unwind(Box::new(object.to_string())))
+        values_of(salt, *object).unwrap_or_else(|| resume_unwind(Box::new(object.to_string()))).map(Value)
     });
     INDEXES.with_borrow_mut(|indexes| indexes.push((salt, index)));
 }
@@ -83,14 +110,14 @@ pub(super) fn check(table: &Table<u32>, truth: &Truth) {
             }
             assert_eq!(Vec::from_iter(index.failures().iter().map(ToString::to_string)), failures);
             if table.unsettled == 0 {
-                let postings = table.index(IndexId(index.number())).expect("not dropped").postings::<u32>();
+                let postings = table.index(IndexId(index.number())).expect("not dropped").postings::<Value>();
                 let buckets = postings.by_value.values().chain([&postings.failed]);
                 let links: u32 = buckets.flat_map(|bucket| bucket.keys.iter()).map(|(_, links)| links).sum();
                 assert_eq!(links as usize, values.len() + failures.len(), "links are left behind");
             }
             values.sort_unstable();
             values.dedup();
-            assert_eq!(sorted(index.values()), values);
+            assert_eq!(sorted(index.values().iter().map(|value| value.0)), values);
         }
     });
 }

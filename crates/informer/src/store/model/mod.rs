@@ -1,7 +1,7 @@
 //! Seeded runs of a store against a plain map, with every task interrupted at every point that allows it.
 //!
 //! One thread plays all the parts. Where the store calls out, from an index function or a decode, the run acts as
-//! another thread might. A failure names its seed.
+//! another thread might. Packed objects and index values check that they are dropped under no lock. A failure names its seed.
 
 mod indexes;
 mod readers;

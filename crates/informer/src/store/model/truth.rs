@@ -64,6 +64,12 @@ impl Version {
 
 struct PackedNumber(u32);
 
+impl Drop for PackedNumber {
+    fn drop(&mut self) {
+        indexes::assert_unlocked("an object");
+    }
+}
+
 impl Packed<u32> for PackedNumber {
     fn decode(self: Arc<Self>, _: &Key) -> Result<Arc<u32>, Arc<str>> {
         // A write from inside an index function is reported as that function's failure.

@@ -12,7 +12,6 @@ use super::one_in;
 use super::truth::{State, Truth, Version, any_key};
 use crate::key::{AsKey, Key};
 use crate::store::{AnyWriter, Store, Writer};
-use crate::table::Body;
 
 /// The listed keys, each with its new version unless it was kept.
 type List = BTreeMap<Key, Option<Version>>;
@@ -92,7 +91,7 @@ impl Watch {
             writer.delete(
                 key.key_ref(),
                 version.fingerprint(),
-                object.map(Arc::new).map(Body::Decoded),
+                object.map(|_| version.body(&key)),
                 &resource_version,
             );
         } else {
