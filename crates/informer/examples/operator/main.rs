@@ -1,4 +1,5 @@
-//! An operator without a manager, whose children have generated names. To start one of your own, copy `webapp`.
+//! An operator whose children have generated names, and whose finalizer has work to do.
+//! To start one of your own, copy `webapp`.
 //!
 //! ```sh
 //! cargo run --example operator -- crd | kubectl apply -f -
@@ -21,25 +22,8 @@ async fn main() -> anyhow::Result<()> {
         Some(other) => anyhow::bail!("unknown argument {other:?}: give `crd`, or nothing"),
         None => {
             tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-            pool::run(Cluster::infer().await?, termination()?).await?;
+            pool::manager(Cluster::infer().await?).run().await?;
         }
     }
     Ok(())
-}
-
-/// Kubernetes ends a Pod with SIGTERM, and a person with Ctrl-C.
-#[cfg(unix)]
-fn termination() -> std::io::Result<impl Future<Output = ()>> {
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn termination() -> std::io::Result<impl Future> {
-    Ok(tokio::signal::ctrl_c())
 }

@@ -6,18 +6,16 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod, PodSpec};
 use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams};
-use kube::runtime::events::{Event, EventType, Recorder};
-use kube::runtime::finalizer::{self, finalizer};
+use kube::core::Selector;
 use kube::{Api, Client, CustomResource, Resource, ResourceExt};
-use kube_informer::{
-    Action, Cluster, Context, Controller, Index, Informer, LeaderElection, ReconcileError, Source,
-};
+use kube_informer::{Action, Cluster, Context, Controller, Informer, Manager, Phase};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub(crate) const DIRECTORY: &str = "pool-directory";
 const FINALIZER: &str = "example.com/pool-directory";
+/// Its value is the Pool's uid.
 const LABEL: &str = "example.com/pool";
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -29,107 +27,78 @@ pub(crate) struct PoolSpec {
     pub(crate) image: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub(crate) struct PoolStatus {
-    pub(crate) pods: u32,
+    #[serde(default)]
+    pub(crate) conditions: Vec<Condition>,
+}
+
+// k8s-openapi's `Condition` will do too, with its feature `schemars`.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Condition {
+    pub(crate) r#type: String,
+    pub(crate) status: String,
+    pub(crate) reason: String,
+    pub(crate) message: String,
+    pub(crate) last_transition_time: String,
     pub(crate) observed_generation: Option<i64>,
 }
 
-#[derive(Clone)]
-struct Operator {
-    client: Client,
-    recorder: Recorder,
-    pools: Informer<Pool>,
-    pods: Informer<Pod>,
-    pods_by_owner: Index<Pod, String>,
-}
-
-pub(crate) async fn run(
-    cluster: Cluster,
-    shutdown: impl Future + Send + 'static,
-) -> Result<(), kube_informer::Error> {
+pub(crate) fn manager(cluster: Cluster) -> Manager {
+    let cluster = cluster.field_manager("pool-operator");
     let pools = cluster.informer::<Pool>().namespace(cluster.default_namespace()).start();
     let pods = cluster.informer::<Pod>().namespace(cluster.default_namespace()).labels(LABEL).start();
-    let pods_by_owner = pods.index("owner", |pod| Some(pod.owner_references().first()?.uid.clone()));
-
-    // Our own status writes leave the generation as it is, and so wake nobody.
-    Controller::new(Source::new(&pools).filter(|old, new| old.meta().generation != new.meta().generation))
-        .owns(&pods)
-        .leader_election(&LeaderElection::new(&cluster, "pool-operator"))
-        .shutdown_on(shutdown)
-        .run({
-            let recorder = Recorder::new(cluster.client(), "pool-operator".into());
-            let operator = Operator { client: cluster.client(), recorder, pools, pods, pods_by_owner };
-            async move |_key, ctx| operator.reconcile(&ctx).await
-        })
-        .await
+    let controller = Controller::new(&pools).owns(&pods).run_with(pods, reconcile);
+    Manager::new(&cluster).leader_election("pool-operator").add(controller)
 }
 
-impl Operator {
-    async fn reconcile(&self, ctx: &Context<Pool>) -> Result<Action, ReconcileError> {
-        let Some(pool) = ctx.object() else { return Ok(Action::done()) };
-        finalizer(&Api::default_namespaced(self.client.clone()), FINALIZER, pool, async |event| {
-            match event {
-                finalizer::Event::Apply(pool) => self.apply(&pool, ctx).await?,
-                finalizer::Event::Cleanup(pool) => self.list_in_directory(&pool, None).await?,
+async fn reconcile(_: Arc<Pool>, ctx: Context<Pool>, pods: Informer<Pod>) -> anyhow::Result<Action> {
+    ctx.finalizer(FINALIZER, async |phase| {
+        match phase {
+            Phase::Apply(pool) => {
+                resize(&pool, &ctx, &pods).await?;
+                list_in_directory(ctx.client(), &pool, Some(pool.spec.size)).await?;
+                ctx.set_condition("Ready", true, "Sized", &format!("it has {} Pods", pool.spec.size)).await?;
             }
-            // `finalizer` wants kube's own Action, which nothing here reads.
-            Ok::<_, kube::Error>(kube::runtime::controller::Action::await_change())
-        })
-        .await?;
+            Phase::Cleanup(pool) => list_in_directory(ctx.client(), &pool, None).await?,
+        }
         Ok(Action::done())
+    })
+    .await
+}
+
+async fn resize(pool: &Pool, ctx: &Context<Pool>, cache: &Informer<Pod>) -> anyhow::Result<()> {
+    let uid = pool.uid().unwrap_or_default();
+    let selector = Selector::from_iter([(LABEL.to_owned(), uid)]);
+    let mut pods = ctx.matching(cache, pool.namespace().as_deref(), &selector).await?;
+    pods.retain(|pod| pod.meta().deletion_timestamp.is_none());
+    pods.sort_by_key(|pod| (pod.creation_timestamp(), pod.name_any()));
+
+    // The names are generated, so a create that is repeated makes a Pod too many. Counting the cache is safe because
+    // the next reconcile waits until the cache shows what was written through `ctx.client()`.
+    let api: Api<Pod> = Api::default_namespaced(ctx.client());
+    let size = pool.spec.size as usize;
+    for _ in pods.len()..size {
+        api.create(&PostParams::default(), &pod_for(pool)).await?;
     }
-
-    async fn apply(&self, pool: &Pool, ctx: &Context<Pool>) -> kube::Result<()> {
-        let api: Api<Pod> = Api::default_namespaced(self.client.clone());
-        let mut pods: Vec<Arc<Pod>> = self.pods_by_owner.get(&pool.uid().unwrap_or_default());
-        pods.retain(|pod| pod.meta().deletion_timestamp.is_none());
-        pods.sort_by_key(|pod| (pod.creation_timestamp(), pod.name_any()));
-
-        // The names are generated, so only these notes keep a lagging cache from costing extra Pods.
-        let size = pool.spec.size as usize;
-        for _ in pods.len()..size {
-            ctx.wrote(&self.pods, &api.create(&PostParams::default(), &pod_for(pool)).await?);
-        }
-        for pod in pods.iter().skip(size) {
-            api.delete(&pod.name_any(), &DeleteParams::default()).await?;
-            ctx.deleted(&self.pods, &**pod);
-        }
-        if pods.len() != size {
-            self.announce(pool, format!("from {} to {size} Pods", pods.len())).await;
-        }
-        self.list_in_directory(pool, Some(size)).await?;
-
-        let status = PoolStatus { pods: pool.spec.size, observed_generation: pool.meta().generation };
-        if pool.status.as_ref() != Some(&status) {
-            let api: Api<Pool> = Api::default_namespaced(self.client.clone());
-            let patch = Patch::Merge(json!({ "status": status }));
-            ctx.wrote(
-                &self.pools,
-                &api.patch_status(&pool.name_any(), &PatchParams::default(), &patch).await?,
-            );
-        }
-        Ok(())
+    for pod in pods.iter().skip(size) {
+        api.delete(&pod.name_any(), &DeleteParams::default()).await?;
     }
-
-    /// Sets the Pool's entry, or with `None` removes it.
-    async fn list_in_directory(&self, pool: &Pool, size: Option<usize>) -> kube::Result<()> {
-        let api: Api<ConfigMap> = Api::default_namespaced(self.client.clone());
-        let patch = Patch::Merge(json!({ "data": { pool.name_any(): size.map(|size| size.to_string()) } }));
-        match api.patch(DIRECTORY, &PatchParams::default(), &patch).await {
-            // When the whole namespace is deleted, the directory may go first.
-            Err(kube::Error::Api(status)) if status.code == 404 && size.is_none() => Ok(()),
-            patched => patched.map(drop),
-        }
+    if pods.len() != size {
+        ctx.event("Resized", &format!("from {} to {size} Pods", pods.len())).await;
     }
+    Ok(())
+}
 
-    async fn announce(&self, pool: &Pool, note: String) {
-        let (reason, action) = ("Resized".to_owned(), "Resize".to_owned());
-        let event = Event { type_: EventType::Normal, reason, note: Some(note), action, secondary: None };
-        if let Err(error) = self.recorder.publish(&event, &pool.object_ref(&())).await {
-            tracing::warn!("cannot record an event: {error}");
-        }
+/// Sets the Pool's entry, or with `None` removes it.
+async fn list_in_directory(client: Client, pool: &Pool, size: Option<u32>) -> kube::Result<()> {
+    let api: Api<ConfigMap> = Api::default_namespaced(client);
+    let patch = Patch::Merge(json!({ "data": { pool.name_any(): size.map(|size| size.to_string()) } }));
+    match api.patch(DIRECTORY, &PatchParams::default(), &patch).await {
+        // When the whole namespace is deleted, the directory may go first.
+        Err(kube::Error::Api(status)) if status.code == 404 && size.is_none() => Ok(()),
+        patched => patched.map(drop),
     }
 }
 

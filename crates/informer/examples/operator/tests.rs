@@ -27,7 +27,7 @@ async fn eventually(what: &str, holds: impl AsyncFn() -> kube::Result<bool>) {
 async fn live_one_life(server: &Server, operator: kube::Config) -> anyhow::Result<()> {
     let _ = tracing_subscriber::fmt().with_test_writer().try_init();
     let (stop, stopped) = oneshot::channel::<()>();
-    let running = tokio::spawn(pool::run(Cluster::from_config(operator)?, stopped));
+    let running = tokio::spawn(pool::manager(Cluster::from_config(operator)?).shutdown_on(stopped).run());
     let pools = Api::<Pool>::default_namespaced(server.client());
     let pods = Api::<Pod>::default_namespaced(server.client());
     let maps = Api::<ConfigMap>::default_namespaced(server.client());
@@ -35,8 +35,8 @@ async fn live_one_life(server: &Server, operator: kube::Config) -> anyhow::Resul
         async || Ok::<_, kube::Error>(maps.get(DIRECTORY).await?.data.unwrap_or_default().remove("web"));
     let has_size = async |size: u32| {
         let pool = pools.get("web").await?;
-        let current = |status: &pool::PoolStatus| status.observed_generation == pool.metadata.generation;
-        Ok(pool.status.as_ref().is_some_and(|status| current(status) && status.pods == size)
+        let is_current = |ready: &pool::Condition| ready.observed_generation == pool.metadata.generation;
+        Ok(pool.status.iter().flat_map(|status| &status.conditions).any(is_current)
             && pods.list(&Default::default()).await?.items.len() == size as usize
             && entry().await? == Some(size.to_string()))
     };
@@ -53,8 +53,9 @@ async fn live_one_life(server: &Server, operator: kube::Config) -> anyhow::Resul
 
     pools.patch("web", &Default::default(), &Patch::Merge(json!({ "spec": { "size": 1 } }))).await?;
     eventually("one Pod", async || has_size(1).await).await;
-    let events = Api::<Event>::default_namespaced(server.client()).list(&Default::default()).await?;
-    assert!(events.iter().any(|event| event.note.as_deref() == Some("from 0 to 3 Pods")), "{events:?}");
+    let events = Api::<Event>::default_namespaced(server.client());
+    let is_first = |event: &Event| event.note.as_deref() == Some("from 0 to 3 Pods");
+    eventually("an Event", async || Ok(events.list(&Default::default()).await?.iter().any(is_first))).await;
 
     pools.delete("web", &Default::default()).await?;
     eventually("the finalizer's removal", async || Ok(pools.get_opt("web").await?.is_none())).await;
@@ -105,25 +106,26 @@ async fn a_pool_survives_a_sweep() -> anyhow::Result<()> {
     let shrink = Patch::Merge(json!({ "spec": { "size": 1 } }));
     let (pools, pods) = (Api::<Pool>::default_namespaced, Api::<Pod>::default_namespaced);
 
-    Sweep::new(async |config| pool::run(Cluster::from_config(config)?, std::future::pending::<()>()).await)
-        .crd(Pool::crd())
-        .setup(async |client| {
-            Api::default_namespaced(client).create(&PostParams::default(), &directory).await
-        })
-        .step(async |client| pools(client).create(&PostParams::default(), &pool).await)
-        .step(async |client| {
-            let pods = pods(client);
-            let victim = pods.list(&Default::default()).await?.items[0].name_any();
-            pods.delete(&victim, &Default::default()).await
-        })
-        .step(async |client| pools(client).patch("web", &Default::default(), &shrink).await)
-        .step(async |client| pools(client).delete("web", &Default::default()).await)
-        // It sets no timers, and the default of 6 minutes would go on renewing its Lease.
-        .quiet_for(Duration::from_secs(60))
-        .invariant(no_pod_too_many)
-        .invariant(no_entry_outlives_its_pool)
-        .run()
-        .await?;
+    let never = std::future::pending::<()>;
+    Sweep::new(async move |config| {
+        pool::manager(Cluster::from_config(config)?).shutdown_on(never()).run().await
+    })
+    .crd(Pool::crd())
+    .setup(async |client| Api::default_namespaced(client).create(&PostParams::default(), &directory).await)
+    .step(async |client| pools(client).create(&PostParams::default(), &pool).await)
+    .step(async |client| {
+        let pods = pods(client);
+        let victim = pods.list(&Default::default()).await?.items[0].name_any();
+        pods.delete(&victim, &Default::default()).await
+    })
+    .step(async |client| pools(client).patch("web", &Default::default(), &shrink).await)
+    .step(async |client| pools(client).delete("web", &Default::default()).await)
+    // It sets no timers, and the default of 6 minutes would go on renewing its Lease.
+    .quiet_for(Duration::from_secs(60))
+    .invariant(no_pod_too_many)
+    .invariant(no_entry_outlives_its_pool)
+    .run()
+    .await?;
     Ok(())
 }
 
