@@ -1,6 +1,7 @@
 //! Makes text from a cluster safe to show.
 
-use std::{borrow::Cow, fmt::Write};
+use std::borrow::Cow;
+use std::fmt::Write;
 
 use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
@@ -15,9 +16,9 @@ pub(crate) const MAGENTA: Style = AnsiColor::Magenta.on_default();
 
 /// Whether standard output gets colours.
 #[derive(Clone, Copy)]
-pub(crate) struct Paint(bool);
+pub(crate) struct Colours(bool);
 
-impl Paint {
+impl Colours {
     pub(crate) fn for_stdout(choice: ColorChoice) -> Self {
         if choice != ColorChoice::Auto {
             return Self(choice == ColorChoice::Always);

@@ -10,7 +10,7 @@ use tower::BoxError;
 use crate::cleartext;
 use crate::error::{Error, Kind, Result};
 use crate::kubeconfig::{self, Flags};
-use crate::renewal::{Keeper, Loader, Origin, on_a_thread};
+use crate::renewal::{Loader, Origin, Renewer, on_a_thread};
 use crate::settings::Settings;
 use crate::text::describe;
 use crate::transport::Body;
@@ -21,15 +21,15 @@ use crate::warning::Warnings;
 /// Every constructor must be called within a tokio runtime. Each runs any credential plugin, and none sends a request.
 #[derive(Clone)]
 pub struct Connection {
-    way: Way,
+    backend: Backend,
     warnings: Arc<Warnings>,
 }
 
 #[derive(Clone)]
-enum Way {
-    Ours(Arc<Keeper>),
+enum Backend {
+    Own(Arc<Renewer>),
     /// A program's own client, which looks after itself.
-    Theirs(kube::Client),
+    KubeClient(kube::Client),
 }
 
 impl Connection {
@@ -51,7 +51,7 @@ impl Connection {
 
     /// Through a client as it is.
     pub fn from_client(client: kube::Client) -> Self {
-        Self { way: Way::Theirs(client), warnings: Arc::default() }
+        Self { backend: Backend::KubeClient(client), warnings: Arc::default() }
     }
 
     fn new(settings: Settings, origin: Origin) -> Result<Self> {
@@ -62,22 +62,22 @@ impl Connection {
         if settings.is_withheld {
             cleartext::warn(&settings.address());
         }
-        let keeper = Keeper::new(settings, origin).map_err(|error| error.within(subject))?;
-        Ok(Self { way: Way::Ours(keeper), warnings: Arc::default() })
+        let renewer = Renewer::new(settings, origin).map_err(|error| error.within(subject))?;
+        Ok(Self { backend: Backend::Own(renewer), warnings: Arc::default() })
     }
 
     /// Those in use now. A program's own client does not tell.
     pub fn settings(&self) -> Option<Settings> {
-        match &self.way {
-            Way::Ours(keeper) => Some(keeper.current().settings.clone()),
-            Way::Theirs(_) => None,
+        match &self.backend {
+            Backend::Own(renewer) => Some(renewer.current().settings.clone()),
+            Backend::KubeClient(_) => None,
         }
     }
 
     /// Whether both lead to one server, or `None` if a program's own client hides that.
     pub fn has_same_server(&self, other: &Self) -> Option<bool> {
-        match (&self.way, &other.way) {
-            (Way::Ours(one), Way::Ours(other)) => {
+        match (&self.backend, &other.backend) {
+            (Backend::Own(one), Backend::Own(other)) => {
                 Some(one.current().settings.config.cluster_url == other.current().settings.config.cluster_url)
             }
             _ => Arc::ptr_eq(&self.warnings, &other.warnings).then_some(true),
@@ -86,32 +86,32 @@ impl Connection {
 
     /// The namespace of the context, or of the Pod.
     pub fn default_namespace(&self) -> String {
-        match &self.way {
-            Way::Ours(keeper) => keeper.current().settings.config.default_namespace.clone(),
-            Way::Theirs(client) => client.default_namespace().to_owned(),
+        match &self.backend {
+            Backend::Own(renewer) => renewer.current().settings.config.default_namespace.clone(),
+            Backend::KubeClient(client) => client.default_namespace().to_owned(),
         }
     }
 
     /// The configuration's `read_timeout` and `write_timeout`.
     pub(crate) fn timeouts(&self) -> (Option<Duration>, Option<Duration>) {
-        let Way::Ours(keeper) = &self.way else { return (None, None) };
-        let config = &keeper.current().settings.config;
+        let Backend::Own(renewer) = &self.backend else { return (None, None) };
+        let config = &renewer.current().settings.config;
         (config.read_timeout, config.write_timeout)
     }
 
     /// Waits for any login that the next request would wait for. Begin a deadline only after it.
     pub async fn ready(&self) -> Result<()> {
-        match &self.way {
-            Way::Ours(keeper) => keeper.session().await.map(drop),
-            Way::Theirs(_) => Ok(()),
+        match &self.backend {
+            Backend::Own(renewer) => renewer.session().await.map(drop),
+            Backend::KubeClient(_) => Ok(()),
         }
     }
 
     /// Sends a request for a path on the server. It is sent again only if the server never took it, or redirects it.
     pub async fn send(&self, request: Request<kube::client::Body>) -> Result<Response<Body>> {
-        let response = match &self.way {
-            Way::Ours(keeper) => send(keeper, request).await?,
-            Way::Theirs(client) => {
+        let response = match &self.backend {
+            Backend::Own(renewer) => send(renewer, request).await?,
+            Backend::KubeClient(client) => {
                 let response = client.send(request).await.map_err(|error| self.explain(error.into()))?;
                 response.map(|body| body.map_err(BoxError::from).boxed_unsync())
             }
@@ -123,28 +123,28 @@ impl Connection {
     /// Words for the error with which a response's body broke off.
     pub fn explain(&self, error: BoxError) -> Error {
         let error = Error::below_http(error, Kind::Disconnected);
-        match &self.way {
-            Way::Ours(keeper) => error.reaching(&keeper.current().address),
-            Way::Theirs(_) => error.reaching("the server"),
+        match &self.backend {
+            Backend::Own(renewer) => error.reaching(&renewer.current().address),
+            Backend::KubeClient(_) => error.reaching("the server"),
         }
     }
 
     /// Makes later requests dial anew. After a timeout: a load balancer may answer pings on a connection that leads
     /// nowhere.
     pub fn distrust_connections(&self) {
-        if let Way::Ours(keeper) = &self.way {
-            keeper.current().forget_connections();
+        if let Backend::Own(renewer) = &self.backend {
+            renewer.current().forget_connections();
         }
     }
 }
 
-async fn send(keeper: &Arc<Keeper>, request: Request<kube::client::Body>) -> Result<Response<Body>> {
-    let session = keeper.session().await?;
+async fn send(renewer: &Arc<Renewer>, request: Request<kube::client::Body>) -> Result<Response<Body>> {
+    let session = renewer.session().await?;
     let response = session.send(request).await.map_err(|error| {
-        keeper.failed(&session, &error);
+        renewer.failed(&session, &error);
         error.reaching(&session.address)
     })?;
-    match keeper.answered(&session, response.status() != StatusCode::UNAUTHORIZED) {
+    match renewer.answered(&session, response.status() != StatusCode::UNAUTHORIZED) {
         Some(why) => Err(why.within("the server refuses the credentials (401), and there are no new ones")),
         None => Ok(response),
     }

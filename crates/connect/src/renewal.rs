@@ -27,7 +27,7 @@ const REREAD: Duration = Duration::from_secs(60);
 /// The wait in seconds after each call of an issuer, until the server takes what it gave. A plugin may open a browser.
 const WAITS: [u64; 5] = [0, 5, 15, 45, 60];
 /// A program's loader that hangs must not keep the old configuration from being tried.
-const LOADER_PATIENCE: Duration = Duration::from_secs(120);
+const LOADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long requests wait for it, or for files to be read again, if the old credentials have not expired.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -41,7 +41,7 @@ pub(crate) enum Origin {
     Loader(Loader),
 }
 
-pub(crate) struct Keeper {
+pub(crate) struct Renewer {
     origin: Origin,
     state: Mutex<State>,
 }
@@ -80,7 +80,7 @@ impl Calls {
     }
 }
 
-impl Keeper {
+impl Renewer {
     /// Runs any plugin, and so may block.
     pub(crate) fn new(settings: Settings, origin: Origin) -> Result<Arc<Self>> {
         let user = &settings.config.auth_info;
@@ -174,10 +174,10 @@ impl Keeper {
             Origin::Loader(load) if reloads => Some(call(load).await),
             _ => None,
         };
-        let keeper = self.clone();
+        let renewer = self.clone();
         let outcome = on_a_thread(move || {
             let earlier = &before.session.settings;
-            let loaded = match &keeper.origin {
+            let loaded = match &renewer.origin {
                 Origin::Kubeconfig(flags) if reloads => Some(kubeconfig::load(flags, Some(earlier))),
                 _ => loaded,
             };
@@ -240,7 +240,7 @@ impl State {
 
 async fn call(load: &Loader) -> Result<Settings> {
     let calling = std::panic::AssertUnwindSafe(async { load().await }).catch_unwind();
-    match tokio::time::timeout(LOADER_PATIENCE, calling).await {
+    match tokio::time::timeout(LOADER_TIMEOUT, calling).await {
         Ok(Ok(loaded)) => loaded.map(Settings::of_program).map_err(|error| Error::config(describe(&*error))),
         _ => Err(Error::config("the loader hangs or panics")),
     }

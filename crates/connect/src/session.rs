@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::route::{Route, authorities_in};
 use crate::settings::Settings;
 use crate::text::{self, describe};
-use crate::transport::{self, Wire};
+use crate::transport::{self, Transport};
 use crate::url::origin_of;
 use crate::{cleartext, proxy, redirect};
 
@@ -29,9 +29,9 @@ pub(crate) struct Session {
     /// The configuration's own, and those that impersonate.
     headers: HeaderMap,
     route: Route,
-    wire: Arc<Wire>,
+    transport: Arc<Transport>,
     /// The last other server that a redirect led to.
-    elsewhere: Mutex<Option<(Uri, Arc<Wire>)>>,
+    elsewhere: Mutex<Option<(Uri, Arc<Transport>)>>,
     /// That a request's own credentials were withheld.
     warned: Once,
 }
@@ -64,9 +64,9 @@ impl Session {
             read_timeout: config.read_timeout,
             write_timeout: config.write_timeout,
         };
-        let wire = match earlier.filter(|earlier| earlier.route == route) {
-            Some(earlier) => earlier.wire.clone(),
-            None => Arc::new(Wire::new(route.clone())?),
+        let transport = match earlier.filter(|earlier| earlier.route == route) {
+            Some(earlier) => earlier.transport.clone(),
+            None => Arc::new(Transport::new(route.clone())?),
         };
         let (address, headers) = (settings.address(), extra_headers(config)?);
         Ok(Self {
@@ -75,7 +75,7 @@ impl Session {
             address,
             headers,
             route,
-            wire,
+            transport,
             elsewhere: Mutex::default(),
             warned: Once::new(),
         })
@@ -92,7 +92,7 @@ impl Session {
     }
 
     pub(crate) fn forget_connections(&self) {
-        self.wire.forget_connections();
+        self.transport.forget_connections();
         self.elsewhere.lock().take();
     }
 
@@ -124,7 +124,7 @@ impl Session {
             let headers = request.headers_mut();
             headers.extend(self.credentials.authorization.clone().map(|value| (AUTHORIZATION, value)));
             headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.clone())));
-            return self.wire.send(request).await;
+            return self.transport.send(request).await;
         }
         let there = format!("it redirects to {}", origin_of(request.uri()));
         // The caller's own headers may hold credentials too.
@@ -132,7 +132,7 @@ impl Session {
         let all = std::mem::take(request.headers_mut());
         let kept = all.iter().filter(|(name, _)| harmless.contains(&name.as_str()));
         request.headers_mut().extend(kept.map(|(name, value)| (name.clone(), value.clone())));
-        let sending = async { self.wire_to(request.uri())?.send(request).await };
+        let sending = async { self.transport_to(request.uri())?.send(request).await };
         let response = sending.await.map_err(|error| error.within(&there))?;
         match response.status().as_u16() {
             code @ (401 | 403) => Err(Error::config(format!(
@@ -142,18 +142,19 @@ impl Session {
         }
     }
 
-    fn wire_to(&self, server: &Uri) -> Result<Arc<Wire>> {
+    fn transport_to(&self, server: &Uri) -> Result<Arc<Transport>> {
         let mut elsewhere = self.elsewhere.lock();
-        if let Some((_, wire)) = elsewhere.as_ref().filter(|(last, _)| redirect::is_same_server(last, server))
+        if let Some((_, transport)) =
+            elsewhere.as_ref().filter(|(last, _)| redirect::is_same_server(last, server))
         {
-            return Ok(wire.clone());
+            return Ok(transport.clone());
         }
         let mut route =
             Route { server: server.clone(), server_name: None, identity: None, ..self.route.clone() };
         if self.settings.proxy_by_environment {
             route.proxy = proxy::by_environment(server)?;
         }
-        Ok(elsewhere.insert((server.clone(), Arc::new(Wire::new(route)?))).1.clone())
+        Ok(elsewhere.insert((server.clone(), Arc::new(Transport::new(route)?))).1.clone())
     }
 }
 

@@ -1,19 +1,17 @@
 //! Where a client finds a server: its address, a `kube::Config` and a kubeconfig file.
 
-use std::{io::Write, path::Path};
+use std::io::Write;
+use std::path::Path;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig},
-};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::{
-    Error,
-    error::{Doing, Result},
-};
+use crate::Error;
+use crate::error::{IoContext, Result};
 
 /// What it takes to talk to a server that authenticates.
 #[derive(Clone)]
@@ -51,8 +49,8 @@ impl Endpoint {
             "users": users.iter().map(|(name, user)| json!({"name": name, "user": user})).collect::<Vec<_>>(),
             "contexts": users.iter().map(|(name, _)| context(name)).collect::<Vec<_>>(),
         });
-        let mut kubeconfig = NamedTempFile::with_prefix("kubeconfig-").doing("create a kubeconfig")?;
-        kubeconfig.write_all(format!("{document:#}\n").as_bytes()).doing("write a kubeconfig")?;
+        let mut kubeconfig = NamedTempFile::with_prefix("kubeconfig-").context("create a kubeconfig")?;
+        kubeconfig.write_all(format!("{document:#}\n").as_bytes()).context("write a kubeconfig")?;
 
         let unusable = |cause| Error::Launch(format!("cannot load the server's kubeconfig: {cause}"));
         let parsed = Kubeconfig::read_from(kubeconfig.path()).map_err(unusable)?;

@@ -31,12 +31,12 @@ pub enum Error {
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
-pub(crate) trait Doing<T> {
-    fn doing(self, action: impl Display) -> Result<T>;
+pub(crate) trait IoContext<T> {
+    fn context(self, action: impl Display) -> Result<T>;
 }
 
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, action: impl Display) -> Result<T> {
+impl<T> IoContext<T> for io::Result<T> {
+    fn context(self, action: impl Display) -> Result<T> {
         self.map_err(|cause| Error::Io { action: action.to_string(), cause })
     }
 }

@@ -1,14 +1,14 @@
 //! A loopback port served from a thread of its own, so that a test may block its runtime (to run kubectl, say).
 
-use std::{io, net::SocketAddr, thread, time::Duration};
+use std::net::SocketAddr;
+use std::time::Duration;
+use std::{io, thread};
 
-use tokio::{
-    net::{TcpListener, TcpSocket, TcpStream},
-    sync::{mpsc, oneshot},
-    task::JoinSet,
-};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 
-use crate::error::{Doing, Result};
+use crate::error::{IoContext, Result};
 
 /// Parsing and dropping JSON recurse, and a server takes 10,000 levels. Only touched pages cost memory.
 const STACK_BYTES: usize = 128 << 20;
@@ -37,8 +37,8 @@ impl Listener {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let socket = bind(port).doing(format_args!("listen on 127.0.0.1:{port}"))?;
-        let port = socket.local_addr().doing("read the listener's address")?.port();
+        let socket = bind(port).context(format_args!("listen on 127.0.0.1:{port}"))?;
+        let port = socket.local_addr().context("read the listener's address")?.port();
         let (commands, inbox) = mpsc::unbounded_channel();
         let (report, started) = std::sync::mpsc::channel();
         let body = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
@@ -54,8 +54,11 @@ impl Listener {
             }),
         };
         let thread = thread::Builder::new().name("testkit".into()).stack_size(STACK_BYTES).spawn(body);
-        let thread = thread.doing("start the testkit's thread")?;
-        started.recv().unwrap_or_else(|_| Err(ended())).doing(format_args!("listen on 127.0.0.1:{port}"))?;
+        let thread = thread.context("start the testkit's thread")?;
+        started
+            .recv()
+            .unwrap_or_else(|_| Err(ended()))
+            .context(format_args!("listen on 127.0.0.1:{port}"))?;
         Ok(Self { port, commands: Some(commands), thread: Some(thread) })
     }
 
@@ -64,7 +67,9 @@ impl Listener {
         if let Some(commands) = &self.commands {
             _ = commands.send((command, reply));
         }
-        done.await.unwrap_or_else(|_| Err(ended())).doing(format_args!("control 127.0.0.1:{}", self.port))?;
+        done.await
+            .unwrap_or_else(|_| Err(ended()))
+            .context(format_args!("control 127.0.0.1:{}", self.port))?;
         if !matches!(command, Command::Open) {
             tokio::time::sleep(SETTLE).await;
         }

@@ -13,7 +13,7 @@ use crate::types::{Catalog, CatalogEntry};
 
 const AGGREGATED: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;q=0.9";
-const GROUP_PATIENCE: Duration = Duration::from_secs(5);
+const GROUP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A version of a group, with its types once they are known.
 struct GroupVersion {
@@ -27,8 +27,8 @@ impl ApiServer {
     /// Every type, in kubectl's order of priority: the core group first, and preferred versions first.
     pub(crate) async fn discover(&self) -> Result<Catalog> {
         let (core, named) = tokio::join!(
-            self.get_patiently::<Value>("/api", AGGREGATED),
-            self.get_patiently::<Value>("/apis", AGGREGATED)
+            self.get_despite_throttling::<Value>("/api", AGGREGATED),
+            self.get_despite_throttling::<Value>("/apis", AGGREGATED)
         );
         let mut catalog = Catalog::default();
         let mut versions = read_root(&core.map_err(|failure| self.blame(&failure.words))?);
@@ -38,7 +38,7 @@ impl ApiServer {
         }
         anyhow::ensure!(!versions.is_empty(), "{} ({}) serves no Kubernetes API", self.address, self.origin);
 
-        let deadline = Instant::now() + GROUP_PATIENCE;
+        let deadline = Instant::now() + GROUP_TIMEOUT;
         let fetches = stream::iter(versions.into_iter().enumerate()).map(|(at, mut version)| async move {
             if version.entries.is_none() {
                 version.entries = self.fetch(&version, deadline).await;

@@ -24,11 +24,11 @@ use crate::state::ClusterId;
 use crate::stderr::say;
 
 /// How long the server gets for a first answer, so that "no server" is reported within 10 seconds.
-const PATIENCE: Duration = Duration::from_secs(7);
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(7);
 /// This much later, it must have begun to answer for each type.
 const LIST_ALLOWANCE: Duration = Duration::from_secs(2);
 /// What a type still gets when discovery has used up that time.
-const LEAST_PATIENCE: Duration = Duration::from_secs(3);
+const LEAST_LIST_TIMEOUT: Duration = Duration::from_secs(3);
 const RESENDS: u32 = 4;
 
 pub(crate) struct ApiServer {
@@ -38,7 +38,7 @@ pub(crate) struct ApiServer {
     origin: String,
     authority: String,
     connected: Instant,
-    patience: Duration,
+    request_timeout: Duration,
 }
 
 /// Why a request gave no document.
@@ -50,7 +50,8 @@ struct Failure {
 impl ApiServer {
     /// Reads the kubeconfig and runs its credential plugin, which may wait for the user.
     pub(crate) async fn connect(flags: &Connection) -> Result<Self> {
-        let patience = flags.request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(PATIENCE);
+        let request_timeout =
+            flags.request_timeout.filter(|limit| !limit.is_zero()).unwrap_or(FIRST_ANSWER_TIMEOUT);
         let connection =
             kube_informer_connect::Connection::from_kubeconfig(flags::for_kubeconfig(flags)?).await?;
         let settings = connection.settings().context("the connection has no settings")?;
@@ -69,14 +70,14 @@ impl ApiServer {
             origin: settings.origin,
             authority: authority.unwrap_or_default(),
             connected: Instant::now(),
-            patience,
+            request_timeout,
         })
     }
 
     /// What tells this cluster from others.
     pub(crate) async fn identity(&self) -> Result<ClusterId> {
         let path = "/api/v1/namespaces/kube-system";
-        let uid = match self.get_patiently::<serde_json::Value>(path, "application/json").await {
+        let uid = match self.get_despite_throttling::<serde_json::Value>(path, "application/json").await {
             Ok(namespace) => namespace["metadata"]["uid"].as_str().map(String::from),
             Err(Failure { code: Some(StatusCode::FORBIDDEN | StatusCode::NOT_FOUND), .. }) => None,
             Err(failure) => return Err(self.blame(&failure.words)),
@@ -87,7 +88,8 @@ impl ApiServer {
     /// Whether the server leaves even the cheapest list of a collection unanswered. A long list may take long to
     /// begin, above all with a selector, but one object without a selector does not. An error status is an answer.
     pub(crate) async fn is_stalled(&self, collection: &str) -> bool {
-        let deadline = (self.connected + self.patience + LIST_ALLOWANCE).max(Instant::now() + LEAST_PATIENCE);
+        let deadline =
+            (self.connected + self.request_timeout + LIST_ALLOWANCE).max(Instant::now() + LEAST_LIST_TIMEOUT);
         let path = format!("{collection}?limit=1");
         timeout_at(deadline, self.get_once::<IgnoredAny>(&path, "application/json")).await.is_err()
     }
@@ -135,9 +137,13 @@ impl ApiServer {
     }
 
     /// As [`Self::get`], but a server that sheds load is there, so it is waited for.
-    async fn get_patiently<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T, Failure> {
+    async fn get_despite_throttling<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<T, Failure> {
         loop {
-            match self.get(path, accept, self.patience).await {
+            match self.get(path, accept, self.request_timeout).await {
                 Err(Failure { code: Some(StatusCode::TOO_MANY_REQUESTS), words }) => {
                     say(format!("waiting for {}: {words}", self.address));
                 }

@@ -4,38 +4,38 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::fixture::{Bench, count_of, expect};
+use super::fixture::{Fixture, count_of, expect};
 use crate::stdout::print;
 
 const SLEEP: Duration = Duration::from_secs(1);
 const PATCHES: u32 = 4;
 
-pub(super) async fn run(bench: &Bench) -> Result<()> {
-    bench.title("Coalesce: a slow consumer gets one key's changes in one Pop")?;
-    let (slow, quick) = (bench.probe(true, true).await?, bench.probe(true, true).await?);
+pub(super) async fn run(fixture: &Fixture) -> Result<()> {
+    fixture.title("Coalesce: a slow consumer gets one key's changes in one Pop")?;
+    let (slow, quick) = (fixture.probe(true, true).await?, fixture.probe(true, true).await?);
 
-    bench.step("Reflector -> DeltaFifo -> consumer -> Indexer, on ConfigMaps. busy is created.")?;
-    bench.create("busy").await?;
+    fixture.step("Reflector -> DeltaFifo -> consumer -> Indexer, on ConfigMaps. busy is created.")?;
+    fixture.create("busy").await?;
     let first = slow.drain().await?;
-    bench.show(&first)?;
+    fixture.show(&first)?;
     expect(&first, &["busy [Added]"])?;
     expect(&quick.drain().await?, &["busy [Added]"])?;
 
-    bench.step("The consumer sleeps. Meanwhile busy is patched four times and quiet is created.")?;
+    fixture.step("The consumer sleeps. Meanwhile busy is patched four times and quiet is created.")?;
     let sleep = tokio::time::sleep(SLEEP);
     let mut kept_up = Vec::new();
     for count in 1..=PATCHES {
-        bench.set_count("busy", count).await?;
+        fixture.set_count("busy", count).await?;
         kept_up.push(quick.pop().await?);
     }
-    bench.create("quiet").await?;
+    fixture.create("quiet").await?;
     kept_up.push(quick.pop().await?);
     sleep.await;
     // A slow network must not turn the experiment into a race. quiet comes last on the watch.
     slow.wait_until("see quiet arrive", |probe| probe.fifo.len() == 2).await?;
 
     let pops = slow.drain().await?;
-    bench.show(&pops)?;
+    fixture.show(&pops)?;
     expect(&pops, &["busy [Updated Updated Updated Updated]", "quiet [Added]"])?;
     expect(&kept_up, &[&["busy [Updated]"; PATCHES as usize][..], &["quiet [Added]"]].concat())?;
     let counts: Vec<_> = pops[0].changes.iter().map(|change| count_of(&change.object)).collect();
@@ -57,5 +57,5 @@ Most consumers need only deltas.newest(), here count={newest}.
         newest = counts[counts.len() - 1],
         counts = counts.join(", "),
     ))?;
-    bench.passed("four changes in one Pop, in order, and no key merged with another.")
+    fixture.passed("four changes in one Pop, in order, and no key merged with another.")
 }

@@ -12,22 +12,22 @@ use tokio::time::{sleep, timeout};
 
 use crate::render::pop_lines;
 use crate::stdout::print;
-use crate::text::{BOLD, DIM, GREEN, Paint};
+use crate::text::{BOLD, Colours, DIM, GREEN};
 use crate::timeline::object::Object;
 use crate::timeline::pop::Pop;
-use crate::timeline::step::{Lens, Step};
+use crate::timeline::step::{ChangeFilter, Step};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// A cluster puts ConfigMaps of its own into every namespace.
 const OURS: &str = "app.kubernetes.io/managed-by=kubectl-deltas-lab";
 
-pub(super) struct Bench {
+pub(super) struct Fixture {
     cluster: Cluster,
     /// `None` on the user's cluster.
     pub(super) embedded: Option<Embedded>,
     pub(super) namespace: String,
     config_maps: Api<ConfigMap>,
-    paint: Paint,
+    paint: Colours,
 }
 
 /// The by-hand wiring.
@@ -37,18 +37,25 @@ pub(super) struct Probe {
     pub(super) indexer: Indexer<PackedObject>,
 }
 
-pub(super) async fn within_patience<T, E>(action: &str, work: impl Future<Output = Result<T, E>>) -> Result<T>
+pub(super) async fn with_timeout<T, E>(action: &str, work: impl Future<Output = Result<T, E>>) -> Result<T>
 where
     anyhow::Error: From<E>,
 {
-    let outcome = timeout(PATIENCE, work).await.map_err(|_| anyhow!("not done in {} s", PATIENCE.as_secs()));
+    let outcome =
+        timeout(STEP_TIMEOUT, work).await.map_err(|_| anyhow!("not done in {} s", STEP_TIMEOUT.as_secs()));
     outcome.and_then(|done| Ok(done?)).with_context(|| format!("cannot {action}"))
 }
 
-impl Bench {
+impl Fixture {
     pub(super) fn new(cluster: Cluster, embedded: Option<Embedded>, namespace: String) -> Self {
         let config_maps = Api::namespaced(cluster.client(), &namespace);
-        Self { cluster, embedded, namespace, config_maps, paint: Paint::for_stdout(clap::ColorChoice::Auto) }
+        Self {
+            cluster,
+            embedded,
+            namespace,
+            config_maps,
+            paint: Colours::for_stdout(clap::ColorChoice::Auto),
+        }
     }
 
     pub(super) async fn probe(&self, emit_replaced: bool, known_objects: bool) -> Result<Probe> {
@@ -58,7 +65,7 @@ impl Bench {
         let reflector =
             Reflector::<ConfigMap>::builder(&self.cluster).namespace(&self.namespace).labels(OURS);
         let reflector = reflector.spawn_packed(&fifo);
-        within_patience("list configmaps", reflector.synced()).await?;
+        with_timeout("list configmaps", reflector.synced()).await?;
         Ok(Probe { reflector, fifo, indexer })
     }
 
@@ -66,15 +73,13 @@ impl Bench {
         let labels = OURS.split_once('=').map(|(label, value)| json!({label: value}));
         let object = json!({"metadata": {"name": name, "labels": labels}, "data": {"count": "0"}});
         let (params, object) = (PostParams::default(), serde_json::from_value(object)?);
-        within_patience(&format!("create {name}"), self.config_maps.create(&params, &object)).await.map(drop)
+        with_timeout(&format!("create {name}"), self.config_maps.create(&params, &object)).await.map(drop)
     }
 
     pub(super) async fn set_count(&self, name: &str, count: u32) -> Result<()> {
         let (params, patch) =
             (PatchParams::default(), Patch::Merge(json!({"data": {"count": count.to_string()}})));
-        within_patience(&format!("patch {name}"), self.config_maps.patch(name, &params, &patch))
-            .await
-            .map(drop)
+        with_timeout(&format!("patch {name}"), self.config_maps.patch(name, &params, &patch)).await.map(drop)
     }
 
     pub(super) async fn delete(&self, name: &str) -> Result<()> {
@@ -84,7 +89,7 @@ impl Bench {
                 other => other.map(drop),
             }
         };
-        within_patience(&format!("delete {name}"), delete).await
+        with_timeout(&format!("delete {name}"), delete).await
     }
 
     pub(super) async fn clear(&self) -> Result<()> {
@@ -105,7 +110,9 @@ impl Bench {
         print(
             &pops
                 .iter()
-                .map(|pop| pop_lines(&pop.key, &Step::all(pop, None, &Lens::default()), None, self.paint))
+                .map(|pop| {
+                    pop_lines(&pop.key, &Step::all(pop, None, &ChangeFilter::default()), None, self.paint)
+                })
                 .collect::<String>(),
         )
     }
@@ -119,7 +126,7 @@ impl Probe {
     /// Pops and applies, as the consumer's loop does.
     pub(super) async fn pop(&self) -> Result<Pop> {
         let next = async { self.fifo.pop().await.context("the queue is closed") };
-        let deltas = within_patience("get the next Pop", next).await?;
+        let deltas = with_timeout("get the next Pop", next).await?;
         let pop = Pop::new(0, &deltas, self.indexer.get(deltas.key()).map(Object::Packed));
         self.indexer.apply(&deltas);
         Ok(pop)
@@ -141,7 +148,7 @@ impl Probe {
             }
             anyhow::Ok(())
         };
-        within_patience(what, wait)
+        with_timeout(what, wait)
             .await
             .with_context(|| format!("the Reflector is {:#}", self.reflector.status()))
     }

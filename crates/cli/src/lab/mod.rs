@@ -5,7 +5,7 @@ mod fixture;
 mod tombstone;
 
 use anyhow::{Context, Result};
-use fixture::{Bench, within_patience};
+use fixture::{Fixture, with_timeout};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{Api, DeleteParams, ObjectMeta, PostParams};
 use kube_informer::Cluster;
@@ -52,19 +52,19 @@ pub(crate) async fn run(only: Option<Experiment>, connection: Connection) -> Res
     };
     let namespaces = Api::<Namespace>::all(cluster.client());
     let (params, namespace) = (PostParams::default(), Namespace { metadata, ..Default::default() });
-    let namespace = within_patience("create a namespace", namespaces.create(&params, &namespace)).await?;
+    let namespace = with_timeout("create a namespace", namespaces.create(&params, &namespace)).await?;
     let namespace = namespace.metadata.name.context("the server gave the namespace no name")?;
     say(format!("using {place}, namespace {namespace}"));
     stderr::flush();
 
-    let bench = Bench::new(cluster, embedded, namespace.clone());
+    let fixture = Fixture::new(cluster, embedded, namespace.clone());
     let experiments = async {
         if only != Some(Experiment::Tombstone) {
-            coalesce::run(&bench).await?;
-            bench.clear().await?;
+            coalesce::run(&fixture).await?;
+            fixture.clear().await?;
         }
         if only != Some(Experiment::Coalesce) {
-            tombstone::run(&bench).await?;
+            tombstone::run(&fixture).await?;
         }
         Ok(())
     };
@@ -74,9 +74,9 @@ pub(crate) async fn run(only: Option<Experiment>, connection: Connection) -> Res
     };
     if names_cluster {
         // The namespace controller would do this too, but a bare control plane has none.
-        let _ = bench.clear().await;
+        let _ = fixture.clear().await;
         let (action, params) = (format!("remove the namespace {namespace}"), DeleteParams::default());
-        match within_patience(&action, namespaces.delete(&namespace, &params)).await {
+        match with_timeout(&action, namespaces.delete(&namespace, &params)).await {
             Ok(_) => say(format!("removed the namespace {namespace}")),
             Err(error) if outcome.is_err() => say(describe(error.as_ref())),
             Err(error) => return Err(error),

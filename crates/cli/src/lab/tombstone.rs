@@ -2,29 +2,32 @@
 
 use anyhow::{Result, ensure};
 
-use super::fixture::{Bench, Probe, brief, count_of, expect, within_patience};
+use super::fixture::{Fixture, Probe, brief, count_of, expect, with_timeout};
 use crate::stdout::print;
 use crate::text::escape;
 use crate::timeline::pop::Pop;
 
-pub(super) async fn run(bench: &Bench) -> Result<()> {
-    bench.title("Tombstone: a delete that the watch missed is found by the next list")?;
-    bench.step("busy and quiet exist, and the probe lists them.")?;
-    bench.create("busy").await?;
-    bench.create("quiet").await?;
-    let probes =
-        [bench.probe(true, true).await?, bench.probe(false, true).await?, bench.probe(true, false).await?];
+pub(super) async fn run(fixture: &Fixture) -> Result<()> {
+    fixture.title("Tombstone: a delete that the watch missed is found by the next list")?;
+    fixture.step("busy and quiet exist, and the probe lists them.")?;
+    fixture.create("busy").await?;
+    fixture.create("quiet").await?;
+    let probes = [
+        fixture.probe(true, true).await?,
+        fixture.probe(false, true).await?,
+        fixture.probe(true, false).await?,
+    ];
     let [listed, listed_as_sync, _] = drain(&probes).await?;
-    bench.show(&listed)?;
+    fixture.show(&listed)?;
     expect(&listed, &["busy [Replaced]", "quiet [Replaced]"])?;
     expect(&listed_as_sync, &["busy [Sync]", "quiet [Sync]"])?;
 
-    miss_a_delete(bench, &probes).await?;
+    miss_a_delete(fixture, &probes).await?;
     let [replaced, sync, unknowing] = drain(&probes).await?;
-    bench.show(&replaced)?;
+    fixture.show(&replaced)?;
     expect(&replaced, &["busy [Replaced]", "quiet [tombstone]"])?;
-    bench.step("The same outage, seen by a second probe with emit_replaced off:")?;
-    bench.show(&sync)?;
+    fixture.step("The same outage, seen by a second probe with emit_replaced off:")?;
+    fixture.show(&sync)?;
     expect(&sync, &["busy [Sync]", "quiet [tombstone]"])?;
     expect(&unknowing, &["busy [Replaced]"])?;
 
@@ -72,29 +75,29 @@ A handler needs this match, and cannot crash on a tombstone:
         version = escape(last_known.resource_version()),
         count = escape(&count_of(last_known)),
     ))?;
-    bench.passed("the missed delete arrived with its last known state, and quiet left the Indexer.")
+    fixture.passed("the missed delete arrived with its last known state, and quiet left the Indexer.")
 }
 
 async fn drain([a, b, c]: &[Probe; 3]) -> Result<[Vec<Pop>; 3]> {
     Ok([a.drain().await?, b.drain().await?, c.drain().await?])
 }
 
-async fn miss_a_delete(bench: &Bench, probes: &[Probe]) -> Result<()> {
+async fn miss_a_delete(fixture: &Fixture, probes: &[Probe]) -> Result<()> {
     for probe in probes {
         probe.reflector.pause().await;
     }
-    if let Some(server) = &bench.embedded {
-        bench.step("The probe is frozen. busy is patched, the API server restarts, quiet is deleted.")?;
+    if let Some(server) = &fixture.embedded {
+        fixture.step("The probe is frozen. busy is patched, the API server restarts, quiet is deleted.")?;
         // A restart forgets history. Without a write that the probe has not seen, its watch could resume.
-        bench.set_count("busy", 1).await?;
-        within_patience("restart the server", server.restart()).await?;
-        bench.delete("quiet").await?;
-        bench.step("The probe thaws. Its watch gets 410 Expired, so the Reflector lists again.")?;
+        fixture.set_count("busy", 1).await?;
+        with_timeout("restart the server", server.restart()).await?;
+        fixture.delete("quiet").await?;
+        fixture.step("The probe thaws. Its watch gets 410 Expired, so the Reflector lists again.")?;
     } else {
-        bench.step("The lab cannot restart your API server, so it pauses its watch instead.")?;
-        bench.set_count("busy", 1).await?;
-        bench.delete("quiet").await?;
-        bench.step(
+        fixture.step("The lab cannot restart your API server, so it pauses its watch instead.")?;
+        fixture.set_count("busy", 1).await?;
+        fixture.delete("quiet").await?;
+        fixture.step(
             "busy is patched and quiet is deleted. The lab forces the relist that a 410 would cause.",
         )?;
         for probe in probes {

@@ -5,15 +5,14 @@ use kube_informer_recording::Resource;
 use serde_json::Value;
 
 use super::{by, excerpt, style, yaml};
-use crate::{
-    text::{BOLD, DIM, Paint},
-    timeline::{fields::FieldChange, step::Step},
-    types::full_name,
-};
+use crate::text::{BOLD, Colours, DIM};
+use crate::timeline::fields::FieldChange;
+use crate::timeline::step::Step;
+use crate::types::full_name;
 
 const MOST_FIELDS: usize = 3;
 
-pub(super) fn line(key: &str, resource: &Resource, step: &Step<'_>, paint: Paint) -> String {
+pub(super) fn line(key: &str, resource: &Resource, step: &Step<'_>, paint: Colours) -> String {
     let exists = step.is_first_list && step.before.is_none() && !step.is_delete();
     let lacks_start = step.before.is_none() && step.change.kind == DeltaKind::Updated;
     let what = match step.change {

@@ -6,23 +6,19 @@ use anstyle::Style;
 use kube_informer::DeltaKind;
 use kube_informer_recording::Resource;
 
-use super::{
-    by, departure,
-    diff::{self, Line, Mark},
-    style,
-};
-use crate::{
-    text::{BOLD, DIM, GREEN, MAGENTA, Paint, RED, YELLOW},
-    timeline::{shown::ShownFields, step::Step},
-    types::full_name,
-};
+use super::diff::{self, Line, Mark};
+use super::{by, departure, style};
+use crate::text::{BOLD, Colours, DIM, GREEN, MAGENTA, RED, YELLOW};
+use crate::timeline::shown::ShownFields;
+use crate::timeline::step::Step;
+use crate::types::full_name;
 
 pub(super) fn section(
     key: &str,
     resource: &Resource,
     step: &Step<'_>,
     fields: &ShownFields,
-    paint: Paint,
+    paint: Colours,
 ) -> String {
     let (change, (old, new), narrowed) = (step.change, step.sides(), step.narrowed());
     let lines = match step.is_delete() {

@@ -15,10 +15,9 @@ use anstyle::Style;
 use kube_informer::DeltaKind;
 pub(crate) use pop::pop_lines;
 
-use crate::{
-    text::{CYAN, DIM, GREEN, Paint, RED, YELLOW},
-    timeline::{pop::Change, step::Step},
-};
+use crate::text::{CYAN, Colours, DIM, GREEN, RED, YELLOW};
+use crate::timeline::pop::Change;
+use crate::timeline::step::Step;
 
 /// What is said of a delete that is, or may be, only the work of a selector.
 fn departure(change: &Change) -> Option<&'static str> {
@@ -40,7 +39,7 @@ fn style(change: &Change) -> Style {
 }
 
 /// The end of a line that names the writers. It is empty if none is known.
-fn by(step: &Step<'_>, paint: Paint) -> String {
+fn by(step: &Step<'_>, paint: Colours) -> String {
     let (writers, rest) = (step.writers(), if step.has_unknown_writers() { " and unknown" } else { "" });
     if writers.is_empty() {
         String::new()

@@ -7,24 +7,21 @@ use kube_informer::DeltaKind;
 use kube_informer_recording::Resource;
 use parking_lot::Mutex;
 
-use super::{brief, change, json, pop_lines, summary::Summary};
-use crate::{
-    args::{Format, View},
-    field_path::FieldPath,
-    stderr::say,
-    stdout::print,
-    text::Paint,
-    timeline::{
-        pop::Pop,
-        shown::ShownFields,
-        step::{Lens, Step},
-    },
-};
+use super::summary::Summary;
+use super::{brief, change, json, pop_lines};
+use crate::args::{Format, View};
+use crate::field_path::FieldPath;
+use crate::stderr::say;
+use crate::stdout::print;
+use crate::text::Colours;
+use crate::timeline::pop::Pop;
+use crate::timeline::shown::ShownFields;
+use crate::timeline::step::{ChangeFilter, Step};
 
 pub(crate) struct Narrator {
     format: Format,
-    paint: Paint,
-    lens: Lens,
+    paint: Colours,
+    change_filter: ChangeFilter,
     show_noise: bool,
     show_managed_fields: bool,
     /// Whether the output can leave out a part of a change.
@@ -41,7 +38,7 @@ pub(crate) struct Narrator {
 impl Narrator {
     pub(crate) fn new(view: &View) -> Self {
         let fields = ShownFields::new(&view.focus, &view.ignore, view.show_noise, view.show_managed_fields);
-        let lens = Lens { fields, by: view.by.clone(), not_by: view.not_by.clone() };
+        let change_filter = ChangeFilter { fields, by: view.by.clone(), not_by: view.not_by.clone() };
         let alone =
             |path: &FieldPath| (path.clone(), ShownFields::new(std::slice::from_ref(path), &[], true, true));
         let unmatched: Vec<(FieldPath, ShownFields)> =
@@ -49,10 +46,10 @@ impl Narrator {
         let format = view.format();
         Self {
             format,
-            paint: Paint::for_stdout(view.color),
-            narrows_fields: lens.selects_writers()
+            paint: Colours::for_stdout(view.color),
+            narrows_fields: change_filter.selects_writers()
                 || (matches!(format, Format::Diff | Format::Brief) && !unmatched.is_empty()),
-            lens,
+            change_filter,
             show_noise: view.show_noise,
             show_managed_fields: view.show_managed_fields,
             several_types: false,
@@ -70,7 +67,7 @@ impl Narrator {
                 unmatched.retain(|(_, fields)| !fields.root().finds(&object));
             }
         }
-        Step::all(pop, Some(resource), &self.lens)
+        Step::all(pop, Some(resource), &self.change_filter)
     }
 
     /// Whether it gets any output.
@@ -99,7 +96,7 @@ impl Narrator {
             Format::Brief => steps.iter().map(|step| brief::line(key, resource, step, paint)).collect(),
             Format::Diff => steps
                 .iter()
-                .map(|step| change::section(key, resource, step, &self.lens.fields, paint))
+                .map(|step| change::section(key, resource, step, &self.change_filter.fields, paint))
                 .collect(),
         };
         if !text.is_empty() {

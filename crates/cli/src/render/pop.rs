@@ -5,13 +5,16 @@ use std::fmt::Write;
 use kube_informer_recording::Resource;
 
 use super::{departure, style};
-use crate::{
-    text::{BOLD, MAGENTA, Paint, escape},
-    timeline::step::Step,
-    types::full_name,
-};
+use crate::text::{BOLD, Colours, MAGENTA, escape};
+use crate::timeline::step::Step;
+use crate::types::full_name;
 
-pub(crate) fn pop_lines(key: &str, steps: &[Step<'_>], resource: Option<&Resource>, paint: Paint) -> String {
+pub(crate) fn pop_lines(
+    key: &str,
+    steps: &[Step<'_>],
+    resource: Option<&Resource>,
+    paint: Colours,
+) -> String {
     let types: Vec<String> =
         steps.iter().map(|it| paint.with(style(it.change), &it.change.kind.to_string())).collect();
     let mut out =

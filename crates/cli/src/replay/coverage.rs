@@ -42,17 +42,17 @@ struct Run {
     /// Its wanted types.
     types: BTreeSet<String>,
     /// The types and objects that it does not see now.
-    blind: BTreeMap<String, Blind>,
+    blind: BTreeMap<String, BlindSpot>,
 }
 
-struct Blind {
+struct BlindSpot {
     since: Timestamp,
     cause: Cause,
     /// When the next of its changes came. That ends it, if the note which says so is lost.
     seen: Option<Timestamp>,
 }
 
-impl Blind {
+impl BlindSpot {
     fn new(since: Timestamp, cause: Cause) -> Self {
         Self { since, cause, seen: None }
     }
@@ -101,7 +101,7 @@ impl Coverage {
         }
     }
 
-    fn close_without_note(&mut self, name: String, blind: Blind, end: Timestamp) {
+    fn close_without_note(&mut self, name: String, blind: BlindSpot, end: Timestamp) {
         match blind.seen.filter(|_| self.run.is_damaged) {
             Some(seen) => self.add_closed(name, &blind, seen),
             None => self.add(blind.cause, self.run.is_damaged, [blind.since, end], name),
@@ -139,7 +139,7 @@ impl Coverage {
                 self.add(Cause::NotRunning, false, [since, time], name.clone());
             }
             if self.run.has_notes {
-                self.run.blind.insert(name.clone(), Blind::new(time, Cause::Listing));
+                self.run.blind.insert(name.clone(), BlindSpot::new(time, Cause::Listing));
             }
         }
     }
@@ -156,10 +156,13 @@ impl Coverage {
                 if let Some(earlier) = self.run.blind.remove(name) {
                     self.close_without_note(name.clone(), earlier, time);
                 }
-                self.run.blind.insert(name.clone(), Blind::new(time, Cause::Stale));
+                self.run.blind.insert(name.clone(), BlindSpot::new(time, Cause::Stale));
             }
             (Note::SetAside { key }, Some(name)) => {
-                self.run.blind.entry(format!("{name} {key}")).or_insert(Blind::new(time, Cause::SetAside));
+                self.run
+                    .blind
+                    .entry(format!("{name} {key}"))
+                    .or_insert(BlindSpot::new(time, Cause::SetAside));
             }
             (Note::Listed | Note::Live, Some(name)) => self.close(name, time),
             _ => {}
@@ -186,7 +189,7 @@ impl Coverage {
         }
     }
 
-    fn add_closed(&mut self, name: String, &Blind { since, cause, .. }: &Blind, end: Timestamp) {
+    fn add_closed(&mut self, name: String, &BlindSpot { since, cause, .. }: &BlindSpot, end: Timestamp) {
         let is_asked_for = self.period[0] >= since || self.period[1] < end;
         if cause != Cause::Listing || is_asked_for || since.duration_until(end) > QUICK_LIST {
             self.add(cause, false, [since, end], name);

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    args::{Target, View},
-    run_scope::RunScope,
-    state::sorted_terms,
-    types::EVERY_TYPE,
-};
+use crate::args::{Target, View};
+use crate::run_scope::RunScope;
+use crate::state::sorted_terms;
+use crate::types::EVERY_TYPE;
 
 /// What the replay selects.
-pub(super) struct Asked {
+pub(super) struct Requested {
     scope: RunScope,
     /// `-A` was given. Without it and `-n`, the recorded namespaces are meant.
     all_namespaces: bool,
@@ -24,7 +22,7 @@ pub(super) struct Limits {
     pub(super) may_hide_a_change: bool,
 }
 
-impl Asked {
+impl Requested {
     pub(super) fn new(targets: &[Target], namespace: Option<&str>, view: &View) -> Self {
         let names: Option<BTreeSet<String>> = targets.iter().map(|target| target.name.clone()).collect();
         let scope = RunScope {

@@ -5,15 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube_informer::DeltaKind;
 use kube_informer_recording::Id;
 
-use crate::timeline::{
-    mask,
-    object::Object,
-    pop::{Change, Pop},
-};
+use crate::timeline::mask;
+use crate::timeline::object::Object;
+use crate::timeline::pop::{Change, Pop};
 
 /// It holds the first state and the last change of each object that changes.
 #[derive(Default)]
-pub(super) struct Net {
+pub(super) struct NetChanges {
     changed: BTreeMap<Id, Changed>,
     /// Those of an earlier cluster.
     closed: Vec<(Id, Changed)>,
@@ -28,7 +26,7 @@ struct Changed {
     values: BTreeSet<String>,
 }
 
-impl Net {
+impl NetChanges {
     /// Later changes are of another cluster's objects, even under the same names.
     pub(super) fn close(&mut self) {
         self.closed.extend(std::mem::take(&mut self.changed));

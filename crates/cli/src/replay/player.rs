@@ -3,10 +3,8 @@
 //! A run's first list is told as the difference from the run before, as far as the `Inventory` finds that the two
 //! can be compared.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    time::{Duration, Instant, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -15,35 +13,29 @@ use kube_informer_recording::{
     self as recording, Before, Break, Id, Identity, Inventory, Note, Reader, Record, Resource,
 };
 
-use super::{
-    coverage::Coverage,
-    limits::{Asked, Limits},
-    net::Net,
-    secrets,
-    selection::Selection,
-    time,
-};
-use crate::{
-    args::{Format, Replay},
-    render::{list::print_list, narrator::Narrator},
-    run_scope::{RunScope, can_be_left},
-    stderr::{self, Progress, say},
-    stop::Stop,
-    text::count,
-    timeline::{
-        mask::{self, Masker},
-        object::Object,
-        pop::{Change, Pop, UNKNOWN_VALUES},
-    },
-    types::{full_name, is_secret},
-};
+use super::coverage::Coverage;
+use super::limits::{Limits, Requested};
+use super::net::NetChanges;
+use super::selection::Selection;
+use super::{secrets, time};
+use crate::args::{Format, Replay};
+use crate::render::list::print_list;
+use crate::render::narrator::Narrator;
+use crate::run_scope::{RunScope, can_be_left};
+use crate::stderr::{self, Progress, say};
+use crate::stop::Stop;
+use crate::text::count;
+use crate::timeline::mask::{self, Masker};
+use crate::timeline::object::Object;
+use crate::timeline::pop::{Change, Pop, UNKNOWN_VALUES};
+use crate::types::{full_name, is_secret};
 
 /// Further damaged lines are only counted.
 const MOST_DAMAGE_NOTICES: u64 = 20;
 
 pub(super) struct Player {
     args: Replay,
-    asked: Asked,
+    asked: Requested,
     selection: Selection,
     narrator: Narrator,
     masker: Masker,
@@ -51,7 +43,7 @@ pub(super) struct Player {
     period: [Timestamp; 2],
     coverage: Coverage,
     inventory: Inventory<Object>,
-    net: Option<Net>,
+    net: Option<NetChanges>,
     /// The types of all runs, by name.
     resources: BTreeMap<String, Resource>,
     run: Run,
@@ -96,14 +88,14 @@ impl Player {
     pub(super) fn new(args: Replay, namespace: Option<String>, narrator: Narrator) -> Result<Self> {
         let (targets, period) = (args.targets()?, time::period(&args)?);
         Ok(Self {
-            asked: Asked::new(&targets, namespace.as_deref(), &args.view),
+            asked: Requested::new(&targets, namespace.as_deref(), &args.view),
             selection: Selection::new(targets, namespace, &args.view)?,
             narrator,
             masker: Masker::default(),
             period,
             coverage: Coverage::of(if args.at.is_some() { [period[1]; 2] } else { period }),
             inventory: Inventory::default(),
-            net: args.net.then(Net::default),
+            net: args.net.then(NetChanges::default),
             resources: BTreeMap::new(),
             run: Run::default(),
             has_had_a_run: false,
@@ -364,7 +356,7 @@ impl Player {
                     )
                 }
             };
-            self.net.iter_mut().filter(|_| why == Break::Cluster).for_each(Net::close);
+            self.net.iter_mut().filter(|_| why == Break::Cluster).for_each(NetChanges::close);
             self.narrator.summary.lock().may_lack_a_change |= time >= self.period[0];
             say(format!("from {time:.3} on, the recording {words}"));
         }

@@ -1,6 +1,6 @@
 //! What changed, in what order and by whom. `render` shows it.
 //!
-//! A `Pop` has whole objects. A `Lens` makes `Step`s of it, each with the fields that changed and their writers.
+//! A `Pop` has whole objects. A `ChangeFilter` makes `Step`s of it, each with the fields that changed and their writers.
 
 mod blame;
 pub(crate) mod family;

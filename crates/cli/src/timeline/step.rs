@@ -8,24 +8,22 @@ use kube_informer_model::Shape;
 use kube_informer_recording::Resource;
 use serde_json::{Value, json};
 
-use super::{
-    blame::{self, Span},
-    fields::{self, FieldChange},
-    mask,
-    object::Object,
-    pop::{Change, Pop, UNKNOWN_VALUES},
-    shown::ShownFields,
-};
+use super::blame::{self, Span};
+use super::fields::{self, FieldChange};
+use super::mask;
+use super::object::Object;
+use super::pop::{Change, Pop, UNKNOWN_VALUES};
+use super::shown::ShownFields;
 
 /// Which fields and whose changes the user wants.
 #[derive(Default)]
-pub(crate) struct Lens {
+pub(crate) struct ChangeFilter {
     pub(crate) fields: ShownFields,
     pub(crate) by: Vec<String>,
     pub(crate) not_by: Vec<String>,
 }
 
-impl Lens {
+impl ChangeFilter {
     pub(crate) fn selects_writers(&self) -> bool {
         !self.by.is_empty() || !self.not_by.is_empty()
     }
@@ -46,14 +44,18 @@ pub(crate) struct Step<'a> {
     pub(crate) is_first_list: bool,
     pub(crate) follows_a_state: bool,
     pub(crate) shape: &'a Shape,
-    lens: &'a Lens,
+    change_filter: &'a ChangeFilter,
     sides: OnceCell<(Option<Value>, Value)>,
     fields: OnceCell<Vec<FieldChange>>,
 }
 
 impl<'a> Step<'a> {
     /// The changes of a Pop that are not hidden. No object's content is read until it is asked for.
-    pub(crate) fn all(pop: &'a Pop, resource: Option<&Resource>, lens: &'a Lens) -> Vec<Self> {
+    pub(crate) fn all(
+        pop: &'a Pop,
+        resource: Option<&Resource>,
+        change_filter: &'a ChangeFilter,
+    ) -> Vec<Self> {
         let api_version =
             |it: &Resource| format!("{}/{}", it.group, it.version).trim_start_matches('/').to_owned();
         let shape =
@@ -69,7 +71,7 @@ impl<'a> Step<'a> {
                 is_first_list: at < first_list,
                 follows_a_state: pop.follows_a_state,
                 shape,
-                lens,
+                change_filter,
                 sides,
                 fields,
             }
@@ -112,7 +114,7 @@ impl<'a> Step<'a> {
         (old.as_ref(), new)
     }
 
-    /// Noise too, and whatever the lens leaves out. There are none for a delete, or without an earlier state.
+    /// Noise too, and whatever the filter leaves out. There are none for a delete, or without an earlier state.
     pub(crate) fn all_fields(&self) -> &[FieldChange] {
         self.fields.get_or_init(|| {
             if self.before.is_none() || self.is_delete() || self.is_repeat() {
@@ -120,7 +122,7 @@ impl<'a> Step<'a> {
             }
             let (old, new) = self.sides();
             let old = old.unwrap_or(&Value::Null);
-            let mut fields = fields::changes(old, new, self.span(), self.shape, &self.lens.fields);
+            let mut fields = fields::changes(old, new, self.span(), self.shape, &self.change_filter.fields);
             // A state file masks what `--show-secrets` shows, and such a value may be what it was.
             if self.before.is_some_and(Object::is_masked) && !self.change.object.is_masked() {
                 let was_masked = |field: &&mut FieldChange| {
@@ -140,19 +142,19 @@ impl<'a> Step<'a> {
         }
     }
 
-    /// Those that the lens shows.
+    /// Those that the filter shows.
     pub(crate) fn fields(&self) -> impl Iterator<Item = &FieldChange> {
         // What a manager's write does to unowned fields is theirs to hide too.
-        let is_all_unwanted = self.span() == Span::OneWrite && !self.lens.not_by.is_empty() && {
+        let is_all_unwanted = self.span() == Span::OneWrite && !self.change_filter.not_by.is_empty() && {
             let all = self.all_writers();
-            !all.is_empty() && all.iter().all(|name| self.lens.not_by.contains(name))
+            !all.is_empty() && all.iter().all(|name| self.change_filter.not_by.contains(name))
         };
         self.all_fields()
             .iter()
-            .filter(move |field| field.is_shown && self.lens.wants(&field.by) && !is_all_unwanted)
+            .filter(move |field| field.is_shown && self.change_filter.wants(&field.by) && !is_all_unwanted)
     }
 
-    /// The writers of the fields that the lens shows.
+    /// The writers of the fields that the filter shows.
     pub(crate) fn writers(&self) -> Vec<String> {
         self.writers_of(self.fields())
     }
@@ -180,16 +182,16 @@ impl<'a> Step<'a> {
     /// It has changed since an earlier run masked it, and a masked value is among what is shown.
     pub(crate) fn has_unknown_values(&self) -> bool {
         self.change.changed_values.iter().any(|path| path == UNKNOWN_VALUES)
-            && self.sides().0.is_some_and(|old| mask::shows_a_mask(&self.lens.fields.root(), old))
-            && self.lens.wants(&[])
+            && self.sides().0.is_some_and(|old| mask::shows_a_mask(&self.change_filter.fields.root(), old))
+            && self.change_filter.wants(&[])
     }
 
     /// Whether `--by` and `--not-by` let it through.
     pub(crate) fn is_wanted(&self) -> bool {
         match self.is_update() {
-            _ if !self.lens.selects_writers() => true,
+            _ if !self.change_filter.selects_writers() => true,
             true if self.all_fields().iter().any(|field| field.is_shown) => self.fields().next().is_some(),
-            _ => self.lens.wants(&self.all_writers()),
+            _ => self.change_filter.wants(&self.all_writers()),
         }
     }
 
@@ -202,7 +204,8 @@ impl<'a> Step<'a> {
     pub(crate) fn narrowed(&self) -> Option<Value> {
         let (Some(old), new) = self.sides() else { return None };
         let paths: Vec<&str> = self.fields().map(|field| &*field.path).collect();
-        (self.is_update() && self.lens.selects_writers()).then(|| fields::blend(old, new, self.shape, &paths))
+        (self.is_update() && self.change_filter.selects_writers())
+            .then(|| fields::blend(old, new, self.shape, &paths))
     }
 
     /// What a reader knows of the object who knew `told`, and has been shown only this step's fields.
@@ -215,7 +218,8 @@ impl<'a> Step<'a> {
             }
             _ => {
                 let identity = json!({"apiVersion": new["apiVersion"], "kind": new["kind"], "metadata": object.outline()["metadata"]});
-                let fields = fields::changes(&identity, &new, Span::Life, self.shape, &self.lens.fields);
+                let fields =
+                    fields::changes(&identity, &new, Span::Life, self.shape, &self.change_filter.fields);
                 (
                     identity,
                     fields.into_iter().filter(|field| field.is_shown).map(|field| field.path).collect(),

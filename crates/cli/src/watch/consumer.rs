@@ -3,32 +3,29 @@
 //! Without a recording the printer runs on this thread, so a slow reader lets changes gather in the queues. With
 //! one, it runs behind a backlog, and at the end all that is still queued is recorded.
 
-use std::{
-    future::pending,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::future::pending;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use kube_informer_recording::{Note, Resource};
 
-use super::{
-    backlog::{self, Job},
-    departures::Departures,
-    printer::{self, Printer, SharedState},
-    queues::{Next, Popped, Queues},
-    recorder::Recorder,
-    supervisor::News,
-    wanted::Reason,
-};
-use crate::{
-    args::Watch,
-    render::narrator::Narrator,
-    stderr::say,
-    stop::{self, Stop},
-    text::count,
-    timeline::{family::Family, mask::Masker, object::Object, pop::Pop},
-};
+use super::backlog::{self, Job};
+use super::departures::Departures;
+use super::printer::{self, Printer, SharedState};
+use super::queues::{Next, Popped, Queues};
+use super::recorder::Recorder;
+use super::supervisor::Notification;
+use super::wanted::Reason;
+use crate::args::Watch;
+use crate::render::narrator::Narrator;
+use crate::stderr::say;
+use crate::stop::{self, Stop};
+use crate::text::count;
+use crate::timeline::family::Family;
+use crate::timeline::mask::Masker;
+use crate::timeline::object::Object;
+use crate::timeline::pop::Pop;
 
 /// This many waiting Pops share one sync of the state file, and one round of questions about their deletes.
 const BATCH: usize = 128;
@@ -121,7 +118,7 @@ impl Consumer {
                 }
             };
             match self.queues.next(size, alarm, stop) {
-                Some(Next::News(news)) => self.take(news, stop)?,
+                Some(Next::Notification(news)) => self.take(news, stop)?,
                 Some(Next::Pops(batch)) => {
                     has_objects = true;
                     batch.into_iter().for_each(|popped| self.apply(popped));
@@ -185,9 +182,9 @@ impl Consumer {
         Ok(())
     }
 
-    fn take(&mut self, news: News, stop: &Stop) -> Result<()> {
+    fn take(&mut self, news: Notification, stop: &Stop) -> Result<()> {
         match news {
-            News::Sources(sources) => {
+            Notification::Sources(sources) => {
                 for (at, source) in sources.iter().enumerate().skip(self.queues.sources.len()) {
                     self.state.iter().for_each(|state| state.lock().add_source(&source.selection));
                     if let Some(family) = &mut self.family {
@@ -199,11 +196,11 @@ impl Consumer {
                 self.recorder.as_mut().map(|recorder| recorder.set_types(types.clone())).transpose()?;
                 self.hand_over(Job::Types(types), 0, stop)
             }
-            News::Note(time, at, note) => {
+            Notification::Note(time, at, note) => {
                 self.queues.add_note(time, at, note);
                 self.record_notes()
             }
-            News::Settled => {
+            Notification::Settled => {
                 self.queues.is_settled = true;
                 Ok(())
             }

@@ -12,39 +12,40 @@ mod source;
 mod supervisor;
 mod wanted;
 
-use std::{path::PathBuf, pin::pin, sync::Arc};
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use kube_informer_recording::Resource;
 use parking_lot::Mutex;
 
-use self::{
-    consumer::{Consumer, Output},
-    departures::Departures,
-    printer::Printer,
-    queues::Queues,
-    recorder::{Recorder, Start},
-    source::{Source, Workshop},
-    supervisor::Supervisor,
-    wanted::{Reason, Spec, Wanted},
-};
-use crate::{
-    args::{Connection, Format, Target, Watch},
-    cluster::ApiServer,
-    render::{narrator::Narrator, summary::Verdict},
-    state::{ClusterId, Scope, State},
-    stderr::{self, say},
-    stdout::PipeClosed,
-    stop::{self, Worker},
-    timeline::{family::Family, mask::Masker, object::stack_for},
-    types::Catalog,
-};
+use self::consumer::{Consumer, Output};
+use self::departures::Departures;
+use self::printer::Printer;
+use self::queues::Queues;
+use self::recorder::{Recorder, Start};
+use self::source::{Source, SourceFactory};
+use self::supervisor::Supervisor;
+use self::wanted::{Reason, Spec, Wanted};
+use crate::args::{Connection, Format, Target, Watch};
+use crate::cluster::ApiServer;
+use crate::render::narrator::Narrator;
+use crate::render::summary::Verdict;
+use crate::state::{ClusterId, Scope, State};
+use crate::stderr::{self, say};
+use crate::stdout::PipeClosed;
+use crate::stop::{self, Worker};
+use crate::timeline::family::Family;
+use crate::timeline::mask::Masker;
+use crate::timeline::object::stack_for;
+use crate::types::Catalog;
 
 /// All that is settled before the first list is asked for.
 struct Plan {
     server: Arc<ApiServer>,
     wanted: Wanted,
-    workshop: Workshop,
+    factory: SourceFactory,
     /// Those that the server has, and those that only the state file still has.
     sources: [Vec<Source>; 2],
     state: Option<State>,
@@ -59,7 +60,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
 
     // A task, because a credential plugin blocks its thread. `--for` does not cut this short: a server that
     // never answers is a failure, not a quiet cluster.
-    let Plan { server, wanted, workshop, sources, state, recorder } = tokio::select! {
+    let Plan { server, wanted, factory, sources, state, recorder } = tokio::select! {
         plan = tokio::spawn(plan(targets, args.clone(), connection)) => plan??,
         () = &mut signalled => return Ok(Verdict::Unknown),
     };
@@ -70,7 +71,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
             () = stop::pipe_closed() => Err(PipeClosed.into()),
         }
     });
-    let masker = workshop.masker.clone();
+    let masker = factory.masker.clone();
     if !args.view.show_secrets {
         // A server's or a proxy's message can quote a Secret.
         let masker = masker.clone();
@@ -78,7 +79,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
     }
 
     let ((tell, news), is_wide) = (tokio::sync::mpsc::unbounded_channel(), wanted.is_wide());
-    let mut supervisor = Supervisor::start(server.clone(), wanted, workshop, sources, tell);
+    let mut supervisor = Supervisor::start(server.clone(), wanted, factory, sources, tell);
     // Among all kinds, a slow one must not hold back the others.
     if !is_wide {
         tokio::select! {
@@ -149,7 +150,7 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
 
     let masker =
         Arc::new(Masker::new(has_files || !matches!(args.view.format(), Format::Pop | Format::Brief)));
-    let mut workshop = Workshop {
+    let mut factory = SourceFactory {
         cluster: args.shard.map_or_else(|| server.cluster.clone(), |shard| server.cluster.shard(shard)),
         args: args.clone(),
         masker: masker.clone(),
@@ -167,13 +168,13 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
         for (selection, known) in
             state.insert(State::open(path, scope, args.view.max_depth, masker, args.dry_run)?).known()?
         {
-            workshop.restored.entry(selection).or_default().push(known);
+            factory.restored.entry(selection).or_default().push(known);
         }
     }
-    let served: Vec<Source> = specs.into_iter().map(|spec| workshop.source(spec, false)).collect();
-    let gone = vanished(&workshop, state.as_ref(), &catalog)?
+    let served: Vec<Source> = specs.into_iter().map(|spec| factory.source(spec, false)).collect();
+    let gone = vanished(&factory, state.as_ref(), &catalog)?
         .into_iter()
-        .map(|spec| workshop.source(spec, false))
+        .map(|spec| factory.source(spec, false))
         .collect();
     let open = |(path, cluster): (&PathBuf, ClusterId)| {
         let start = Start {
@@ -182,17 +183,17 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
             resumed: state.as_ref().is_some_and(|state| !state.is_new()),
             undiscovered: if wanted.is_wide() { catalog.unavailable.clone() } else { Vec::new() },
         };
-        Recorder::open(path, start, (!args.view.show_secrets).then(|| workshop.masker.clone()))
+        Recorder::open(path, start, (!args.view.show_secrets).then(|| factory.masker.clone()))
     };
     let recorder = args.record.as_ref().zip(identity).map(open).transpose()?;
-    Ok(Plan { server, wanted, workshop, sources: [served, gone], state, recorder })
+    Ok(Plan { server, wanted, factory, sources: [served, gone], state, recorder })
 }
 
 /// The kinds of which the state file has objects, and which the server certainly no longer has.
-fn vanished(workshop: &Workshop, state: Option<&State>, catalog: &Catalog) -> Result<Vec<Spec>> {
+fn vanished(factory: &SourceFactory, state: Option<&State>, catalog: &Catalog) -> Result<Vec<Spec>> {
     let mut specs: Vec<Spec> = Vec::new();
     for selection in
-        workshop.restored.iter().filter(|(_, known)| !known.is_empty()).map(|(selection, _)| selection)
+        factory.restored.iter().filter(|(_, known)| !known.is_empty()).map(|(selection, _)| selection)
     {
         let Some(object) = state.map(|state| state.any_object(selection)).transpose()?.flatten() else {
             continue;

@@ -1,14 +1,14 @@
 //! Tells the user that watches are stale, relisted or live again, and of objects that are set aside.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeMap, HashSet};
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use kube_informer::{Error, Key, Status};
 
-use crate::{cluster::describe, stderr::quote, text::count};
+use crate::cluster::describe;
+use crate::stderr::quote;
+use crate::text::count;
 
 /// Among many watches, one is stale for this long before it is said. Time enough to learn that its kind is gone.
 const GATHERING: Duration = Duration::from_secs(3);
@@ -19,13 +19,13 @@ const MOST_LINES: usize = 3;
 pub(super) struct Notices {
     /// There are too many watches to speak of each.
     is_wide: bool,
-    said: BTreeMap<usize, Said>,
+    said: BTreeMap<usize, Reported>,
     last_gathered: Option<Instant>,
 }
 
 /// What has been said about one watch.
 #[derive(Default)]
-struct Said {
+struct Reported {
     name: String,
     cause: Option<Error>,
     stale_since: Option<Instant>,
@@ -43,7 +43,7 @@ impl Notices {
     /// For a watch that has had its first list.
     pub(super) fn report(&mut self, watch: usize, name: impl FnOnce() -> String, status: &Status) {
         let (said, now) = (
-            self.said.entry(watch).or_insert_with(|| Said { name: name(), ..Said::default() }),
+            self.said.entry(watch).or_insert_with(|| Reported { name: name(), ..Reported::default() }),
             Timestamp::now(),
         );
         let mut lines: Vec<String> = Vec::new();

@@ -7,21 +7,22 @@ use kube_informer::{Deltas, PackedObject};
 use kube_informer_recording::Note;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::{held::Held, source::Source, supervisor::News};
-use crate::{
-    stop::Stop,
-    timeline::{object::Object, pop::Pop},
-};
+use super::held::Held;
+use super::source::Source;
+use super::supervisor::Notification;
+use crate::stop::Stop;
+use crate::timeline::object::Object;
+use crate::timeline::pop::Pop;
 
 /// The sources, as far as the supervisor has told of them.
 pub(super) struct Queues {
-    pub(super) news: UnboundedReceiver<News>,
+    pub(super) news: UnboundedReceiver<Notification>,
     pub(super) sources: Vec<Source>,
     is_listed: Vec<bool>,
     /// Whether first lists go before the changes of other types.
     lists_first: bool,
     pub(super) is_settled: bool,
-    turn: usize,
+    last_served: usize,
     /// A type's notes are recorded after its first list, so that one that is cut short never counts as whole.
     notes: Vec<(SystemTime, usize, Note)>,
     pub(super) held: Held,
@@ -30,15 +31,15 @@ pub(super) struct Queues {
 pub(super) type Popped = (usize, Deltas<PackedObject>);
 
 pub(super) enum Next {
-    News(News),
+    Notification(Notification),
     Pops(Vec<Popped>),
     Alarm,
 }
 
 impl Queues {
-    pub(super) fn new(news: UnboundedReceiver<News>, lists_first: bool) -> Self {
+    pub(super) fn new(news: UnboundedReceiver<Notification>, lists_first: bool) -> Self {
         let (sources, is_listed, notes, held) = Default::default();
-        Self { news, sources, is_listed, lists_first, is_settled: false, turn: 0, notes, held }
+        Self { news, sources, is_listed, lists_first, is_settled: false, last_served: 0, notes, held }
     }
 
     pub(super) fn set_sources(&mut self, sources: Vec<Source>) {
@@ -76,7 +77,7 @@ impl Queues {
         stop: &mut Stop,
     ) -> Option<Next> {
         if let Ok(news) = self.news.try_recv() {
-            return Some(Next::News(news));
+            return Some(Next::Notification(news));
         }
         let batch: Vec<Popped> = std::iter::from_fn(|| self.try_pop(stop)).take(size).collect();
         if !batch.is_empty() {
@@ -88,7 +89,7 @@ impl Queues {
             let has_pops = !pops.is_empty();
             tokio::select! {
                 biased;
-                Some(news) = self.news.recv() => Some(Next::News(news)),
+                Some(news) = self.news.recv() => Some(Next::Notification(news)),
                 popped = async { select_all(pops).await.0 }, if has_pops => popped.map(|it| Next::Pops(vec![it])),
                 () = alarm => Some(Next::Alarm),
             }
@@ -105,8 +106,11 @@ impl Queues {
             return Some((listing, self.sources[listing].fifo.try_pop()?));
         }
         (0..self.sources.len()).find_map(|_| {
-            self.turn = (self.turn + 1) % self.sources.len();
-            Some((self.turn, self.is_listed[self.turn].then(|| self.sources[self.turn].fifo.try_pop())??))
+            self.last_served = (self.last_served + 1) % self.sources.len();
+            Some((
+                self.last_served,
+                self.is_listed[self.last_served].then(|| self.sources[self.last_served].fifo.try_pop())??,
+            ))
         })
     }
 

@@ -1,6 +1,7 @@
 //! One watched type, wired by hand: a Reflector feeds a DeltaFifo whose known objects are an Indexer.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube_informer::{Cluster, DeltaFifo, Indexer, PackedObject, Reflector};
@@ -8,12 +9,11 @@ use kube_informer_model::FieldSelector;
 use kube_informer_recording::Resource;
 
 use super::wanted::{Reason, Spec};
-use crate::{
-    args::Watch,
-    state::Selection,
-    timeline::{mask::Masker, object::SecretValues},
-    types::is_secret,
-};
+use crate::args::Watch;
+use crate::state::Selection;
+use crate::timeline::mask::Masker;
+use crate::timeline::object::SecretValues;
+use crate::types::is_secret;
 
 /// At this many queued deltas the Reflector stops reading, and says that it is stale.
 const QUEUE_LIMIT: usize = 100_000;
@@ -30,7 +30,7 @@ pub(super) struct Source {
 }
 
 /// Makes sources, and starts their Reflectors.
-pub(super) struct Workshop {
+pub(super) struct SourceFactory {
     pub(super) cluster: Cluster,
     pub(super) args: Arc<Watch>,
     pub(super) masker: Arc<Masker>,
@@ -38,7 +38,7 @@ pub(super) struct Workshop {
     pub(super) restored: BTreeMap<Selection, Vec<Indexer<PackedObject>>>,
 }
 
-impl Workshop {
+impl SourceFactory {
     pub(super) fn source(&mut self, Spec { resource, selection, reason }: Spec, is_late: bool) -> Source {
         let restored = self.restored.get_mut(&selection).filter(|all| !all.is_empty());
         let known = restored.map_or_else(Indexer::new, |all| all.remove(0));

@@ -1,44 +1,37 @@
 //! Looks after the Reflectors: their first lists, their health, and kinds that come, go or change their version.
 
-use std::{
-    collections::HashSet,
-    sync::Arc,
-    time::{Duration, Instant, SystemTime},
-};
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
-use futures::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, OptionFuture},
-    stream::{BoxStream, FuturesUnordered, SelectAll},
-};
+use futures::future::{BoxFuture, OptionFuture};
+use futures::stream::{BoxStream, FuturesUnordered, SelectAll};
+use futures::{FutureExt, StreamExt};
 use kube::api::DynamicObject;
 use kube_informer::{Error, ErrorKind, Key, Reflector, State, Status};
 use kube_informer_recording::Note;
-use tokio::{sync::mpsc::UnboundedSender, time::sleep};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::sleep;
 
-use super::{
-    notices::Notices,
-    source::{Source, Workshop},
-    wanted::{Reason, Wanted},
-};
-use crate::{
-    cluster::{ApiServer, describe},
-    stderr::{Progress, quote, say},
-    text::count,
-    timeline::mask::Secrets,
-    types::{Catalog, is_secret},
-};
+use super::notices::Notices;
+use super::source::{Source, SourceFactory};
+use super::wanted::{Reason, Wanted};
+use crate::cluster::{ApiServer, describe};
+use crate::stderr::{Progress, quote, say};
+use crate::text::count;
+use crate::timeline::mask::Secrets;
+use crate::types::{Catalog, is_secret};
 
 /// A first list that takes longer than this shows its progress, and is checked for a stall.
 const LONG: Duration = Duration::from_secs(1);
 /// How long a type that nobody has named may answer its first list with errors that might pass.
-const PATIENCE: Duration = Duration::from_secs(10);
+const OPTIONAL_TYPE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The time between two looks at the server's types.
 const REDISCOVERY: Duration = Duration::from_secs(5);
 
 /// What the consumer has to know.
-pub(super) enum News {
+pub(super) enum Notification {
     /// All of them. Each keeps its position.
     Sources(Vec<Source>),
     Note(SystemTime, usize, Note),
@@ -91,8 +84,8 @@ impl Watched {
 pub(super) struct Supervisor {
     server: Arc<ApiServer>,
     wanted: Wanted,
-    workshop: Workshop,
-    news: UnboundedSender<News>,
+    factory: SourceFactory,
+    news: UnboundedSender<Notification>,
     watches: Vec<Watched>,
     /// The position of each watch whose status changes.
     changes: SelectAll<BoxStream<'static, usize>>,
@@ -110,9 +103,9 @@ impl Supervisor {
     pub(super) fn start(
         server: Arc<ApiServer>,
         wanted: Wanted,
-        workshop: Workshop,
+        factory: SourceFactory,
         [sources, gone]: [Vec<Source>; 2],
-        news: UnboundedSender<News>,
+        news: UnboundedSender<Notification>,
     ) -> Self {
         let (watches, changes, probes) = Default::default();
         let (notices, listing) = (Notices::new(wanted.is_wide()), Some((Instant::now(), false)));
@@ -121,7 +114,7 @@ impl Supervisor {
         let mut supervisor = Self {
             server,
             wanted,
-            workshop,
+            factory,
             news,
             watches,
             changes,
@@ -149,7 +142,7 @@ impl Supervisor {
     fn restart(&mut self, at: usize) {
         let watch = &mut self.watches[at];
         watch.reflector = None;
-        let reflector = watch.reflector.insert(self.workshop.start(&watch.source));
+        let reflector = watch.reflector.insert(self.factory.start(&watch.source));
         self.changes.push(reflector.status_changes().map(move |_| at).boxed());
     }
 
@@ -164,12 +157,13 @@ impl Supervisor {
     }
 
     fn announce_sources(&self) {
-        let _ =
-            self.news.send(News::Sources(self.watches.iter().map(|watch| watch.source.clone()).collect()));
+        let _ = self
+            .news
+            .send(Notification::Sources(self.watches.iter().map(|watch| watch.source.clone()).collect()));
     }
 
     fn note(&self, time: SystemTime, at: usize, note: Note) {
-        let _ = self.news.send(News::Note(time, at, note));
+        let _ = self.news.send(Notification::Note(time, at, note));
     }
 
     fn status(&self, at: usize) -> Option<Status> {
@@ -233,7 +227,7 @@ impl Supervisor {
 
     /// Tells the masker whether the other kinds have to wait for Secrets.
     fn update_barrier(&self) {
-        let Workshop { args, masker, .. } = &self.workshop;
+        let SourceFactory { args, masker, .. } = &self.factory;
         let masks = !args.view.show_secrets || args.state.is_some();
         let watches = self.watches.iter().filter(|watch| masks && is_secret(&watch.source.resource));
         masker.barrier.set(watches.map(Watched::as_secrets).max().unwrap_or_default());
@@ -291,8 +285,8 @@ impl Supervisor {
         let is_optional =
             watch.source.reason >= Reason::Grouped && (cause.code().is_some() || self.wanted.is_wide());
         let is_blocked = status.state() == State::Blocked && cause.kind() != ErrorKind::Busy;
-        let patience = if cause.code() == Some(429) { PATIENCE * 6 } else { PATIENCE };
-        if is_blocked || (is_optional && since.elapsed() >= patience) {
+        let limit = if cause.code() == Some(429) { OPTIONAL_TYPE_TIMEOUT * 6 } else { OPTIONAL_TYPE_TIMEOUT };
+        if is_blocked || (is_optional && since.elapsed() >= limit) {
             return self.give_up(at, &describe(cause), is_optional);
         }
         if is_news && !self.wanted.is_wide() {
@@ -346,7 +340,7 @@ impl Supervisor {
                     .show(|| Some(format!("listing: {} after {} s", all(), started.elapsed().as_secs())));
             }
             if self.wanted.is_wide()
-                && started.elapsed() >= PATIENCE
+                && started.elapsed() >= OPTIONAL_TYPE_TIMEOUT
                 && !std::mem::replace(&mut self.has_named_the_slow, true)
             {
                 let names = waiting
@@ -383,7 +377,7 @@ impl Supervisor {
             );
         }
         self.catch_up();
-        let _ = self.news.send(News::Settled);
+        let _ = self.news.send(Notification::Settled);
         Ok(())
     }
 
@@ -432,7 +426,7 @@ impl Supervisor {
             .filter(|spec| spec.reason >= Reason::Grouped && self.wanted.is_wide())
             .collect::<Vec<_>>()
         {
-            let source = self.workshop.source(spec, true);
+            let source = self.factory.source(spec, true);
             self.add(source);
             has_changed = true;
         }

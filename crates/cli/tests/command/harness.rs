@@ -1,28 +1,24 @@
 //! Runs the binary, and writes to the server that it watches.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsStr,
-    path::{Path, PathBuf},
-    process::Stdio,
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
-};
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams};
 use kube_informer_testkit::Server;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    process::{Child, Command},
-    task::JoinHandle,
-    time::{sleep, timeout},
-};
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, Command};
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_kubectl-deltas");
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A server, and a folder for the command to work in.
 pub(crate) struct World {
@@ -208,7 +204,7 @@ impl Running {
     async fn until(&self, stream: usize, wanted: &str) {
         let start = Instant::now();
         while !self.text(stream).contains(wanted) {
-            assert!(start.elapsed() < PATIENCE, "no {wanted:?} in\n{}\n{}", self.text(0), self.text(1));
+            assert!(start.elapsed() < TEST_TIMEOUT, "no {wanted:?} in\n{}\n{}", self.text(0), self.text(1));
             sleep(Duration::from_millis(10)).await;
         }
     }
@@ -231,7 +227,7 @@ impl Running {
     }
 
     pub(crate) async fn end(mut self) -> Ended {
-        let status = timeout(PATIENCE, self.child.wait()).await;
+        let status = timeout(TEST_TIMEOUT, self.child.wait()).await;
         let status = status.unwrap_or_else(|_| panic!("it did not end:\n{}", self.text(1))).unwrap();
         futures::future::join_all(std::mem::take(&mut self.readers)).await;
         Ended { code: status.code(), out: self.text(0), err: self.text(1) }

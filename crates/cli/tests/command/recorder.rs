@@ -1,24 +1,23 @@
 //! `watch --record` keeps its file whole, private and to one cluster, whatever happens to the output or the file.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader, Write},
-    os::unix::fs::PermissionsExt,
-    time::{Duration, Instant},
-};
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::time::{Duration, Instant};
 
-use kube_informer_testkit::{Server, recording::Playback};
+use kube_informer_testkit::Server;
+use kube_informer_testkit::recording::Playback;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{PATIENCE, Running, World, first_byte, unread_pipe};
+use crate::harness::{Running, TEST_TIMEOUT, World, first_byte, unread_pipe};
 
 const FAR_FUTURE: &str = "2999-01-01T00:00:00Z";
 
 async fn until_in_file(world: &World, file: &str, wanted: &str) {
     let (path, start) = (world.folder.path().join(file), Instant::now());
     while !fs::read_to_string(&path).is_ok_and(|text| text.contains(wanted)) {
-        assert!(start.elapsed() < PATIENCE, "no {wanted:?} in {file}");
+        assert!(start.elapsed() < TEST_TIMEOUT, "no {wanted:?} in {file}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

@@ -18,16 +18,16 @@ use crate::kubeconfig::Store;
 use crate::route::{Route, authorities_in};
 use crate::settings::Settings;
 use crate::text::{self, line};
-use crate::transport::Wire;
+use crate::transport::Transport;
 use crate::url::{is_encrypted, is_loopback, origin_of};
 use crate::{proxy, redirect};
 
 /// A token is renewed this long before it expires.
 const MARGIN: Duration = Duration::from_secs(10);
-const DISCOVERY_PATIENCE: Duration = Duration::from_secs(25);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(25);
 /// An issuer that answers late has used up the token all the same.
-const EXCHANGE_PATIENCE: Duration = Duration::from_secs(300);
-const EXIT_PATIENCE: Duration = Duration::from_secs(30);
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(300);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
 const ANSWER_LIMIT: usize = 1 << 20;
 
 type Entry = HashMap<String, String>;
@@ -39,7 +39,7 @@ static UNSAVED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 /// Waits for any new tokens to be saved, and keeps more from being asked for until the result is dropped. An exit
 /// between spending one and saving the next would lock the user out.
 pub fn finish_saving() -> impl Sized {
-    let saved = UNSAVED.try_lock_for(EXIT_PATIENCE);
+    let saved = UNSAVED.try_lock_for(EXIT_TIMEOUT);
     if saved.is_none() {
         tracing::warn!("the OIDC issuer has not answered; if it has used up the refresh token, log in again");
     }
@@ -167,9 +167,9 @@ async fn call(entry: &Entry, request: http::request::Builder, body: String) -> R
             }
             let (server, authorities) = (head.uri.clone(), authorities.clone());
             let proxy = proxy::by_environment(&server)?;
-            let wire = Wire::new(Route { server, proxy, authorities, ..Route::default() })?;
+            let transport = Transport::new(Route { server, proxy, authorities, ..Route::default() })?;
             let response =
-                wire.send(Request::from_parts(head.clone(), body.clone().into_bytes().into())).await?;
+                transport.send(Request::from_parts(head.clone(), body.clone().into_bytes().into())).await?;
             let next = redirect::target(&head.method, &head.uri, &response)?;
             if let Some(next) =
                 next.filter(|next| body.is_empty() || redirect::is_same_server(&head.uri, next))
@@ -184,9 +184,9 @@ async fn call(entry: &Entry, request: http::request::Builder, body: String) -> R
         }
         Err(Error::config("it redirects without end"))
     };
-    let patience = if body.is_empty() { DISCOVERY_PATIENCE } else { EXCHANGE_PATIENCE };
-    let silent = || Error::new(Kind::Unreachable, format!("no answer within {patience:?}"));
-    tokio::time::timeout(patience, asking).await.unwrap_or_else(|_| Err(silent()))
+    let timeout = if body.is_empty() { DISCOVERY_TIMEOUT } else { EXCHANGE_TIMEOUT };
+    let silent = || Error::new(Kind::Unreachable, format!("no answer within {timeout:?}"));
+    tokio::time::timeout(timeout, asking).await.unwrap_or_else(|_| Err(silent()))
 }
 
 /// Blocks on a runtime of its own, which nothing cancels, and whose clock no test has paused.

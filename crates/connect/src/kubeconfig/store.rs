@@ -20,7 +20,7 @@ use crate::settings::StoredUser;
 use crate::text;
 
 /// Longer than another process's refresh may take.
-const TURN_WAIT: Duration = Duration::from_secs(90);
+const FOLDER_LOCK_TIMEOUT: Duration = Duration::from_secs(90);
 /// kubectl holds its lock for milliseconds.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 
@@ -28,7 +28,7 @@ pub(crate) struct Store<'a> {
     user: &'a StoredUser,
     /// The file itself, behind any links.
     real: PathBuf,
-    turn: Option<File>,
+    locked_folder: Option<File>,
 }
 
 /// Tries until it gives something, or the time is up.
@@ -43,16 +43,18 @@ fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<
 }
 
 impl<'a> Store<'a> {
-    /// Waits for our turn.
+    /// Waits until no other process holds the folder.
     pub(crate) fn open(user: &'a StoredUser) -> io::Result<Self> {
         let real = fs::canonicalize(&user.file)?;
         // Not every system can lock a folder.
-        let turn = real.parent().and_then(|folder| File::open(folder).ok());
-        if let Some(folder) = &turn {
-            within(TURN_WAIT, || (!matches!(folder.try_lock(), Err(TryLockError::WouldBlock))).then_some(()))
-                .ok_or_else(|| io::Error::other("another process keeps its folder locked"))?;
+        let locked_folder = real.parent().and_then(|folder| File::open(folder).ok());
+        if let Some(folder) = &locked_folder {
+            within(FOLDER_LOCK_TIMEOUT, || {
+                (!matches!(folder.try_lock(), Err(TryLockError::WouldBlock))).then_some(())
+            })
+            .ok_or_else(|| io::Error::other("another process keeps its folder locked"))?;
         }
-        Ok(Self { user, real, turn })
+        Ok(Self { user, real, locked_folder })
     }
 
     /// The provider's settings as they are now. Someone else may have renewed them.
@@ -79,7 +81,7 @@ impl<'a> Store<'a> {
             Lock::take(self.user).inspect_err(|error| tracing::warn!("saving the tokens though {error}"));
         let bytes = self.edited(values)?;
         match self.draft(&bytes)?.persist(&self.real) {
-            Ok(_) => self.turn.iter().for_each(|folder| drop(folder.sync_all())),
+            Ok(_) => self.locked_folder.iter().for_each(|folder| drop(folder.sync_all())),
             // A file that is mounted by itself, as into a container, cannot be replaced. After a crash, the draft is left.
             Err(_draft) => {
                 let mut file = File::options().write(true).open(&self.real)?;

@@ -12,9 +12,9 @@ use crate::route::Route;
 use crate::text::describe;
 use crate::url::{is_encrypted, origin_of};
 
-pub(crate) struct Wire(kube::Client);
+pub(crate) struct Transport(kube::Client);
 
-impl Wire {
+impl Transport {
     pub(crate) fn new(route: Route) -> Result<Self> {
         let server = origin_of(&route.server).parse().map_err(|error| Error::config(describe(&error)))?;
         let mut config = kube::Config::new(server);

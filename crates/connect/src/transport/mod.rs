@@ -6,9 +6,9 @@ mod kube_client;
 mod pool;
 
 #[cfg(not(feature = "rustls-tls"))]
-pub(crate) use self::kube_client::Wire;
+pub(crate) use self::kube_client::Transport;
 #[cfg(feature = "rustls-tls")]
-pub(crate) use self::pool::Wire;
+pub(crate) use self::pool::Transport;
 
 /// A response's body.
 pub type Body = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, tower::BoxError>;

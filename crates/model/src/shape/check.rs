@@ -37,7 +37,7 @@ impl Mismatch {
 }
 
 #[derive(Clone, Copy)]
-struct Demands {
+struct Checks {
     known_fields: bool,
     usable_keys: bool,
     distinct_items: bool,
@@ -46,39 +46,39 @@ struct Demands {
 impl Shape {
     /// Checks the type of each value. Null has every type.
     pub fn check_types(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Demands { known_fields: false, usable_keys: false, distinct_items: false })
+        self.check(value, Checks { known_fields: false, usable_keys: false, distinct_items: false })
     }
 
     /// Checks the types, and that the shape knows each field.
     pub fn check_fields(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Demands { known_fields: true, usable_keys: false, distinct_items: false })
+        self.check(value, Checks { known_fields: true, usable_keys: false, distinct_items: false })
     }
 
     /// Checks the types, and that no set or keyed list has an item twice.
     pub fn check_items(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Demands { known_fields: false, usable_keys: false, distinct_items: true })
+        self.check(value, Checks { known_fields: false, usable_keys: false, distinct_items: true })
     }
 
     /// Checks all that, and that each item of a set or a keyed list can be named.
     pub fn check_applied(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Demands { known_fields: true, usable_keys: true, distinct_items: true })
+        self.check(value, Checks { known_fields: true, usable_keys: true, distinct_items: true })
     }
 
-    fn check(&self, value: &Value, demands: Demands) -> Result<(), Mismatch> {
+    fn check(&self, value: &Value, checks: Checks) -> Result<(), Mismatch> {
         let expected = match (&self.0, value) {
             (Form::Any, _)
             | (_, Value::Null)
             | (Form::String | Form::Quantity | Form::Scalar, Value::String(_))
             | (Form::Number | Form::Quantity | Form::Scalar, Value::Number(_))
             | (Form::Bool | Form::Scalar, Value::Bool(_)) => return Ok(()),
-            (Form::List(list), Value::Array(items)) => return self.check_list(list, items, demands),
+            (Form::List(list), Value::Array(items)) => return self.check_list(list, items, checks),
             (Form::Map(map), Value::Object(fields)) => {
                 return fields.iter().try_for_each(|(name, value)| {
                     let known = map.others.is_some() || map.fields.contains_key(name);
-                    let checked = if demands.known_fields && !known {
+                    let checked = if checks.known_fields && !known {
                         Err(Mismatch::new("field not declared in schema"))
                     } else {
-                        self.under(name).check(value, demands)
+                        self.under(name).check(value, checks)
                     };
                     checked.map_err(|mismatch| mismatch.within(format!(".{name}")))
                 });
@@ -100,20 +100,20 @@ impl Shape {
         Err(Mismatch::new(format!("expected {expected}, got {found}")))
     }
 
-    fn check_list(&self, list: &List, items: &[Value], demands: Demands) -> Result<(), Mismatch> {
+    fn check_list(&self, list: &List, items: &[Value], checks: Checks) -> Result<(), Mismatch> {
         let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate() {
             let here = |mismatch: Mismatch| mismatch.within(format!("[{index}]"));
-            list.item.check(item, demands).map_err(here)?;
-            let Some(keys) = list.keys.as_ref().filter(|_| demands.distinct_items) else { continue };
+            list.item.check(item, checks).map_err(here)?;
+            let Some(keys) = list.keys.as_ref().filter(|_| checks.distinct_items) else { continue };
             let step = self.step_to(item);
-            if demands.usable_keys
+            if checks.usable_keys
                 && keys.is_empty()
                 && (item.is_null() || item.is_object() || item.is_array())
             {
                 return Err(here(Mismatch::new("an item of a set must be a string, a number or a boolean")));
             }
-            if demands.usable_keys && !keys.is_empty() && (!item.is_object() || step == "k:{}") {
+            if checks.usable_keys && !keys.is_empty() && (!item.is_object() || step == "k:{}") {
                 return Err(here(Mismatch::new(format!("the item omits all key fields {keys:?}"))));
             }
             if let Some(step) = seen.replace(step) {

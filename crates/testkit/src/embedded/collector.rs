@@ -1,20 +1,19 @@
 //! The garbage collector. It runs to its end after each write, before the write is answered.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{
-    State,
-    intent::Write,
-    object::{Object, text},
-    ownership::{Owner, Place, Propagation},
-    resource::{CRDS, Resource},
-    store::Change,
-};
+use super::State;
+use super::intent::Write;
+use super::object::{Object, text};
+use super::ownership::{Owner, Place, Propagation};
+use super::resource::{CRDS, Resource};
+use super::store::Change;
 
 /// What has become of the object that an owner reference names.
-enum Fate {
+enum OwnerState {
     Stays,
     /// It is being deleted in the foreground.
     Waits(Place),
@@ -31,7 +30,7 @@ impl State {
             if change.deleted || before != change.new.owners {
                 self.judge(&place, "");
                 for owner in before {
-                    if let Fate::Waits(owner) = self.fate(owner, &change.new.namespace) {
+                    if let OwnerState::Waits(owner) = self.owner_state(owner, &change.new.namespace) {
                         self.release(&owner);
                     }
                 }
@@ -79,11 +78,15 @@ impl State {
         };
         let (mut leaving, mut awaited, mut stays) = (HashSet::new(), false, false);
         for owner in &object.owners {
-            match if owner.uid == gone { Fate::Gone } else { self.fate(owner, &object.namespace) } {
-                Fate::Unknown => return,
-                Fate::Stays => stays = true,
-                fate => {
-                    awaited |= matches!(fate, Fate::Waits(_));
+            match if owner.uid == gone {
+                OwnerState::Gone
+            } else {
+                self.owner_state(owner, &object.namespace)
+            } {
+                OwnerState::Unknown => return,
+                OwnerState::Stays => stays = true,
+                owner_state => {
+                    awaited |= matches!(owner_state, OwnerState::Waits(_));
                     leaving.insert(owner.uid.as_str());
                 }
             }
@@ -117,21 +120,21 @@ impl State {
         );
     }
 
-    fn fate(&self, owner: &Owner, namespace: &str) -> Fate {
+    fn owner_state(&self, owner: &Owner, namespace: &str) -> OwnerState {
         let is_its_type =
             |known: &Resource| known.kind == owner.kind && known.api_version() == owner.api_version;
-        let Some(resource) = self.store.find(is_its_type) else { return Fate::Unknown };
+        let Some(resource) = self.store.find(is_its_type) else { return OwnerState::Unknown };
         let key = match (resource.namespaced, namespace) {
-            (true, "") => return Fate::Unknown,
+            (true, "") => return OwnerState::Unknown,
             (true, _) => super::object::key(namespace, &owner.name),
             (false, _) => owner.name.clone(),
         };
         match self.store.get(&resource, &key).filter(|found| found.uid == owner.uid) {
-            None => Fate::Gone,
+            None => OwnerState::Gone,
             Some(found) if self.propagation(&found) == Some(Propagation::Foreground) => {
-                Fate::Waits(Place { storage: resource.storage().to_owned(), key })
+                OwnerState::Waits(Place { storage: resource.storage().to_owned(), key })
             }
-            Some(_) => Fate::Stays,
+            Some(_) => OwnerState::Stays,
         }
     }
 

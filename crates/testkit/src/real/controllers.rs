@@ -2,19 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::{
-    api::core::v1::{ConfigMap, ServiceAccount},
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
-};
-use kube::{Api, Client, api::PostParams};
+use k8s_openapi::api::core::v1::{ConfigMap, ServiceAccount};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use kube::api::PostParams;
+use kube::{Api, Client};
 use parking_lot::Mutex;
 
-use super::{process::Process, programs, until_ready};
-use crate::{
-    Error,
-    error::{Doing, Result},
-    options::Options,
-};
+use super::process::Process;
+use super::{programs, until_ready};
+use crate::Error;
+use crate::error::{IoContext, Result};
+use crate::options::Options;
 
 const MANAGER: &str = "kube-controller-manager";
 const SCHEDULER: &str = "kube-scheduler";
@@ -55,7 +53,7 @@ impl Controllers {
     pub(super) async fn restart(&self, kubeconfig: &Path, client: Client) -> Result<()> {
         self.stop();
         let own_kubeconfig = self.folder.join("controllers.kubeconfig");
-        std::fs::copy(kubeconfig, &own_kubeconfig).doing("write the controllers' kubeconfig")?;
+        std::fs::copy(kubeconfig, &own_kubeconfig).context("write the controllers' kubeconfig")?;
         let folder = self.folder.display();
         let mut flags = vec![
             format!("--kubeconfig={}", own_kubeconfig.display()),

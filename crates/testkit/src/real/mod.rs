@@ -18,14 +18,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::controllers::Controllers;
 use self::process::Process;
-use self::watchdog::Keeper;
+use self::watchdog::Watchdog;
 use crate::endpoint::{Credentials, Endpoint};
-use crate::error::{Doing, Result};
+use crate::error::{IoContext, Result};
 use crate::options::Options;
 use crate::{Error, StreamingLists};
 
 /// A start takes seconds, but minutes on a machine that is also compiling.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// etcd's HTTP gateway gives gRPC's codes.
 const GRPC_OUT_OF_RANGE: u16 = 11;
 
@@ -45,7 +45,7 @@ pub(crate) struct ControlPlane {
     admin_token: String,
     nobody_token: String,
     folder: PathBuf,
-    _temporary: Option<(TempDir, Keeper)>,
+    _temporary: Option<(TempDir, Watchdog)>,
 }
 
 impl ControlPlane {
@@ -57,12 +57,13 @@ impl ControlPlane {
         let (folder, temporary) = match &options.data_dir {
             Some(folder) => (folder.clone(), None),
             None => {
-                let temporary = TempDir::with_prefix("control-plane-").doing("create a temporary folder")?;
-                let keeper = Keeper::of_folder(temporary.path())?;
-                (temporary.path().to_owned(), Some((temporary, keeper)))
+                let temporary =
+                    TempDir::with_prefix("control-plane-").context("create a temporary folder")?;
+                let watchdog = Watchdog::of_folder(temporary.path())?;
+                (temporary.path().to_owned(), Some((temporary, watchdog)))
             }
         };
-        fs::create_dir_all(&folder).doing(format_args!("create {}", folder.display()))?;
+        fs::create_dir_all(&folder).context(format_args!("create {}", folder.display()))?;
         let mut flags = options.flags.clone();
         match options.streaming_lists {
             Some(StreamingLists::GateOff) => flags.push("--feature-gates=WatchList=false".into()),
@@ -88,7 +89,7 @@ impl ControlPlane {
         };
         let users =
             format!("{},admin,1,system:masters\n{},nobody,2\n", plane.admin_token, plane.nobody_token);
-        fs::write(plane.folder.join("tokens.csv"), users).doing("write the server's users")?;
+        fs::write(plane.folder.join("tokens.csv"), users).context("write the server's users")?;
         plane.start_etcd().await?;
         plane.restart().await?;
         Ok(plane)
@@ -97,7 +98,7 @@ impl ControlPlane {
     pub(crate) async fn endpoint(&self) -> Result<Endpoint> {
         let credentials = Credentials {
             authority_pem: fs::read(self.folder.join("certs/apiserver.crt"))
-                .doing("read the server's certificate")?,
+                .context("read the server's certificate")?,
             admin_token: self.admin_token.clone(),
             nobody_token: Some(self.nobody_token.clone()),
         };
@@ -173,7 +174,7 @@ impl ControlPlane {
         // kube would log each refused connection as an error.
         tokio::net::TcpStream::connect(("127.0.0.1", self.api_port))
             .await
-            .doing("connect to kube-apiserver")?;
+            .context("connect to kube-apiserver")?;
         let mut config = self.endpoint().await?.config;
         config.default_retry = false;
         let client = Client::try_from(config)?;
@@ -205,18 +206,20 @@ impl ControlPlane {
 
     /// etcd recovers from a copy of its frozen files as it does from a power cut.
     pub(crate) async fn backup(&self) -> Result<TempDir> {
-        let backup = TempDir::with_prefix("etcd-backup-").doing("create a temporary folder")?;
+        let backup = TempDir::with_prefix("etcd-backup-").context("create a temporary folder")?;
         set_frozen(&self.etcd, true)?;
         let copied = copy_folder(&self.folder.join("etcd"), backup.path());
         set_frozen(&self.etcd, false)?;
-        copied.doing("copy etcd's data").map(|()| backup)
+        copied.context("copy etcd's data").map(|()| backup)
     }
 
     pub(crate) async fn restore(&self, backup: &Path) -> Result<()> {
         self.stop().await?;
         drop(self.etcd.lock().take());
         let data = self.folder.join("etcd");
-        fs::remove_dir_all(&data).and_then(|()| copy_folder(backup, &data)).doing("put back etcd's data")?;
+        fs::remove_dir_all(&data)
+            .and_then(|()| copy_folder(backup, &data))
+            .context("put back etcd's data")?;
         self.start_etcd().await?;
         self.restart().await
     }
@@ -245,7 +248,7 @@ async fn until_ready<T, F>(name: &str, process: &Mutex<Option<Process>>, probe: 
 where
     F: Future<Output = Result<T>>,
 {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + START_TIMEOUT;
     loop {
         let cause = match timeout(Duration::from_secs(10), probe()).await {
             Ok(Ok(_)) => return Ok(()),
@@ -260,7 +263,9 @@ where
                 return Err(process.failure(&format!("{name} exited")));
             }
             if Instant::now() > deadline {
-                return Err(process.failure(&format!("{name} is not ready after {PATIENCE:?} ({cause})")));
+                return Err(
+                    process.failure(&format!("{name} is not ready after {START_TIMEOUT:?} ({cause})"))
+                );
             }
         }
         sleep(Duration::from_millis(200)).await;

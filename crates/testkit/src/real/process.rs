@@ -4,25 +4,25 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use super::watchdog::Keeper;
+use super::watchdog::Watchdog;
 use crate::Error;
-use crate::error::{Doing, Result};
+use crate::error::{IoContext, Result};
 
 pub(super) struct Process {
     child: Child,
     log: PathBuf,
-    _keeper: Keeper,
+    _watchdog: Watchdog,
 }
 
 impl Process {
     pub(super) fn spawn(program: &Path, flags: &[String], log: PathBuf) -> Result<Self> {
         let action = format!("open {}", log.display());
-        let output = File::options().create(true).append(true).open(&log).doing(&action)?;
+        let output = File::options().create(true).append(true).open(&log).context(&action)?;
         let mut command = Command::new(program);
-        command.args(flags).stdin(Stdio::null()).stdout(output.try_clone().doing(&action)?).stderr(output);
-        let keeper = Keeper::of_program(&mut command)?;
-        let child = command.spawn().doing(format_args!("run {}", program.display()))?;
-        Ok(Self { child, log, _keeper: keeper })
+        command.args(flags).stdin(Stdio::null()).stdout(output.try_clone().context(&action)?).stderr(output);
+        let watchdog = Watchdog::of_program(&mut command)?;
+        let child = command.spawn().context(format_args!("run {}", program.display()))?;
+        Ok(Self { child, log, _watchdog: watchdog })
     }
 
     pub(super) fn has_exited(&mut self) -> bool {
@@ -48,7 +48,7 @@ impl Process {
             return Err(self.failure("the process has exited"));
         }
         let signal = if frozen { Signal::STOP } else { Signal::CONT };
-        kill_process(Pid::from_child(&self.child), signal).map_err(Into::into).doing("signal the process")
+        kill_process(Pid::from_child(&self.child), signal).map_err(Into::into).context("signal the process")
     }
 
     #[cfg(not(unix))]

@@ -8,18 +8,18 @@ use std::process::{Child, Command};
 use crate::error::Result;
 
 /// Dropping it ends the shell before that has done anything. There is none outside Unix.
-pub(super) struct Keeper(Option<Child>);
+pub(super) struct Watchdog(Option<Child>);
 
-impl Keeper {
+impl Watchdog {
     /// Will kill the program that `command` starts. The two get a process group of their own, which unlike a
     /// process id cannot have become somebody else's by then.
     pub(super) fn of_program(command: &mut Command) -> Result<Self> {
-        let keeper = Self::start("kill -s KILL 0", Path::new(""))?;
+        let watchdog = Self::start("kill -s KILL 0", Path::new(""))?;
         #[cfg(unix)]
-        if let Some(shell) = &keeper.0 {
+        if let Some(shell) = &watchdog.0 {
             std::os::unix::process::CommandExt::process_group(command, shell.id().cast_signed());
         }
-        Ok(keeper)
+        Ok(watchdog)
     }
 
     /// Will remove a folder, once the programs that write to it have had time to die.
@@ -32,14 +32,14 @@ impl Keeper {
         use std::os::unix::process::CommandExt;
         use std::process::Stdio;
 
-        use crate::error::Doing;
+        use crate::error::IoContext;
 
         // A group that has a frozen member gets SIGHUP when its parent dies.
         let script = format!("trap '' HUP; read -r line; {script}");
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", &script, "testkit-keeper"]).arg(argument).process_group(0);
+        shell.args(["-c", &script, "testkit-watchdog"]).arg(argument).process_group(0);
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        shell.spawn().map(Some).map(Self).doing("run /bin/sh")
+        shell.spawn().map(Some).map(Self).context("run /bin/sh")
     }
 
     #[cfg(not(unix))]
@@ -48,7 +48,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Watchdog {
     fn drop(&mut self) {
         if let Some(shell) = &mut self.0 {
             _ = shell.kill();

@@ -1,25 +1,23 @@
 mod builder;
 
-use std::{fmt, path::Path, time::Duration};
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
 
+pub use builder::Builder;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams},
-    config::AuthInfo,
-};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
+use kube::config::AuthInfo;
+use kube::{Api, Client};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::{
-    Error, Fault, Proxy, Relay, Request,
-    embedded::{Embedded, Store},
-    endpoint::Endpoint,
-    error::Result,
-    options::Options,
-    real::{ControlPlane, PATIENCE},
-};
-pub use builder::Builder;
+use crate::embedded::{Embedded, Store};
+use crate::endpoint::Endpoint;
+use crate::error::Result;
+use crate::options::Options;
+use crate::real::{ControlPlane, START_TIMEOUT};
+use crate::{Error, Fault, Proxy, Relay, Request};
 
 /// An API server on loopback, for one test: embedded in this process, or a real etcd and kube-apiserver.
 ///
@@ -142,7 +140,7 @@ impl Server {
         let kind = GroupVersionKind::gvk(&crd.spec.group, &version.name, &crd.spec.names.kind);
         let resource = ApiResource::from_gvk_with_plural(&kind, &crd.spec.names.plural);
         let objects = Api::<DynamicObject>::all_with(client.clone(), &resource);
-        let deadline = tokio::time::Instant::now() + PATIENCE;
+        let deadline = tokio::time::Instant::now() + START_TIMEOUT;
         loop {
             let discovered = client.list_api_group_resources(&resource.api_version).await;
             let listed = objects.list_metadata(&ListParams::default()).await;

@@ -3,26 +3,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{
-    HeaderValue, Method,
-    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE},
-    request::Parts,
-};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE};
+use http::request::Parts;
+use http::{HeaderValue, Method};
 use http_body_util::BodyExt;
 use kube::{Client, Config};
 use serde_json::Value;
-use tokio::{
-    sync::{mpsc, oneshot},
-    time::timeout,
-};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use tower::BoxError;
 
-use super::PATIENCE;
-use crate::{
-    Error,
-    error::Result,
-    upstream::{self, Response, Upstream},
-};
+use super::STUCK_TIMEOUT;
+use crate::Error;
+use crate::error::Result;
+use crate::upstream::{self, Response, Upstream};
 
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
@@ -30,14 +24,14 @@ const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s
 pub(super) const POLL: Duration = Duration::from_millis(10);
 
 /// A request that waits for the run. Dropping it closes its connection.
-pub(super) struct Asked {
+pub(super) struct PendingRequest {
     pub(super) head: Parts,
     pub(super) body: Bytes,
     pub(super) answer: oneshot::Sender<Response>,
 }
 
 pub(super) async fn ask<B>(
-    run: mpsc::UnboundedSender<Asked>,
+    run: mpsc::UnboundedSender<PendingRequest>,
     request: http::Request<B>,
 ) -> Result<Response, BoxError>
 where
@@ -46,12 +40,12 @@ where
     let (head, body) = request.into_parts();
     let body = body.collect().await.map_err(Into::into)?.to_bytes();
     let (answer, answered) = oneshot::channel();
-    run.send(Asked { head, body, answer }).map_err(|_| "this client's step is over")?;
+    run.send(PendingRequest { head, body, answer }).map_err(|_| "this client's step is over")?;
     Ok(answered.await?)
 }
 
 /// A client whose requests come out of the receiver.
-pub(super) fn client() -> (Client, mpsc::UnboundedReceiver<Asked>) {
+pub(super) fn client() -> (Client, mpsc::UnboundedReceiver<PendingRequest>) {
     let (run, requests) = mpsc::unbounded_channel();
     let service =
         tower::service_fn(move |request: http::Request<kube::client::Body>| ask(run.clone(), request));
@@ -119,8 +113,8 @@ impl Api {
 }
 
 async fn in_time<T>(answer: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let silent = |_| Error::Launch(format!("the API server has not answered in {PATIENCE:?}"));
-    Ok(timeout(PATIENCE, answer).await.map_err(silent)??)
+    let silent = |_| Error::Launch(format!("the API server has not answered in {STUCK_TIMEOUT:?}"));
+    Ok(timeout(STUCK_TIMEOUT, answer).await.map_err(silent)??)
 }
 
 fn unreadable(path: &str, cause: impl std::fmt::Display) -> Error {

@@ -1,9 +1,7 @@
 //! The faults of a sweep, one for each run.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fmt,
-};
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 
 pub(super) struct Case {
     pub(super) name: String,
@@ -11,7 +9,7 @@ pub(super) struct Case {
 }
 
 pub(super) enum Fault {
-    Write(Blow, Point),
+    Write(WriteFault, FaultPoint),
     /// Of the watches of this type.
     Lag(String),
     /// During this step.
@@ -19,7 +17,7 @@ pub(super) enum Fault {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Blow {
+pub(super) enum WriteFault {
     Crash,
     LostAnswer,
     Refusal,
@@ -27,7 +25,7 @@ pub(super) enum Blow {
 
 /// What a write was for. Steps count from 1, and 0 is the controller's start.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Aim {
+pub(super) struct Intent {
     pub(super) step: usize,
     /// The verb, the type and the subresource.
     pub(super) action: String,
@@ -36,15 +34,15 @@ pub(super) struct Aim {
 
 /// A write that the controller tried.
 pub(super) struct Write {
-    pub(super) aim: Aim,
+    pub(super) intent: Intent,
     pub(super) changed: bool,
     pub(super) description: String,
 }
 
 /// Finds a write again in another run, where writes to other objects may come in another order.
 #[derive(Clone)]
-pub(super) struct Point {
-    aim: Aim,
+pub(super) struct FaultPoint {
+    intent: Intent,
     /// The object's name is new in each run.
     any_object: bool,
     /// How many such writes come first.
@@ -52,14 +50,14 @@ pub(super) struct Point {
     description: String,
 }
 
-impl Point {
+impl FaultPoint {
     pub(super) fn step(&self) -> usize {
-        self.aim.step
+        self.intent.step
     }
 
-    pub(super) fn matches(&self, aim: &Aim) -> bool {
-        (self.aim.step, &self.aim.action) == (aim.step, &aim.action)
-            && (self.any_object || self.aim.object == aim.object)
+    pub(super) fn matches(&self, intent: &Intent) -> bool {
+        (self.intent.step, &self.intent.action) == (intent.step, &intent.action)
+            && (self.any_object || self.intent.object == intent.object)
     }
 }
 
@@ -67,25 +65,32 @@ impl Case {
     /// From the writes of two runs without faults. A write that changed nothing is no case: a controller that
     /// resyncs makes them without end.
     pub(super) fn of_writes(first: &[Write], second: &[Write]) -> Vec<Self> {
-        let repeated: HashSet<&Aim> = second.iter().map(|write| &write.aim).collect();
+        let repeated: HashSet<&Intent> = second.iter().map(|write| &write.intent).collect();
         let (mut by_object, mut by_action) = (HashMap::new(), HashMap::new());
         let mut points = Vec::new();
-        for Write { aim, changed, description } in first {
-            let same_object: &mut usize = by_object.entry(aim).or_default();
-            let same_action: &mut usize = by_action.entry((aim.step, &aim.action)).or_default();
+        for Write { intent, changed, description } in first {
+            let same_object: &mut usize = by_object.entry(intent).or_default();
+            let same_action: &mut usize = by_action.entry((intent.step, &intent.action)).or_default();
             if *changed {
-                let any_object = !repeated.contains(aim);
+                let any_object = !repeated.contains(intent);
                 let skip = if any_object { *same_action } else { *same_object };
-                points.push(Point { aim: aim.clone(), any_object, skip, description: description.clone() });
+                points.push(FaultPoint {
+                    intent: intent.clone(),
+                    any_object,
+                    skip,
+                    description: description.clone(),
+                });
             }
             *same_object += 1;
             *same_action += 1;
         }
         let mut cases = Vec::new();
-        for (word, blow) in [("crash", Blow::Crash), ("lost", Blow::LostAnswer), ("refused", Blow::Refusal)] {
+        for (word, write_fault) in
+            [("crash", WriteFault::Crash), ("lost", WriteFault::LostAnswer), ("refused", WriteFault::Refusal)]
+        {
             cases.extend(points.iter().zip(1..).map(|(point, number)| Self {
                 name: format!("{word}-{number}"),
-                fault: Fault::Write(blow, point.clone()),
+                fault: Fault::Write(write_fault, point.clone()),
             }));
         }
         cases
@@ -100,7 +105,7 @@ impl Case {
     }
 }
 
-impl Blow {
+impl WriteFault {
     pub(super) fn sentence(self, write: &str) -> String {
         match self {
             Self::Crash => {
@@ -119,7 +124,7 @@ impl Blow {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Write(blow, point) => f.write_str(&blow.sentence(&point.description)),
+            Self::Write(write_fault, point) => f.write_str(&write_fault.sentence(&point.description)),
             Self::Lag(type_name) => {
                 write!(
                     f,

@@ -7,7 +7,7 @@ use super::world::World;
 use crate::error::Result;
 use crate::{Builder, Error, Server};
 
-pub(super) struct Stage {
+pub(super) struct Fixture {
     builder: Builder,
     crds: Vec<CustomResourceDefinition>,
     /// A real server takes seconds to start, so it is tidied and used again.
@@ -15,7 +15,7 @@ pub(super) struct Stage {
     pub(super) has_real_collector: bool,
 }
 
-impl Stage {
+impl Fixture {
     pub(super) fn new(mut builder: Builder, crds: Vec<CustomResourceDefinition>) -> Result<Self> {
         let (real, options) = (builder.is_real()?, builder.options());
         if options.controllers {

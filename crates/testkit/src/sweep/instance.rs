@@ -1,4 +1,4 @@
-//! One life of the controller, from its start to its crash.
+//! One instance of the controller, from its start to its crash.
 //!
 //! It has a thread and a runtime of its own, so that a crash takes every task with it. The port that it takes for the
 //! API server is served on that same thread, and only passes requests to the run. So when the runtime has nothing to
@@ -22,9 +22,9 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{self, Asked};
-use super::{PATIENCE, panic_message};
-use crate::error::{Doing, Result};
+use super::api::{self, PendingRequest};
+use super::{STUCK_TIMEOUT, panic_message};
+use crate::error::{IoContext, Result};
 
 /// Runs the controller, and gives what it returned.
 pub(super) type Controller = Arc<dyn Fn(Config) -> LocalBoxFuture<'static, String> + Send + Sync>;
@@ -37,9 +37,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// From an answer to the next connection or request, bytes cross a socket at most three times.
 const CALM_ROUNDS: u32 = 5;
 
-pub(super) struct Life {
+pub(super) struct Instance {
     orders: std::sync::mpsc::Sender<Order>,
-    pub(super) requests: mpsc::UnboundedReceiver<Asked>,
+    pub(super) requests: mpsc::UnboundedReceiver<PendingRequest>,
     /// Dropping it ends a controller that is too busy to take an order.
     kill: oneshot::Sender<()>,
     ended: oneshot::Receiver<String>,
@@ -50,7 +50,7 @@ struct Order {
     done: oneshot::Sender<Duration>,
 }
 
-pub(super) enum Turn {
+pub(super) enum Advanced {
     /// It waits again, after this long by its clock.
     Took(Duration),
     /// It has returned or panicked, as this says.
@@ -59,10 +59,10 @@ pub(super) enum Turn {
     Stuck,
 }
 
-impl Life {
+impl Instance {
     pub(super) fn start(controller: Controller, real_time: bool) -> Result<Self> {
-        let (listener, echo) = sockets().doing("open a port for the controller")?;
-        let address = listener.local_addr().doing("read the listener's address")?;
+        let (listener, echo) = sockets().context("open a port for the controller")?;
+        let address = listener.local_addr().context("read the listener's address")?;
         let mut config = Config::new(format!("http://{address}").parse().expect("an address makes a URL"));
         // Plain HTTP needs no roots, and the system's are slow to load or missing.
         config.root_cert = Some(Vec::new());
@@ -97,27 +97,27 @@ impl Life {
             _ = end.send(outcome.unwrap_or_else(|error: io::Error| format!("lost its runtime: {error}")));
         };
         let thread = thread::Builder::new().name("controller".into()).stack_size(STACK_BYTES);
-        thread.spawn(body).doing("start the controller's thread")?;
+        thread.spawn(body).context("start the controller's thread")?;
         Ok(Self { orders, requests, kill, ended })
     }
 
     /// Lets the controller do what it can at once, and then lets time pass until it makes a request, or `time` is up.
-    pub(super) async fn turn(&mut self, time: Duration) -> Turn {
+    pub(super) async fn advance(&mut self, time: Duration) -> Advanced {
         let (done, took) = oneshot::channel();
         _ = self.orders.send(Order { time, done });
-        let turn = async {
+        let advance = async {
             match took.await {
-                Ok(took) => Turn::Took(took),
-                Err(_) => Turn::Ended((&mut self.ended).await.unwrap_or_else(|_| "panicked".into())),
+                Ok(took) => Advanced::Took(took),
+                Err(_) => Advanced::Ended((&mut self.ended).await.unwrap_or_else(|_| "panicked".into())),
             }
         };
-        timeout(PATIENCE + time, turn).await.unwrap_or(Turn::Stuck)
+        timeout(STUCK_TIMEOUT + time, advance).await.unwrap_or(Advanced::Stuck)
     }
 
     /// Returns once the controller's tasks are dropped. It gets no answer meanwhile.
     pub(super) async fn crash(self) {
         drop((self.kill, self.orders));
-        _ = timeout(PATIENCE, self.ended).await;
+        _ = timeout(STUCK_TIMEOUT, self.ended).await;
     }
 }
 
@@ -147,7 +147,7 @@ impl Traffic {
     }
 }
 
-async fn serve(listener: TcpListener, run: mpsc::UnboundedSender<Asked>, traffic: Arc<Traffic>) {
+async fn serve(listener: TcpListener, run: mpsc::UnboundedSender<PendingRequest>, traffic: Arc<Traffic>) {
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(TICK).await;

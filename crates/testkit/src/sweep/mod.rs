@@ -3,7 +3,7 @@
 //! A sweep must not be flaky, so nothing in a run happens at once. One loop, in `run`, takes turns between the
 //! controller and the server:
 //!
-//! 1. `life` lets the controller work until it waits for an answer or for time. Its clock moves only when told to.
+//! 1. `instance` lets the controller work until it waits for an answer or for time. Its clock moves only when told to.
 //! 2. One request goes to the server, unless the `case` has a fault for it.
 //! 3. `world` reads what the request changed, and `watches` waits for the events of that.
 //! 4. The controller gets the events that are due, and then its answer.
@@ -34,7 +34,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::{Client, Config};
 
 use self::case::Case;
-use self::fixture::Stage;
+use self::fixture::Fixture;
 use self::progress::Progress;
 use self::report::{CASE_VARIABLE, Stop};
 pub use self::report::{SweepError, SweepReport};
@@ -44,7 +44,7 @@ use self::state::Ignored;
 use crate::{Builder, Error, Server};
 
 /// In real time, for anything that should take milliseconds. Only a sweep that fails waits for this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STUCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Breaks a controller at every step, and says where it went wrong.
 ///
@@ -161,27 +161,27 @@ impl<'a> Sweep<'a> {
     pub async fn run(self) -> Result<SweepReport, SweepError> {
         let Self { script, server, crds, only } = self;
         script.check()?;
-        let mut stage = Stage::new(server, crds)?;
+        let mut fixture = Fixture::new(server, crds)?;
         let mut progress = Progress::start();
 
-        let run = Run::perform(&script, &mut stage, None, None);
+        let run = Run::perform(&script, &mut fixture, None, None);
         let first = progress.during("first run", "no faults", run).await?;
         if !first.writes.iter().any(|write| write.changed) {
-            return Err(SweepError::new(None, Stop::Idle, &first.story));
+            return Err(SweepError::new(None, Stop::Idle, &first.timeline));
         }
         // The second run tells what differs by chance from what a fault will change. In another second, that takes in
         // a time of any format.
         let into_second =
             Duration::from_nanos(jiff::Timestamp::now().subsec_nanosecond().unsigned_abs().into());
         tokio::time::sleep(Duration::from_secs(1) - into_second).await;
-        let run = Run::perform(&script, &mut stage, None, Some(&first));
+        let run = Run::perform(&script, &mut fixture, None, Some(&first));
         let second = progress.during("second run", "no faults", run).await?;
         let cases = choose(plan(&first, &second), only)?;
 
         let mut report = SweepReport::default();
         for (case, number) in cases.iter().zip(1..) {
             let title = format!("case {number} of {}, {}", cases.len(), case.name);
-            let run = Run::perform(&script, &mut stage, Some(case), Some(&first));
+            let run = Run::perform(&script, &mut fixture, Some(case), Some(&first));
             let record = progress.during(&title, &case.fault.to_string(), run).await?;
             if record.struck { &mut report.passed } else { &mut report.not_reached }.push(case.name.clone());
         }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
-use super::PATIENCE;
+use super::STUCK_TIMEOUT;
 use super::state::Difference;
-use super::timeline::Story;
+use super::timeline::Timeline;
 use crate::Error;
 
 pub(super) const CASE_VARIABLE: &str = "KUBE_SWEEP_CASE";
@@ -83,14 +83,14 @@ impl SweepError {
     }
 
     /// `case` is a name, and what was done in that case.
-    pub(super) fn new(case: Option<(&str, String)>, stop: Stop, story: &Story) -> Self {
+    pub(super) fn new(case: Option<(&str, String)>, stop: Stop, timeline: &Timeline) -> Self {
         let mut text = match &case {
             Some((name, fault)) => format!("the sweep failed in case {name}: {fault}.\n\n"),
             None => "the sweep failed in a run without faults.\n\n".to_owned(),
         };
         text += &explain(stop, case.is_some());
-        if !story.is_empty() {
-            text += &format!("\n\nWhat happened, by the controller's clock:\n{story}");
+        if !timeline.is_empty() {
+            text += &format!("\n\nWhat happened, by the controller's clock:\n{timeline}");
         }
         if let Some((name, _)) = &case {
             let test = test_name().map(|name| format!(" {name}")).unwrap_or_default();
@@ -135,7 +135,7 @@ fn explain(stop: Stop, faulty: bool) -> String {
         Stop::Restless(how) => format!("The controller never comes to rest: {how}."),
         Stop::Ended(how) => format!("The controller must keep running, but it {how}"),
         Stop::Stuck => format!(
-            "The controller never comes to rest: it has been busy for {PATIENCE:?} of real time. A task spins or blocks \
+            "The controller never comes to rest: it has been busy for {STUCK_TIMEOUT:?} of real time. A task spins or blocks \
              its thread, or a spawn_blocking has not returned (that one needs .real_time())."
         ),
         Stop::Idle => format!(

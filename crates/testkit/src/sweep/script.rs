@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::instance::Controller;
 use super::state::Ignored;
-use super::{PATIENCE, panic_message};
+use super::{STUCK_TIMEOUT, panic_message};
 use crate::Error;
 use crate::error::Result;
 
@@ -93,11 +93,11 @@ impl<'a> Hook<'a> {
     }
 
     pub(super) async fn call(&self, client: Client) -> Result<(), String> {
-        match timeout(PATIENCE, AssertUnwindSafe(self.function.start(client)).catch_unwind()).await {
+        match timeout(STUCK_TIMEOUT, AssertUnwindSafe(self.function.start(client)).catch_unwind()).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(panic)) => Err(panic_message(&*panic).to_owned()),
             Err(_) => Err(format!(
-                "it has not returned after {PATIENCE:?}. The controller stands still meanwhile, so do not wait for it: \
+                "it has not returned after {STUCK_TIMEOUT:?}. The controller stands still meanwhile, so do not wait for it: \
                  begin another step"
             )),
         }

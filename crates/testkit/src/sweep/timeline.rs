@@ -9,9 +9,9 @@ const ENDS: usize = 10;
 const LOOP: usize = 8;
 
 #[derive(Default)]
-pub(super) struct Story(Vec<Chapter>);
+pub(super) struct Timeline(Vec<Section>);
 
-struct Chapter {
+struct Section {
     title: String,
     began: Duration,
     /// What the user's code wrote.
@@ -26,18 +26,18 @@ struct Line {
     routine: bool,
 }
 
-impl Story {
+impl Timeline {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     pub(super) fn begin(&mut self, title: String, now: Duration) {
-        self.0.push(Chapter { title, began: now, deeds: Vec::new(), lines: Vec::new() });
+        self.0.push(Section { title, began: now, deeds: Vec::new(), lines: Vec::new() });
     }
 
     pub(super) fn user_did(&mut self, deed: String) {
-        if let Some(chapter) = self.0.last_mut() {
-            chapter.deeds.push(deed);
+        if let Some(section) = self.0.last_mut() {
+            section.deeds.push(deed);
         }
     }
 
@@ -51,7 +51,7 @@ impl Story {
     }
 
     fn add(&mut self, now: Duration, text: String, routine: bool) {
-        let Some(Chapter { began, lines, .. }) = self.0.last_mut() else { return };
+        let Some(Section { began, lines, .. }) = self.0.last_mut() else { return };
         let reach =
             if routine { lines.iter().rev().take(LOOP).take_while(|line| line.routine).count() } else { 1 };
         match lines.iter_mut().rev().take(reach).find(|line| line.text == text) {
@@ -61,9 +61,9 @@ impl Story {
     }
 }
 
-impl fmt::Display for Story {
+impl fmt::Display for Timeline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Chapter { title, deeds, lines, .. }) in self.0.iter().enumerate() {
+        for (index, Section { title, deeds, lines, .. }) in self.0.iter().enumerate() {
             write!(f, "{}  {title}", if index == 0 { "" } else { "\n" })?;
             match deeds.len() {
                 0 => {}

@@ -3,32 +3,25 @@
 //! No server says that a watch has sent everything. So each watch keeps the versions that it has shown, and is read until
 //! they equal those of a list with its selectors.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    time::Duration,
-};
+use std::collections::{HashMap, VecDeque};
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{future::join_all, stream};
+use futures::future::join_all;
+use futures::stream;
 use http::request::Parts;
 use http_body_util::BodyExt;
 use serde_json::Value;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, timeout},
-};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout};
 
-use super::{
-    PATIENCE,
-    api::{Api, items, meta, version},
-    world::is_chatter,
-};
-use crate::{
-    Error, Request, Verb,
-    embedded::injected,
-    error::Result,
-    upstream::{self, Body, Response},
-};
+use super::STUCK_TIMEOUT;
+use super::api::{Api, items, meta, version};
+use super::world::is_chatter;
+use crate::embedded::injected;
+use crate::error::Result;
+use crate::upstream::{self, Body, Response};
+use crate::{Error, Request, Verb};
 
 /// Lagging events come this far apart, so that the controller acts on each stale state.
 const SPACING: Duration = Duration::from_millis(100);
@@ -215,7 +208,7 @@ async fn versions(api: &Api, list: &str) -> Result<Option<HashMap<String, u64>>>
 
 impl Watch {
     async fn catch_up(&mut self, api: &Api, mut fleeting: Option<&str>, now: Duration) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + STUCK_TIMEOUT;
         let mut listed = versions(api, &self.list).await?.unwrap_or_default();
         while self.server.is_some() && (self.awaits_bookmark || fleeting.is_some() || self.versions != listed)
         {
@@ -229,7 +222,7 @@ impl Watch {
             } else {
                 let list = &self.list;
                 return Err(Error::Launch(format!(
-                    "the server's watch of {list} is still behind after {PATIENCE:?}"
+                    "the server's watch of {list} is still behind after {STUCK_TIMEOUT:?}"
                 )));
             }
         }

@@ -7,13 +7,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{
-    PATIENCE,
-    aliases::Aliases,
-    api::{Api, POLL, items, meta, title, version},
-    state::{Ignored, Item, State, changed_field},
-};
-use crate::{Error, error::Result, request::Target};
+use super::STUCK_TIMEOUT;
+use super::aliases::Aliases;
+use super::api::{Api, POLL, items, meta, title, version};
+use super::state::{Ignored, Item, State, changed_field};
+use crate::Error;
+use crate::error::Result;
+use crate::request::Target;
 
 const LEASES: &str = "leases.coordination.k8s.io";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
@@ -128,7 +128,7 @@ impl<'a> World<'a> {
 
     /// Waits for what a real server does in its own time, which the embedded one does before it answers.
     pub(super) async fn read_all(&mut self, api: &Api, changes: &mut Changes) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + STUCK_TIMEOUT;
         loop {
             for type_name in Vec::from_iter(self.collections.keys().cloned()) {
                 self.read(api, &type_name, changes).await?;
@@ -137,7 +137,7 @@ impl<'a> World<'a> {
                 None => return Ok(()),
                 Some(object) if Instant::now() > deadline => {
                     return Err(Error::Launch(format!(
-                        "the control plane has not seen to {object} in {PATIENCE:?}"
+                        "the control plane has not seen to {object} in {STUCK_TIMEOUT:?}"
                     )));
                 }
                 Some(_) => sleep(POLL).await,
@@ -237,7 +237,7 @@ impl<'a> World<'a> {
         }
     }
 
-    /// Other election code goes by the time of day, which would not move on for the next life.
+    /// Other election code goes by the time of day, which would not move on for the next instance.
     pub(super) async fn free_leases(&mut self, api: &Api) -> Result<()> {
         for (path, made) in std::mem::take(&mut self.leases) {
             match made {

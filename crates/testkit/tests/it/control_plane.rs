@@ -47,7 +47,7 @@ async fn a_control_plane_dies_with_a_killed_test() {
         let server = Server::builder().real(true).garbage_collection(true).start().await.unwrap();
         server.freeze().unwrap();
         println!("started");
-        return tokio::time::sleep(PATIENCE).await;
+        return tokio::time::sleep(TEST_TIMEOUT).await;
     }
 
     let folder = tempfile::tempdir().unwrap();
@@ -76,7 +76,7 @@ async fn a_control_plane_dies_with_a_killed_test() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, gone).await.expect("something outlived the test");
+    tokio::time::timeout(TEST_TIMEOUT, gone).await.expect("something outlived the test");
 }
 
 #[tokio::test]

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use kube::{Client, client::Body};
+use kube::Client;
+use kube::client::Body;
 use kube_informer_testkit::Server;
 use serde_json::{Value, json};
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+pub(crate) const TEST_TIMEOUT: Duration = Duration::from_secs(90);
 pub(crate) const MERGE: &str = "application/merge-patch+json";
 pub(crate) const STRATEGIC: &str = "application/strategic-merge-patch+json";
 pub(crate) const APPLY: &str = "application/apply-patch+yaml";
@@ -100,7 +101,7 @@ impl Http {
 
     /// Asks until the answer is as wanted, for what a real control plane does in its own time.
     pub(crate) async fn until(&self, path: &str, wanted: impl Fn(&Reply) -> bool) -> Value {
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = std::time::Instant::now() + TEST_TIMEOUT;
         loop {
             let reply = self.get(path).await;
             if wanted(&reply) {
@@ -150,7 +151,8 @@ impl Watch {
                 let line: Vec<u8> = self.buffer.drain(..=end).collect();
                 return Ok(Some(serde_json::from_slice(&line).unwrap()));
             }
-            let frame = tokio::time::timeout(PATIENCE, self.body.frame()).await.expect("the watch is silent");
+            let frame =
+                tokio::time::timeout(TEST_TIMEOUT, self.body.frame()).await.expect("the watch is silent");
             let Some(frame) = frame else { return Ok(None) };
             self.buffer.extend(frame?.into_data().unwrap_or_default());
         }

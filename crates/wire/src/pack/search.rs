@@ -104,16 +104,16 @@ fn rejoin(steps: &Steps<'_>, source: &[u8]) -> Option<(usize, usize)> {
 }
 
 /// For a text that nearly lines up with its source. `noted` says whether `places` is of that source yet, since it
-/// is seldom needed. Gives up, with `false`, once the text has strayed for over `patience` bytes in all.
+/// is seldom needed. Gives up, with `false`, once the text has strayed for over `budget` bytes in all.
 pub(super) fn beside_sibling(
     steps: &mut Steps<'_>,
     source: &[u8],
     (places, noted): (&mut Places, &mut bool),
-    mut patience: usize,
+    mut budget: usize,
 ) -> bool {
     loop {
         let found = rejoin(steps, source).or_else(|| {
-            (steps.done..steps.text.len().min(steps.done + patience + 1)).find_map(|at| {
+            (steps.done..steps.text.len().min(steps.done + budget + 1)).find_map(|at| {
                 let (word, in_step) = (word_at(steps.text, at)?, steps.cursor + at - steps.done);
                 if word_at(source, in_step) == Some(word) {
                     return Some((at, in_step));
@@ -125,10 +125,10 @@ pub(super) fn beside_sibling(
             })
         });
         let strayed = found.map_or(steps.text.len(), |(at, _)| at) - steps.done;
-        let Some(left) = patience.checked_sub(strayed) else { return false };
+        let Some(left) = budget.checked_sub(strayed) else { return false };
         let Some((at, place)) = found else { return true };
         copy_around(steps, at, source, place);
-        patience = left;
+        budget = left;
     }
 }
 

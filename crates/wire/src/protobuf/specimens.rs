@@ -10,9 +10,9 @@ use super::schema::{Message, Shape, Type};
 use crate::{Decoder, DecoderOptions, Encoding, Limits, Object, Plain, Precedents};
 
 /// Each oddity comes once in this many chances.
-struct Maker(Rng, u32);
+struct Generator(Rng, u32);
 
-impl Maker {
+impl Generator {
     fn is_odd(&mut self) -> bool {
         self.0.u32(..self.1) == 0
     }
@@ -82,19 +82,22 @@ fn specimens(api_version: &str, kind: &str) -> (Decoder, impl Iterator<Item = (u
     let options =
         DecoderOptions { api_version: api_version.into(), kind: kind.into(), ..DecoderOptions::default() };
     let (decoder, message) = (Decoder::new(options), Message::of_kind(api_version, kind).unwrap());
-    let (mut type_meta, keeper) = (Vec::new(), decoder.clone());
+    let (mut type_meta, for_keeping) = (Vec::new(), decoder.clone());
     write_delimited(1, api_version.as_bytes(), &mut type_meta);
     write_delimited(2, kind.as_bytes(), &mut type_meta);
     let specimen = move |seed: u64| {
-        let mut maker = Maker(Rng::with_seed(seed), 20 << (seed % 6));
-        let (mut payload, mut bytes) = (maker.message(message, 0), super::MAGIC.to_vec());
+        let mut generator = Generator(Rng::with_seed(seed), 20 << (seed % 6));
+        let (mut payload, mut bytes) = (generator.message(message, 0), super::MAGIC.to_vec());
         if seed.is_multiple_of(7) && !payload.is_empty() {
-            let at = maker.0.usize(..payload.len());
-            payload[at] ^= 1 << maker.0.u8(..8);
+            let at = generator.0.usize(..payload.len());
+            payload[at] ^= 1 << generator.0.u8(..8);
         }
         write_delimited(1, &type_meta, &mut bytes);
         write_delimited(2, &payload, &mut bytes);
-        Some((seed, keeper.keep(&Object::parse(Encoding::Protobuf, &bytes, Limits::default()).ok()?).ok()?))
+        Some((
+            seed,
+            for_keeping.keep(&Object::parse(Encoding::Protobuf, &bytes, Limits::default()).ok()?).ok()?,
+        ))
     };
     (decoder, (0..4000).filter_map(specimen))
 }

@@ -6,9 +6,13 @@
 use std::time::{Duration, SystemTime};
 
 use kube_informer_recording::Resource;
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
-use crate::{stderr::say, stop::Stop, timeline::pop::Pop, types::is_secret};
+use crate::stderr::say;
+use crate::stop::Stop;
+use crate::timeline::pop::Pop;
+use crate::types::is_secret;
 
 /// How far a live watch of Secrets may be behind another.
 const LAG: Duration = Duration::from_millis(500);
@@ -29,14 +33,14 @@ pub(crate) enum Secrets {
 }
 
 #[derive(Clone, Copy)]
-struct Standing {
+struct BarrierState {
     secrets: Secrets,
     since: SystemTime,
     has_timed_out: bool,
 }
 
 pub(crate) struct Barrier {
-    standing: watch::Sender<Standing>,
+    standing: watch::Sender<BarrierState>,
     /// Whether an output or a file gets whole objects. Otherwise only a change of a field shows a value.
     tells_objects: bool,
 }
@@ -50,13 +54,17 @@ impl Default for Barrier {
 impl Barrier {
     pub(super) fn new(tells_objects: bool) -> Self {
         let standing =
-            Standing { secrets: Secrets::Absent, since: SystemTime::UNIX_EPOCH, has_timed_out: false };
+            BarrierState { secrets: Secrets::Absent, since: SystemTime::UNIX_EPOCH, has_timed_out: false };
         Self { standing: watch::Sender::new(standing), tells_objects }
     }
 
     pub(crate) fn set(&self, secrets: Secrets) {
         if self.standing.borrow().secrets != secrets {
-            self.standing.send_replace(Standing { secrets, since: SystemTime::now(), has_timed_out: false });
+            self.standing.send_replace(BarrierState {
+                secrets,
+                since: SystemTime::now(),
+                has_timed_out: false,
+            });
         }
     }
 
@@ -79,7 +87,7 @@ impl Barrier {
 
     /// How long [`Self::wait`] would wait for a live watch of Secrets.
     pub(crate) fn lag_left(&self, pop: &Pop, resource: &Resource) -> Duration {
-        let Standing { secrets, since, .. } = *self.standing.borrow();
+        let BarrierState { secrets, since, .. } = *self.standing.borrow();
         let arrived = self.arrival(pop, resource).filter(|_| secrets == Secrets::Live);
         // A watch that has just resumed is still bringing what it missed.
         arrived.map_or(Duration::ZERO, |it| LAG.saturating_sub(it.max(since).elapsed().unwrap_or(LAG)))
@@ -89,7 +97,7 @@ impl Barrier {
     pub(crate) fn wait(&self, pop: &Pop, resource: &Resource, stop: &mut Stop) -> bool {
         let Some(arrived) = self.arrival(pop, resource) else { return true };
         loop {
-            let Standing { secrets, since, has_timed_out } = *self.standing.borrow();
+            let BarrierState { secrets, since, has_timed_out } = *self.standing.borrow();
             match secrets {
                 Secrets::Absent => return true,
                 Secrets::Reconnecting if has_timed_out || arrived + LAG < since => return true,

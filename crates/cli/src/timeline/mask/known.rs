@@ -4,14 +4,13 @@
 
 use std::collections::BTreeSet;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{
-    names::{Hint, is_base64, is_setting, is_word, random_parts},
-    patterns::{self, Span},
-};
+use super::names::{Hint, is_base64, is_setting, is_word, random_parts};
+use super::patterns::{self, Span};
 
 /// A shorter value turns up inside other words by chance.
 const TELLING: usize = 8;
@@ -34,13 +33,13 @@ pub(super) struct Known {
     /// By the hash of a stem, how much of each value is compared.
     lengths: HashMap<u128, BTreeSet<usize>>,
     /// By the hash of that much, the rest of what is known.
-    long: HashMap<u128, Long>,
+    long: HashMap<u128, LongValue>,
     /// The values of Secrets that are no credentials.
     settings: HashSet<u128>,
 }
 
 #[derive(Clone, Copy)]
-struct Long {
+struct LongValue {
     length: usize,
     form: Form,
 }
@@ -148,7 +147,7 @@ impl Known {
         let stem = 1 << compared.len().ilog2();
         *self.stems.entry(*first).or_default() |= stem;
         self.lengths.entry(xxh3_128(&compared[..stem])).or_default().insert(compared.len());
-        let long = self.long.entry(xxh3_128(compared)).or_insert(Long { length: 0, form });
+        let long = self.long.entry(xxh3_128(compared)).or_insert(LongValue { length: 0, form });
         long.length = long.length.max(text.len());
     }
 
@@ -192,7 +191,7 @@ impl Known {
         let lengths = stems.filter_map(|stem| self.lengths.get(&xxh3_128(bytes.get(..stem)?)));
         let lengths = lengths.flat_map(|lengths| lengths.range(..=bytes.len()));
         let mut candidates = lengths.rev().filter_map(|length| self.long.get(&xxh3_128(&bytes[..*length])));
-        let Long { length, form } =
+        let LongValue { length, form } =
             candidates.find(|it| it.form != Form::Word || stands_alone(text, at..at + it.length))?;
         Some((text.ceil_char_boundary(at + length), *form))
     }

@@ -1,17 +1,20 @@
 //! A real server, whatever `peers/go/front` puts before it, and the three clients.
 
-use std::{collections::BTreeSet, fs, path::PathBuf, process::Stdio, time::Instant};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Instant;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use kube_informer_testkit::{Builder, Server};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
 
-use crate::harness::{Ended, PATIENCE, Running, World, deltas, isolated};
+use crate::harness::{Ended, Running, TEST_TIMEOUT, World, deltas, isolated};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Client {
@@ -62,7 +65,7 @@ pub(super) fn with(mut base: Value, more: Value) -> Value {
 pub(super) async fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "never: {what}");
+        assert!(start.elapsed() < TEST_TIMEOUT, "never: {what}");
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
     }
 }

@@ -25,7 +25,7 @@ use crate::route::Route;
 use crate::url::{host_and_port, is_encrypted, login_in, origin_of};
 
 /// For all of it together. It doubles with each timeout, for a path that is only slow.
-const PATIENCE: Duration = Duration::from_secs(8);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(8);
 const MOST_DOUBLINGS: u32 = 2;
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
@@ -81,8 +81,8 @@ impl Dialer {
     }
 
     pub(super) async fn dial(&self, offer: Offer) -> Result<Dialled> {
-        let patience = PATIENCE * (1 << self.timeouts.load(Relaxed));
-        let patience = self.route.connect_timeout.map_or(patience, |limit| limit.min(patience));
+        let timeout = DIAL_TIMEOUT * (1 << self.timeouts.load(Relaxed));
+        let timeout = self.route.connect_timeout.map_or(timeout, |limit| limit.min(timeout));
         let dialling = async {
             let stream = match &self.route.proxy {
                 None => Box::new(Batching::new(
@@ -96,14 +96,14 @@ impl Dialer {
             self.encrypt(stream, &self.route.server, offer).await
         };
         let began = tokio::time::Instant::now();
-        let Ok(outcome) = tokio::time::timeout(patience, dialling).await else {
+        let Ok(outcome) = tokio::time::timeout(timeout, dialling).await else {
             self.timeouts.store((self.timeouts.load(Relaxed) + 1).min(MOST_DOUBLINGS), Relaxed);
             let way =
                 self.route.proxy.as_ref().map(|proxy| format!(" through the proxy {}", origin_of(proxy)));
-            let words = format!("no connection{} within {patience:?}", way.unwrap_or_default());
+            let words = format!("no connection{} within {timeout:?}", way.unwrap_or_default());
             return Err(Error::new(Kind::Unreachable, words));
         };
-        if began.elapsed() < PATIENCE / 2 {
+        if began.elapsed() < DIAL_TIMEOUT / 2 {
             self.timeouts.store(0, Relaxed);
         }
         outcome

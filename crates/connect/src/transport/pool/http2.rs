@@ -32,17 +32,17 @@ const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (MOST_STREAMS as u32 + 1);
 
 /// The connection, which alone knows the server's limit of streams, and then how it ended.
-type Driven = Result<Connection<TokioIo<Stream>, kube::client::Body, TokioExecutor>, Option<hyper::Error>>;
+type Driver = Result<Connection<TokioIo<Stream>, kube::client::Body, TokioExecutor>, Option<hyper::Error>>;
 
-pub(super) struct Lane {
+pub(super) struct Http2 {
     sender: SendRequest<kube::client::Body>,
-    driven: Arc<Mutex<Driven>>,
+    driver: Arc<Mutex<Driver>>,
     taken: AtomicUsize,
     /// It has turned a request away, and so gets no more.
     retired: AtomicBool,
 }
 
-impl Lane {
+impl Http2 {
     /// Ready once the server has said how many streams it allows.
     pub(super) async fn over(stream: Stream) -> Result<Arc<Self>> {
         let mut builder = Builder::new(TokioExecutor::new());
@@ -56,12 +56,12 @@ impl Lane {
             .initial_connection_window_size(CONNECTION_WINDOW);
         let shaken = builder.handshake(TokioIo::new(stream)).await;
         let (sender, connection) = shaken.map_err(|error| Error::below_http(error, Kind::Unreachable))?;
-        let driven: Arc<Mutex<Driven>> = Arc::new(Mutex::new(Ok(connection)));
-        let driving = driven.clone();
+        let driver: Arc<Mutex<Driver>> = Arc::new(Mutex::new(Ok(connection)));
+        let driving = driver.clone();
         tokio::spawn(poll_fn(move |context| {
-            let mut driven = driving.lock();
-            if let Ok(connection) = &mut *driven {
-                *driven = Err(ready!(connection.poll_unpin(context)).err());
+            let mut driver = driving.lock();
+            if let Ok(connection) = &mut *driver {
+                *driver = Err(ready!(connection.poll_unpin(context)).err());
             }
             Poll::Ready(())
         }));
@@ -69,7 +69,7 @@ impl Lane {
         // hyper wakes nobody for the server's settings.
         let began = Instant::now();
         loop {
-            match &mut *driven.lock() {
+            match &mut *driver.lock() {
                 Ok(connection) if connection.current_max_send_streams() > 0 => break,
                 Ok(_) if began.elapsed() < PING_AFTER + PING_TIMEOUT => {}
                 Ok(_) => return Err(Error::new(Kind::Unreachable, "it allows no HTTP/2 stream")),
@@ -81,7 +81,7 @@ impl Lane {
             }
             sleep(Duration::from_millis(1).max(began.elapsed() / 8)).await;
         }
-        Ok(Arc::new(Self { sender, driven, taken: AtomicUsize::new(0), retired: AtomicBool::new(false) }))
+        Ok(Arc::new(Self { sender, driver, taken: AtomicUsize::new(0), retired: AtomicBool::new(false) }))
     }
 
     pub(super) fn is_usable(&self) -> bool {
@@ -89,19 +89,19 @@ impl Lane {
     }
 
     /// A stream, unless all are taken.
-    pub(super) fn seat(self: &Arc<Self>) -> Option<Seat> {
-        let allowed = self.driven.lock().as_ref().map_or(usize::MAX, Connection::current_max_send_streams);
+    pub(super) fn permit(self: &Arc<Self>) -> Option<StreamPermit> {
+        let allowed = self.driver.lock().as_ref().map_or(usize::MAX, Connection::current_max_send_streams);
         // One is left spare, for a stream that we have dropped and h2 has yet to close.
         let room = allowed.saturating_sub(1).clamp(1, MOST_STREAMS);
         self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < room).then_some(taken + 1)).ok()?;
-        Some(Seat(self.clone()))
+        Some(StreamPermit(self.clone()))
     }
 }
 
 /// The right to one stream, until the response is dropped.
-pub(super) struct Seat(Arc<Lane>);
+pub(super) struct StreamPermit(Arc<Http2>);
 
-impl Seat {
+impl StreamPermit {
     pub(super) async fn send(self, request: Request<kube::client::Body>) -> Result<Response<Body>, Failure> {
         let outcome = self.0.sender.clone().try_send_request(request).await.map_err(Failure::from);
         if outcome.as_ref().is_err_and(Failure::was_never_taken) {
@@ -109,15 +109,15 @@ impl Seat {
         }
         let mut response = outcome?;
         response.extensions_mut().insert(Pinged);
-        let holding_the_seat = move |error: hyper::Error| {
+        let holding_the_permit = move |error: hyper::Error| {
             let _ = &self;
             BoxError::from(error)
         };
-        Ok(response.map(|body| body.map_err(holding_the_seat).boxed_unsync()))
+        Ok(response.map(|body| body.map_err(holding_the_permit).boxed_unsync()))
     }
 }
 
-impl Drop for Seat {
+impl Drop for StreamPermit {
     fn drop(&mut self) {
         self.0.taken.fetch_sub(1, Relaxed);
     }

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 
 use self::dial::{Dialer, Offer};
 use self::http1::Http1;
-use self::http2::{Lane, Seat};
+use self::http2::{Http2, StreamPermit};
 use super::Body;
 use crate::error::{Error, Kind, Result, find};
 use crate::route::Route;
@@ -27,18 +27,18 @@ use crate::route::Route;
 /// How often a request is sent that no server takes.
 const TRIES: usize = 10;
 
-pub(crate) struct Wire(Arc<Pool>);
+pub(crate) struct Transport(Arc<Pool>);
 
 struct Pool {
     dialer: Dialer,
     state: Mutex<State>,
 }
 
-type Dial = BoxFuture<'static, Result<Option<Arc<Lane>>>>;
+type Dial = BoxFuture<'static, Result<Option<Arc<Http2>>>>;
 
 #[derive(Default)]
 struct State {
-    lanes: Vec<Arc<Lane>>,
+    http2: Vec<Arc<Http2>>,
     /// Only a handshake tells whether a connection can be shared, so all who need one wait for the same dial. Hundreds
     /// of handshakes at once can keep a busy server from finishing any in time.
     dial: Option<WeakShared<Dial>>,
@@ -48,8 +48,8 @@ struct State {
 }
 
 /// A connection, taken for one request.
-enum Carrier {
-    Http2(Seat),
+enum Checkout {
+    Http2(StreamPermit),
     Http1(Http1),
 }
 
@@ -77,7 +77,7 @@ impl<T> From<hyper::client::conn::TrySendError<T>> for Failure {
     }
 }
 
-impl Wire {
+impl Transport {
     pub(crate) fn new(route: Route) -> Result<Self> {
         Ok(Self(Arc::new(Pool { dialer: Dialer::new(route)?, state: Mutex::default() })))
     }
@@ -89,9 +89,9 @@ impl Wire {
         loop {
             let spare = body.try_clone();
             let request = Request::from_parts(head.clone(), body);
-            let outcome = match self.0.carrier(head.headers.contains_key(UPGRADE)).await? {
-                Carrier::Http2(seat) => seat.send(request).await,
-                Carrier::Http1(connection) => {
+            let outcome = match self.0.check_out(head.headers.contains_key(UPGRADE)).await? {
+                Checkout::Http2(permit) => permit.send(request).await,
+                Checkout::Http1(connection) => {
                     let pool = Arc::downgrade(&self.0);
                     let keep =
                         move |connection| pool.upgrade().map(|it| it.state.lock().idle.put(connection));
@@ -109,24 +109,24 @@ impl Wire {
     /// Makes later requests dial anew. Responses that are open go on.
     pub(crate) fn forget_connections(&self) {
         let mut state = self.0.state.lock();
-        (state.lanes, state.idle) = Default::default();
+        (state.http2, state.idle) = Default::default();
     }
 }
 
 impl Pool {
-    async fn carrier(self: &Arc<Self>, upgrades: bool) -> Result<Carrier> {
+    async fn check_out(self: &Arc<Self>, upgrades: bool) -> Result<Checkout> {
         if upgrades {
             // For exec, attach and port-forward, which HTTP/2 cannot carry.
-            return Http1::over(self.dialer.dial(Offer::Http1).await?.stream).await.map(Carrier::Http1);
+            return Http1::over(self.dialer.dial(Offer::Http1).await?.stream).await.map(Checkout::Http1);
         }
         loop {
             let shared_dial = {
                 let mut state = self.state.lock();
-                state.lanes.retain(|lane| lane.is_usable());
-                if let Some(seat) = state.lanes.iter().find_map(Lane::seat) {
-                    return Ok(Carrier::Http2(seat));
+                state.http2.retain(|connection| connection.is_usable());
+                if let Some(permit) = state.http2.iter().find_map(Http2::permit) {
+                    return Ok(Checkout::Http2(permit));
                 } else if let Some(connection) = state.idle.take() {
-                    return Ok(Carrier::Http1(connection));
+                    return Ok(Checkout::Http1(connection));
                 }
                 (!state.unshared).then(|| {
                     state.dial.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
@@ -136,21 +136,21 @@ impl Pool {
                     })
                 })
             };
-            let lane = match shared_dial {
+            let connection = match shared_dial {
                 Some(dial) => dial.await?,
                 None => match self.connect().await? {
-                    Ok(lane) => Some(lane),
-                    Err(connection) => return Ok(Carrier::Http1(connection)),
+                    Ok(connection) => Some(connection),
+                    Err(connection) => return Ok(Checkout::Http1(connection)),
                 },
             };
             // Even if it has closed already: the failure then counts as a try, and the dialling has an end.
-            if let Some(seat) = lane.as_ref().and_then(Lane::seat) {
-                return Ok(Carrier::Http2(seat));
+            if let Some(permit) = connection.as_ref().and_then(Http2::permit) {
+                return Ok(Checkout::Http2(permit));
             }
         }
     }
 
-    async fn dial_for_all(self: Arc<Self>) -> Result<Option<Arc<Lane>>> {
+    async fn dial_for_all(self: Arc<Self>) -> Result<Option<Arc<Http2>>> {
         let outcome = self.connect().await;
         let mut state = self.state.lock();
         state.dial = None;
@@ -158,17 +158,17 @@ impl Pool {
     }
 
     /// A new connection, in whichever protocol the server chooses.
-    async fn connect(&self) -> Result<Result<Arc<Lane>, Http1>> {
+    async fn connect(&self) -> Result<Result<Arc<Http2>, Http1>> {
         let dialled = self.dialer.dial(Offer::Both).await?;
         if !dialled.is_http2 {
             let connection = Http1::over(dialled.stream).await?;
             self.state.lock().unshared = true;
             return Ok(Err(connection));
         }
-        let lane = Lane::over(dialled.stream).await?;
+        let connection = Http2::over(dialled.stream).await?;
         let mut state = self.state.lock();
-        state.lanes.push(lane.clone());
+        state.http2.push(connection.clone());
         state.unshared = false;
-        Ok(Ok(lane))
+        Ok(Ok(connection))
     }
 }

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use kube::Client;
 
-use super::api::{self, Api, Asked};
-use super::case::{Blow, Case, Fault, Write};
-use super::fixture::Stage;
-use super::instance::{Life, Turn};
+use super::api::{self, Api, PendingRequest};
+use super::case::{Case, Fault, Write, WriteFault};
+use super::fixture::Fixture;
+use super::instance::{Advanced, Instance};
 use super::report::{Stop, SweepError};
 use super::rest::Rest;
 use super::script::{Hook, Script};
 use super::state::State;
-use super::timeline::Story;
+use super::timeline::Timeline;
 use super::watches::Watches;
 use super::world::{Changes, World};
 
@@ -40,7 +40,7 @@ pub(super) struct Record {
     states: Vec<(State, Duration)>,
     /// Whether the run came to its fault.
     pub(super) struck: bool,
-    pub(super) story: Story,
+    pub(super) timeline: Timeline,
 }
 
 pub(super) struct Run<'a> {
@@ -52,28 +52,28 @@ pub(super) struct Run<'a> {
     client: Client,
     world: World<'a>,
     watches: Watches,
-    life: Option<Life>,
+    instance: Option<Instance>,
     exits: usize,
-    waiting: Vec<Asked>,
+    waiting: Vec<PendingRequest>,
     step: usize,
-    /// By the controller's clock, over all its lives.
+    /// By the controller's clock, over all its instances.
     now: Duration,
     rest: Rest,
     /// How many writes the fault's point has matched.
     matched: usize,
     /// The fault, with the names that objects have in this run.
-    blow: Option<String>,
+    write_fault: Option<String>,
     record: Record,
 }
 
 impl Run<'_> {
     pub(super) async fn perform(
         script: &Script<'_>,
-        stage: &mut Stage,
+        fixture: &mut Fixture,
         case: Option<&Case>,
         expected: Option<&Record>,
     ) -> Result<Record, SweepError> {
-        let server = stage.take().await?;
+        let server = fixture.take().await?;
         let api = Api::new(server.config())?;
         let mut run = Run {
             script,
@@ -81,31 +81,31 @@ impl Run<'_> {
             expected,
             api: &api,
             client: server.client(),
-            world: World::new(&script.ignored, stage.has_real_collector),
+            world: World::new(&script.ignored, fixture.has_real_collector),
             watches: Watches::default(),
-            life: None,
+            instance: None,
             exits: 0,
             waiting: Vec::new(),
             step: 0,
             now: Duration::ZERO,
             rest: Rest::default(),
             matched: 0,
-            blow: None,
+            write_fault: None,
             record: Record::default(),
         };
         let outcome = run.play().await;
-        if let Some(life) = run.life.take().filter(|_| !matches!(outcome, Err(Stop::Stuck))) {
-            life.crash().await;
+        if let Some(instance) = run.instance.take().filter(|_| !matches!(outcome, Err(Stop::Stuck))) {
+            instance.crash().await;
         }
         if let Err(stop) = outcome {
             let case = case.map(|case| {
                 let unreached = || format!("the run did not get as far as its fault ({})", case.fault);
                 let planned = || if run.record.struck { case.fault.to_string() } else { unreached() };
-                (case.name.as_str(), run.blow.take().unwrap_or_else(planned))
+                (case.name.as_str(), run.write_fault.take().unwrap_or_else(planned))
             });
-            return Err(SweepError::new(case, stop, &run.record.story));
+            return Err(SweepError::new(case, stop, &run.record.timeline));
         }
-        stage.give_back(server, &api, run.world).await?;
+        fixture.give_back(server, &api, run.world).await?;
         Ok(run.record)
     }
 
@@ -118,8 +118,8 @@ impl Run<'_> {
         for setup in &script.setups {
             self.act("setup", setup).await?;
         }
-        self.record.story.begin("the controller starts".into(), self.now);
-        self.life = Some(Life::start(script.controller.clone(), script.real_time)?);
+        self.record.timeline.begin("the controller starts".into(), self.now);
+        self.instance = Some(Instance::start(script.controller.clone(), script.real_time)?);
         self.settle().await?;
 
         for step in &script.steps {
@@ -134,7 +134,7 @@ impl Run<'_> {
             if outage {
                 self.watches.forget_history(self.api.revision().await?);
                 self.record
-                    .story
+                    .timeline
                     .tell(self.now, "FAULT: no watch showed this step, and none can resume".into());
             }
             self.settle().await?;
@@ -144,7 +144,7 @@ impl Run<'_> {
 
     /// Runs a setup or a step.
     async fn act(&mut self, title: &str, hook: &Hook<'_>) -> Result<(), Stop> {
-        self.record.story.begin(title.to_owned(), self.now);
+        self.record.timeline.begin(title.to_owned(), self.now);
         let (client, mut requests) = api::client();
         let mut acting = pin!(hook.call(client));
         loop {
@@ -162,7 +162,7 @@ impl Run<'_> {
         let (began, quiet) = (self.now, self.script.quiet());
         let expected = self.expected.map(|record| &record.states[self.step]);
         self.disturb();
-        self.turn(Duration::ZERO).await?;
+        self.advance(Duration::ZERO).await?;
         // The `since` of the rest in which the state was found not to be the expected one yet.
         let mut compared = None;
         loop {
@@ -177,12 +177,12 @@ impl Run<'_> {
                 && let Some(asked) = self.next_request()
             {
                 self.serve_controller(asked).await?;
-                self.turn(Duration::ZERO).await?;
+                self.advance(Duration::ZERO).await?;
                 continue;
             }
             if self.now < deadline {
                 let until = self.watches.next_due().map_or(deadline, |due| due.min(deadline));
-                self.turn(until.saturating_sub(self.now)).await?;
+                self.advance(until.saturating_sub(self.now)).await?;
                 continue;
             }
 
@@ -211,7 +211,7 @@ impl Run<'_> {
     fn brief(&self) -> Duration {
         match self.step == self.script.steps.len() {
             // The state is as expected from the start, and a retry that does harm may come at any time.
-            _ if matches!(self.fault, Some(Fault::Write(Blow::LostAnswer, point)) if point.step() == self.step)
+            _ if matches!(self.fault, Some(Fault::Write(WriteFault::LostAnswer, point)) if point.step() == self.step)
                 && self.record.struck =>
             {
                 self.script.quiet()
@@ -223,11 +223,11 @@ impl Run<'_> {
     }
 
     /// Requests that wait together have no order, so they get one that is the same in each run: reads first.
-    fn next_request(&mut self) -> Option<Asked> {
+    fn next_request(&mut self) -> Option<PendingRequest> {
         if self.waiting.is_empty() {
-            let requests = &mut self.life.as_mut()?.requests;
+            let requests = &mut self.instance.as_mut()?.requests;
             self.waiting.extend(std::iter::from_fn(|| requests.try_recv().ok()));
-            self.waiting.sort_by_cached_key(|Asked { head, .. }| {
+            self.waiting.sort_by_cached_key(|PendingRequest { head, .. }| {
                 (!head.method.is_safe(), head.uri.path().to_owned())
             });
             self.waiting.reverse();
@@ -237,24 +237,24 @@ impl Run<'_> {
 
     async fn deliver(&mut self) -> Result<(), Stop> {
         while self.watches.deliver(self.now) {
-            self.turn(Duration::ZERO).await?;
+            self.advance(Duration::ZERO).await?;
         }
         Ok(())
     }
 
-    async fn turn(&mut self, time: Duration) -> Result<(), Stop> {
-        let Some(life) = &mut self.life else { return Ok(()) };
-        match life.turn(time).await {
-            Turn::Took(took) => self.now += took,
-            Turn::Stuck => return Err(Stop::Stuck),
-            Turn::Ended(how) => {
-                self.life = None;
+    async fn advance(&mut self, time: Duration) -> Result<(), Stop> {
+        let Some(instance) = &mut self.instance else { return Ok(()) };
+        match instance.advance(time).await {
+            Advanced::Took(took) => self.now += took,
+            Advanced::Stuck => return Err(Stop::Stuck),
+            Advanced::Ended(how) => {
+                self.instance = None;
                 self.exits += 1;
                 if !self.record.struck || self.exits > RESTARTS {
                     return Err(Stop::Ended(how));
                 }
                 self.record
-                    .story
+                    .timeline
                     .mention(self.now, format!("the controller is started again, since it {how:.100}"));
                 self.restart().await?;
             }
@@ -263,13 +263,13 @@ impl Run<'_> {
     }
 
     async fn restart(&mut self) -> Result<(), Stop> {
-        if let Some(life) = self.life.take() {
-            life.crash().await;
+        if let Some(instance) = self.instance.take() {
+            instance.crash().await;
         }
         self.waiting.clear();
         self.watches.close();
         self.world.free_leases(self.api).await?;
-        self.life = Some(Life::start(self.script.controller.clone(), self.script.real_time)?);
+        self.instance = Some(Instance::start(self.script.controller.clone(), self.script.real_time)?);
         self.disturb();
         Ok(())
     }

@@ -1,22 +1,19 @@
 //! How a run answers one request.
 
 use bytes::Bytes;
-use http::{StatusCode, request::Parts};
+use http::StatusCode;
+use http::request::Parts;
 use serde_json::Value;
 
 use super::Run;
-use crate::{
-    Request, Verb,
-    embedded::injected,
-    request::Target,
-    sweep::{
-        api::{self, Asked, meta, title},
-        case::{Aim, Blow, Fault, Write},
-        report::Stop,
-        world::{self, Changes},
-    },
-    upstream::{self, Response},
-};
+use crate::embedded::injected;
+use crate::request::Target;
+use crate::sweep::api::{self, PendingRequest, meta, title};
+use crate::sweep::case::{Fault, Intent, Write, WriteFault};
+use crate::sweep::report::Stop;
+use crate::sweep::world::{self, Changes};
+use crate::upstream::{self, Response};
+use crate::{Request, Verb};
 
 /// A write that the server has answered.
 struct Written {
@@ -30,13 +27,16 @@ struct Written {
 }
 
 impl Run<'_> {
-    pub(super) async fn serve_user(&mut self, Asked { head, body, answer }: Asked) -> Result<(), Stop> {
+    pub(super) async fn serve_user(
+        &mut self,
+        PendingRequest { head, body, answer }: PendingRequest,
+    ) -> Result<(), Stop> {
         let request = Request::parse(&head);
         let response = match request.as_ref().and_then(|request| Some((request, written_to(request)?))) {
             Some((_, target)) if is_chatter(target) => self.chatter(target, head, body, false).await?,
             Some((request, target)) => {
                 let written = self.write(request, target, head, body).await?;
-                self.record.story.user_did(written.description);
+                self.record.timeline.user_did(written.description);
                 if written.seen {
                     self.record.seen_steps.insert(self.step);
                 }
@@ -48,7 +48,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    pub(super) async fn serve_controller(&mut self, asked: Asked) -> Result<(), Stop> {
+    pub(super) async fn serve_controller(&mut self, asked: PendingRequest) -> Result<(), Stop> {
         let request = Request::parse(&asked.head);
         if let Some(request) = &request {
             if !request.target.as_ref().is_some_and(is_chatter) {
@@ -64,7 +64,7 @@ impl Run<'_> {
                 return self.serve_write(request, target, asked).await;
             }
         }
-        let Asked { head, body, answer } = asked;
+        let PendingRequest { head, body, answer } = asked;
         let response = match (&request, request.as_ref().and_then(written_to)) {
             (_, Some(target)) => self.chatter(target, head, body, true).await?,
             (Some(request), _) if request.verb == Verb::Watch => {
@@ -76,7 +76,7 @@ impl Run<'_> {
                 if let Some(request) = request.filter(|request| request.verb == Verb::List)
                     && let Some(why) = rejection(&response)
                 {
-                    self.record.story.mention(self.now, format!("list {} ({why})", request.path()));
+                    self.record.timeline.mention(self.now, format!("list {} ({why})", request.path()));
                 }
                 api::whole(response)
             }
@@ -85,18 +85,23 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn serve_write(&mut self, request: &Request, target: &Target, asked: Asked) -> Result<(), Stop> {
-        let Asked { head, body, answer } = asked;
+    async fn serve_write(
+        &mut self,
+        request: &Request,
+        target: &Target,
+        asked: PendingRequest,
+    ) -> Result<(), Stop> {
+        let PendingRequest { head, body, answer } = asked;
         let name = asked_name(target, &body);
-        let aim = Aim {
+        let intent = Intent {
             step: self.step,
             action: format!("{} {} {:?}", request.verb, target.type_name(), target.subresource),
             object: format!("{:?} {name}", target.namespace),
         };
-        let blow = self.blow_for(&aim);
-        if blow == Some(Blow::Refusal) {
+        let write_fault = self.blow_for(&intent);
+        if write_fault == Some(WriteFault::Refusal) {
             self.world.before_write(self.api, target).await?;
-            self.strike(Blow::Refusal, &self.describe(request, target, &name));
+            self.inject(WriteFault::Refusal, &self.describe(request, target, &name));
             _ = answer.send(upstream::failure(&injected::refusal(500, None, request)));
             return Ok(());
         }
@@ -105,24 +110,26 @@ impl Run<'_> {
             self.write(request, target, head, body).await?;
         let changed = !changes.objects.is_empty();
         // This run has had one more write that changes nothing, so the fault waits for the next.
-        self.matched -= usize::from(blow.is_some() && !changed);
-        let blow = blow.filter(|_| changed);
-        match (blow, rejection) {
-            (Some(blow), _) => self.strike(blow, &description),
-            (None, Some(why)) => self.record.story.mention(self.now, format!("{description} ({why})")),
-            (None, None) if changed => self.record.story.tell(self.now, description.clone()),
+        self.matched -= usize::from(write_fault.is_some() && !changed);
+        let write_fault = write_fault.filter(|_| changed);
+        match (write_fault, rejection) {
+            (Some(write_fault), _) => self.inject(write_fault, &description),
+            (None, Some(why)) => self.record.timeline.mention(self.now, format!("{description} ({why})")),
+            (None, None) if changed => self.record.timeline.tell(self.now, description.clone()),
             (None, None) if changes.fleeting.is_some() => {
                 self.record
-                    .story
+                    .timeline
                     .mention(self.now, format!("{description} (collected at once: its owner is gone)"));
             }
             (None, None) if !changes.types.is_empty() => {
                 self.rest.suspect(&description, changes.uncompared.as_deref());
                 self.record
-                    .story
+                    .timeline
                     .mention(self.now, format!("{description} (changes only times or ignored fields)"));
             }
-            (None, None) => self.record.story.mention(self.now, format!("{description} (changes nothing)")),
+            (None, None) => {
+                self.record.timeline.mention(self.now, format!("{description} (changes nothing)"))
+            }
         }
         for (object, field) in &changes.objects {
             self.rest.count_change(object, field.as_deref()).map_err(Stop::Restless)?;
@@ -130,35 +137,35 @@ impl Run<'_> {
         if !changes.types.is_empty() {
             self.check_invariants(&format!("after the write \"{description}\"")).await?;
         }
-        self.record.writes.push(Write { aim, changed, description });
+        self.record.writes.push(Write { intent, changed, description });
 
-        if blow == Some(Blow::Crash) {
+        if write_fault == Some(WriteFault::Crash) {
             return self.restart().await;
         }
         // The kindest order: its cache has the write when the answer comes. The other is for the cases that lag.
         self.deliver().await?;
-        if blow.is_none() {
+        if write_fault.is_none() {
             _ = answer.send(response);
         }
         Ok(())
     }
 
-    fn blow_for(&mut self, aim: &Aim) -> Option<Blow> {
-        let Some(Fault::Write(blow, point)) = self.fault else { return None };
-        let matches = point.matches(aim);
+    fn blow_for(&mut self, intent: &Intent) -> Option<WriteFault> {
+        let Some(Fault::Write(write_fault, point)) = self.fault else { return None };
+        let matches = point.matches(intent);
         self.matched += usize::from(matches);
-        (matches && self.matched == point.skip + 1).then_some(*blow)
+        (matches && self.matched == point.skip + 1).then_some(*write_fault)
     }
 
-    fn strike(&mut self, blow: Blow, write: &str) {
-        let what = match blow {
-            Blow::Crash => "done, then the controller crashes and starts again",
-            Blow::LostAnswer => "done, but the answer is lost",
-            Blow::Refusal => "refused",
+    fn inject(&mut self, write_fault: WriteFault, write: &str) {
+        let what = match write_fault {
+            WriteFault::Crash => "done, then the controller crashes and starts again",
+            WriteFault::LostAnswer => "done, but the answer is lost",
+            WriteFault::Refusal => "refused",
         };
-        self.record.story.tell(self.now, format!("{write}  <- FAULT: {what}"));
+        self.record.timeline.tell(self.now, format!("{write}  <- FAULT: {what}"));
         self.record.struck = true;
-        self.blow = Some(blow.sentence(write));
+        self.write_fault = Some(write_fault.sentence(write));
         self.disturb();
     }
 

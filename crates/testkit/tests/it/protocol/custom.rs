@@ -106,7 +106,7 @@ async fn deleting_a_definition_deletes_its_objects(server: &Server) {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, gone).await.unwrap();
+    tokio::time::timeout(TEST_TIMEOUT, gone).await.unwrap();
 }
 
 async fn an_apply_with_empty_labels_is_an_event_each_time(server: &Server) {

@@ -9,14 +9,12 @@
 //! - `digest`: report the number of `objects` in the store, and their `digest`.
 //! - `scan`: report the seconds per `get`, and for full scans.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader, Write},
-    path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
-    sync::mpsc,
-    time::Duration,
-};
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
@@ -26,7 +24,7 @@ use serde_json::Value;
 pub(super) const OURS: &str = "ours";
 pub(super) const GO: &str = "client-go";
 pub(super) const KUBE: &str = "kube-rs";
-const PATIENCE: Duration = Duration::from_secs(900);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// Who runs, and how. Each word is an allocator, `no-thp` to keep mimalloc from using transparent huge pages,
 /// `streaming` for the default kind of list, a variable such as `GOGC=25`, or a flag of the program.
@@ -88,8 +86,10 @@ impl Process {
     }
 
     pub(super) fn hear<T: DeserializeOwned>(&self) -> Result<T> {
-        let line =
-            self.lines.recv_timeout(PATIENCE).with_context(|| format!("{} does not report", self.name))?;
+        let line = self
+            .lines
+            .recv_timeout(REPORT_TIMEOUT)
+            .with_context(|| format!("{} does not report", self.name))?;
         serde_json::from_str(&line).with_context(|| format!("{} says {line}", self.name))
     }
 

@@ -2,12 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-use super::{
-    contender::{Entry, GO, KUBE, OURS},
-    jobs::{CANDIDATES, JOBS, Job, Kind, Trial},
-    keys::{Against, CLAIMS, Claim, DETAILS},
-    samples::Samples,
-};
+use super::contender::{Entry, GO, KUBE, OURS};
+use super::jobs::{CANDIDATES, JOBS, Job, Kind, Trial};
+use super::keys::{Against, CLAIMS, Claim, DETAILS};
+use super::samples::Samples;
 
 /// The fewest runs that `--docs` takes.
 pub(super) const RUNS: u16 = 3;
@@ -33,7 +31,7 @@ pub(super) struct Plan {
     pub(super) survey: bool,
 }
 
-pub(super) type Turn = (&'static Job, Entry);
+pub(super) type JobRun = (&'static Job, Entry);
 
 impl Plan {
     pub(super) fn validate(&self) -> Result<()> {
@@ -69,8 +67,8 @@ impl Plan {
     }
 
     /// The first round has everyone. Later ones have those that can still decide a ratio.
-    pub(super) fn turns(&self, trial: Trial, round: u16, samples: &Samples) -> Vec<Turn> {
-        let mut wanted: Vec<Turn> = Vec::new();
+    pub(super) fn job_runs(&self, trial: Trial, round: u16, samples: &Samples) -> Vec<JobRun> {
+        let mut wanted: Vec<JobRun> = Vec::new();
         let mut want = |figure: &str, who: &str, keep: &dyn Fn(Entry) -> bool| {
             let job = Job::of(figure);
             for entry in self.entries(job, who).into_iter().filter(|entry| round == 1 || keep(*entry)) {
@@ -96,20 +94,20 @@ impl Plan {
             [OURS, GO, KUBE].into_iter().for_each(|who| want(figure, who, &|_| false));
         }
 
-        let mut turns: Vec<Turn> = Vec::new();
+        let mut job_runs: Vec<JobRun> = Vec::new();
         for job in JOBS.iter().filter(|job| job.trial == trial) {
             for (_, entry) in wanted.iter().filter(|(other, _)| other.name == job.name) {
-                if !has(&turns, job.name, *entry) {
-                    turns.push((job, *entry));
+                if !has(&job_runs, job.name, *entry) {
+                    job_runs.push((job, *entry));
                 }
             }
         }
-        turns
+        job_runs
     }
 }
 
-pub(super) fn has(turns: &[Turn], job: &str, entry: Entry) -> bool {
-    turns.iter().any(|turn| turn.0.name == job && turn.1 == entry)
+pub(super) fn has(job_runs: &[JobRun], job: &str, entry: Entry) -> bool {
+    job_runs.iter().any(|job_run| job_run.0.name == job && job_run.1 == entry)
 }
 
 fn selects(word: &str, key: &str) -> bool {
@@ -133,37 +131,40 @@ mod tests {
         Plan { runs: RUNS, only: vec![key.into()], no_peers: false, ours: None, survey: false }
     }
 
-    fn names(turns: &[Turn]) -> Vec<(&str, &str)> {
-        turns.iter().map(|(job, entry)| (job.name, entry.0)).collect()
+    fn names(job_runs: &[JobRun]) -> Vec<(&str, &str)> {
+        job_runs.iter().map(|(job, entry)| (job.name, entry.0)).collect()
     }
 
     #[test]
     fn a_key_runs_only_the_jobs_that_it_needs() {
-        let turns = |key, trial| only(key).turns(trial, 1, &Samples::default());
-        assert_eq!(names(&turns("lazy_scan", Trial::Sync)), [("lazy", OURS), ("lazy_reads", OURS)]);
-        assert_eq!(names(&turns("lazy_scan", Trial::Update)), []);
-        assert!(names(&turns("owns", Trial::Update)).contains(&("metadata_owns", GO)));
+        let job_runs = |key, trial| only(key).job_runs(trial, 1, &Samples::default());
+        assert_eq!(names(&job_runs("lazy_scan", Trial::Sync)), [("lazy", OURS), ("lazy_reads", OURS)]);
+        assert_eq!(names(&job_runs("lazy_scan", Trial::Update)), []);
+        assert!(names(&job_runs("owns", Trial::Update)).contains(&("metadata_owns", GO)));
         assert!(only("custom-resource").validate().is_ok() && only("cpu").validate().is_err());
     }
 
     #[test]
     fn only_a_peer_that_is_far_behind_runs_once() {
         let (plan, mut samples) = (only("lazy_cpu"), Samples::default());
-        let first = plan.turns(Trial::Sync, 1, &samples);
+        let first = plan.job_runs(Trial::Sync, 1, &samples);
         for ((_, entry), cpu) in first[1..].iter().zip([6.0, 13.0, 11.0, 18.0]) {
             samples.add("sync.cpu", *entry, cpu);
         }
-        let second = plan.turns(Trial::Sync, 2, &samples);
-        assert_eq!(second.iter().map(|turn| turn.1).collect::<Vec<_>>(), [0, 1, 3].map(|at| first[at].1));
+        let second = plan.job_runs(Trial::Sync, 2, &samples);
+        assert_eq!(
+            second.iter().map(|job_run| job_run.1).collect::<Vec<_>>(),
+            [0, 1, 3].map(|at| first[at].1)
+        );
     }
 
     #[test]
     fn a_collection_in_the_first_updates_does_not_put_a_peer_out() {
         let (plan, mut samples) = (only("update_cpu"), Samples::default());
-        let first = plan.turns(Trial::Update, 1, &samples);
+        let first = plan.job_runs(Trial::Update, 1, &samples);
         for (_, entry) in &first {
             samples.add("update.cpu", *entry, if entry.0 == GO { 2.6 } else { 0.8 });
         }
-        assert!(names(&plan.turns(Trial::Update, 2, &samples)).contains(&("update", GO)));
+        assert!(names(&plan.job_runs(Trial::Update, 2, &samples)).contains(&("update", GO)));
     }
 }

@@ -26,7 +26,7 @@ pub(crate) enum Kind {
     /// Bytes of heap that should have come back.
     Left,
     /// CPU seconds, which are only reported.
-    Turn,
+    TimeSlice,
 }
 
 pub(crate) const CASES: &[Case] = &[
@@ -114,22 +114,22 @@ pub(crate) const CASES: &[Case] = &[
         kind: Kind::Left,
         measure: |size| Box::pin(tracked::heap(size)),
     },
-    turn("turn-sync", "The longest turn while N objects sync", |size| {
+    time_slice("slice-sync", "The longest time slice while N objects sync", |size| {
         Box::pin(slices::longest(Phase::Sync, size))
     }),
-    turn("turn-relist", "The same in a relist that changes them all", |size| {
+    time_slice("slice-relist", "The same in a relist that changes them all", |size| {
         Box::pin(slices::longest(Phase::Relist, size))
     }),
-    turn("turn-subscribe", "The same for a new subscriber", |size| {
+    time_slice("slice-subscribe", "The same for a new subscriber", |size| {
         Box::pin(slices::longest(Phase::Subscribe, size))
     }),
-    turn("turn-resync", "The same in a resync", |size| Box::pin(slices::longest(Phase::Resync, size))),
+    time_slice("slice-resync", "The same in a resync", |size| Box::pin(slices::longest(Phase::Resync, size))),
 ];
 
-const fn turn(
+const fn time_slice(
     name: &'static str,
     what: &'static str,
     measure: fn(usize) -> LocalBoxFuture<'static, Result<Sample>>,
 ) -> Case {
-    Case { name, what, size: 100_000, kind: Kind::Turn, measure }
+    Case { name, what, size: 100_000, kind: Kind::TimeSlice, measure }
 }

@@ -25,7 +25,7 @@ impl Row {
     fn growth(&self) -> Option<f64> {
         let job = match self.case.kind {
             Kind::Total => 10.0,
-            Kind::Step | Kind::Text | Kind::Turn => 1.0,
+            Kind::Step | Kind::Text | Kind::TimeSlice => 1.0,
             Kind::Left => return None,
         };
         self.samples.map(|(small, large)| large.value / small.value / job)
@@ -34,7 +34,7 @@ impl Row {
     pub(crate) fn misses(&self) -> bool {
         let stays = |sample: Sample| sample.value > TOLERATED_BYTES + sample.most_held / 10.0;
         match self.case.kind {
-            Kind::Turn => false,
+            Kind::TimeSlice => false,
             Kind::Left => self.samples.is_none_or(|(small, large)| stays(small) || stays(large)),
             _ => self.growth().is_none_or(|growth| growth > TOLERATED_GROWTH),
         }
@@ -66,7 +66,7 @@ impl fmt::Display for Row {
         };
         let growth = self.growth().map(|growth| format!("{growth:.2}")).unwrap_or_default();
         let verdict = match (kind, self.misses()) {
-            (Kind::Turn, _) => "reported only",
+            (Kind::TimeSlice, _) => "reported only",
             (_, true) => "**miss**",
             (_, false) => "ok",
         };

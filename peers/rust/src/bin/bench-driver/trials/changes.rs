@@ -1,25 +1,21 @@
 //! The trials in which the Pods change.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
 use super::{Trials, check, synced};
-use crate::{
-    cluster::Cluster,
-    contender::{GO, Process},
-    jobs::Trial,
-    plan::{Turn, has},
-};
+use crate::cluster::Cluster;
+use crate::contender::{GO, Process};
+use crate::jobs::Trial;
+use crate::plan::{JobRun, has};
 
 const REPLACEMENTS: usize = 10;
 
 /// A contender that has synced.
 struct Follower {
-    turn: Turn,
+    job_run: JobRun,
     process: Process,
     events: usize,
     /// For a controller, the CPU of its sync, which its figure includes.
@@ -30,20 +26,25 @@ impl Trials<'_> {
     /// Everyone syncs and is frozen, the Pods change, and then each catches up alone.
     pub(super) fn update(&mut self, cluster: &mut Cluster) -> Result<()> {
         let (mut followers, owners) = (Vec::<Follower>::new(), cluster.summary.owners);
-        self.rounds(Trial::Update, |trials, turns| {
+        self.rounds(Trial::Update, |trials, job_runs| {
             // Only a controller needs a new process for each run.
-            followers.retain(|Follower { turn: (job, entry), controller, .. }| {
-                controller.is_none() && has(turns, job.name, *entry)
+            followers.retain(|Follower { job_run: (job, entry), controller, .. }| {
+                controller.is_none() && has(job_runs, job.name, *entry)
             });
-            let staying: Vec<Turn> = followers.iter().map(|follower| follower.turn).collect();
-            for turn in turns.iter().filter(|(job, entry)| !has(&staying, job.name, *entry)) {
-                let (mut process, _) = synced(*turn, cluster.summary.pods, cluster.kubeconfig())?;
-                let owns = turn.0.arguments().ends_with("--owns");
+            let staying: Vec<JobRun> = followers.iter().map(|follower| follower.job_run).collect();
+            for job_run in job_runs.iter().filter(|(job, entry)| !has(&staying, job.name, *entry)) {
+                let (mut process, _) = synced(*job_run, cluster.summary.pods, cluster.kubeconfig())?;
+                let owns = job_run.0.arguments().ends_with("--owns");
                 let controller = owns.then(|| settle(&mut process, owners)).transpose()?;
-                followers.push(Follower { turn: *turn, process, events: cluster.summary.pods, controller });
+                followers.push(Follower {
+                    job_run: *job_run,
+                    process,
+                    events: cluster.summary.pods,
+                    controller,
+                });
             }
             // Go collects after two minutes without a collection, and should not be charged for a long wait.
-            followers.sort_by_key(|follower| follower.turn.1.0 != GO);
+            followers.sort_by_key(|follower| follower.job_run.1.0 != GO);
             trials.catch_up(&mut followers, cluster)
         })
     }
@@ -56,7 +57,7 @@ impl Trials<'_> {
         }
         let made = cluster.command("update")?;
         ensure!(made.written == updates, "the generator updated {} Pods, not {updates}", made.written);
-        for (Follower { turn: (job, entry), process, controller, .. }, before) in
+        for (Follower { job_run: (job, entry), process, controller, .. }, before) in
             followers.iter_mut().zip(before)
         {
             let start = Instant::now();
@@ -69,17 +70,17 @@ impl Trials<'_> {
             self.add(job.name, "cpu", *entry, after - before);
             self.add(job.name, "rss", *entry, process.peak()?);
         }
-        followers.iter_mut().try_for_each(|Follower { turn, process, events, .. }| {
+        followers.iter_mut().try_for_each(|Follower { job_run, process, events, .. }| {
             *events += updates;
-            check(*turn, process, made, *events)
+            check(*job_run, process, made, *events)
         })
     }
 
     /// One process follows every replacement, and then another starts afresh.
-    pub(super) fn churn(&mut self, turns: &[Turn], cluster: &mut Cluster) -> Result<()> {
+    pub(super) fn churn(&mut self, job_runs: &[JobRun], cluster: &mut Cluster) -> Result<()> {
         let pods = cluster.summary.pods;
-        for &turn @ (job, entry) in turns {
-            let (mut contender, _) = synced(turn, pods, cluster.kubeconfig())?;
+        for &job_run @ (job, entry) in job_runs {
+            let (mut contender, _) = synced(job_run, pods, cluster.kubeconfig())?;
             let replacements = if job.name == "churned" { REPLACEMENTS } else { 0 };
             for _ in 0..replacements {
                 contender.ask(&format!("expect {pods}"))?;
@@ -87,7 +88,7 @@ impl Trials<'_> {
                 contender.report()?;
             }
             self.add(job.name, "rss", entry, contender.resident()?);
-            check(turn, &mut contender, cluster.summary, pods * (1 + replacements))?;
+            check(job_run, &mut contender, cluster.summary, pods * (1 + replacements))?;
         }
         Ok(())
     }

@@ -3,18 +3,17 @@
 mod changes;
 mod syncs;
 
-use std::{path::Path, time::Instant};
+use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use super::{
-    cluster::Cluster,
-    contender::{Entry, Process, Report},
-    generator::{Summary, Workload},
-    jobs::Trial,
-    plan::{Plan, Turn},
-    samples::Samples,
-};
+use super::cluster::Cluster;
+use super::contender::{Entry, Process, Report};
+use super::generator::{Summary, Workload};
+use super::jobs::Trial;
+use super::plan::{JobRun, Plan};
+use super::samples::Samples;
 
 pub(super) struct Trials<'a> {
     pub(super) plan: &'a Plan,
@@ -26,7 +25,7 @@ pub(super) struct Trials<'a> {
 
 impl Trials<'_> {
     pub(super) fn wants(&self, trial: Trial) -> bool {
-        !self.plan.turns(trial, 1, &self.samples).is_empty()
+        !self.plan.job_runs(trial, 1, &self.samples).is_empty()
     }
 
     pub(super) fn run_served(&mut self, trial: Trial, cluster: &mut Cluster) -> Result<()> {
@@ -34,26 +33,30 @@ impl Trials<'_> {
             _ if !self.wants(trial) => Ok(()),
             Trial::CustomResource => self.custom_resources(cluster),
             Trial::Update => self.update(cluster),
-            Trial::Churn => self.rounds(trial, |trials, turns| trials.churn(turns, cluster)),
-            _ => self.rounds(trial, |trials, turns| trials.first_syncs(turns, cluster)),
+            Trial::Churn => self.rounds(trial, |trials, job_runs| trials.churn(job_runs, cluster)),
+            _ => self.rounds(trial, |trials, job_runs| trials.first_syncs(job_runs, cluster)),
         }
     }
 
     pub(super) fn run_unserved(&mut self, trial: Trial) -> Result<()> {
-        self.rounds(trial, |trials, turns| {
-            turns.iter().try_for_each(|turn| match trial {
-                Trial::InMemory => trials.once(*turn, 0, Path::new("")),
-                _ => trials.replayed(*turn),
+        self.rounds(trial, |trials, job_runs| {
+            job_runs.iter().try_for_each(|job_run| match trial {
+                Trial::InMemory => trials.once(*job_run, 0, Path::new("")),
+                _ => trials.replayed(*job_run),
             })
         })
     }
 
     /// Contenders take turns, so that a slow minute on the machine is shared.
-    fn rounds(&mut self, trial: Trial, mut run: impl FnMut(&mut Self, &[Turn]) -> Result<()>) -> Result<()> {
+    fn rounds(
+        &mut self,
+        trial: Trial,
+        mut run: impl FnMut(&mut Self, &[JobRun]) -> Result<()>,
+    ) -> Result<()> {
         for round in 1..=self.plan.runs {
-            let (turns, start) = (self.plan.turns(trial, round, &self.samples), Instant::now());
-            if !turns.is_empty() {
-                run(self, &turns)?;
+            let (job_runs, start) = (self.plan.job_runs(trial, round, &self.samples), Instant::now());
+            if !job_runs.is_empty() {
+                run(self, &job_runs)?;
                 eprintln!("{trial:?}: round {round} took {:.0?}", start.elapsed());
                 (self.save)(&self.samples)?;
             }
@@ -74,7 +77,7 @@ impl Trials<'_> {
     }
 
     /// A job whose first report has all of its figures.
-    fn once(&mut self, (job, entry): Turn, objects: usize, kubeconfig: &Path) -> Result<()> {
+    fn once(&mut self, (job, entry): JobRun, objects: usize, kubeconfig: &Path) -> Result<()> {
         let start = Instant::now();
         let report = entry.start(job.arguments(), objects, kubeconfig)?.report()?;
         self.add(job.name, "wall", entry, start.elapsed().as_secs_f64());
@@ -83,7 +86,7 @@ impl Trials<'_> {
 }
 
 /// Starts a contender, and gives the CPU that its first sync took.
-fn synced((job, entry): Turn, objects: usize, kubeconfig: &Path) -> Result<(Process, f64)> {
+fn synced((job, entry): JobRun, objects: usize, kubeconfig: &Path) -> Result<(Process, f64)> {
     let contender = entry.start(job.arguments(), objects, kubeconfig)?;
     let report = contender.report()?;
     ensure!(report.get("events")? == objects as f64, "{} did not deliver every object", contender.name);
@@ -100,7 +103,7 @@ fn digest(contender: &mut Process, objects: usize, events: usize) -> Result<f64>
 }
 
 /// Holds a contender's store to the Pods that the generator made.
-fn check((job, _): Turn, contender: &mut Process, made: Summary, events: usize) -> Result<()> {
+fn check((job, _): JobRun, contender: &mut Process, made: Summary, events: usize) -> Result<()> {
     let due = if job.arguments().starts_with("metadata") { made.metadata_digest } else { made.digest };
     ensure!(digest(contender, made.pods, events)? == f64::from(due), "{} has the wrong Pods", contender.name);
     Ok(())

@@ -1,39 +1,39 @@
 //! The trials of a first sync, and of what follows on the same objects.
 
-use std::{path::Path, time::Instant};
+use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
 use super::{Trials, check, digest, synced};
-use crate::{
-    cluster::Cluster,
-    contender::{Entry, OURS, Process},
-    generator::{Generator, Workload},
-    jobs::{Kind, Trial},
-    keys::{MILLION, SCALE},
-    plan::Turn,
-};
+use crate::cluster::Cluster;
+use crate::contender::{Entry, OURS, Process};
+use crate::generator::{Generator, Workload};
+use crate::jobs::{Kind, Trial};
+use crate::keys::{MILLION, SCALE};
+use crate::plan::JobRun;
 
 impl Trials<'_> {
-    fn sync(&mut self, turn @ (job, entry): Turn, objects: usize, kubeconfig: &Path) -> Result<Process> {
+    fn sync(&mut self, job_run @ (job, entry): JobRun, objects: usize, kubeconfig: &Path) -> Result<Process> {
         let start = Instant::now();
-        let (contender, cpu) = synced(turn, objects, kubeconfig)?;
+        let (contender, cpu) = synced(job_run, objects, kubeconfig)?;
         self.add(job.name, "wall", entry, start.elapsed().as_secs_f64());
         self.add(job.name, "cpu", entry, cpu);
         self.add(job.name, "rss", entry, contender.peak()?);
         Ok(contender)
     }
 
-    pub(super) fn first_syncs(&mut self, turns: &[Turn], cluster: &Cluster) -> Result<()> {
+    pub(super) fn first_syncs(&mut self, job_runs: &[JobRun], cluster: &Cluster) -> Result<()> {
         let pods = cluster.summary.pods;
-        for &turn @ (job, entry) in turns.iter().filter(|(job, _)| !matches!(job.kind, Kind::After(_))) {
+        for &job_run @ (job, entry) in job_runs.iter().filter(|(job, _)| !matches!(job.kind, Kind::After(_)))
+        {
             if matches!(job.name, "floor" | "agreement") {
-                self.once(turn, pods, cluster.kubeconfig())?;
+                self.once(job_run, pods, cluster.kubeconfig())?;
                 continue;
             }
-            let (mut contender, mut events) = (self.sync(turn, pods, cluster.kubeconfig())?, pods);
+            let (mut contender, mut events) = (self.sync(job_run, pods, cluster.kubeconfig())?, pods);
             for (next, _) in
-                turns.iter().filter(|next| next.0.kind == Kind::After(job.name) && next.1 == entry)
+                job_runs.iter().filter(|next| next.0.kind == Kind::After(job.name) && next.1 == entry)
             {
                 if next.name == "relist" {
                     self.relist(&mut contender, entry)?;
@@ -43,7 +43,7 @@ impl Trials<'_> {
                     self.note(next.name, entry, &contender.ask("scan")?)?;
                 }
             }
-            check(turn, &mut contender, cluster.summary, events)?;
+            check(job_run, &mut contender, cluster.summary, events)?;
         }
         Ok(())
     }
@@ -62,12 +62,12 @@ impl Trials<'_> {
     pub(super) fn custom_resources(&mut self, cluster: &Cluster) -> Result<()> {
         // The server gives them their uids, so all stores are held to the first.
         let (apps, mut first) = (cluster.load_apps()?, None);
-        self.rounds(Trial::CustomResource, |trials, turns| {
-            turns.iter().try_for_each(|turn| {
-                if turn.0.name == "parsers" {
-                    return trials.once(*turn, apps, cluster.kubeconfig());
+        self.rounds(Trial::CustomResource, |trials, job_runs| {
+            job_runs.iter().try_for_each(|job_run| {
+                if job_run.0.name == "parsers" {
+                    return trials.once(*job_run, apps, cluster.kubeconfig());
                 }
-                let mut contender = trials.sync(*turn, apps, cluster.kubeconfig())?;
+                let mut contender = trials.sync(*job_run, apps, cluster.kubeconfig())?;
                 let digest = digest(&mut contender, apps, apps)?;
                 ensure!(
                     digest == *first.get_or_insert(digest),
@@ -79,16 +79,16 @@ impl Trials<'_> {
         })
     }
 
-    pub(super) fn replayed(&mut self, turn: Turn) -> Result<()> {
+    pub(super) fn replayed(&mut self, job_run: JobRun) -> Result<()> {
         // Where CPU is compared, the list is made beforehand and comes at one pace. A million Pods would take 10 GB.
-        let (times, hold) = match turn.0.name {
+        let (times, hold) = match job_run.0.name {
             "million" => (MILLION, false),
             "scale_to" => (SCALE, true),
             _ => (1, true),
         };
         let pods = self.workload.pods * times;
         let (mut generator, kubeconfig) = Generator::replay(Workload { pods, ..self.workload }, hold)?;
-        let mut contender = self.sync(turn, pods, kubeconfig.path())?;
-        check(turn, &mut contender, generator.ask("describe")?, pods)
+        let mut contender = self.sync(job_run, pods, kubeconfig.path())?;
+        check(job_run, &mut contender, generator.ask("describe")?, pods)
     }
 }
