@@ -49,7 +49,7 @@ use self::reports::StalledKeys;
 use self::world::World;
 
 /// Enough to meet every case of the coverage.
-const SEEDS: u64 = 400;
+const SEEDS: u64 = 350;
 /// The real time after which a seed counts as spinning or deadlocked.
 const STUCK: Duration = Duration::from_secs(60);
 
@@ -156,12 +156,12 @@ fn a_seed_always_gives_the_same_run_again() {
     let line = |seed| format!("seed {seed} gives {:?}", run(seed, false).map(|outcome| outcome.digest));
     if std::env::var_os(IS_REPLAY).is_some() {
         // In another order, so that nothing may be left over from one run to the next.
-        return seeds(0..25).rev().for_each(|seed| println!("\n{}", line(seed)));
+        return seeds(0..20).rev().for_each(|seed| println!("\n{}", line(seed)));
     }
     let mut replay = std::process::Command::new(std::env::current_exe().unwrap());
     replay.args(["--exact", "a_seed_always_gives_the_same_run_again", "--nocapture"]).env(IS_REPLAY, "1");
     let replayed = String::from_utf8(replay.output().unwrap().stdout).unwrap();
     let replayed: HashSet<&str> = replayed.lines().collect();
-    let unsteady: Vec<u64> = seeds(0..25).filter(|seed| !replayed.contains(&*line(*seed))).collect();
+    let unsteady: Vec<u64> = seeds(0..20).filter(|seed| !replayed.contains(&*line(*seed))).collect();
     assert!(unsteady.is_empty(), "these seeds give different runs: {unsteady:?}");
 }

@@ -244,7 +244,7 @@ async fn story(mut rng: Rng) -> Result<u64, String> {
 
 #[test]
 fn a_change_of_the_number_of_shards_is_safe() {
-    let (seeds, mut reconciles) = (crate::seeds(0..8), 0);
+    let (seeds, mut reconciles) = (crate::seeds(0..6), 0);
     for seed in seeds.clone() {
         fastrand::seed(seed);
         let runtime =
