@@ -103,7 +103,11 @@ fn each_term_that_can_stop_matching_has_an_informer_and_the_mark_never_changes()
     assert_eq!((of("", ""), of("", "spec.nodeName=n,metadata.name!=a")), (None, None));
     assert_eq!(
         of("team=ads,!old", "spec.nodeName=n,status.phase!=Failed").unwrap(),
-        ["M,team!=ads spec.nodeName=n", "M,old spec.nodeName=n", "M spec.nodeName=n,status.phase=Failed"]
+        [
+            "M,team notin (ads) spec.nodeName=n",
+            "M,old spec.nodeName=n",
+            "M spec.nodeName=n,status.phase=Failed"
+        ]
     );
     assert_eq!(selectors_of_leavers("team=ads", "").unwrap().0.0, "kube-informer-finalizer-05877f359f167dfc");
 }
