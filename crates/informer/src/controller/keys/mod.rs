@@ -128,6 +128,10 @@ impl<R: Eq + Hash> Keys<R> {
     pub(super) fn wake_own(&mut self, key: &Key, wake: &Wake, has_left: bool, now: Instant) {
         if has_left || self.records.contains_key(key) {
             self.edit(key, |_, record| {
+                // A new object has had no Event, so whatever its own attempt ends in is reported.
+                if matches!(wake, Wake::Urgent(Cause::Change { verb: Verb::Added, .. })) {
+                    record.stall.take_if(|(stall, _)| !matches!(stall, Stall::Slow | Stall::Waiting));
+                }
                 (record.departure, record.claim) =
                     if has_left { (Departure::Seen, Claim::Ours) } else { (Departure::Unknown, Claim::None) };
             });

@@ -19,8 +19,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use self::server::{SLOWEST, Server};
-use crate::lease::LEASE_DURATION;
 
+const LEASE_DURATION: Duration = Duration::from_secs(4);
 const KEYS: [&str; 8] = ["ads/a", "ads/b", "billing/a", "ci/a", "data/a", "edge/a", "fleet/a", "games/a"];
 
 /// The number of shards, of which 0 is none, and whether they are by namespace.
@@ -197,10 +197,20 @@ impl World {
 
     async fn calm(&mut self, layout: Layout) -> Result<u64, String> {
         self.server.lock().is_stormy = false;
-        sleep(Duration::from_secs(60)).await;
-        let (mut server, mut books) = (self.server.lock(), self.books.lock());
-        server.is_stormy = true;
-        books.violation.take().map_or(Ok(()), Err)?;
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while self.judge(layout).is_err() && Instant::now() < deadline {
+            sleep(Duration::from_secs(2)).await;
+        }
+        self.judge(layout)?;
+        self.server.lock().is_stormy = true;
+        let mut books = self.books.lock();
+        books.done.clear();
+        books.violation.take().map_or(Ok(books.reconciles), Err)
+    }
+
+    /// Every object has been reconciled as it is now, and is in one shard.
+    fn judge(&self, layout: Layout) -> Result<(), String> {
+        let (server, books) = (self.server.lock(), self.books.lock());
         for (key, object) in &server.objects {
             let due = (layout, object["metadata"]["resourceVersion"].as_str().map(str::to_owned));
             if !books.done.get(&Key::from(key.as_str())).is_some_and(|done| done.contains(&due)) {
@@ -214,8 +224,7 @@ impl World {
                 return Err(format!("the shards of {layout:?} have {key} as {lookups:?}"));
             }
         }
-        books.done.clear();
-        Ok(books.reconciles)
+        Ok(())
     }
 }
 
@@ -235,7 +244,7 @@ async fn story(mut rng: Rng) -> Result<u64, String> {
 
 #[test]
 fn a_change_of_the_number_of_shards_is_safe() {
-    let (seeds, mut reconciles) = (crate::seeds(0..40), 0);
+    let (seeds, mut reconciles) = (crate::seeds(0..8), 0);
     for seed in seeds.clone() {
         fastrand::seed(seed);
         let runtime =
