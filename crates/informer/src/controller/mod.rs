@@ -17,11 +17,11 @@ mod handle;
 mod keys;
 mod leavers;
 mod metrics;
+mod report;
 mod runnable;
 mod runner;
 mod shards;
 mod sources;
-mod stalls;
 mod worker;
 
 pub use self::action::{Action, ReconcileError, Terminal};

@@ -18,8 +18,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::action::{Action, Failed};
 use super::context::{Call, Context, Services};
 use super::keys::{Attempt, Outcome, Retry, Stall, UnseenWrite};
+use super::report;
 use super::sources::Follower;
-use super::stalls;
 use crate::error::with_missing_rule;
 use crate::health::Moment;
 use crate::informer::{Cache, Cached, Informer, LOOKUP_INTERVAL};
@@ -232,7 +232,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         match plan.report {
             Some(Stall::Looping) => {
                 let (earlier, later) = keys.with(|keys, _| keys.last_writes(&key));
-                self.report(&key, Stall::Looping, &stalls::explain_loop(&earlier, &later));
+                self.report(&key, Stall::Looping, &report::explain_loop(&earlier, &later));
             }
             Some(stall) => self.report(&key, stall, &self.why_unreadable(&key).unwrap_or_default()),
             None => {}
@@ -287,7 +287,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     }
 
     pub(super) fn report(&self, key: &Key, stall: Stall, detail: &str) {
-        stalls::report(
+        report::stall(
             &self.services,
             &Vec::from_iter(self.holders().map(Informer::cache)),
             key,

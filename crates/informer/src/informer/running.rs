@@ -20,7 +20,7 @@ use crate::health::Health;
 use crate::key::Key;
 use crate::metrics::{SAMPLING, Share, with};
 use crate::reflector::{Answer, ApiReader, Controls, Reader, Watch, metric_labels};
-use crate::scope::{Follower, Namespaces, Scope, WatchOptions};
+use crate::scope::{NamespaceWatcher, Namespaces, Scope, WatchOptions};
 use crate::store::{ChangeStream, Store};
 use crate::table::Table;
 use crate::task::Task;
@@ -126,7 +126,7 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
         });
         let weak = Arc::downgrade(&running);
         decoder.on_giving_up_protobuf(move || weak.upgrade().iter().for_each(|running| running.relist()));
-        running.scope.namespaces.lead(&(running.clone() as Arc<dyn Follower>));
+        running.scope.namespaces.lead(&(running.clone() as Arc<dyn NamespaceWatcher>));
         running
     }
 }
@@ -197,7 +197,7 @@ async fn find_stuck(watches: Weak<Mutex<Watches>>, health: Arc<Health>, resource
     }
 }
 
-impl<K: Send + Sync + 'static> Follower for Running<K> {
+impl<K: Send + Sync + 'static> NamespaceWatcher for Running<K> {
     fn watch(&self, namespaces: &[Option<&str>]) {
         // Every part is opened before any watch runs, or a quick one would make the store look synced.
         let opened: Vec<Watch> = namespaces.iter().map(|namespace| (self.open_watch)(*namespace)).collect();

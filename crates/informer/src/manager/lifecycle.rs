@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::signals::signals;
-use super::tasks::{Ending, Shutdown, Task};
+use super::tasks::{Ending, ManagedTask, Shutdown};
 use crate::controller::{Environment, Handle, Runnable, Runner};
 use crate::election::LeaderElection;
 use crate::error::{Error, ErrorKind};
@@ -32,7 +32,7 @@ const GRACE_AFTER_ERROR: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub(super) struct Group {
     pub(super) controllers: Vec<Runnable>,
-    pub(super) tasks: Vec<Task>,
+    pub(super) tasks: Vec<ManagedTask>,
     pub(super) election: Option<LeaderElection>,
     /// Without any, it listens for the process's.
     pub(super) signals: Vec<BoxFuture<'static, ()>>,
@@ -105,8 +105,8 @@ impl Group {
 
         let (mut members, environment) = Members::new(self.election.clone());
         let shutdown = Shutdown::new(environment.stopping.clone());
-        let (leaders_tasks, other_tasks): (Vec<Task>, Vec<Task>) =
-            self.tasks.into_iter().partition(Task::is_leaders);
+        let (leaders_tasks, other_tasks): (Vec<ManagedTask>, Vec<ManagedTask>) =
+            self.tasks.into_iter().partition(ManagedTask::is_leaders);
         other_tasks.into_iter().for_each(|task| members.spawn_task(task, &shutdown, None));
         self.controllers
             .into_iter()
@@ -208,7 +208,7 @@ impl Members {
 
     fn spawn_task(
         &mut self,
-        task: Task,
+        task: ManagedTask,
         shutdown: &Shutdown,
         leadership: Option<crate::election::Leadership>,
     ) {

@@ -15,7 +15,7 @@ use futures::{FutureExt, TryFutureExt};
 
 use self::lifecycle::Group;
 pub use self::tasks::Shutdown;
-use self::tasks::{Start, Task};
+use self::tasks::{ManagedTask, Start};
 use crate::cluster::Cluster;
 use crate::controller::{ReconcileError, Runner};
 use crate::election::LeaderElection;
@@ -100,7 +100,7 @@ impl Manager {
         work: impl Future<Output = Result<(), E>> + Send + 'static,
     ) -> Self {
         let start = Start::AtOnce(Box::new(|_| Box::pin(async { work.await.map_err(Into::into) })));
-        self.group.tasks.push(Task { name: name.into(), start, is_graceful: false });
+        self.group.tasks.push(ManagedTask { name: name.into(), start, is_graceful: false });
         self
     }
 
@@ -130,7 +130,7 @@ impl Manager {
         E: Into<ReconcileError> + 'static,
     {
         let start = Start::AtOnce(Box::new(|shutdown| start(shutdown).map_err(Into::into).boxed()));
-        self.group.tasks.push(Task { name: name.into(), start, is_graceful: true });
+        self.group.tasks.push(ManagedTask { name: name.into(), start, is_graceful: true });
         self
     }
 
@@ -159,7 +159,7 @@ impl Manager {
         E: Into<ReconcileError> + 'static,
     {
         let start = Start::InEachTerm(Box::new(move |_| start().map_err(Into::into).boxed()));
-        self.group.tasks.push(Task { name: name.into(), start, is_graceful: false });
+        self.group.tasks.push(ManagedTask { name: name.into(), start, is_graceful: false });
         self
     }
 
@@ -175,7 +175,7 @@ impl Manager {
         E: Into<ReconcileError> + 'static,
     {
         let start = Start::InEachTerm(Box::new(move |shutdown| start(shutdown).map_err(Into::into).boxed()));
-        self.group.tasks.push(Task { name: name.into(), start, is_graceful: true });
+        self.group.tasks.push(ManagedTask { name: name.into(), start, is_graceful: true });
         self
     }
 

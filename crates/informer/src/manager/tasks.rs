@@ -55,7 +55,7 @@ impl fmt::Debug for Shutdown {
     }
 }
 
-pub(super) struct Task {
+pub(super) struct ManagedTask {
     pub(super) name: String,
     pub(super) start: Start,
     /// It hears of a shutdown, and is waited for.
@@ -70,7 +70,7 @@ pub(super) enum Start {
 /// Why a manager stops: the words for the member that has ended, and how it did.
 pub(super) type Ending = (String, Result<(), Error>);
 
-impl Task {
+impl ManagedTask {
     pub(super) fn is_leaders(&self) -> bool {
         matches!(self.start, Start::InEachTerm(_))
     }

@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
 pub(crate) use self::reasons::Reasons;
-pub(crate) use self::state::{Outcome, State, Taken};
+pub(crate) use self::state::{Finish, State, Taken};
 use self::timers::Pace;
 pub(crate) use self::timers::{Priority, Timers, after, backoff};
 pub use self::work::Work;

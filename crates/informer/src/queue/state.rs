@@ -17,7 +17,7 @@ const TURNS_BEFORE_LOW: u32 = 9;
 
 /// How a key's work ended.
 #[derive(Clone, Copy)]
-pub(crate) enum Outcome {
+pub(crate) enum Finish {
     Failed,
     Done {
         again_after: Option<Duration>,
@@ -25,7 +25,7 @@ pub(crate) enum Outcome {
     /// It was not tried to its end, so it is neither a failure nor a success.
     PutBack,
     /// It has failed, and is not to be retried: only after this delay, or when the key is added.
-    GivenUp {
+    NoRetry {
         again_after: Option<Duration>,
     },
 }
@@ -218,18 +218,18 @@ impl State {
     }
 
     /// Ends a key's work. The key stays out of the FIFOs until [`release`](Self::release).
-    pub(crate) fn finish(&mut self, key: &Key, priority: Priority, outcome: Outcome, now: Instant) {
+    pub(crate) fn finish(&mut self, key: &Key, priority: Priority, finish: Finish, now: Instant) {
         if let Some(since) = self.busy.get_mut(key).and_then(|busy| busy.working_since.take()) {
             self.measure(|metrics| metrics.work_duration.record(now - since));
         }
-        match outcome {
-            Outcome::Failed => self.back_off(key, priority, now),
-            Outcome::PutBack => self.add_by(Reasons::PUT_BACK, key.clone(), priority, now),
-            Outcome::Done { again_after } | Outcome::GivenUp { again_after } => {
+        match finish {
+            Finish::Retry => self.back_off(key, priority, now),
+            Finish::PutBack => self.add_by(Reasons::PUT_BACK, key.clone(), priority, now),
+            Finish::Done { again_after } | Finish::NoRetry { again_after } => {
                 // The limit is there for retries that keep failing. So once an outage is over, the keys that failed in
                 // it come back as fast as the workers take them.
                 let was_a_retry = self.retries.failures(key) > 0 && !self.retries.is_pending(key);
-                if was_a_retry && matches!(outcome, Outcome::Done { .. }) {
+                if was_a_retry && matches!(finish, Finish::Done { .. }) {
                     self.retry_pace.give_back();
                 }
                 self.retries.forget(key);
@@ -304,7 +304,7 @@ impl State {
         self.metrics.is_some() && !std::mem::replace(&mut self.sampling, true)
     }
 
-    /// Sets the gauges of work under reason, and says whether there is any.
+    /// Sets the gauges of work under way, and says whether there is any.
     pub(crate) fn sample(&mut self, now: Instant) -> bool {
         let ages: Vec<Duration> =
             self.busy.values().filter_map(|busy| Some(now - busy.working_since?)).collect();

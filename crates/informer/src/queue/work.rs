@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::WorkQueue;
-use super::state::{Outcome, Taken};
+use super::state::{Finish, Taken};
 use crate::key::Key;
 
 /// One key of a [`WorkQueue`], which no other worker gets while this exists.
@@ -14,12 +14,12 @@ use crate::key::Key;
 pub struct Work {
     queue: WorkQueue,
     taken: Taken,
-    outcome: Outcome,
+    finish: Finish,
 }
 
 impl Work {
     pub(super) fn new(queue: &WorkQueue, taken: Taken) -> Self {
-        Self { queue: queue.clone(), taken, outcome: Outcome::Failed }
+        Self { queue: queue.clone(), taken, finish: Finish::Retry }
     }
 
     /// The key to work on.
@@ -57,7 +57,7 @@ impl Work {
     /// # }
     /// ```
     pub fn done(mut self) {
-        self.outcome = Outcome::Done { again_after: None };
+        self.finish = Finish::Done { again_after: None };
     }
 
     /// Like [`done`](Self::done), and queues the key again after a delay, at the priority that it had.
@@ -73,7 +73,7 @@ impl Work {
     /// # }
     /// ```
     pub fn requeue_after(mut self, delay: Duration) {
-        self.outcome = Outcome::Done { again_after: Some(delay) };
+        self.finish = Finish::Done { again_after: Some(delay) };
     }
 
     /// The work failed. The key is queued again after its backoff, at the priority that it had.
@@ -93,9 +93,9 @@ impl Work {
 
 impl Drop for Work {
     fn drop(&mut self) {
-        let Self { queue, taken: Taken { key, priority, .. }, outcome } = self;
+        let Self { queue, taken: Taken { key, priority, .. }, finish } = self;
         queue.change(|state, now| {
-            state.finish(key, *priority, *outcome, now);
+            state.finish(key, *priority, *finish, now);
             state.release(key);
         });
     }

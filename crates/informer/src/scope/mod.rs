@@ -10,7 +10,7 @@ mod shard;
 use kube::Resource;
 pub(crate) use label_query::LabelQuery;
 pub use namespaces::NamespaceSet;
-pub(crate) use namespaces::{Follower, Namespaces};
+pub(crate) use namespaces::{NamespaceWatcher, Namespaces};
 pub(crate) use options::{WatchOptions, check_key, is_namespace, require, watch_option_methods};
 pub(crate) use selection::Selection;
 pub use shard::Shard;

@@ -16,7 +16,7 @@ pub(crate) enum Namespaces {
 }
 
 /// An informer, as its namespaces see it. Both methods run under a set's lock, and so must be quick.
-pub(crate) trait Follower: Send + Sync {
+pub(crate) trait NamespaceWatcher: Send + Sync {
     /// `None` stands for all namespaces.
     fn watch(&self, namespaces: &[Option<&str>]);
     /// Gives what is left of the namespace, to be dropped under no lock.
@@ -24,19 +24,19 @@ pub(crate) trait Follower: Send + Sync {
 }
 
 impl Namespaces {
-    /// Has the follower watch them, now and as they change.
-    pub(crate) fn lead(&self, follower: &Arc<dyn Follower>) {
+    /// Has the watcher watch them, now and as they change.
+    pub(crate) fn lead(&self, watcher: &Arc<dyn NamespaceWatcher>) {
         let watch = |names: &BTreeSet<String>| {
-            follower.watch(&names.iter().map(|name| Some(name.as_str())).collect::<Vec<Option<&str>>>());
+            watcher.watch(&names.iter().map(|name| Some(name.as_str())).collect::<Vec<Option<&str>>>());
         };
         match self {
-            Self::All => follower.watch(&[None]),
+            Self::All => watcher.watch(&[None]),
             Self::Fixed(names) => watch(names),
             Self::Changing(set) => {
                 let mut members = set.0.lock();
                 watch(&members.names);
-                members.followers.retain(|follower| follower.strong_count() > 0);
-                members.followers.push(Arc::downgrade(follower));
+                members.watchers.retain(|watcher| watcher.strong_count() > 0);
+                members.watchers.push(Arc::downgrade(watcher));
             }
         }
     }
@@ -80,13 +80,13 @@ pub struct NamespaceSet(Arc<Mutex<Members>>);
 #[derive(Default)]
 struct Members {
     names: BTreeSet<String>,
-    followers: Vec<Weak<dyn Follower>>,
+    watchers: Vec<Weak<dyn NamespaceWatcher>>,
 }
 
 impl Members {
-    fn followers(&mut self) -> Vec<Arc<dyn Follower>> {
-        self.followers.retain(|follower| follower.strong_count() > 0);
-        self.followers.iter().filter_map(Weak::upgrade).collect()
+    fn watchers(&mut self) -> Vec<Arc<dyn NamespaceWatcher>> {
+        self.watchers.retain(|watcher| watcher.strong_count() > 0);
+        self.watchers.iter().filter_map(Weak::upgrade).collect()
     }
 }
 
@@ -120,8 +120,8 @@ impl NamespaceSet {
     pub fn insert(&self, namespace: &str) -> bool {
         let mut members = self.0.lock();
         let new = members.names.insert(namespace.to_owned());
-        let followers = if new { members.followers() } else { Vec::new() };
-        followers.iter().for_each(|follower| follower.watch(&[Some(namespace)]));
+        let watchers = if new { members.watchers() } else { Vec::new() };
+        watchers.iter().for_each(|watcher| watcher.watch(&[Some(namespace)]));
         // Ours may be the last handle of an informer, and so free a whole store.
         drop(members);
         new
@@ -143,9 +143,8 @@ impl NamespaceSet {
     pub fn remove(&self, namespace: &str) -> bool {
         let mut members = self.0.lock();
         let was = members.names.remove(namespace);
-        let followers = if was { members.followers() } else { Vec::new() };
-        let _left: Vec<Box<dyn Send>> =
-            followers.iter().map(|follower| follower.unwatch(namespace)).collect();
+        let watchers = if was { members.watchers() } else { Vec::new() };
+        let _left: Vec<Box<dyn Send>> = watchers.iter().map(|watcher| watcher.unwatch(namespace)).collect();
         drop(members);
         was
     }
@@ -164,7 +163,7 @@ impl NamespaceSet {
 impl<S: Into<String>> FromIterator<S> for NamespaceSet {
     fn from_iter<I: IntoIterator<Item = S>>(names: I) -> Self {
         let names = names.into_iter().map(Into::into).collect();
-        Self(Arc::new(Mutex::new(Members { names, followers: Vec::new() })))
+        Self(Arc::new(Mutex::new(Members { names, watchers: Vec::new() })))
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Keys;
 use super::cause::Cause;
 use super::echoes::Written;
-use super::record::{Claim, Departure, Failure, Held, Phase, Record, UnseenWrite};
+use super::record::{Departure, Failure, Held, Phase, Record, ShardClaim, UnseenWrite};
 use super::stall::{FAILING_AFTER, OVERDUE_AFTER, REPORT_INTERVAL, SLOW_CLEANUP_AFTER, Stall};
 use crate::key::{Key, shrink};
 use crate::queue::{self, Priority, after};
@@ -18,7 +18,7 @@ use crate::queue::{self, Priority, after};
 const ECHO_MEMORY: Duration = Duration::from_secs(15);
 /// How soon a reconcile is repeated if changes were merged while it ran.
 const AFTER_MERGING: Duration = Duration::from_secs(2);
-/// See [`Claim::From`].
+/// See [`ShardClaim::From`].
 const CLAIM_DELAY: Duration = Duration::from_secs(30);
 
 /// How an attempt has ended.
@@ -86,7 +86,7 @@ pub(super) enum Keep {
 
 /// What an outcome means.
 struct Decision {
-    queue: queue::Outcome,
+    queue: queue::Finish,
     reads: Keep,
     /// The key's work is over until something changes. A requeue that a success has left pending does not count.
     is_final: bool,
@@ -97,7 +97,7 @@ struct Decision {
 
 /// The one switch. `is_gone` is as in [`Attempt`]. The record has the outcome already.
 fn decide(outcome: &Outcome, is_gone: bool, record: &Record, now: Instant) -> Decision {
-    let again_after = |delay: Option<Duration>| queue::Outcome::GivenUp { again_after: delay };
+    let again_after = |delay: Option<Duration>| queue::Finish::NoRetry { again_after: delay };
     let unfinished = |queue| Decision {
         queue,
         reads: Keep::OldAndNew,
@@ -112,7 +112,7 @@ fn decide(outcome: &Outcome, is_gone: bool, record: &Record, now: Instant) -> De
             let drags_on =
                 |since: Instant| after(now, requeue.unwrap_or_default()) >= since + SLOW_CLEANUP_AFTER;
             Decision {
-                queue: queue::Outcome::Done { again_after: requeue },
+                queue: queue::Finish::Done { again_after: requeue },
                 reads: Keep::New,
                 is_final: requeue.is_none(),
                 // What was asked for while the object lived would keep its key in memory.
@@ -121,10 +121,10 @@ fn decide(outcome: &Outcome, is_gone: bool, record: &Record, now: Instant) -> De
             }
         }
         Outcome::Failed { retry: Retry::WithBackoff, .. } => {
-            Decision { stall: failing, ..unfinished(queue::Outcome::Failed) }
+            Decision { stall: failing, ..unfinished(queue::Finish::Retry) }
         }
         Outcome::Failed { retry: Retry::Unreadable, .. } => {
-            Decision { stall: Some(Stall::Unreadable), ..unfinished(queue::Outcome::Failed) }
+            Decision { stall: Some(Stall::Unreadable), ..unfinished(queue::Finish::Retry) }
         }
         Outcome::Failed { retry: Retry::After(delay), .. } => {
             Decision { stall: failing, cancels_requeue: is_gone, ..unfinished(again_after(Some(delay))) }
@@ -142,9 +142,9 @@ fn decide(outcome: &Outcome, is_gone: bool, record: &Record, now: Instant) -> De
             ..unfinished(again_after(None))
         },
         Outcome::Overtaken => unfinished(again_after(None)),
-        Outcome::Interrupted => unfinished(queue::Outcome::PutBack),
+        Outcome::Interrupted => unfinished(queue::Finish::PutBack),
         Outcome::Unclaimed => {
-            let from = if let Claim::From(time) = record.claim { time } else { now };
+            let from = if let ShardClaim::From(time) = record.claim { time } else { now };
             unfinished(again_after(Some(from.saturating_duration_since(now))))
         }
     };
@@ -185,8 +185,8 @@ impl<R: Eq + Hash> Keys<R> {
                 Outcome::Skipped => record.forget_object(),
                 Outcome::Overtaken => record.forget_told_departure(),
                 Outcome::Interrupted => _ = keys.overdue.insert((now + OVERDUE_AFTER, key.clone())),
-                Outcome::Unclaimed if record.claim == Claim::None => {
-                    record.claim = Claim::From(now + CLAIM_DELAY)
+                Outcome::Unclaimed if record.claim == ShardClaim::None => {
+                    record.claim = ShardClaim::From(now + CLAIM_DELAY)
                 }
                 Outcome::Unclaimed => {}
             }
@@ -203,7 +203,7 @@ impl<R: Eq + Hash> Keys<R> {
             }
             record.phase = Phase::Held(Held {
                 since: now,
-                will_retry: matches!(decision.queue, queue::Outcome::Failed),
+                will_retry: matches!(decision.queue, queue::Finish::Retry),
                 awaits_changes: !matches!(outcome, Outcome::Skipped | Outcome::Interrupted),
                 unseen_write: running.unseen_write,
             });
@@ -286,7 +286,7 @@ impl Record {
     fn settle(&mut self, is_gone: bool) {
         self.forget_told_departure();
         if self.causes.is_empty() && self.departure == Departure::Unknown {
-            self.claim = Claim::None;
+            self.claim = ShardClaim::None;
         }
         if is_gone {
             (self.failure, self.cleaning_up_since) = (None, None);

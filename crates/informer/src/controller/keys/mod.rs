@@ -33,7 +33,7 @@ pub(super) use self::finish::{Attempt, Outcome, Retry};
 #[cfg(any(feature = "serve", test))]
 use self::record::Failure;
 pub(super) use self::record::UnseenWrite;
-use self::record::{Claim, Departure, Phase, Record, Running};
+use self::record::{Departure, Phase, Record, Running, ShardClaim};
 pub(super) use self::shared::{SharedKeys, Waker};
 use self::stall::OVERDUE_AFTER;
 pub(super) use self::stall::Stall;
@@ -132,8 +132,11 @@ impl<R: Eq + Hash> Keys<R> {
                 if matches!(wake, Wake::Urgent(Cause::Change { verb: Verb::Added, .. })) {
                     record.stall.take_if(|(stall, _)| !matches!(stall, Stall::Slow | Stall::Waiting));
                 }
-                (record.departure, record.claim) =
-                    if has_left { (Departure::Seen, Claim::Ours) } else { (Departure::Unknown, Claim::None) };
+                (record.departure, record.claim) = if has_left {
+                    (Departure::Seen, ShardClaim::Ours)
+                } else {
+                    (Departure::Unknown, ShardClaim::None)
+                };
             });
         }
         self.wake(key, wake, now);
@@ -279,9 +282,9 @@ impl<R: Eq + Hash> Keys<R> {
     /// Whether this shard may reconcile a name that has no object.
     pub(super) fn has_claim(&self, key: &Key, now: Instant) -> bool {
         match self.records.get(key).map(|record| record.claim) {
-            Some(Claim::Ours) => true,
-            Some(Claim::From(time)) => time <= now,
-            Some(Claim::None) | None => false,
+            Some(ShardClaim::Ours) => true,
+            Some(ShardClaim::From(time)) => time <= now,
+            Some(ShardClaim::None) | None => false,
         }
     }
 

@@ -20,7 +20,7 @@ pub(super) struct Record {
     /// When `echoes` can be forgotten, if nothing else goes on by then.
     pub(super) echoes_expire: Option<Instant>,
     pub(super) departure: Departure,
-    pub(super) claim: Claim,
+    pub(super) claim: ShardClaim,
     pub(super) failure: Option<Box<Failure>>,
     /// Since when its finalizer's cleanup has asked for requeues.
     pub(super) cleaning_up_since: Option<Instant>,
@@ -81,7 +81,7 @@ pub(super) enum Departure {
 
 /// Where objects are sharded by uid, whether it is this shard's turn to reconcile a name that has no object.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Claim {
+pub(super) enum ShardClaim {
     #[default]
     None,
     /// Its object was in this shard.
@@ -111,7 +111,7 @@ impl Record {
         !matches!(self.phase, Phase::Idle)
             || !self.causes.is_empty()
             || self.departure != Departure::Unknown
-            || self.claim != Claim::None
+            || self.claim != ShardClaim::None
             || self.failure.is_some()
             || self.cleaning_up_since.is_some()
             || self.stall.is_some()

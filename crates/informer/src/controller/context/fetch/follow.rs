@@ -27,7 +27,7 @@ type Watch<'a, T> = (Informer<T>, SemaphorePermit<'a>);
 
 /// When a watch is tried again.
 #[derive(Clone, Copy, Default)]
-struct Retry {
+struct WatchBackoff {
     pause: Duration,
     was_refused: bool,
 }
@@ -38,9 +38,11 @@ impl<T: Fetchable> Name<T> {
     }
 
     async fn watch_or_poll(&self) {
-        let mut retry = Retry::default();
+        let mut backoff = WatchBackoff::default();
         let mut started: Option<Watch<'_, T>> = match self.fetches.watches.try_acquire() {
-            Ok(permit) => self.start_watch(permit).await.map_err(|error| self.slow(&mut retry, &error)).ok(),
+            Ok(permit) => {
+                self.start_watch(permit).await.map_err(|error| self.slow(&mut backoff, &error)).ok()
+            }
             Err(_) => None,
         };
         loop {
@@ -49,17 +51,17 @@ impl<T: Fetchable> Name<T> {
                 None => tokio::select! {
                     biased;
                     never = self.poll() => match never {},
-                    watch = self.keep_starting_watch(&mut retry) => watch,
+                    watch = self.keep_starting_watch(&mut backoff) => watch,
                 },
             };
             let listed = Instant::now();
             let Err(error) = self.watch_until_stuck(informer).await;
             if listed.elapsed() >= PROVEN {
-                retry = Retry::default();
+                backoff = WatchBackoff::default();
             }
-            self.slow(&mut retry, &error);
+            self.slow(&mut backoff, &error);
             // With only `get`, polling is what was asked for. A right to list and none to watch is more likely a slip.
-            if retry.was_refused {
+            if backoff.was_refused {
                 self.kind.warning.call_once(|| {
                     let (resource, period) = (&self.collection.resource, POLL_PERIOD.as_secs());
                     tracing::warn!(
@@ -71,24 +73,24 @@ impl<T: Fetchable> Name<T> {
     }
 
     /// Lengthens the pause after a failure.
-    fn slow(&self, retry: &mut Retry, error: &Error) {
+    fn slow(&self, backoff: &mut WatchBackoff, error: &Error) {
         tracing::debug!("polling {} {}: {error}", self.collection.resource, self.key);
-        retry.was_refused = matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Invalid);
-        let [least, most] = if retry.was_refused { AFTER_REFUSAL } else { AFTER_FAILURE };
-        retry.pause = (3 * retry.pause).clamp(least, most);
+        backoff.was_refused = matches!(error.kind(), ErrorKind::Forbidden | ErrorKind::Invalid);
+        let [least, most] = if backoff.was_refused { AFTER_REFUSAL } else { AFTER_FAILURE };
+        backoff.pause = (3 * backoff.pause).clamp(least, most);
     }
 
-    async fn keep_starting_watch(&self, retry: &mut Retry) -> Watch<'_, T> {
+    async fn keep_starting_watch(&self, backoff: &mut WatchBackoff) -> Watch<'_, T> {
         loop {
-            sleep(retry.pause).await;
-            if retry.was_refused {
+            sleep(backoff.pause).await;
+            if backoff.was_refused {
                 self.fetches.refused_watches.wait().await;
             }
             let permit = self.fetches.watches.acquire().await.expect("the semaphore is never closed");
             self.kind.throttle.ready().await;
             match self.start_watch(permit).await {
                 Ok(watch) => return watch,
-                Err(error) => self.slow(retry, &error),
+                Err(error) => self.slow(backoff, &error),
             }
         }
     }
