@@ -14,7 +14,7 @@ use super::sources::{Mapping, Source, Sources};
 use crate::election::LeaderElection;
 use crate::informer::{Cache, Informer};
 use crate::key::Key;
-use crate::queue::{WorkQueue, WorkQueueBuilder};
+use crate::queue::WorkQueueBuilder;
 
 /// Calls a function for the key of each object that changes, deleted ones included, until it succeeds.
 ///
@@ -85,12 +85,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
             primary: primary.informer.clone(),
             sources: Sources::default(),
             caches: Vec::new(),
-            keys: keys::Options {
-                queue: WorkQueue::builder(),
-                debounce: Duration::ZERO,
-                workers: 4,
-                replaces_slow_workers: true,
-            },
+            keys: keys::Options::default(),
             election: None,
             shutdown: Box::pin(std::future::pending()),
             shutdown_timeout: Duration::MAX,

@@ -13,11 +13,11 @@ use crate::informer::Cache;
 
 /// A controller cannot work if one of its informers has had no working watch for this long. A watch that can only
 /// poll lists every half minute or so.
-const LONGEST_BLINDNESS: Duration = Duration::from_secs(60);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Handle {
     pub(crate) name: String,
-    /// The informers that it was given.
+    /// The informers that it was given, the primary first.
     pub(crate) caches: Vec<Arc<dyn Cache>>,
     pub(super) start_timeout: Duration,
     /// Set once it has started.
@@ -108,7 +108,16 @@ impl Handle {
 }
 
 impl Member for Handle {
+    /// Where a kind is missing, no other replica would do better. Where another kind than the primary is forbidden, most of
+    /// the work can go on.
     fn can_work(&self) -> bool {
-        self.caches.iter().all(|cache| cache.health().has_worked_within(LONGEST_BLINDNESS))
+        self.caches.iter().enumerate().all(|(position, cache)| {
+            let excused: &[ErrorKind] = if position == 0 {
+                &[ErrorKind::NotFound]
+            } else {
+                &[ErrorKind::NotFound, ErrorKind::Forbidden]
+            };
+            cache.health().has_worked_within(LONGEST_OUTAGE, excused)
+        })
     }
 }

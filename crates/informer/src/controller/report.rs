@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::context::Services;
-use super::keys::{Stall, Written};
+use super::keys::{OVERDUE_AFTER, Stall, Written};
 use crate::informer::Cache;
 use crate::key::Key;
 
@@ -16,10 +16,10 @@ const BOOKKEEPING: [&str; 3] =
     [".metadata.resourceVersion", ".metadata.generation", ".metadata.managedFields"];
 
 /// `detail` names the field that cannot be read, or the write that loops. `caches` are those that may have the object.
-pub(super) fn report(services: &Services, caches: &[Arc<dyn Cache>], key: &Key, stall: Stall, detail: &str) {
+pub(super) fn stall(services: &Services, caches: &[Arc<dyn Cache>], key: &Key, stall: Stall, detail: &str) {
     let (reason, note) = match stall {
-        Stall::Slow => ("ReconcileSlow", "its reconcile has not returned for 30 s".to_owned()),
-        Stall::Waiting => ("ReconcileWaiting", "it has waited for 30 s for an informer that is behind".to_owned()),
+        Stall::Slow => ("ReconcileSlow", format!("its reconcile has not returned for {} s", OVERDUE_AFTER.as_secs())),
+        Stall::Waiting => ("ReconcileWaiting", format!("it has waited for {} s for an informer that is behind", OVERDUE_AFTER.as_secs())),
         Stall::Failing => ("ReconcileFailing", "its reconciles have failed for five minutes or more".to_owned()),
         Stall::GaveUp => ("ReconcileGaveUp", "its reconcile has failed, and is not retried until something changes".to_owned()),
         Stall::Unreadable => ("Unreadable", format!("it cannot be read, and so is neither reconciled nor finalized: {detail}")),

@@ -37,7 +37,7 @@ pub(crate) struct Condition {
     pub(crate) list_time: Duration,
     /// When the last request began that failed and led to a backoff.
     pub(crate) failed_at: Moment,
-    /// When it was last live, or last listed.
+    /// When it was last live, or last got on with a list.
     pub(crate) worked_at: Option<Instant>,
     listed: usize,
 }
@@ -101,8 +101,8 @@ struct Watches {
     listed: usize,
     /// Those whose shards the server does not cut, and those whose it does.
     cuts: [usize; 2],
-    /// Each watch's `current_as_of`, with its id.
-    currency: BTreeSet<(Moment, u64)>,
+    /// Each watch's `current_as_of`, with its namespace.
+    currency: BTreeSet<(Moment, Name)>,
     starting: usize,
     /// Set while a user's function holds up a watch, which cannot report that itself.
     stuck: Option<Error>,
@@ -111,7 +111,7 @@ struct Watches {
 impl Watches {
     fn insert(&mut self, name: Name, id: u64, condition: Condition) {
         let Condition { state, cause, stale_since, relists, is_cut, listed, .. } = &condition;
-        self.currency.insert((condition.current_as_of, id));
+        self.currency.insert((condition.current_as_of, name.clone()));
         self.starting += usize::from(condition.is_starting());
         is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] += 1);
         self.in_state[state.rank()] += 1;
@@ -124,7 +124,7 @@ impl Watches {
     fn remove(&mut self, name: &Name) -> Option<Condition> {
         let (id, condition) = self.by_name.remove(name)?;
         let Condition { state, stale_since, relists, is_cut, listed, .. } = &condition;
-        self.currency.remove(&(condition.current_as_of, id));
+        self.currency.remove(&(condition.current_as_of, name.clone()));
         self.starting -= usize::from(condition.is_starting());
         is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] -= 1);
         self.in_state[state.rank()] -= 1;
@@ -325,12 +325,22 @@ impl Health {
         self.with(|watches| watches.currency.last().is_none_or(|(newest, _)| *newest > Moment::ORIGIN))
     }
 
-    /// Whether any watch has been live, or has listed, within this time.
-    pub(crate) fn has_worked_within(&self, time: Duration) -> bool {
+    /// Whether any watch has been live, or has got on with a list, within this time, or fails for a cause that is `excused`.
+    pub(crate) fn has_worked_within(&self, time: Duration, excused: &[ErrorKind]) -> bool {
         let works = |(_, watch): &(u64, Condition)| {
-            watch.state == State::Live || watch.worked_at.is_some_and(|at| at.elapsed() < time)
+            watch.state == State::Live
+                || watch.worked_at.is_some_and(|at| at.elapsed() < time)
+                || watch.cause.as_ref().is_some_and(|cause| excused.contains(&cause.kind()))
         };
         self.with(|watches| watches.by_name.is_empty() || watches.by_name.values().any(works))
+    }
+
+    /// The namespaces of the watches that are not [current](Self::is_current), the furthest behind first.
+    pub(crate) fn behind(&self, since: Moment, most: usize) -> Vec<Name> {
+        self.with(|watches| {
+            let behind = watches.currency.iter().take_while(|(as_of, _)| *as_of <= since);
+            behind.take(most).map(|(_, name)| name.clone()).collect()
+        })
     }
 
     /// Whether the watch that sees a namespace is, or with `None` every watch.
@@ -361,12 +371,14 @@ impl Health {
             if condition.state == State::Live {
                 condition.worked_at = Some(Instant::now());
             }
+            let before = (condition.state, condition.current_as_of);
             edit(&mut condition);
+            let is_news = (condition.state, condition.current_as_of) != before;
             if condition.state.is_stuck() && condition.has_listed() {
                 condition.stale_since.get_or_insert_with(SystemTime::now);
             }
             watches.insert(name.clone(), id, condition);
-            watches.store.iter().for_each(|store| store.wake(name.as_deref()));
+            watches.store.iter().filter(|_| is_news).for_each(|store| store.wake(name.as_deref()));
         });
         self.announce();
     }
@@ -390,6 +402,7 @@ impl WatchHealth {
             if let Some((_, condition)) = watches.by_name.get_mut(&self.name).filter(|(id, _)| *id == self.id)
             {
                 watches.listed = watches.listed - std::mem::replace(&mut condition.listed, listed) + listed;
+                condition.worked_at = Some(Instant::now());
             }
         });
     }
@@ -428,6 +441,23 @@ mod tests {
         earlier.1.count_listed(100);
         drop(earlier);
         assert_eq!((format!("{:#}", health.status()), health.status().listed()), ("stale: g".to_owned(), 3));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_counts_as_working_while_its_list_gets_on_or_its_failure_is_excused() {
+        const MINUTE: Duration = Duration::from_secs(60);
+        let health = Health::of(&Store::<()>::new());
+        let watch = health.add(None);
+        watch.report(|watch| watch.state = State::Live);
+        fail(&watch, State::Stale, "a long relist");
+        for listed in 1..5 {
+            tokio::time::sleep(MINUTE / 2).await;
+            assert!(health.has_worked_within(MINUTE, &[]));
+            watch.count_listed(listed);
+        }
+        tokio::time::sleep(MINUTE).await;
+        assert!(!health.has_worked_within(MINUTE, &[ErrorKind::NotFound]));
+        assert!(health.has_worked_within(MINUTE, &[ErrorKind::Server]));
     }
 
     #[test]

@@ -23,15 +23,24 @@ const GRACE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_
 /// Between two lists in step 2 lies ten times what one takes, within these bounds. Writes may fail all the time.
 const LIST_INTERVAL: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 const PROBE_BACKOFF: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(8));
+/// For one who waits for all of an informer's namespaces.
+const NAMESPACES_AT_ONCE: usize = 32;
+
+/// The last list that step 2 has asked for.
+#[derive(Clone, Copy)]
+pub(super) struct LastList {
+    asked: Moment,
+    /// The earliest time for another.
+    next: Instant,
+}
 
 impl<K> Running<K> {
     pub(super) async fn catch_up(&self, namespace: Option<&str>, since: Moment) {
         if namespace.is_some() {
             return self.catch_up_one(namespace, since).await;
         }
-        // A namespace may be added meanwhile.
         while !self.health.is_current(None, since) {
-            let behind = self.health.namespaces(|watch| watch.current_as_of <= since);
+            let behind = self.health.behind(since, NAMESPACES_AT_ONCE);
             join_all(behind.iter().map(|namespace| self.catch_up_one(namespace.as_deref(), since))).await;
         }
     }
@@ -40,7 +49,7 @@ impl<K> Running<K> {
         tokio::select! {
             biased;
             () = self.until_watch(namespace, |watch| watch.current_as_of > since) => {}
-            never = self.hasten(namespace) => match never {},
+            never = self.hasten(namespace, since) => match never {},
         }
     }
 
@@ -51,16 +60,20 @@ impl<K> Running<K> {
     }
 
     /// The two steps. The caller drops this when the store is current, and the next who waits takes over.
-    async fn hasten(&self, namespace: Option<&str>) -> Infallible {
+    async fn hasten(&self, namespace: Option<&str>, since: Moment) -> Infallible {
         self.until_watch(namespace, Condition::has_listed).await;
         let Some((namespace, watch)) = self.watch_of(namespace) else { return std::future::pending().await };
         let namespace = namespace.as_deref();
-        let mut next_list = watch.catching_up.lock().await;
+        let mut last_list = watch.catching_up.lock().await;
+        // Whoever asked for it has stopped waiting, and it is still to come.
+        if last_list.is_some_and(|list| list.asked > since) {
+            return std::future::pending().await;
+        }
 
         let list_time = self.health.watch(namespace, |watch| watch.list_time).unwrap_or_default();
         let (asked, version) = self.probe(namespace).await;
         let grace = if version.is_some() { list_time.clamp(GRACE.0, GRACE.1) } else { Duration::ZERO };
-        let deadline = (Instant::now() + grace).max(next_list.unwrap_or_else(Instant::now));
+        let deadline = (Instant::now() + grace).max(last_list.map_or_else(Instant::now, |list| list.next));
         let reached = async {
             let Some(version) = version.as_deref() else { return std::future::pending().await };
             let awaited = Awaited { namespace, resource_version: Some(version), ..Awaited::default() };
@@ -69,7 +82,8 @@ impl<K> Running<K> {
         if timeout_at(deadline, reached).await.is_ok() {
             self.health.mark_current(namespace, asked);
         } else {
-            *next_list = Some(Instant::now() + (10 * list_time).clamp(LIST_INTERVAL.0, LIST_INTERVAL.1));
+            let pause = (10 * list_time).clamp(LIST_INTERVAL.0, LIST_INTERVAL.1);
+            *last_list = Some(LastList { asked: Moment::now(), next: Instant::now() + list_time + pause });
             watch.controls.relist.notify_one();
         }
         std::future::pending().await

@@ -11,8 +11,8 @@ use kube_informer_connect::Connection;
 use metrics::Label;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::time::Instant;
 
+use super::catch_up::LastList;
 use super::form::Storage;
 use super::sink::Intake;
 use crate::error::Error;
@@ -39,8 +39,8 @@ type Watches = BTreeMap<Option<String>, (Task, Watchdog, Arc<WatchHandle>)>;
 
 pub(super) struct WatchHandle {
     pub(super) controls: Arc<Controls>,
-    /// Held by whoever makes the watch catch up. With it, the earliest time for another list to that end.
-    pub(super) catching_up: tokio::sync::Mutex<Option<Instant>>,
+    /// Held by whoever makes the watch catch up.
+    pub(super) catching_up: tokio::sync::Mutex<Option<LastList>>,
 }
 
 /// Dropping it stops the watches.

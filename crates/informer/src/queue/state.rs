@@ -18,13 +18,13 @@ const TURNS_BEFORE_LOW: u32 = 9;
 /// How a key's work ended.
 #[derive(Clone, Copy)]
 pub(crate) enum Finish {
-    Failed,
+    Retry,
     Done {
         again_after: Option<Duration>,
     },
     /// It was not tried to its end, so it is neither a failure nor a success.
     PutBack,
-    /// It has failed, and is not to be retried: only after this delay, or when the key is added.
+    /// It is no success, and yet any retry is called off. The key comes again after this delay, or when it is added.
     NoRetry {
         again_after: Option<Duration>,
     },

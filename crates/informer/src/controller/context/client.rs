@@ -36,9 +36,8 @@ impl Clients {
     ) -> Result<Response<Body>, BoxError> {
         if request.method().is_safe() {
             let response = self.connection.request(request, None).await;
-            if !response.as_ref().is_ok_and(|response| !response.status().is_server_error()) {
-                log.into_iter().for_each(WriteLog::read_failed);
-            }
+            let has_failed = !response.as_ref().is_ok_and(|response| !response.status().is_server_error());
+            log.into_iter().for_each(|log| log.read(has_failed));
             return response;
         }
         let Some(leadership) = &self.leadership else { return self.write(request, log).await };

@@ -15,7 +15,7 @@ use kube::api::ObjectMeta;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::target::Target;
 use crate::controller::keys::{Stamp, UnseenWrite, WriteAnswer, Written};
@@ -55,6 +55,7 @@ pub(super) struct WriteLog(Mutex<Option<Entries>>);
 pub(super) struct Entries {
     began: Moment,
     entries: Vec<Entry>,
+    /// Whether the last thing that the client did was a read which failed.
     has_failed_read: bool,
 }
 
@@ -66,6 +67,7 @@ impl WriteLog {
     /// Gives the entry's position.
     fn add(&self, entry: Entry) -> usize {
         let Some(log) = &mut *self.0.lock() else { return 0 };
+        log.has_failed_read = false;
         log.entries.push(entry);
         log.entries.len() - 1
     }
@@ -90,8 +92,8 @@ impl WriteLog {
         }
     }
 
-    pub(super) fn read_failed(&self) {
-        self.0.lock().iter_mut().for_each(|log| log.has_failed_read = true);
+    pub(super) fn read(&self, has_failed: bool) {
+        self.0.lock().iter_mut().for_each(|log| log.has_failed_read = has_failed);
     }
 
     pub(super) fn note(&self, cache: Arc<dyn Cache>, meta: &ObjectMeta, kind: WriteKind) {
@@ -351,11 +353,14 @@ impl WriteWaits {
         limit: Duration,
         metrics: &ControllerMetrics,
     ) -> Option<(UnseenWrite, String)> {
-        let (began, mut worst) = (Instant::now(), None);
-        for Wait { what, stamps, sighting } in self.all {
+        let wait = |Wait { what, stamps, sighting }| {
+            timeout(limit, sighting).map(move |sighting| (what, stamps, sighting))
+        };
+        let mut worst: Option<(UnseenWrite, String)> = None;
+        for (what, stamps, sighting) in join_all(self.all.into_iter().map(wait)).await {
             let stamp =
                 stamps.filter(|(_, deleted)| !self.own_stamps.contains(deleted)).map(|(stamp, _)| stamp);
-            match (timeout(limit.saturating_sub(began.elapsed()), sighting).await, stamp) {
+            match (sighting, stamp) {
                 (Ok(Sighting::Shown), _) | (Ok(_), None) => {}
                 (Ok(Sighting::Unsure), Some(_)) => worst = worst.max(Some((UnseenWrite::MayBeHidden, what))),
                 (Ok(Sighting::Vanished), Some(stamp)) => {

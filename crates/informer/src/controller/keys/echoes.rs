@@ -17,7 +17,7 @@ use crate::queue::backoff;
 
 /// A round of a loop that writes to the same objects again adds this to its score. One that writes to another object
 /// adds 1, since it may be making progress, as by creating one Pod after another.
-const ROUND: u32 = 10;
+const ROUND: u32 = 100;
 /// From this score on, echoes wait.
 const SLOWED_FROM: u32 = 10 * ROUND;
 const HIGHEST_SCORE: u32 = 30 * ROUND;
@@ -86,8 +86,10 @@ impl Echoes {
         let has_changed_something = writes.iter().any(|written| !has(&self.last, written.stamp));
         let has_new_object =
             writes.iter().any(|written| known_objects.binary_search(&written.object).is_err());
+        self.wrote_in_vain = !self.last.is_empty() && !self.has_heard;
         self.loop_score = match woken_by {
-            _ if has_succeeded && !has_changed_something => 0,
+            // The chain of echoes ends with this reconcile, or has with the one before.
+            _ if (has_succeeded && !has_changed_something) || self.wrote_in_vain => 0,
             WokenBy::NoChange => self.loop_score,
             WokenBy::OnlyEchoes if has_new_object => self.loop_score + 1,
             WokenBy::OnlyEchoes => self.loop_score + ROUND,
@@ -98,7 +100,6 @@ impl Echoes {
         let kept_answers = if self.delay().is_some() { MOST_ANSWERS } else { 0 };
         writes.iter_mut().rev().skip(kept_answers).for_each(|written| written.answer = None);
         writes.sort_unstable_by_key(|written| written.stamp);
-        self.wrote_in_vain = !self.last.is_empty() && !self.has_heard;
         self.earlier = std::mem::replace(&mut self.last, writes);
         self.has_heard = false;
     }
@@ -112,6 +113,10 @@ impl Echoes {
     /// How long an echo has to wait, if the key loops.
     pub(super) fn delay(&self) -> Option<Duration> {
         self.loop_score.checked_sub(SLOWED_FROM).map(|excess| backoff(LOOP_BACKOFF, excess / ROUND))
+    }
+
+    pub(super) fn end_loop(&mut self) {
+        self.loop_score = 0;
     }
 
     pub(super) fn is_a_stall(&self) -> bool {

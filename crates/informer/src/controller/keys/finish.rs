@@ -10,7 +10,7 @@ use super::Keys;
 use super::cause::Cause;
 use super::echoes::Written;
 use super::record::{Departure, Failure, Held, Phase, Record, ShardClaim, UnseenWrite};
-use super::stall::{FAILING_AFTER, OVERDUE_AFTER, REPORT_INTERVAL, SLOW_CLEANUP_AFTER, Stall};
+use super::stall::{FAILING_AFTER, REPORT_INTERVAL, SLOW_CLEANUP_AFTER, Stall};
 use crate::key::{Key, shrink};
 use crate::queue::{self, Priority, after};
 
@@ -167,7 +167,7 @@ impl<R: Eq + Hash> Keys<R> {
             };
             keys.running -= 1;
             keys.busy_workers -= usize::from(running.has_worker);
-            keys.overdue.remove(&(running.since + OVERDUE_AFTER, key.clone()));
+            keys.disarm_overdue(key, record);
 
             // Echoes of the reconcile before count for that one.
             running.deferred.iter().filter_map(Cause::stamp).for_each(|stamp| _ = record.echoes.hear(stamp));
@@ -183,12 +183,15 @@ impl<R: Eq + Hash> Keys<R> {
                     record.failed(error, *retry, running.since);
                 }
                 Outcome::Skipped => record.forget_object(),
-                Outcome::Overtaken => record.forget_told_departure(),
-                Outcome::Interrupted => _ = keys.overdue.insert((now + OVERDUE_AFTER, key.clone())),
+                Outcome::Overtaken => {
+                    record.forget_told_departure();
+                    // The change that is coming takes the place of any retry, even if it is an echo.
+                    record.failure.iter_mut().for_each(|failure| failure.is_retried = false);
+                }
                 Outcome::Unclaimed if record.claim == ShardClaim::None => {
                     record.claim = ShardClaim::From(now + CLAIM_DELAY)
                 }
-                Outcome::Unclaimed => {}
+                Outcome::Unclaimed | Outcome::Interrupted => {}
             }
 
             let decision = decide(&outcome, is_gone, record, now);
@@ -201,8 +204,8 @@ impl<R: Eq + Hash> Keys<R> {
             if decision.is_final {
                 record.settle(is_gone);
             }
+            keys.arm_overdue(key, record, now);
             record.phase = Phase::Held(Held {
-                since: now,
                 will_retry: matches!(decision.queue, queue::Finish::Retry),
                 awaits_changes: !matches!(outcome, Outcome::Skipped | Outcome::Interrupted),
                 unseen_write: running.unseen_write,
@@ -243,7 +246,7 @@ impl<R: Eq + Hash> Keys<R> {
             let Phase::Held(held) = std::mem::take(&mut record.phase) else {
                 unreachable!("only a key that was finished is released")
             };
-            keys.overdue.remove(&(held.since + OVERDUE_AFTER, key.clone()));
+            keys.disarm_overdue(key, record);
             record.stall.take_if(|(stall, _)| *stall == Stall::Waiting);
             let unseen = unseen.filter(|_| !held.will_retry);
             // A third reconcile would only make the same write.
@@ -271,7 +274,8 @@ impl Record {
         if retry == Retry::Unreadable && earlier.as_ref().is_some_and(|earlier| earlier.error != error) {
             self.stall = None;
         }
-        let (count, since) = earlier.map_or((0, began), |earlier| (earlier.count, earlier.since));
+        let count = earlier.as_ref().map_or(0, |earlier| earlier.count);
+        let since = earlier.filter(|earlier| earlier.is_retried).map_or(began, |earlier| earlier.since);
         let is_retried = !matches!(retry, Retry::OnChange | Retry::Terminal);
         self.failure =
             Some(Box::new(Failure { count: count + 1, error: error.to_owned(), since, is_retried }));

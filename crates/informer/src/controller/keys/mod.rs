@@ -35,10 +35,11 @@ use self::record::Failure;
 pub(super) use self::record::UnseenWrite;
 use self::record::{Departure, Phase, Record, Running, ShardClaim};
 pub(super) use self::shared::{SharedKeys, Waker};
-use self::stall::OVERDUE_AFTER;
-pub(super) use self::stall::Stall;
+pub(super) use self::stall::{OVERDUE_AFTER, Stall};
 use crate::key::{Key, KeyMap, shrink};
-use crate::queue::{self, Priority, Reasons, TIMERS_AT_ONCE, Taken, Timers, WorkQueueBuilder, after};
+use crate::queue::{
+    self, Priority, Reasons, TIMERS_AT_ONCE, Taken, Timers, WorkQueue, WorkQueueBuilder, after,
+};
 
 /// A key whose changes never pause is let through after this many debounce periods.
 const MOST_DEBOUNCE_PERIODS: u32 = 5;
@@ -52,6 +53,17 @@ pub(super) struct Options {
     pub(super) workers: usize,
     /// Whether a slow reconcile gives up its worker, so that a few which hang cannot stop the rest.
     pub(super) replaces_slow_workers: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            queue: WorkQueue::builder(),
+            debounce: Duration::ZERO,
+            workers: 4,
+            replaces_slow_workers: true,
+        }
+    }
 }
 
 pub(super) enum Wake {
@@ -195,7 +207,7 @@ impl<R: Eq + Hash> Keys<R> {
             if let Some((key, ..)) = self.paused.pop_due(now) {
                 self.queue.add(key, Priority::Normal, now);
             } else if let Some((time, key)) = self.expiring.pop_front_if(|(time, _)| *time <= now) {
-                self.edit(&key, |_, record| record.echoes_expire.take_if(|expiry| *expiry == time));
+                self.edit(&key, |_, record| record.forget_echoes(time));
             } else {
                 break;
             }
@@ -205,8 +217,8 @@ impl<R: Eq + Hash> Keys<R> {
         }
         if self.overdue.first().is_some_and(|(time, _)| *time <= now)
             && let Some((_, key)) = self.overdue.pop_first()
+            && let Some(stall) = self.edit(&key, |keys, record| keys.mark_overdue(record, now))
         {
-            let stall = self.edit(&key, |keys, record| keys.mark_overdue(record, now));
             return Next::Report(key, stall);
         }
 
@@ -223,25 +235,36 @@ impl<R: Eq + Hash> Keys<R> {
         Next::Wait(times.into_iter().flatten().min())
     }
 
-    fn mark_overdue(&mut self, record: &mut Record, now: Instant) -> Stall {
-        let mut stall = Stall::Waiting;
-        if let Phase::Running(running) = &mut record.phase {
-            stall = Stall::Slow;
-            if self.options.replaces_slow_workers {
-                running.has_worker = false;
-                self.busy_workers -= 1;
+    /// Has a key that runs or waits reported, unless its phase ends first.
+    fn arm_overdue(&mut self, key: &Key, record: &mut Record, now: Instant) {
+        self.overdue.insert((*record.overdue_at.insert(after(now, OVERDUE_AFTER)), key.clone()));
+    }
+
+    fn disarm_overdue(&mut self, key: &Key, record: &mut Record) {
+        record.overdue_at.take().map(|time| self.overdue.remove(&(time, key.clone())));
+    }
+
+    fn mark_overdue(&mut self, record: &mut Record, now: Instant) -> Option<Stall> {
+        let stall = match &mut record.phase {
+            Phase::Running(running) => {
+                running.has_worker = !self.options.replaces_slow_workers;
+                self.busy_workers -= usize::from(!running.has_worker);
+                Stall::Slow
             }
-        }
+            // What its last attempt came to says more.
+            _ if record.stall.is_some() => return None,
+            _ => Stall::Waiting,
+        };
         record.stall = Some((stall, now));
-        stall
+        Some(stall)
     }
 
     fn begin(&mut self, Taken { key, priority, reasons, .. }: Taken, now: Instant) -> Next {
         (self.running, self.busy_workers) = (self.running + 1, self.busy_workers + 1);
-        self.overdue.insert((now + OVERDUE_AFTER, key.clone()));
         // The reconcile will see the changes so far.
         self.paused.cancel(&key);
-        let causes: Causes = self.edit(&key, |_, record| {
+        let causes: Causes = self.edit(&key, |keys, record| {
+            keys.arm_overdue(&key, record, now);
             record.debounce_limit = None;
             // A requeue that was asked for would have run it anyway.
             if reasons.has(Reasons::DELAY) && record.woken_by == WokenBy::OnlyEchoes {

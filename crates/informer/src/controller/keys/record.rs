@@ -9,6 +9,8 @@ use super::stall::Stall;
 #[derive(Default)]
 pub(super) struct Record {
     pub(super) phase: Phase,
+    /// When its phase becomes a stall.
+    pub(super) overdue_at: Option<Instant>,
     /// What has woken it since its last attempt began.
     pub(super) causes: Causes,
     pub(super) woken_by: WokenBy,
@@ -49,7 +51,6 @@ pub(super) struct Running {
 }
 
 pub(super) struct Held {
-    pub(super) since: Instant,
     /// A retry is to come, which is soon enough for anything that the wait brings to light.
     pub(super) will_retry: bool,
     /// It relies on a later change to wake it.
@@ -103,6 +104,15 @@ impl Record {
     pub(super) fn forget_told_departure(&mut self) {
         if self.departure == Departure::Told {
             self.departure = Departure::Unknown;
+        }
+    }
+
+    /// For the timer that was set to this time. A key that nothing has woken since its last write loops no more.
+    pub(super) fn forget_echoes(&mut self, time: Instant) {
+        let is_due = self.echoes_expire.take_if(|expiry| *expiry == time).is_some();
+        if is_due && matches!(self.phase, Phase::Idle) && self.causes.is_empty() {
+            self.echoes.end_loop();
+            self.stall.take_if(|(stall, _)| *stall == Stall::Looping);
         }
     }
 

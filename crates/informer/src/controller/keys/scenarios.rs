@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Attempt, Cause, Keys, Next, Options, Outcome, Retry, Stamp, UnseenWrite, Verb, Wake, Written};
 use crate::key::Key;
-use crate::queue::{Priority, WorkQueue};
+use crate::queue::Priority;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -35,12 +35,11 @@ impl Player {
     fn new(words: &[&str]) -> Self {
         let option = |name: &str| words.iter().find_map(|word| word.strip_prefix(name));
         let workers = option("workers=").map(|count| count.parse().unwrap());
-        let options = Options {
-            queue: WorkQueue::builder(),
-            debounce: option("debounce=").map_or(Duration::ZERO, duration),
-            workers: workers.unwrap_or(4),
-            replaces_slow_workers: workers.is_none(),
-        };
+        let mut options = Options::default();
+        options.debounce = option("debounce=").map_or(options.debounce, duration);
+        if let Some(workers) = workers {
+            (options.workers, options.replaces_slow_workers) = (workers, false);
+        }
         Self { keys: Keys::new(options), now: Instant::now(), changes: 0 }
     }
 
@@ -139,6 +138,7 @@ impl Player {
             "unreadable" => failed(Retry::Unreadable),
             "skipped" => Outcome::Skipped,
             "interrupted" => Outcome::Interrupted,
+            "overtaken" => Outcome::Overtaken,
             "unclaimed" => Outcome::Unclaimed,
             other => panic!("there is no outcome {other}"),
         };
@@ -170,20 +170,25 @@ fn commands(line: &str) -> Vec<String> {
 
 #[test]
 fn each_scenario_plays_as_it_is_written() {
-    let mut player = Player::new(&[]);
+    // It has no player once a scenario has failed.
+    let (mut player, mut failures): (Option<Player>, Vec<String>) = (None, Vec::new());
     for (number, line) in (1..).zip(include_str!("scenarios.txt").lines()) {
         if line.starts_with("## ") {
-            player = Player::new(&[]);
+            player = Some(Player::new(&[]));
         }
         for command in commands(line).iter().filter(|line| !line.is_empty() && !line.starts_with('#')) {
             let (words, expected) = command.split_once(" => ").unwrap_or((command, ""));
-            let result = player.play(&Vec::from_iter(words.split_whitespace()));
-            let is_as_expected =
-                expected.strip_suffix('*').map_or(result == expected, |start| result.starts_with(start));
-            assert!(
-                is_as_expected,
-                "scenarios.txt:{number}: `{words}` gives {result:?}, and not {expected:?}"
-            );
+            let Some(result) = player.as_mut().map(|it| it.play(&Vec::from_iter(words.split_whitespace())))
+            else {
+                break;
+            };
+            if !expected.strip_suffix('*').map_or(result == expected, |start| result.starts_with(start)) {
+                failures.push(format!(
+                    "scenarios.txt:{number}: `{words}` gives {result:?}, and not {expected:?}"
+                ));
+                player = None;
+            }
         }
     }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A reconcile that has run for this long is slow, and a key that has waited for this long is waiting.
-pub(super) const OVERDUE_AFTER: Duration = Duration::from_secs(30);
+pub(crate) const OVERDUE_AFTER: Duration = Duration::from_secs(30);
 pub(super) const FAILING_AFTER: Duration = Duration::from_secs(300);
 pub(super) const SLOW_CLEANUP_AFTER: Duration = Duration::from_secs(60);
 /// How often a stall that lasts is reported again, at most.

@@ -2,7 +2,7 @@
 //!
 //! For each change it gathers the keys of all its mappers and tracked reads, and wakes each of them once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -43,7 +43,7 @@ struct Shared<T> {
     changes: ChangeStream<T>,
     dependents: Mutex<Dependents<T>>,
     /// The namespaces whose [recovery](Topic::recovery) some key waits for.
-    down: Mutex<BTreeSet<Option<String>>>,
+    down: Mutex<BTreeMap<Topic, Option<String>>>,
     has_new_down: Notify,
     surroundings: Arc<Surroundings>,
 }
@@ -84,7 +84,7 @@ impl<T: Resource + Send + Sync + 'static> Follower<T> {
     /// Has the key woken when the watch of a namespace, or with `None` every watch, is live.
     pub(in crate::controller) fn await_recovery(&self, namespace: Option<&str>, reader: &Key) -> Topic {
         let topic = self.shared.dependents.lock().add(Topic::recovery(namespace), reader);
-        self.shared.down.lock().insert(namespace.map(str::to_owned));
+        self.shared.down.lock().insert(topic, namespace.map(str::to_owned));
         self.shared.has_new_down.notify_one();
         topic
     }
@@ -120,7 +120,13 @@ impl<T: Resource + Send + Sync + 'static> AnyFollower for Follower<T> {
 
 impl<T: Resource + Send + Sync + 'static> Tracked for Follower<T> {
     fn release(&self, topic: Topic, reader: &Key) {
-        let _unused_index = self.shared.dependents.lock().remove(topic, reader);
+        let mut dependents = self.shared.dependents.lock();
+        let unused_index = dependents.remove(topic, reader);
+        if dependents.readers(topic).next().is_none() {
+            self.shared.down.lock().remove(&topic);
+        }
+        drop(dependents);
+        drop(unused_index);
     }
 
     fn cache(&self) -> Option<Arc<dyn Cache>> {
@@ -205,19 +211,18 @@ impl<T: Resource + Send + Sync + 'static> Shared<T> {
     async fn wake_at_recoveries(&self) -> &'static str {
         let health = self.cache.health();
         let recovered = || {
-            let down = self.down.lock().clone();
-            let namespace = down.into_iter().find(|namespace| health.is_live(namespace.as_deref()))?;
-            self.down.lock().take(&namespace)
+            let mut down = self.down.lock();
+            let topic = *down.iter().find(|(_, namespace)| health.is_live(namespace.as_deref()))?.0;
+            down.remove(&topic).map(|_| topic)
         };
         loop {
-            let namespace = tokio::select! {
+            let topic = tokio::select! {
                 biased;
-                namespace = health.until(recovered) => namespace,
+                topic = health.until(recovered) => topic,
                 () = self.has_new_down.notified() => continue,
             };
             let dependents = self.dependents.lock().clone();
-            let readers: Vec<Key> =
-                dependents.readers(Topic::recovery(namespace.as_deref())).cloned().collect();
+            let readers: Vec<Key> = dependents.readers(topic).cloned().collect();
             self.surroundings.waker.wake_each(readers, &Wake::Urgent(Cause::Readable)).await;
         }
     }

@@ -108,7 +108,13 @@ async fn a_function_that_never_returns_ends_the_run(is_a_transform: bool) {
         true => (world.cluster.informer::<ConfigMap>().transform(move |map| block(map)).start(), None),
         false => {
             let maps = world.informers().0;
-            (maps.clone(), Some(maps.index("nothing", move |map| Some(block(map)))))
+            (
+                maps.clone(),
+                Some(maps.index("nothing", move |map| {
+                    block(map);
+                    None::<()>
+                })),
+            )
         }
     };
     let leader = Replica::start(world.server.config(), |manager, _| {
