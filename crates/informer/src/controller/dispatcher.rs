@@ -97,7 +97,7 @@ impl<K: Resource + Send + Sync + 'static> Dispatcher<K> {
                     next_sample.get_or_insert_with(|| Instant::now() + SAMPLING);
                     self.spawn(key, why, term_began);
                 }
-                Next::Report(key, stall) => self.worker.report(&key, stall, ""),
+                Next::Report(key, stall) => self.worker.report(&key, stall),
                 Next::Wait(time) => keys.wait(time.into_iter().chain(next_sample).min()).await,
             }
             yield_if_due().await;
@@ -170,6 +170,7 @@ async fn forget_old_deletes<K: Resource + Send + Sync + 'static>(worker: &Worker
                     keys.with(|keys, _| keys.sift(priority, time, |key| !worker.has_object(key)))
                 {
                     reads.into_iter().for_each(|read| read.release(&key));
+                    worker.services.mark.iter().for_each(|mark| mark.forget(&key));
                 }
                 yield_if_due().await;
             }

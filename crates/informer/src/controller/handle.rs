@@ -7,7 +7,7 @@ use futures::future::{select_all, try_join_all};
 use tokio::time::sleep;
 
 use super::keys::SharedKeys;
-use crate::election::Member;
+use crate::election::{Leadership, Member};
 use crate::error::{Error, ErrorKind};
 use crate::informer::Cache;
 
@@ -20,8 +20,7 @@ pub(crate) struct Handle {
     /// The informers that it was given, the primary first.
     pub(crate) caches: Vec<Arc<dyn Cache>>,
     pub(super) start_timeout: Duration,
-    /// Set once it has started.
-    pub(super) keys: OnceLock<Weak<SharedKeys>>,
+    pub(super) started: OnceLock<(Weak<SharedKeys>, Option<Leadership>)>,
 }
 
 impl Handle {
@@ -74,13 +73,20 @@ impl Handle {
 
     #[cfg(feature = "serve")]
     pub(crate) fn has_started(&self) -> bool {
-        self.keys.get().is_some()
+        self.started.get().is_some()
+    }
+
+    /// What a standby knows of its keys is from an earlier term.
+    #[cfg(feature = "serve")]
+    fn keys_while_leading(&self) -> Option<Arc<SharedKeys>> {
+        let (keys, leadership) = self.started.get()?;
+        keys.upgrade().filter(|_| leadership.as_ref().is_none_or(Leadership::is_leading))
     }
 
     /// The words for each kind of stall that any of its keys is in, with the number of those.
     #[cfg(feature = "serve")]
     pub(crate) fn stalls(&self) -> Vec<(&'static str, usize)> {
-        let Some(keys) = self.keys.get().and_then(Weak::upgrade) else { return Vec::new() };
+        let Some(keys) = self.keys_while_leading() else { return Vec::new() };
         let counts =
             keys.with(|keys, _| super::keys::Stall::ALL.map(|stall| (stall.label(), keys.stalled(stall))));
         counts.into_iter().filter(|(_, count)| *count > 0).collect()
@@ -89,15 +95,15 @@ impl Handle {
     /// The number of its keys whose last attempt has failed, and a line for each of the first of them.
     #[cfg(feature = "serve")]
     pub(crate) fn failures(&self, most: usize) -> (usize, Vec<String>) {
-        let Some(keys) = self.keys.get().and_then(Weak::upgrade) else { return (0, Vec::new()) };
+        let Some(keys) = self.keys_while_leading() else { return (0, Vec::new()) };
         keys.with(|keys, now| {
             let mut failures: Vec<_> = keys.failures().collect();
             failures.sort_unstable_by_key(|(key, ..)| *key);
             let lines = failures.iter().take(most).map(|(key, failure, next_try)| {
                 let next = match next_try {
                     Some(time) if *time > now => format!("in {:.1} s", (*time - now).as_secs_f64()),
-                    Some(_) => "now".to_owned(),
-                    None => "at the next change".to_owned(),
+                    None if !failure.is_retried => "at the next change".to_owned(),
+                    _ => "now".to_owned(),
                 };
                 let (key, error) = (key.as_str().escape_debug(), kube_informer_connect::line(&failure.error));
                 format!("{key}: failed tries: {}, next try {next}: {error}", failure.count)

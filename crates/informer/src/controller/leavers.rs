@@ -4,15 +4,25 @@
 //! selectors, has the same one. So with the finalizer an object gets a label, the *mark*, whose name is a hash of the
 //! selectors and whose value is one of the finalizer. For each term of the selectors, an informer watches the objects
 //! that have the mark and fail that term. Usually it has none.
+//!
+//! An edit that replaces all labels takes the mark with it. So when an object leaves, the mark is put back if need be.
 
 use std::hash::Hasher;
+use std::sync::Arc;
 
 use fnv::FnvHasher;
+use http::header::CONTENT_TYPE;
 use kube::Resource;
 use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::action::ReconcileError;
+use super::context::Clients;
 use crate::informer::Informer;
+use crate::key::{Key, KeyMap, shrink};
+use crate::reflector::ApiReader;
+use crate::table::Head;
 
 /// Marks are stored on users' objects, so neither this nor the hash can ever change.
 const PREFIX: &str = "kube-informer-finalizer-";
@@ -23,13 +33,63 @@ fn hash(text: &str) -> String {
     format!("{:016x}", hasher.finish())
 }
 
-/// The name of the label.
-#[derive(Clone)]
-pub(super) struct Mark(String);
+pub(super) struct Mark {
+    /// Of the label.
+    name: String,
+    /// The keys whose marked objects have left the primary and are yet to be looked at, each with the label's value.
+    left: Mutex<KeyMap<String>>,
+}
 
 impl Mark {
     pub(super) fn is_on(&self, object: &impl Resource) -> bool {
-        object.meta().labels.as_ref().is_some_and(|labels| labels.contains_key(&self.0))
+        object.meta().labels.as_ref().is_some_and(|labels| labels.contains_key(&self.name))
+    }
+
+    /// For an object that has gone from the primary. One that was not terminating may still exist, since it has a finalizer.
+    pub(super) fn has_left(&self, key: &Key, head: &Head<'_>) {
+        if let Some(value) = head.label(&self.name).filter(|_| head.deletion_time().is_none()) {
+            self.left.lock().insert(key.clone(), value.to_owned());
+        }
+    }
+
+    pub(super) fn forget(&self, key: &Key) {
+        let mut left = self.left.lock();
+        left.remove(key);
+        shrink(&mut left);
+    }
+
+    /// Puts the mark back on an object that has lost it in leaving. After an error, call it again.
+    pub(super) async fn restore(
+        &self,
+        key: &Key,
+        server: &ApiReader,
+        clients: &Arc<Clients>,
+    ) -> Result<(), ReconcileError> {
+        let Some(value) = self.left.lock().get(key).cloned() else { return Ok(()) };
+        let object = server.whole(key).await?.unwrap_or_default();
+        let meta = &object["metadata"];
+        let mut finalizers = meta["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let steps = finalizers.find(|name| hash(name) == value).map(|name| self.steps(&object, name, false));
+        if let Some(steps) = steps.filter(|steps| !steps.is_empty()) {
+            let tests = ["uid", "labels"].map(
+                |field| json!({ "op": "test", "path": format!("/metadata/{field}"), "value": meta[field] }),
+            );
+            let path = (server.collection)(key.namespace()).path_of(key.name());
+            let request = http::Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
+            let request = request.body(serde_json::to_vec(&[&tests[..], &steps].concat())?)?;
+            match clients.unlogged().request_text(request).await {
+                // No retry would help, and the key still has to be reconciled as gone.
+                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403) => {
+                    tracing::warn!(
+                        "{key} has left the selectors and cannot be labelled, so its delete will hang: {}",
+                        status.reason
+                    );
+                }
+                result => drop(result?),
+            }
+        }
+        self.forget(key);
+        Ok(())
     }
 
     /// The steps of a JSON patch that puts it on an object. If another instance has marked the object for this finalizer,
@@ -39,33 +99,33 @@ impl Mark {
         let Some(labels) = labels.as_object().filter(|labels| !labels.is_empty()) else {
             return vec![
                 json!({ "op": "test", "path": "/metadata/labels", "value": labels }),
-                json!({ "op": "add", "path": "/metadata/labels", "value": { &self.0: value } }),
+                json!({ "op": "add", "path": "/metadata/labels", "value": { &self.name: value } }),
             ];
         };
         let is_anothers = |(name, held): &(&String, &Value)| name.starts_with(PREFIX) && **held == value;
         let others: Vec<&String> = labels.iter().filter(is_anothers).map(|(name, _)| name).collect();
-        if labels.contains_key(&self.0) || (!others.is_empty() && !take_over) {
+        if labels.contains_key(&self.name) || (!others.is_empty() && !take_over) {
             return Vec::new();
         }
         let path = |name: &str| format!("/metadata/labels/{}", name.replace('/', "~1"));
         let removals = others.into_iter().map(|name| json!({ "op": "remove", "path": path(name) }));
-        removals.chain([json!({ "op": "add", "path": path(&self.0), "value": value })]).collect()
+        removals.chain([json!({ "op": "add", "path": path(&self.name), "value": value })]).collect()
     }
 }
 
 /// The mark and the informers, unless no object can leave the primary's selectors.
 pub(super) fn start<K: Resource + Send + Sync + 'static>(
     primary: &Informer<K>,
-) -> Option<(Mark, Vec<Informer<K>>)> {
+) -> Option<(Arc<Mark>, Vec<Informer<K>>)> {
     let cache = primary.cache();
     let (mark, selectors) =
         selectors_of_leavers(&cache.server().options.labels, &cache.server().options.fields)?;
     let informers = selectors.into_iter().map(|(labels, fields)| primary.with_selectors(labels, fields));
-    Some((mark, informers.collect()))
+    Some((Arc::new(Mark { name: mark, left: Mutex::default() }), informers.collect()))
 }
 
 /// With the mark, the label and the field selector for each informer.
-fn selectors_of_leavers(labels: &str, fields: &str) -> Option<(Mark, Vec<(String, String)>)> {
+fn selectors_of_leavers(labels: &str, fields: &str) -> Option<(String, Vec<(String, String)>)> {
     let mark = format!("{PREFIX}{}", hash(&format!("{labels};{fields}")));
     let field_selector = FieldSelector::parse(fields).ok()?;
     let (fixed, changing): (Vec<&FieldTerm>, Vec<&FieldTerm>) =
@@ -79,7 +139,7 @@ fn selectors_of_leavers(labels: &str, fields: &str) -> Option<(Mark, Vec<(String
     let by_label = by_label.map(|negation| (with(marked, negation), with(&fixed, None)));
     let by_field = changing.iter().map(|term| (mark.clone(), with(&fixed, Some(term.negation()))));
     let selectors: Vec<(String, String)> = by_label.chain(by_field).collect();
-    (!selectors.is_empty()).then_some((Mark(mark), selectors))
+    (!selectors.is_empty()).then_some((mark, selectors))
 }
 
 /// Whether an object that matches the term always will.
@@ -95,7 +155,7 @@ fn is_fixed(term: &FieldTerm) -> bool {
 #[test]
 fn each_term_that_can_stop_matching_has_an_informer_and_the_mark_never_changes() {
     let of = |labels: &str, fields: &str| {
-        let (Mark(mark), selectors) = selectors_of_leavers(labels, fields)?;
+        let (mark, selectors) = selectors_of_leavers(labels, fields)?;
         Some(Vec::from_iter(
             selectors.iter().map(|(labels, fields)| format!("{labels} {fields}").replace(&mark, "M")),
         ))
@@ -109,5 +169,5 @@ fn each_term_that_can_stop_matching_has_an_informer_and_the_mark_never_changes()
             "M spec.nodeName=n,status.phase=Failed"
         ]
     );
-    assert_eq!(selectors_of_leavers("team=ads", "").unwrap().0.0, "kube-informer-finalizer-05877f359f167dfc");
+    assert_eq!(selectors_of_leavers("team=ads", "").unwrap().0, "kube-informer-finalizer-05877f359f167dfc");
 }

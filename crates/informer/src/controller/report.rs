@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::context::Services;
 use super::keys::{OVERDUE_AFTER, Stall, Written};
+use crate::health::Condition;
 use crate::informer::Cache;
 use crate::key::Key;
 
@@ -15,11 +16,11 @@ use crate::key::Key;
 const BOOKKEEPING: [&str; 3] =
     [".metadata.resourceVersion", ".metadata.generation", ".metadata.managedFields"];
 
-/// `detail` names the field that cannot be read, or the write that loops. `caches` are those that may have the object.
+/// `detail` names the field that cannot be read, the informer that is waited for, or the write that loops. `caches` are those that may have the object.
 pub(super) fn stall(services: &Services, caches: &[Arc<dyn Cache>], key: &Key, stall: Stall, detail: &str) {
     let (reason, note) = match stall {
         Stall::Slow => ("ReconcileSlow", format!("its reconcile has not returned for {} s", OVERDUE_AFTER.as_secs())),
-        Stall::Waiting => ("ReconcileWaiting", format!("it has waited for {} s for an informer that is behind", OVERDUE_AFTER.as_secs())),
+        Stall::Waiting => ("ReconcileWaiting", format!("it has waited for {} s or more for {detail}", OVERDUE_AFTER.as_secs())),
         Stall::Failing => ("ReconcileFailing", "its reconciles have failed for five minutes or more".to_owned()),
         Stall::GaveUp => ("ReconcileGaveUp", "its reconcile has failed, and is not retried until something changes".to_owned()),
         Stall::Unreadable => ("Unreadable", format!("it cannot be read, and so is neither reconciled nor finalized: {detail}")),
@@ -39,6 +40,19 @@ pub(super) fn stall(services: &Services, caches: &[Arc<dyn Cache>], key: &Key, s
         _ => tracing::warn!("{key}: {note}"),
     }
     services.warn_owner(caches, key, reason, &note);
+}
+
+/// It names a resource and a kind of error, and no words of the server's.
+pub(super) fn explain_wait(caches: &[Arc<dyn Cache>], key: &Key) -> String {
+    let trouble = caches.iter().find_map(|cache| {
+        let kind = |watch: &Condition| Some(watch.cause.as_ref()?.kind());
+        let kind = match key.namespace() {
+            Some(_) => cache.health().watch(key.namespace(), kind).flatten(),
+            None => cache.health().find(kind),
+        }?;
+        Some(format!("the informer of {}: {}", cache.scope().resource, kind.label()))
+    });
+    trouble.unwrap_or_else(|| "an informer that is behind".to_owned())
 }
 
 /// From the writes of two reconciles in a row. It names fields and no values, which may be secrets.

@@ -55,7 +55,7 @@ impl Runnable {
             name: controller.name.clone(),
             caches: controller.caches.clone(),
             start_timeout: controller.start_timeout,
-            keys: OnceLock::new(),
+            started: OnceLock::new(),
         });
         Self {
             handle: handle.clone(),
@@ -129,7 +129,9 @@ async fn run<K: Resource + Send + Sync + 'static>(
     campaign.iter().for_each(|campaign| campaign.add(Arc::downgrade(&handle) as _));
     let (start_timeout, shutdown_timeout) = (controller.start_timeout, controller.shutdown_timeout);
     let (worker, sources) = assemble(controller, must_exist, campaign.as_ref().map(|it| it.leadership()));
-    handle.keys.get_or_init(|| Arc::downgrade(&worker.services.keys));
+    handle
+        .started
+        .get_or_init(|| (Arc::downgrade(&worker.services.keys), worker.services.clients.leadership.clone()));
     let mut dispatcher = Dispatcher::new(&handle.name, worker.clone(), reconciler);
     let result = tokio::select! {
         biased;
@@ -167,6 +169,7 @@ fn assemble<K: Resource + Send + Sync + 'static>(
     let (mark, leavers) = leavers::start(&primary).unzip();
     let leavers = leavers.unwrap_or_default();
     leavers.iter().for_each(|informer| sources.add(Source::new(informer), Mapping::Terminating));
+    mark.iter().for_each(|mark| sources.add(Source::new(&primary), Mapping::Leaving(mark.clone())));
     let followers = Followers::new(&name, primary.cache(), keys.waker(), metrics.clone());
     let sources = sources.start(&followers);
 

@@ -20,7 +20,7 @@ use super::context::{Call, Context, Services};
 use super::keys::{Attempt, Outcome, Retry, Stall, UnseenWrite};
 use super::report;
 use super::sources::Follower;
-use crate::error::with_missing_rule;
+use crate::error::{describe, with_missing_rule};
 use crate::health::Moment;
 use crate::informer::{Cache, Cached, Informer, LOOKUP_INTERVAL};
 use crate::key::Key;
@@ -113,8 +113,15 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     /// The key's object, or `None` if it is certainly gone.
     async fn find(&self, call: &Call) -> Result<Option<Arc<K>>, Ended> {
         let (key, keys) = (&call.key, &self.services.keys);
-        if let Some(object) = self.cached(call)? {
-            return Ok(Some(object));
+        let cached = self.cached(call)?;
+        if let Some(mark) = &self.services.mark {
+            let restoring = mark.restore(key, self.services.primary.server(), &self.services.clients);
+            restoring.await.map_err(|error| {
+                retry(format!("it has left the selectors, and cannot be labelled: {}", describe(&*error)))
+            })?;
+        }
+        if cached.is_some() {
+            return Ok(cached);
         }
         let (primary, selection) = (&self.services.primary, &self.primary.scope().selection);
         if self.must_exist {
@@ -154,7 +161,10 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         });
         match cached {
             Cached::Unwatched if namespace.is_none() => return Err(self.impossible(key, Answer::NAMESPACED)),
-            Cached::Unwatched => return Err(self.not_ours()),
+            Cached::Unwatched => {
+                self.services.mark.iter().for_each(|mark| mark.forget(key));
+                return Err(self.not_ours());
+            }
             _ if !behind.is_empty() => return Err(Awaits::Caches(behind).into()),
             Cached::Unlisted => return Err(Awaits::Caches(vec![self.primary.cache()]).into()),
             Cached::Found(object) => return Ok(Some(object)),
@@ -222,21 +232,23 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         drop(call);
 
         metrics.count(&outcome, began.elapsed());
-        let error = if let Outcome::Failed { error, .. } = &outcome { Some(error.clone()) } else { None };
+        let error = if let Outcome::Failed { error, retry } = &outcome {
+            Some((error.clone(), *retry))
+        } else {
+            None
+        };
         let attempt = Attempt { outcome, is_gone, is_cleaning_up, reads: reads.all, writes };
         let plan = keys.change(|keys, now| keys.finish(&key, attempt, now));
         plan.unneeded_reads.into_iter().for_each(|read| read.release(&key));
-        if let Some(error) = &error {
-            tracing::warn!(failures = plan.failures, "cannot reconcile {key}: {error}");
-        }
-        match plan.report {
-            Some(Stall::Looping) => {
-                let (earlier, later) = keys.with(|keys, _| keys.last_writes(&key));
-                self.report(&key, Stall::Looping, &report::explain_loop(&earlier, &later));
+        match error {
+            // It is retried like any other, and says nothing new then.
+            Some((error, Retry::Unreadable)) if plan.report.is_none() => {
+                tracing::debug!("cannot reconcile {key}: {error}")
             }
-            Some(stall) => self.report(&key, stall, &self.why_unreadable(&key).unwrap_or_default()),
+            Some((error, _)) => tracing::warn!(failures = plan.failures, "cannot reconcile {key}: {error}"),
             None => {}
         }
+        plan.report.into_iter().for_each(|stall| self.report(&key, stall));
 
         self.wait_for(awaits, &key, term_began).await;
         let unseen = write_waits.wait(self.write_timeout, metrics).await;
@@ -279,20 +291,26 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         self.holders().any(|informer| informer.cache().contains(key))
     }
 
-    fn why_unreadable(&self, key: &Key) -> Option<String> {
-        self.holders().find_map(|informer| match informer.resolve(key) {
+    pub(super) fn report(&self, key: &Key, stall: Stall) {
+        let why_unreadable = |informer: &Informer<K>| match informer.resolve(key) {
             Cached::Unreadable(reason) => Some(reason.to_string()),
             _ => None,
-        })
-    }
-
-    pub(super) fn report(&self, key: &Key, stall: Stall, detail: &str) {
+        };
+        let detail = match stall {
+            Stall::Unreadable => self.holders().find_map(why_unreadable).unwrap_or_default(),
+            Stall::Waiting => report::explain_wait(&self.services.followers.caches(), key),
+            Stall::Looping => {
+                let (earlier, later) = self.services.keys.with(|keys, _| keys.last_writes(key));
+                report::explain_loop(&earlier, &later)
+            }
+            _ => String::new(),
+        };
         report::stall(
             &self.services,
             &Vec::from_iter(self.holders().map(Informer::cache)),
             key,
             stall,
-            detail,
+            &detail,
         );
     }
 }

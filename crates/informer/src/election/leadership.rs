@@ -42,7 +42,7 @@ impl Leadership {
         self.0.read(|tenure| tenure.term().map(|_| tenure.number))
     }
 
-    pub(super) fn is_leading(&self) -> bool {
+    pub(crate) fn is_leading(&self) -> bool {
         self.term_number().is_some()
     }
 

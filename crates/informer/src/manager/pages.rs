@@ -15,8 +15,8 @@ use tokio::time::sleep;
 
 use super::lifecycle::Stage;
 use crate::controller::Handle;
-use crate::election::LeaderElection;
-use crate::health::State;
+use crate::election::{LeaderElection, Member};
+use crate::health::{State, Status};
 use crate::metrics::recorder_has_come;
 
 /// In seconds, which is what all our histograms measure.
@@ -82,33 +82,42 @@ fn liveness(vitals: &Vitals) -> Page {
 
 /// A stalled key is told of, and does not fail the probe: one object could then hold up every rollout.
 fn readiness(vitals: &Vitals) -> Page {
-    let caches = vitals.controllers.iter().flat_map(|controller| &controller.caches);
-    let (stage, mut statuses) = (vitals.stage.lock().clone(), caches.map(|cache| cache.health().status()));
-    let why_not = match stage {
-        Stage::Starting => Some(
-            statuses
-                .find(|status| !status.is_synced())
-                .map_or_else(|| "syncing".to_owned(), |status| status.to_string()),
-        ),
-        Stage::Running => {
-            let is_unready = |controller: &&Arc<Handle>| !controller.has_started();
-            let blocked =
-                statuses.find(|status| status.state() == State::Blocked).map(|status| status.to_string());
-            let starting = || vitals.controllers.iter().find(is_unready).map(|_| "syncing".to_owned());
-            blocked
-                .or_else(starting)
-                .or_else(|| vitals.elections.iter().find_map(LeaderElection::why_not_ready))
+    let stage = vitals.stage.lock().clone();
+    let mut problems: Vec<String> = match stage {
+        Stage::Starting | Stage::Running => {
+            vitals.controllers.iter().flat_map(|it| problems_of(it)).collect()
         }
-        Stage::Stopping(_) => Some("stopping".to_owned()),
+        Stage::Stopping(_) => vec!["stopping".to_owned()],
     };
-    let code = if why_not.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
-    let mut page = why_not.unwrap_or_else(|| "ok".to_owned()) + "\n";
+    if problems.is_empty() {
+        problems.extend(match stage {
+            Stage::Starting => Some("syncing".to_owned()),
+            _ => vitals.elections.iter().find_map(LeaderElection::why_not_ready),
+        });
+    }
+    problems.sort();
+    problems.dedup();
+    let code = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let mut page = if problems.is_empty() { "ok".to_owned() } else { problems.join("\n") } + "\n";
     for controller in &vitals.controllers {
         for (stall, count) in controller.stalls() {
             let _ = writeln!(page, "controller {}: stalled keys: {count} {stall}", controller.name);
         }
     }
     (code, page)
+}
+
+/// The informers that keep a controller from starting, or from doing all its work.
+fn problems_of(controller: &Handle) -> Vec<String> {
+    let is_at_work = controller.has_started() && controller.can_work();
+    let statuses = controller.caches.iter().map(|cache| cache.health().status());
+    let is_a_problem =
+        |status: &Status| if is_at_work { status.state() == State::Blocked } else { !status.is_live() };
+    let mut problems: Vec<String> = statuses.filter(is_a_problem).map(|status| status.to_string()).collect();
+    if problems.is_empty() && !is_at_work {
+        problems.push("syncing".to_owned());
+    }
+    problems
 }
 
 fn metrics() -> Page {

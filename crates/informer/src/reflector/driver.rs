@@ -54,8 +54,13 @@ impl Watch {
     /// Lists and watches until the future is dropped.
     pub(crate) fn run(self) -> BoxFuture<'static, ()> {
         let Self { connection, collection, options, protobuf, sink, health, controls } = self;
-        let span =
-            tracing::info_span!("watch", resource = collection.resource, namespace = collection.namespace);
+        let labels = Some(&options.labels).filter(|labels| !labels.is_empty());
+        let span = tracing::info_span!(
+            "watch",
+            resource = collection.resource,
+            namespace = collection.namespace,
+            labels
+        );
         if let Err(why) = options.validate(collection.namespace.as_deref()) {
             let error = RequestError::new(ErrorKind::Invalid, why);
             let cause = error_for(&Cause { verb: "watch", error }, &collection);

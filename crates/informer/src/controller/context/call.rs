@@ -28,7 +28,7 @@ pub(in crate::controller) struct Services {
     pub(in crate::controller) clients: Arc<Clients>,
     pub(in crate::controller) events: Recorder,
     pub(in crate::controller) metrics: Arc<ControllerMetrics>,
-    pub(in crate::controller) mark: Option<Mark>,
+    pub(in crate::controller) mark: Option<Arc<Mark>>,
     /// Whether the server has dropped the `observedGeneration` of the last condition that was written.
     pub(in crate::controller) drops_observed_generation: AtomicBool,
     pub(in crate::controller) unknown_server_warning: Once,

@@ -20,6 +20,11 @@ pub(in crate::controller) struct Clients {
 }
 
 impl Clients {
+    /// For the controller's own writes, which belong to no reconcile.
+    pub(in crate::controller) fn unlogged(self: &Arc<Self>) -> kube::Client {
+        self.client(None)
+    }
+
     pub(super) fn client(self: &Arc<Self>, log: Option<Arc<WriteLog>>) -> kube::Client {
         let clients = self.clone();
         let send = tower::service_fn(move |request: Request<kube::client::Body>| {

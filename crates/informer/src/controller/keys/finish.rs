@@ -10,7 +10,7 @@ use super::Keys;
 use super::cause::Cause;
 use super::echoes::Written;
 use super::record::{Departure, Failure, Held, Phase, Record, ShardClaim, UnseenWrite};
-use super::stall::{FAILING_AFTER, REPORT_INTERVAL, SLOW_CLEANUP_AFTER, Stall};
+use super::stall::{FAILING_AFTER, OVERDUE_AFTER, REPORT_INTERVAL, SLOW_CLEANUP_AFTER, Stall};
 use crate::key::{Key, shrink};
 use crate::queue::{self, Priority, after};
 
@@ -167,7 +167,7 @@ impl<R: Eq + Hash> Keys<R> {
             };
             keys.running -= 1;
             keys.busy_workers -= usize::from(running.has_worker);
-            keys.disarm_overdue(key, record);
+            keys.set_overdue(key, record, None);
 
             // Echoes of the reconcile before count for that one.
             running.deferred.iter().filter_map(Cause::stamp).for_each(|stamp| _ = record.echoes.hear(stamp));
@@ -204,7 +204,7 @@ impl<R: Eq + Hash> Keys<R> {
             if decision.is_final {
                 record.settle(is_gone);
             }
-            keys.arm_overdue(key, record, now);
+            keys.set_overdue(key, record, Some(after(now, OVERDUE_AFTER)));
             record.phase = Phase::Held(Held {
                 will_retry: matches!(decision.queue, queue::Finish::Retry),
                 awaits_changes: !matches!(outcome, Outcome::Skipped | Outcome::Interrupted),
@@ -246,8 +246,8 @@ impl<R: Eq + Hash> Keys<R> {
             let Phase::Held(held) = std::mem::take(&mut record.phase) else {
                 unreachable!("only a key that was finished is released")
             };
-            keys.disarm_overdue(key, record);
             record.stall.take_if(|(stall, _)| *stall == Stall::Waiting);
+            keys.set_overdue(key, record, record.next_reminder());
             let unseen = unseen.filter(|_| !held.will_retry);
             // A third reconcile would only make the same write.
             let is_repeat = unseen.is_some() && unseen == held.unseen_write;

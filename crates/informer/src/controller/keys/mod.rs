@@ -35,6 +35,7 @@ use self::record::Failure;
 pub(super) use self::record::UnseenWrite;
 use self::record::{Departure, Phase, Record, Running, ShardClaim};
 pub(super) use self::shared::{SharedKeys, Waker};
+use self::stall::REMINDER_INTERVAL;
 pub(super) use self::stall::{OVERDUE_AFTER, Stall};
 use crate::key::{Key, KeyMap, shrink};
 use crate::queue::{
@@ -88,7 +89,7 @@ pub(super) struct Keys<R> {
     reads: KeyMap<Box<[R]>>,
     /// Those that a change has woken, and that are not queued yet.
     paused: Timers,
-    /// Those that run or wait, by the time at which that becomes a stall.
+    /// Those that run, wait or are stalled, by the time at which they are to be reported.
     overdue: BTreeSet<(Instant, Key)>,
     /// When to forget whose writes, in order.
     expiring: VecDeque<(Instant, Key)>,
@@ -207,7 +208,11 @@ impl<R: Eq + Hash> Keys<R> {
             if let Some((key, ..)) = self.paused.pop_due(now) {
                 self.queue.add(key, Priority::Normal, now);
             } else if let Some((time, key)) = self.expiring.pop_front_if(|(time, _)| *time <= now) {
-                self.edit(&key, |_, record| record.forget_echoes(time));
+                self.edit(&key, |keys, record| {
+                    if record.forget_echoes(time) {
+                        keys.set_overdue(&key, record, record.next_reminder());
+                    }
+                });
             } else {
                 break;
             }
@@ -217,7 +222,7 @@ impl<R: Eq + Hash> Keys<R> {
         }
         if self.overdue.first().is_some_and(|(time, _)| *time <= now)
             && let Some((_, key)) = self.overdue.pop_first()
-            && let Some(stall) = self.edit(&key, |keys, record| keys.mark_overdue(record, now))
+            && let Some(stall) = self.edit(&key, |keys, record| keys.mark_overdue(&key, record, now))
         {
             return Next::Report(key, stall);
         }
@@ -235,28 +240,30 @@ impl<R: Eq + Hash> Keys<R> {
         Next::Wait(times.into_iter().flatten().min())
     }
 
-    /// Has a key that runs or waits reported, unless its phase ends first.
-    fn arm_overdue(&mut self, key: &Key, record: &mut Record, now: Instant) {
-        self.overdue.insert((*record.overdue_at.insert(after(now, OVERDUE_AFTER)), key.clone()));
+    /// Sets the time at which the key is to be reported, or with `None` calls that off.
+    fn set_overdue(&mut self, key: &Key, record: &mut Record, time: Option<Instant>) {
+        if let Some(earlier) = std::mem::replace(&mut record.overdue_at, time) {
+            self.overdue.remove(&(earlier, key.clone()));
+        }
+        self.overdue.extend(time.map(|time| (time, key.clone())));
     }
 
-    fn disarm_overdue(&mut self, key: &Key, record: &mut Record) {
-        record.overdue_at.take().map(|time| self.overdue.remove(&(time, key.clone())));
-    }
-
-    fn mark_overdue(&mut self, record: &mut Record, now: Instant) -> Option<Stall> {
-        let stall = match &mut record.phase {
-            Phase::Running(running) => {
-                running.has_worker = !self.options.replaces_slow_workers;
-                self.busy_workers -= usize::from(!running.has_worker);
-                Stall::Slow
+    /// Gives the stall to report, if it is new or has lasted long.
+    fn mark_overdue(&mut self, key: &Key, record: &mut Record, now: Instant) -> Option<Stall> {
+        let stall = match (&mut record.phase, record.stall) {
+            (Phase::Running(running), _) => {
+                if self.options.replaces_slow_workers && std::mem::take(&mut running.has_worker) {
+                    self.busy_workers -= 1;
+                }
+                Some(Stall::Slow)
             }
-            // What its last attempt came to says more.
-            _ if record.stall.is_some() => return None,
-            _ => Stall::Waiting,
+            (_, Some((stall, reported))) => (now >= reported + REMINDER_INTERVAL).then_some(stall),
+            (Phase::Held(_), None) => Some(Stall::Waiting),
+            (Phase::Idle, None) => None,
         };
-        record.stall = Some((stall, now));
-        Some(stall)
+        record.stall = stall.zip(Some(now)).or(record.stall);
+        self.set_overdue(key, record, record.next_reminder());
+        stall
     }
 
     fn begin(&mut self, Taken { key, priority, reasons, .. }: Taken, now: Instant) -> Next {
@@ -264,7 +271,7 @@ impl<R: Eq + Hash> Keys<R> {
         // The reconcile will see the changes so far.
         self.paused.cancel(&key);
         let causes: Causes = self.edit(&key, |keys, record| {
-            keys.arm_overdue(&key, record, now);
+            keys.set_overdue(&key, record, Some(after(now, OVERDUE_AFTER)));
             record.debounce_limit = None;
             // A requeue that was asked for would have run it anyway.
             if reasons.has(Reasons::DELAY) && record.woken_by == WokenBy::OnlyEchoes {
@@ -320,7 +327,10 @@ impl<R: Eq + Hash> Keys<R> {
         is_gone: impl FnOnce(&Key) -> bool,
     ) -> Option<(Key, Vec<R>)> {
         let key = self.queue.sift(priority, time, is_gone)?;
-        self.edit(&key, |_, record| *record = Record::default());
+        self.edit(&key, |keys, record| {
+            keys.set_overdue(&key, record, None);
+            *record = Record::default();
+        });
         let reads = self.settle_reads(&key, Vec::new(), Keep::Neither);
         Some((key, reads))
     }

@@ -4,12 +4,12 @@ use tokio::time::Instant;
 
 use super::cause::{Cause, Causes, Stamp};
 use super::echoes::{Echoes, WokenBy};
-use super::stall::Stall;
+use super::stall::{REMINDER_INTERVAL, Stall};
 
 #[derive(Default)]
 pub(super) struct Record {
     pub(super) phase: Phase,
-    /// When its phase becomes a stall.
+    /// When its phase becomes a stall, or its stall is reported again.
     pub(super) overdue_at: Option<Instant>,
     /// What has woken it since its last attempt began.
     pub(super) causes: Causes,
@@ -97,7 +97,7 @@ pub(crate) struct Failure {
     pub(crate) error: String,
     pub(super) since: Instant,
     /// A retry or a requeue is to come, for which echoes can wait.
-    pub(super) is_retried: bool,
+    pub(crate) is_retried: bool,
 }
 
 impl Record {
@@ -108,12 +108,19 @@ impl Record {
     }
 
     /// For the timer that was set to this time. A key that nothing has woken since its last write loops no more.
-    pub(super) fn forget_echoes(&mut self, time: Instant) {
+    /// Says whether it is such a key.
+    pub(super) fn forget_echoes(&mut self, time: Instant) -> bool {
         let is_due = self.echoes_expire.take_if(|expiry| *expiry == time).is_some();
-        if is_due && matches!(self.phase, Phase::Idle) && self.causes.is_empty() {
+        let is_at_rest = is_due && matches!(self.phase, Phase::Idle) && self.causes.is_empty();
+        if is_at_rest {
             self.echoes.end_loop();
             self.stall.take_if(|(stall, _)| *stall == Stall::Looping);
         }
+        is_at_rest
+    }
+
+    pub(super) fn next_reminder(&self) -> Option<Instant> {
+        self.stall.map(|(_, reported)| reported + REMINDER_INTERVAL)
     }
 
     /// Whether anything but the memory of its writes goes on.

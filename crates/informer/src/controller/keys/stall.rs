@@ -8,6 +8,8 @@ pub(super) const FAILING_AFTER: Duration = Duration::from_secs(300);
 pub(super) const SLOW_CLEANUP_AFTER: Duration = Duration::from_secs(60);
 /// How often a stall that lasts is reported again, at most.
 pub(super) const REPORT_INTERVAL: Duration = Duration::from_secs(300);
+/// And at least, since the server keeps an Event for an hour.
+pub(super) const REMINDER_INTERVAL: Duration = Duration::from_secs(1800);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stall {

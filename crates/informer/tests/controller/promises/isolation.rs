@@ -112,7 +112,10 @@ async fn a_forbidden_namespace_is_skipped_until_it_is_allowed(world: World) {
     })
     .await;
     journal.expect_only(&["default/a"]).await;
-    assert_eq!(leader.readiness().await, (503, "blocked: configmaps: forbidden\n".into()));
+    assert_eq!(
+        leader.readiness().await,
+        (503, "blocked: configmaps: forbidden\nblocked: secrets: forbidden\n".into())
+    );
     relay.clear_faults();
     journal.expect_only(&["closed/a", "no-secrets/a"]).await;
     leader.ready().await;

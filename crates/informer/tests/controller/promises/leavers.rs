@@ -9,6 +9,7 @@ use super::Replica;
 use crate::support::{Journal, World, object, patch, until};
 
 on_both_servers!(
+    an_edit_that_replaces_all_labels_does_not_lose_the_object,
     the_cleanup_runs_at_the_delete_and_not_at_the_leaving,
     the_cleanup_falls_to_the_instance_that_had_the_object_last,
     two_instances_that_both_select_an_object_do_not_fight_over_it,
@@ -105,5 +106,19 @@ async fn two_instances_that_both_select_an_object_do_not_fight_over_it(world: Wo
     }
     for journal in &journals {
         journal.expect_silence().await;
+    }
+}
+
+async fn an_edit_that_replaces_all_labels_does_not_lose_the_object(world: World) {
+    let [journal, _] = instances(&world, ["v=1", "v=2"]);
+    for (name, labels) in [("other", Some([("team".to_owned(), "ads".to_owned())].into())), ("none", None)] {
+        world.create(name, "1").await;
+        journal.expect_only(&[&format!("apply {name}")]).await;
+        let mut map = world.maps.get(name).await.unwrap();
+        map.metadata.labels = labels;
+        world.maps.replace(name, &Default::default(), &map).await.unwrap();
+        world.delete(name).await;
+        until_gone(&world, name).await;
+        journal.expect_only(&[&format!("cleanup {name}")]).await;
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, Patch};
 use kube_informer::{Action, Cluster, Context, Controller, ErrorKind, Key, Manager, Phase, State};
@@ -141,10 +141,32 @@ async fn a_leader_that_can_no_longer_watch_lets_the_standby_lead() {
     relay.inject(Fault::status(403).resource("configmaps")).unwrap();
     maps.relist();
     until(async || second.election.is_leader()).await;
+    assert_eq!(first.readiness().await.0, 503);
     relay.clear_faults();
     second.shut_down().await;
     maps.relist();
     until(async || first.election.is_leader()).await;
+}
+
+async fn a_key_that_waits_says_for_what_and_the_leader_goes_on() {
+    let world = World::real().await;
+    let relay = world.server.relay().await.unwrap();
+    world.namespace("closed").await;
+    world.create("closed/a", "1").await;
+    relay.inject(Fault::status(403).namespace("closed").resource("secrets")).unwrap();
+    let cluster = Cluster::from_config(relay.config()).unwrap();
+    let secrets = cluster.informer::<Secret>().namespaces(["default", "closed"]).start();
+    let leader = Replica::start(relay.config(), |manager, cluster| {
+        let controller = Controller::new(&cluster.informer::<ConfigMap>().start());
+        manager.add(controller.owns(&secrets).run_with((), nothing))
+    });
+    until(async || leader.election.is_leader()).await;
+    relay.inject(Fault::status(403).resource("secrets")).unwrap();
+    secrets.relist();
+    let note = warning(&world, "a", "ReconcileWaiting").await;
+    assert!(note.ends_with("for the informer of secrets: forbidden"), "{note}");
+    tokio::time::sleep(Duration::from_secs(45)).await;
+    assert!(leader.election.is_leader());
 }
 
 /// Each takes more than a minute, so they run side by side.
@@ -155,5 +177,6 @@ async fn a_replica_that_cannot_work_gives_up_its_lease() {
         a_function_that_never_returns_ends_the_run(true),
         a_function_that_never_returns_ends_the_run(false),
         a_leader_that_can_no_longer_watch_lets_the_standby_lead(),
+        a_key_that_waits_says_for_what_and_the_leader_goes_on(),
     );
 }
