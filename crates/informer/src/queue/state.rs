@@ -178,7 +178,11 @@ impl State {
                 && let Some((key, priority)) = self.retries.pop()
             {
                 self.retry_pace.take(now);
-                self.admit(Reasons::RETRY, key, priority, now);
+                // Work under way began after the failure, and so is the retry. Were another queued behind it, a key
+                // whose work outlasts its backoff would never pause again.
+                if self.busy.get(&key).is_none_or(|busy| busy.working_since.is_none()) {
+                    self.admit(Reasons::RETRY, key, priority, now);
+                }
             } else {
                 return;
             }

@@ -32,6 +32,19 @@ async fn timed_pop(queue: &WorkQueue) -> (Work, Duration) {
     (queue.pop().await.unwrap(), start.elapsed())
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_key_whose_work_outlasts_its_backoff_still_backs_off() {
+    let queue = WorkQueue::builder().backoff(SECOND, SECOND).build();
+    queue.add("a");
+    try_pop(&queue).unwrap().retry();
+    queue.add("a");
+    let work = try_pop(&queue).unwrap();
+    advance(2 * SECOND).await;
+    assert!(try_pop(&queue).is_none());
+    work.retry();
+    assert_eq!(timed_pop(&queue).await.1, SECOND);
+}
+
 #[tokio::test]
 async fn a_key_added_while_in_work_runs_once_more_and_only_afterwards() {
     let queue = WorkQueue::new();
