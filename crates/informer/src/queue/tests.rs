@@ -353,10 +353,12 @@ impl Model {
         self.failures.remove(key);
     }
 
-    fn advance(&mut self) {
-        for timers in [&mut self.delayed, &mut self.retries] {
-            self.owed.extend(timers.extract_if(.., |_, due| *due <= Instant::now()).map(|(key, _)| key));
-        }
+    fn advance(&mut self, in_work: &[Work]) {
+        let now = Instant::now();
+        self.owed.extend(self.delayed.extract_if(.., |_, due| *due <= now).map(|(key, _)| key));
+        let retries = self.retries.extract_if(.., |_, due| *due <= now).map(|(key, _)| key);
+        // Work under way counts as the retry.
+        self.owed.extend(retries.filter(|key| in_work.iter().all(|work| work.key() != key.as_str())));
     }
 }
 
@@ -402,7 +404,7 @@ async fn play(steps: Vec<Step>) {
             }
             Step::Wait(millis) => advance(millis * MS).await,
         }
-        model.advance();
+        model.advance(&in_work);
         let free = |key: &&String| in_work.iter().all(|work| work.key() != key.as_str());
         assert_eq!(queue.len(), model.owed.iter().filter(free).count());
     }
