@@ -32,6 +32,19 @@ async fn timed_pop(queue: &WorkQueue) -> (Work, Duration) {
     (queue.pop().await.unwrap(), start.elapsed())
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_key_whose_work_outlasts_its_backoff_still_backs_off() {
+    let queue = WorkQueue::builder().backoff(SECOND, SECOND).build();
+    queue.add("a");
+    try_pop(&queue).unwrap().retry();
+    queue.add("a");
+    let work = try_pop(&queue).unwrap();
+    advance(2 * SECOND).await;
+    assert!(try_pop(&queue).is_none());
+    work.retry();
+    assert_eq!(timed_pop(&queue).await.1, SECOND);
+}
+
 #[tokio::test]
 async fn a_key_added_while_in_work_runs_once_more_and_only_afterwards() {
     let queue = WorkQueue::new();
@@ -340,10 +353,12 @@ impl Model {
         self.failures.remove(key);
     }
 
-    fn advance(&mut self) {
-        for timers in [&mut self.delayed, &mut self.retries] {
-            self.owed.extend(timers.extract_if(.., |_, due| *due <= Instant::now()).map(|(key, _)| key));
-        }
+    fn advance(&mut self, in_work: &[Work]) {
+        let now = Instant::now();
+        self.owed.extend(self.delayed.extract_if(.., |_, due| *due <= now).map(|(key, _)| key));
+        let retries = self.retries.extract_if(.., |_, due| *due <= now).map(|(key, _)| key);
+        // Work under way counts as the retry.
+        self.owed.extend(retries.filter(|key| in_work.iter().all(|work| work.key() != key.as_str())));
     }
 }
 
@@ -389,7 +404,7 @@ async fn play(steps: Vec<Step>) {
             }
             Step::Wait(millis) => advance(millis * MS).await,
         }
-        model.advance();
+        model.advance(&in_work);
         let free = |key: &&String| in_work.iter().all(|work| work.key() != key.as_str());
         assert_eq!(queue.len(), model.owed.iter().filter(free).count());
     }
