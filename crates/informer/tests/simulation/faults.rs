@@ -78,6 +78,11 @@ impl World {
         self.plan.has_working_controller(|kind| self.refusal(process, kind, None).is_some())
     }
 
+    /// A replica gives up its Lease only where another might do better, which is not so for a missing kind.
+    pub(crate) fn may_lead(&self, process: usize) -> bool {
+        self.lasting().is_none_or(|it| it.fault != Fault::ReplicaCannotWatch || it.process != process)
+    }
+
     pub(crate) fn hangs(&self, name: usize) -> bool {
         self.lasting().is_some_and(|outage| match outage.fault {
             Fault::KeyHangs(its) => its == name,

@@ -139,7 +139,7 @@ fn apply(world: &mut World, process: usize, method: &Method, body: &[u8]) -> Rep
         world.last_activity = Instant::now();
     }
     let is_overdue = world.lasting().is_some_and(|outage| outage.since.elapsed() > LONGEST_IDLE_HOLD);
-    if holder.is_some() && is_overdue && !world.can_work(process) {
+    if holder.is_some() && is_overdue && !world.may_lead(process) {
         world.fail(format!("promise 14: process {process} holds the Lease, though it cannot work"));
     }
     json(200, stored)

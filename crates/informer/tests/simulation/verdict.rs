@@ -39,9 +39,11 @@ pub(crate) fn judge(world: &World, replicas: &[Replica]) -> Verdict {
     if world.plan.elects
         && let Some(leader) = leader
     {
-        ensure!(world.can_work(leader), "promise 14: process {leader} leads, though it cannot work");
+        ensure!(world.may_lead(leader), "promise 14: process {leader} leads, though it cannot work");
     }
-    if !replicas.iter().any(|replica| world.can_work(replica.process)) {
+    let stands =
+        |id: usize| world.can_work(id) || (world.may_lead(id) && world.processes[id].started.is_some());
+    if !replicas.iter().any(|replica| stands(replica.process)) {
         return Ok(());
     }
     let leader = leader.ok_or("promise 11: no replica leads")?;
