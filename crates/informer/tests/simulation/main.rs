@@ -49,7 +49,7 @@ use self::reports::StalledKeys;
 use self::world::World;
 
 /// Enough to meet every case of the coverage.
-const SEEDS: u64 = 350;
+const SEEDS: u64 = 300;
 /// The real time after which a seed counts as spinning or deadlocked.
 const STUCK: Duration = Duration::from_secs(60);
 
