@@ -136,7 +136,8 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         // What has left our shard may have been made again in another.
         let shard = selection.shard.filter(|_| selection.may_not_hear_of(key));
         if has_left && shard.is_none() {
-            return Ok(None);
+            // Taking the departure has used up the wake-ups so far, and one may have come from `leavers`.
+            return self.cached(call);
         }
         let has_claim = shard.is_none() || keys.with(|keys, now| keys.has_claim(key, now));
         // A name that has had no object in any shard falls to the one that its key hashes to.
