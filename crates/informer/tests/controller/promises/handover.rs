@@ -1,6 +1,6 @@
 //! Promise 12: a new leader's caches have all that the old one wrote.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -146,19 +146,27 @@ async fn many_objects_fail_over_without_a_duplicate_write(world: World) {
             until(async || done.count("set") > before).await;
         }
     };
-    reach(count / 2).await;
-    tokio::join!(leader.shut_down(), async { go.send(usize::MAX).unwrap() });
-    reach(count).await;
-    sleep(Duration::from_secs(1)).await;
+    let failover = async {
+        reach(count / 2).await;
+        tokio::join!(leader.shut_down(), async { go.send(usize::MAX).unwrap() });
+        reach(count).await;
+        sleep(Duration::from_secs(1)).await;
+    };
+    // A relay keeps only its latest requests, so they are gathered on the way.
+    let (mut failover, mut is_over, mut sent) = (Box::pin(failover), false, HashSet::new());
+    while !is_over {
+        is_over = tokio::time::timeout(Duration::from_secs(1), &mut failover).await.is_ok();
+        for (replica, relay) in [&relay, &slow].into_iter().enumerate() {
+            let requests = relay.requests().into_iter();
+            let patches = requests.filter(|it| it.verb() == Verb::Patch && it.resource() == Some("sites"));
+            sent.extend(patches.map(|patch| (replica, patch.path().to_owned(), patch.at())));
+        }
+    }
 
     let (mut patches, mut by_replica) = (HashMap::<String, usize>::new(), [0, 0]);
-    for (replica, relay) in [&relay, &slow].into_iter().enumerate() {
-        for request in
-            relay.requests().iter().filter(|it| it.verb() == Verb::Patch && it.resource() == Some("sites"))
-        {
-            *patches.entry(request.path().to_owned()).or_default() += 1;
-            by_replica[replica] += 1;
-        }
+    for (replica, path, _) in sent {
+        *patches.entry(path).or_default() += 1;
+        by_replica[replica] += 1;
     }
     println!("patches by the old and the new leader: {by_replica:?}");
     assert_eq!((patches.len(), patches.values().max()), (2 * count, Some(&1)));
