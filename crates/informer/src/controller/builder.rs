@@ -224,13 +224,13 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// The number of names that [`Context::fetch`] follows by a watch each. It polls the rest. The default is 256.
+    /// The number of names that [`Context::fetch`](super::Context::fetch) follows by a watch each. It polls the rest. The default is 256.
     pub fn max_fetch_watches(mut self, watches: usize) -> Self {
         self.fetch.max_watches = watches;
         self
     }
 
-    /// Lets [`Context::fetch`] poll a name of this kind when `informer` shows a change of it, and not by the clock.
+    /// Lets [`Context::fetch`](super::Context::fetch) poll a name of this kind when `informer` shows a change of it, and not by the clock.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -384,7 +384,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// How long a key waits for the caches to show what it [wrote](Context::wrote). After that it is
+    /// How long a key waits for the caches to show what it [wrote](super::Context::wrote). After that it is
     /// reconciled all the same, with a warning. The default is 5 min.
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
         self.write_timeout = timeout;

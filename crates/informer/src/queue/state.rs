@@ -254,6 +254,7 @@ impl State {
         self.retries.schedule(key, after(now, delay), priority);
     }
 
+    #[cfg(any(feature = "serve", test))]
     pub(crate) fn next_try(&self, key: &Key) -> Option<Instant> {
         self.retries.due_at(key).into_iter().chain(self.delayed.due_at(key)).min()
     }
