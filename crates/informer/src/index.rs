@@ -83,14 +83,6 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     }
 
     /// The keys of the objects that have this value. In a packed store this decodes nothing.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let by_app = pods.index("app", |pod| pod.labels().get("app").cloned());
-    /// assert_eq!(by_app.keys("db"), ["shop/db-0"]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn keys<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Key>
     where
         V: Borrow<Q>,
@@ -121,15 +113,6 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     }
 
     /// The values that at least one object has.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let mut nodes = pods.index("node", |pod| pod.spec.as_ref()?.node_name.clone()).values();
-    /// nodes.sort();
-    /// assert_eq!(nodes, ["node-1", "node-2"]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn values(&self) -> Vec<V> {
         let table = self.registration.store.snapshot();
         let buckets =

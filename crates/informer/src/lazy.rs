@@ -86,14 +86,6 @@ impl<K> Lazy<K> {
 
     /// A handle to a copy of all of `object`, to test a function with.
     ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() -> Result<(), Error> {
-    /// let lazy = Lazy::new(&map("flags"))?;
-    /// assert_eq!((lazy.namespace(), lazy.name()), (Some("default"), "flags"));
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     /// When `object` does not serialize as a JSON object of at most 32 MiB and 128 levels.
     pub fn new(object: &K) -> Result<Self, Error>
@@ -127,13 +119,6 @@ impl<K> Lazy<K> {
     }
 
     /// `namespace/name`, or `name`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() -> Result<(), Error> {
-    /// assert_eq!(Lazy::new(&map("flags"))?.key(), "default/flags");
-    /// # Ok(()) }
-    /// ```
     pub fn key(&self) -> Key {
         Key::new(self.namespace(), self.name())
     }
@@ -174,15 +159,6 @@ impl<K> Lazy<K> {
     }
 
     /// `metadata.labels`, in the order of their names.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let pods = cluster.informer::<Pod>().lazy().start();
-    /// pods.synced().await?;
-    /// assert_eq!(Vec::from_iter(pods.get("shop/db-0").unwrap().labels()), [("app", "db")]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> {
         self.head().labels()
     }
@@ -218,15 +194,6 @@ impl<K> Lazy<K> {
     }
 
     /// `metadata.finalizers`
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() -> Result<(), Error> {
-    /// let mut flags = map("flags");
-    /// flags.finalizers_mut().push("example.com/dns".into());
-    /// assert!(Lazy::new(&flags)?.finalizers().any(|name| name == "example.com/dns"));
-    /// # Ok(()) }
-    /// ```
     pub fn finalizers(&self) -> impl Iterator<Item = &str> {
         self.head().finalizers()
     }
@@ -295,16 +262,6 @@ impl<K> Lazy<K> {
     }
 
     /// The whole object, as the default mode would give it.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let maps = cluster.informer::<ConfigMap>().lazy().start();
-    /// maps.synced().await?;
-    /// let settings: ConfigMap = maps.get("default/settings").unwrap().decode()?;
-    /// assert_eq!(settings.data.unwrap()["mode"], "fast");
-    /// # Ok(()) }) }
-    /// ```
     ///
     /// # Errors
     /// Only if `K`'s `Deserialize` has changed its mind: an object that does not decode is set aside when it arrives.

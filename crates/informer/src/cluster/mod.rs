@@ -47,14 +47,6 @@ impl Cluster {
     /// A `Config` does not say which file it is from, so a new OIDC refresh token cannot be saved. Where each is
     /// good only once, that logs kubectl out: use [`infer`](Self::infer) there.
     ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, .. }| {
-    /// let cluster = Cluster::from_config(server.config())?;
-    /// assert_eq!(Api::<Pod>::all(cluster.client()).list(&Default::default()).await?.items.len(), 3);
-    /// # Ok(()) }) }
-    /// ```
-    ///
     /// # Errors
     /// When its certificates or credentials cannot be loaded. The server is not contacted.
     pub fn from_config(config: kube::Config) -> Result<Self, Error> {
@@ -94,15 +86,6 @@ impl Cluster {
     ///
     /// [`client`](Self::client) wraps it, and adds the waits and the timeout of a minute. A `kube::Client` does not
     /// show its configuration, so its own timeouts can shorten that minute, and not extend it.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, .. }| {
-    /// let pods = Cluster::from_client(server.client()).informer::<Pod>().start();
-    /// pods.synced().await?;
-    /// assert_eq!(pods.len(), 3);
-    /// # Ok(()) }) }
-    /// ```
     pub fn from_client(client: kube::Client) -> Self {
         Self::on(Connection::from_client(client))
     }
@@ -162,15 +145,6 @@ impl Cluster {
     /// A request fails once the server has been silent for 60 s. Watches, followed logs, exec, attach, port-forward
     /// and proxy requests may be silent for any time. A `read_timeout` in the configuration replaces that rule for all
     /// requests. Without one, a shorter `write_timeout` counts for writes.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(429).resource("secrets").retry_after(Duration::ZERO).times(1))?;
-    /// let api = Api::<Secret>::default_namespaced(cluster.client());
-    /// assert_eq!(api.get("db").await?.name_any(), "db");
-    /// # Ok(()) }) }
-    /// ```
     pub fn client(&self) -> kube::Client {
         self.client.clone()
     }

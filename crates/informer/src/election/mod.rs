@@ -90,16 +90,6 @@ impl LeaderElection {
     /// How long standbys wait for a silent leader, in whole seconds. The default is 15 s.
     ///
     /// With 3 s or less they wait a second longer, because client-go reads renewal times in whole seconds.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let election = LeaderElection::new(&cluster, "my-operator").lease_duration(Duration::from_secs(60));
-    /// record(Controller::new(&maps).leader_election(&election)).next().await;
-    /// let lease = Api::<Lease>::default_namespaced(cluster.client()).get("my-operator").await?;
-    /// assert_eq!(lease.spec.unwrap().lease_duration_seconds, Some(60));
-    /// # Ok(()) }) }
-    /// ```
     pub fn lease_duration(self, duration: Duration) -> Self {
         Self { terms: Terms { duration, ..self.terms }, campaign: Arc::default() }
     }

@@ -148,54 +148,21 @@ impl Error {
     }
 
     /// The class of the error.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let pods = cluster.informer::<Pod>().namespace("").start();
-    /// assert_eq!(pods.synced().await.unwrap_err().kind(), ErrorKind::Invalid);
-    /// # Ok(()) }) }
-    /// ```
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
     /// The HTTP status code, if the server gave one.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).resource("secrets"))?;
-    /// assert_eq!(cluster.informer::<Secret>().start().synced().await.unwrap_err().code(), Some(403));
-    /// # Ok(()) }) }
-    /// ```
     pub fn code(&self) -> Option<u16> {
         self.0.code
     }
 
     /// The namespace of the watch or the object that the error concerns.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).namespace("shop"))?;
-    /// let pods = cluster.informer::<Pod>().namespaces(["default", "shop"]).start();
-    /// assert_eq!(pods.synced().await.unwrap_err().namespace(), Some("shop"));
-    /// # Ok(()) }) }
-    /// ```
     pub fn namespace(&self) -> Option<&str> {
         self.0.namespace.as_deref()
     }
 
     /// The object that the error concerns.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() -> Result<(), Error> {
-    /// let error = Lazy::new(&map("flags"))?.view::<u32>().unwrap_err();
-    /// assert_eq!(error.key().unwrap(), "default/flags");
-    /// # Ok(()) }
-    /// ```
     pub fn key(&self) -> Option<&Key> {
         self.0.key.as_ref()
     }

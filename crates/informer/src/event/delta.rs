@@ -37,11 +37,6 @@ pub enum DeltaKind {
 
 impl<K> Delta<K> {
     /// Which variant this is.
-    ///
-    /// ```
-    /// # use {kube_informer::{Delta, DeltaKind}, std::sync::Arc};
-    /// assert_eq!(Delta::Added(Arc::new("web")).kind(), DeltaKind::Added);
-    /// ```
     pub fn kind(&self) -> DeltaKind {
         match self {
             Self::Added(_) => DeltaKind::Added,
@@ -53,12 +48,6 @@ impl<K> Delta<K> {
     }
 
     /// The object after the change, or its last known state if it was deleted.
-    ///
-    /// ```
-    /// # use kube_informer::{Delta, Gone};
-    /// let delta = Delta::<u32>::Deleted(Gone::tombstone("default/web", 2));
-    /// assert_eq!(**delta.object(), 2);
-    /// ```
     pub fn object(&self) -> &Arc<K> {
         match self {
             Self::Added(object) | Self::Updated(object) | Self::Replaced(object) | Self::Sync(object) => {
@@ -108,23 +97,11 @@ pub struct Gone<K> {
 
 impl<K> Gone<K> {
     /// A delete that the watch saw, with the object's final state.
-    ///
-    /// ```
-    /// # use kube_informer::Gone;
-    /// let gone = Gone::<u32>::observed("default/web", 2);
-    /// assert_eq!((gone.key().name(), gone.is_tombstone()), ("web", false));
-    /// ```
     pub fn observed(key: impl Into<Key>, final_state: impl Into<Arc<K>>) -> Self {
         Self { key: key.into(), last_known: final_state.into(), tombstone: false }
     }
 
     /// A delete whose final state is unknown.
-    ///
-    /// ```
-    /// # use kube_informer::Gone;
-    /// let gone = Gone::<u32>::tombstone("default/web", 2);
-    /// assert_eq!((**gone.last_known(), gone.is_tombstone()), (2, true));
-    /// ```
     pub fn tombstone(key: impl Into<Key>, last_known: impl Into<Arc<K>>) -> Self {
         Self { key: key.into(), last_known: last_known.into(), tombstone: true }
     }

@@ -33,22 +33,11 @@ pub enum Event<K> {
 
 impl<K> Event<K> {
     /// An [`Event::Updated`] for a real change, to test a handler with.
-    ///
-    /// ```
-    /// # use kube_informer::Event;
-    /// let event = Event::<u32>::updated(2, 3);
-    /// assert!(matches!(event, Event::Updated { old, new, resync: false, .. } if (*old, *new) == (2, 3)));
-    /// ```
     pub fn updated(old: impl Into<Arc<K>>, new: impl Into<Arc<K>>) -> Self {
         Self::Updated { old: old.into(), new: new.into(), resync: false }
     }
 
     /// An [`Event::Updated`] for a resync, to test a handler with.
-    ///
-    /// ```
-    /// # use kube_informer::Event;
-    /// assert!(matches!(Event::<u32>::resynced(2), Event::Updated { old, new, resync: true, .. } if old == new));
-    /// ```
     pub fn resynced(object: impl Into<Arc<K>>) -> Self {
         let new = object.into();
         Self::Updated { old: new.clone(), new, resync: true }

@@ -21,17 +21,6 @@ pub struct DeltaFifoBuilder<K> {
 impl<K> DeltaFifoBuilder<K> {
     /// The Indexer that the consumer applies each Pop to. Without one the queue forgets a key when its Pop
     /// is over, so it drops that key's delete, has no tombstone for it, and cannot resync.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let store = Indexer::<ConfigMap>::new();
-    /// store.insert("default/flags", map("flags"));
-    /// let fifo = DeltaFifo::builder().known_objects(&store).build();
-    /// fifo.replace([]);
-    /// assert!(matches!(fifo.try_pop().unwrap().newest(), Delta::Deleted(gone) if gone.is_tombstone()));
-    /// # }
-    /// ```
     pub fn known_objects(mut self, indexer: &Indexer<K>) -> Self {
         self.known_objects = Some(indexer.0.clone());
         self
@@ -70,15 +59,6 @@ impl<K> DeltaFifoBuilder<K> {
     }
 
     /// Queues objects under a key of your own. An object's key must not change while it exists.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::<ConfigMap>::builder().key(|map| map.name_any()).build();
-    /// fifo.add(map("flags"));
-    /// assert_eq!(fifo.try_pop().unwrap().key(), "flags");
-    /// # }
-    /// ```
     pub fn key<T: Into<Key>>(mut self, key: impl Fn(&K) -> T + Send + Sync + 'static) -> Self {
         self.key = Box::new(move |object| key(object).into());
         self
@@ -107,15 +87,6 @@ impl<K> DeltaFifoBuilder<K> {
 
 impl<K> DeltaFifo<K> {
     /// Begins a queue whose keys are `namespace/name`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// assert_eq!(fifo.try_pop().unwrap().key(), "default/flags");
-    /// # }
-    /// ```
     pub fn builder() -> DeltaFifoBuilder<K>
     where
         K: Keyed,

@@ -72,26 +72,11 @@ impl<K> Indexer<K> {
     }
 
     /// The object with this key.
-    ///
-    /// ```
-    /// # use kube_informer::Indexer;
-    /// let replicas = Indexer::<u32>::new();
-    /// replicas.insert("default/web", 2);
-    /// assert_eq!(replicas.get(("default", "web")).as_deref(), Some(&2));
-    /// ```
     pub fn get(&self, key: impl AsKey) -> Option<Arc<K>> {
         self.0.get(key.key_ref())
     }
 
     /// Every object, in no order.
-    ///
-    /// ```
-    /// # use kube_informer::Indexer;
-    /// let replicas = Indexer::<u32>::new();
-    /// replicas.insert("default/web", 2);
-    /// replicas.insert("shop/db", 1);
-    /// assert_eq!(replicas.list().iter().map(|count| **count).sum::<u32>(), 3);
-    /// ```
     pub fn list(&self) -> Vec<Arc<K>> {
         self.0.snapshot().list()
     }

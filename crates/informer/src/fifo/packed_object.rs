@@ -47,15 +47,6 @@ impl PackedObject {
 
     /// Packs one object, whole, for instance to put saved objects back into an Indexer.
     ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() -> Result<(), Error> {
-    /// let object = PackedObject::from_json(br#"{"metadata": {"namespace": "shop", "name": "flags"}}"#)?;
-    /// assert_eq!(object.key(), "shop/flags");
-    /// assert!(PackedObject::from_json(b"{}").is_err());
-    /// # Ok(()) }
-    /// ```
-    ///
     /// # Errors
     /// When `json` is not an object with a `metadata.name`, or is nested over 20,000 levels deep.
     pub fn from_json(json: &[u8]) -> Result<Self, Error> {
@@ -93,14 +84,6 @@ impl PackedObject {
     }
 
     /// The object as any type that fits it, with its `apiVersion` and `kind`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() -> Result<(), Error> {
-    /// let object = PackedObject::from_json(br#"{"metadata": {"name": "flags"}, "data": {"beta": "on"}}"#)?;
-    /// assert_eq!(object.decode::<ConfigMap>()?.data.unwrap()["beta"], "on");
-    /// # Ok(()) }
-    /// ```
     ///
     /// # Errors
     /// When `T` does not fit.

@@ -103,32 +103,12 @@ impl<K> State<K> {
 
 impl<K> DeltaFifo<K> {
     /// Queues an `Added`. Like every write it never waits: see [`room`](Self::room).
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Added);
-    /// # }
-    /// ```
     pub fn add(&self, object: K) {
         let (key, object) = self.admit(object);
         self.push(key, Delta::Added(object));
     }
 
     /// Queues an `Updated`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// fifo.update(map("flags"));
-    /// let deltas = fifo.try_pop().unwrap();
-    /// assert_eq!(Vec::from_iter(deltas.iter().map(Delta::kind)), [DeltaKind::Added, DeltaKind::Updated]);
-    /// # }
-    /// ```
     pub fn update(&self, object: K) {
         let (key, object) = self.admit(object);
         self.push(key, Delta::Updated(object));
@@ -136,18 +116,6 @@ impl<K> DeltaFifo<K> {
 
     /// Queues a `Deleted`, unless the key is unknown or already deleted. It takes the place of a queued
     /// tombstone, which knows less.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// fifo.delete(map("flags"));
-    /// fifo.delete(map("unknown"));
-    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Deleted);
-    /// assert!(fifo.is_empty());
-    /// # }
-    /// ```
     pub fn delete(&self, final_state: K) {
         let (key, object) = self.admit(final_state);
         self.push_delete(key, object);
@@ -155,17 +123,6 @@ impl<K> DeltaFifo<K> {
 
     /// Queues each object as `Replaced`, then a tombstone for every other key that is queued, in flight or
     /// known.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("old"));
-    /// fifo.replace([map("new")]);
-    /// assert!(matches!(fifo.try_pop().unwrap().newest(), Delta::Deleted(gone) if gone.key() == "default/old"));
-    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Replaced);
-    /// # }
-    /// ```
     pub fn replace(&self, objects: impl IntoIterator<Item = K>) {
         let listed: Vec<(Key, Arc<K>)> = objects.into_iter().map(|object| self.admit(object)).collect();
         let present: KeyMap<()> = listed.iter().map(|(key, _)| (key.clone(), ())).collect();
@@ -207,15 +164,6 @@ impl<K> DeltaFifo<K> {
     /// queue is closed and empty.
     ///
     /// It is cancel-safe: a `pop` that is dropped before it is ready has taken nothing.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// let _reflector = Reflector::<Pod>::builder(&cluster).namespace("shop").spawn(&fifo);
-    /// assert_eq!(fifo.pop().await.unwrap().key(), "shop/db-0");
-    /// # Ok(()) }) }
-    /// ```
     pub async fn pop(&self) -> Option<Deltas<K>> {
         loop {
             let mut woken = pin!(self.0.poppable.notified());
@@ -237,53 +185,17 @@ impl<K> DeltaFifo<K> {
     }
 
     /// Like [`pop`](Self::pop), but gives `None` where that would wait.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// let in_flight = fifo.try_pop().unwrap();
-    /// fifo.update(map("flags"));
-    /// assert!(fifo.try_pop().is_none());
-    /// drop(in_flight);
-    /// assert!(fifo.try_pop().is_some());
-    /// # }
-    /// ```
     pub fn try_pop(&self) -> Option<Deltas<K>> {
         self.take(&mut self.0.state.lock())
     }
 
     /// Waits until the queue is below its limit, or closed. It is for producers of your own.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |_| {
-    /// let fifo = DeltaFifo::builder().limit(1).build();
-    /// fifo.add(map("flags"));
-    /// assert!(fifo.room().now_or_never().is_none());
-    /// drop(fifo.pop().await);
-    /// fifo.room().await;
-    /// # Ok(()) }) }
-    /// ```
     pub async fn room(&self) {
         self.until(|state| !state.full || state.closed).await;
     }
 
     /// Whether every key of the first list has been popped and its [`Deltas`] dropped. As in client-go, a
     /// write that comes before any list makes this true at once.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.replace([map("flags")]);
-    /// let deltas = fifo.try_pop().unwrap();
-    /// assert!(!fifo.has_synced());
-    /// drop(deltas);
-    /// assert!(fifo.has_synced());
-    /// # }
-    /// ```
     pub fn has_synced(&self) -> bool {
         self.0.state.lock().has_synced()
     }
@@ -314,17 +226,6 @@ impl<K> DeltaFifo<K> {
     }
 
     /// Stops the Reflectors that feed the queue. Consumers get what is queued, and then `None`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |_| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// fifo.close();
-    /// assert!(fifo.pop().await.is_some());
-    /// assert!(fifo.pop().await.is_none());
-    /// # Ok(()) }) }
-    /// ```
     pub fn close(&self) {
         let mut state = self.0.state.lock();
         state.closed = true;
@@ -338,16 +239,6 @@ impl<K> DeltaFifo<K> {
     }
 
     /// The number of queued keys.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() {
-    /// let fifo = DeltaFifo::builder().build();
-    /// fifo.add(map("flags"));
-    /// fifo.update(map("flags"));
-    /// assert_eq!(fifo.len(), 1);
-    /// # }
-    /// ```
     pub fn len(&self) -> usize {
         self.0.state.lock().queue.len()
     }

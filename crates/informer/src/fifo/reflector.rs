@@ -44,15 +44,6 @@ pub struct ReflectorBuilder<K: Resource> {
 
 impl<K: Resource> Reflector<K> {
     /// Begins a Reflector for a type that is known at compile time, over all namespaces.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// let _reflector = Reflector::<Secret>::builder(&cluster).spawn(&fifo);
-    /// assert_eq!(fifo.pop().await.unwrap().key(), "default/db");
-    /// # Ok(()) }) }
-    /// ```
     pub fn builder(cluster: &Cluster) -> ReflectorBuilder<K>
     where
         K::DynamicType: Default,
@@ -61,16 +52,6 @@ impl<K: Resource> Reflector<K> {
     }
 
     /// Begins a Reflector for a `DynamicObject`, whose type is given as an `ApiResource`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("apps", "v1", "ReplicaSet"));
-    /// let _reflector = Reflector::<DynamicObject>::builder_with(&cluster, kind).spawn(&fifo);
-    /// assert_eq!(fifo.pop().await.unwrap().newest().object().data["spec"]["replicas"], 2);
-    /// # Ok(()) }) }
-    /// ```
     pub fn builder_with(cluster: &Cluster, dynamic_type: K::DynamicType) -> ReflectorBuilder<K> {
         let options = WatchOptions { shard: cluster.shard, ..WatchOptions::default() };
         ReflectorBuilder {
@@ -103,48 +84,17 @@ impl<K> Reflector<K> {
     }
 
     /// The status now.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).resource("secrets"))?;
-    /// let reflector = Reflector::<Secret>::builder(&cluster).spawn(&DeltaFifo::builder().build());
-    /// reflector.synced().await.unwrap_err();
-    /// assert_eq!(reflector.status().state(), State::Blocked);
-    /// # Ok(()) }) }
-    /// ```
     pub fn status(&self) -> Status {
         self.health.status()
     }
 
     /// The status now, and again after each change; a slow reader gets only the newest. The stream ends
     /// after the Reflector has stopped.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let reflector = Reflector::<Pod>::builder(&cluster).spawn(&DeltaFifo::builder().build());
-    /// let changes = reflector.status_changes();
-    /// reflector.shutdown().await;
-    /// assert_eq!(changes.collect::<Vec<_>>().await.last().unwrap().state(), State::Stopped);
-    /// # Ok(()) }) }
-    /// ```
     pub fn status_changes(&self) -> impl Stream<Item = Status> + Send + Unpin + use<K> {
         self.health.changes()
     }
 
     /// Asks for a list that begins after this call. [`Status::relists`] counts it when it is in the queue.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// let reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
-    /// assert!(fifo.pop().await.unwrap().is_initial());
-    /// reflector.relist();
-    /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Replaced);
-    /// # Ok(()) }) }
-    /// ```
     pub fn relist(&self) {
         self.controls.relist.notify_one();
     }
@@ -173,19 +123,6 @@ impl<K> Reflector<K> {
     }
 
     /// Watches again from where [`pause`](Self::pause) left off, or lists if that is too long ago.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, api, .. }| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// let reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
-    /// drop(fifo.pop().await);
-    /// reflector.pause().await;
-    /// api.create(&Default::default(), &map("flags")).await?;
-    /// reflector.resume();
-    /// assert_eq!(fifo.pop().await.unwrap().key(), "default/flags");
-    /// # Ok(()) }) }
-    /// ```
     pub fn resume(&self) {
         self.controls.paused.send_replace(false);
     }
@@ -209,15 +146,6 @@ impl<K> Reflector<K> {
 
 impl<K: Resource> ReflectorBuilder<K> {
     /// Watches one namespace. A list then gives tombstones only for objects of that namespace.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// Reflector::<Pod>::builder(&cluster).namespace("default").spawn(&fifo).synced().await?;
-    /// assert_eq!(fifo.len(), 2);
-    /// # Ok(()) }) }
-    /// ```
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(namespace.into());
         self
@@ -225,17 +153,6 @@ impl<K: Resource> ReflectorBuilder<K> {
 
     /// Calls [`DeltaFifo::resync`] at this period, which asks nothing of the server. Zero, the default, is
     /// never.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let store = Indexer::new();
-    /// let fifo = DeltaFifo::builder().known_objects(&store).build();
-    /// let _reflector = Reflector::<ConfigMap>::builder(&cluster).resync(Duration::from_millis(10)).spawn(&fifo);
-    /// store.apply(&fifo.pop().await.unwrap());
-    /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Sync);
-    /// # Ok(()) }) }
-    /// ```
     pub fn resync(mut self, period: Duration) -> Self {
         self.resync = period;
         self

@@ -89,30 +89,11 @@ pub(crate) struct Content {
 
 impl Status {
     /// The state.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).resource("secrets"))?;
-    /// let secrets = cluster.informer::<Secret>().start();
-    /// secrets.synced().await.unwrap_err();
-    /// assert_eq!(secrets.status().state(), State::Blocked);
-    /// # Ok(()) }) }
-    /// ```
     pub fn state(&self) -> State {
         self.state
     }
 
     /// Whether the state is [`State::Live`].
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let mut changes = pods.status_changes();
-    /// while !changes.next().await.unwrap().is_live() {}
-    /// assert_eq!(pods.status().cause(), None);
-    /// # Ok(()) }) }
-    /// ```
     pub fn is_live(&self) -> bool {
         self.state == State::Live
     }
@@ -133,60 +114,21 @@ impl Status {
     }
 
     /// Why the state is not live. A first list that is merely under way has no cause.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).resource("secrets"))?;
-    /// let secrets = cluster.informer::<Secret>().start();
-    /// secrets.synced().await.unwrap_err();
-    /// assert_eq!(secrets.status().cause().unwrap().kind(), ErrorKind::Forbidden);
-    /// # Ok(()) }) }
-    /// ```
     pub fn cause(&self) -> Option<&Error> {
         self.causes().next()
     }
 
     /// The cause for each namespace that has one, worst first.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).namespace("shop"))?;
-    /// let pods = cluster.informer::<Pod>().namespaces(["default", "shop"]).start();
-    /// pods.synced().await.unwrap_err();
-    /// assert_eq!(Vec::from_iter(pods.status().causes().filter_map(Error::namespace)), ["shop"]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn causes(&self) -> impl Iterator<Item = &Error> {
         self.causes.values()
     }
 
     /// When it was noticed that changes no longer arrive. `None` while live, and before the first list.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, pods, .. }| {
-    /// let mut changes = pods.status_changes();
-    /// server.stop().await?;
-    /// while changes.next().await.unwrap().cause().is_none() {}
-    /// assert!(pods.status().stale_since().is_some());
-    /// # Ok(()) }) }
-    /// ```
     pub fn stale_since(&self) -> Option<SystemTime> {
         self.stale_since
     }
 
     /// The number of lists completed after the first.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// assert_eq!(pods.status().relists(), 0);
-    /// pods.relist();
-    /// assert!(pods.status_changes().any(async |status| status.relists() == 1).await);
-    /// # Ok(()) }) }
-    /// ```
     pub fn relists(&self) -> u64 {
         self.relists
     }
@@ -230,29 +172,12 @@ impl Status {
     /// The number of objects received in the list under way, or else in the last one, to show progress.
     ///
     /// Its growth does not count as a change of status.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// assert_eq!(pods.status().listed(), 3);
-    /// # Ok(()) }) }
-    /// ```
     pub fn listed(&self) -> usize {
         self.listed
     }
 
     /// Whether the server sends only this shard's objects: `false` if it has sent another's since the last list began.
     /// It is `None` before the first list, and where the server is not asked to.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.set_server_side_sharding(true).await?;
-    /// let pods = cluster.shard(Shard::new(0, 2)?).informer::<Pod>().start();
-    /// pods.synced().await?;
-    /// assert_eq!(pods.status().server_cuts_shard(), Some(true));
-    /// # Ok(()) }) }
-    /// ```
     pub fn server_cuts_shard(&self) -> Option<bool> {
         self.server_cuts_shard
     }

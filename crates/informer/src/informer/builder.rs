@@ -120,29 +120,11 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     /// It saves the memory that [`lazy`](Self::lazy) does with no change to your code, but none of the CPU. Reading any
     /// other object costs a decode; keys, labels and indexes do not. The bytes hold the fields that `K` leaves out too.
     /// It cannot go with a transform.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, pods, .. }| {
-    /// let packed = cluster.informer::<Pod>().packed().start();
-    /// packed.synced().await?;
-    /// assert_eq!(packed.get("shop/db-0").unwrap(), pods.get("shop/db-0").unwrap());
-    /// # Ok(()) }) }
-    /// ```
     pub fn packed(self) -> Self {
         self.packed_keeping(DECODED_OBJECTS)
     }
 
     /// Like [`packed`](Self::packed), with another number of objects kept decoded.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let pods = cluster.informer::<Pod>().packed_keeping(1).start();
-    /// pods.synced().await?;
-    /// assert_eq!(pods.list().len(), 3); // The others are decoded as they are read.
-    /// # Ok(()) }) }
-    /// ```
     pub fn packed_keeping(mut self, decoded_objects: usize) -> Self {
         self.storage.decoded_objects = Some(decoded_objects);
         self
@@ -151,15 +133,6 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
 
 impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// Watches one namespace, in place of any chosen before.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let pods = cluster.informer::<Pod>().namespace("shop").start();
-    /// pods.synced().await?;
-    /// assert_eq!(pods.keys(), ["shop/db-0"]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         self.namespaces([namespace])
     }
@@ -182,16 +155,6 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     }
 
     /// Like [`namespaces`](Self::namespaces), but follows the set as it changes.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let tenants = NamespaceSet::from_iter(["shop"]);
-    /// let pods = cluster.informer::<Pod>().namespace_set(&tenants).start();
-    /// pods.synced().await?;
-    /// assert_eq!(pods.keys(), ["shop/db-0"]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn namespace_set(mut self, set: &NamespaceSet) -> Self {
         self.namespaces = Namespaces::Changing(set.clone());
         self

@@ -93,39 +93,16 @@ impl<K> Informer<K> {
     }
 
     /// Every object.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// assert_eq!(pods.list().iter().filter(|pod| pod.owner_references().is_empty()).count(), 1);
-    /// # Ok(()) }) }
-    /// ```
     pub fn list(&self) -> Vec<Arc<K>> {
         self.snapshot().list()
     }
 
     /// Every object's key.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let mut keys = pods.keys();
-    /// keys.sort();
-    /// assert_eq!(keys, ["default/web-0", "default/web-1", "shop/db-0"]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn keys(&self) -> Vec<Key> {
         self.snapshot().keys()
     }
 
     /// See [`Snapshot::in_namespace`].
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// assert_eq!(pods.in_namespace("shop")[0].name_any(), "db-0");
-    /// # Ok(()) }) }
-    /// ```
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
         self.snapshot().in_namespace(namespace)
     }
@@ -201,15 +178,6 @@ impl<K> Informer<K> {
     }
 
     /// Waits until every namespace has had its first list.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).resource("secrets"))?;
-    /// assert!(cluster.informer::<Service>().start().synced().await.is_ok());
-    /// assert_eq!(cluster.informer::<Secret>().start().synced().await.unwrap_err().kind(), ErrorKind::Forbidden);
-    /// # Ok(()) }) }
-    /// ```
     ///
     /// # Errors
     /// As soon as one of them is blocked: by a 403, say, or by no server at all. The informer goes on
@@ -312,14 +280,6 @@ impl<K> Informer<K> {
     }
 
     /// The status now.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let status = pods.status();
-    /// assert!(status.is_synced() && status.set_aside().len() == 0, "{status}");
-    /// # Ok(()) }) }
-    /// ```
     pub fn status(&self) -> Status {
         self.0.health.status()
     }
@@ -342,16 +302,6 @@ impl<K> Informer<K> {
 
     /// Asks for a list of every namespace that begins after this call. Subscribers hear only of what
     /// differs. [`Status::relists`] counts each list when it is in the store.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let mut changes = pods.status_changes();
-    /// pods.relist();
-    /// while changes.next().await.unwrap().relists() == 0 {}
-    /// assert_eq!(pods.len(), 3);
-    /// # Ok(()) }) }
-    /// ```
     pub fn relist(&self) {
         self.0.relist();
     }

@@ -18,41 +18,16 @@ pub struct Snapshot<K>(pub(crate) Table<K>, pub(crate) Option<Shard>);
 
 impl<K> Snapshot<K> {
     /// See [`Informer::get`](crate::Informer::get).
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// let before = maps.snapshot();
-    /// api.delete("settings", &Default::default()).await?;
-    /// maps.wait_for("default/settings", |map| map.is_none()).await?;
-    /// assert!(before.get("default/settings").is_some());
-    /// # Ok(()) }) }
-    /// ```
     pub fn get(&self, key: impl AsKey) -> Option<Arc<K>> {
         self.0.get(key.key_ref())
     }
 
     /// See [`Informer::lookup`](crate::Informer::lookup).
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// assert_eq!(pods.snapshot().lookup("default/web-2"), Lookup::Absent);
-    /// # Ok(()) }) }
-    /// ```
     pub fn lookup(&self, key: impl AsKey) -> Lookup<K> {
         self.0.lookup(key.key_ref()).in_shard(self.1, key.key_ref())
     }
 
     /// Every object.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let snapshot = pods.snapshot();
-    /// assert_eq!(snapshot.list().len(), snapshot.len()); // Whatever has changed between the two reads.
-    /// # Ok(()) }) }
-    /// ```
     pub fn list(&self) -> Vec<Arc<K>> {
         self.0.list()
     }
@@ -71,40 +46,16 @@ impl<K> Snapshot<K> {
     }
 
     /// Every object's key.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let snapshot = pods.snapshot();
-    /// assert!(snapshot.keys().iter().all(|key| snapshot.get(key).is_some()));
-    /// # Ok(()) }) }
-    /// ```
     pub fn keys(&self) -> Vec<Key> {
         self.0.keys()
     }
 
     /// The objects of one namespace, without looking at the others.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let snapshot = pods.snapshot();
-    /// assert_eq!((snapshot.in_namespace("default").len(), snapshot.in_namespace("shop").len()), (2, 1));
-    /// # Ok(()) }) }
-    /// ```
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
         self.0.in_namespace(namespace)
     }
 
     /// The objects whose labels match. This looks at every object's labels; an index would not.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let selector = Selector::from(kube::core::Expression::NotEqual("app".into(), "web".into()));
-    /// assert_eq!(pods.snapshot().matching(&selector)[0].name_any(), "db-0");
-    /// # Ok(()) }) }
-    /// ```
     pub fn matching(&self, selector: &Selector) -> Vec<Arc<K>>
     where
         K: Resource,

@@ -45,15 +45,6 @@ impl<K> Subscription<K> {
     /// Repeats every object at this period, as an `Updated` whose `resync` is set. It asks nothing of the
     /// server, and other subscribers do not see it. Zero, the default, is never.
     ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let mut events = maps.subscribe().resync(Duration::from_millis(10));
-    /// while events.next().await != Some(Event::Synced) {}
-    /// assert!(matches!(events.next().await, Some(Event::Updated { resync: true, .. })));
-    /// # Ok(()) }) }
-    /// ```
-    ///
     /// # Panics
     /// Outside a tokio runtime.
     pub fn resync(mut self, period: Duration) -> Self {

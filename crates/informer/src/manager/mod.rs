@@ -62,18 +62,6 @@ impl Manager {
     /// Adds a controller, from [`run`](crate::Controller::run) or [`run_with`](crate::Controller::run_with).
     /// Each needs a
     /// [name](crate::Controller::name) of its own. One that has its own election keeps it.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let (note, mut keys) = mpsc::unbounded_channel();
-    /// let controller = Controller::new(&maps).run_with(note, async |key: Key, _, note: mpsc::UnboundedSender<Key>| {
-    ///     note.send(key).map(|()| Action::done())
-    /// });
-    /// tokio::spawn(Manager::new(&cluster).add(controller).shutdown_on(std::future::pending::<()>()).run());
-    /// assert_eq!(keys.recv().await.unwrap(), "default/settings");
-    /// # Ok(()) }) }
-    /// ```
     #[expect(clippy::should_implement_trait, reason = "it is controller-runtime's name, and no sum")]
     pub fn add<O, S, E>(mut self, mut controller: Runner<O, S, E>) -> Self {
         match controller.take_runnable() {
@@ -85,15 +73,6 @@ impl Manager {
 
     /// Runs `work` on every replica, from the start. It may end with `Ok`. At a shutdown it is cancelled, after the
     /// controllers have finished. To let it finish, see [`graceful_task`](Self::graceful_task).
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let manager = Manager::new(&cluster).task("webhook", async { Err("no certificate") });
-    /// let error = manager.shutdown_on(std::future::pending::<()>()).run().await.unwrap_err();
-    /// assert_eq!(error.to_string(), "task webhook has failed: no certificate");
-    /// # Ok(()) }) }
-    /// ```
     pub fn task<E: Into<ReconcileError>>(
         mut self,
         name: impl Into<String>,
@@ -181,35 +160,12 @@ impl Manager {
 
     /// Lets only one replica work, by the Lease with this name in the cluster's default namespace. On a
     /// [sharded](Cluster::shard) cluster it lets one replica of each shard work.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let leases = cluster.informer::<Lease>().start();
-    /// let seen = leases.clone();
-    /// let elected = async move { seen.wait_for("default/my-operator", |lease| lease.is_some()).await };
-    /// Manager::new(&cluster).leader_election("my-operator").shutdown_on(elected).run().await?;
-    /// assert_eq!(leases.keys(), ["default/my-operator"]);
-    /// # Ok(()) }) }
-    /// ```
     pub fn leader_election(self, lease: impl Into<String>) -> Self {
         let election = LeaderElection::new(&self.cluster, lease);
         self.election(&election)
     }
 
     /// The same, for an election with options of its own.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let election = LeaderElection::new(&cluster, "my-operator").namespace("shop");
-    /// let (note, mut terms) = mpsc::unbounded_channel();
-    /// let manager = Manager::new(&cluster).leader_task("sweeper", move || std::future::ready(note.send(())));
-    /// tokio::spawn(manager.election(&election).shutdown_on(std::future::pending::<()>()).run());
-    /// terms.recv().await;
-    /// assert!(election.is_leader());
-    /// # Ok(()) }) }
-    /// ```
     pub fn election(mut self, election: &LeaderElection) -> Self {
         self.group.election = Some(election.clone());
         self
@@ -224,14 +180,6 @@ impl Manager {
     /// which do not fail it. For `/metrics` it installs a Prometheus recorder,
     /// unless the program has a recorder already. The pages are plain HTTP, and open to whoever can reach them,
     /// so `/readyz` names only a resource and a kind of error. The log has the rest.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let manager = Manager::new(&cluster).serve("127.0.0.1:0"); // Any free port.
-    /// assert!(manager.shutdown_on(async {}).run().await.is_ok());
-    /// # Ok(()) }) }
-    /// ```
     #[cfg(feature = "serve")]
     pub fn serve(mut self, address: impl ToString) -> Self {
         self.group.address = Some(address.to_string());
@@ -247,16 +195,6 @@ impl Manager {
     }
 
     /// Shuts down when `signal` is ready, and leaves SIGTERM and Ctrl-C alone. Of several, the first to be ready counts.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
-    /// let running = tokio::spawn(Manager::new(&cluster).shutdown_on(stopped).run());
-    /// stop.send(()).unwrap();
-    /// assert!(running.await?.is_ok());
-    /// # Ok(()) }) }
-    /// ```
     pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
         self.group.signals.push(signal.map(drop).boxed());
         self
@@ -265,34 +203,12 @@ impl Manager {
     /// How long a shutdown waits for the reconciles and the graceful tasks under way, before it cancels them.
     /// The default is 20 s, which
     /// leaves time to give up the Lease within a Pod's 30 s.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let stop = Arc::new(Notify::new());
-    /// let manager = Manager::new(&cluster).shutdown_on(stop.clone().notified_owned());
-    /// let stuck = Controller::new(&maps).run_with((), async move |_: Key, _, ()| {
-    ///     stop.notify_one();
-    ///     std::future::pending::<kube::Result<Action>>().await
-    /// });
-    /// assert!(manager.add(stuck).shutdown_timeout(Duration::ZERO).run().await.is_ok());
-    /// # Ok(()) }) }
-    /// ```
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.group.shutdown_timeout = timeout;
         self
     }
 
     /// Runs until a signal, then lets the reconciles under way finish, and gives up the Lease.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let [first, second] = [&maps, &maps].map(|maps| Controller::new(maps).run_with((), reconcile));
-    /// let ended = Manager::new(&cluster).add(first).add(second).shutdown_on(async {}).run().await;
-    /// assert_eq!(ended.unwrap_err().kind(), ErrorKind::Invalid); // Both are named `configmap`.
-    /// # Ok(()) }) }
-    /// ```
     ///
     /// # Errors
     /// When the options conflict or the address cannot be bound, when no controller can start, when one

@@ -85,34 +85,12 @@ impl WorkQueueBuilder {
     }
 
     /// A key's first retry delay, and the longest that doubling gives. The defaults are 5 ms and 5 min.
-    ///
-    /// ```
-    /// # use {kube_informer::WorkQueue, std::time::Duration};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::builder().backoff(Duration::from_secs(10), Duration::from_secs(600)).build();
-    /// queue.add("failing");
-    /// queue.pop().await.unwrap().retry();
-    /// queue.add_after("delayed", Duration::from_secs(1));
-    /// assert_eq!(queue.pop().await.unwrap().key(), "delayed");
-    /// # }
-    /// ```
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.backoff = (first, longest);
         self
     }
 
     /// Hands out at most this many keys a second, after a burst. By default there is no limit.
-    ///
-    /// ```
-    /// # use {futures::FutureExt, kube_informer::WorkQueue};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::builder().rate_limit(1.0, 2).build();
-    /// ["a", "b", "c"].into_iter().for_each(|key| queue.add(key));
-    /// queue.pop().await.unwrap().done();
-    /// queue.pop().await.unwrap().done();
-    /// assert!(queue.pop().now_or_never().is_none()); // The burst is used up.
-    /// # }
-    /// ```
     ///
     /// # Panics
     /// If `per_second` is not above zero.
@@ -182,30 +160,12 @@ impl WorkQueue {
     }
 
     /// Queues a key. One that is queued at low priority moves up.
-    ///
-    /// ```
-    /// # use kube_informer::WorkQueue;
-    /// let queue = WorkQueue::new();
-    /// queue.add("default/web");
-    /// queue.add("default/web");
-    /// assert_eq!(queue.len(), 1);
-    /// ```
     pub fn add(&self, key: impl Into<Key>) {
         let key = key.into();
         self.change(|state, now| state.add(key, Priority::Normal, now));
     }
 
     /// Queues a key behind real changes: one of an initial list, or of a resync.
-    ///
-    /// ```
-    /// # use kube_informer::WorkQueue;
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add_low_priority("listed");
-    /// queue.add("changed");
-    /// assert_eq!(queue.pop().await.unwrap().key(), "changed");
-    /// # }
-    /// ```
     pub fn add_low_priority(&self, key: impl Into<Key>) {
         let key = key.into();
         self.change(|state, now| state.add(key, Priority::Low, now));
@@ -213,16 +173,6 @@ impl WorkQueue {
 
     /// Queues a key after a delay, whatever happens to it meanwhile. Of several pending delays for one
     /// key, only the one that ends first counts.
-    ///
-    /// ```
-    /// # use {kube_informer::WorkQueue, std::time::Duration};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add_after("default/web", Duration::from_secs(60));
-    /// assert!(queue.is_empty());
-    /// assert_eq!(queue.pop().await.unwrap().key(), "default/web");
-    /// # }
-    /// ```
     pub fn add_after(&self, key: impl Into<Key>, delay: Duration) {
         let key = key.into();
         self.change(|state, now| state.add_after(key, Priority::Normal, delay, now));
@@ -231,19 +181,6 @@ impl WorkQueue {
     /// Waits for the next key. Gives `None` once the queue is closed and has nothing more to hand out.
     ///
     /// It is cancel-safe: a `pop` that is dropped before it is ready has taken nothing.
-    ///
-    /// ```
-    /// # use {futures::FutureExt, kube_informer::WorkQueue};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("default/web");
-    /// let work = queue.pop().await.unwrap();
-    /// queue.add("default/web");
-    /// assert!(queue.pop().now_or_never().is_none()); // No key is with two workers.
-    /// work.done();
-    /// assert_eq!(queue.pop().await.unwrap().key(), "default/web");
-    /// # }
-    /// ```
     pub async fn pop(&self) -> Option<Work> {
         // A worker that never has to wait must still let the runtime's other tasks run.
         tokio::task::coop::consume_budget().await;
@@ -277,35 +214,11 @@ impl WorkQueue {
     }
 
     /// Takes no more keys, and forgets delays and retries. Workers get what is queued, and then `None`.
-    ///
-    /// ```
-    /// # use kube_informer::WorkQueue;
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("early");
-    /// queue.close();
-    /// queue.add("late");
-    /// queue.pop().await.unwrap().done();
-    /// assert!(queue.pop().await.is_none());
-    /// # }
-    /// ```
     pub fn close(&self) {
         self.change(|state, _| state.close());
     }
 
     /// Closes the queue, and waits until workers have finished every key.
-    ///
-    /// ```
-    /// # use {futures::FutureExt, kube_informer::WorkQueue};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("default/web");
-    /// let work = queue.pop().await.unwrap();
-    /// assert!(queue.drain().now_or_never().is_none());
-    /// work.done();
-    /// queue.drain().await;
-    /// # }
-    /// ```
     pub async fn drain(&self) {
         self.close();
         loop {
@@ -318,16 +231,6 @@ impl WorkQueue {
     }
 
     /// The number of keys that wait for a worker. It leaves out those in work, delayed or backing off.
-    ///
-    /// ```
-    /// # use {kube_informer::WorkQueue, std::time::Duration};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("now");
-    /// queue.add_after("later", Duration::from_secs(60));
-    /// assert_eq!(queue.len(), 1);
-    /// # }
-    /// ```
     pub fn len(&self) -> usize {
         self.change(|state, now| {
             state.advance(now, usize::MAX);

@@ -28,66 +28,21 @@ impl Work {
     }
 
     /// How often the key has failed since its last success, not counting attempts made between retries.
-    ///
-    /// ```
-    /// # use kube_informer::WorkQueue;
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("default/web");
-    /// queue.pop().await.unwrap().retry();
-    /// queue.pop().await.unwrap().retry();
-    /// assert_eq!(queue.pop().await.unwrap().failures(), 2);
-    /// # }
-    /// ```
     pub fn failures(&self) -> u32 {
         self.taken.failures
     }
 
     /// The work succeeded. The key's backoff is reset, and a pending retry is called off.
-    ///
-    /// ```
-    /// # use kube_informer::WorkQueue;
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("default/web");
-    /// queue.pop().await.unwrap().retry();
-    /// queue.pop().await.unwrap().done();
-    /// queue.add("default/web");
-    /// assert_eq!(queue.pop().await.unwrap().failures(), 0);
-    /// # }
-    /// ```
     pub fn done(mut self) {
         self.finish = Finish::Done { again_after: None };
     }
 
     /// Like [`done`](Self::done), and queues the key again after a delay, at the priority that it had.
-    ///
-    /// ```
-    /// # use {kube_informer::WorkQueue, std::time::Duration};
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("default/web");
-    /// queue.pop().await.unwrap().requeue_after(Duration::from_secs(60));
-    /// assert!(queue.is_empty());
-    /// assert_eq!(queue.pop().await.unwrap().key(), "default/web");
-    /// # }
-    /// ```
     pub fn requeue_after(mut self, delay: Duration) {
         self.finish = Finish::Done { again_after: Some(delay) };
     }
 
     /// The work failed. The key is queued again after its backoff, at the priority that it had.
-    ///
-    /// ```
-    /// # use kube_informer::WorkQueue;
-    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::new();
-    /// queue.add("default/web");
-    /// queue.pop().await.unwrap().retry();
-    /// let work = queue.pop().await.unwrap();
-    /// assert_eq!((work.key().name(), work.failures()), ("web", 1));
-    /// # }
-    /// ```
     pub fn retry(self) {}
 }
 

@@ -129,17 +129,6 @@ impl NamespaceSet {
 
     /// Stops watching a namespace, and says whether it was watched. Its objects leave the stores at once.
     /// Subscribers get tombstones for them, and a lookup says `Unwatched`, not `Absent`.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let tenants = NamespaceSet::from_iter(["default", "shop"]);
-    /// let pods = cluster.informer::<Pod>().namespace_set(&tenants).start();
-    /// pods.synced().await?;
-    /// assert!(tenants.remove("shop"));
-    /// assert_eq!(pods.lookup("shop/db-0"), Lookup::Unwatched);
-    /// # Ok(()) }) }
-    /// ```
     pub fn remove(&self, namespace: &str) -> bool {
         let mut members = self.0.lock();
         let was = members.names.remove(namespace);

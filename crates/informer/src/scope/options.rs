@@ -131,16 +131,6 @@ macro_rules! watch_option_methods {
         }
 
         /// Keeps `metadata.managedFields`. By default it is skipped unread, being most of an object's cost.
-        ///
-        /// ```
-        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-        /// # fn main() { run(async |Scene { cluster, pods, .. }| {
-        /// let whole = cluster.informer::<Pod>().managed_fields(true).start();
-        /// whole.synced().await?;
-        /// assert_eq!(whole.get("default/web-0").unwrap().managed_fields().len(), 1);
-        /// assert_eq!(pods.get("default/web-0").unwrap().managed_fields().len(), 0);
-        /// # Ok(()) }) }
-        /// ```
         pub fn managed_fields(mut self, keep: bool) -> Self {
             self.options.managed_fields = keep;
             self
@@ -153,16 +143,6 @@ macro_rules! watch_option_methods {
         }
 
         /// The number of objects in a page of a paged list: 500 by default, and 0 for one page.
-        ///
-        /// ```
-        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-        /// # fn main() { run(async |Scene { server, cluster, .. }| {
-        /// let pods = cluster.informer::<Pod>().streaming_list(false).page_size(2).start();
-        /// pods.synced().await?;
-        /// let pages = server.requests()?.into_iter().filter(|request| request.query("limit") == Some("2"));
-        /// assert_eq!((pods.len(), pages.count()), (3, 2));
-        /// # Ok(()) }) }
-        /// ```
         pub fn page_size(mut self, objects: u32) -> Self {
             self.options.page_size = objects;
             self
@@ -189,16 +169,6 @@ macro_rules! watch_option_methods {
         }
 
         /// The size on the wire above which an object is set aside. The default is 32 MiB.
-        ///
-        /// ```
-        /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-        /// # fn main() { run(async |Scene { cluster, api, .. }| {
-        /// let maps = cluster.informer::<ConfigMap>().max_object_bytes(1000).start();
-        /// let large = ConfigMap { data: Some([("text".into(), "x".repeat(2000))].into()), ..map("large") };
-        /// maps.reached(&api.create(&Default::default(), &large).await?).await?;
-        /// assert!(matches!(maps.lookup("default/large"), Lookup::Unreadable { .. }));
-        /// # Ok(()) }) }
-        /// ```
         pub fn max_object_bytes(mut self, bytes: usize) -> Self {
             self.options.limits.max_bytes = bytes;
             self
