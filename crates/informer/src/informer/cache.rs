@@ -191,12 +191,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
                 .read(|table| table.body(key.key_ref()).is_some() || table.has_listed(namespace).is_none());
             (is_known || has_passed).then_some(is_known)
         };
-        store
-            .until(
-                Awaited { namespace, key: Some(key), resource_version: Some(version), synced: false },
-                look,
-            )
-            .await
+        store.until(Awaited { namespace, key: Some(key), resource_version: Some(version) }, look).await
     }
 
     /// Every change from now on, and before those the present objects, if they are wanted.

@@ -251,7 +251,7 @@ impl<K> Informer<K> {
                 Err(_) if is_unheard() && must_ask() => Some(Ok(None)),
                 _ => health.check(namespace).err().map(Err),
             };
-            let awaited = Awaited { namespace, key: Some(&key), resource_version: version, synced: false };
+            let awaited = Awaited { namespace, key: Some(&key), resource_version: version };
             let found = match has_just_asked {
                 true => tokio::time::timeout(LOOKUP_INTERVAL, store.until(awaited, look))
                     .await

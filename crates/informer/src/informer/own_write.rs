@@ -64,8 +64,7 @@ impl OwnWrite {
     pub(super) async fn wait<K: Resource>(mut self, informer: &Running<K>) -> Sighting {
         let (key, version) = (self.key.clone(), self.version.clone());
         let resource_version = Some(version.as_str()).filter(|version| !version.is_empty());
-        let awaited =
-            Awaited { namespace: key.namespace(), key: Some(&key), resource_version, synced: false };
+        let awaited = Awaited { namespace: key.namespace(), key: Some(&key), resource_version };
         informer.store.until(awaited, || self.look(informer)).await
     }
 

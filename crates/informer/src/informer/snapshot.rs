@@ -72,7 +72,7 @@ impl<K> Snapshot<K> {
 
     /// Whether there is no object.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.len() == 0
     }
 
     /// Whether every namespace had had its first list.

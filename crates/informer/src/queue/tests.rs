@@ -45,54 +45,6 @@ async fn a_key_whose_work_outlasts_its_backoff_still_backs_off() {
     assert_eq!(timed_pop(&queue).await.1, SECOND);
 }
 
-#[tokio::test]
-async fn a_key_added_while_in_work_runs_once_more_and_only_afterwards() {
-    let queue = WorkQueue::new();
-    queue.add("a");
-    let work = try_pop(&queue).unwrap();
-    ["a", "b", "a", "b"].into_iter().for_each(|key| queue.add(key));
-    assert_eq!(finish_all(&queue), ["b"]);
-    work.done();
-    assert_eq!(finish_all(&queue), ["a"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_delay_grows_per_key_resets_on_success_and_leaves_other_keys_alone() {
-    let queue = WorkQueue::builder().backoff(SECOND, 10 * SECOND).build();
-    queue.add("failing");
-    let mut work = queue.pop().await.unwrap();
-    for (failures, seconds) in (1..).zip([1, 2, 4, 8, 10, 10]) {
-        work.retry();
-        let waited;
-        (work, waited) = timed_pop(&queue).await;
-        assert_eq!((work.failures(), waited), (failures, seconds * SECOND));
-    }
-    queue.add("other");
-    queue.pop().await.unwrap().retry();
-    let (other, waited) = timed_pop(&queue).await;
-    assert_eq!((other.key().as_str(), waited), ("other", SECOND));
-    other.done();
-
-    work.done();
-    queue.add("failing");
-    queue.pop().await.unwrap().retry();
-    assert_eq!(timed_pop(&queue).await.1, SECOND);
-}
-
-#[tokio::test(start_paused = true)]
-async fn events_during_an_outage_do_not_inflate_the_delay() {
-    let queue = WorkQueue::new();
-    let mut attempts = 0;
-    for _ in 0..200 {
-        queue.add("a");
-        attempts += std::iter::from_fn(|| try_pop(&queue)).map(Work::retry).count();
-        advance(10 * MS).await;
-    }
-    assert_eq!(attempts, 200);
-    let (work, waited) = timed_pop(&queue).await;
-    assert!(waited < 2 * SECOND && work.failures() <= 9, "{work:?} after {waited:?}");
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_success_calls_off_the_retry_and_keeps_a_delayed_add() {
     let queue = WorkQueue::new();

@@ -16,15 +16,12 @@ use super::error::RequestError;
 use super::machine::Cause;
 use super::report::error_for;
 use super::request::Request;
-use super::response::Response;
+use super::response::{Response, read_whole};
 use super::throttle::Throttle;
 use crate::coop::yield_if_due;
 use crate::error::{Error, ErrorKind};
 use crate::key::{Key, KeyRef};
 use crate::scope::{WatchOptions, check_key, require};
-
-/// The most that is read of one group's list of types.
-const DISCOVERY_LIMIT: usize = 16 << 20;
 
 /// What the server has under a key, within an informer's selectors and in any shard.
 pub(crate) enum Answer {
@@ -82,8 +79,7 @@ impl ApiReader {
             return Ok(Answer::Impossible(why));
         }
         let collection = (self.collection)(key.namespace());
-        let answer = self.throttle.send(&self.connection, || self.ask(&collection, key, hidden)).await;
-        answer.map_err(|error| error_for(&Cause { verb: "list", error }, &collection))
+        self.send(&collection, || self.ask(&collection, key, hidden)).await
     }
 
     /// The object with all its fields, whatever the informer's type and selectors, or `None` if there is none. This too is a
@@ -96,8 +92,7 @@ impl ApiReader {
             let decoded = self.find(&collection, options.clone(), key, decode).await?;
             decoded.transpose().map_err(|error| RequestError::new(ErrorKind::Unreadable, error.to_string()))
         };
-        let object = self.throttle.send(&self.connection, reading).await;
-        object.map_err(|error| error_for(&Cause { verb: "list", error }, &collection))
+        self.send(&collection, reading).await
     }
 
     /// The server's present resourceVersion, from a list of one object. `None` if the answer is of no use for that.
@@ -117,8 +112,15 @@ impl ApiReader {
                 .map(|page| page.resource_version)
                 .filter(|version| !matches!(&**version, "" | "0")))
         };
-        let version = self.throttle.send(&self.connection, probing).await;
-        version.map_err(|error| error_for(&Cause { verb: "list", error }, &collection))
+        self.send(&collection, probing).await
+    }
+
+    async fn send<T, R>(&self, collection: &Collection, list: impl Fn() -> R) -> Result<T, Error>
+    where
+        R: Future<Output = Result<T, RequestError>>,
+    {
+        let answer = self.throttle.send(&self.connection, list).await;
+        answer.map_err(|error| error_for(&Cause { verb: "list", error }, collection))
     }
 
     async fn ask(&self, collection: &Collection, key: &Key, hidden: bool) -> Result<Answer, RequestError> {
@@ -216,14 +218,8 @@ pub(super) async fn is_namespaced(
     connection: &Connection,
     collection: &Collection,
 ) -> Result<bool, RequestError> {
-    let mut response =
-        Response::to(connection, http::Request::get(&collection.discovery_path).body(Body::empty())).await?;
-    let mut bytes: Vec<u8> = Vec::new();
-    while bytes.len() < DISCOVERY_LIMIT
-        && let Some(chunk) = response.chunk(connection).await?
-    {
-        bytes.extend(chunk);
-    }
+    let request = http::Request::get(&collection.discovery_path).body(Body::empty());
+    let bytes = read_whole(connection, request).await?;
     let types: APIResourceList = serde_json::from_slice(&bytes).map_err(RequestError::protocol)?;
     let ours = types.resources.iter().find(|resource| resource.name == collection.plural);
     ours.map(|resource| resource.namespaced)

@@ -3,15 +3,13 @@
 use http::header::ACCEPT;
 use kube::client::Body;
 use kube_informer_connect::Connection;
-use kube_informer_wire::Limits;
 
 use super::collection::Collection;
-use super::error::RequestError;
 use super::machine::Cause;
 use super::report::error_for;
-use super::response::Response;
+use super::response::read_whole;
 use super::throttle::Throttle;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 
 /// The object as JSON, or `None` if the server says that there is no such object.
 pub(crate) async fn get_by_name(
@@ -24,25 +22,10 @@ pub(crate) async fn get_by_name(
     let partial = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1, application/json";
     let accept = if metadata_only { partial } else { "application/json" };
     let request = || http::Request::get(collection.path_of(name)).header(ACCEPT, accept).body(Body::empty());
-    match throttle.send(connection, || read(connection, request())).await {
+    match throttle.send(connection, || read_whole(connection, request())).await {
         Ok(bytes) => Ok(Some(bytes)),
         // A missing type, or a proxy's missing route, is a 404 too, but names no object.
         Err(error) if error.code == Some(404) && error.name.as_deref() == Some(name) => Ok(None),
         Err(error) => Err(error_for(&Cause { verb: "get", error }, collection)),
     }
-}
-
-async fn read(
-    connection: &Connection,
-    request: Result<http::Request<Body>, http::Error>,
-) -> Result<Vec<u8>, RequestError> {
-    let (mut response, mut bytes) = (Response::to(connection, request).await?, Vec::new());
-    let limit = Limits::default().max_bytes;
-    while let Some(chunk) = response.chunk(connection).await? {
-        bytes.extend(chunk);
-        if bytes.len() > limit {
-            return Err(RequestError::new(ErrorKind::Unreadable, format!("it is larger than {limit} bytes")));
-        }
-    }
-    Ok(bytes)
 }

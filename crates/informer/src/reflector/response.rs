@@ -56,6 +56,22 @@ impl Response {
     }
 }
 
+/// The body of an answer that is one object.
+pub(super) async fn read_whole(
+    connection: &Connection,
+    request: Result<http::Request<kube::client::Body>, http::Error>,
+) -> Result<Vec<u8>, RequestError> {
+    let (mut response, mut bytes) = (Response::to(connection, request).await?, Vec::new());
+    let limit = wire::Limits::default().max_bytes;
+    while let Some(chunk) = response.chunk(connection).await? {
+        bytes.extend(chunk);
+        if bytes.len() > limit {
+            return Err(RequestError::new(ErrorKind::Unreadable, format!("it is larger than {limit} bytes")));
+        }
+    }
+    Ok(bytes)
+}
+
 pub(super) async fn within<T>(
     limit: Duration,
     asking: impl Future<Output = Result<T, RequestError>>,

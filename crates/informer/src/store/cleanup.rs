@@ -99,7 +99,7 @@ impl<K> Store<K> {
             let synced = state.table.is_synced();
             drop(state);
             subscribers.iter().for_each(|backlog| Backlog::deliver(backlog, Delivery::Closed(part, synced)));
-            self.waiters.wake_watch(&watch, synced);
+            self.waiters.wake_watch(&watch);
         }
         Closed { _cleanup: cleanup, _part: part }
     }

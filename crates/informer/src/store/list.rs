@@ -240,7 +240,7 @@ impl<K> Draft<K> {
         let (changes, synced) = (shared(changes), table.is_synced());
         drop(state);
         subscribers.iter().for_each(|backlog| Backlog::deliver(backlog, Delivery::List(&changes, synced)));
-        store.waiters.wake_watch(&watch, synced);
+        store.waiters.wake_watch(&watch);
         Ok(Leftovers { columns, backlogs: subscribers.clone(), part, changes })
     }
 

@@ -23,15 +23,9 @@ pub(crate) struct Awaited<'a> {
     pub(crate) key: Option<&'a Key>,
     /// The watch reaching this resourceVersion.
     pub(crate) resource_version: Option<&'a str>,
-    /// The whole store becoming synced.
-    pub(crate) synced: bool,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Topic {
-    Synced,
-    Watch(WatchName, Within),
-}
+type Topic = (WatchName, Within);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Within {
@@ -67,26 +61,19 @@ impl Waiters {
     }
 
     pub(super) fn wake_key(&self, watch: &WatchName, key: &Key) {
-        let wanted = Topic::Watch(watch.clone(), Within::Key(key.clone()));
+        let wanted = (watch.clone(), Within::Key(key.clone()));
         self.wake(wanted.clone(), |topic| *topic == wanted, |_| true);
     }
 
     pub(super) fn wake_up_to(&self, watch: &WatchName, reached: &str) {
-        let last = Topic::Watch(watch.clone(), Within::Version(reached.len(), reached.to_owned()));
-        let due = |topic: &Topic| matches!(topic, Topic::Watch(_, Within::Version(_, wanted)) if covers(reached, wanted));
-        self.wake(
-            Topic::Watch(watch.clone(), Within::Version(0, String::new())),
-            |topic| *topic <= last,
-            due,
-        );
+        let last = (watch.clone(), Within::Version(reached.len(), reached.to_owned()));
+        let due = |topic: &Topic| matches!(topic, (_, Within::Version(_, wanted)) if covers(reached, wanted));
+        self.wake((watch.clone(), Within::Version(0, String::new())), |topic| *topic <= last, due);
     }
 
-    pub(super) fn wake_watch(&self, watch: &WatchName, store_is_synced: bool) {
-        let first = Topic::Watch(watch.clone(), Within::Watch);
+    pub(super) fn wake_watch(&self, watch: &WatchName) {
+        let first = (watch.clone(), Within::Watch);
         self.wake(first.clone(), |topic| *topic == first, |_| true);
-        if store_is_synced {
-            self.wake(Topic::Synced, |topic| *topic == Topic::Synced, |_| true);
-        }
     }
 }
 
@@ -122,15 +109,15 @@ impl<K> Store<K> {
 
     /// Waits until `look` gives an answer.
     pub(crate) async fn until<T>(&self, awaited: Awaited<'_>, mut look: impl FnMut() -> Option<T>) -> T {
-        let Awaited { namespace, key, resource_version, synced } = awaited;
+        let Awaited { namespace, key, resource_version } = awaited;
         let (watch, woken) = (self.read(|table| table.parts().name_for(namespace)), Arc::new(Notify::new()));
         loop {
             // A version that has been reached would wake us at every event from now on.
             let version = resource_version.filter(|wanted| !self.has_reached(namespace, wanted));
             let version = version.map(|wanted| Within::Version(wanted.len(), wanted.to_owned()));
             let within = [Some(Within::Watch), key.cloned().map(Within::Key), version].into_iter().flatten();
-            let topics = within.map(|within| Topic::Watch(watch.clone(), within));
-            let _waiting = Waiter::new(&self.waiters, topics.chain(synced.then_some(Topic::Synced)), &woken);
+            let topics = within.map(|within| (watch.clone(), within));
+            let _waiting = Waiter::new(&self.waiters, topics, &woken);
             if let Some(answer) = look() {
                 return answer;
             }
@@ -140,6 +127,6 @@ impl<K> Store<K> {
 
     /// Makes everyone who waits for a watch look again, since something outside the store has changed.
     pub(crate) fn wake(&self, namespace: Option<&str>) {
-        self.waiters.wake_watch(&namespace.map(Key::from), false);
+        self.waiters.wake_watch(&namespace.map(Key::from));
     }
 }

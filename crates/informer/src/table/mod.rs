@@ -249,11 +249,6 @@ impl<K> Table<K> {
         self.totals.objects
     }
 
-    /// Whether there is no object.
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
     /// Whether every watch has had its first list.
     pub(crate) fn is_synced(&self) -> bool {
         self.totals.unsynced == 0

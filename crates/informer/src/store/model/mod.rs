@@ -86,7 +86,7 @@ impl World {
         }
         let (news, synced) = (std::mem::take(&mut self.truth.news), self.truth.is_synced());
         self.listeners.iter_mut().for_each(|listener| listener.marker.due |= synced);
-        self.followers.iter_mut().for_each(|follower| follower.expect(&news, synced));
+        self.followers.iter_mut().for_each(|follower| follower.expect(&news));
         self.check();
     }
 

@@ -90,12 +90,11 @@ impl Follower {
         let stream = store.changes(&clock);
         let mut follower = Self { stream, clock, keys: BTreeMap::new(), marker, has_resynced: false };
         let states = truth.entries.iter().map(|(key, version)| (key.clone(), version.state));
-        follower.expect(&Vec::from_iter(states), false);
+        follower.expect(&Vec::from_iter(states));
         follower
     }
 
-    pub(super) fn expect(&mut self, news: &[(Key, State)], synced: bool) {
-        self.marker.due |= synced;
+    pub(super) fn expect(&mut self, news: &[(Key, State)]) {
         for (key, state) in news {
             self.keys.entry(key.clone()).or_insert((State::Missing, VecDeque::new())).1.push_back(*state);
         }

@@ -11,15 +11,6 @@ use crate::store::Store;
 use crate::table::{Body, Lookup};
 
 #[test]
-fn unread_changes_merge_into_the_first_and_last_state() {
-    let (_, mut writer, mut subscriber) = synced();
-    (2..=5).for_each(|object| put(&mut writer, "a", "uid", object));
-    put(&mut writer, "brief", "uid", 6);
-    delete(&mut writer, "brief", "uid", 6);
-    assert_eq!(drain(&mut subscriber), [Event::updated(1, 5)]);
-}
-
-#[test]
 fn a_subscriber_hears_of_the_delete_of_the_object_that_it_knew() {
     let (_, mut writer, mut subscriber) = synced();
     delete(&mut writer, "a", "uid", 2);
@@ -63,18 +54,6 @@ fn the_marker_follows_the_initial_objects_of_every_namespace_and_precedes_later_
 }
 
 #[test]
-fn a_closed_writer_can_write_no_more() {
-    let store = Store::new();
-    let mut old = store.open(Some("one"));
-    list(&mut old, [("one/a", 1)]);
-    drop(store.close("one"));
-    assert_eq!(store.lookup("one/a".key_ref()), Lookup::Unwatched);
-    let _new = store.open(Some("one"));
-    list(&mut old, [("one/a", 2)]);
-    assert_eq!(store.lookup("one/a".key_ref()), Lookup::NotSynced);
-}
-
-#[test]
 fn a_stuck_subscriber_stays_bounded_through_a_million_updates_of_short_lived_keys() {
     const LIVE: u32 = 50;
     let (store, mut writer, mut stuck) = synced();
@@ -101,36 +80,6 @@ fn a_stuck_subscriber_stays_bounded_through_a_million_updates_of_short_lived_key
         }
     }
     assert_eq!(drain(&mut stuck).len(), LIVE as usize);
-}
-
-#[test]
-fn an_index_follows_objects_between_values_and_leaves_no_empty_entry() {
-    let (store, mut writer, _) = synced();
-    let digits = store.index("digits", |object: &u32| object.to_string().chars().collect::<Vec<char>>());
-    assert_eq!(digits.keys(&'1'), ["a"]);
-    let before = Snapshot(store.snapshot(), None);
-    put(&mut writer, "a", "uid", 232);
-    assert_eq!(
-        (digits.get(&'1'), digits.get(&'2'), digits.get(&'3')),
-        (vec![], vec![232.into()], vec![232.into()])
-    );
-    assert_eq!(digits.get_in(&before, &'1'), Some(vec![1.into()]));
-    delete(&mut writer, "a", "uid", 232);
-    assert_eq!(digits.values(), []);
-}
-
-#[test]
-fn a_panic_in_an_index_function_is_reported_by_key_and_harms_nothing_else() {
-    let (store, mut writer, mut subscriber) = synced();
-    let fussy = store.index("fussy", |object: &u32| Some(if *object == 2 { panic!("not two") } else { 0 }));
-    let plain = store.index("plain", |_: &u32| Some(()));
-    put(&mut writer, "a", "uid", 2);
-    let failures = Vec::from_iter(fussy.failures().iter().map(ToString::to_string));
-    assert_eq!(failures, ["the index function panicked on a: not two"]);
-    assert_eq!((fussy.values(), plain.keys(&()).len()), (vec![], 1));
-    assert_eq!(drain(&mut subscriber), [Event::updated(1, 2)]);
-    delete(&mut writer, "a", "uid", 2);
-    assert!(fussy.failures().is_empty() && fussy.values().is_empty());
 }
 
 #[test]

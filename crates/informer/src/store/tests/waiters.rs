@@ -87,17 +87,17 @@ fn a_version_wakes_once_when_its_own_watch_reaches_it() {
 }
 
 #[test]
-fn a_list_a_report_and_a_close_wake_only_their_watch_and_the_last_of_them_the_wait_for_the_sync() {
+fn a_list_a_report_and_a_close_wake_only_their_watch() {
     let store = Store::new();
     let (mut one, _two) = (store.open(Some("one")), store.open(Some("two")));
-    let (a, sync) = (Key::from("one/a"), Awaited { synced: true, ..Awaited::default() });
-    let mut waits = Waits::new(&store, [("one", key(&a)), ("two", version("two", "5")), ("sync", sync)]);
+    let a = Key::from("one/a");
+    let mut waits = Waits::new(&store, [("one", key(&a)), ("two", version("two", "5"))]);
     list(&mut one, [("one/b", 1)]);
     assert_eq!(waits.woken(), ["one"]);
     store.wake(Some("two"));
     assert_eq!(waits.woken(), ["two"]);
     drop(store.close("two"));
-    assert_eq!((waits.woken(), store.read(Table::is_synced)), (vec!["two", "sync"], true));
+    assert_eq!((waits.woken(), store.read(Table::is_synced)), (vec!["two"], true));
 }
 
 #[test]
