@@ -1,17 +1,18 @@
 //! A cache that merely lags is no proof that an object is gone.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use k8s_openapi::api::rbac::v1::{ClusterRole, Role, RoleBinding};
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::client::Body;
 use kube::config::AuthInfo;
 use kube::{Api, Client, Config, ResourceExt};
 use kube_informer::{Action, Cluster, Controller, Informer};
 use kube_informer_testkit::{Fault, Proxy, Verb};
 use parking_lot::Mutex;
-use serde_json::{from_value, json};
+use serde_json::json;
 use tokio::sync::watch;
 
 use crate::support::{Journal, World, object, triggers, until};
@@ -174,14 +175,7 @@ async fn a_name_stays_text_in_the_selector(world: World) {
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn the_rights_to_list_and_watch_are_enough_to_confirm() {
     let world = World::real().await;
-    let (metadata, post, client) = (json!({ "name": "read" }), Default::default(), world.server.client());
-    let rules = json!([{ "apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"] }]);
-    let role = from_value(json!({ "metadata": metadata, "rules": rules })).unwrap();
-    Api::<Role>::default_namespaced(client.clone()).create(&post, &role).await.unwrap();
-    let role = json!({ "apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "read" });
-    let subjects = json!([{ "kind": "User", "name": "nobody" }]);
-    let binding = from_value(json!({ "metadata": metadata, "roleRef": role, "subjects": subjects })).unwrap();
-    Api::<RoleBinding>::default_namespaced(client).create(&post, &binding).await.unwrap();
+    world.user_with(Vec::new()).await;
 
     let (tapped, (wake, keys)) = (Tapped::as_user(&world, world.server.nobody().unwrap()).await, triggers());
     let journal = Journal::of(Controller::new(&tapped.maps().await).triggers(keys));

@@ -6,7 +6,7 @@ use kube_informer::{Action, Cluster, Controller, ErrorKind, NamespaceSet, Shard}
 use kube_informer_testkit::Fault;
 use serde_json::json;
 
-use crate::support::{Journal, World, object, owner, soon, until, value};
+use crate::support::{Journal, World, object, owner, soon, triggers, until, value};
 
 #[tokio::test]
 async fn an_unreadable_object_is_not_reconciled_until_it_is_mended() {
@@ -87,19 +87,18 @@ async fn shards_reconcile_only_their_own_keys(world: World, by_namespace: bool) 
         let shard = if by_namespace { half(index).by_namespace() } else { half(index) };
         let maps = world.cluster.shard(shard).informer::<ConfigMap>().labels("v").start();
         soon(maps.synced()).await.unwrap();
-        let (send, mut triggers) = tokio::sync::mpsc::unbounded_channel::<String>();
-        let triggers = futures::stream::poll_fn(move |context| triggers.poll_recv(context));
-        let journal = Journal::of(Controller::new(&maps).triggers(triggers));
+        let (wake, woken) = triggers();
+        let journal = Journal::of(Controller::new(&maps).triggers(woken));
         let mut own = maps.keys();
         own.sort();
         let entries: Vec<String> = own.iter().map(|key| format!("{key}=1")).collect();
         let entries: Vec<&str> = entries.iter().map(String::as_str).collect();
         journal.expect(&entries).await;
-        keys.iter().for_each(|key| send.send(key.clone()).unwrap());
+        keys.iter().for_each(|key| wake(key));
         journal.expect(&entries).await;
 
         if let Some(namespace) = own.first().filter(|_| by_namespace).and_then(|key| key.namespace()) {
-            send.send(format!("{namespace}/never-made")).unwrap();
+            wake(&format!("{namespace}/never-made"));
             journal.expect(&[&format!("{namespace}/never-made gone")]).await;
         }
         seen.extend(own);

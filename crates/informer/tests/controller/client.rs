@@ -1,7 +1,8 @@
 //! `ctx.client()`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -115,14 +116,8 @@ async fn it_waits_out_a_429_has_the_field_manager_and_stops_writing_with_the_ter
     }));
     let (created, api) = soon(given.recv()).await.unwrap();
     created.unwrap();
-    let requests = world.server.requests().unwrap();
-    assert_eq!(
-        requests
-            .iter()
-            .filter(|it| it.resource() == Some("secrets") && it.query("fieldManager") == Some("mine"))
-            .count(),
-        3
-    );
+    let requests = world.requests_for("secrets");
+    assert_eq!(requests.iter().filter(|it| it.query("fieldManager") == Some("mine")).count(), 3);
 
     create(api.clone(), "y", false).await.unwrap();
     drop(stop);

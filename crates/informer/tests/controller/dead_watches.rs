@@ -6,17 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube_informer::{Action, Cluster, Controller, ErrorKind, Informer, LeaderElection, State};
-use tokio::runtime::{Builder, Runtime};
+use kube_informer::{Action, Cluster, Controller, ErrorKind, LeaderElection, State};
 
 use crate::support::{Journal, World, soon, until};
-
-/// An informer whose watch runs on a runtime of its own.
-fn elsewhere(world: &World) -> (Informer<ConfigMap>, Runtime) {
-    let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let _entered = runtime.enter();
-    (Cluster::from_config(world.server.config()).unwrap().informer().start(), runtime)
-}
 
 /// The Lease is too long to expire, so only a release frees it.
 fn election(world: &World) -> LeaderElection {
@@ -41,14 +33,14 @@ async fn ends_and_releases_the_lease(world: &World, controller: Controller<Confi
 #[tokio::test]
 async fn the_run_ends_when_the_primarys_runtime_is_shut_down() {
     let world = World::new().await;
-    let (maps, runtime) = elsewhere(&world);
+    let (maps, runtime) = world.elsewhere::<ConfigMap>();
     ends_and_releases_the_lease(&world, Controller::new(&maps), || runtime.shutdown_background()).await;
 }
 
 #[tokio::test]
 async fn the_run_ends_when_the_childrens_runtime_is_shut_down() {
     let world = World::new().await;
-    let (children, runtime) = elsewhere(&world);
+    let (children, runtime) = world.elsewhere::<ConfigMap>();
     let controller = Controller::new(&world.informers().0).owns(&children);
     ends_and_releases_the_lease(&world, controller, || runtime.shutdown_background()).await;
 }
@@ -83,9 +75,8 @@ async fn a_standby_ends_too_and_leaves_the_leaders_lease_alone() {
     let leader = election(&world);
     Journal::of(Controller::new(&world.informers().0).leader_election(&leader));
     until(async || leader.is_leader()).await;
-    let requests =
-        || world.server.requests().unwrap().iter().filter(|r| r.resource() == Some("leases")).count();
-    let (before, (maps, runtime)) = (requests(), elsewhere(&world));
+    let requests = || world.requests_for("leases").len();
+    let (before, (maps, runtime)) = (requests(), world.elsewhere::<ConfigMap>());
     let standby = Controller::new(&maps).leader_election(&election(&world));
     let running = tokio::spawn(standby.run(async |_, _| Ok(Action::done())));
     until(async || requests() > before).await;

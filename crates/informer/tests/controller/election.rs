@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
-use crate::support::{A_WHILE, Journal, World, informers, soon, until};
+use crate::support::{A_WHILE, Journal, Process, World, informers, soon, until};
 
 const LEASE: Duration = Duration::from_secs(4);
 
@@ -78,16 +78,6 @@ async fn a_leader_that_is_cut_off_stops_before_the_standby_starts_and_can_lead_a
     log.turn_of("first").await;
 }
 
-/// Killed with SIGKILL when it is dropped.
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn replicas_never_overlap_when_the_leader_is_cut_off_frozen_or_killed() {
@@ -142,8 +132,7 @@ async fn a_standby_keeps_its_cache_and_the_deletes_and_takes_over_when_the_last_
         stops.push(stop);
     }
     let warm = Cluster::from_config(world.server.config()).unwrap().informer::<ConfigMap>().start();
-    let requests =
-        || world.server.requests().unwrap().iter().filter(|r| r.resource() == Some("leases")).count();
+    let requests = || world.requests_for("leases").len();
     let before = requests();
     let journal = Journal::of(Controller::new(&warm).leader_election(&standby));
     until(async || requests() > before).await;

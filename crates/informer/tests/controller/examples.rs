@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use crate::support::{World, patch, until};
 
-async fn mirrors(world: World) {
+on_both_servers!(the_mirror_keeps_its_copies_equal);
+
+async fn the_mirror_keeps_its_copies_equal(world: World) {
     let edit = async |name: &str, change: Value| {
         world.maps.patch(name, &Default::default(), &Patch::Merge(change)).await.unwrap()
     };
@@ -45,17 +47,6 @@ async fn mirrors(world: World) {
 
     assert_eq!(world.maps.get("b-mirror").await.unwrap().data, None, "another's ConfigMap was overwritten");
     assert!(world.maps.get_opt("unlabelled-mirror").await.unwrap().is_none());
-}
-
-#[tokio::test]
-async fn the_mirror_keeps_its_copies_equal() {
-    mirrors(World::new().await).await;
-}
-
-#[tokio::test]
-#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn the_mirror_keeps_its_copies_equal_on_a_real_server() {
-    mirrors(World::real().await).await;
 }
 
 #[test]

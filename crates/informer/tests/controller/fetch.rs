@@ -51,7 +51,7 @@ async fn a_name_has_one_watch_for_as_long_as_a_key_reads_it() {
         world.delete(map).await;
     }
     until(async || world.server.open_watches().unwrap() == 1).await;
-    for read in world.server.requests().unwrap().iter().filter(|it| it.resource() == Some("secrets")) {
+    for read in world.requests_for("secrets") {
         let is_named = read.query("fieldSelector").is_some_and(|it| it.starts_with("metadata.name="));
         assert!(is_named || ![Verb::List, Verb::Watch].contains(&read.verb()), "{read:?}");
     }
@@ -99,15 +99,7 @@ async fn a_watch_comes_back_after_a_passing_refusal_and_a_bare_name_starts_none(
     world.secret("x", "1").await;
     fetching(of(&world.cluster)).expect(&["a: 1"]).await;
     until(async || world.server.open_watches().unwrap() == 2).await;
-    let count = |verb| {
-        world
-            .server
-            .requests()
-            .unwrap()
-            .iter()
-            .filter(|it| it.resource() == Some("secrets") && it.verb() == verb)
-            .count()
-    };
+    let count = |verb| world.requests_for("secrets").iter().filter(|it| it.verb() == verb).count();
     world.server.inject(Fault::status(403).resource("secrets").verbs([Verb::List, Verb::Watch])).unwrap();
     world.server.close_watches().unwrap();
     until(async || count(Verb::Get) > 0).await;
@@ -118,14 +110,7 @@ async fn a_watch_comes_back_after_a_passing_refusal_and_a_bare_name_starts_none(
         ctx.fetch::<Secret>("x").await.map(|_| String::new())
     });
     journal.expect(&["a: Invalid"]).await;
-    assert!(
-        world
-            .server
-            .requests()
-            .unwrap()
-            .iter()
-            .all(|it| it.resource() != Some("secrets") || it.namespace().is_some())
-    );
+    assert!(world.requests_for("secrets").iter().all(|it| it.namespace().is_some()));
 }
 
 async fn fifty_names_that_cannot_be_watched(world: &World, cluster: &Cluster, requests: impl Fn() -> usize) {
@@ -209,10 +194,7 @@ async fn a_long_retry_after_fails_every_reader_without_a_request() {
         world.create(name, name).await;
         journal.expect(&[&format!("{name}: Busy")]).await;
     }
-    assert_eq!(
-        world.server.requests().unwrap().iter().filter(|it| it.resource() == Some("secrets")).count(),
-        1
-    );
+    assert_eq!(world.requests_for("secrets").len(), 1);
 }
 
 /// Gives how many watches and gets of Secrets it took to follow each of them through one change.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::operator_process::{OperatorProcess, orders};
-use crate::support::{World, page, until};
+use crate::support::{World, nothing, page, until};
 
 /// Each key of `data` fails in its own way.
 #[derive(Clone, Debug, Deserialize, kube::Resource)]
@@ -210,8 +210,7 @@ async fn nothing_that_a_plugin_prints_gets_out_and_the_probe_has_no_foreign_word
         config.auth_info = AuthInfo { auth_provider: Some(provider), ..AuthInfo::default() };
         println!("{:?}", Cluster::from_config(config).unwrap_err());
 
-        let idle = async |_: Key, _: Context<Secret>, ()| anyhow::Ok(Action::done());
-        let controller = Controller::new(&cluster.informer::<Secret>().start()).run_with((), idle);
+        let controller = Controller::new(&cluster.informer::<Secret>().start()).run_with((), nothing);
         let manager = Manager::new(&cluster).serve("127.0.0.1:0").shutdown_on(pending::<()>());
         return manager.add(controller).run().await.unwrap();
     }

@@ -20,6 +20,7 @@ macro_rules! on_both_servers {
 }
 
 mod absence;
+mod apps;
 #[path = "../it/bystander.rs"]
 mod bystander;
 mod certainty;

@@ -151,11 +151,7 @@ async fn what_cannot_run_is_an_error_that_names_it() {
 async fn a_controller_whose_watch_has_died_ends_the_run_although_its_reconcile_blocks_a_thread() {
     let (world, journal, address) = (World::new().await, Journal::default(), free_address());
     world.create("a", "1").await;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let secrets = {
-        let _there = runtime.enter();
-        Cluster::from_config(world.server.config()).unwrap().informer::<Secret>().start()
-    };
+    let (secrets, runtime) = world.elsewhere::<Secret>();
     let (_release, released) = std::sync::mpsc::channel::<()>();
     let state = (journal.clone(), Arc::new(parking_lot::Mutex::new(released)));
     let stuck = Controller::new(&world.informers().0).owns(&secrets).run_with(

@@ -4,14 +4,14 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::support::until;
+use crate::support::{Process, until};
 
 const VARIABLE: &str = "OPERATOR_PROCESS";
 
@@ -24,7 +24,7 @@ pub(crate) fn orders() -> Option<Value> {
 }
 
 pub(crate) struct OperatorProcess {
-    child: Child,
+    child: Process,
     folder: TempDir,
     /// Where its manager serves, which it must do on `127.0.0.1:0`.
     pub(crate) address: String,
@@ -41,12 +41,12 @@ impl OperatorProcess {
         shell.args(["--exact", thread.name().unwrap(), "--include-ignored", "--nocapture"]);
         shell.env(VARIABLE, orders.to_string()).current_dir(folder.path());
         let child = shell.stdin(Stdio::null()).stdout(file("log")).stderr(file("stderr")).spawn().unwrap();
-        let mut process = Self { child, folder, address: String::new() };
+        let mut process = Self { child: Process(child), folder, address: String::new() };
         let address = |process: &Self| {
             Some(process.read("log").split_once("serving on http://")?.1.split_once('\n')?.0.to_owned())
         };
         until(async || {
-            assert!(process.child.try_wait().unwrap().is_none(), "{}", process.read("stderr"));
+            assert!(process.child.0.try_wait().unwrap().is_none(), "{}", process.read("stderr"));
             address(&process).is_some()
         })
         .await;
@@ -61,11 +61,5 @@ impl OperatorProcess {
 
     pub(crate) fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned()
-    }
-}
-
-impl Drop for OperatorProcess {
-    fn drop(&mut self) {
-        drop((self.child.kill(), self.child.wait()));
     }
 }

@@ -70,29 +70,9 @@ async fn a_lagging_watch_creates_no_child_twice(world: World) {
     assert_eq!((children(&world).await.len(), secrets.len()), (3, 3));
 }
 
-#[tokio::test]
-async fn an_outage_loses_no_child() {
-    a_child_deleted_during_a_watch_outage_is_made_again(World::new().await).await;
-}
+on_both_servers!(a_child_deleted_during_a_watch_outage_is_made_again, a_lagging_watch_creates_no_child_twice);
 
-#[tokio::test]
-#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn an_outage_of_a_real_watch_loses_no_child() {
-    a_child_deleted_during_a_watch_outage_is_made_again(World::real().await).await;
-}
-
-#[tokio::test]
-async fn a_lag_of_two_seconds_doubles_no_child() {
-    a_lagging_watch_creates_no_child_twice(World::new().await).await;
-}
-
-#[tokio::test]
-#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn a_lag_of_two_seconds_in_a_real_watch_doubles_no_child() {
-    a_lagging_watch_creates_no_child_twice(World::real().await).await;
-}
-
-/// The control for the two above.
+/// The control for the test above.
 #[tokio::test]
 async fn without_the_notes_a_lagging_watch_does_double_the_children() {
     let world = World::new().await;

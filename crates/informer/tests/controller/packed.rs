@@ -1,7 +1,8 @@
 //! Controllers of packed informers.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
@@ -18,18 +19,6 @@ async fn packed(world: &World, labels: &str) -> Informer<Hooked> {
     informer
 }
 
-/// Once the flag is set, a version labelled `dated` does not decode.
-fn expiring() -> (Arc<Hook>, Arc<AtomicBool>) {
-    let expired = Arc::new(AtomicBool::new(false));
-    let now = expired.clone();
-    let hook =
-        Hook::new(move |meta| match now.load(SeqCst) && meta.labels.as_ref().unwrap()["v"] == "dated" {
-            true => Err("its date has passed"),
-            false => Ok(()),
-        });
-    (hook, expired)
-}
-
 fn owned_by(name: &str, mut child: ConfigMap) -> ConfigMap {
     child.metadata.owner_references = from_value(owner("v1", "ConfigMap", name)).unwrap();
     child
@@ -38,7 +27,7 @@ fn owned_by(name: &str, mut child: ConfigMap) -> ConfigMap {
 #[tokio::test]
 async fn a_primary_that_stops_decoding_is_reconciled_at_its_next_good_version_and_at_its_delete() {
     for filtered in [false, true] {
-        let (world, (hook, expired)) = (World::new().await, expiring());
+        let (world, (hook, expired)) = (World::new().await, Hook::expiring());
         world.server.load(&hook.map("deleted", "dated")).unwrap();
         world.server.load(&hook.map("mended", "dated")).unwrap();
         let source = Source::new(&packed(&world, "").await);
@@ -59,7 +48,7 @@ async fn a_primary_that_stops_decoding_is_reconciled_at_its_next_good_version_an
 
 #[tokio::test]
 async fn a_mapper_goes_on_past_an_object_that_has_stopped_decoding() {
-    let (world, (hook, expired)) = (World::new().await, expiring());
+    let (world, (hook, expired)) = (World::new().await, Hook::expiring());
     world.create("a", "primary").await;
     world.server.load(&hook.map("used", "dated")).unwrap();
     let (primaries, used) = (packed(&world, "!hook").await, packed(&world, "hook").await);
@@ -73,7 +62,7 @@ async fn a_mapper_goes_on_past_an_object_that_has_stopped_decoding() {
 
 #[tokio::test]
 async fn a_child_that_has_stopped_decoding_still_wakes_its_owner() {
-    let (world, (hook, expired)) = (World::new().await, expiring());
+    let (world, (hook, expired)) = (World::new().await, Hook::expiring());
     world.create("a", "1").await;
     let (owners, children) = (packed(&world, "!hook").await, packed(&world, "hook").await);
     let journal = Journal::of(Controller::new(&owners).owns(&children));

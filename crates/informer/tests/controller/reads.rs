@@ -163,11 +163,7 @@ async fn an_informer_that_dies_under_a_tracked_read_ends_the_run() {
     let (world, journal) = (World::new().await, Journal::default());
     world.secret("x", "1").await;
     world.create("a", "1").await;
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let secrets = {
-        let _there = runtime.enter();
-        Cluster::from_config(world.server.config()).unwrap().informer::<Secret>().start()
-    };
+    let (secrets, runtime) = world.elsewhere::<Secret>();
     let controller = Controller::new(&world.informers().0);
     let running = tokio::spawn(controller.run_with(
         (journal.clone(), secrets),

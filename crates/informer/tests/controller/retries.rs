@@ -1,37 +1,14 @@
-//! Who is retried first, and what may cut a backoff short.
+//! What may cut a backoff short.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use kube_informer::{Action, Cluster, Controller, WorkQueue};
+use kube_informer::{Cluster, Controller, WorkQueue};
 use serde_json::json;
-use tokio::time::Instant;
 
 use crate::support::{Journal, World, informers, owner, patch, triggers, until, value};
-
-#[tokio::test(start_paused = true)]
-async fn a_key_that_fails_once_is_retried_ahead_of_those_that_always_fail() {
-    for broken in [200, 10_000] {
-        let queue = WorkQueue::new();
-        (0..broken).for_each(|n| queue.add(format!("broken-{n}")));
-        for _ in 0..3 * broken {
-            queue.pop().await.unwrap().retry();
-        }
-
-        queue.add("healthy");
-        let mut turns = Vec::new();
-        for turn in 0.. {
-            let work = queue.pop().await.unwrap();
-            turns.extend((work.key().name() == "healthy").then_some(turn));
-            work.retry();
-            if let [failed, retried] = turns[..] {
-                assert!(retried - failed <= 2, "{} of {broken} broken keys went first", retried - failed - 1);
-                break;
-            }
-        }
-    }
-}
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -44,7 +21,6 @@ struct Habit {
     /// In the first reconcile, another writer sets the label `v` to 2.
     other_writes_before: bool,
     other_writes_after: bool,
-    succeeds_at_first: bool,
 }
 
 struct Scene {
@@ -53,7 +29,7 @@ struct Scene {
     _proxy: kube_informer_testkit::Proxy,
 }
 
-async fn reporting_its_error(habit: Habit, backoff: Duration) -> Scene {
+async fn reporting_its_error(habit: Habit) -> Scene {
     let world = World::new().await;
     world.create("a", "1").await;
     world.child("child", json!([])).await;
@@ -64,8 +40,7 @@ async fn reporting_its_error(habit: Habit, backoff: Duration) -> Scene {
 
     let (journal, attempts) = (Journal::default(), Arc::new(AtomicU32::new(0)));
     let (notes, map_api, secret_api) = (journal.clone(), world.maps.clone(), world.secrets.clone());
-    let controller =
-        Controller::new(&maps).owns(&secrets).queue(WorkQueue::builder().backoff(backoff, backoff));
+    let controller = Controller::new(&maps).owns(&secrets).queue(WorkQueue::builder().backoff(HOUR, HOUR));
     tokio::spawn(controller.run(async move |_, ctx| {
         let attempt = attempts.fetch_add(1, SeqCst);
         let other_writes = async |wanted: bool| {
@@ -87,14 +62,14 @@ async fn reporting_its_error(habit: Habit, backoff: Duration) -> Scene {
         }
         other_writes(habit.other_writes_after).await;
         notes.note(value(&*ctx.object().unwrap()));
-        if habit.succeeds_at_first && attempt == 0 { Ok(Action::done()) } else { Err("no luck".into()) }
+        Err("no luck".into())
     }));
     journal.expect(&["1"]).await;
     Scene { world, journal, _proxy: proxy }
 }
 
 async fn only_anothers_write_ends_the_backoff(habit: Habit) {
-    let scene = reporting_its_error(habit, HOUR).await;
+    let scene = reporting_its_error(habit).await;
     scene.journal.expect_silence().await;
     scene.world.set("a", "2").await;
     scene.journal.expect(&["2"]).await;
@@ -126,7 +101,7 @@ async fn anothers_write_during_the_reconcile_is_not_taken_for_the_echo() {
             echo_comes_before_the_note: early,
             ..Habit::default()
         };
-        let scene = reporting_its_error(habit, HOUR).await;
+        let scene = reporting_its_error(habit).await;
         scene.journal.expect(&["2"]).await;
         scene.journal.expect_silence().await;
     }
@@ -154,18 +129,4 @@ async fn a_write_that_changes_nothing_does_not_hide_anothers() {
     }
     journal.expect(&["1", "2"]).await;
     journal.expect_silence().await;
-}
-
-#[tokio::test]
-async fn an_echo_that_waits_is_reconciled_at_the_backoffs_end() {
-    let (backoff, began) = (Duration::from_millis(700), Instant::now());
-    let scene = reporting_its_error(Habit::default(), backoff).await;
-    scene.journal.expect(&["1", "1"]).await;
-    assert!(began.elapsed() >= 2 * backoff, "three attempts in {:?}", began.elapsed());
-}
-
-#[tokio::test]
-async fn the_echo_of_a_successful_reconciles_write_does_not_wait() {
-    let scene = reporting_its_error(Habit { succeeds_at_first: true, ..Habit::default() }, HOUR).await;
-    scene.journal.expect(&["1"]).await;
 }

@@ -1,7 +1,5 @@
 //! The rule that an error advises is given to a real server. It must be enough, and must open no other name.
 
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
 use kube::Api;
@@ -9,7 +7,7 @@ use kube::config::AuthInfo;
 use kube_informer::{Action, Cluster, Context, Controller, Key, LeaderElection, Manager};
 use serde_json::{Value, json};
 
-use crate::support::{World, free_address, page, until};
+use crate::support::{World, free_address, nothing, page, until};
 use crate::warnings::Warnings;
 
 /// Gives the user `nobody` the rules that a text advises, and returns them.
@@ -139,8 +137,7 @@ async fn an_election_is_advised_all_that_it_needs_at_once_and_no_other_lease() {
     let user = world.user_with(Vec::new()).await;
     let (election, maps) =
         (LeaderElection::new(&user, "lock"), user.informer::<ConfigMap>().namespace("default").start());
-    let idle =
-        Controller::new(&maps).run_with((), async |_: Arc<ConfigMap>, _, ()| anyhow::Ok(Action::done()));
+    let idle = Controller::new(&maps).run_with((), nothing);
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     let running = tokio::spawn(Manager::new(&user).election(&election).add(idle).shutdown_on(stopped).run());
     let rule = |rest: &str| {

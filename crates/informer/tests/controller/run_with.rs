@@ -85,14 +85,8 @@ async fn a_function_of_objects_is_not_called_for_those_that_are_gone_and_that_co
     wake("b");
     warnings.expect("the type is namespaced").await;
     journal.expect_silence().await;
-    assert!(
-        world
-            .server
-            .requests()
-            .unwrap()
-            .iter()
-            .all(|it| it.verb() != Verb::List || it.query("fieldSelector").is_none())
-    );
+    let requests = world.server.requests().unwrap();
+    assert!(requests.iter().all(|it| it.verb() != Verb::List || it.query("fieldSelector").is_none()));
 }
 
 #[tokio::test]

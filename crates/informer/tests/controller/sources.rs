@@ -5,11 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
-use kube_informer::{Action, Controller, Source};
+use kube_informer::{Controller, Source};
 use serde_json::json;
-use tokio::sync::watch;
 
-use crate::support::{Journal, World, owner, patch, until, value};
+use crate::support::{Journal, World, owner, patch, triggers, until, value};
 
 #[tokio::test]
 async fn an_object_is_reconciled_when_it_comes_changes_and_goes() {
@@ -141,15 +140,15 @@ async fn a_new_uid_passes_a_generation_filter_even_if_only_a_relist_finds_it() {
 #[tokio::test]
 async fn a_stream_triggers_reconciles_and_its_end_or_panic_stops_nothing() {
     let world = World::new().await;
-    let (send, mut keys) = tokio::sync::mpsc::unbounded_channel::<&str>();
+    let (wake, keys) = triggers();
     let controller = Controller::new(&world.informers().0)
         .triggers(futures::stream::poll_fn(|_| -> std::task::Poll<Option<String>> {
             panic!("the stream's own")
         }))
-        .triggers(futures::stream::poll_fn(move |context| keys.poll_recv(context)));
+        .triggers(keys);
     let journal = Journal::of(controller);
-    send.send("default/never-made").unwrap();
-    drop(send);
+    wake("default/never-made");
+    drop(wake);
     journal.expect(&["never-made gone"]).await;
     world.create("a", "1").await;
     journal.expect(&["a=1"]).await;
@@ -161,59 +160,4 @@ async fn a_resync_repeats_objects_past_a_filter() {
     world.create("a", "1").await;
     let source = Source::new(&world.informers().0).filter(|_, _| false).resync(Duration::from_millis(20));
     Journal::of(Controller::new(source)).expect(&["a=1"; 3]).await;
-}
-
-#[tokio::test]
-async fn a_real_change_goes_ahead_of_the_initial_list() {
-    let world = World::new().await;
-    for n in 10..40 {
-        world.create(&n.to_string(), "old").await;
-    }
-    let (maps, journal, (open, gate)) = (world.informers().0, Journal::default(), watch::channel(false));
-    let (seen, notes) = (Journal::default(), journal.clone());
-    let queued = seen.clone();
-    let source = Source::new(&maps).filter(move |_, new| {
-        queued.note(new.name_any());
-        true
-    });
-    tokio::spawn(Controller::new(source).workers(1).run(async move |key, _| {
-        notes.note(key.name());
-        gate.clone().wait_for(|open| *open).await?;
-        Ok(Action::done())
-    }));
-    journal.expect(&["10"]).await;
-    world.set("39", "new").await;
-    seen.expect(&["39"]).await;
-    open.send(true).unwrap();
-    journal.expect(&["39", "11", "12"]).await;
-}
-
-/// A reconcile reads the store, so it may have seen a state that the controller's subscription has not.
-#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
-async fn states_that_pass_while_a_mapper_is_busy_still_wake_their_owners() {
-    let world = World::new().await;
-    let (maps, secrets) = world.informers();
-    let (release, released) = std::sync::mpsc::channel::<()>();
-    let entered = Journal::default();
-    let busy = entered.clone();
-    let journal = Journal::of(Controller::new(&maps).watches(&secrets, move |secret| {
-        if secret.name_any() == "blocker" {
-            busy.note("blocked");
-            let _ = tokio::task::block_in_place(|| released.recv());
-        }
-        secret.owner_references().iter().map(|owner| format!("default/{}", owner.name)).collect::<Vec<_>>()
-    }));
-    world.child("moved", owner("v1", "ConfigMap", "from")).await;
-    journal.expect(&["from gone"]).await;
-    world.child("blocker", json!([])).await;
-    entered.expect(&["blocked"]).await;
-
-    world.child("brief", owner("v1", "ConfigMap", "briefly")).await;
-    patch(&world.secrets, "moved", json!({ "ownerReferences": owner("v1", "ConfigMap", "to") })).await;
-    for name in ["brief", "moved"] {
-        world.secrets.delete(name, &Default::default()).await.unwrap();
-    }
-    until(async || secrets.keys() == ["default/blocker"]).await;
-    drop(release);
-    journal.expect(&["briefly gone", "from gone", "to gone"]).await;
 }

@@ -9,11 +9,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Resource, ResourceExt};
-use kube_informer::{Action, Cluster, Context, Controller, Informer};
-use kube_informer_testkit::Server;
+use kube_informer::{Action, Cluster, Context, Controller, Informer, Key};
+use kube_informer_testkit::{Request, Server};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::runtime::{Builder, Runtime};
 
 /// Long enough for a wrong reconcile to show, where only its absence can be checked.
 pub(crate) const A_WHILE: Duration = Duration::from_millis(500);
@@ -65,6 +66,23 @@ impl World {
 
     pub(crate) fn informers(&self) -> (Informer<ConfigMap>, Informer<Secret>) {
         informers(&self.cluster)
+    }
+
+    /// The requests for one resource that the embedded server has had.
+    pub(crate) fn requests_for(&self, resource: &str) -> Vec<Request> {
+        let mut requests = self.server.requests().unwrap();
+        requests.retain(|request| request.resource() == Some(resource));
+        requests
+    }
+
+    /// An informer whose watch runs on a runtime of its own.
+    pub(crate) fn elsewhere<K>(&self) -> (Informer<K>, Runtime)
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static,
+    {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let _entered = runtime.enter();
+        (Cluster::from_config(self.server.config()).unwrap().informer().start(), runtime)
     }
 
     pub(crate) async fn namespace(&self, name: &str) {
@@ -145,6 +163,15 @@ where
     K: Clone + DeserializeOwned + std::fmt::Debug,
 {
     api.patch(name, &Default::default(), &Patch::Merge(json!({ "metadata": metadata }))).await.unwrap()
+}
+
+/// A process that is killed when this is dropped.
+pub(crate) struct Process(pub(crate) std::process::Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        drop((self.0.kill(), self.0.wait()));
+    }
 }
 
 /// An address on loopback that was free a moment ago.
@@ -253,4 +280,9 @@ impl Journal {
         tokio::time::sleep(A_WHILE).await;
         assert_eq!(*self.0.lock(), [""; 0]);
     }
+}
+
+/// A reconcile function with nothing to do.
+pub(crate) async fn nothing<K>(_: Key, _: Context<K>, (): ()) -> kube::Result<Action> {
+    Ok(Action::done())
 }

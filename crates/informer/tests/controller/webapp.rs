@@ -1,7 +1,7 @@
 //! Two processes of the `webapp` example on a real server, with the rights of its manifest.
 
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::apps::v1::Deployment;
@@ -9,14 +9,11 @@ use kube::Api;
 use kube_informer_testkit::{Server, mark_ready};
 use serde_json::{Value, json};
 
-use crate::support::{free_address, page, until};
+use crate::support::{Process, free_address, page, until};
 
-struct Replica(Child, String);
-
-impl Drop for Replica {
-    fn drop(&mut self) {
-        drop((self.0.kill(), self.0.wait()));
-    }
+struct Replica {
+    process: Process,
+    address: String,
 }
 
 fn output(command: &mut Command) -> String {
@@ -82,17 +79,18 @@ async fn two_replicas_follow_a_secret_rest_hand_over_and_outlive_an_outage() {
     let mut config: Value = serde_json::from_str(&kubectl("config view --raw --minify -o json")).unwrap();
     config["users"][0]["user"] = json!({ "token": kubectl("create token webapp").trim() });
     let config = file("config", &config.to_string());
+    let spawn = |pod: &str, options: &[&str]| {
+        let (mut command, address) = (Command::new(&program), free_address());
+        command.args(["--serve", &address]).args(options).env("HOSTNAME", pod).env("KUBECONFIG", &config);
+        Replica { process: Process(command.spawn().unwrap()), address }
+    };
     let start = async || {
-        let address = free_address();
-        let replica = Replica(
-            Command::new(&program).args(["--serve", &address]).env("KUBECONFIG", &config).spawn().unwrap(),
-            address,
-        );
-        until(async || page(&replica.1, "/readyz").await.0 == 200).await;
+        let replica = spawn("webapp", &[]);
+        until(async || page(&replica.address, "/readyz").await.0 == 200).await;
         replica
     };
     let leads = async |replica: &Replica| {
-        page(&replica.1, "/metrics").await.1.contains("master_status{name=\"webapp\"} 1")
+        page(&replica.address, "/metrics").await.1.contains("master_status{name=\"webapp\"} 1")
     };
     let mut first = start().await;
     until(async || leads(&first).await).await;
@@ -122,18 +120,18 @@ async fn two_replicas_follow_a_secret_rest_hand_over_and_outlive_an_outage() {
         "kube_informer_events_total",
     ] {
         // Some are sampled once a second.
-        until(async || page(&first.1, "/metrics").await.1.contains(series)).await;
+        until(async || page(&first.address, "/metrics").await.1.contains(series)).await;
     }
-    assert!(!page(&first.1, "/metrics").await.1.contains("=db"));
+    assert!(!page(&first.address, "/metrics").await.1.contains("=db"));
 
     // Neither rest nor a new leader's first reconcile writes anything.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let at_rest = audited().len();
     tokio::time::sleep(Duration::from_secs(3)).await;
-    output(Command::new("kill").args(["-TERM", &first.0.id().to_string()]));
+    output(Command::new("kill").args(["-TERM", &first.process.0.id().to_string()]));
     timed("the standby leads", async || leads(&second).await).await;
-    assert!(first.0.wait().unwrap().success());
-    until(async || page(&second.1, "/metrics").await.1.contains("result=\"success\"} 1")).await;
+    assert!(first.process.0.wait().unwrap().success());
+    until(async || page(&second.address, "/metrics").await.1.contains("result=\"success\"} 1")).await;
     for (position, entry) in audited().iter().enumerate() {
         let (about, is_read) =
             (&entry["objectRef"], ["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap()));
@@ -144,10 +142,10 @@ async fn two_replicas_follow_a_secret_rest_hand_over_and_outlive_an_outage() {
 
     server.stop().await.unwrap();
     while leads(&second).await {
-        assert_eq!(page(&second.1, "/healthz").await.0, 200);
+        assert_eq!(page(&second.address, "/healthz").await.0, 200);
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
-    assert_eq!(page(&second.1, "/healthz").await.0, 200);
+    assert_eq!(page(&second.address, "/healthz").await.0, 200);
     server.restart().await.unwrap();
     follows("a Secret after the outage", r#"patch secret db -p {"stringData":{"a":"3"}}"#).await;
 
@@ -156,12 +154,8 @@ async fn two_replicas_follow_a_secret_rest_hand_over_and_outlive_an_outage() {
         "apply -f {}",
         file("sharded.yaml", include_str!("../../examples/webapp/sharded.yaml"))
     ));
-    let _shards = ["webapp-operator-0", "webapp-operator-1"].map(|pod| {
-        let (mut command, address) = (Command::new(&program), free_address());
-        command.args(["--serve", &address, "--shards", "2"]).env("HOSTNAME", pod);
-        Replica(command.env("KUBECONFIG", &config).spawn().unwrap(), address)
-    });
-    output(Command::new("kill").args(["-TERM", &second.0.id().to_string()]));
+    let _shards = ["webapp-operator-0", "webapp-operator-1"].map(|pod| spawn(pod, &["--shards", "2"]));
+    output(Command::new("kill").args(["-TERM", &second.process.0.id().to_string()]));
     until(async || kubectl("get lease webapp").contains("2-shards-by-namespace")).await;
     follows("a Secret in a shard", r#"patch secret db -p {"stringData":{"a":"4"}}"#).await;
     kubectl("delete webapp web --timeout=120s");

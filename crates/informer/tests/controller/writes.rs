@@ -1,7 +1,8 @@
 //! Read your own writes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -62,6 +63,15 @@ impl Scene {
         self.journal.expect(&["wrote"]).await;
     }
 
+    /// The first reconcile creates the Secret `child` with this label `v`, and then ends so.
+    async fn run_creating(&self, value: &'static str, outcome: fn() -> Result<Action, ReconcileError>) {
+        self.run(async move |api, secrets, ctx| {
+            ctx.wrote(&secrets, &create(&api, value).await);
+            outcome()
+        })
+        .await;
+    }
+
     async fn expect_after_healing(&self, entry: &str) {
         self.journal.expect_silence().await;
         self.proxy.heal().await.unwrap();
@@ -82,43 +92,26 @@ async fn create(api: &Api<Secret>, value: &str) -> Secret {
 #[tokio::test]
 async fn a_key_waits_for_its_write_even_after_an_error_and_takes_up_no_worker() {
     let scene = Scene::new("").await;
-    scene
-        .run(async |api, secrets, ctx| {
-            ctx.wrote(&secrets, &create(&api, "1").await);
-            Err("a later step failed".into())
-        })
-        .await;
+    scene.run_creating("1", || Err("a later step failed".into())).await;
     scene.world.create("other", "1").await;
     scene.journal.expect(&["other sees 0"]).await;
     scene.expect_after_healing("a sees 1").await;
 }
 
 #[tokio::test]
-async fn a_key_waits_for_its_delete() {
-    let scene = Scene::new("").await;
-    scene.cached(json!({ "name": "child" })).await;
-    scene
-        .run(async |api, secrets, ctx| {
-            api.delete("child", &Default::default()).await?;
-            ctx.deleted(&secrets, &*secrets.get("default/child").unwrap());
-            again()
-        })
-        .await;
-    scene.expect_after_healing("a sees 0").await;
-}
-
-#[tokio::test]
-async fn a_delete_that_a_finalizer_holds_up_shows_as_terminating() {
-    let scene = Scene::new("").await;
-    scene.cached(json!({ "name": "child", "finalizers": ["example.com/wait"] })).await;
-    scene
-        .run(async |api, secrets, ctx| {
-            api.delete("child", &Default::default()).await?;
-            ctx.deleted(&secrets, &*secrets.get("default/child").unwrap());
-            again()
-        })
-        .await;
-    scene.expect_after_healing("a sees 1").await;
+async fn a_key_waits_for_its_delete_or_until_a_finalizer_shows_it_as_terminating() {
+    for (finalizers, entry) in [(json!([]), "a sees 0"), (json!(["example.com/wait"]), "a sees 1")] {
+        let scene = Scene::new("").await;
+        scene.cached(json!({ "name": "child", "finalizers": finalizers })).await;
+        scene
+            .run(async |api, secrets, ctx| {
+                api.delete("child", &Default::default()).await?;
+                ctx.deleted(&secrets, &*secrets.get("default/child").unwrap());
+                again()
+            })
+            .await;
+        scene.expect_after_healing(entry).await;
+    }
 }
 
 #[tokio::test]
@@ -138,12 +131,7 @@ async fn a_child_that_was_made_and_deleted_unseen_is_waited_out() {
 #[tokio::test]
 async fn a_child_that_another_deleted_before_any_event_showed_it_wakes_its_maker() {
     let scene = Scene::new("").await;
-    scene
-        .run(async |api, secrets, ctx| {
-            ctx.wrote(&secrets, &create(&api, "1").await);
-            Ok(Action::done())
-        })
-        .await;
+    scene.run_creating("1", || Ok(Action::done())).await;
     scene.proxy.refuse().await.unwrap();
     scene.world.secrets.delete("child", &Default::default()).await.unwrap();
     scene.world.server.compact().await.unwrap();
@@ -153,12 +141,7 @@ async fn a_child_that_another_deleted_before_any_event_showed_it_wakes_its_maker
 #[tokio::test]
 async fn a_child_that_another_relabelled_before_any_event_showed_it_wakes_its_maker() {
     let scene = Scene::new("").await;
-    scene
-        .run(async |api, secrets, ctx| {
-            ctx.wrote(&secrets, &create(&api, "ours").await);
-            Ok(Action::done())
-        })
-        .await;
+    scene.run_creating("ours", || Ok(Action::done())).await;
     scene.proxy.refuse().await.unwrap();
     patch(&scene.world.secrets, "child", json!({ "labels": { "v": "theirs" } })).await;
     scene.world.server.compact().await.unwrap();
@@ -274,12 +257,7 @@ async fn a_hidden_write_that_the_watch_passes_later_makes_no_loop() {
 #[tokio::test]
 async fn a_write_that_the_selector_hides_is_not_waited_for() {
     let scene = Scene::new("v in (shown)").await;
-    scene
-        .run(async |api, secrets, ctx| {
-            ctx.wrote(&secrets, &create(&api, "hidden").await);
-            again()
-        })
-        .await;
+    scene.run_creating("hidden", again).await;
     scene.journal.expect(&["a sees 0"]).await;
 }
 
@@ -299,12 +277,7 @@ async fn a_write_that_takes_an_object_out_of_the_selector_waits_until_it_has_lef
 #[tokio::test]
 async fn the_wait_ends_at_its_timeout() {
     let scene = Scene { write_timeout: Duration::from_millis(50), ..Scene::new("").await };
-    scene
-        .run(async |api, secrets, ctx| {
-            ctx.wrote(&secrets, &create(&api, "1").await);
-            again()
-        })
-        .await;
+    scene.run_creating("1", again).await;
     scene.journal.expect(&["a sees 0"]).await;
 }
 

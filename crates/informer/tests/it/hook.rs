@@ -1,7 +1,8 @@
 //! A type whose `Deserialize` runs a test's own code, to count decodes, slow them down or fail them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
@@ -28,6 +29,18 @@ impl Hook {
         let hook = Arc::new(Self { number: hooks.len(), check: Box::new(check), decodes: 0.into() });
         hooks.push(hook.clone());
         hook
+    }
+
+    /// While the flag is set, a version labelled `dated` does not decode.
+    pub(crate) fn expiring() -> (Arc<Self>, Arc<AtomicBool>) {
+        let expired = Arc::new(AtomicBool::new(false));
+        let now = expired.clone();
+        let hook =
+            Self::new(move |meta| match now.load(SeqCst) && meta.labels.as_ref().unwrap()["v"] == "dated" {
+                true => Err("its date has passed"),
+                false => Ok(()),
+            });
+        (hook, expired)
     }
 
     /// A ConfigMap in `default` that runs this hook whenever it is decoded. `value` is the label `v`.

@@ -152,36 +152,19 @@ fn it_may_read_the_namespaces_while_another_thread_changes_them() {
 }
 
 #[test]
-fn it_may_add_a_namespace() {
+fn it_may_add_a_namespace_and_remove_another_or_its_objects_own() {
+    let leaves = |keys: &'static [&str]| {
+        async move |scene: Scene, has_changed: bool| {
+            assert!(has_changed);
+            scene.expect_keys(keys).await;
+        }
+    };
     from_an_index_function(
         |_, set| set.insert("three"),
-        async |scene, new| {
-            assert!(new);
-            scene.expect_keys(&["one/a", "one/caller", "three/c", "two/b"]).await;
-        },
+        leaves(&["one/a", "one/caller", "three/c", "two/b"]),
     );
-}
-
-#[test]
-fn it_may_remove_another_namespace() {
-    from_an_index_function(
-        |_, set| set.remove("two"),
-        async |scene, was_there| {
-            assert!(was_there);
-            scene.expect_keys(&["one/a", "one/caller"]).await;
-        },
-    );
-}
-
-#[test]
-fn it_may_remove_its_objects_own_namespace() {
-    from_an_index_function(
-        |_, set| set.remove("one"),
-        async |scene, was_there| {
-            assert!(was_there);
-            scene.expect_keys(&["two/b"]).await;
-        },
-    );
+    from_an_index_function(|_, set| set.remove("two"), leaves(&["one/a", "one/caller"]));
+    from_an_index_function(|_, set| set.remove("one"), leaves(&["two/b"]));
 }
 
 #[test]

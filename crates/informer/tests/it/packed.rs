@@ -1,7 +1,8 @@
 //! A packed object that decoded when it arrived, and no longer does.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use kube::core::Selector;
 use kube::{Api, ResourceExt};
@@ -13,13 +14,7 @@ use crate::support::{Maps, cluster, names, next_events, soon, until};
 
 /// The objects `fine` and `spoils`. While the flag is set, a version labelled `dated` does not decode.
 async fn scene() -> (Server, Informer<Hooked>, Arc<AtomicBool>) {
-    let (server, expired) = (Server::embedded().await.unwrap(), Arc::new(AtomicBool::new(false)));
-    let now = expired.clone();
-    let hook =
-        Hook::new(move |meta| match now.load(SeqCst) && meta.labels.as_ref().unwrap()["v"] == "dated" {
-            true => Err("its date has passed"),
-            false => Ok(()),
-        });
+    let (server, (hook, expired)) = (Server::embedded().await.unwrap(), Hook::expiring());
     server.load(&hook.map("fine", "1")).unwrap();
     server.load(&hook.map("spoils", "dated")).unwrap();
     let informer = cluster(&server).informer().packed_keeping(0).start();

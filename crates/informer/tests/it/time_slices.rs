@@ -71,17 +71,9 @@ fn started(builder: InformerBuilder<Hooked>) -> impl Fn() -> usize {
 }
 
 #[tokio::test]
-async fn a_streaming_list_is_read_in_time_slices() {
+async fn a_streaming_a_paged_and_a_packed_list_are_read_in_time_slices() {
     reads_in_time_slices(true, |cluster| started(cluster.informer())).await;
-}
-
-#[tokio::test]
-async fn a_paged_list_is_read_in_time_slices() {
     reads_in_time_slices(true, |cluster| started(cluster.informer().streaming_list(false))).await;
-}
-
-#[tokio::test]
-async fn a_packed_list_is_read_in_time_slices() {
     reads_in_time_slices(true, |cluster| started(cluster.informer().packed())).await;
 }
 

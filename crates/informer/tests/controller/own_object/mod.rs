@@ -5,75 +5,14 @@ mod events;
 mod finalizers;
 mod many_writers;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::api::{ApiResource, DynamicObject, Patch};
-use kube::{Api, CustomResource, CustomResourceExt, Resource};
+use kube::Resource;
 use kube_informer::{Action, Cluster, Context, Controller, Informer, Source};
 use kube_informer_testkit::{Relay, Verb};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::mpsc;
 
+use crate::apps::{App, Apps};
 use crate::support::{Journal, World, patch, soon};
-
-#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "App", namespaced, status = "AppStatus")]
-struct AppSpec {
-    size: i32,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-struct AppStatus {
-    #[serde(default)]
-    #[schemars(with = "Vec<String>")]
-    conditions: Vec<Condition>,
-}
-
-/// The Apps of a server, with all that it has of them.
-struct Apps(Api<DynamicObject>);
-
-impl Apps {
-    async fn install(world: &World) -> Self {
-        Self::install_with(world, |_| ()).await
-    }
-
-    /// The status keeps any field, and a condition's message has Kubernetes' limit. `edit` gets the CRD's version.
-    async fn install_with(world: &World, edit: impl FnOnce(&mut Value)) -> Self {
-        let open = |properties: Value| json!({ "type": "object", "properties": properties, "x-kubernetes-preserve-unknown-fields": true });
-        let condition = open(json!({ "message": { "type": "string", "maxLength": 32768 } }));
-        let mut crd = json!(App::crd());
-        let version = &mut crd["spec"]["versions"][0];
-        version["schema"]["openAPIV3Schema"]["properties"]["status"] =
-            open(json!({ "conditions": { "type": "array", "items": condition } }));
-        edit(version);
-        world.server.install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
-        Self(Api::default_namespaced_with(world.server.client(), &ApiResource::erase::<App>(&())))
-    }
-
-    async fn create(&self, name: &str) {
-        let app = serde_json::from_value(json!(App::new(name, AppSpec { size: 1 }))).unwrap();
-        self.0.create(&Default::default(), &app).await.unwrap();
-    }
-
-    async fn resize(&self, name: &str, size: i32) {
-        self.0
-            .patch(name, &Default::default(), &Patch::Merge(json!({ "spec": { "size": size } })))
-            .await
-            .unwrap();
-    }
-
-    async fn set_status(&self, name: &str, status: Value) {
-        self.0
-            .patch_status(name, &Default::default(), &Patch::Merge(json!({ "status": status })))
-            .await
-            .unwrap();
-    }
-
-    async fn conditions(&self, name: &str) -> Value {
-        self.0.get(name).await.unwrap().data["status"]["conditions"].clone()
-    }
-}
 
 /// A relay, and a cluster behind it.
 async fn relayed(world: &World) -> (Relay, Cluster) {

@@ -13,7 +13,8 @@ use kube_informer_testkit::{Fault, Verb};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Replica, Site, create_site, install_sites, replicas};
+use super::{Replica, replicas};
+use crate::apps::{App, Apps};
 use crate::support::{Journal, World, informers, object, until};
 
 on_both_servers!(
@@ -112,19 +113,19 @@ async fn a_quiet_cluster_needs_no_bookmark_and_a_change_between_two_leaders_is_n
 /// `FAILOVER_OBJECTS` sets their number.
 async fn many_objects_fail_over_without_a_duplicate_write(world: World) {
     let count: usize = std::env::var("FAILOVER_OBJECTS").map_or(200, |count| count.parse().unwrap());
-    let (sites, relay, done) =
-        (install_sites(&world).await, world.server.relay().await.unwrap(), Journal::default());
-    let creates = stream::iter(0..count).map(async |number| create_site(&sites, &format!("s{number}")).await);
+    let (apps, relay, done) =
+        (Apps::install(&world).await, world.server.relay().await.unwrap(), Journal::default());
+    let creates = stream::iter(0..count).map(async |number| apps.create(&format!("s{number}")).await);
     creates.buffer_unordered(8).count().await;
     let (go, gate) = tokio::sync::watch::channel(count / 2);
     let add = |manager: Manager, cluster: &Cluster| {
         let state = (done.clone(), gate.clone());
         let reconcile =
-            async |_: Arc<Site>,
-                   ctx: Context<Site>,
+            async |_: Arc<App>,
+                   ctx: Context<App>,
                    (done, mut gate): (Journal, tokio::sync::watch::Receiver<usize>)| {
                 gate.wait_for(|limit| done.count("set") < *limit).await?;
-                ctx.finalizer("example.com/site", async |_| {
+                ctx.finalizer("example.com/app", async |_| {
                     if ctx.set_condition("Ready", true, "Served", "").await? {
                         done.note("set");
                     }
@@ -132,7 +133,7 @@ async fn many_objects_fail_over_without_a_duplicate_write(world: World) {
                 })
                 .await
             };
-        manager.add(Controller::new(&cluster.informer::<Site>().start()).run_with(state, reconcile))
+        manager.add(Controller::new(&cluster.informer::<App>().start()).run_with(state, reconcile))
     };
     let slow = world.server.relay().await.unwrap();
     slow.inject(Fault::lag(Duration::from_secs(4))).unwrap();
@@ -158,7 +159,7 @@ async fn many_objects_fail_over_without_a_duplicate_write(world: World) {
         is_over = tokio::time::timeout(Duration::from_secs(1), &mut failover).await.is_ok();
         for (replica, relay) in [&relay, &slow].into_iter().enumerate() {
             let requests = relay.requests().into_iter();
-            let patches = requests.filter(|it| it.verb() == Verb::Patch && it.resource() == Some("sites"));
+            let patches = requests.filter(|it| it.verb() == Verb::Patch && it.resource() == Some("apps"));
             sent.extend(patches.map(|patch| (replica, patch.path().to_owned(), patch.at())));
         }
     }

@@ -12,7 +12,8 @@ use kube_informer::{Action, Cluster, Context, Controller, ErrorKind, Key};
 use kube_informer_testkit::{Fault, Verb};
 use tokio::time::{Instant, sleep};
 
-use super::{Site, create_site, install_sites, replicas, warning};
+use super::{replicas, warning};
+use crate::apps::{App, Apps};
 use crate::support::{Journal, World, informers, patch, soon, until};
 use crate::warnings::Warnings;
 
@@ -68,24 +69,24 @@ async fn reconciles_that_hang_are_named_and_stop_no_other_key(world: World) {
 }
 
 async fn a_key_that_flips_its_own_condition_is_slowed(world: World) {
-    let (sites, relay, journal) =
-        (install_sites(&world).await, world.server.relay().await.unwrap(), Journal::default());
-    create_site(&sites, "a").await;
-    let reconcile = async |site: Arc<Site>, ctx: Context<Site>, journal: Journal| {
-        journal.note(if site.labels().is_empty() { "round" } else { "edited" });
+    let (apps, relay, journal) =
+        (Apps::install(&world).await, world.server.relay().await.unwrap(), Journal::default());
+    apps.create("a").await;
+    let reconcile = async |app: Arc<App>, ctx: Context<App>, journal: Journal| {
+        journal.note(if app.labels().is_empty() { "round" } else { "edited" });
         ctx.set_condition("Ready", None, "Checking", "").await?;
         ctx.set_condition("Ready", true, "Served", "").await?;
         anyhow::Ok(Action::done())
     };
     let _replicas = replicas(&relay, |manager, cluster| {
-        manager.add(Controller::new(&cluster.informer::<Site>().start()).run_with(journal.clone(), reconcile))
+        manager.add(Controller::new(&cluster.informer::<App>().start()).run_with(journal.clone(), reconcile))
     })
     .await;
     let note = warning(&world, "a", "ReconcileLoop").await;
     assert!(note.contains("each PATCH of status changes .status.conditions[0]"), "{note}");
     sleep(Duration::from_secs(4)).await;
     assert!((18..30).contains(&journal.count("round")), "{}", journal.count("round"));
-    patch(&sites, "a", serde_json::json!({ "labels": { "v": "2" } })).await;
+    patch(&apps.0, "a", serde_json::json!({ "labels": { "v": "2" } })).await;
     journal.up_to("edited").await;
 }
 
@@ -126,15 +127,15 @@ async fn a_missing_kind_stops_only_its_own_controller(world: World) {
     let (relay, journal) = (world.server.relay().await.unwrap(), Journal::default());
     world.create("a", "1").await;
     let [leader, _standby] = replicas(&relay, |manager, cluster| {
-        let sites = Controller::new(&cluster.informer::<Site>().start()).start_timeout(Duration::ZERO);
+        let apps = Controller::new(&cluster.informer::<App>().start()).start_timeout(Duration::ZERO);
         let maps = Controller::new(&informers(cluster).0).start_timeout(Duration::ZERO);
-        manager.add(sites.run_with(journal.clone(), note)).add(maps.run_with(journal.clone(), note))
+        manager.add(apps.run_with(journal.clone(), note)).add(maps.run_with(journal.clone(), note))
     })
     .await;
     journal.expect_only(&["default/a"]).await;
-    assert_eq!(leader.readiness().await, (503, "blocked: sites.example.com: not_found\n".into()));
-    create_site(&install_sites(&world).await, "site").await;
-    journal.expect_only(&["default/site"]).await;
+    assert_eq!(leader.readiness().await, (503, "blocked: apps.example.com: not_found\n".into()));
+    Apps::install(&world).await.create("app").await;
+    journal.expect_only(&["default/app"]).await;
     leader.ready().await;
 }
 
@@ -182,11 +183,11 @@ async fn a_thousand_keys_recover_quickly_from_an_outage(world: World) {
 
 async fn a_read_of_a_missing_kind_wakes_its_key_when_the_kind_comes(world: World) {
     world.create("a", "1").await;
-    let sites = world.cluster.informer::<Site>().start();
+    let apps = world.cluster.informer::<App>().start();
     let journal = Journal::of_reads(Controller::new(&world.informers().0), async move |_, ctx| {
-        Ok(format!("{:?}", ctx.get(&sites, "default/site").await?.map(|site| site.name_any())))
+        Ok(format!("{:?}", ctx.get(&apps, "default/app").await?.map(|app| app.name_any())))
     });
     journal.expect(&["a: NotFound"]).await;
-    install_sites(&world).await;
+    Apps::install(&world).await;
     journal.up_to("a: None").await;
 }

@@ -10,44 +10,13 @@ mod stalls;
 use std::time::Duration;
 
 use k8s_openapi::api::events::v1::Event;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::{Api, CustomResource, CustomResourceExt};
+use kube::Api;
 use kube_informer::{Cluster, Error, LeaderElection, Manager};
 use kube_informer_testkit::Relay;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::support::{World, free_address, page, soon, until};
-
-#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "example.com", version = "v1", kind = "Site", namespaced, status = "SiteStatus")]
-struct SiteSpec {
-    /// The CRD allows any integer.
-    #[schemars(with = "i64")]
-    size: u8,
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
-struct SiteStatus {
-    #[serde(default)]
-    #[schemars(with = "Vec<String>")]
-    conditions: Vec<Condition>,
-}
-
-async fn install_sites(world: &World) -> Api<Site> {
-    let mut crd = json!(Site::crd());
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] =
-        json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
-    world.server.install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
-    Api::default_namespaced(world.server.client())
-}
-
-async fn create_site(sites: &Api<Site>, name: &str) {
-    sites.create(&Default::default(), &Site::new(name, SiteSpec { size: 1 })).await.unwrap();
-}
 
 struct Replica {
     address: String,

@@ -4,16 +4,14 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, Patch};
 use kube_informer::{Action, Cluster, Context, Controller, ErrorKind, Key, Manager, Phase, State};
 use kube_informer_testkit::Fault;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use parking_lot::Mutex;
-use serde_json::json;
 
-use super::{Replica, Site, create_site, install_sites, replicas, warning};
-use crate::support::{A_WHILE, World, informers, soon, until, value};
+use super::{Replica, replicas, warning};
+use crate::apps::{App, Apps};
+use crate::support::{A_WHILE, World, informers, nothing, soon, until, value};
 use crate::warnings::Warnings;
 
 on_both_servers!(
@@ -21,10 +19,6 @@ on_both_servers!(
     a_cleanup_that_asks_for_a_long_requeue_is_reported,
     a_replica_is_not_ready_until_it_has_read_the_lease,
 );
-
-async fn nothing<K>(_: Key, _: Context<K>, (): ()) -> kube::Result<Action> {
-    Ok(Action::done())
-}
 
 fn of_maps(manager: Manager, cluster: &Cluster) -> Manager {
     manager.add(Controller::new(&informers(cluster).0).run_with((), nothing))
@@ -34,32 +28,23 @@ fn of_maps(manager: Manager, cluster: &Cluster) -> Manager {
 async fn an_object_that_does_not_fit_the_type_says_so_itself(world: World) {
     let recorder = PrometheusBuilder::new().build_recorder();
     let _recording = metrics::set_default_local_recorder(&recorder);
-    let (sites, relay) = (install_sites(&world).await, world.server.relay().await.unwrap());
-    create_site(&sites, "a").await;
+    let (apps, relay) = (Apps::install(&world).await, world.server.relay().await.unwrap());
+    apps.create("a").await;
     let [leader, _standby] = replicas(&relay, |manager, cluster| {
-        manager.add(Controller::new(&cluster.informer::<Site>().start()).run_with((), nothing))
+        manager.add(Controller::new(&cluster.informer::<App>().start()).run_with((), nothing))
     })
     .await;
-    let untyped = Api::<DynamicObject>::default_namespaced_with(
-        world.server.client(),
-        &ApiResource::erase::<Site>(&()),
-    );
-    let resize = async |size: i32| {
-        untyped
-            .patch("a", &Default::default(), &Patch::Merge(json!({ "spec": { "size": size } })))
-            .await
-            .unwrap()
-    };
+
     let is_counted = |count: u8| {
-        let line = format!(r#"kube_informer_stalled_keys{{controller="site",reason="unreadable"}} {count}"#);
+        let line = format!(r#"kube_informer_stalled_keys{{controller="app",reason="unreadable"}} {count}"#);
         recorder.handle().render().contains(&line)
     };
-    resize(4711).await;
+    apps.resize("a", 4711).await;
     let note = warning(&world, "a", "Unreadable").await;
     assert!(note.contains("spec.size") && !note.contains("4711"), "{note}");
     until(async || is_counted(1)).await;
-    assert_eq!(leader.readiness().await, (200, "ok\ncontroller site: stalled keys: 1 unreadable\n".into()));
-    resize(2).await;
+    assert_eq!(leader.readiness().await, (200, "ok\ncontroller app: stalled keys: 1 unreadable\n".into()));
+    apps.resize("a", 2).await;
     until(async || is_counted(0)).await;
 }
 

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -15,7 +16,7 @@ use kube_informer::{Action, Cluster, Controller, LeaderElection, Manager, Shard}
 use tokio::time::sleep;
 
 use super::let_the_server_cut;
-use crate::support::{World, until, value};
+use crate::support::{Process, World, until, value};
 
 const LEASE: Duration = Duration::from_secs(4);
 const KEYS: u32 = 40;
@@ -51,14 +52,6 @@ async fn be_a_replica(count: u32, log: PathBuf) {
     );
     let election = LeaderElection::new(&cluster, "lock").lease_duration(LEASE);
     Manager::new(&cluster).election(&election).add(controller).run().await.unwrap();
-}
-
-struct Replica(Child);
-
-impl Drop for Replica {
-    fn drop(&mut self) {
-        drop((self.0.kill(), self.0.wait()));
-    }
 }
 
 /// Fails on an overlap. Gives each key's latest value that was reconciled by one of this many shards.
@@ -99,7 +92,7 @@ async fn processes_change_their_number_of_shards_with_no_overlap_and_no_key_left
             .env("HOSTNAME", format!("operator-{ordinal}"))
             .env("SHARDS", count.to_string())
             .env("SHARDS_LOG", &log);
-        Replica(command.stdout(Stdio::null()).spawn().unwrap())
+        Process(command.stdout(Stdio::null()).spawn().unwrap())
     };
     let load = async {
         loop {
@@ -126,7 +119,7 @@ async fn processes_change_their_number_of_shards_with_no_overlap_and_no_key_left
             for ordinal in (0..old).rev() {
                 // Before the last, both kinds of replica live together for longer than a Lease.
                 sleep(if ordinal == 0 { LEASE * 3 / 2 } else { LEASE / 8 }).await;
-                let Replica(old) = &mut replicas[ordinal];
+                let Process(old) = &mut replicas[ordinal];
                 let signal = if (count, ordinal) == (4, 1) { "-KILL" } else { "-TERM" };
                 assert!(
                     Command::new("kill").args([signal, &old.id().to_string()]).status().unwrap().success()
