@@ -170,7 +170,6 @@ async fn forget_old_deletes<K: Resource + Send + Sync + 'static>(worker: &Worker
                     keys.with(|keys, _| keys.sift(priority, time, |key| !worker.has_object(key)))
                 {
                     reads.into_iter().for_each(|read| read.release(&key));
-                    worker.services.mark.iter().for_each(|mark| mark.forget(&key));
                 }
                 yield_if_due().await;
             }

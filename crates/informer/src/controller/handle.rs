@@ -97,9 +97,15 @@ impl Handle {
     pub(crate) fn failures(&self, most: usize) -> (usize, Vec<String>) {
         let Some(keys) = self.keys_while_leading() else { return (0, Vec::new()) };
         keys.with(|keys, now| {
-            let mut failures: Vec<_> = keys.failures().collect();
-            failures.sort_unstable_by_key(|(key, ..)| *key);
-            let lines = failures.iter().take(most).map(|(key, failure, next_try)| {
+            let (mut count, mut first) = (0, std::collections::BTreeMap::new());
+            for (key, failure, next_try) in keys.failures() {
+                count += 1;
+                first.insert(key, (failure, next_try));
+                if first.len() > most {
+                    first.pop_last();
+                }
+            }
+            let lines = first.iter().map(|(key, (failure, next_try))| {
                 let next = match next_try {
                     Some(time) if *time > now => format!("in {:.1} s", (*time - now).as_secs_f64()),
                     None if !failure.is_retried => "at the next change".to_owned(),
@@ -108,7 +114,7 @@ impl Handle {
                 let (key, error) = (key.as_str().escape_debug(), kube_informer_connect::line(&failure.error));
                 format!("{key}: failed tries: {}, next try {next}: {error}", failure.count)
             });
-            (failures.len(), lines.collect())
+            (count, lines.collect())
         })
     }
 }

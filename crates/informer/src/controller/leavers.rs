@@ -11,21 +11,20 @@ use std::hash::Hasher;
 use std::sync::Arc;
 
 use fnv::FnvHasher;
-use http::header::CONTENT_TYPE;
 use kube::Resource;
 use kube_informer_model::{FieldSelector, FieldTerm, LabelSelector};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::action::ReconcileError;
-use super::context::Clients;
+use super::context::Services;
+use super::json_patch::{self, add, test};
 use crate::informer::Informer;
-use crate::key::{Key, KeyMap, shrink};
-use crate::reflector::ApiReader;
+use crate::key::Key;
 use crate::table::Head;
 
 /// Marks are stored on users' objects, so neither this nor the hash can ever change.
 const PREFIX: &str = "kube-informer-finalizer-";
+const LABELS: &str = "/metadata/labels";
 
 fn hash(text: &str) -> String {
     let mut hasher = FnvHasher::default();
@@ -36,8 +35,6 @@ fn hash(text: &str) -> String {
 pub(super) struct Mark {
     /// Of the label.
     name: String,
-    /// The keys whose marked objects have left the primary and are yet to be looked at, each with the label's value.
-    left: Mutex<KeyMap<String>>,
 }
 
 impl Mark {
@@ -45,51 +42,38 @@ impl Mark {
         object.meta().labels.as_ref().is_some_and(|labels| labels.contains_key(&self.name))
     }
 
-    /// For an object that has gone from the primary. One that was not terminating may still exist, since it has a finalizer.
-    pub(super) fn has_left(&self, key: &Key, head: &Head<'_>) {
-        if let Some(value) = head.label(&self.name).filter(|_| head.deletion_time().is_none()) {
-            self.left.lock().insert(key.clone(), value.to_owned());
-        }
-    }
-
-    pub(super) fn forget(&self, key: &Key) {
-        let mut left = self.left.lock();
-        left.remove(key);
-        shrink(&mut left);
+    /// Its value on an object that has gone from the primary, if that may still exist: one that was not terminating
+    /// does, since it has a finalizer.
+    pub(super) fn on_leaver(&self, head: &Head<'_>) -> Option<Arc<str>> {
+        head.label(&self.name).filter(|_| head.deletion_time().is_none()).map(Arc::from)
     }
 
     /// Puts the mark back on an object that has lost it in leaving. After an error, call it again.
     pub(super) async fn restore(
         &self,
         key: &Key,
-        server: &ApiReader,
-        clients: &Arc<Clients>,
+        value: &str,
+        services: &Services,
     ) -> Result<(), ReconcileError> {
-        let Some(value) = self.left.lock().get(key).cloned() else { return Ok(()) };
+        let server = services.primary.server();
         let object = server.whole(key).await?.unwrap_or_default();
         let meta = &object["metadata"];
         let mut finalizers = meta["finalizers"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let steps = finalizers.find(|name| hash(name) == value).map(|name| self.steps(&object, name, false));
-        if let Some(steps) = steps.filter(|steps| !steps.is_empty()) {
-            let tests = ["uid", "labels"].map(
-                |field| json!({ "op": "test", "path": format!("/metadata/{field}"), "value": meta[field] }),
-            );
-            let path = (server.collection)(key.namespace()).path_of(key.name());
-            let request = http::Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
-            let request = request.body(serde_json::to_vec(&[&tests[..], &steps].concat())?)?;
-            match clients.unlogged().request_text(request).await {
-                // No retry would help, and the key still has to be reconciled as gone.
-                Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403) => {
-                    tracing::warn!(
-                        "{key} has left the selectors and cannot be labelled, so its delete will hang: {}",
-                        status.reason
-                    );
-                }
-                result => drop(result?),
+        let Some(steps) = steps.filter(|steps| !steps.is_empty()) else { return Ok(()) };
+        let tests = vec![test("/metadata/uid", &meta["uid"]), test(LABELS, &meta["labels"])];
+        match json_patch::send(&services.clients.unlogged(), server, key, "", &[tests, steps].concat()).await
+        {
+            // No retry would help, and the key still has to be reconciled as gone.
+            Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403) => {
+                let why = status.reason;
+                tracing::warn!(
+                    "{key} has left the selectors and cannot be labelled, so its delete will hang: {why}"
+                );
+                Ok(())
             }
+            result => Ok(result.map(drop)?),
         }
-        self.forget(key);
-        Ok(())
     }
 
     /// The steps of a JSON patch that puts it on an object. If another instance has marked the object for this finalizer,
@@ -97,19 +81,16 @@ impl Mark {
     pub(super) fn steps(&self, object: &Value, finalizer: &str, take_over: bool) -> Vec<Value> {
         let (labels, value) = (&object["metadata"]["labels"], hash(finalizer));
         let Some(labels) = labels.as_object().filter(|labels| !labels.is_empty()) else {
-            return vec![
-                json!({ "op": "test", "path": "/metadata/labels", "value": labels }),
-                json!({ "op": "add", "path": "/metadata/labels", "value": { &self.name: value } }),
-            ];
+            return vec![test(LABELS, labels), add(LABELS, &json!({ &self.name: value }))];
         };
         let is_anothers = |(name, held): &(&String, &Value)| name.starts_with(PREFIX) && **held == value;
         let others: Vec<&String> = labels.iter().filter(is_anothers).map(|(name, _)| name).collect();
         if labels.contains_key(&self.name) || (!others.is_empty() && !take_over) {
             return Vec::new();
         }
-        let path = |name: &str| format!("/metadata/labels/{}", name.replace('/', "~1"));
+        let path = |name: &str| format!("{LABELS}/{}", name.replace('/', "~1"));
         let removals = others.into_iter().map(|name| json!({ "op": "remove", "path": path(name) }));
-        removals.chain([json!({ "op": "add", "path": path(&self.name), "value": value })]).collect()
+        removals.chain([add(&path(&self.name), &json!(value))]).collect()
     }
 }
 
@@ -121,7 +102,7 @@ pub(super) fn start<K: Resource + Send + Sync + 'static>(
     let (mark, selectors) =
         selectors_of_leavers(&cache.server().options.labels, &cache.server().options.fields)?;
     let informers = selectors.into_iter().map(|(labels, fields)| primary.with_selectors(labels, fields));
-    Some((Arc::new(Mark { name: mark, left: Mutex::default() }), informers.collect()))
+    Some((Arc::new(Mark { name: mark }), informers.collect()))
 }
 
 /// With the mark, the label and the field selector for each informer.

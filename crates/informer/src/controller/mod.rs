@@ -14,6 +14,7 @@ mod builder;
 mod context;
 mod dispatcher;
 mod handle;
+mod json_patch;
 mod keys;
 mod leavers;
 mod metrics;

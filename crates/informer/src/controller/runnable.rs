@@ -169,8 +169,7 @@ fn assemble<K: Resource + Send + Sync + 'static>(
     let (mark, leavers) = leavers::start(&primary).unzip();
     let leavers = leavers.unwrap_or_default();
     leavers.iter().for_each(|informer| sources.add(Source::new(informer), Mapping::Terminating));
-    mark.iter().for_each(|mark| sources.add(Source::new(&primary), Mapping::Leaving(mark.clone())));
-    let followers = Followers::new(&name, primary.cache(), keys.waker(), metrics.clone());
+    let followers = Followers::new(&name, primary.cache(), mark.clone(), keys.waker(), metrics.clone());
     let sources = sources.start(&followers);
 
     let connection = primary.cache().server().connection.clone();

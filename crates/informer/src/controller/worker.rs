@@ -114,12 +114,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     async fn find(&self, call: &Call) -> Result<Option<Arc<K>>, Ended> {
         let (key, keys) = (&call.key, &self.services.keys);
         let cached = self.cached(call)?;
-        if let Some(mark) = &self.services.mark {
-            let restoring = mark.restore(key, self.services.primary.server(), &self.services.clients);
-            restoring.await.map_err(|error| {
-                retry(format!("it has left the selectors, and cannot be labelled: {}", describe(&*error)))
-            })?;
-        }
+        self.restore_mark(key).await?;
         if cached.is_some() {
             return Ok(cached);
         }
@@ -152,6 +147,16 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         self.cached(call)
     }
 
+    async fn restore_mark(&self, key: &Key) -> Result<(), Ended> {
+        let Services { mark: Some(mark), keys, .. } = &*self.services else { return Ok(()) };
+        let Some(value) = keys.with(|keys, _| keys.mark(key)) else { return Ok(()) };
+        mark.restore(key, &value, &self.services).await.map_err(|error| {
+            retry(format!("it has left the selectors, and cannot be labelled: {}", describe(&*error)))
+        })?;
+        keys.with(|keys, _| keys.forget_mark(key, &value));
+        Ok(())
+    }
+
     /// The key's object, or `None` if the caches lack it, which proves nothing yet.
     fn cached(&self, call: &Call) -> Result<Option<Arc<K>>, Ended> {
         let (key, namespace) = (&call.key, call.key.namespace());
@@ -162,10 +167,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         });
         match cached {
             Cached::Unwatched if namespace.is_none() => return Err(self.impossible(key, Answer::NAMESPACED)),
-            Cached::Unwatched => {
-                self.services.mark.iter().for_each(|mark| mark.forget(key));
-                return Err(self.not_ours());
-            }
+            Cached::Unwatched => return Err(self.not_ours()),
             _ if !behind.is_empty() => return Err(Awaits::Caches(behind).into()),
             Cached::Unlisted => return Err(Awaits::Caches(vec![self.primary.cache()]).into()),
             Cached::Found(object) => return Ok(Some(object)),

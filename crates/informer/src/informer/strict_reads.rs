@@ -110,12 +110,9 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         let health = &self.0.health;
         self.caught_up(readers_namespace.filter(|own| health.watch(Some(own), |_| ()).is_some()), since)
             .await?;
-        if !health.is_current(None, since) {
-            let is_coming = |watch: &Condition| watch.current_as_of <= since && watch.cause.is_none();
-            let coming = health.namespaces(is_coming);
-            futures::future::join_all(coming.iter().map(|other| self.caught_up(other.as_deref(), since)))
-                .await;
-        }
+        let mut coming = health.behind(since, usize::MAX);
+        coming.retain(|other| health.watch(other.as_deref(), |watch| watch.cause.is_none()) == Some(true));
+        futures::future::join_all(coming.iter().map(|other| self.caught_up(other.as_deref(), since))).await;
         let found = index.entries(value);
         let Some((key, why)) = index.any_unindexed(readers_namespace) else {
             return self.objects(found).await;

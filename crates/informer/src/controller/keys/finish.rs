@@ -182,7 +182,7 @@ impl<R: Eq + Hash> Keys<R> {
                     record.echoes.wrote(writes, running.woken_by, false);
                     record.failed(error, *retry, running.since);
                 }
-                Outcome::Skipped => record.forget_object(),
+                Outcome::Skipped => record.forget_object(!running.deferred.is_empty()),
                 Outcome::Overtaken => {
                     record.forget_told_departure();
                     // The change that is coming takes the place of any retry, even if it is an echo.
@@ -282,8 +282,9 @@ impl Record {
     }
 
     /// Keeps only what has woken the key meanwhile.
-    fn forget_object(&mut self) {
-        *self = Self { causes: std::mem::take(&mut self.causes), claim: self.claim, ..Self::default() };
+    fn forget_object(&mut self, has_deferred: bool) {
+        let mark = self.mark.take().filter(|_| has_deferred || !self.causes.is_empty());
+        *self = Self { causes: std::mem::take(&mut self.causes), claim: self.claim, mark, ..Self::default() };
     }
 
     /// For a key whose work is over until something changes.

@@ -20,6 +20,7 @@ mod stall;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::hash::Hash;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -32,8 +33,8 @@ use self::finish::Keep;
 pub(super) use self::finish::{Attempt, Outcome, Retry};
 #[cfg(any(feature = "serve", test))]
 use self::record::Failure;
-pub(super) use self::record::UnseenWrite;
 use self::record::{Departure, Phase, Record, Running, ShardClaim};
+pub(super) use self::record::{Presence, UnseenWrite};
 pub(super) use self::shared::{SharedKeys, Waker};
 use self::stall::REMINDER_INTERVAL;
 pub(super) use self::stall::{OVERDUE_AFTER, Stall};
@@ -137,18 +138,20 @@ impl<R: Eq + Hash> Keys<R> {
         self.edit(key, |keys, record| keys.wake_record(key, record, wake, now));
     }
 
-    /// For a change of the key's own object, which `has_left` or else exists.
-    pub(super) fn wake_own(&mut self, key: &Key, wake: &Wake, has_left: bool, now: Instant) {
-        if has_left || self.records.contains_key(key) {
+    /// For a change of the key's own object.
+    pub(super) fn wake_own(&mut self, key: &Key, wake: &Wake, presence: Presence, now: Instant) {
+        if matches!(presence, Presence::HasLeft(_)) || self.records.contains_key(key) {
             self.edit(key, |_, record| {
                 // A new object has had no Event, so whatever its own attempt ends in is reported.
                 if matches!(wake, Wake::Urgent(Cause::Change { verb: Verb::Added, .. })) {
                     record.stall.take_if(|(stall, _)| !matches!(stall, Stall::Slow | Stall::Waiting));
                 }
-                (record.departure, record.claim) = if has_left {
-                    (Departure::Seen, ShardClaim::Ours)
-                } else {
-                    (Departure::Unknown, ShardClaim::None)
+                (record.departure, record.claim) = match presence {
+                    Presence::Exists => (Departure::Unknown, ShardClaim::None),
+                    Presence::HasLeft(mark) => {
+                        record.mark = mark.or(record.mark.take());
+                        (Departure::Seen, ShardClaim::Ours)
+                    }
                 };
             });
         }
@@ -290,7 +293,8 @@ impl<R: Eq + Hash> Keys<R> {
         Next::Begin(key, Why { causes, reasons })
     }
 
-    /// Whether the watch showed the object of a running key leave. If so, its reconcile is taken to act on that.
+    /// Whether the watch showed the object of a running key leave. If so, its reconcile is taken to act on that, and
+    /// on all that has woken the key until now: look at the caches again afterwards.
     ///
     /// A watch that is not live would hide a successor for as long as it is down, so then it is no proof.
     pub(super) fn take_departure(&mut self, key: &Key, watch_is_live: bool) -> bool {
@@ -300,13 +304,23 @@ impl<R: Eq + Hash> Keys<R> {
             }
             if record.departure == Departure::Seen {
                 record.departure = Departure::Told;
-                // The delete itself may be among them, and the reconcile begins after them all.
+                // The delete itself may be among them, and must not cost a second reconcile.
                 if let Phase::Running(running) = &mut record.phase {
                     running.deferred.clear();
                 }
             }
             record.departure == Departure::Told
         })
+    }
+
+    /// The value of the mark that the key's object may have lost in leaving.
+    pub(super) fn mark(&self, key: &Key) -> Option<Arc<str>> {
+        self.records.get(key)?.mark.clone()
+    }
+
+    /// Forgets what [`mark`](Self::mark) gave, unless the object has left once more since.
+    pub(super) fn forget_mark(&mut self, key: &Key, mark: &Arc<str>) {
+        self.edit(key, |_, record| record.mark.take_if(|known| Arc::ptr_eq(known, mark)));
     }
 
     /// Whether this shard may reconcile a name that has no object.

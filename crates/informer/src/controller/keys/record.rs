@@ -1,5 +1,7 @@
 //! What is known about one key beyond its place in the queue. A key with nothing going on has no record.
 
+use std::sync::Arc;
+
 use tokio::time::Instant;
 
 use super::cause::{Cause, Causes, Stamp};
@@ -22,6 +24,8 @@ pub(super) struct Record {
     /// When `echoes` can be forgotten, if nothing else goes on by then.
     pub(super) echoes_expire: Option<Instant>,
     pub(super) departure: Departure,
+    /// The value of the mark that its object had when it left, until a worker has seen to that. See `leavers`.
+    pub(super) mark: Option<Arc<str>>,
     pub(super) claim: ShardClaim,
     pub(super) failure: Option<Box<Failure>>,
     /// Since when its finalizer's cleanup has asked for requeues.
@@ -65,6 +69,13 @@ pub(crate) enum UnseenWrite {
     /// A field selector that we cannot judge may hide it.
     MayBeHidden,
     Vanished(Stamp),
+}
+
+/// What a change of a key's own object has left of it in the primary.
+pub(crate) enum Presence {
+    Exists,
+    /// With the value of its mark, if it has one.
+    HasLeft(Option<Arc<str>>),
 }
 
 /// Whether the primary's watch has shown the key's object leave, which spares asking the server.
@@ -128,6 +139,7 @@ impl Record {
         !matches!(self.phase, Phase::Idle)
             || !self.causes.is_empty()
             || self.departure != Departure::Unknown
+            || self.mark.is_some()
             || self.claim != ShardClaim::None
             || self.failure.is_some()
             || self.cleaning_up_since.is_some()

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Attempt, Cause, Keys, Next, Options, Outcome, Retry, Stamp, UnseenWrite, Verb, Wake, Written};
+use super::{
+    Attempt, Cause, Keys, Next, Options, Outcome, Presence, Retry, Stamp, UnseenWrite, Verb, Wake, Written,
+};
 use crate::key::Key;
 use crate::queue::Priority;
 
@@ -14,6 +16,7 @@ struct Player {
     keys: Keys<String>,
     now: Instant,
     changes: u32,
+    mark: Option<std::sync::Arc<str>>,
 }
 
 fn duration(text: &str) -> Duration {
@@ -40,7 +43,7 @@ impl Player {
         if let Some(workers) = workers {
             (options.workers, options.replaces_slow_workers) = (workers, false);
         }
-        Self { keys: Keys::new(options), now: Instant::now(), changes: 0 }
+        Self { keys: Keys::new(options), now: Instant::now(), changes: 0, mark: None }
     }
 
     /// What happens next, and after how long, unless nothing does by `limit`.
@@ -72,8 +75,18 @@ impl Player {
             ["options", options @ ..] => *self = Self::new(options),
             ["list", ..] => words[1..].iter().for_each(|key| self.keys.wake(&(*key).into(), &Wake::Low, now)),
             ["trigger", _] => self.keys.wake(&key, &Wake::Urgent(Cause::Stream), now),
-            ["change", name] => self.keys.wake_own(&key, &change(name, Verb::Updated, anothers), false, now),
-            ["delete", name] => self.keys.wake_own(&key, &change(name, Verb::Deleted, anothers), true, now),
+            ["change", name] => {
+                self.keys.wake_own(&key, &change(name, Verb::Updated, anothers), Presence::Exists, now)
+            }
+            ["delete", name, mark @ ..] => {
+                let presence = Presence::HasLeft(mark.first().map(|mark| (*mark).into()));
+                self.keys.wake_own(&key, &change(name, Verb::Deleted, anothers), presence, now);
+            }
+            ["mark", _] => {
+                self.mark = self.keys.mark(&key);
+                return self.mark.as_deref().unwrap_or("none").to_owned();
+            }
+            ["restored", _] => self.keys.forget_mark(&key, self.mark.as_ref().unwrap()),
             ["event", _, write] => {
                 self.keys.wake(&key, &change(write, Verb::Updated, written(write).stamp), now)
             }

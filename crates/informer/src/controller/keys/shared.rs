@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Keys, Options, Wake};
+use super::{Keys, Options, Presence, Wake};
 use crate::controller::context::Read;
 use crate::coop::yield_if_due;
 use crate::key::Key;
@@ -62,11 +62,10 @@ impl Waker {
         self.0.upgrade().iter().for_each(|keys| keys.change(|keys, now| keys.wake(key, wake, now)));
     }
 
-    pub(in crate::controller) fn wake_own(&self, key: &Key, wake: &Wake, has_left: bool) {
-        self.0
-            .upgrade()
-            .iter()
-            .for_each(|keys| keys.change(|keys, now| keys.wake_own(key, wake, has_left, now)));
+    pub(in crate::controller) fn wake_own(&self, key: &Key, wake: &Wake, presence: Presence) {
+        if let Some(keys) = self.0.upgrade() {
+            keys.change(|keys, now| keys.wake_own(key, wake, presence, now));
+        }
     }
 
     pub(in crate::controller) async fn wake_each(&self, keys: impl IntoIterator<Item = Key>, wake: &Wake) {

@@ -20,7 +20,7 @@ use super::Surroundings;
 use super::dependents::{Dependents, Topic};
 use super::mapping::{Mapper, Mapping};
 use crate::controller::context::Tracked;
-use crate::controller::keys::{Cause, Wake};
+use crate::controller::keys::{Cause, Presence, Wake};
 use crate::coop::{time_sliced, yield_if_due};
 use crate::informer::{Cache, Informer};
 use crate::key::Key;
@@ -203,7 +203,9 @@ impl<T: Resource + Send + Sync + 'static> Shared<T> {
         }
         if wakes_own {
             keys.remove(&change.key);
-            self.surroundings.waker.wake_own(&change.key, wake, change.new.is_none());
+            let mark = || self.surroundings.mark.as_ref()?.on_leaver(&change.old.as_ref()?.head(T::meta));
+            let presence = if change.new.is_some() { Presence::Exists } else { Presence::HasLeft(mark()) };
+            self.surroundings.waker.wake_own(&change.key, wake, presence);
         }
         self.surroundings.waker.wake_each(keys, wake).await;
     }

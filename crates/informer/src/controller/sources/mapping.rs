@@ -1,13 +1,11 @@
 //! From one change to the keys that it wakes. Only a filter or a user's mapper needs a decoded object.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use kube::Resource;
 
 use super::Surroundings;
 use super::source::Source;
-use crate::controller::leavers::Mark;
 use crate::error::{Error, ErrorKind};
 use crate::informer::Cache;
 use crate::key::Key;
@@ -26,8 +24,6 @@ pub(in crate::controller) enum Mapping<K> {
     Object(KeysOfObject<K>),
     /// Its own, from its delete on: see `leavers`.
     Terminating,
-    /// None. It tells the mark of each object that leaves the primary.
-    Leaving(Arc<Mark>),
     Nothing,
 }
 
@@ -65,9 +61,6 @@ impl<K: Resource + Send + Sync + 'static> Mapper<K> {
                     self.refuse_other_shards(&mapped, surroundings);
                     keys.extend(mapped);
                 }
-            }
-            Mapping::Leaving(mark) => {
-                old.iter().filter(|_| new.is_none()).for_each(|old| mark.has_left(key, &old.head(K::meta)));
             }
             Mapping::Terminating => {
                 if old.iter().chain(new).any(|body| body.head(K::meta).deletion_time().is_some()) {

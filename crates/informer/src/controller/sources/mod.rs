@@ -23,6 +23,7 @@ use self::mapping::Mapper;
 pub(super) use self::mapping::Mapping;
 pub use self::source::Source;
 use super::keys::{Cause, Wake, Waker};
+use super::leavers::Mark;
 use super::metrics::ControllerMetrics;
 use crate::coop::{time_sliced, yield_if_due};
 use crate::error::{Error, ErrorKind};
@@ -106,6 +107,7 @@ struct Surroundings {
     controller: String,
     span: tracing::Span,
     primary: Arc<dyn Cache>,
+    mark: Option<Arc<Mark>>,
     waker: Waker,
     metrics: Arc<ControllerMetrics>,
     /// Why the controller cannot go on.
@@ -133,12 +135,13 @@ impl Followers {
     pub(super) fn new(
         controller: &str,
         primary: Arc<dyn Cache>,
+        mark: Option<Arc<Mark>>,
         waker: Waker,
         metrics: Arc<ControllerMetrics>,
     ) -> Self {
         let (controller, span) = (controller.to_owned(), tracing::Span::current());
         let surroundings =
-            Surroundings { controller, span, primary, waker, metrics, failure: Signal::default() };
+            Surroundings { controller, span, primary, mark, waker, metrics, failure: Signal::default() };
         Self { all: Mutex::default(), surroundings: Arc::new(surroundings) }
     }
 

@@ -13,13 +13,12 @@
 mod conditions;
 mod finalizer;
 
-use http::Request;
-use http::header::CONTENT_TYPE;
 use kube::Resource;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::finalizer::Phase;
 use super::Context;
+use crate::controller::json_patch::{self, add, test};
 use crate::error::{Error, ErrorKind};
 
 /// How often a patch is sent while others keep changing what it tests.
@@ -46,6 +45,7 @@ impl<K: Resource> Context<K> {
         mut known: Option<Value>,
         plan: impl Fn(&Value) -> Vec<Value>,
     ) -> Result<Edited, kube::Error> {
+        let (key, server) = (&self.call.key, self.call.services.primary.server());
         let mut refused: Option<(Vec<Value>, kube::Error)> = None;
         let mut tries: usize = 0;
         loop {
@@ -66,7 +66,7 @@ impl<K: Resource> Context<K> {
                 return Err(kube::Error::Service(Error::new(ErrorKind::Busy, text).into()));
             }
             tries += 1;
-            let error = match self.send_patch(subresource, &steps).await {
+            let error = match json_patch::send(&self.client(), server, key, subresource, &steps).await {
                 Ok(after) => return Ok(Edited::Patched { before, after }),
                 Err(error) => error,
             };
@@ -97,14 +97,6 @@ impl<K: Resource> Context<K> {
         let uid = self.object.as_ref().and_then(|ours| ours.meta().uid.as_deref());
         uid.is_none_or(|uid| object["metadata"]["uid"] == uid)
     }
-
-    async fn send_patch(&self, subresource: &str, steps: &[Value]) -> Result<Value, kube::Error> {
-        let (key, server) = (&self.call.key, self.call.services.primary.server());
-        let path = (server.collection)(key.namespace()).path_of(key.name()) + subresource;
-        let request = Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
-        let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;
-        serde_json::from_str(&self.client().request_text(request).await?).map_err(kube::Error::SerdeError)
-    }
 }
 
 fn invalid(text: String) -> kube::Error {
@@ -113,21 +105,4 @@ fn invalid(text: String) -> kube::Error {
 
 fn status_code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
-}
-
-/// kube-apiserver tests two strings by their JSON text, in which Go escapes these characters.
-fn in_go_spelling(steps: &[Value]) -> Vec<u8> {
-    let escape =
-        |text: String, character: char| text.replace(character, &format!("\\u{:04x}", character as u32));
-    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json!(steps).to_string(), escape).into_bytes()
-}
-
-/// A test for null also passes if the field is missing.
-fn test(path: &str, value: &Value) -> Value {
-    json!({ "op": "test", "path": path, "value": value })
-}
-
-/// Sets a field, or inserts into a list.
-fn add(path: &str, value: &Value) -> Value {
-    json!({ "op": "add", "path": path, "value": value })
 }

@@ -1,0 +1,39 @@
+//! JSON patches whose first steps test what the later ones rely on.
+
+use http::Request;
+use http::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+
+use crate::key::Key;
+use crate::reflector::ApiReader;
+
+/// A test for null also passes if the field is missing.
+pub(super) fn test(path: &str, value: &Value) -> Value {
+    json!({ "op": "test", "path": path, "value": value })
+}
+
+/// Sets a field, or inserts into a list.
+pub(super) fn add(path: &str, value: &Value) -> Value {
+    json!({ "op": "add", "path": path, "value": value })
+}
+
+/// Gives the object as it is afterwards. A `subresource` begins with a slash.
+pub(super) async fn send(
+    client: &kube::Client,
+    server: &ApiReader,
+    key: &Key,
+    subresource: &str,
+    steps: &[Value],
+) -> Result<Value, kube::Error> {
+    let path = (server.collection)(key.namespace()).path_of(key.name()) + subresource;
+    let request = Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
+    let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;
+    serde_json::from_str(&client.request_text(request).await?).map_err(kube::Error::SerdeError)
+}
+
+/// kube-apiserver tests two strings by their JSON text, in which Go escapes these characters.
+fn in_go_spelling(steps: &[Value]) -> Vec<u8> {
+    let escape =
+        |text: String, character: char| text.replace(character, &format!("\\u{:04x}", character as u32));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(json!(steps).to_string(), escape).into_bytes()
+}
