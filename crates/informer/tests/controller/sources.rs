@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
-use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject};
 use kube_informer::{Controller, Source};
 use serde_json::json;
