@@ -43,6 +43,11 @@ pub(crate) async fn run(world: &Shared, replicas: &mut [Replica], rng: &mut Rng)
     change_once_more(&mut world.lock(), rng);
     let settled = settle(world, replicas, Duration::ZERO, rng).await;
     settled.map_err(|why| format!("promise 11: a change after the calm is not heard: {why}"))?;
+    if plan.finalizes {
+        let apps = *world.lock().server.now(Kind::App);
+        apps.iter().flatten().for_each(|app| world.lock().edit(Kind::App, app.name, None));
+        settle(world, replicas, Duration::ZERO, rng).await?;
+    }
 
     replicas.iter_mut().for_each(|replica| replica.shut_down(&mut world.lock()));
     let deadline = Instant::now() + plan.settle_timeout();
@@ -107,5 +112,5 @@ fn change_once_more(world: &mut World, rng: &mut Rng) {
         (0..USED_NAMES).find(|name| world.server.app_in_scope(*name).is_some_and(|app| !app.unreadable));
     let kind = if app.is_some() { rng.choice(Kind::ALL).unwrap() } else { Kind::App };
     let object = Object { label: 4, link: app.unwrap_or_default(), ..Object::default() };
-    world.write(kind, rng.usize(..USED_NAMES), Some(object));
+    world.edit(kind, rng.usize(..USED_NAMES), Some(object));
 }

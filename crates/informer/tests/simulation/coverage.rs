@@ -63,6 +63,9 @@ cases! {
     LostAnswer,
     /// A key was reconciled for which another process had written.
     WriteOfFormerLeader,
+    /// An App was cleaned up that was outside the selector.
+    CleanupAfterLeaving,
+    MarkPutBack,
     LaterPage,
     ExpiredPage,
     Forbidden,

@@ -63,6 +63,8 @@ pub(crate) struct Record {
     passing_on_ended: Option<Instant>,
     /// When the list was asked for that confirms the App's absence.
     confirmed: Option<Instant>,
+    /// The App as it was before its last departure, if the controller had started by then.
+    pub(crate) last_departure: Option<Object>,
     newest_version: u32,
     /// Why the key has to be reconciled again.
     pub(crate) owed: Option<&'static str>,
@@ -85,6 +87,7 @@ impl Record {
             departure_passed_on: false,
             passing_on_ended: None,
             confirmed: None,
+            last_departure: None,
             newest_version: 0,
             owed: None,
             saw_object: false,
@@ -108,7 +111,7 @@ pub(crate) fn sent(world: &mut World, process: usize, name: usize, app: Option<O
     world.coverage.count_if(!record.departures.is_empty(), Case::RepeatedDeparture);
     record.departures.push(now);
     if !old.unreadable && process.started.is_some_and(|started| started < now) {
-        record.owed = Some("its object departed");
+        (record.owed, record.last_departure) = (Some("its object departed"), Some(old));
     }
     true
 }
@@ -133,13 +136,17 @@ pub(crate) fn tenant_changed(world: &mut World, process: usize) {
     for name in names_in(TENANT) {
         sent(world, process, name, None);
         let record = &mut world.processes[process].records[name];
-        (record.owed, record.was_unwatched) = (None, true);
+        (record.owed, record.last_departure, record.was_unwatched) = (None, None, true);
     }
 }
 
 /// A list by name was answered.
 pub(crate) fn answered(world: &mut World, process: usize, name: usize, app: Option<Object>, asked: Instant) {
     world.trace(format_args!("process {process} is told that {} is {app:?}", NAMES[name]));
+    // The finalizer's own read.
+    if world.reconciling.iter().any(|it| (it.process, it.name) == (process, name)) {
+        return;
+    }
     world.processes[process].records[name].confirmed = app.is_none().then_some(asked);
     world.coverage.count_if(app.is_some(), Case::ConfirmationFoundObject);
 }
@@ -176,6 +183,8 @@ impl Attempt {
         world.processes[process].started.get_or_insert(now);
         check_alone(world, process, name);
         match app {
+            // It comes from another watch.
+            Some(app) if app.hidden && app.deleting => {}
             Some(app) => check_order(world, process, app),
             None => check_absence(world, process, name),
         }

@@ -11,6 +11,7 @@ mod calm;
 mod coverage;
 mod fairness;
 mod faults;
+mod finalizers;
 mod lease;
 mod ledger;
 mod network;
@@ -25,12 +26,11 @@ mod shards;
 mod storm;
 mod subscriber;
 mod tracked;
-mod writes;
-
 mod users;
 mod verdict;
 mod watch;
 mod world;
+mod writes;
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -70,7 +70,7 @@ fn run(seed: u64, traced: bool) -> Result<Outcome, String> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let story = async {
-        let world = World::new(Plan::new(&mut rng), stalled_keys.clone(), traced);
+        let world = World::new(Plan::new(seed, &mut rng), stalled_keys.clone(), traced);
         tokio::spawn(fairness::bystander(world.clone()));
         let mut replicas = storm::run(&world, &mut rng).await;
         let verdict = calm::run(&world, &mut replicas, &mut rng).await;
@@ -99,8 +99,8 @@ fn threads() -> usize {
     }
 }
 
-/// Runs the seeds on several threads, and stops at the first that fails or never ends.
-fn run_all(seeds: Range<u64>) -> Result<Coverage, String> {
+/// Runs the seeds on several threads, and prints each that fails. It stops at one that never ends.
+fn run_all(seeds: Range<u64>) -> Coverage {
     const FINISHED: u64 = u64::MAX;
     let (end, traced) = (seeds.end, seeds.end == seeds.start + 1);
     let (next, (report, reports)) = (Arc::new(AtomicU64::new(seeds.start)), channel());
@@ -108,41 +108,45 @@ fn run_all(seeds: Range<u64>) -> Result<Coverage, String> {
         let at = Arc::new(AtomicU64::new(seeds.start));
         let (current, next, report) = (at.clone(), next.clone(), report.clone());
         std::thread::spawn(move || {
-            let mut own =
-                std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < end);
-            let result = own.try_fold(Coverage::default(), |sum, seed| {
+            let own = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < end);
+            let (mut sum, mut failures) = (Coverage::default(), 0);
+            for seed in own {
                 current.store(seed, Relaxed);
-                run(seed, traced).map(|outcome| sum + outcome.coverage)
-            });
+                match run(seed, traced).inspect_err(|failure| println!("{failure}")) {
+                    Ok(outcome) => sum = sum + outcome.coverage,
+                    Err(_) => failures += 1,
+                }
+            }
             current.store(FINISHED, Relaxed);
-            let _ = report.send(result);
+            let _ = report.send((sum, failures));
         });
         (at, FINISHED)
     };
     let mut progress: Vec<(Arc<AtomicU64>, u64)> = (0..threads()).map(spawn).collect();
     drop(report);
 
-    let mut sum = Coverage::default();
+    let (mut sum, mut failures) = (Coverage::default(), 0);
     loop {
         match reports.recv_timeout(STUCK) {
-            Ok(result) => sum = sum + result.inspect_err(|_| next.store(end, Relaxed))?,
-            Err(RecvTimeoutError::Disconnected) => return Ok(sum),
+            Ok((coverage, more)) => (sum, failures) = (sum + coverage, failures + more),
+            Err(RecvTimeoutError::Disconnected) => break,
             Err(RecvTimeoutError::Timeout) => {
                 for (at, before) in &mut progress {
                     let seed = at.load(Relaxed);
-                    if std::mem::replace(before, seed) == seed && seed != FINISHED {
-                        return Err(failure(seed, "promise 11: a task spins or is deadlocked"));
-                    }
+                    let is_stuck = std::mem::replace(before, seed) == seed && seed != FINISHED;
+                    assert!(!is_stuck, "{}", failure(seed, "promise 11: a task spins or is deadlocked"));
                 }
             }
         }
     }
+    assert!(failures == 0, "{failures} seeds fail");
+    sum
 }
 
 #[test]
 fn an_operator_keeps_its_promises() {
     let (seeds, began) = (seeds(0..SEEDS), Instant::now());
-    let coverage = run_all(seeds.clone()).unwrap_or_else(|failure| panic!("{failure}"));
+    let coverage = run_all(seeds.clone());
     println!("seeds {seeds:?} in {:.1?}: {coverage}", began.elapsed());
     if seeds.count() >= SEEDS as usize {
         assert_eq!(coverage.avoided(), [], "the model avoids a case");

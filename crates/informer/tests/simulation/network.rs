@@ -69,7 +69,9 @@ async fn route(world: Shared, process: usize, request: Request<Body>) -> Reply {
         None if plural == "leases" => lease::serve(world, process, head.method, body).await,
         None if Instant::now() < world.lock().processes[process].cut_off_until => Err(reset()),
         None => reports::serve_event(&mut world.lock(), &head.method, body),
-        Some(_) if head.method != Method::GET => writes::serve(world, process, &body).await,
+        Some(_) if head.method != Method::GET => {
+            writes::serve(world, process, name.map(name_of), &body).await
+        }
         Some(kind) => {
             let mut query =
                 Query::parse(kind, namespace, head.uri.query().unwrap_or_default()).map_err(|why| {
@@ -109,7 +111,9 @@ async fn read(world: Shared, process: usize, query: Query, is_get: bool) -> Repl
             world.coverage.count(Case::GetByName);
             return get(query.kind, name, objects[name]);
         }
-        Some(name) if query.kind == Kind::App => ledger::answered(world, process, name, objects[name], asked),
+        Some(name) if query.kind == Kind::App && query.selects() == world.plan.selects => {
+            ledger::answered(world, process, name, objects[name], asked);
+        }
         None if is_last => ledger::listed(world, process, &query, &objects),
         _ => {}
     }

@@ -10,6 +10,7 @@ use kube_informer::{Key, Lazy};
 use serde::{Deserialize, Deserializer};
 
 use crate::fairness;
+use crate::finalizers::{FINALIZER, MARK};
 
 /// The model knows a namespace by its position here.
 pub(crate) const NAMESPACES: [&str; 2] = ["default", "tenant"];
@@ -77,6 +78,11 @@ pub(crate) struct Object {
     pub(crate) status: u8,
     /// It does not match [`SELECTOR`].
     pub(crate) hidden: bool,
+    /// It has the [`FINALIZER`].
+    pub(crate) finalized: bool,
+    /// It has the [`MARK`].
+    pub(crate) marked: bool,
+    pub(crate) deleting: bool,
     #[serde(skip)]
     pub(crate) unreadable: bool,
 }
@@ -97,13 +103,36 @@ impl Object {
     }
 
     pub(crate) fn write_json(&self, kind: Kind, out: &mut String) {
-        let Self { name, uid, version, label, link, wants, status, hidden, unreadable } = *self;
+        let Self {
+            name,
+            uid,
+            version,
+            label,
+            link,
+            wants,
+            status,
+            hidden,
+            finalized,
+            marked,
+            deleting,
+            unreadable,
+        } = *self;
         let (text, team) = (NAMES[name], if hidden { "theirs" } else { "ours" });
         let namespace = NAMESPACES[namespace_of(name)];
         let _ = write!(
             out,
-            r#"{{"metadata":{{"name":"{text}","namespace":"{namespace}","uid":"{uid}","resourceVersion":"{version}","labels":{{"team":"{team}","link":"{link}","v":"{label}"}}"#
+            r#"{{"metadata":{{"name":"{text}","namespace":"{namespace}","uid":"{uid}","resourceVersion":"{version}","labels":{{"team":"{team}","link":"{link}","v":"{label}""#
         );
+        if marked {
+            let _ = write!(out, r#","{}":"{}""#, MARK[0], MARK[1]);
+        }
+        out.push('}');
+        if finalized {
+            let _ = write!(out, r#","finalizers":["{FINALIZER}"]"#);
+        }
+        if deleting {
+            out.push_str(r#","deletionTimestamp":"2026-01-01T00:00:00Z""#);
+        }
         if kind == Kind::Part {
             let owner = NAMES[link];
             let _ = write!(
@@ -115,7 +144,7 @@ impl Object {
             true => write!(out, r#"}},"state":"unreadable"}}"#),
             false => write!(
                 out,
-                r#"}},"state":[{name},{uid},{version},{label},{link},{wants},{status},{hidden}]}}"#
+                r#"}},"state":[{name},{uid},{version},{label},{link},{wants},{status},{hidden},{finalized},{marked},{deleting}]}}"#
             ),
         };
     }
@@ -134,11 +163,12 @@ impl Object {
 
 impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, uid, version, label, link, wants, status, hidden, unreadable } = *self;
+        let Self { name, uid, version, label, link, wants, status, .. } = *self;
         let (name, link) = (NAMES[name], NAMES[link]);
         write!(f, "{name}(uid {uid}, rv {version}, v={label}, link {link}, wants {wants}, status {status})")?;
-        f.write_str(if hidden { " hidden" } else { "" })?;
-        f.write_str(if unreadable { " unreadable" } else { "" })
+        let flags = [self.hidden, self.finalized, self.marked, self.deleting, self.unreadable];
+        let words = ["hidden", "finalized", "marked", "deleting", "unreadable"].into_iter().zip(flags);
+        words.filter(|(_, holds)| *holds).try_for_each(|(word, _)| write!(f, " {word}"))
     }
 }
 

@@ -45,6 +45,8 @@ pub(crate) struct Plan {
     pub(crate) cluster_wide: [bool; 3],
     /// Whether the primary has a label selector.
     pub(crate) selects: bool,
+    /// Whether the reconcile uses `ctx.finalizer`.
+    pub(crate) finalizes: bool,
     /// For each kind, whether its source has a filter.
     pub(crate) filters: [bool; 3],
     /// Whether filters and mappers use up their task's budget, and so fall behind the watch.
@@ -62,7 +64,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) fn new(rng: &mut Rng) -> Self {
+    pub(crate) fn new(seed: u64, rng: &mut Rng) -> Self {
         use Wiring::{Reads, Sources, SourcesAndReads, UndeclaredReads};
         let mut plan = Self {
             elects: rng.u8(..3) > 0,
@@ -72,6 +74,7 @@ impl Plan {
             scope: rng.choice([Scope::Default, Scope::Default, Scope::Default, Scope::Changing]).unwrap(),
             cluster_wide: Kind::ALL.map(|_| rng.bool()),
             selects: rng.u8(..3) == 0,
+            finalizes: seed % 9 == 5,
             filters: Kind::ALL.map(|_| rng.u8(..4) > 0),
             busy: rng.bool(),
             wiring: rng.choice([Sources, Sources, Sources, Reads, UndeclaredReads, SourcesAndReads]).unwrap(),
@@ -83,6 +86,13 @@ impl Plan {
         };
         if rng.u8(..4) == 0 {
             plan.fault = Some(plan.choose_fault(rng));
+        }
+        if plan.finalizes {
+            (plan.selects, plan.unreadable) = (rng.u8(..4) > 0, 0.0);
+            // The faults of a key would keep its delete waiting by right.
+            plan.fault = plan.fault.filter(|fault| {
+                matches!(fault, Fault::TenantForbidden(_) | Fault::KindMissing(_) | Fault::ReplicaCannotWatch)
+            });
         }
         if plan.scope != Scope::Default {
             plan.cluster_wide[Kind::App as usize] = false;

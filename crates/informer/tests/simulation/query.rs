@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::finalizers::MARK;
 use crate::objects::{Kind, NAMES, NAMESPACES, Object, SELECTOR, name_of, names_in};
 use crate::watch::{SIDE_LINK, link_of};
 
@@ -11,8 +12,8 @@ enum Labels {
     Any,
     /// [`SELECTOR`].
     Ours,
-    /// What has left the selector with the controller's finalizer, which this operator never adds.
-    Finalized,
+    /// What has left the selector, and has the [`MARK`].
+    Left,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,8 +42,8 @@ impl Query {
                 ("timeoutSeconds", seconds) => query.timeout = seconds.parse().ok().map(Duration::from_secs),
                 ("resourceVersion", version) => query.from = version.parse().ok(),
                 ("labelSelector", SELECTOR) => query.labels = Labels::Ours,
-                ("labelSelector", labels) if labels.contains("kube-informer-finalizer-") => {
-                    query.labels = Labels::Finalized;
+                ("labelSelector", labels) if labels.contains(MARK[0]) => {
+                    query.labels = Labels::Left;
                 }
                 ("fieldSelector", fields) if fields.starts_with("metadata.name=") => {
                     query.name = fields.rsplit_once('=').map(|(_, name)| name_of(name));
@@ -67,16 +68,24 @@ impl Query {
     }
 
     pub(crate) fn matches(&self, object: &Object) -> bool {
-        let has_labels = self.labels == Labels::Any || (self.labels == Labels::Ours && !object.hidden);
+        let has_labels = match self.labels {
+            Labels::Any => true,
+            Labels::Ours => !object.hidden,
+            Labels::Left => object.hidden && object.marked,
+        };
         has_labels && self.names().contains(&object.name) && self.name.is_none_or(|name| name == object.name)
     }
 
     /// The position of the link that it goes over.
     pub(crate) fn link(&self) -> usize {
-        match self.name.is_some() || self.labels == Labels::Finalized {
+        match self.name.is_some() || self.labels == Labels::Left {
             true => SIDE_LINK,
             false => link_of(self.kind, self.namespace.unwrap_or_default()),
         }
+    }
+
+    pub(crate) fn selects(&self) -> bool {
+        self.labels != Labels::Any
     }
 
     /// Whether its answer goes into the store of one of the operator's three informers.

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use kube_informer::{Action, Context, Key, Lookup, ReconcileError, Terminal};
+use kube_informer::{Action, Context, Key, Lookup, Phase, ReconcileError, Terminal};
 use tokio::time::Instant;
 
 use crate::coverage::Case;
 use crate::faults::Fault;
+use crate::finalizers::{FINALIZER, check_phase};
 use crate::ledger::{Attempt, GaveUp, Reading};
 use crate::objects::{App, Decoded, Kind, Object, Objects, Setting, by_name, key_of, name_of, namespace_of};
 use crate::plan::Plan;
@@ -48,18 +49,18 @@ pub(crate) async fn reconcile(
 ) -> Result<Action, ReconcileError> {
     let (name, app) = (name_of(key.name()), fairness::exempt(|| ctx.object()).map(|app| app.state()));
     let attempt = Attempt::begin(&operator.world, operator.process, name, app);
-    operator.check_caches(name, app);
+    operator.check_caches(name, app.filter(|app| !app.hidden));
     let (rng, stormy) = {
         let world = &mut *operator.world.lock();
         (world.processes[operator.process].records[name].rng.fork(), world.stormy)
     };
-    let mut run = Run { operator: &operator, ctx, name, rng, stormy };
+    let mut run = Run { operator: &operator, ctx: &ctx, name, rng, stormy };
     let ending = run.choose_ending(app);
 
     run.hang().await;
     run.pause().await;
     let reading = match operator.plan.tracks() {
-        true => tracked::read(&operator, &run.ctx, name, app).await,
+        true => tracked::read(&operator, &ctx, name, app).await,
         false => Ok(fairness::exempt(|| operator.read(name, app))),
     };
     let reading = match reading {
@@ -75,7 +76,10 @@ pub(crate) async fn reconcile(
             return Err("it cannot read".into());
         }
     };
-    let written = run.act(&reading, ending).await;
+    let written = match operator.plan.finalizes {
+        true => run.finalize(&reading, ending).await,
+        false => run.act(&reading, ending).await,
+    };
     run.pause().await;
 
     match written.map_or(Ending::Failure, |()| ending) {
@@ -185,10 +189,16 @@ fn is_fleeting(world: &World, kind: Kind, read: &Object) -> bool {
 /// A write got an error, and may or may not have taken effect.
 struct WriteFailed;
 
+impl From<kube::Error> for WriteFailed {
+    fn from(_: kube::Error) -> Self {
+        Self
+    }
+}
+
 /// One call of the reconcile.
 struct Run<'a> {
     operator: &'a Operator,
-    ctx: Context<App>,
+    ctx: &'a Context<App>,
     name: usize,
     rng: Rng,
     stormy: bool,
@@ -209,7 +219,9 @@ impl Run<'_> {
                 0 | 1 => Ending::Requeue(ticks(self.rng.u32(..25))),
                 2 => Ending::Panic,
                 3 => Ending::FailureAfterWrite,
-                4 => Ending::GiveUp(self.rng.choice([GaveUp::Terminal, GaveUp::ByPolicy]).unwrap()),
+                4 if !self.operator.plan.finalizes => {
+                    Ending::GiveUp(self.rng.choice([GaveUp::Terminal, GaveUp::ByPolicy]).unwrap())
+                }
                 _ => Ending::Failure,
             },
         }
@@ -234,6 +246,21 @@ impl Run<'_> {
             11..=20 => yield_times(self.rng.u8(1..4)).await,
             _ => {}
         }
+    }
+
+    async fn finalize(&mut self, reading: &Reading, ending: Ending) -> Result<(), WriteFailed> {
+        let (ctx, world) = (self.ctx, &self.operator.world);
+        let work = |phase| async move {
+            check_phase(&mut world.lock(), &phase);
+            match (phase, ending) {
+                (Phase::Apply(_), _) => self.act(reading, ending).await?,
+                (Phase::Cleanup(app), Ending::Done) => world.lock().cleaned_up.push(app.state().uid),
+                (Phase::Cleanup(_), Ending::Requeue(delay)) => return Ok(Action::requeue_after(delay)),
+                (Phase::Cleanup(_), _) => return Err(WriteFailed),
+            }
+            Ok(Action::done())
+        };
+        ctx.finalizer(FINALIZER, work).await.map(drop)
     }
 
     async fn act(&mut self, reading: &Reading, ending: Ending) -> Result<(), WriteFailed> {
@@ -264,7 +291,7 @@ impl Run<'_> {
         }
         match self.ctx.client().request_text(write.request()).await {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-            answer => answer.map(drop).map_err(|_| WriteFailed),
+            answer => Ok(answer.map(drop)?),
         }
     }
 
@@ -285,7 +312,7 @@ impl Run<'_> {
         fairness::exempt(|| match write.change {
             Change::CreatePart { .. } => self.ctx.wrote(&caches.parts, &answer),
             Change::DeletePart { .. } => self.ctx.deleted(&caches.parts, &answer),
-            Change::SetStatus { .. } => self.ctx.wrote(&caches.apps, &answer),
+            Change::SetStatus { .. } | Change::Patch { .. } => self.ctx.wrote(&caches.apps, &answer),
         });
         self.operator.count(Case::NotedByHand);
         writes::remember(&mut world.lock(), written);

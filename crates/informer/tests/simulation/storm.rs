@@ -74,7 +74,11 @@ fn refuse_a_kind(world: &Shared, rng: &mut Rng) {
 fn trouble_a_watch(world: &Shared, replica: &Replica, rng: &mut Rng) {
     let user = User::new(world, rng);
     let (kind, link, world) = (user.kind, user.link(), &mut *world.lock());
-    let link = if world.plan.fetch_watches.is_some() && rng.u8(..3) == 0 { SIDE_LINK } else { link };
+    let link = if (world.plan.fetch_watches.is_some() || world.plan.finalizes) && rng.u8(..3) == 0 {
+        SIDE_LINK
+    } else {
+        link
+    };
     let link = &mut world.processes[replica.process].links[link];
     match rng.u8(..12) {
         0 | 1 => link.lag = Link::some_lag(rng),

@@ -63,7 +63,7 @@ impl<'a> User<'a> {
     fn put(&mut self, object: Object) {
         let world = &mut *self.world.lock();
         let unreadable = self.rng.f32() < world.plan.unreadable;
-        world.write(self.kind, self.name, Some(Object { unreadable, ..object }));
+        world.edit(self.kind, self.name, Some(Object { unreadable, ..object }));
     }
 
     /// A write that no filter cares about, unless it creates the object.
@@ -74,15 +74,22 @@ impl<'a> User<'a> {
 
     fn delete(&mut self) {
         if self.stored().is_some() {
-            self.world.lock().write(self.kind, self.name, None);
+            self.world.lock().edit(self.kind, self.name, None);
         }
     }
 
     pub(crate) fn write(&mut self) {
+        if self.world.lock().plan.finalizes && self.rng.bool() {
+            self.kind = Kind::App;
+        }
         let (mut object, is_app) = (self.draft(), self.kind == Kind::App);
         match self.rng.u8(..8) {
             0 | 1 if self.stored().is_some() => return self.delete(),
-            2 | 3 if is_app && self.world.lock().plan.selects => object.hidden = !object.hidden,
+            2 | 3 if is_app && self.world.lock().plan.selects => {
+                object.hidden = !object.hidden;
+                // By replacing all labels, or only that one.
+                object.marked = object.marked && self.rng.bool();
+            }
             2 | 4 => object.label = self.rng.u8(1..=3),
             3 | 5 => object.link = self.some_link(),
             6 if is_app => object.wants = self.rng.usize(..3),

@@ -2,6 +2,7 @@
 
 use kube_informer::{Index, Informer, Lookup};
 
+use crate::finalizers::judge_finalizer;
 use crate::ledger::{Reading, Record};
 use crate::objects::{
     Decoded, KEYS, Kind, NAMES, Object, Objects, by_name, key_of, name_of, names_in, namespace_of,
@@ -50,9 +51,10 @@ pub(crate) fn judge(world: &World, replicas: &[Replica]) -> Verdict {
     let (process, promise) = (&world.processes[leader], if world.lasting().is_some() { 13 } else { 10 });
     for namespace in world.plan.namespaces().filter(|namespace| world.is_watched(*namespace)) {
         for name in names_in(namespace).take(KEYS).filter(|name| !world.is_hit(leader, *name)) {
-            judge_key(world, &process.records[name], name).map_err(|why| {
-                format!("promise {promise}: process {leader} leads, and key {} {why}", NAMES[name])
-            })?;
+            let record = &process.records[name];
+            judge_finalizer(world, record, name).and_then(|()| judge_key(world, record, name)).map_err(
+                |why| format!("promise {promise}: process {leader} leads, and key {} {why}", NAMES[name]),
+            )?;
         }
         if world.plan.has_manager && world.refusal(leader, Kind::Setting, Some(namespace)).is_none() {
             let stored = world.server.now(Kind::Setting)[names_in(namespace)].iter().flatten();

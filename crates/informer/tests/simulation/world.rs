@@ -79,6 +79,9 @@ pub(crate) struct World {
     pub(crate) last_success: [Option<Reading>; NAMES.len()],
     /// For each key, the last write that any process has made for it to each object.
     pub(crate) writes: [Vec<Written>; NAMES.len()],
+    pub(crate) applied: Vec<Object>,
+    /// The uids whose cleanup has finished.
+    pub(crate) cleaned_up: Vec<u32>,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) stalled_keys: Arc<StalledKeys>,
     pub(crate) last_activity: Instant,
@@ -104,6 +107,8 @@ impl World {
             reconciling: Vec::new(),
             reconciles: Default::default(),
             writes: Default::default(),
+            applied: Vec::new(),
+            cleaned_up: Vec::new(),
             warnings: Vec::new(),
             stalled_keys,
             last_success: Default::default(),

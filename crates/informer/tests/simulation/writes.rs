@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use http::{Method, Request};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::coverage::Case;
+use crate::finalizers;
 use crate::network::{Reply, json, refuse, reset};
 use crate::objects::{Kind, NAMES, NAMESPACES, Object, names_in, namespace_of};
 use crate::world::{Shared, World, ticks, wait};
@@ -36,6 +38,13 @@ pub(crate) enum Change {
         /// It also takes the App out of the primary's selector.
         hides: bool,
     },
+    /// The library's own JSON patch of an App.
+    Patch {
+        /// Whether its tests do.
+        passes: bool,
+        finalized: bool,
+        marked: bool,
+    },
 }
 
 /// A write that has taken effect.
@@ -49,7 +58,11 @@ pub(crate) struct Written {
 
 impl Write {
     pub(crate) fn kind(&self) -> Kind {
-        if matches!(self.change, Change::SetStatus { .. }) { Kind::App } else { Kind::Part }
+        if matches!(self.change, Change::SetStatus { .. } | Change::Patch { .. }) {
+            Kind::App
+        } else {
+            Kind::Part
+        }
     }
 
     pub(crate) fn is_delete(&self) -> bool {
@@ -63,7 +76,7 @@ impl Write {
             Change::DeletePart { name, .. } => {
                 (Method::DELETE, format!("/api/v1/namespaces/{namespace}/pods/{}", NAMES[name]))
             }
-            Change::SetStatus { .. } => {
+            Change::SetStatus { .. } | Change::Patch { .. } => {
                 let name = NAMES[self.key];
                 (Method::PATCH, format!("/apis/apps/v1/namespaces/{namespace}/replicasets/{name}/status"))
             }
@@ -98,6 +111,12 @@ impl Write {
                     Some(Object { status, hidden: app.hidden || hides, ..app }),
                 )?
             }
+            Change::Patch { passes, finalized, marked } => {
+                let app = Object { finalized, marked, ..stored[self.key].filter(|_| passes)? };
+                world
+                    .write(Kind::App, self.key, Some(app).filter(|_| finalized || !app.deleting))
+                    .unwrap_or(app)
+            }
         };
         Some(Written { write: self, object, process })
     }
@@ -112,6 +131,9 @@ pub(crate) fn remember(world: &mut World, written: Written) {
         Change::DeletePart { .. } => Case::Delete,
         Change::SetStatus { .. } if object.hidden => Case::HiddenWrite,
         Change::SetStatus { .. } => Case::StatusWrite,
+        Change::Patch { .. } => {
+            return world.coverage.count_if(object.hidden && object.finalized, Case::MarkPutBack);
+        }
     });
     // The wait for a hidden one ends when the cache has no earlier version, though one may still be on its way.
     if write.kind() == Kind::Part || !object.hidden {
@@ -147,8 +169,11 @@ enum Answer {
 }
 
 /// A write through `ctx.client()`.
-pub(crate) async fn serve(world: Shared, process: usize, body: &[u8]) -> Reply {
-    let write: Write = serde_json::from_slice(body).expect("one of the model's writes");
+pub(crate) async fn serve(world: Shared, process: usize, name: Option<usize>, body: &[u8]) -> Reply {
+    let write: Write = match serde_json::from_slice::<Vec<Value>>(body) {
+        Ok(steps) => finalizers::patch(&mut world.lock(), name.expect("the App's name"), &steps),
+        Err(_) => serde_json::from_slice(body).expect("one of the model's writes"),
+    };
     let (answer, delay, written, as_status) = {
         let world = &mut *world.lock();
         let refusal = world.refusal(process, write.kind(), Some(namespace_of(write.key)));
@@ -175,6 +200,7 @@ pub(crate) async fn serve(world: Shared, process: usize, body: &[u8]) -> Reply {
     match (answer, written) {
         (Answer::BrokenConnection, _) => Err(reset()),
         (Answer::Code(code), _) => refuse(code),
+        (Answer::Truth, None) if matches!(write.change, Change::Patch { .. }) => refuse(422),
         (Answer::Truth, None) => refuse(409),
         // Some kinds answer a delete with the object, and some with a Status.
         (Answer::Truth, Some(Written { object: Object { name, uid, .. }, .. })) if as_status => {
