@@ -5,10 +5,11 @@
 //! selectors and whose value is one of the finalizer. For each term of the selectors, an informer watches the objects
 //! that have the mark and fail that term. Usually it has none.
 //!
-//! An edit that replaces all labels takes the mark with it. So when an object leaves, the mark is put back if need be.
+//! An edit that replaces all labels takes the mark with it. So when an object goes from the primary or from one of those
+//! informers, the server is asked about it, and the mark is put back if need be.
 
 use std::hash::Hasher;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use fnv::FnvHasher;
 use kube::Resource;
@@ -35,6 +36,8 @@ fn hash(text: &str) -> String {
 pub(super) struct Mark {
     /// Of the label.
     name: String,
+    /// From the first call of `finalizer` on.
+    value: OnceLock<String>,
 }
 
 impl Mark {
@@ -42,10 +45,14 @@ impl Mark {
         object.meta().labels.as_ref().is_some_and(|labels| labels.contains_key(&self.name))
     }
 
-    /// Its value on an object that has gone from the primary, if that may still exist: one that was not terminating
-    /// does, since it has a finalizer.
+    pub(super) fn is_for(&self, finalizer: &str) {
+        self.value.get_or_init(|| hash(finalizer));
+    }
+
+    /// The value that an object should have which has gone from an informer. Its last state there proves little: it
+    /// may have got the finalizer since, and have left rather than gone even if it was terminating.
     pub(super) fn on_leaver(&self, head: &Head<'_>) -> Option<Arc<str>> {
-        head.label(&self.name).filter(|_| head.deletion_time().is_none()).map(Arc::from)
+        head.label(&self.name).or(self.value.get().map(String::as_str)).map(Arc::from)
     }
 
     /// Puts the mark back on an object that has lost it in leaving. After an error, call it again.
@@ -102,7 +109,7 @@ pub(super) fn start<K: Resource + Send + Sync + 'static>(
     let (mark, selectors) =
         selectors_of_leavers(&cache.server().options.labels, &cache.server().options.fields)?;
     let informers = selectors.into_iter().map(|(labels, fields)| primary.with_selectors(labels, fields));
-    Some((Arc::new(Mark { name: mark }), informers.collect()))
+    Some((Arc::new(Mark { name: mark, value: OnceLock::new() }), informers.collect()))
 }
 
 /// With the mark, the label and the field selector for each informer.

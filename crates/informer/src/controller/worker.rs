@@ -68,7 +68,12 @@ enum Awaits {
     Caches(Vec<Arc<dyn Cache>>),
     /// The server has the object at this resourceVersion, and the cache does not yet.
     Object(String),
+    /// The object came from `leavers`. A primary that lags might yet show it as it was before its delete.
+    Primary,
 }
+
+/// A key's object, and what its next attempt must wait for.
+type Found<K> = (Arc<K>, Awaits);
 
 impl From<Outcome> for Ended {
     fn from(outcome: Outcome) -> Self {
@@ -87,9 +92,11 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     pub(super) async fn attempt(self: Arc<Self>, call: Arc<Call>, reconcile: Reconcile<K>) -> Ended {
         let metrics = &self.services.metrics;
         let _active = metrics.activate();
+        let mut awaits = None;
         let attempt = async {
-            let object = match self.find(&call).await {
-                Ok(object) => object,
+            let object;
+            (object, awaits) = match self.find(&call).await {
+                Ok(found) => found.unzip(),
                 Err(ended) => return ended,
             };
             tracing::debug!("woken by: {}", call.why);
@@ -104,17 +111,20 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
             };
             Ended { is_gone, ..ended }
         };
-        AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(|panic| {
+        let ended = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(|panic| {
             metrics.panics.increment(1);
             retry(format!("it panicked: {}", panic_message(panic)))
-        })
+        });
+        Ended { awaits: awaits.unwrap_or(ended.awaits), ..ended }
     }
 
     /// The key's object, or `None` if it is certainly gone.
-    async fn find(&self, call: &Call) -> Result<Option<Arc<K>>, Ended> {
+    async fn find(&self, call: &Call) -> Result<Option<Found<K>>, Ended> {
         let (key, keys) = (&call.key, &self.services.keys);
-        let cached = self.cached(call)?;
-        self.restore_mark(key).await?;
+        let mut cached = self.cached(call)?;
+        if self.restore_mark(key).await? {
+            cached = self.cached(call)?;
+        }
         if cached.is_some() {
             return Ok(cached);
         }
@@ -147,18 +157,19 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         self.cached(call)
     }
 
-    async fn restore_mark(&self, key: &Key) -> Result<(), Ended> {
-        let Services { mark: Some(mark), keys, .. } = &*self.services else { return Ok(()) };
-        let Some(value) = keys.with(|keys, _| keys.mark(key)) else { return Ok(()) };
+    /// Whether that took requests, during which the caches may have changed.
+    async fn restore_mark(&self, key: &Key) -> Result<bool, Ended> {
+        let Services { mark: Some(mark), keys, .. } = &*self.services else { return Ok(false) };
+        let Some(value) = keys.with(|keys, _| keys.mark(key)) else { return Ok(false) };
         mark.restore(key, &value, &self.services).await.map_err(|error| {
             retry(format!("it has left the selectors, and cannot be labelled: {}", describe(&*error)))
         })?;
         keys.with(|keys, _| keys.forget_mark(key, &value));
-        Ok(())
+        Ok(true)
     }
 
     /// The key's object, or `None` if the caches lack it, which proves nothing yet.
-    fn cached(&self, call: &Call) -> Result<Option<Arc<K>>, Ended> {
+    fn cached(&self, call: &Call) -> Result<Option<Found<K>>, Ended> {
         let (key, namespace) = (&call.key, call.key.namespace());
         let is_behind = |cache: &Arc<dyn Cache>| !cache.health().is_current(namespace, call.term_began);
         // Children that are not listed yet would look missing.
@@ -170,7 +181,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
             Cached::Unwatched => return Err(self.not_ours()),
             _ if !behind.is_empty() => return Err(Awaits::Caches(behind).into()),
             Cached::Unlisted => return Err(Awaits::Caches(vec![self.primary.cache()]).into()),
-            Cached::Found(object) => return Ok(Some(object)),
+            Cached::Found(object) => return Ok(Some((object, Awaits::Nothing))),
             Cached::Unreadable(reason) => return Err(self.unreadable(&reason)),
             Cached::Missing => {}
         }
@@ -180,7 +191,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
                 Cached::Found(object) if object.meta().deletion_timestamp.is_some() && is_marked(&object) => {
                     let is_ready = !is_behind(&leavers.cache());
                     return if is_ready {
-                        Ok(Some(object))
+                        Ok(Some((object, Awaits::Primary)))
                     } else {
                         Err(Awaits::Caches(vec![leavers.cache()]).into())
                     };
@@ -266,6 +277,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     async fn wait_for(&self, awaits: Awaits, key: &Key, term_began: Moment) {
         match awaits {
             Awaits::Nothing => {}
+            Awaits::Primary => self.primary.cache().catch_up(key.namespace(), Moment::now()).await,
             Awaits::Caches(caches) => {
                 tracing::debug!("waiting until every informer is up to date in the key's namespace");
                 let caught_up =

@@ -140,7 +140,7 @@ impl<R: Eq + Hash> Keys<R> {
 
     /// For a change of the key's own object.
     pub(super) fn wake_own(&mut self, key: &Key, wake: &Wake, presence: Presence, now: Instant) {
-        if matches!(presence, Presence::HasLeft(_)) || self.records.contains_key(key) {
+        if !matches!(presence, Presence::Exists) || self.records.contains_key(key) {
             self.edit(key, |_, record| {
                 // A new object has had no Event, so whatever its own attempt ends in is reported.
                 if matches!(wake, Wake::Urgent(Cause::Change { verb: Verb::Added, .. })) {
@@ -152,6 +152,7 @@ impl<R: Eq + Hash> Keys<R> {
                         record.mark = mark.or(record.mark.take());
                         (Departure::Seen, ShardClaim::Ours)
                     }
+                    Presence::Unmarked(mark) => return record.mark = Some(mark),
                 };
             });
         }
@@ -305,7 +306,8 @@ impl<R: Eq + Hash> Keys<R> {
             if record.departure == Departure::Seen {
                 record.departure = Departure::Told;
                 // The delete itself may be among them, and must not cost a second reconcile.
-                if let Phase::Running(running) = &mut record.phase {
+                // But a mark that has come meanwhile needs another attempt.
+                if let (Phase::Running(running), None) = (&mut record.phase, &record.mark) {
                     running.deferred.clear();
                 }
             }

@@ -76,6 +76,8 @@ pub(crate) enum Presence {
     Exists,
     /// With the value of its mark, if it has one.
     HasLeft(Option<Arc<str>>),
+    /// It has gone from an informer of `leavers`, perhaps by losing this mark. That says nothing of the primary.
+    Unmarked(Arc<str>),
 }
 
 /// Whether the primary's watch has shown the key's object leave, which spares asking the server.

@@ -201,10 +201,16 @@ impl<T: Resource + Send + Sync + 'static> Shared<T> {
         if let Some(dependents) = dependents {
             dependents.readers_of(&change, &mut keys).await;
         }
-        if wakes_own {
+        let mark = || self.surroundings.mark.as_ref()?.on_leaver(&change.old.as_ref()?.head(T::meta));
+        let of_leavers = mappers.iter().any(|mapper| matches!(mapper.mapping, Mapping::Terminating));
+        let presence = match (wakes_own, &change.new) {
+            (true, Some(_)) => Some(Presence::Exists),
+            (true, None) => Some(Presence::HasLeft(mark())),
+            (false, None) if of_leavers => mark().map(Presence::Unmarked),
+            (false, _) => None,
+        };
+        if let Some(presence) = presence {
             keys.remove(&change.key);
-            let mark = || self.surroundings.mark.as_ref()?.on_leaver(&change.old.as_ref()?.head(T::meta));
-            let presence = if change.new.is_some() { Presence::Exists } else { Presence::HasLeft(mark()) };
             self.surroundings.waker.wake_own(&change.key, wake, presence);
         }
         self.surroundings.waker.wake_each(keys, wake).await;

@@ -1,5 +1,10 @@
 //! Promise 14: an object that has left the selectors is still cleaned up at its delete.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube_informer::{Action, Cluster, Context, Controller, Key, Manager, Phase, Source};
@@ -10,6 +15,7 @@ use crate::support::{Journal, World, object, patch, until};
 
 on_both_servers!(
     an_edit_that_replaces_all_labels_does_not_lose_the_object,
+    labels_may_be_replaced_twice_or_during_the_cleanup,
     the_cleanup_runs_at_the_delete_and_not_at_the_leaving,
     the_cleanup_falls_to_the_instance_that_had_the_object_last,
     two_instances_that_both_select_an_object_do_not_fight_over_it,
@@ -109,14 +115,49 @@ async fn two_instances_that_both_select_an_object_do_not_fight_over_it(world: Wo
     }
 }
 
+async fn replace_labels(world: &World, name: &str, labels: Option<BTreeMap<String, String>>) {
+    let mut map = world.maps.get(name).await.unwrap();
+    map.metadata.labels = labels;
+    world.maps.replace(name, &Default::default(), &map).await.unwrap();
+}
+
+async fn labels_may_be_replaced_twice_or_during_the_cleanup(world: World) {
+    type State = (Journal, Arc<AtomicBool>);
+    async fn reconcile(
+        _: Key,
+        ctx: Context<ConfigMap>,
+        (journal, may_finish): State,
+    ) -> kube::Result<Action> {
+        ctx.finalizer(FINALIZER, async |phase| {
+            let is_cleanup = matches!(phase, Phase::Cleanup(_));
+            journal.note(if is_cleanup { "cleanup" } else { "apply" }.to_owned());
+            let waits = is_cleanup && !may_finish.load(Ordering::SeqCst);
+            Ok(if waits { Action::requeue_after(Duration::from_millis(20)) } else { Action::done() })
+        })
+        .await
+    }
+    let (journal, may_finish) = State::default();
+    tokio::spawn(
+        controller(&world.cluster, "v=1").run_with((journal.clone(), may_finish.clone()), reconcile),
+    );
+    world.create("a", "1").await;
+    journal.up_to("apply").await;
+    world.delete("a").await;
+    journal.up_to("cleanup").await;
+    for _ in 0..2 {
+        replace_labels(&world, "a", None).await;
+        until(async || !world.maps.get("a").await.unwrap().labels().is_empty()).await;
+    }
+    may_finish.store(true, Ordering::SeqCst);
+    until_gone(&world, "a").await;
+}
+
 async fn an_edit_that_replaces_all_labels_does_not_lose_the_object(world: World) {
     let [journal, _] = instances(&world, ["v=1", "v=2"]);
     for (name, labels) in [("other", Some([("team".to_owned(), "ads".to_owned())].into())), ("none", None)] {
         world.create(name, "1").await;
         journal.expect_only(&[&format!("apply {name}")]).await;
-        let mut map = world.maps.get(name).await.unwrap();
-        map.metadata.labels = labels;
-        world.maps.replace(name, &Default::default(), &map).await.unwrap();
+        replace_labels(&world, name, labels).await;
         world.delete(name).await;
         until_gone(&world, name).await;
         journal.expect_only(&[&format!("cleanup {name}")]).await;

@@ -66,6 +66,7 @@ impl<K: Resource> Context<K> {
             "deletionTimestamp": meta.deletion_timestamp,
         }});
         let services = &self.call.services;
+        services.mark.iter().for_each(|mark| mark.is_for(name));
         // Two controllers that both select an object would otherwise take it from each other for ever.
         let takes_over = !self.call.why.is_only_updates();
         let to_mark = |object: &Value| match &services.mark {
