@@ -20,7 +20,15 @@ pub(crate) async fn run(world: &Shared, replicas: &mut [Replica], rng: &mut Rng)
     heal(&mut world.lock());
     let plan = world.lock().plan;
     if let Some(fault) = plan.fault {
+        let storm_ended = Instant::now();
         settle(world, replicas, Duration::ZERO, rng).await?;
+        // That does not wait for a key which the fault hits, and whose last stormy reconcile may yet hide its App.
+        let is_stormy = |world: &World| {
+            world.reconciling.iter().any(|it| it.began <= storm_ended && !world.hangs(it.name))
+        };
+        while is_stormy(&world.lock()) {
+            sleep(ticks(1)).await;
+        }
         // The watches of a process that has started since then lag.
         heal(&mut world.lock());
         faults::endure(world, replicas, fault, rng.bool()).await?;

@@ -64,8 +64,9 @@ impl World {
 
     /// The code with which the server refuses a request. A namespace of `None` is all of them.
     pub(crate) fn refusal(&self, process: usize, kind: Kind, namespace: Option<usize>) -> Option<u16> {
-        let current = self.outages.iter().filter(|it| it.until.is_none_or(|until| Instant::now() < until));
-        current.into_iter().find_map(|outage| match outage.fault {
+        let mut current =
+            self.outages.iter().filter(|it| it.until.is_none_or(|until| Instant::now() < until));
+        current.find_map(|outage| match outage.fault {
             Fault::TenantForbidden(its) if its == kind && namespace == Some(TENANT) => Some(403),
             Fault::KindMissing(its) if its == kind => Some(404),
             Fault::ReplicaCannotWatch if outage.process == process => Some(500),

@@ -2,6 +2,7 @@
 
 use kube_informer::Phase;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::coverage::Case;
 use crate::ledger::Record;
@@ -38,7 +39,19 @@ pub(crate) fn patch(world: &mut World, key: usize, steps: &[Value]) -> Write {
             _ => world.fail(format!("the model does not know the step {step}")),
         }
     }
+    let was_lost = app.hidden && app.finalized && !app.marked;
+    world.coverage.count_if(was_lost && passes && marked, Case::MarkPutBack);
     Write { key, change: Change::Patch { passes, finalized, marked } }
+}
+
+/// A process was sent the departure of an App, from the primary or from those that had left it.
+pub(crate) fn departed(world: &mut World, process: usize, old: Object) {
+    let process = &mut world.processes[process];
+    if process.started.is_some_and(|started| started < Instant::now())
+        && (old.marked || process.has_finalized)
+    {
+        process.records[old.name].mark_owed_at = Some(world.server.version);
+    }
 }
 
 pub(crate) fn check_phase(world: &mut World, phase: &Phase<App>) {
@@ -60,20 +73,13 @@ pub(crate) fn judge_finalizer(world: &World, record: &Record, name: usize) -> Ve
     let leaked = gone.find(|app| !world.cleaned_up.contains(&app.uid));
     ensure!(leaked.is_none(), "has applied {leaked:?}, which is gone without a cleanup");
     if stored.finalized && stored.hidden && !stored.marked {
-        // It is lost if its labels were replaced while this process was not looking.
-        let has_seen = record.last_departure.is_some_and(|seen| {
-            world
-                .server
-                .since(Kind::App, seen)
-                .skip(1)
-                .flatten()
-                .skip_while(|it| it.marked)
-                .all(|it| !it.marked)
-                && seen.uid == stored.uid
-                && seen.marked
-                && !seen.deleting
-        });
-        ensure!(!has_seen, "has not put the mark back on {stored:?}");
+        // It is lost if its labels were replaced while the process was not looking.
+        let mut since = world.server.history(Kind::App).iter().rev().map(|it| (it.version, it.objects[name]));
+        let is_bare = |app: Object| app.finalized && !app.marked;
+        let is_owed = |version: u32| {
+            since.by_ref().take_while(|(_, app)| app.is_some_and(is_bare)).any(|(its, _)| its <= version)
+        };
+        ensure!(!record.mark_owed_at.is_some_and(is_owed), "has not put the mark back on {stored:?}");
     } else {
         ensure!(!stored.deleting, "lets the delete of {stored:?} hang");
     }

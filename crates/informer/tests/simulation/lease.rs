@@ -8,7 +8,7 @@ use hyper::body::Bytes;
 use tokio::time::Instant;
 
 use crate::coverage::Case;
-use crate::network::{Reply, json, refuse, reset};
+use crate::network::{Reply, json, lose, refuse};
 use crate::world::{Shared, World, ticks, wait};
 
 /// A replica gives up its Lease after a minute in which it cannot work. Noticing that, and a late request, take the rest.
@@ -89,10 +89,7 @@ pub(crate) async fn serve(world: Shared, process: usize, method: Method, body: B
             reply
         }
         Fate::Refused => refuse(500),
-        Fate::Lost(delay) => {
-            wait(delay).await;
-            Err(reset())
-        }
+        Fate::Lost(delay) => lose(delay).await,
         Fate::Late(delay) => {
             let arrival = async move {
                 wait(delay).await;

@@ -12,10 +12,10 @@
 
 use std::time::Duration;
 
-use fastrand::Rng;
 use tokio::time::Instant;
 
 use crate::coverage::Case;
+use crate::finalizers;
 use crate::objects::{Kind, NAMES, Object, Objects, TENANT, names_in, namespace_of};
 use crate::query::Query;
 use crate::reports::SLOW;
@@ -50,9 +50,8 @@ pub(crate) struct Reconciling {
 }
 
 /// One key in one process.
+#[derive(Default)]
 pub(crate) struct Record {
-    /// Each key has its own random numbers, so that they do not depend on the order of tasks.
-    pub(crate) rng: Rng,
     /// The App as the primary was last sent it, and since when it has had one under this name.
     shown: Option<(Object, Instant)>,
     /// When each departure was sent that is not used up.
@@ -63,8 +62,8 @@ pub(crate) struct Record {
     passing_on_ended: Option<Instant>,
     /// When the list was asked for that confirms the App's absence.
     confirmed: Option<Instant>,
-    /// The App as it was before its last departure, if the controller had started by then.
-    pub(crate) last_departure: Option<Object>,
+    /// The server's version when it was last sent a departure, after which it must see to the App's mark.
+    pub(crate) mark_owed_at: Option<u32>,
     newest_version: u32,
     /// Why the key has to be reconciled again.
     pub(crate) owed: Option<&'static str>,
@@ -78,30 +77,9 @@ pub(crate) struct Record {
     pub(crate) last_success: Option<Reading>,
 }
 
-impl Record {
-    pub(crate) fn new(rng: Rng) -> Self {
-        Self {
-            rng,
-            shown: None,
-            departures: Vec::new(),
-            departure_passed_on: false,
-            passing_on_ended: None,
-            confirmed: None,
-            last_departure: None,
-            newest_version: 0,
-            owed: None,
-            saw_object: false,
-            created: None,
-            gave_up: None,
-            was_unwatched: false,
-            last_success: None,
-        }
-    }
-}
-
 /// The primary was sent a state of one key. Says whether an object departed.
-pub(crate) fn sent(world: &mut World, process: usize, name: usize, app: Option<Object>) -> bool {
-    let (now, process) = (Instant::now(), &mut world.processes[process]);
+pub(crate) fn sent(world: &mut World, id: usize, name: usize, app: Option<Object>) -> bool {
+    let (now, process) = (Instant::now(), &mut world.processes[id]);
     let record = &mut process.records[name];
     let before = record.shown;
     record.shown = app.map(|app| (app, before.map_or(now, |(_, since)| since)));
@@ -111,8 +89,9 @@ pub(crate) fn sent(world: &mut World, process: usize, name: usize, app: Option<O
     world.coverage.count_if(!record.departures.is_empty(), Case::RepeatedDeparture);
     record.departures.push(now);
     if !old.unreadable && process.started.is_some_and(|started| started < now) {
-        (record.owed, record.last_departure) = (Some("its object departed"), Some(old));
+        record.owed = Some("its object departed");
     }
+    finalizers::departed(world, id, old);
     true
 }
 
@@ -121,7 +100,7 @@ pub(crate) fn listed(world: &mut World, process: usize, query: &Query, objects: 
     if !query.feeds_informer() {
         return;
     }
-    world.processes[process].has_listed[query.kind as usize] = true;
+    world.processes[process].has_listed[query.namespace.unwrap_or_default()][query.kind as usize] = true;
     if query.kind == Kind::App {
         world.trace(format_args!("process {process} is sent the list {:?}", &objects[query.names()]));
         for name in query.names() {
@@ -133,10 +112,11 @@ pub(crate) fn listed(world: &mut World, process: usize, query: &Query, objects: 
 
 /// The tenant's namespace has joined or left the informers. Nothing is owed for the time in between.
 pub(crate) fn tenant_changed(world: &mut World, process: usize) {
+    world.processes[process].has_listed[TENANT] = [false; 3];
     for name in names_in(TENANT) {
         sent(world, process, name, None);
         let record = &mut world.processes[process].records[name];
-        (record.owed, record.last_departure, record.was_unwatched) = (None, None, true);
+        (record.owed, record.mark_owed_at, record.was_unwatched) = (None, None, true);
     }
 }
 
@@ -201,7 +181,9 @@ impl Attempt {
         // The controller may have looked at its cache before it asked the server.
         let surely_seen = record.departures.partition_point(|sent| *sent < confirmed.unwrap_or(now));
         let relied_on = usize::from(record.departure_passed_on).min(record.departures.len());
-        Self { world: shared.clone(), process, name, departures: surely_seen.max(relied_on), ended: false }
+        // The cleanup of an App outside the selector is no reconcile of its departure.
+        let departures = if app.is_some_and(|app| app.hidden) { 0 } else { surely_seen.max(relied_on) };
+        Self { world: shared.clone(), process, name, departures, ended: false }
     }
 
     pub(crate) fn give_up(self, reading: Reading, how: GaveUp) {

@@ -55,6 +55,11 @@ pub(crate) fn reset() -> io::Error {
     io::ErrorKind::ConnectionReset.into()
 }
 
+pub(crate) async fn lose(delay: Duration) -> Reply {
+    wait(delay).await;
+    Err(reset())
+}
+
 async fn route(world: Shared, process: usize, request: Request<Body>) -> Reply {
     let (head, body) = request.into_parts();
     let body = body.collect_bytes().await.map_err(|_| reset())?;
@@ -97,10 +102,7 @@ async fn read(world: Shared, process: usize, query: Query, is_get: bool) -> Repl
     match fate {
         Fate::Answered(delay) => wait(delay).await,
         Fate::Refused(code) => return refuse(code),
-        Fate::Lost(delay) => {
-            wait(delay).await;
-            return Err(reset());
-        }
+        Fate::Lost(delay) => return lose(delay).await,
     }
     if query.timeout.is_some() {
         return Watch::open(world, process, query, (version, objects));
@@ -141,7 +143,7 @@ fn fate(world: &mut World, process: usize, query: &Query) -> Fate {
         (Some(code), _) => Fate::Refused(code),
         (_, Some(_)) if !world.stormy => Fate::Answered(Duration::ZERO),
         (_, Some(name)) => {
-            let rng = &mut process.records[name].rng;
+            let rng = &mut process.rngs[name];
             match rng.u8(..10) {
                 0 => Fate::Refused(500),
                 1 => Fate::Lost(ticks(rng.u32(..10))),

@@ -190,9 +190,6 @@ fn counted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Erro
 }
 
 macro_rules! decoded {
-    ($name:ident, $served_as:ident) => {
-        decoded!($name, $served_as, $name);
-    };
     ($name:ident, $served_as:ident, $kind:ident) => {
         #[derive(Deserialize, kube::Resource)]
         #[resource(inherit = $served_as)]
@@ -212,8 +209,8 @@ macro_rules! decoded {
     };
 }
 
-decoded!(App, ReplicaSet);
-decoded!(Part, Pod);
+decoded!(App, ReplicaSet, App);
+decoded!(Part, Pod, Part);
 decoded!(WholeSetting, ConfigMap, Setting);
 
 /// Settings are kept lazily. The other two are decoded, or now and then packed, which is the same to a controller.

@@ -52,7 +52,7 @@ pub(crate) async fn reconcile(
     operator.check_caches(name, app.filter(|app| !app.hidden));
     let (rng, stormy) = {
         let world = &mut *operator.world.lock();
-        (world.processes[operator.process].records[name].rng.fork(), world.stormy)
+        (world.processes[operator.process].rngs[name].fork(), world.stormy)
     };
     let mut run = Run { operator: &operator, ctx: &ctx, name, rng, stormy };
     let ending = run.choose_ending(app);
@@ -250,6 +250,7 @@ impl Run<'_> {
 
     async fn finalize(&mut self, reading: &Reading, ending: Ending) -> Result<(), WriteFailed> {
         let (ctx, world) = (self.ctx, &self.operator.world);
+        world.lock().processes[self.operator.process].has_finalized |= reading.app.is_some();
         let work = |phase| async move {
             check_phase(&mut world.lock(), &phase);
             match (phase, ending) {

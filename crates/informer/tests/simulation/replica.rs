@@ -272,7 +272,8 @@ fn check_exit(world: &mut World, id: usize, result: Result<(), Error>) {
     let process = &mut world.processes[id];
     process.exited = true;
     // It must have asked the server once more when the time was up.
-    let cannot_start = !world.plan.has_working_controller(|kind| !process.has_listed[kind as usize])
+    let has_no_list = |kind| !process.has_listed.iter().any(|kinds| kinds[kind as usize]);
+    let cannot_start = !world.plan.has_working_controller(has_no_list)
         && process.last_refused.is_some_and(|refused| refused >= process.born + START_TIMEOUT);
     world.coverage.count_if(result.is_err() && process.has_dead_watch, Case::DeadWatch);
     world.coverage.count_if(result.is_err() && cannot_start, Case::FailedStart);

@@ -140,7 +140,14 @@ pub(crate) fn judge_reports(world: &World, leader: usize) -> Verdict {
 pub(crate) fn check_reported(world: &World, replicas: &[Replica], name: usize, reason: Reason) -> Verdict {
     check_event(world, &world.server.app_in_scope(name).expect("the stalled App"), reason)?;
     let count: usize = replicas.iter().map(|it| world.stalled_keys.count(it.process, reason)).sum();
-    ensure!(count == 1, "promise 14: key {} is {reason:?}, and the gauge says {count}", NAMES[name]);
+    // Other keys may have given up in the storm.
+    let records = replicas.iter().flat_map(|it| &world.processes[it.process].records);
+    let most = records.filter(|it| reason == Reason::ReconcileGaveUp && it.gave_up.is_some()).count().max(1);
+    ensure!(
+        (1..=most).contains(&count),
+        "promise 14: key {} is {reason:?}, and the gauge says {count}",
+        NAMES[name]
+    );
     Ok(())
 }
 

@@ -79,17 +79,10 @@ impl<'a> User<'a> {
     }
 
     pub(crate) fn write(&mut self) {
-        if self.world.lock().plan.finalizes && self.rng.bool() {
-            self.kind = Kind::App;
-        }
         let (mut object, is_app) = (self.draft(), self.kind == Kind::App);
         match self.rng.u8(..8) {
             0 | 1 if self.stored().is_some() => return self.delete(),
-            2 | 3 if is_app && self.world.lock().plan.selects => {
-                object.hidden = !object.hidden;
-                // By replacing all labels, or only that one.
-                object.marked = object.marked && self.rng.bool();
-            }
+            2 | 3 if is_app && self.world.lock().plan.selects => object.hidden = !object.hidden,
             2 | 4 => object.label = self.rng.u8(1..=3),
             3 | 5 => object.link = self.some_link(),
             6 if is_app => object.wants = self.rng.usize(..3),
@@ -114,7 +107,23 @@ impl<'a> User<'a> {
         }
     }
 
+    /// An App leaves the selector and comes back, has all its labels replaced, and is deleted, in any order.
+    async fn relabel_and_delete(&mut self) {
+        for _ in 0..self.rng.u8(1..6) {
+            let app = self.draft();
+            let hidden = self.world.lock().plan.selects && self.rng.u8(..3) > 0;
+            match self.rng.u8(..4) {
+                0 => self.delete(),
+                how => self.put(Object { hidden, marked: how == 1, ..app }),
+            }
+            self.blink().await;
+        }
+    }
+
     pub(crate) async fn burst(&mut self, replicas: &[Replica]) {
+        if self.world.lock().plan.finalizes && self.rng.u8(..3) > 0 {
+            return self.at(Kind::App, self.name).relabel_and_delete().await;
+        }
         let trigger = |name| replicas.iter().for_each(|replica| replica.trigger(name));
         let (object, name) = (self.draft(), self.name);
         match self.rng.u8(..8) {

@@ -11,11 +11,11 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use crate::coverage::Case;
-use crate::ledger;
 use crate::network::{Reply, reset, respond, status};
 use crate::objects::{Kind, NAMESPACES, Object, Objects};
 use crate::query::Query;
 use crate::world::{Shared, World, ticks};
+use crate::{finalizers, ledger};
 
 /// What befalls an open watch.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -166,6 +166,8 @@ impl Watch {
             world.coverage.count_if(new.is_none() && stored.is_some(), Case::DepartureBySelector);
             if kind == Kind::App && self.query.feeds_informer() {
                 ledger::sent(world, self.process, name, new);
+            } else if let (Kind::App, Some(old), None) = (kind, old, new) {
+                finalizers::departed(world, self.process, old);
             }
         }
         if out.is_empty() { Step::Wait(wakes) } else { Step::Send(out) }

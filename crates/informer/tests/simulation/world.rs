@@ -13,7 +13,7 @@ use crate::coverage::Coverage;
 use crate::faults::Outage;
 use crate::lease::{Lease, LeaseLink};
 use crate::ledger::{Reading, Reconciling, Record};
-use crate::objects::{Kind, NAMES, Object, Objects, TENANT};
+use crate::objects::{Kind, NAMES, NAMESPACES, Object, Objects, TENANT};
 use crate::plan::{Plan, Scope};
 use crate::reports::{StalledKeys, Warning};
 use crate::server::Server;
@@ -44,16 +44,20 @@ pub(crate) struct Process {
     pub(crate) lease_link: LeaseLink,
     /// Until then none of its requests reaches the server.
     pub(crate) cut_off_until: Instant,
+    /// Each key has its own random numbers, so that they do not depend on the order of tasks.
+    pub(crate) rngs: [Rng; NAMES.len()],
     pub(crate) records: [Record; NAMES.len()],
     /// What its second controller last saw of each Setting.
     pub(crate) audited: Objects,
     pub(crate) born: Instant,
-    /// For each kind, whether its informer has been sent a whole list of some namespace.
-    pub(crate) has_listed: [bool; 3],
+    /// For each namespace, whether the informer of each kind has been sent a whole list of it.
+    pub(crate) has_listed: [[bool; 3]; NAMESPACES.len()],
     /// When it last made a read that failed.
     pub(crate) last_refused: Option<Instant>,
     /// When its controller first gave a sign of having started.
     pub(crate) started: Option<Instant>,
+    /// Whether it has called `ctx.finalizer`, which tells the controller its name.
+    pub(crate) has_finalized: bool,
     pub(crate) has_dead_watch: bool,
     pub(crate) told_to_stop: bool,
     pub(crate) exited: bool,
@@ -128,12 +132,14 @@ impl World {
             links: std::array::from_fn(|_| Link::new(rng.fork())),
             lease_link: LeaseLink::new(rng.fork()),
             cut_off_until: Instant::now(),
-            records: std::array::from_fn(|_| Record::new(rng.fork())),
+            rngs: std::array::from_fn(|_| rng.fork()),
+            records: Default::default(),
             started: None,
             audited: Objects::default(),
             born: Instant::now(),
-            has_listed: [false; 3],
+            has_listed: Default::default(),
             last_refused: None,
+            has_finalized: false,
             has_dead_watch: false,
             told_to_stop: false,
             exited: false,

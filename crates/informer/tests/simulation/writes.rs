@@ -131,9 +131,7 @@ pub(crate) fn remember(world: &mut World, written: Written) {
         Change::DeletePart { .. } => Case::Delete,
         Change::SetStatus { .. } if object.hidden => Case::HiddenWrite,
         Change::SetStatus { .. } => Case::StatusWrite,
-        Change::Patch { .. } => {
-            return world.coverage.count_if(object.hidden && object.finalized, Case::MarkPutBack);
-        }
+        Change::Patch { .. } => return,
     });
     // The wait for a hidden one ends when the cache has no earlier version, though one may still be on its way.
     if write.kind() == Kind::Part || !object.hidden {
@@ -178,7 +176,7 @@ pub(crate) async fn serve(world: Shared, process: usize, name: Option<usize>, bo
         let world = &mut *world.lock();
         let refusal = world.refusal(process, write.kind(), Some(namespace_of(write.key)));
         let (stormy, sender) = (world.stormy, &mut world.processes[process]);
-        let rng = &mut sender.records[write.key].rng;
+        let rng = &mut sender.rngs[write.key];
         let (takes_effect, answer, delay) = match (refusal, rng.u8(..20)) {
             _ if Instant::now() < sender.cut_off_until => (false, Answer::BrokenConnection, Duration::ZERO),
             (Some(code), _) => (false, Answer::Code(code), Duration::ZERO),
