@@ -55,6 +55,11 @@ pub(crate) fn reset() -> io::Error {
     io::ErrorKind::ConnectionReset.into()
 }
 
+pub(crate) async fn lose(delay: Duration) -> Reply {
+    wait(delay).await;
+    Err(reset())
+}
+
 async fn route(world: Shared, process: usize, request: Request<Body>) -> Reply {
     let (head, body) = request.into_parts();
     let body = body.collect_bytes().await.map_err(|_| reset())?;
@@ -69,7 +74,9 @@ async fn route(world: Shared, process: usize, request: Request<Body>) -> Reply {
         None if plural == "leases" => lease::serve(world, process, head.method, body).await,
         None if Instant::now() < world.lock().processes[process].cut_off_until => Err(reset()),
         None => reports::serve_event(&mut world.lock(), &head.method, body),
-        Some(_) if head.method != Method::GET => writes::serve(world, process, &body).await,
+        Some(_) if head.method != Method::GET => {
+            writes::serve(world, process, name.map(name_of), &body).await
+        }
         Some(kind) => {
             let mut query =
                 Query::parse(kind, namespace, head.uri.query().unwrap_or_default()).map_err(|why| {
@@ -95,10 +102,7 @@ async fn read(world: Shared, process: usize, query: Query, is_get: bool) -> Repl
     match fate {
         Fate::Answered(delay) => wait(delay).await,
         Fate::Refused(code) => return refuse(code),
-        Fate::Lost(delay) => {
-            wait(delay).await;
-            return Err(reset());
-        }
+        Fate::Lost(delay) => return lose(delay).await,
     }
     if query.timeout.is_some() {
         return Watch::open(world, process, query, (version, objects));
@@ -109,7 +113,9 @@ async fn read(world: Shared, process: usize, query: Query, is_get: bool) -> Repl
             world.coverage.count(Case::GetByName);
             return get(query.kind, name, objects[name]);
         }
-        Some(name) if query.kind == Kind::App => ledger::answered(world, process, name, objects[name], asked),
+        Some(name) if query.kind == Kind::App && query.selects() == world.plan.selects => {
+            ledger::answered(world, process, name, objects[name], asked);
+        }
         None if is_last => ledger::listed(world, process, &query, &objects),
         _ => {}
     }
@@ -137,7 +143,7 @@ fn fate(world: &mut World, process: usize, query: &Query) -> Fate {
         (Some(code), _) => Fate::Refused(code),
         (_, Some(_)) if !world.stormy => Fate::Answered(Duration::ZERO),
         (_, Some(name)) => {
-            let rng = &mut process.records[name].rng;
+            let rng = &mut process.rngs[name];
             match rng.u8(..10) {
                 0 => Fate::Refused(500),
                 1 => Fate::Lost(ticks(rng.u32(..10))),

@@ -63,7 +63,7 @@ impl<'a> User<'a> {
     fn put(&mut self, object: Object) {
         let world = &mut *self.world.lock();
         let unreadable = self.rng.f32() < world.plan.unreadable;
-        world.write(self.kind, self.name, Some(Object { unreadable, ..object }));
+        world.edit(self.kind, self.name, Some(Object { unreadable, ..object }));
     }
 
     /// A write that no filter cares about, unless it creates the object.
@@ -74,7 +74,7 @@ impl<'a> User<'a> {
 
     fn delete(&mut self) {
         if self.stored().is_some() {
-            self.world.lock().write(self.kind, self.name, None);
+            self.world.lock().edit(self.kind, self.name, None);
         }
     }
 
@@ -107,7 +107,23 @@ impl<'a> User<'a> {
         }
     }
 
+    /// An App leaves the selector and comes back, has all its labels replaced, and is deleted, in any order.
+    async fn relabel_and_delete(&mut self) {
+        for _ in 0..self.rng.u8(1..6) {
+            let app = self.draft();
+            let hidden = self.world.lock().plan.selects && self.rng.u8(..3) > 0;
+            match self.rng.u8(..4) {
+                0 => self.delete(),
+                how => self.put(Object { hidden, marked: how == 1, ..app }),
+            }
+            self.blink().await;
+        }
+    }
+
     pub(crate) async fn burst(&mut self, replicas: &[Replica]) {
+        if self.world.lock().plan.finalizes && self.rng.u8(..3) > 0 {
+            return self.at(Kind::App, self.name).relabel_and_delete().await;
+        }
         let trigger = |name| replicas.iter().for_each(|replica| replica.trigger(name));
         let (object, name) = (self.draft(), self.name);
         match self.rng.u8(..8) {
