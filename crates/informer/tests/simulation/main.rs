@@ -92,11 +92,13 @@ fn seeds(default: Range<u64>) -> Range<u64> {
     bounds.expect("SIMULATION_SEEDS looks like 0..2000")
 }
 
+fn number(variable: &str) -> Option<usize> {
+    let number = std::env::var(variable).ok()?.parse().ok().filter(|number| *number > 0);
+    Some(number.unwrap_or_else(|| panic!("{variable} looks like 2")))
+}
+
 fn threads() -> usize {
-    match std::env::var("SIMULATION_THREADS") {
-        Ok(count) => count.parse().ok().filter(|count| *count > 0).expect("SIMULATION_THREADS looks like 2"),
-        Err(_) => std::thread::available_parallelism().map_or(1, usize::from),
-    }
+    number("SIMULATION_THREADS").unwrap_or(std::thread::available_parallelism().map_or(1, usize::from))
 }
 
 /// Runs the seeds on several threads, and prints each that fails. It stops at one that never ends.
@@ -104,11 +106,12 @@ fn run_all(seeds: Range<u64>) -> Coverage {
     const FINISHED: u64 = u64::MAX;
     let (end, traced) = (seeds.end, seeds.end == seeds.start + 1);
     let (next, (report, reports)) = (Arc::new(AtomicU64::new(seeds.start)), channel());
+    let step = number("SIMULATION_STEP").unwrap_or(1) as u64;
     let spawn = |_| {
         let at = Arc::new(AtomicU64::new(seeds.start));
         let (current, next, report) = (at.clone(), next.clone(), report.clone());
         std::thread::spawn(move || {
-            let own = std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|seed| *seed < end);
+            let own = std::iter::repeat_with(|| next.fetch_add(step, Relaxed)).take_while(|seed| *seed < end);
             let (mut sum, mut failures) = (Coverage::default(), 0);
             for seed in own {
                 current.store(seed, Relaxed);
