@@ -14,7 +14,7 @@ pub(crate) async fn text(forbidden: usize) -> Result<Sample> {
     names.iter().for_each(|name| server.answer(name, Answer::Forbidden));
     let maps = server.informer::<ConfigMap>().namespaces(names).start();
     settle(|| maps.status().causes().count() == forbidden).await;
-    Ok((maps.status().to_string().len() as f64).into())
+    Ok((format!("{:#}", maps.status()).len() as f64).into())
 }
 
 fn unreadable(namespace: &str, number: usize, version: usize) -> String {
