@@ -103,7 +103,9 @@ async fn check_one_wake_up(world: &Shared, rng: &mut Rng) -> Verdict {
     };
     sleep(ticks(1)).await;
     let world = world.lock();
-    let twice = (0..NAMES.len()).find(|name| world.reconciles[*name] > before[*name] + 1);
+    // A new leader that was still catching up owes each key its first reconcile too.
+    let owed = |name: usize| u32::from(before[name] == world.reconciles_before_term[name]);
+    let twice = (0..NAMES.len()).find(|name| world.reconciles[*name] > before[*name] + 1 + owed(*name));
     match twice.filter(|_| world.server.version == version) {
         Some(name) => Err(format!("one wake-up: one change runs key {} more than once", NAMES[name])),
         None => Ok(()),

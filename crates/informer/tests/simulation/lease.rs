@@ -133,7 +133,7 @@ fn apply(world: &mut World, process: usize, method: &Method, body: &[u8]) -> Rep
         }
         world.coverage.count_if(holder.is_none(), Case::Release);
         world.trace(format_args!("server: the Lease's holder is {holder:?}"));
-        world.last_activity = Instant::now();
+        (world.last_activity, world.reconciles_before_term) = (Instant::now(), world.reconciles);
     }
     let is_overdue = world.lasting().is_some_and(|outage| outage.since.elapsed() > LONGEST_IDLE_HOLD);
     if holder.is_some() && is_overdue && !world.may_lead(process) {

@@ -79,6 +79,8 @@ pub(crate) struct World {
     pub(crate) reconciling: Vec<Reconciling>,
     /// For each key, how many reconciles have begun in any process.
     pub(crate) reconciles: [u32; NAMES.len()],
+    /// The same, when the Lease last changed hands.
+    pub(crate) reconciles_before_term: [u32; NAMES.len()],
     /// For each key, the last reconcile that succeeded in any process.
     pub(crate) last_success: [Option<Reading>; NAMES.len()],
     /// For each key, the last write that any process has made for it to each object.
@@ -110,6 +112,7 @@ impl World {
             has_tenant: plan.scope != Scope::Default,
             reconciling: Vec::new(),
             reconciles: Default::default(),
+            reconciles_before_term: Default::default(),
             writes: Default::default(),
             applied: Vec::new(),
             cleaned_up: Vec::new(),
