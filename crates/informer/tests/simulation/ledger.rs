@@ -21,6 +21,8 @@ use crate::query::Query;
 use crate::reports::SLOW;
 use crate::world::{Shared, World, ticks};
 
+/// An attempt takes up its worker from before the reconcile, while it asks the server about the key.
+const LONGEST_LOOKUP: Duration = Duration::from_secs(2);
 /// More reconciles than any run needs.
 const RUNAWAY: u64 = 5000;
 const DEFAULT_WORKERS: usize = 4;
@@ -235,8 +237,10 @@ fn check_alone(world: &mut World, process: usize, name: usize) {
     world.coverage.count_if(!world.reconciling.is_empty(), Case::ParallelReconciles);
     let rival = world.reconciling.iter().find(|other| other.process != process || other.name == name);
     // A slow reconcile gives up its worker, unless the user has set their number.
-    let busy =
-        world.reconciling.iter().filter(|it| world.plan.workers.is_some() || it.began.elapsed() < SLOW);
+    let busy = world
+        .reconciling
+        .iter()
+        .filter(|it| world.plan.workers.is_some() || it.began.elapsed() + LONGEST_LOOKUP < SLOW);
     let workers = world.plan.workers.unwrap_or(DEFAULT_WORKERS);
     world.coverage.count_if(world.reconciling.len() >= workers, Case::ExtraWorker);
     let why = match rival {
