@@ -1,17 +1,13 @@
 //! Create and update: the order of their steps, and what the server keeps for itself.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{
-    State,
-    admission::{self, admit, check_name, check_preconditions, check_shape, check_url_name},
-    builtin,
-    failure::{Failure, Outcome},
-    intent::Write,
-    managed,
-    object::{self, carry, items, meta, take},
-    resource::{CRDS, NAMESPACES, Resource},
-};
+use super::admission::{self, admit, check_name, check_preconditions, check_shape, check_url_name};
+use super::failure::{Failure, Outcome};
+use super::intent::Write;
+use super::object::{self, carry, items, meta, take};
+use super::resource::{CRDS, NAMESPACES, Resource};
+use super::{State, builtin, managed};
 
 const SET_BY_SERVER: [&str; 6] = [
     "uid",
@@ -147,7 +143,11 @@ impl State {
             let why = format!(
                 "unable to create new content in namespace {namespace} because it is being terminated"
             );
-            return Err(Failure::new(403, why));
+            let mut failure = Failure::new(403, why);
+            let message = format!("namespace {namespace} is being terminated");
+            let cause = json!({ "reason": "NamespaceTerminating", "message": message, "field": "metadata.namespace" });
+            failure.details["causes"] = json!([cause]);
+            return Err(failure);
         }
         if self.current(&self.store.builtin(CRDS), "", &write.resource.id).is_ok_and(|crd| leaving(&crd)) {
             return Err(Failure::new(

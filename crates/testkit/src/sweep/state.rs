@@ -9,8 +9,14 @@ use super::{
     api::{meta, title},
 };
 
-const BOOKKEEPING: [&str; 4] =
-    ["/metadata/uid", "/metadata/creationTimestamp", "/metadata/generation", "/metadata/managedFields"];
+const BOOKKEEPING: [&str; 5] = [
+    "/metadata/uid",
+    "/metadata/creationTimestamp",
+    "/metadata/generation",
+    "/metadata/managedFields",
+    // `Context::apply`'s hash of the owner's uid and of the other fields.
+    "/metadata/annotations/kube-informer~1applied",
+];
 const ALLOCATED: [&str; 3] = ["/spec/clusterIPs", "/spec/ports/*/nodePort", "/spec/healthCheckNodePort"];
 /// Their order tells only which write came first.
 const UNORDERED: [&str; 3] = ["conditions", "finalizers", "ownerReferences"];
