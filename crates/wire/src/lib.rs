@@ -31,7 +31,7 @@ pub use frame::{EventType, Frame, ListMeta};
 pub use framer::Framer;
 pub use inflate::Inflater;
 pub use json::depth as json_depth;
-pub use object::{Encoding, Limits, Meta, Object};
+pub use object::{Encoding, Limits, Meta, Needle, Object};
 pub use options::DecoderOptions;
 pub use pack::{Packed, Packer};
 pub use plain::Plain;

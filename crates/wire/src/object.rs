@@ -96,7 +96,25 @@ pub(crate) struct TypeMeta<'a> {
     pub(crate) kind: &'a [u8],
 }
 
+/// A text to search objects for.
+pub struct Needle(memchr::memmem::Finder<'static>);
+
+impl Needle {
+    /// It must have no character that JSON escapes.
+    pub fn new(text: &'static str) -> Self {
+        Self(memchr::memmem::Finder::new(text))
+    }
+}
+
 impl Object<'_> {
+    /// Whether the text is anywhere in its bytes.
+    pub fn contains(&self, needle: &Needle) -> bool {
+        match &self.body {
+            Body::Json(bytes, _) | Body::Protobuf(bytes, _) => needle.0.find(bytes).is_some(),
+            Body::Dropped(_) => false,
+        }
+    }
+
     /// A 128-bit hash of the content, equal for the same object in a list and in a watch.
     pub fn fingerprint(&self) -> u128 {
         match &self.body {

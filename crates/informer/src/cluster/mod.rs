@@ -8,8 +8,7 @@ use std::sync::Arc;
 use futures::{FutureExt, TryFutureExt};
 use kube_informer_connect::{Connection, Flags};
 
-pub(crate) use self::registry::Identity;
-use self::registry::Registry;
+pub(crate) use self::registry::{Identity, Registry};
 use crate::error::{Error, ErrorKind};
 use crate::scope::Shard;
 

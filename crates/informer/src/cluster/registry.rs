@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use crate::health::Health;
 use crate::scope::{Namespaces, WatchOptions};
 
 /// All that makes two informers the same.
@@ -24,9 +25,22 @@ type Slot = Arc<Mutex<Option<Weak<dyn Any + Send + Sync>>>>;
 
 /// Holds no informer alive.
 #[derive(Default)]
-pub(crate) struct Registry(Mutex<HashMap<Identity, Slot>>);
+pub(crate) struct Registry {
+    slots: Mutex<HashMap<Identity, Slot>>,
+    optional: Mutex<Vec<Weak<Health>>>,
+}
 
 impl Registry {
+    pub(crate) fn add_optional(&self, health: &Arc<Health>) {
+        let (mut all, new) = (self.optional.lock(), Arc::downgrade(health));
+        all.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&new));
+        all.push(new);
+    }
+
+    pub(crate) fn optional(&self) -> Vec<Arc<Health>> {
+        self.optional.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     /// `start` runs the user's code, which may ask for another informer. So only this identity's slot is locked then.
     pub(crate) fn share<T: Any + Send + Sync>(
         &self,
@@ -34,7 +48,7 @@ impl Registry {
         start: impl FnOnce() -> Arc<T>,
     ) -> Arc<T> {
         let slot = {
-            let mut slots = self.0.lock();
+            let mut slots = self.slots.lock();
             let is_running = |slot: &Slot| slot.lock().as_ref().is_some_and(|it| it.strong_count() > 0);
             slots.retain(|_, slot| Arc::strong_count(slot) > 1 || is_running(slot));
             slots.entry(identity).or_default().clone()

@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
-use crate::error::describe;
+use crate::error::{BeingDeleted, describe};
 
 /// Any error. `?` makes one from a `kube::Error`, an `anyhow::Error`, or whatever else implements `Error`.
 pub type ReconcileError = Box<dyn std::error::Error + Send + Sync>;
@@ -114,6 +114,8 @@ pub struct Failed {
     /// With its sources.
     pub(super) text: String,
     pub(super) is_terminal: bool,
+    /// It waits for a delete, which no quick retry would hasten.
+    pub(super) is_waiting: bool,
     /// It is of a request that the server may have carried out.
     pub(super) is_ambiguous: bool,
     /// What an error policy wants in place of a retry.
@@ -128,6 +130,7 @@ impl Failed {
         Self {
             text: describe(error),
             is_terminal: chain().any(|error| error.is::<Marker>()),
+            is_waiting: chain().any(|error| error.is::<BeingDeleted>()),
             is_ambiguous: foreign.any(is_ambiguous),
             action: None,
         }

@@ -52,8 +52,9 @@ pub struct Controller<K> {
     pub(super) name: String,
     pub(super) primary: Informer<K>,
     pub(super) sources: Sources,
-    /// The informers that it was given, the primary first.
+    /// The informers that it was given, the primary first, but for the other optional ones.
     pub(super) caches: Vec<Arc<dyn Cache>>,
+    pub(super) optional_caches: Vec<Arc<dyn Cache>>,
     pub(super) keys: keys::Options,
     pub(super) election: Option<LeaderElection>,
     pub(super) shutdown: BoxFuture<'static, ()>,
@@ -85,6 +86,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
             primary: primary.informer.clone(),
             sources: Sources::default(),
             caches: Vec::new(),
+            optional_caches: Vec::new(),
             keys: keys::Options::default(),
             election: None,
             shutdown: Box::pin(std::future::pending()),
@@ -103,8 +105,11 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         source: Source<T>,
         mapping: Mapping<T>,
     ) -> Self {
-        if !self.caches.iter().any(|cache| source.informer.is(&**cache)) {
-            self.caches.push(source.informer.cache());
+        let cache = source.informer.cache();
+        let is_optional = cache.server().options.is_optional && !self.primary.is(&*cache);
+        let caches = if is_optional { &mut self.optional_caches } else { &mut self.caches };
+        if !caches.iter().any(|known| source.informer.is(&**known)) {
+            caches.push(cache);
         }
         self.sources.add(source, mapping);
         self

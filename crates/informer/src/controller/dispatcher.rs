@@ -146,7 +146,7 @@ impl<K: Resource + Send + Sync + 'static> Dispatcher<K> {
 /// A standby's watches may lag, and lack the last leader's writes. A reconcile may read any namespace, so this waits for
 /// all of them, unless one is in trouble.
 async fn catch_up<K>(worker: &Worker<K>, since: Moment) {
-    let waits = worker.caches.iter().flat_map(|cache| {
+    let waits = worker.caches.iter().chain(&worker.optional_caches).flat_map(|cache| {
         let live = cache.health().namespaces(|watch| watch.state == State::Live);
         live.into_iter()
             .map(move |namespace| async move { cache.catch_up(namespace.as_deref(), since).await })

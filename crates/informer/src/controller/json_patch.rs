@@ -25,7 +25,7 @@ pub(super) async fn send(
     subresource: &str,
     steps: &[Value],
 ) -> Result<Value, kube::Error> {
-    let path = (server.collection)(key.namespace()).path_of(key.name()) + subresource;
+    let path = server.path_of(key) + subresource;
     let request = Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
     let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;
     serde_json::from_str(&client.request_text(request).await?).map_err(kube::Error::SerdeError)

@@ -9,7 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tracing::Instrument;
 
 use super::builder::Controller;
-use super::context::{Clients, Fetches, Recorder, Services};
+use super::context::{Applier, Clients, Fetches, Recorder, Services};
 use super::dispatcher::{Dispatcher, wake_all_when_asked};
 use super::handle::Handle;
 use super::keys::SharedKeys;
@@ -21,6 +21,9 @@ use crate::coop::time_sliced;
 use crate::election::{LeaderElection, Leadership};
 use crate::error::{Error, ErrorKind};
 use crate::signal::Signal;
+
+/// How long a start waits to learn which optional kinds are missing. The server says that at once.
+const OPTIONAL_KINDS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a manager gives to each of its controllers.
 #[derive(Clone)]
@@ -111,10 +114,13 @@ async fn run<K: Resource + Send + Sync + 'static>(
     let mut shutdown = futures::future::select(own_signal, Box::pin(managers_signal()));
     let tell_manager =
         |result: Result<(), Error>| drop(environment.stopped.send((handle.name.clone(), result)));
+    let primary = controller.primary.clone();
     // Mappers read other informers' indexes, so none runs before all have listed what they can.
     let startable = async {
         environment.may_start.raised().await;
         handle.startable().await;
+        // Otherwise the first reconciles could not tell whether their kinds are served.
+        let _ = tokio::time::timeout(OPTIONAL_KINDS_TIMEOUT, primary.optional_ones_answered()).await;
     };
     tokio::select! {
         biased;
@@ -161,7 +167,8 @@ fn assemble<K: Resource + Send + Sync + 'static>(
     must_exist: bool,
     leadership: Option<Leadership>,
 ) -> (Arc<Worker<K>>, impl Send + use<K>) {
-    let Controller { name, primary, mut sources, caches, keys: mut options, fetch, .. } = controller;
+    let Controller { name, primary, mut sources, caches, optional_caches, keys: mut options, fetch, .. } =
+        controller;
     let metrics = Arc::new(ControllerMetrics::new(&name, options.workers));
     options.queue = options.queue.name(&name);
     let keys = SharedKeys::new(options);
@@ -183,6 +190,7 @@ fn assemble<K: Resource + Send + Sync + 'static>(
             followers,
             fetches,
             events: Recorder::new(&name, &clients),
+            applier: Applier::new(&name, clients.field_manager.as_deref()),
             clients,
             metrics,
             mark,
@@ -192,6 +200,7 @@ fn assemble<K: Resource + Send + Sync + 'static>(
         primary,
         leavers,
         caches,
+        optional_caches,
         must_exist,
         reconcile_timeout: controller.reconcile_timeout,
         write_timeout: controller.write_timeout,

@@ -30,6 +30,9 @@ use crate::reflector::Answer;
 /// How long a key waits for the cache to show an object that the server has, before the server is asked again.
 const LONGEST_LAG: Duration = Duration::from_secs(300);
 
+/// How often a key is tried while a child or its namespace is being deleted. The child's end wakes it at once.
+const WHILE_TERMINATING: Duration = Duration::from_secs(30);
+
 /// The user's function, cloned for one call.
 pub(super) type Reconcile<K> =
     Box<dyn FnOnce(Key, Context<K>) -> BoxFuture<'static, Result<Action, Failed>> + Send>;
@@ -43,8 +46,9 @@ pub(super) struct Worker<K> {
     pub(super) primary_follower: Arc<Follower<K>>,
     /// See `leavers`.
     pub(super) leavers: Vec<Informer<K>>,
-    /// The informers that the controller was given.
+    /// The informers that the controller was given, and that its keys wait for.
     pub(super) caches: Vec<Arc<dyn Cache>>,
+    pub(super) optional_caches: Vec<Arc<dyn Cache>>,
     /// The function is not called for an object that is gone.
     pub(super) must_exist: bool,
     pub(super) reconcile_timeout: Duration,
@@ -101,14 +105,15 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
             };
             tracing::debug!("woken by: {}", call.why);
             let (is_gone, context) = (object.is_none(), Context { object, call: call.clone() });
-            let ended = match timeout(self.reconcile_timeout, reconcile(call.key.clone(), context)).await {
-                Ok(Ok(action)) => Outcome::Succeeded { requeue: action.again_after }.into(),
-                Ok(Err(failed)) => ending_of(failed),
-                Err(_) => {
-                    metrics.timeouts.increment(1);
-                    retry(format!("it was cancelled at its timeout of {:?}", self.reconcile_timeout))
-                }
-            };
+            let ended =
+                match timeout(self.reconcile_timeout, reconcile_with_children(reconcile, context)).await {
+                    Ok(Ok(action)) => Outcome::Succeeded { requeue: action.again_after }.into(),
+                    Ok(Err(failed)) => ending_of(failed),
+                    Err(_) => {
+                        metrics.timeouts.increment(1);
+                        retry(format!("it was cancelled at its timeout of {:?}", self.reconcile_timeout))
+                    }
+                };
             Ended { is_gone, ..ended }
         };
         let ended = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(|panic| {
@@ -135,6 +140,10 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
                 .primary
                 .misfit(key)
                 .map_or(Outcome::Skipped.into(), |why| self.impossible(key, why)));
+        }
+        // Its object may live on in another version.
+        if primary.server().options.is_optional && !primary.health().is_served() {
+            return Err(Outcome::Skipped.into());
         }
         let is_live = primary.health().is_live(key.namespace());
         let has_left = keys.with(|keys, _| keys.take_departure(key, is_live));
@@ -330,15 +339,29 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     }
 }
 
+async fn reconcile_with_children<K: Resource + Send + Sync>(
+    reconcile: Reconcile<K>,
+    context: Context<K>,
+) -> Result<Action, Failed> {
+    let (call, failed) = (context.call.clone(), |error: crate::Error| Failed::of(&error));
+    if context.release_remote_children().await.map_err(failed)? {
+        return Ok(Action::done());
+    }
+    let action = reconcile(call.key.clone(), context).await?;
+    call.prune().await.map_err(failed)?;
+    Ok(action)
+}
+
 fn retry(error: String) -> Ended {
     Outcome::Failed { error, retry: Retry::WithBackoff }.into()
 }
 
-fn ending_of(Failed { text, is_terminal, is_ambiguous, action }: Failed) -> Ended {
+fn ending_of(Failed { text, is_terminal, is_waiting, is_ambiguous, action }: Failed) -> Ended {
     let retry = match action {
         Some(Action { again_after: Some(delay) }) => Retry::After(delay),
         Some(Action { again_after: None }) => Retry::OnChange,
         None if is_terminal => Retry::Terminal,
+        None if is_waiting => Retry::After(WHILE_TERMINATING),
         None => Retry::WithBackoff,
     };
     Ended { is_ambiguous, ..Outcome::Failed { error: with_missing_rule(text, &[]), retry }.into() }

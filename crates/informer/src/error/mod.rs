@@ -2,6 +2,7 @@
 
 mod describe;
 mod rights;
+mod write;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use kube_informer_connect::ErrorSource;
 
 pub(crate) use self::describe::describe;
 pub(crate) use self::rights::{with_missing_rule, with_missing_rules_for};
+pub(crate) use self::write::{BeingDeleted, of_write};
 use crate::key::Key;
 
 /// Why something failed, or why a watch is not live.
@@ -63,6 +65,10 @@ pub enum ErrorKind {
     Server,
     /// One object cannot be read or indexed. [`Error::key`] names it.
     Unreadable,
+    /// A child cannot be applied, since an object of its name is someone else's.
+    Conflict,
+    /// A child cannot be applied, since it, its namespace or its owner is being deleted.
+    Terminating,
     /// The DeltaFIFO is at its limit.
     QueueFull,
     /// The Reflector was paused.
@@ -72,6 +78,18 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    pub(crate) fn of_code(code: u16) -> Self {
+        match code {
+            410 => Self::Expired,
+            401 => Self::Unauthorized,
+            403 => Self::Forbidden,
+            404 => Self::NotFound,
+            400 | 405 | 406 | 415 | 422 => Self::Invalid,
+            429 | 503 => Self::Busy,
+            _ => Self::Server,
+        }
+    }
+
     /// The name in metrics and probes.
     pub(crate) fn label(self) -> &'static str {
         match self {
@@ -87,6 +105,8 @@ impl ErrorKind {
             Self::Expired => "expired",
             Self::Server => "server",
             Self::Unreadable => "unreadable",
+            Self::Conflict => "conflict",
+            Self::Terminating => "terminating",
             Self::QueueFull => "queue_full",
             Self::Paused => "paused",
             Self::Stopped => "stopped",

@@ -39,10 +39,16 @@ pub(crate) struct Condition {
     pub(crate) failed_at: Moment,
     /// When it was last live, or last got on with a list.
     pub(crate) worked_at: Option<Instant>,
+    /// The watch is optional, and its last list was the 404 for its type.
+    pub(crate) is_unserved: bool,
     listed: usize,
 }
 
 impl Condition {
+    fn lacks_type(&self) -> bool {
+        self.is_unserved || self.cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::NotFound)
+    }
+
     pub(crate) fn has_listed(&self) -> bool {
         self.current_as_of > Moment::ORIGIN
     }
@@ -104,6 +110,7 @@ struct Watches {
     /// Each watch's `current_as_of`, with its namespace.
     currency: BTreeSet<(Moment, Name)>,
     starting: usize,
+    lacking_type: usize,
     /// Set while a user's function holds up a watch, which cannot report that itself.
     stuck: Option<Error>,
 }
@@ -112,6 +119,7 @@ impl Watches {
     fn insert(&mut self, name: Name, id: u64, condition: Condition) {
         let Condition { state, cause, stale_since, relists, is_cut, listed, .. } = &condition;
         self.currency.insert((condition.current_as_of, name.clone()));
+        self.lacking_type += usize::from(condition.lacks_type());
         self.starting += usize::from(condition.is_starting());
         is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] += 1);
         self.in_state[state.rank()] += 1;
@@ -125,6 +133,7 @@ impl Watches {
         let (id, condition) = self.by_name.remove(name)?;
         let Condition { state, stale_since, relists, is_cut, listed, .. } = &condition;
         self.currency.remove(&(condition.current_as_of, name.clone()));
+        self.lacking_type -= usize::from(condition.lacks_type());
         self.starting -= usize::from(condition.is_starting());
         is_cut.iter().for_each(|is| self.cuts[usize::from(*is)] -= 1);
         self.in_state[state.rank()] -= 1;
@@ -318,6 +327,11 @@ impl Health {
     /// Whether each watch has listed or is blocked.
     pub(crate) fn is_settled(&self) -> bool {
         self.with(|watches| watches.starting == 0)
+    }
+
+    /// False if any watch has found that the server lacks the type.
+    pub(crate) fn is_served(&self) -> bool {
+        self.with(|watches| watches.lacking_type == 0)
     }
 
     /// Whether any watch has listed. With no watch at all there is nothing to list.

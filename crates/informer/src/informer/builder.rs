@@ -9,7 +9,7 @@ use kube_informer_model::FieldSelector;
 use serde::de::DeserializeOwned;
 
 use super::form::Storage;
-use super::handle::Informer;
+use super::handle::{Informer, Origin};
 use super::running::Running;
 use crate::cluster::{Cluster, Identity};
 use crate::key::Key;
@@ -160,6 +160,25 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
         self
     }
 
+    /// For a kind whose CRD may be missing, come or go. While the server does not serve it in this version, the informer is
+    /// synced and empty, and asks again every few seconds. [`Context::is_served`](crate::Context::is_served) tells a reconcile which it is.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"));
+    /// let monitors = cluster.informer_with::<DynamicObject>(kind).optional().start();
+    /// monitors.synced().await?;
+    /// assert!(monitors.is_empty() && !monitors.is_served());
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// Unless it is a controller's primary, no failure of it keeps a controller from starting, or a replica from being ready.
+    pub fn optional(mut self) -> Self {
+        self.options.is_optional = true;
+        self
+    }
+
     watch_option_methods!();
 
     /// Watches one object, for `Context::fetch`.
@@ -197,13 +216,17 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
             options: options.clone(),
             decoded_objects,
         });
+        let is_optional = options.is_optional;
         let start =
             || Running::start(cluster.connection, Arc::new(dynamic_type), namespaces, options, storage);
         let running = match identity {
             Some(identity) => cluster.informers.share(identity, start),
             None => start(),
         };
-        Informer(running, cluster.field_manager)
+        if is_optional {
+            cluster.informers.add_optional(&running.health);
+        }
+        Informer(running, Origin { field_manager: cluster.field_manager, registry: Some(cluster.informers) })
     }
 }
 

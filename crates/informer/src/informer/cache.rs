@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use kube::Resource;
 
-use super::handle::Informer;
+use super::handle::{Informer, Origin};
 use super::own_write::{OwnWrite, Sighting};
 use super::running::Running;
 use crate::coop::yield_if_due;
@@ -125,7 +125,23 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     }
 
     pub(crate) fn field_manager(&self) -> Option<Arc<str>> {
-        self.1.clone()
+        self.1.field_manager.clone()
+    }
+
+    /// Waits until each optional informer of its cluster has had an answer, be it a failure.
+    pub(crate) async fn optional_ones_answered(&self) {
+        for health in
+            self.1.registry.iter().flat_map(|registry| registry.optional()).collect::<Vec<Arc<Health>>>()
+        {
+            health
+                .until(|| {
+                    health
+                        .find(|watch| (!watch.has_listed() && watch.cause.is_none()).then_some(()))
+                        .is_none()
+                        .then_some(())
+                })
+                .await;
+        }
     }
 
     /// Another informer of the same type, namespaces and form, with other selectors.
@@ -137,7 +153,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     }
 
     pub(crate) fn of_index<V>(index: &Index<K, V>) -> Option<Self> {
-        Some(Self(index.owner.clone()?.downcast().ok()?, None))
+        Some(Self(index.owner.clone()?.downcast().ok()?, Origin::default()))
     }
 
     pub(crate) fn resolve(&self, key: &Key) -> Cached<K> {
@@ -210,6 +226,7 @@ pub(super) fn decode<K>(key: &Key, body: Body<K>) -> Result<Arc<K>, Arc<str>> {
     match body {
         Body::Decoded(object) => Ok(object),
         Body::Packed(packed) => packed.decode(key),
+        Body::Applied(applied) => decode(key, applied.0.clone()),
         Body::Unreadable(set_aside) => Err(set_aside.0.reason.clone()),
     }
 }

@@ -11,6 +11,7 @@ use kube::core::Selector;
 use super::running::{LOOKUP_INTERVAL, Running};
 use super::snapshot::Snapshot;
 use super::subscription::Subscription;
+use crate::cluster::Registry;
 use crate::error::{Error, ErrorKind};
 use crate::health::Status;
 use crate::index::Index;
@@ -40,13 +41,21 @@ use crate::table::{Lookup, Table};
 ///
 /// The watch stops when the last `Informer`, [`Index`] and [`Subscription`] on it is dropped.
 #[must_use = "dropping the last handle stops the informer"]
-pub struct Informer<K>(
-    pub(super) Arc<Running<K>>,
-    /// The field manager of the `Cluster` value that this handle is from.
-    pub(super) Option<Arc<str>>,
-);
+pub struct Informer<K>(pub(super) Arc<Running<K>>, pub(super) Origin);
+
+/// What a controller takes over from its primary's cluster.
+#[derive(Clone, Default)]
+pub(super) struct Origin {
+    pub(super) field_manager: Option<Arc<str>>,
+    pub(super) registry: Option<Arc<Registry>>,
+}
 
 impl<K> Informer<K> {
+    /// False while the server is known to lack the type in this version. See [`optional`](crate::InformerBuilder::optional).
+    pub fn is_served(&self) -> bool {
+        self.0.health.is_served()
+    }
+
     /// The object with this key, or its last good version.
     ///
     /// `None` is no proof that it does not exist. Use [`lookup`](Self::lookup) before acting on absence.

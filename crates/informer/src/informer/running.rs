@@ -1,7 +1,7 @@
 //! What all the handles of one informer share: the store, and a watch for each namespace.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -12,11 +12,13 @@ use metrics::Label;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
+use super::applied::AppliedReader;
 use super::catch_up::LastList;
 use super::form::Storage;
 use super::sink::Intake;
 use crate::error::Error;
 use crate::health::Health;
+use crate::index::Index;
 use crate::key::Key;
 use crate::metrics::{SAMPLING, Share, with};
 use crate::reflector::{Answer, ApiReader, Controls, Reader, Watch, metric_labels};
@@ -49,7 +51,9 @@ pub(super) struct Running<K> {
     pub(super) health: Arc<Health>,
     pub(super) scope: Scope,
     pub(super) server: Arc<ApiReader>,
+    pub(super) intake: Arc<Intake<K>>,
     pub(super) has_transform: bool,
+    pub(super) by_owner: OnceLock<Index<K, String>>,
     /// Starts an informer that differs from this one only in these options.
     pub(super) start_another: Box<dyn Fn(WatchOptions) -> Arc<Self> + Send + Sync>,
     metric_labels: Vec<Label>,
@@ -89,11 +93,12 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
 
         let reader = Reader::of::<K>(&dynamic_type, &options);
         let (decoder, has_transform) = (reader.decoder.clone(), storage.transform.is_some());
-        let intake = Intake::new(&store, &health, reader, storage);
+        let intake = Intake::new(&store, &health, reader, AppliedReader::of::<K>(&dynamic_type), storage);
         let protobuf = options.protobuf && intake.form.reads_protobuf();
         let server = Arc::new(ApiReader::new::<K>(connection, dynamic_type, options));
         let open_watch: OpenWatch = {
-            let (store, health, server) = (store.clone(), health.clone(), server.clone());
+            let (store, health, server, intake) =
+                (store.clone(), health.clone(), server.clone(), intake.clone());
             Box::new(move |namespace| {
                 let (writer, health) = health.atomically(|| (store.open(namespace), health.add(namespace)));
                 Watch {
@@ -116,7 +121,9 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
             health,
             scope,
             server,
+            intake,
             has_transform,
+            by_owner: OnceLock::new(),
             metric_labels,
             _sampling: Task::spawn(sampling),
             samplers,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kube_informer_wire::{EventType, Object};
 
+use super::applied::AppliedReader;
 use super::form::{Form, Storage};
 use crate::health::Health;
 use crate::key::KeyRef;
@@ -14,6 +15,7 @@ use crate::table::{Body, Fingerprint};
 /// What the sinks of one informer have in common.
 pub(crate) struct Intake<K> {
     reader: Reader,
+    applied: AppliedReader,
     pub(super) form: Box<dyn Form<K>>,
 }
 
@@ -22,13 +24,23 @@ impl<K: Send + Sync + 'static> Intake<K> {
         store: &Arc<Store<K>>,
         health: &Arc<Health>,
         reader: Reader,
+        applied: AppliedReader,
         storage: Storage<K>,
     ) -> Arc<Self> {
-        Arc::new(Self { form: storage.form(reader.clone(), store, health), reader })
+        Arc::new(Self { form: storage.form(reader.clone(), store, health), reader, applied })
     }
 
     pub(crate) fn sink(self: &Arc<Self>, writer: Writer<K>) -> Box<dyn Sink> {
         Box::new(StoreSink { writer, intake: self.clone() })
+    }
+
+    /// What the store keeps of an object, and the object for the indexes.
+    pub(super) fn body(&self, bytes: &Object<'_>, live: bool) -> Result<(Body<K>, Arc<K>), ReadError> {
+        let (body, object) = self.form.body(bytes, live)?;
+        match self.applied.read(bytes) {
+            Some(applied) => Ok((Body::Applied(Arc::new((body, applied))), object)),
+            None => Ok((body, object)),
+        }
     }
 
     fn check_encoding(&self, object: &Object<'_>) -> Result<(), NeedsJson> {
@@ -54,7 +66,7 @@ impl<K: Send + Sync + 'static> StoreSink<K> {
         bytes: &Object<'_>,
         live: bool,
     ) -> Result<(Body<K>, Option<Arc<K>>), NeedsJson> {
-        let read = ReadError::unless_named(bytes).and_then(|()| self.intake.form.body(bytes, live));
+        let read = ReadError::unless_named(bytes).and_then(|()| self.intake.body(bytes, live));
         read.map(|(body, object)| (body, Some(object))).or_else(|error| {
             Ok((self.intake.reader.unreadable(bytes, error.reason()?, !self.writer.is_set_aside(key)), None))
         })

@@ -10,7 +10,8 @@ use std::time::Duration;
 use kube::Resource;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::cache::{Cached, decode};
+use super::cache::Cached;
+use super::children::Child;
 use super::handle::Informer;
 use super::running::LOOKUP_INTERVAL;
 use crate::coop::yield_if_due;
@@ -41,6 +42,9 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
                 Cached::Unreadable(reason) => return Err(unreadable(&scope.resource, key, &reason)),
                 Cached::Unlisted => continue,
                 Cached::Unwatched => return Err(self.unwatched(namespace)),
+                Cached::Missing if !self.0.health.is_served() && self.0.server.options.is_optional => {
+                    return Ok(None);
+                }
                 Cached::Missing => {}
             }
             let version = match self.ask(key).await? {
@@ -90,7 +94,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
             }
             yield_if_due().await;
         }
-        self.objects(found).await
+        objects(self.in_order(found)).await
     }
 
     /// The cached objects that have a value in one of this informer's indexes. Trouble in another namespace than the
@@ -101,7 +105,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         value: &Q,
         readers_namespace: Option<&str>,
         since: Moment,
-    ) -> Result<Vec<Arc<K>>, Error>
+    ) -> Result<Vec<Child<K>>, Error>
     where
         V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,
         Q: Eq + Hash + ?Sized,
@@ -115,7 +119,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         futures::future::join_all(coming.iter().map(|other| self.caught_up(other.as_deref(), since))).await;
         let found = index.entries(value);
         let Some((key, why)) = index.any_unindexed(readers_namespace) else {
-            return self.objects(found).await;
+            return Ok(self.in_order(found));
         };
         let text =
             format!("the index cannot tell whether {} {key} has the value: {why}", self.scope().resource);
@@ -123,7 +127,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     }
 
     /// Fails as soon as a watch that is behind is blocked, and after [`READ_TIMEOUT`] if one has any other trouble.
-    async fn caught_up(&self, namespace: Option<&str>, since: Moment) -> Result<(), Error> {
+    pub(super) async fn caught_up(&self, namespace: Option<&str>, since: Moment) -> Result<(), Error> {
         let health = &self.0.health;
         if health.is_current(namespace, since) {
             return Ok(());
@@ -159,29 +163,31 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     }
 
     /// In the order of their keys, so that what is made from them does not change by chance.
-    async fn objects(&self, mut bodies: Vec<(Key, Body<K>)>) -> Result<Vec<Arc<K>>, Error> {
+    pub(crate) fn in_order(&self, mut bodies: Vec<(Key, Body<K>)>) -> Vec<Child<K>> {
         bodies.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        let mut objects: Vec<Arc<K>> = Vec::with_capacity(bodies.len());
-        for (key, body) in bodies {
-            yield_if_due().await;
-            objects.push(
-                decode(&key, body).map_err(|reason| unreadable(&self.scope().resource, &key, &reason))?,
-            );
-        }
-        Ok(objects)
+        bodies.into_iter().map(|(key, body)| self.child_of(key, body)).collect()
     }
 
     fn invalid(&self, what: &str, why: &str) -> Error {
         Error::new(ErrorKind::Invalid, format!("cannot read {} {what:?}: {why}", self.scope().resource))
     }
 
-    fn unwatched(&self, namespace: Option<&str>) -> Error {
+    pub(super) fn unwatched(&self, namespace: Option<&str>) -> Error {
         let (resource, namespace) = (&self.scope().resource, namespace.unwrap_or_default());
         Error::new(
             ErrorKind::Invalid,
             format!("the informer of {resource} does not watch namespace {namespace:?}"),
         )
     }
+}
+
+pub(crate) async fn objects<K: Resource>(found: Vec<Child<K>>) -> Result<Vec<Arc<K>>, Error> {
+    let mut objects: Vec<Arc<K>> = Vec::with_capacity(found.len());
+    for one in found {
+        yield_if_due().await;
+        objects.push(one.object()?);
+    }
+    Ok(objects)
 }
 
 pub(crate) fn unreadable(resource: &str, key: &Key, reason: &str) -> Error {

@@ -72,6 +72,25 @@ impl ApiReader {
         }
     }
 
+    pub(crate) fn known_scope(&self) -> Option<bool> {
+        self.namespaced.get().copied()
+    }
+
+    pub(crate) async fn is_namespaced(&self) -> Result<bool, Error> {
+        if let Some(known) = self.known_scope() {
+            return Ok(known);
+        }
+        let collection = (self.collection)(None);
+        let asked =
+            self.throttle.send(&self.connection, || is_namespaced(&self.connection, &collection)).await;
+        let answer = asked.map_err(|error| error_for(&Cause { verb: "discover", error }, &collection))?;
+        Ok(*self.namespaced.get_or_init(|| answer))
+    }
+
+    pub(crate) fn path_of(&self, key: &Key) -> String {
+        (self.collection)(key.namespace()).path_of(key.name())
+    }
+
     /// A consistent list by name, which needs no right that an informer lacks. A key that the field selector is known
     /// to leave out is `hidden`: that needs no list, and the rights may not reach that far.
     pub(crate) async fn about(&self, key: &Key, hidden: bool) -> Result<Answer, Error> {

@@ -42,8 +42,7 @@ impl Collection {
 
     /// Where one of its objects is.
     pub(crate) fn path_of(&self, name: &str) -> String {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-        format!("{}/{}", self.path, utf8_percent_encode(name, ESCAPED))
+        format!("{}/{}", self.path, escape_name(name))
     }
 
     pub(crate) fn http(
@@ -97,6 +96,12 @@ impl Collection {
         }
         http.body(Body::empty())
     }
+}
+
+/// As a part of a path.
+pub(crate) fn escape_name(name: &str) -> impl std::fmt::Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(name, ESCAPED)
 }
 
 /// Whether the server finds this field selector's objects without a look at the others.

@@ -82,6 +82,7 @@ impl Watch {
             reporter,
             controls,
             ahead: None,
+            is_unserved: false,
             list_began: (Moment::ORIGIN, Instant::now()),
         };
         Box::pin(
@@ -100,6 +101,7 @@ struct Driver {
     ahead: Option<Response>,
     /// When the first request of the latest list was made.
     list_began: (Moment, Instant),
+    is_unserved: bool,
 }
 
 impl Drop for Driver {
@@ -184,8 +186,40 @@ impl Driver {
                 End::Ahead
             }
             (Ok(response), _) => self.read(response).await.unwrap_or_else(|end| end),
+            (Err(error), _) if self.options.is_optional && self.shows_no_type(&error).await => {
+                self.take_in_nothing().await
+            }
             (Err(error), _) => End::Failed(error),
         }
+    }
+
+    /// The server checks the rights first, and they may well be missing where the type is.
+    async fn shows_no_type(&mut self, error: &RequestError) -> bool {
+        if error.kind != ErrorKind::Forbidden {
+            return error.kind == ErrorKind::NotFound;
+        }
+        let discovery = is_namespaced(&self.connection, &self.engine.collection);
+        let answer = within(self.engine.machine.response_timeout(), discovery).await;
+        if answer.is_ok() && std::mem::take(&mut self.is_unserved) {
+            self.reporter.watch.report(|watch| watch.is_unserved = false);
+        }
+        answer.is_err_and(|error| error.kind == ErrorKind::NotFound)
+    }
+
+    /// For an optional type that is not served.
+    async fn take_in_nothing(&mut self) -> End {
+        if !self.engine.machine.is_listing() {
+            return End::Relist(RelistCause::Failed);
+        }
+        if self.is_unserved {
+            let (moment, _) = self.list_began;
+            self.reporter.watch.report(|watch| watch.current_as_of = watch.current_as_of.max(moment));
+        } else {
+            tracing::info!("the server does not serve the type, which is optional");
+            self.engine.sink.writer().abandon_list().await;
+            self.take_in_list(None).await;
+        }
+        End::NotServed
     }
 
     async fn response_to(&mut self, request: &Request) -> Result<Response, RequestError> {
@@ -261,7 +295,7 @@ impl Driver {
         }
         let (end, complete) = self.engine.finish(framer);
         if let Some(resource_version) = complete {
-            self.take_in_list(&resource_version).await;
+            self.take_in_list(Some(&resource_version)).await;
         }
         Ok(end)
     }
@@ -291,27 +325,29 @@ impl Driver {
             match self.engine.feed(framer, &mut bytes) {
                 Fed::Frame => yield_if_due().await,
                 Fed::All => return Ok(()),
-                Fed::List(resource_version) => self.take_in_list(&resource_version).await,
+                Fed::List(resource_version) => self.take_in_list(Some(&resource_version)).await,
                 Fed::Full(room) => self.hold(room).await,
                 Fed::End(end) => return Err(end),
             }
         }
     }
 
-    async fn take_in_list(&mut self, resource_version: &str) {
+    /// Without a resourceVersion, it stands for a type that is not served.
+    async fn take_in_list(&mut self, resource_version: Option<&str>) {
+        self.is_unserved = resource_version.is_none();
         let health = self.reporter.watch.health.clone();
         let mut committed = false;
         while !committed {
             self.engine.prepare().await;
             // Whoever sees the list in the store finds it in the status too.
             health.atomically(|| {
-                committed = self.engine.commit(resource_version, now());
+                committed = self.engine.commit(resource_version.unwrap_or_default(), now());
                 if committed {
                     let (moment, instant) = self.list_began;
                     self.reporter.watch.report(|watch| {
                         watch.current_as_of = watch.current_as_of.max(moment);
                         (watch.listed_at, watch.list_time) = (Moment::now(), instant.elapsed());
-                        watch.worked_at = Some(Instant::now());
+                        (watch.worked_at, watch.is_unserved) = (Some(Instant::now()), self.is_unserved);
                     });
                 }
                 self.reporter.publish(&mut self.engine, None);

@@ -48,13 +48,7 @@ impl RequestError {
         let ahead = status.causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge");
         let kind = match status.code {
             _ if ahead || matches!(status.reason.as_str(), "Expired" | "Gone") => ErrorKind::Expired,
-            410 => ErrorKind::Expired,
-            401 => ErrorKind::Unauthorized,
-            403 => ErrorKind::Forbidden,
-            404 => ErrorKind::NotFound,
-            400 | 405 | 406 | 415 | 422 => ErrorKind::Invalid,
-            429 | 503 => ErrorKind::Busy,
-            _ => ErrorKind::Server,
+            code => ErrorKind::of_code(code),
         };
         let heading = format!("{} {}", status.code, status.reason);
         let message = match status.message.as_str() {

@@ -52,6 +52,9 @@ const MOST_FAILED_WATCHES: u32 = 3;
 /// How long a first list may fail for passing causes before `synced` stops waiting for it.
 const FIRST_SYNC_TIMEOUT: Duration = seconds(30);
 
+/// The longest wait between two questions for an optional type that is not served.
+const MOST_UNSERVED_DELAY: Duration = seconds(10);
+
 /// What to do next.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Step {
@@ -80,6 +83,8 @@ pub(crate) enum End {
     Silent,
     /// We dropped a probe that went on past its one object.
     IgnoresLimit,
+    /// The server lacks an optional type, and an empty list was taken in for that.
+    NotServed,
     /// We dropped it in order to list again.
     Relist(RelistCause),
 }
@@ -431,7 +436,15 @@ impl Machine {
             self.backoff.was_healthy_for(healthy);
             self.expiry_backoff.was_healthy_for(healthy);
         }
+        let is_unserved = end == End::NotServed;
         let (delay, request) = match end {
+            End::NotServed => {
+                self.watch_works();
+                (
+                    self.backoff.next(jitter).min(MOST_UNSERVED_DELAY),
+                    self.relist(RelistCause::Requested, jitter),
+                )
+            }
             End::Page { resource_version, token } => self.after_page(&resource_version, token, now, jitter),
             End::Ahead => {
                 self.watch_start = WatchStart::Ahead(Ok(self.request.timeout().unwrap_or_default()));
@@ -460,7 +473,8 @@ impl Machine {
         };
         if request.starts_a_list() {
             self.paging = Paging::default();
-            self.relisting_since.get_or_insert(now);
+            // No change can be missed while there is no type.
+            self.relisting_since = self.relisting_since.or(Some(now)).filter(|_| !is_unserved);
         }
         self.notice_long_relist(now);
         self.request = request.clone();

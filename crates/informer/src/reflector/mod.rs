@@ -25,7 +25,7 @@ mod throttle;
 
 pub(crate) use api_reader::{Answer, ApiReader};
 pub(crate) use by_name::get_by_name;
-pub(crate) use collection::Collection;
+pub(crate) use collection::{Collection, escape_name};
 pub(crate) use driver::{Controls, Watch};
 pub(crate) use reader::{ReadError, Reader, Transform, set_aside};
 pub(crate) use sink::{NeedsJson, Sink, is_bare};

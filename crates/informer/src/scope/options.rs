@@ -24,6 +24,8 @@ pub(crate) struct WatchOptions {
     pub(crate) limits: Limits,
     pub(crate) max_objects: usize,
     pub(crate) shard: Option<Shard>,
+    /// A type that the server lacks is no failure, and has no objects.
+    pub(crate) is_optional: bool,
     /// It is one of many that each follow a name, so its metrics must not tell which.
     pub(crate) is_fetch: bool,
     /// A combination that the builder cannot honour. The watch reports it, and never starts.
@@ -44,6 +46,7 @@ impl Default for WatchOptions {
             limits: Limits::default(),
             max_objects: 2_000_000,
             shard: None,
+            is_optional: false,
             is_fetch: false,
             invalid: None,
         }

@@ -276,8 +276,7 @@ impl<K> Backlog<K> {
     /// The part of a change that concerns this reader.
     #[inline]
     fn as_told(&self, mut change: Change<K>, resync: bool, released: &mut Released<K>) -> Option<Change<K>> {
-        let is_plain =
-            |body: &Option<Body<K>>| matches!(body, None | Some(Body::Decoded(_) | Body::Packed(_)));
+        let is_plain = |body: &Option<Body<K>>| !matches!(body, Some(Body::Unreadable(_)));
         if self.every_change.is_some() || (is_plain(&change.old) && is_plain(&change.new)) {
             return Some(change);
         }

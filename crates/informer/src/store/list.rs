@@ -199,7 +199,7 @@ impl<K> Draft<K> {
         };
         for key in current.set_aside.keys() {
             if let Some((now, drafted)) = current.entries.get(key).zip(self.part.entries.get(key))
-                && matches!(drafted.body, Body::Packed(_))
+                && matches!(drafted.body.bare(), Body::Packed(_))
                 && drafted.body.reads_as(&now.body)
             {
                 // Subscribers have been told already.

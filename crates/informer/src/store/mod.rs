@@ -205,7 +205,8 @@ impl<K> Store<K> {
         let made = self.publish(|table, changes| {
             let part = table.parts().get(&watch)?;
             let (id, entry) = (part.id, part.entries.get(key)?);
-            let current = matches!(&entry.body, Body::Packed(packed) if std::ptr::addr_eq(&**packed, failed));
+            let current =
+                matches!(entry.body.bare(), Body::Packed(packed) if std::ptr::addr_eq(&**packed, failed));
             let version = &mut Some((entry.fingerprint, Body::unreadable(why)));
             let (values, tell) = (IndexValues::default(), |change| changes.push(change));
             current.then(|| put(table, (&watch, id), key.key_ref(), version, &values, &mut released, tell))

@@ -109,7 +109,10 @@ impl<K> Subscriber<K> {
         Poll::Ready(match ready!(self.changes.poll(context)) {
             Changes::Of(mut changes, origin) => {
                 let change = changes.pop().expect("a key has one net change at a time");
-                let decodes = matches!(change.new.as_ref().or(change.old.as_ref()), Some(Body::Packed(_)));
+                let decodes = matches!(
+                    change.new.as_ref().or(change.old.as_ref()).map(Body::bare),
+                    Some(Body::Packed(_))
+                );
                 (self.decode(change, origin), decodes)
             }
             Changes::Synced => (Some(Event::Synced), false),

@@ -10,6 +10,7 @@ use kube_informer_wire::HeadBytes;
 
 use super::head::Head;
 use super::rows::Row;
+use crate::informer::Applied;
 use crate::key::Key;
 
 /// Everything that is known about a key that exists. It is replaced, and never edited.
@@ -48,6 +49,8 @@ pub enum Body<K> {
     Decoded(Arc<K>),
     /// The means to make it.
     Packed(Arc<dyn Packed<K>>),
+    /// One of those two, of a child that `Context::apply` has written.
+    Applied(Arc<(Body<K>, Applied)>),
     /// It exists, and its current version cannot be read. With the newest version that could, if any.
     Unreadable(Arc<(Arc<Unreadable>, Option<Body<K>>)>),
 }
@@ -76,6 +79,12 @@ impl<K> Body<K> {
         Self::Unreadable(Arc::new((Arc::new(why), None)))
     }
 
+    /// The body without what is known of its last apply.
+    #[inline]
+    pub(crate) fn bare(&self) -> &Self {
+        if let Self::Applied(applied) = self { &applied.0 } else { self }
+    }
+
     pub(crate) fn why_unreadable(&self) -> Option<&Arc<Unreadable>> {
         if let Self::Unreadable(unreadable) = self { Some(&unreadable.0) } else { None }
     }
@@ -85,6 +94,7 @@ impl<K> Body<K> {
     pub(crate) fn last_good(&self) -> Option<&Self> {
         match self {
             Self::Decoded(_) | Self::Packed(_) => Some(self),
+            Self::Applied(applied) => Some(&applied.0),
             Self::Unreadable(unreadable) => unreadable.1.as_ref(),
         }
     }
@@ -95,7 +105,7 @@ impl<K> Body<K> {
         match self.last_good()? {
             Self::Decoded(object) => Some(object.clone()),
             Self::Packed(packed) => packed.clone().decode(key).ok(),
-            Self::Unreadable(_) => None,
+            Self::Applied(_) | Self::Unreadable(_) => None,
         }
     }
 
@@ -114,6 +124,7 @@ impl<K> Body<K> {
         match self {
             Self::Decoded(object) => Head::Decoded(meta(object)),
             Self::Packed(packed) => Head::Bytes(Cow::Owned(packed.head())),
+            Self::Applied(applied) => applied.0.head(meta),
             Self::Unreadable(unreadable) => Head::Bytes(Cow::Borrowed(&unreadable.0.head)),
         }
     }
@@ -161,6 +172,7 @@ impl<K> Clone for Body<K> {
         match self {
             Self::Decoded(object) => Self::Decoded(object.clone()),
             Self::Packed(packed) => Self::Packed(packed.clone()),
+            Self::Applied(applied) => Self::Applied(applied.clone()),
             Self::Unreadable(unreadable) => Self::Unreadable(unreadable.clone()),
         }
     }

@@ -144,7 +144,7 @@ impl<K> Table<K> {
     /// All of a lookup but the decoding, which a caller that holds a lock does after releasing it.
     #[inline]
     pub(crate) fn find<'k>(&self, key: KeyRef<'k>) -> impl FnOnce() -> Lookup<K> + use<'k, K> {
-        let body = self.body(key).cloned().ok_or_else(|| self.has_listed(key.namespace()));
+        let body = self.body(key).map(Body::bare).cloned().ok_or_else(|| self.has_listed(key.namespace()));
         move || match body {
             Ok(Body::Decoded(object)) => Lookup::Found(object),
             Ok(Body::Packed(packed)) => match packed.decode(&key.to_key()) {
@@ -155,6 +155,7 @@ impl<K> Table<K> {
                 reason: unreadable.0.reason.clone(),
                 last_good: unreadable.1.as_ref().and_then(|body| body.object(&key.to_key())),
             },
+            Ok(Body::Applied(_)) => unreachable!("the body is bare"),
             Err(Some(true)) => Lookup::Absent,
             Err(Some(false)) => Lookup::NotSynced,
             Err(None) => Lookup::Unwatched,

@@ -24,6 +24,7 @@ mod apps;
 #[path = "../it/bystander.rs"]
 mod bystander;
 mod certainty;
+mod children;
 mod client;
 mod dead_watches;
 mod election;
@@ -38,6 +39,7 @@ mod lifecycle;
 mod manager;
 #[cfg(unix)]
 mod operator_process;
+mod optional;
 mod outages;
 mod own_object;
 mod packed;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Once, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::children::{Applier, Children};
 use super::client::Clients;
 use super::events::reference;
 use super::fetch::Fetches;
@@ -15,6 +16,7 @@ use crate::controller::keys::{SharedKeys, Why, Written};
 use crate::controller::leavers::Mark;
 use crate::controller::metrics::ControllerMetrics;
 use crate::controller::sources::Followers;
+use crate::error::{Error, ErrorKind};
 use crate::health::Moment;
 use crate::informer::Cache;
 use crate::key::Key;
@@ -27,6 +29,7 @@ pub(in crate::controller) struct Services {
     pub(in crate::controller) fetches: Arc<Fetches>,
     pub(in crate::controller) clients: Arc<Clients>,
     pub(in crate::controller) events: Recorder,
+    pub(in crate::controller) applier: Applier,
     pub(in crate::controller) metrics: Arc<ControllerMetrics>,
     pub(in crate::controller) mark: Option<Arc<Mark>>,
     /// Whether the server has dropped the `observedGeneration` of the last condition that was written.
@@ -72,6 +75,10 @@ pub(in crate::controller) struct Call {
     /// `None` once the reconcile has ended.
     pub(super) reads: Mutex<Option<Reads>>,
     pub(super) writes: Arc<WriteLog>,
+    pub(super) children: Children,
+    /// A finalizer's cleanup is under way.
+    pub(super) is_in_cleanup: AtomicBool,
+    /// It has asked for a requeue.
     pub(in crate::controller) is_cleaning_up: AtomicBool,
     /// Held while a condition is set, so that calls which run side by side build on each other's answers.
     pub(super) setting_condition: tokio::sync::Mutex<()>,
@@ -92,6 +99,8 @@ impl Call {
             term_began,
             reads: Mutex::new(Some(Reads::new(services.followers.merge_times()))),
             writes: Arc::new(WriteLog::new()),
+            children: Children::default(),
+            is_in_cleanup: AtomicBool::new(false),
             is_cleaning_up: AtomicBool::new(false),
             setting_condition: tokio::sync::Mutex::new(()),
             client: OnceLock::new(),
@@ -100,6 +109,16 @@ impl Call {
 
     pub(super) fn client(&self) -> kube::Client {
         self.client.get_or_init(|| self.services.clients.client(Some(self.writes.clone()))).clone()
+    }
+
+    /// For a helper that writes to the primary's server what it has read in an informer.
+    pub(super) fn check_server_of(&self, cache: &dyn Cache, verb: &str) -> Result<(), Error> {
+        if cache.server().connection.has_same_server(&self.services.clients.connection) == Some(true) {
+            return Ok(());
+        }
+        let text =
+            format!("cannot {verb} {}: make the informer from the primary's Cluster", cache.scope().resource);
+        Err(Error::new(ErrorKind::Invalid, text))
     }
 
     /// From here on, reads and writes no longer count. `has_failed_ambiguously` says that the reconcile's error is of a

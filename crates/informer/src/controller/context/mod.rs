@@ -1,6 +1,7 @@
 //! What a reconcile is given: its object, tracked reads, and ways to write.
 
 mod call;
+mod children;
 mod client;
 mod events;
 mod fetch;
@@ -21,6 +22,7 @@ use kube::core::Selector;
 use serde::de::DeserializeOwned;
 
 pub(super) use self::call::{Call, Services};
+pub(super) use self::children::Applier;
 pub(super) use self::client::Clients;
 pub(super) use self::fetch::{FetchOptions, Fetches};
 pub use self::own_object::Phase;
@@ -28,7 +30,7 @@ pub(super) use self::reads::{Read, Tracked};
 pub(super) use self::recorder::Recorder;
 use crate::error::Error;
 use crate::index::Index;
-use crate::informer::{Informer, WriteKind};
+use crate::informer::{Informer, WriteKind, objects};
 use crate::key::AsKey;
 
 /// One reconcile's object, and its way to read and write others.
@@ -158,7 +160,27 @@ impl<K> Context<K> {
         V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,
         Q: Eq + Hash + Sync + ?Sized,
     {
-        self.call.indexed(index, value)
+        let found = self.call.indexed(index, value);
+        async move { objects(found.await?).await }
+    }
+
+    /// A tracked read of whether the server has an informer's kind, in its version: the key is woken when that changes.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, Scene { cluster, maps, .. }| {
+    /// let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"));
+    /// let monitors = cluster.informer_with::<DynamicObject>(kind).optional().start();
+    /// monitors.synced().await?;
+    /// assert!(ctx.is_served(&maps) && !ctx.is_served(&monitors));
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// Start the [optional](crate::InformerBuilder::optional) informer before the controller, which then waits for its first answer. This is
+    /// false only if the server has said that it lacks the kind. In an outage, or without the right to list, it is true and reads fail,
+    /// so that no reconcile takes the kind for missing by mistake.
+    pub fn is_served<T: Resource + Send + Sync + 'static>(&self, informer: &Informer<T>) -> bool {
+        self.call.is_served(informer)
     }
 
     /// A tracked read of one object of a kind that has no informer.

@@ -12,10 +12,10 @@ use kube::Resource;
 use kube::core::Selector;
 
 use super::call::Call;
-use crate::controller::sources::{Follower, Topic};
+use crate::controller::sources::{Follower, HealthChange, Topic};
 use crate::error::{Error, ErrorKind};
 use crate::index::Index;
-use crate::informer::{Cache, Informer};
+use crate::informer::{Cache, Child, Informer};
 use crate::key::Key;
 use crate::scope::LabelQuery;
 use crate::store::MergeClock;
@@ -112,12 +112,26 @@ impl Call {
         T: Resource + Send + Sync + 'static,
     {
         let cache = informer.cache();
-        let was_live = cache.health().is_live(namespace);
+        let works = || cache.health().is_live(namespace) && cache.health().is_served();
+        let has_worked = works();
         let result = read.await;
-        if result.is_err() && !(was_live && cache.health().is_live(namespace)) {
-            self.track_topics(informer, |follower| [follower.await_recovery(namespace, &self.key)]);
+        if result.is_err() && !(has_worked && works()) {
+            let recovery = HealthChange::Live(namespace.map(str::to_owned));
+            self.track_topics(informer, |follower| [follower.await_health(recovery, &self.key)]);
         }
         result
+    }
+
+    /// The one read that is registered afterwards, since it waits for a state and not for a change.
+    pub(super) fn is_served<T: Resource + Send + Sync + 'static>(&self, informer: &Informer<T>) -> bool {
+        let is_served = informer.is_served();
+        if !is_served {
+            self.children.found_unserved(&informer.scope().resource);
+        }
+        self.track_topics(informer, |follower| {
+            [follower.await_health(HealthChange::Served(!is_served), &self.key)]
+        });
+        is_served
     }
 
     pub(super) async fn get<T>(&self, informer: &Informer<T>, key: &Key) -> Result<Option<Arc<T>>, Error>
@@ -128,6 +142,24 @@ impl Call {
             [follower.dependents().lock().add(Topic::name(key), &self.key)]
         });
         self.or_await_recovery(informer, key.namespace(), informer.get_strictly(key, self.term_began)).await
+    }
+
+    /// Like [`get`](Self::get), but it does not ask the server about an object that the cache lacks.
+    pub(super) async fn child<T>(&self, informer: &Informer<T>, key: &Key) -> Result<Option<Child<T>>, Error>
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        self.track_topics(informer, |follower| {
+            [follower.dependents().lock().add(Topic::name(key), &self.key)]
+        });
+        self.or_await_recovery(informer, key.namespace(), informer.child(key, self.term_began)).await
+    }
+
+    pub(super) async fn is_namespaced<T>(&self, informer: &Informer<T>) -> Result<bool, Error>
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        self.or_await_recovery(informer, None, informer.is_namespaced(self.term_began)).await
     }
 
     pub(super) async fn matching<T>(
@@ -151,7 +183,11 @@ impl Call {
         .await
     }
 
-    pub(super) async fn indexed<T, V, Q>(&self, index: &Index<T, V>, value: &Q) -> Result<Vec<Arc<T>>, Error>
+    pub(super) async fn indexed<T, V, Q>(
+        &self,
+        index: &Index<T, V>,
+        value: &Q,
+    ) -> Result<Vec<Child<T>>, Error>
     where
         T: Resource + Send + Sync + 'static,
         V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,

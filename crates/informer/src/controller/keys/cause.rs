@@ -77,6 +77,11 @@ pub(crate) enum Cause {
     UnseenWrite,
     /// A read that failed would now succeed.
     Readable,
+    /// A kind that the key has asked about has come or gone.
+    Served {
+        resource: Arc<str>,
+        is_served: bool,
+    },
 }
 
 impl Cause {
@@ -105,6 +110,9 @@ impl fmt::Display for Cause {
             }
             Self::Stream => f.write_str("a stream of triggers"),
             Self::UnseenWrite => f.write_str("its write was undone before the cache showed it"),
+            Self::Served { resource, is_served } => {
+                write!(f, "{resource} is {} served", if *is_served { "now" } else { "no longer" })
+            }
             Self::Readable => f.write_str("a read that failed works again"),
         }
     }

@@ -19,9 +19,18 @@ const CROWDED: usize = 16;
 
 /// Something that can be read: a group and a hash. Two that are equal by accident cost a reconcile.
 ///
-/// The group is 0 for a name or a recovery, an index's number for one of its values, and an anchor for a selector.
+/// The group is 0 for a name or a change of health, an index's number for one of its values, and an anchor for a selector.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::controller) struct Topic(u64, u64);
+
+/// What a key can wait for besides a change of an object.
+#[derive(Hash)]
+pub(in crate::controller) enum HealthChange {
+    /// The watch of a namespace is live, or with `None` every watch.
+    Live(Option<String>),
+    /// The type is served, or is not.
+    Served(bool),
+}
 
 fn hash(value: impl Hash) -> u64 {
     // Seeded per process, because whoever may create objects chooses their labels.
@@ -43,9 +52,8 @@ impl Topic {
         Self(0, hash(key))
     }
 
-    /// The watch of a namespace, or with `None` every watch, becoming live.
-    pub(in crate::controller) fn recovery(namespace: Option<&str>) -> Self {
-        Self(0, hash(("recovery", namespace)))
+    pub(in crate::controller) fn health(awaited: &HealthChange) -> Self {
+        Self(0, hash(("health", awaited)))
     }
 
     pub(in crate::controller) fn index_value(index: u64, value: impl Hash) -> Self {

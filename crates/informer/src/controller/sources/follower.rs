@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::Surroundings;
-use super::dependents::{Dependents, Topic};
+use super::dependents::{Dependents, HealthChange, Topic};
 use super::mapping::{Mapper, Mapping};
 use crate::controller::context::Tracked;
 use crate::controller::keys::{Cause, Presence, Wake};
@@ -42,9 +42,8 @@ struct Shared<T> {
     cache: Arc<dyn Cache>,
     changes: ChangeStream<T>,
     dependents: Mutex<Dependents<T>>,
-    /// The namespaces whose [recovery](Topic::recovery) some key waits for.
-    down: Mutex<BTreeMap<Topic, Option<String>>>,
-    has_new_down: Notify,
+    awaited: Mutex<BTreeMap<Topic, HealthChange>>,
+    has_new_awaited: Notify,
     surroundings: Arc<Surroundings>,
 }
 
@@ -68,8 +67,8 @@ impl<T: Resource + Send + Sync + 'static> Follower<T> {
             cache: informer.cache(),
             changes: informer.changes(&clock, has_mappers, format!("controller {}", surroundings.controller)),
             dependents: Mutex::new(Dependents::new()),
-            down: Mutex::default(),
-            has_new_down: Notify::new(),
+            awaited: Mutex::default(),
+            has_new_awaited: Notify::new(),
             surroundings: surroundings.clone(),
         });
         let work = watchdog.guard(time_sliced(shared.clone().run(mappers)));
@@ -81,11 +80,11 @@ impl<T: Resource + Send + Sync + 'static> Follower<T> {
         &self.shared.dependents
     }
 
-    /// Has the key woken when the watch of a namespace, or with `None` every watch, is live.
-    pub(in crate::controller) fn await_recovery(&self, namespace: Option<&str>, reader: &Key) -> Topic {
-        let topic = self.shared.dependents.lock().add(Topic::recovery(namespace), reader);
-        self.shared.down.lock().insert(topic, namespace.map(str::to_owned));
-        self.shared.has_new_down.notify_one();
+    /// Has the key woken when the informer's health is so.
+    pub(in crate::controller) fn await_health(&self, change: HealthChange, reader: &Key) -> Topic {
+        let topic = self.shared.dependents.lock().add(Topic::health(&change), reader);
+        self.shared.awaited.lock().insert(topic, change);
+        self.shared.has_new_awaited.notify_one();
         topic
     }
 
@@ -123,7 +122,7 @@ impl<T: Resource + Send + Sync + 'static> Tracked for Follower<T> {
         let mut dependents = self.shared.dependents.lock();
         let unused_index = dependents.remove(topic, reader);
         if dependents.readers(topic).next().is_none() {
-            self.shared.down.lock().remove(&topic);
+            self.shared.awaited.lock().remove(&topic);
         }
         drop(dependents);
         drop(unused_index);
@@ -139,7 +138,7 @@ impl<T: Resource + Send + Sync + 'static> Shared<T> {
         let why = tokio::select! {
             biased;
             why = self.cache.health().broken() => why,
-            never = self.wake_at_recoveries() => never,
+            never = self.wake_at_changes_of_health() => never,
             _ = AssertUnwindSafe(self.follow(mappers)).catch_unwind() => "the task that follows them has panicked",
         };
         self.surroundings.cannot_hear(&self.cache.scope().resource, why);
@@ -216,22 +215,32 @@ impl<T: Resource + Send + Sync + 'static> Shared<T> {
         self.surroundings.waker.wake_each(keys, wake).await;
     }
 
-    async fn wake_at_recoveries(&self) -> &'static str {
+    async fn wake_at_changes_of_health(&self) -> &'static str {
         let health = self.cache.health();
-        let recovered = || {
-            let mut down = self.down.lock();
-            let topic = *down.iter().find(|(_, namespace)| health.is_live(namespace.as_deref()))?.0;
-            down.remove(&topic).map(|_| topic)
+        let is_so = |change: &HealthChange| match change {
+            HealthChange::Live(namespace) => health.is_live(namespace.as_deref()) && health.is_served(),
+            HealthChange::Served(is_served) => health.is_served() == *is_served,
+        };
+        let has_come = || {
+            let mut awaited = self.awaited.lock();
+            let topic = *awaited.iter().find(|(_, change)| is_so(change))?.0;
+            awaited.remove_entry(&topic)
         };
         loop {
-            let topic = tokio::select! {
+            let (topic, change) = tokio::select! {
                 biased;
-                topic = health.until(recovered) => topic,
-                () = self.has_new_down.notified() => continue,
+                found = health.until(has_come) => found,
+                () = self.has_new_awaited.notified() => continue,
             };
             let dependents = self.dependents.lock().clone();
             let readers: Vec<Key> = dependents.readers(topic).cloned().collect();
-            self.surroundings.waker.wake_each(readers, &Wake::Urgent(Cause::Readable)).await;
+            let cause = match change {
+                HealthChange::Live(_) => Cause::Readable,
+                HealthChange::Served(is_served) => {
+                    Cause::Served { resource: self.cache.scope().resource.as_str().into(), is_served }
+                }
+            };
+            self.surroundings.waker.wake_each(readers, &Wake::Urgent(cause)).await;
         }
     }
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 use tracing::Instrument;
 
-pub(super) use self::dependents::Topic;
+pub(super) use self::dependents::{HealthChange, Topic};
 use self::follower::AnyFollower;
 pub(super) use self::follower::Follower;
 use self::mapping::Mapper;

@@ -134,7 +134,14 @@ impl<K: Mode> Wiring for Shared<K> {
         let store = Store::new();
         let storage = K::storage(rng);
         let reader = ObjectReader::of::<Thing>(&(), &WatchOptions::default());
-        let sink = Intake::new(&store, &Health::of(&store), reader, storage).sink(store.open(None));
+        let sink = Intake::new(
+            &store,
+            &Health::of(&store),
+            reader,
+            crate::informer::AppliedReader::of::<Thing>(&()),
+            storage,
+        )
+        .sink(store.open(None));
         let mut shared = Self { store, by_node: None, readers: Vec::new(), seen: Default::default() };
         // The first reads only when all is over.
         shared.subscribe();

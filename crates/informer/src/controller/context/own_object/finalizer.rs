@@ -58,34 +58,29 @@ impl<K: Resource> Context<K> {
         E: From<kube::Error>,
     {
         let Some(object) = self.object() else { return Ok(Action::done()) };
-        let meta = object.meta();
-        let mut known = json!({ "metadata": {
-            "uid": meta.uid,
-            "finalizers": meta.finalizers,
-            "labels": meta.labels,
-            "deletionTimestamp": meta.deletion_timestamp,
-        }});
+        let mut known = self.cached_metadata();
         let services = &self.call.services;
-        services.mark.iter().for_each(|mark| mark.is_for(name));
-        // Two controllers that both select an object would otherwise take it from each other for ever.
-        let takes_over = !self.call.why.is_only_updates();
-        let to_mark = |object: &Value| match &services.mark {
-            Some(mark) if !is_terminating(object) => mark.steps(object, name, takes_over),
-            _ => Vec::new(),
-        };
+        let to_mark = |object: &Value| self.steps_to_mark(object, name);
         let is_complete = has_finalizer(&known, name) && to_mark(&known).is_empty();
         let may_be_hidden = services.primary.has_transform() && !is_complete;
         if may_be_hidden {
             let Some(whole) = self.read_from_server().await? else { return Ok(Action::done()) };
             known = whole;
         }
+        self.call
+            .children
+            .is_skipped
+            .fetch_or(!has_finalizer(&known, name) || is_terminating(&known), Ordering::Relaxed);
         match (has_finalizer(&known, name), is_terminating(&known)) {
             (true, false) => {
                 self.edit("", Some(known), to_mark).await?;
                 reconcile(Phase::Apply(object)).await
             }
             (true, true) => {
-                let action = reconcile(Phase::Cleanup(object)).await?;
+                self.call.is_in_cleanup.store(true, Ordering::Relaxed);
+                let result = reconcile(Phase::Cleanup(object)).await;
+                self.call.is_in_cleanup.store(false, Ordering::Relaxed);
+                let action = result?;
                 if action == Action::done() {
                     self.edit("", Some(known), |object| steps_to_remove(object, name)).await?;
                 } else {
@@ -94,19 +89,72 @@ impl<K: Resource> Context<K> {
                 Ok(action)
             }
             (false, false) => {
-                let edited = self
-                    .edit("", Some(known), |object| [steps_to_add(object, name), to_mark(object)].concat())
-                    .await?;
-                if matches!(edited, Edited::Patched { after, .. } if !has_finalizer(&after, name)) {
-                    let text =
-                        format!("the server drops the finalizer {name}, perhaps by an admission webhook");
-                    return Err(invalid(text).into());
-                }
+                self.add_finalizer(known, name).await?;
                 // A filter would see no change of finalizers that a transform hides.
                 Ok(if may_be_hidden { Action::requeue_after(Duration::ZERO) } else { Action::done() })
             }
             (false, true) => Ok(Action::done()),
         }
+    }
+
+    /// Adds it, unless the object is terminating or gone. Says whether the object has it then.
+    pub(in crate::controller::context) async fn ensure_finalizer(
+        &self,
+        name: &str,
+    ) -> Result<bool, kube::Error> {
+        self.add_finalizer(self.last_answer().unwrap_or_else(|| self.cached_metadata()), name).await
+    }
+
+    /// Those that the object has, which a transform may hide.
+    pub(in crate::controller::context) async fn finalizers(&self) -> Result<Vec<String>, kube::Error> {
+        let known = match self.call.services.primary.has_transform() {
+            true => self.read_from_server().await?.unwrap_or_default(),
+            false => self.cached_metadata(),
+        };
+        Ok(finalizers(&known).filter_map(Value::as_str).map(str::to_owned).collect())
+    }
+
+    pub(in crate::controller::context) async fn remove_finalizer(
+        &self,
+        name: &str,
+    ) -> Result<(), kube::Error> {
+        let cached = || (!self.call.services.primary.has_transform()).then(|| self.cached_metadata());
+        self.edit("", self.last_answer().or_else(cached), |object| steps_to_remove(object, name))
+            .await
+            .map(drop)
+    }
+
+    async fn add_finalizer(&self, known: Value, name: &str) -> Result<bool, kube::Error> {
+        let plan = |object: &Value| [steps_to_add(object, name), self.steps_to_mark(object, name)].concat();
+        match self.edit("", Some(known), plan).await? {
+            Edited::Gone => Ok(false),
+            Edited::Unneeded(object) => Ok(has_finalizer(&object, name)),
+            Edited::Patched { after, .. } if has_finalizer(&after, name) => Ok(true),
+            Edited::Patched { .. } => Err(invalid(format!(
+                "the server drops the finalizer {name}, perhaps by an admission webhook"
+            ))),
+        }
+    }
+
+    fn steps_to_mark(&self, object: &Value, name: &str) -> Vec<Value> {
+        self.call.services.mark.iter().for_each(|mark| mark.is_for(name));
+        // Two controllers that both select an object would otherwise take it from each other for ever.
+        let takes_over = !self.call.why.is_only_updates();
+        match &self.call.services.mark {
+            Some(mark) if !is_terminating(object) => mark.steps(object, name, takes_over),
+            _ => Vec::new(),
+        }
+    }
+
+    /// As much as the steps rely on.
+    fn cached_metadata(&self) -> Value {
+        let Some(meta) = self.object.as_deref().map(K::meta) else { return Value::Null };
+        json!({ "metadata": {
+            "uid": meta.uid,
+            "finalizers": meta.finalizers,
+            "labels": meta.labels,
+            "deletionTimestamp": meta.deletion_timestamp,
+        }})
     }
 }
 

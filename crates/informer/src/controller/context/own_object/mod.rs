@@ -28,8 +28,8 @@ const MOST_TRIES: usize = 8;
 enum Edited {
     /// The object is deleted, and its name may be another's by now.
     Gone,
-    /// The plan had no steps.
-    Unneeded,
+    /// The plan had no steps for this state.
+    Unneeded(Value),
     Patched {
         before: Value,
         after: Value,
@@ -55,7 +55,7 @@ impl<K: Resource> Context<K> {
             let Some(before) = known.take() else { return Ok(Edited::Gone) };
             let mut steps = plan(&before);
             if steps.is_empty() {
-                return Ok(Edited::Unneeded);
+                return Ok(Edited::Unneeded(before));
             }
             steps.insert(0, test("/metadata/uid", &before["metadata"]["uid"]));
             if let Some((_, refusal)) = refused.take().filter(|(earlier, _)| *earlier == steps) {
@@ -80,7 +80,7 @@ impl<K: Resource> Context<K> {
     }
 
     /// The whole object as it is now, or `None` if it is gone.
-    async fn read_from_server(&self) -> Result<Option<Value>, kube::Error> {
+    pub(super) async fn read_from_server(&self) -> Result<Option<Value>, kube::Error> {
         let server = self.call.services.primary.server();
         let found = server.whole(&self.call.key).await.map_err(|error| kube::Error::Service(error.into()))?;
         Ok(found.filter(|object| self.is_same_object(object)))

@@ -1,0 +1,161 @@
+//! The objects that a reconcile makes for its own: applying them, pruning them, and cleaning up after them.
+
+mod apply;
+mod owner;
+mod prune;
+mod remote;
+mod wanted;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use futures::FutureExt;
+use kube::Resource;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use self::prune::Prune;
+use super::Context;
+use crate::error::Error;
+use crate::informer::{Informer, Writer, hash};
+use crate::key::Key;
+
+/// The most versions of children that are remembered in [`Applier::confirmed`].
+const MOST_CONFIRMED: usize = 100_000;
+
+/// What the applies of one controller share.
+pub(in crate::controller) struct Applier {
+    field_manager: Arc<str>,
+    writer: Writer,
+    /// The answers to those applies whose children cannot show that they are up to date, such as a Secret whose values the
+    /// informer does not get. Each is a hash of the version and of what was wanted.
+    confirmed: quick_cache::sync::Cache<u64, ()>,
+}
+
+impl Applier {
+    pub(in crate::controller) fn new(controller: &str, field_manager: Option<&str>) -> Self {
+        let field_manager = field_manager.unwrap_or("kube-informer");
+        let (writer, confirmed) =
+            (Writer::new(field_manager, controller), quick_cache::sync::Cache::new(MOST_CONFIRMED));
+        Self { field_manager: field_manager.into(), writer, confirmed }
+    }
+}
+
+/// Those of one reconcile.
+#[derive(Default)]
+pub(super) struct Children {
+    by_resource: Mutex<BTreeMap<String, Applies>>,
+    prunes: Mutex<Vec<Prune>>,
+    /// A finalizer has spared the reconcile its `Apply`, so a prune outside the cleanup would delete everything.
+    pub(super) is_skipped: AtomicBool,
+    /// Those that the owner is known to have got. Held while one is added.
+    finalizers: tokio::sync::Mutex<BTreeSet<String>>,
+}
+
+/// Those of one resource.
+#[derive(Default)]
+struct Applies {
+    keys: BTreeSet<Key>,
+    /// Those that have begun and have not succeeded, or were left out because the kind was not served.
+    unfinished: usize,
+}
+
+impl Children {
+    pub(super) fn found_unserved(&self, resource: &str) {
+        self.of(resource, |applies| applies.unfinished += 1);
+    }
+
+    fn of<T>(&self, resource: &str, look: impl FnOnce(&mut Applies) -> T) -> T {
+        look(self.by_resource.lock().entry(resource.to_owned()).or_default())
+    }
+}
+
+impl<K: Resource + Send + Sync> Context<K> {
+    /// Makes a child of this reconcile's object what is `wanted`, by server-side apply, and gives it as it then is.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, Scene { maps, .. }| {
+    /// let flags = ctx.apply(&maps, json!({ "metadata": { "name": "flags" }, "data": { "beta": "on" } })).await?;
+    /// assert_eq!(flags.data.as_ref().unwrap()["beta"], "on");
+    /// assert_eq!(flags.owner_references()[0].name, "web");
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// `wanted` is a struct of the informer's kind, or JSON. It names the child, and has every field that you care about.
+    /// Its namespace is the owner's unless it says otherwise. A null is no field, `status` is left out, and a Secret's
+    /// `stringData` is sent as `data`.
+    ///
+    /// A field that was wanted last time and is not now is removed, and one that someone has changed is put back. What other
+    /// managers have added stays. If nothing would change, no request is made. For that the child has the annotation
+    /// `kube-informer/applied`. The child is a [tracked read](Self::get), and the write is [noted](Self::client).
+    ///
+    /// The child gets a controller reference to its owner. Where Kubernetes allows none, in another namespace or outside all, it
+    /// gets the label `kube-informer/owner`. The owner then gets a finalizer, and the controller deletes the child when the
+    /// owner has no other finalizer left.
+    ///
+    /// It needs the rights to `create` and `patch` the kind. For a child with the label it also needs `delete`, and `patch` on
+    /// the owner.
+    ///
+    /// # Errors
+    /// [`Conflict`](crate::ErrorKind::Conflict) if the name is someone else's object, and the error says how to adopt it.
+    /// [`Terminating`](crate::ErrorKind::Terminating) if the child, its namespace or the owner is being deleted. Return that error, and
+    /// the key waits for the change. [`Invalid`](crate::ErrorKind::Invalid) if the informer would not show the child. And whatever the
+    /// server refuses.
+    pub fn apply<T>(
+        &self,
+        informer: &Informer<T>,
+        wanted: impl Serialize,
+    ) -> impl Future<Output = Result<Arc<T>, Error>> + Send
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        let (children, resource) = (&self.call.children, &informer.scope().resource);
+        let wanted = serde_json::to_value(wanted);
+        async move {
+            children.of(resource, |applies| applies.unfinished += 1);
+            // Boxed, or a reconcile's future would be nested too deeply for the compiler's default limit.
+            let child = self.apply_child(informer, wanted).boxed().await?;
+            children.of(resource, |applies| applies.unfinished -= 1);
+            Ok(child)
+        }
+    }
+
+    /// Deletes those of this object's children in an informer that this reconcile does not [`apply`](Self::apply).
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
+    /// let (services, children) = (cluster.informer::<Service>().start(), maps.clone());
+    /// tokio::spawn(Controller::new(&services).run(async move |_, ctx| {
+    ///     let version = ctx.object().and_then(|service| service.labels().get("version").cloned());
+    ///     ctx.apply(&children, map(version.as_deref().unwrap_or("v1"))).await?;
+    ///     ctx.prune(&children).await?;
+    ///     Ok(Action::done())
+    /// }));
+    /// let mut events = maps.subscribe();
+    /// while maps.get("default/v1").is_none() { events.next().await; }
+    /// let upgrade = Patch::Merge(json!({ "metadata": { "labels": { "version": "v2" } } }));
+    /// Api::<Service>::default_namespaced(cluster.client()).patch("web", &Default::default(), &upgrade).await?;
+    /// while maps.get("default/v1").is_some() { events.next().await; }
+    /// assert!(maps.get("default/v2").is_some() && maps.get("default/settings").is_some());
+    /// # Ok(()) }) }
+    /// ```
+    ///
+    /// Call it after the applies. The deletes are made when the reconcile has returned `Ok`, and only if every apply of that kind
+    /// has succeeded, so no child goes before its replacement is there. If one of them fails, so has the reconcile.
+    ///
+    /// A child is an object whose controller reference has this object's uid, or one that `apply` has labelled with that. One that
+    /// another controller has applied for the same owner is left alone, and so is one that has changed since it was read. The children
+    /// are a tracked read. It needs the right to `delete` the kind.
+    ///
+    /// # Errors
+    /// As [`indexed`](Self::indexed).
+    pub fn prune<T>(&self, informer: &Informer<T>) -> impl Future<Output = Result<(), Error>> + Send
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        async move { self.plan_prune(informer).boxed().await }
+    }
+}

@@ -1,0 +1,137 @@
+//! What a store keeps of a child that `Context::apply` has written, to tell without a request that another apply would
+//! change nothing. That takes two facts:
+//!
+//! 1. The same is wanted as last time. The child has an annotation, the *receipt*, with a hash of what was applied.
+//! 2. Nobody has touched it since. Whoever changes or removes a field takes it out of our entry in `managedFields`, so
+//!    that entry must still have every field that is wanted.
+//!
+//! No values are compared, so it does not matter how the server or a webhook has rewritten them. Both facts are read from
+//! the server's bytes, and so do not depend on the informer's type, form or transform.
+
+mod owned;
+
+use std::fmt;
+
+use kube::Resource;
+use kube_informer_wire::{Decoder, DecoderOptions, Needle, Object};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::Xxh3;
+
+use self::owned::{Kind, Owned};
+
+/// It is stored on users' objects, so it can never change.
+pub(crate) const RECEIPT: &str = "kube-informer/applied";
+
+/// Four hashes. A Secret's values are in none of them, since an annotation is shown where they are not.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Receipt {
+    pub(crate) writer: Writer,
+    /// Of the owner's uid and the child's key, so that it does not hold for a copy of the child.
+    pub(crate) owner: u64,
+    pub(crate) content: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Writer {
+    manager: u32,
+    controller: u32,
+}
+
+impl Writer {
+    pub(crate) fn new(field_manager: &str, controller: &str) -> Self {
+        Self { manager: hash(&[field_manager]) as u32, controller: hash(&[controller]) as u32 }
+    }
+}
+
+/// It is the same in every process and version.
+pub(crate) fn hash(texts: &[&str]) -> u64 {
+    let mut hasher = Xxh3::new();
+    for text in texts {
+        hasher.update(text.as_bytes());
+        hasher.update(b"\0");
+    }
+    hasher.digest()
+}
+
+impl fmt::Display for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { writer: Writer { manager, controller }, owner, content } = self;
+        write!(f, "{manager:08x}-{controller:08x}-{owner:016x}-{content:016x}")
+    }
+}
+
+impl Receipt {
+    pub(crate) fn on(object: &Value) -> Option<Self> {
+        Self::parse(object["metadata"]["annotations"][RECEIPT].as_str()?)
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.splitn(4, '-').map(|part| u64::from_str_radix(part, 16).ok());
+        let mut next = || parts.next().flatten();
+        let writer = Writer { manager: next()?.try_into().ok()?, controller: next()?.try_into().ok()? };
+        Some(Self { writer, owner: next()?, content: next()? })
+    }
+}
+
+/// The two facts about one version of a child.
+pub struct Applied {
+    pub(crate) receipt: Receipt,
+    /// An [`Owned`] as JSON, which takes a fraction of its memory.
+    owned: Box<str>,
+}
+
+impl Applied {
+    /// Whether to apply this, with its receipt, would certainly change nothing.
+    pub(crate) fn is_up_to_date(&self, wanted: &Value) -> bool {
+        Receipt::on(wanted) == Some(self.receipt)
+            && serde_json::from_str(&self.owned).is_ok_and(|owned: Owned| owned.has_object(wanted))
+    }
+}
+
+/// For one informer.
+pub(crate) struct AppliedReader {
+    receipt: Needle,
+    /// Unlike the informer's, it keeps `managedFields`.
+    decoder: Decoder,
+    kind: Kind,
+    is_metadata_only: bool,
+}
+
+impl AppliedReader {
+    pub(crate) fn of<K: Resource>(dynamic_type: &K::DynamicType) -> Self {
+        let (api_version, kind) =
+            (K::api_version(dynamic_type).into_owned(), K::kind(dynamic_type).into_owned());
+        let is_secret = api_version == "v1" && kind == "Secret";
+        let options =
+            DecoderOptions { api_version, kind, managed_fields: true, metadata_only: K::metadata_api() };
+        let decoder = Decoder::new(options);
+        let kind = match decoder.is_built_in() {
+            _ if is_secret => Kind::Secret,
+            true => Kind::BuiltIn,
+            false => Kind::Custom,
+        };
+        Self { receipt: Needle::new(RECEIPT), decoder, kind, is_metadata_only: K::metadata_api() }
+    }
+
+    /// `None` for an object without a receipt, which costs one search of its bytes.
+    pub(super) fn read(&self, bytes: &Object<'_>) -> Option<Applied> {
+        #[derive(Deserialize)]
+        struct OnlyMetadata {
+            metadata: Value,
+        }
+        if !bytes.contains(&self.receipt) {
+            return None;
+        }
+        let only_metadata =
+            || self.decoder.decode(bytes).ok().map(|only: OnlyMetadata| json!({ "metadata": only.metadata }));
+        // The answer to a write is whole in any case, and must be judged as its event will be. And a newer server's protobuf
+        // may have a field that we cannot name.
+        let whole = (!self.is_metadata_only).then(|| self.decoder.decode::<Value>(bytes).ok()).flatten();
+        let object = whole.or_else(only_metadata)?;
+        let receipt = Receipt::on(&object)?;
+        let owned =
+            Owned::of(&object, self.kind, |manager| hash(&[manager]) as u32 == receipt.writer.manager);
+        Some(Applied { receipt, owned: serde_json::to_string(&owned).ok()?.into() })
+    }
+}

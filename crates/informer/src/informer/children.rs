@@ -1,0 +1,107 @@
+//! The reads behind `Context::apply` and `Context::prune`.
+
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::Resource;
+use kube_informer_wire::{Encoding, Object};
+
+use super::applied::Applied;
+use super::cache::decode;
+use super::handle::Informer;
+use super::strict_reads::unreadable;
+use crate::error::{Error, ErrorKind};
+use crate::health::Moment;
+use crate::index::Index;
+use crate::key::{AsKey, Key};
+use crate::table::{Body, Head};
+
+/// One version of an object, which may be unreadable: an apply can still repair it, and a prune delete it.
+pub(crate) struct Child<K> {
+    pub(crate) key: Key,
+    body: Body<K>,
+    informer: Informer<K>,
+}
+
+impl<K: Resource> Child<K> {
+    pub(crate) fn head(&self) -> Head<'_> {
+        self.body.head(K::meta)
+    }
+
+    pub(crate) fn applied(&self) -> Option<&Applied> {
+        if let Body::Applied(applied) = &self.body { Some(&applied.1) } else { None }
+    }
+
+    pub(crate) fn object(self) -> Result<Arc<K>, Error> {
+        decode(&self.key, self.body)
+            .map_err(|reason| unreadable(&self.informer.0.scope.resource, &self.key, &reason))
+    }
+}
+
+impl<K: Resource + Send + Sync + 'static> Informer<K> {
+    pub(crate) fn child_of(&self, key: Key, body: Body<K>) -> Child<K> {
+        Child { key, body, informer: self.clone() }
+    }
+
+    /// It costs a request only while the store has never had an object.
+    pub(crate) async fn is_namespaced(&self, since: Moment) -> Result<bool, Error> {
+        if self.0.health.watch(None, |_| ()).is_none() {
+            return Ok(true);
+        }
+        if self.0.server.known_scope().is_none() {
+            self.caught_up(None, since).await?;
+            self.check_served()?;
+        }
+        self.0.learn_scope();
+        self.0.server.is_namespaced().await
+    }
+
+    /// The cached object. That there is none proves nothing.
+    pub(crate) async fn child(&self, key: &Key, since: Moment) -> Result<Option<Child<K>>, Error> {
+        self.caught_up(key.namespace(), since).await?;
+        self.check_served()?;
+        match self
+            .0
+            .store
+            .read(|table| (table.body(key.key_ref()).cloned(), table.has_listed(key.namespace())))
+        {
+            (_, None) => Err(self.unwatched(key.namespace())),
+            (body, _) => Ok(body.map(|body| self.child_of(key.clone(), body))),
+        }
+    }
+
+    fn check_served(&self) -> Result<(), Error> {
+        let text =
+            || format!("the server does not serve {} in {}", self.scope().resource, self.scope().api_version);
+        if self.0.health.is_served() { Ok(()) } else { Err(Error::new(ErrorKind::NotFound, text())) }
+    }
+
+    /// The object in the answer to a write, as the store would have it.
+    pub(crate) fn child_in_answer(&self, key: &Key, answer: &[u8]) -> Result<Child<K>, Error> {
+        let (intake, resource) = (&self.0.intake, &self.scope().resource);
+        let broken = |why: String| {
+            Error::new(
+                ErrorKind::Server,
+                format!("the answer about {resource} {key} breaks the protocol: {why}"),
+            )
+        };
+        let bytes = Object::parse(Encoding::Json, answer, self.0.server.options.limits)
+            .map_err(|error| broken(error.to_string()))?;
+        match intake
+            .body(&bytes, true)
+            .map_err(|error| error.reason().unwrap_or_else(|_| "it is not JSON".into()))
+        {
+            Ok((body, _)) => Ok(self.child_of(key.clone(), body)),
+            Err(reason) => Err(unreadable(resource, key, &reason)),
+        }
+    }
+
+    /// It is made at the first call, and then lives as long as the informer.
+    pub(crate) fn by_owner(&self, owner_of: fn(&ObjectMeta) -> Option<String>) -> Index<K, String> {
+        let index = self
+            .0
+            .by_owner
+            .get_or_init(|| self.0.store.index("owner", move |object: &K| owner_of(object.meta())));
+        index.clone().with_owner(Some(self.0.clone()))
+    }
+}
