@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, CustomResource, CustomResourceExt, Resource, ResourceExt};
-use kube_informer::{Action, Cluster, Context, Controller, Manager};
+use kube::{CustomResource, CustomResourceExt, ResourceExt};
+use kube_informer::{Action, Cluster, Context, Controller, Informer, Manager};
 use serde_json::json;
 
 #[derive(CustomResource, Clone, Debug, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
@@ -16,7 +15,7 @@ struct PageSpec {
     template: String,
 }
 
-async fn reconcile(page: Arc<Page>, ctx: Context<Page>, _state: ()) -> anyhow::Result<Action> {
+async fn reconcile(page: Arc<Page>, ctx: Context<Page>, maps: Informer<ConfigMap>) -> anyhow::Result<Action> {
     let (namespace, name) = (page.namespace().unwrap_or_default(), format!("page-{}", page.name_any()));
     let Some(template) = ctx.fetch::<ConfigMap>((&namespace, &page.spec.template)).await? else {
         ctx.warning("NoTemplate", &format!("there is no ConfigMap {}", page.spec.template)).await;
@@ -25,18 +24,15 @@ async fn reconcile(page: Arc<Page>, ctx: Context<Page>, _state: ()) -> anyhow::R
     let mut files = template.data.clone().unwrap_or_default();
     files.values_mut().for_each(|text| *text = text.replace("TITLE", &page.spec.title));
 
-    let (labels, owner) = (json!({ "example.com/page": "true" }), page.controller_owner_ref(&()));
-    let metadata = json!({ "name": name, "labels": labels, "ownerReferences": [owner] });
-    let wanted = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": files });
-    let api = Api::<ConfigMap>::namespaced(ctx.client(), &namespace);
-    api.patch(&name, &PatchParams::apply("pages").force(), &Patch::Apply(wanted)).await?;
+    let metadata = json!({ "name": name, "labels": { "example.com/page": "true" } });
+    ctx.apply(&maps, json!({ "metadata": metadata, "data": files })).await?;
     Ok(Action::done())
 }
 
 fn manager(cluster: &Cluster) -> Manager {
     let pages = cluster.informer::<Page>().start();
     let rendered = cluster.informer::<ConfigMap>().labels("example.com/page").start();
-    let controller = Controller::new(&pages).owns(&rendered).run_with((), reconcile);
+    let controller = Controller::new(&pages).owns(&rendered).run_with(rendered, reconcile);
     Manager::new(cluster).leader_election("pages").add(controller)
 }
 
@@ -52,7 +48,8 @@ async fn main() -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use kube::Client;
+    use kube::api::{Patch, PatchParams};
+    use kube::{Api, Client};
     use kube_informer_testkit::Sweep;
 
     use super::*;
