@@ -184,7 +184,14 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn triggers(mut self, keys: impl Stream<Item: Into<Key>> + Send + 'static) -> Self {
-        self.sources.add_stream(keys.map(|key| key.into()).boxed());
+        self.sources.add_stream(keys.map(|key| Some(key.into())).boxed());
+        self
+    }
+
+    /// Reconciles every object again whenever a stream gives anything, as when the operator's settings have changed. Like a resync,
+    /// that gives way to real changes. Several items within a second count as one more.
+    pub fn reconcile_all_on(mut self, signals: impl Stream + Send + 'static) -> Self {
+        self.sources.add_stream(signals.map(|_| None).boxed());
         self
     }
 

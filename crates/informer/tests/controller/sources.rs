@@ -160,3 +160,15 @@ async fn a_resync_repeats_objects_past_a_filter() {
     let source = Source::new(&world.informers().0).filter(|_, _| false).resync(Duration::from_millis(20));
     Journal::of(Controller::new(source)).expect(&["a=1"; 3]).await;
 }
+
+#[tokio::test]
+async fn a_signal_reconciles_every_object_again() {
+    let (world, (signal, signals)) = (World::new().await, triggers());
+    world.create("a", "1").await;
+    world.create("b", "1").await;
+    let journal = Journal::of(Controller::new(&world.informers().0).reconcile_all_on(signals));
+    for _ in 0..2 {
+        journal.expect_only(&["a=1", "b=1"]).await;
+        signal("the settings have changed");
+    }
+}

@@ -2,9 +2,10 @@
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
+use kube::runtime::events::{Event, EventType};
 
 use super::Context;
-use super::recorder::Type;
+use super::recorder::{Occurrence, Type};
 use crate::key::Key;
 use crate::scope::Scope;
 
@@ -29,7 +30,7 @@ impl<K: Resource> Context<K> {
     /// goes on. A refusal is logged. It needs the rights to `create` and `patch` `events.events.k8s.io`; those of a
     /// cluster-scoped object are in the namespace `default`.
     pub async fn event(&self, reason: &str, note: &str) {
-        self.publish(Type::Normal, reason, note).await;
+        self.record(Occurrence::new(Type::Normal, reason, note)).await;
     }
 
     /// Like [`event`](Self::event), with the type `Warning`.
@@ -43,13 +44,34 @@ impl<K: Resource> Context<K> {
     /// # Ok(()) }) }
     /// ```
     pub async fn warning(&self, reason: &str, note: &str) {
-        self.publish(Type::Warning, reason, note).await;
+        self.record(Occurrence::new(Type::Warning, reason, note)).await;
     }
 
-    async fn publish(&self, type_: Type, reason: &str, note: &str) {
+    /// Like [`event`](Self::event), for kube's own type, which also says what was done and to which other object.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { in_reconcile(async |ctx, Scene { pods, .. }| {
+    /// use kube::Resource;
+    /// use kube::runtime::events::{Event, EventType};
+    ///
+    /// let secondary = pods.get("default/web-0").map(|pod| pod.object_ref(&()));
+    /// let (reason, action) = ("Unhealthy".into(), "Evict".into());
+    /// ctx.publish(&Event { type_: EventType::Warning, reason, note: None, action, secondary }).await;
+    /// let events = Api::<k8s_openapi::api::events::v1::Event>::all(ctx.client()).list(&Default::default()).await?;
+    /// assert_eq!(events.items[0].related.as_ref().unwrap().name.as_deref(), Some("web-0"));
+    /// # Ok(()) }) }
+    /// ```
+    pub async fn publish(&self, Event { type_, reason, note, action, secondary }: &Event) {
+        let type_ = if *type_ == EventType::Warning { Type::Warning } else { Type::Normal };
+        let occurrence = Occurrence::new(type_, reason, note.as_deref().unwrap_or_default());
+        self.record(occurrence.with(action, secondary.clone())).await;
+    }
+
+    async fn record(&self, occurrence: Occurrence) {
         let (Some(object), services) = (&self.object, &self.call.services) else { return };
         let about = reference(services.primary.scope(), &self.call.key, object.meta().uid.clone());
-        services.events.publish(about, type_, reason, note).await;
+        services.events.publish(about, occurrence).await;
     }
 }
 

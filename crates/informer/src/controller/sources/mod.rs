@@ -34,11 +34,14 @@ use crate::store::MergeClock;
 use crate::task::Task;
 use crate::watchdog::CHECK_INTERVAL;
 
+/// `None` stands for every key.
+type Triggers = BoxStream<'static, Option<Key>>;
+
 /// Those that a controller was given, before it starts.
 #[derive(Default)]
 pub(super) struct Sources {
     by_informer: Vec<Box<dyn AnyMappers>>,
-    streams: Vec<BoxStream<'static, Key>>,
+    streams: Vec<Triggers>,
 }
 
 /// All the ways from one informer's changes to keys.
@@ -72,7 +75,7 @@ impl Sources {
         }
     }
 
-    pub(super) fn add_stream(&mut self, keys: BoxStream<'static, Key>) {
+    pub(super) fn add_stream(&mut self, keys: Triggers) {
         self.streams.push(keys);
     }
 
@@ -87,11 +90,12 @@ impl Sources {
     }
 }
 
-async fn forward(keys: BoxStream<'static, Key>, surroundings: Arc<Surroundings>) {
+async fn forward(keys: Triggers, surroundings: Arc<Surroundings>) {
     let mut keys = AssertUnwindSafe(keys).catch_unwind();
     while let Some(key) = keys.next().await {
         match key {
-            Ok(key) => surroundings.waker.wake(&key, &Wake::Urgent(Cause::Stream)),
+            Ok(None) => surroundings.waker.wake_all(),
+            Ok(Some(key)) => surroundings.waker.wake(&key, &Wake::Urgent(Cause::Stream)),
             Err(_) => {
                 surroundings.metrics.source_panics.increment(1);
                 tracing::error!("a stream of triggers panicked, and has ended");

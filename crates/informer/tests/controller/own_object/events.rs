@@ -180,9 +180,43 @@ async fn a_shutdown_writes_the_counts_that_were_waiting() {
 }
 
 on_both_servers!(
+    an_event_about_another_related_object_is_another_event,
     repeats_of_an_event_are_counted_and_another_note_is_another_event,
     any_object_controller_and_reason_give_a_valid_event,
     a_flood_is_combined_and_hides_neither_its_last_note_nor_another_reason,
     repeats_are_counted_for_thousands_of_objects,
     an_event_outlasts_an_outage_a_lost_answer_and_its_own_expiry,
 );
+
+async fn an_event_about_another_related_object_is_another_event(world: World) {
+    use kube::runtime::events::{Event, EventType};
+    world.create("a", "1").await;
+    let journal = Journal::of_reads(Controller::new(&world.informers().0), async |_, ctx| {
+        for (name, version, action) in
+            [("x", "1", "Evict"), ("x", "2", "Evict"), ("y", "1", "Evict"), ("y", "1", "")]
+        {
+            let secondary =
+                serde_json::from_value(json!({ "kind": "Pod", "name": name, "resourceVersion": version }))
+                    .unwrap();
+            ctx.publish(&Event {
+                type_: EventType::Normal,
+                reason: "Full".into(),
+                note: None,
+                action: action.into(),
+                secondary,
+            })
+            .await;
+        }
+        Ok(String::new())
+    });
+    journal.expect(&["a: "]).await;
+    let stored = Api::<k8s_openapi::api::events::v1::Event>::default_namespaced(world.server.client());
+    let mut found = Vec::new();
+    for event in
+        stored.list(&Default::default()).await.unwrap().into_iter().filter(|event| event.related.is_some())
+    {
+        let count = occurrences(std::slice::from_ref(&event));
+        found.push(format!("{} {} {count}", event.action.unwrap(), event.related.unwrap().name.unwrap()));
+    }
+    assert_eq!(found, ["Evict x 2", "Evict y 1", "Reconcile y 1"]);
+}

@@ -14,11 +14,10 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use self::request::{LONGEST_NOTE, LONGEST_REASON, Reporter};
-pub(super) use self::series::Type;
+use self::request::Reporter;
+pub(super) use self::series::{Occurrence, Type};
 use self::writer::Writer;
 use super::client::Clients;
-use super::text::cut;
 use crate::coop::time_sliced;
 use crate::task::Task;
 
@@ -41,19 +40,13 @@ impl Recorder {
         Self { reporter, span: tracing::Span::current(), writers: Mutex::default() }
     }
 
-    pub(super) async fn publish(&self, about: ObjectReference, type_: Type, reason: &str, note: &str) {
-        let writer = self.writer(&about.namespace);
-        writer.publish(about, type_, cut(reason, LONGEST_REASON), cut(note, LONGEST_NOTE)).await;
+    pub(super) async fn publish(&self, about: ObjectReference, occurrence: Occurrence) {
+        self.writer(&about.namespace).publish(about, occurrence).await;
     }
 
     /// Publishes a Warning in the background. Each namespace has one such write at a time, however many objects there are.
     pub(super) fn warn_later(&self, about: ObjectReference, reason: &str, note: &str) {
-        self.writer(&about.namespace).publish_later(
-            about,
-            Type::Warning,
-            reason.to_owned(),
-            cut(note, LONGEST_NOTE),
-        );
+        self.writer(&about.namespace).publish_later(about, Occurrence::new(Type::Warning, reason, note));
     }
 
     fn writer(&self, namespace: &Option<String>) -> Arc<Writer> {

@@ -12,7 +12,11 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::Instant;
+
+use super::request::{LONGEST_NOTE, LONGEST_REASON};
+use crate::controller::context::text::cut;
 
 const MEMORY: Duration = Duration::from_secs(600);
 const NOTES_OF_ONE_REASON: usize = 9;
@@ -30,12 +34,33 @@ pub(in crate::controller::context) enum Type {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Occurrence {
+pub(in crate::controller::context) struct Occurrence {
     pub(super) type_: Type,
     pub(super) reason: String,
     pub(super) note: String,
+    pub(super) action: String,
+    pub(super) related: Option<Box<ObjectReference>>,
     /// In microseconds since 1970. No two of a namespace have the same.
     pub(super) time: i64,
+}
+
+impl Occurrence {
+    /// Its writer gives it a time.
+    pub(in crate::controller::context) fn new(type_: Type, reason: &str, note: &str) -> Self {
+        let (reason, note) = (cut(reason, LONGEST_REASON), cut(note, LONGEST_NOTE));
+        Self { type_, reason, note, action: "Reconcile".to_owned(), related: None, time: 0 }
+    }
+
+    pub(in crate::controller::context) fn with(self, action: &str, related: Option<ObjectReference>) -> Self {
+        // Each new version of it would begin another series.
+        let related = related.map(|related| Box::new(ObjectReference { resource_version: None, ..related }));
+        let action = if action.is_empty() { self.action } else { cut(action, LONGEST_REASON) };
+        Self { action, related, ..self }
+    }
+
+    fn says_the_same(&self, other: &Self) -> bool {
+        (&self.note, &self.action, &self.related) == (&other.note, &other.action, &other.related)
+    }
 }
 
 /// What the server is to have.
@@ -134,7 +159,7 @@ impl History {
             of_type().filter(|(_, series)| series.takes != Takes::Any && series.latest.reason == new.reason)
         };
         let equal =
-            of_reason().find(|(_, series)| series.takes == Takes::Equal && series.latest.note == new.note);
+            of_reason().find(|(_, series)| series.takes == Takes::Equal && series.latest.says_the_same(new));
         let similar = of_reason().find(|(_, series)| series.takes == Takes::SameReason);
         if let Some((position, _)) = equal.or(similar) {
             Ok(position)
@@ -219,8 +244,7 @@ mod tests {
 
         fn occur(&mut self, type_: Type, reason: &str, note: &str) -> Option<Write> {
             self.occurrences += 1;
-            let occurrence =
-                Occurrence { type_, reason: reason.into(), note: note.into(), time: self.occurrences };
+            let occurrence = Occurrence { time: self.occurrences, ..Occurrence::new(type_, reason, note) };
             self.history.add(occurrence, self.now)
         }
 

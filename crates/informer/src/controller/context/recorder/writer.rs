@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::request::Reporter;
-use super::series::{History, Occurrence, Type, Write};
+use super::series::{History, Occurrence, Write};
 use crate::coop::yield_if_due;
 use crate::error::{describe, with_missing_rule};
 
@@ -55,14 +55,14 @@ impl Writer {
         Self { reporter, state: Mutex::default(), has_new_timer: Notify::new() }
     }
 
-    pub(super) async fn publish(&self, about: ObjectReference, type_: Type, reason: String, note: String) {
-        if let Some(job) = self.add(about, Occurrence { type_, reason, note, time: 0 }, true) {
+    pub(super) async fn publish(&self, about: ObjectReference, occurrence: Occurrence) {
+        if let Some(job) = self.add(about, occurrence, true) {
             self.write(&job).await;
         }
     }
 
-    pub(super) fn publish_later(&self, about: ObjectReference, type_: Type, reason: String, note: String) {
-        self.add(about, Occurrence { type_, reason, note, time: 0 }, false);
+    pub(super) fn publish_later(&self, about: ObjectReference, occurrence: Occurrence) {
+        self.add(about, occurrence, false);
     }
 
     /// Writes all that is waiting, until a write fails.
