@@ -28,7 +28,7 @@ pub(super) async fn send(
     let path = server.path_of(key) + subresource;
     let request = Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
     let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;
-    serde_json::from_str(&client.request_text(request).await?).map_err(kube::Error::SerdeError)
+    serde_json::from_str(&Box::pin(client.request_text(request)).await?).map_err(kube::Error::SerdeError)
 }
 
 /// kube-apiserver tests two strings by their JSON text, in which Go escapes these characters.

@@ -9,9 +9,10 @@ use kube::Resource;
 use super::handle::{Informer, Origin};
 use super::own_write::{OwnWrite, Sighting};
 use super::running::Running;
+use crate::cluster::Registry;
 use crate::coop::yield_if_due;
 use crate::error::Error;
-use crate::health::{Health, Moment};
+use crate::health::{Condition, Health, Moment};
 use crate::index::Index;
 use crate::key::{AsKey, Key};
 use crate::reflector::{Answer, ApiReader};
@@ -130,17 +131,9 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
 
     /// Waits until each optional informer of its cluster has had an answer, be it a failure.
     pub(crate) async fn optional_ones_answered(&self) {
-        for health in
-            self.1.registry.iter().flat_map(|registry| registry.optional()).collect::<Vec<Arc<Health>>>()
-        {
-            health
-                .until(|| {
-                    health
-                        .find(|watch| (!watch.has_listed() && watch.cause.is_none()).then_some(()))
-                        .is_none()
-                        .then_some(())
-                })
-                .await;
+        let is_unanswered = |watch: &Condition| !watch.has_listed() && watch.cause.is_none();
+        for health in self.1.registry.as_deref().map(Registry::optional).unwrap_or_default() {
+            health.until(|| health.namespaces(is_unanswered).is_empty().then_some(())).await;
         }
     }
 

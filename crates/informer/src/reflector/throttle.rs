@@ -37,8 +37,9 @@ impl Throttle {
                 }
                 sleep_until(until).await;
             }
-            connection.ready().await?;
-            let error = match within(TIMEOUT, request()).await {
+            // Both are boxed, or a reconcile's future would be nested almost too deeply for the compiler's default limit.
+            Box::pin(connection.ready()).await?;
+            let error = match within(TIMEOUT, Box::pin(request())).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) => error,
             };

@@ -7,6 +7,9 @@
 //! `SIMULATION_SEEDS=0..1000000` chooses the seeds, and a range of one seed prints what happens in it.
 //! `SIMULATION_THREADS` is the number of threads, by default one for each core.
 
+// A quarter below the default, which leaves room for users to nest the context's futures in their own.
+#![recursion_limit = "96"]
+
 mod calm;
 mod coverage;
 mod fairness;

@@ -152,10 +152,10 @@ impl<K: Resource + Send + Sync> Context<K> {
     ///
     /// # Errors
     /// As [`indexed`](Self::indexed).
-    pub fn prune<T>(&self, informer: &Informer<T>) -> impl Future<Output = Result<(), Error>> + Send
+    pub async fn prune<T>(&self, informer: &Informer<T>) -> Result<(), Error>
     where
         T: Resource + Send + Sync + 'static,
     {
-        async move { self.plan_prune(informer).boxed().await }
+        self.plan_prune(informer).boxed().await
     }
 }

@@ -105,12 +105,15 @@ impl<K: Resource> Context<K> {
         self.add_finalizer(self.last_answer().unwrap_or_else(|| self.cached_metadata()), name).await
     }
 
-    /// Those that the object has, which a transform may hide.
+    /// Those of a terminating object. If neither a finalizer nor a grace period seems to keep it, a transform may hide them.
     pub(in crate::controller::context) async fn finalizers(&self) -> Result<Vec<String>, kube::Error> {
-        let known = match self.call.services.primary.has_transform() {
-            true => self.read_from_server().await?.unwrap_or_default(),
-            false => self.cached_metadata(),
-        };
+        let mut known = self.cached_metadata();
+        let grace_period =
+            self.object.as_ref().and_then(|object| object.meta().deletion_grace_period_seconds);
+        let seems_free = finalizers(&known).next().is_none() && grace_period.unwrap_or_default() == 0;
+        if seems_free && self.call.services.primary.has_transform() {
+            known = self.read_from_server().await?.unwrap_or_default();
+        }
         Ok(finalizers(&known).filter_map(Value::as_str).map(str::to_owned).collect())
     }
 
