@@ -109,13 +109,26 @@ impl Connection {
 
     /// Sends a request for a path on the server. It is sent again only if the server never took it, or redirects it.
     pub async fn send(&self, request: Request<kube::client::Body>) -> Result<Response<Body>> {
-        let response = match &self.backend {
-            Backend::Own(renewer) => send(renewer, request).await?,
+        let method = request.method().to_string();
+        let (result, host) = match &self.backend {
+            Backend::Own(renewer) => {
+                let result = send(renewer, request).await;
+                (result, renewer.current().address.split('/').nth(2).unwrap_or_default().to_owned())
+            }
             Backend::KubeClient(client) => {
-                let response = client.send(request).await.map_err(|error| self.explain(error.into()))?;
-                response.map(|body| body.map_err(BoxError::from).boxed_unsync())
+                let result = client.send(request).await.map_err(|error| self.explain(error.into()));
+                (
+                    result.map(|response| response.map(|body| body.map_err(BoxError::from).boxed_unsync())),
+                    String::new(),
+                )
             }
         };
+        // As client-go counts them.
+        let code =
+            result.as_ref().map_or("<error>".to_owned(), |response| response.status().as_str().to_owned());
+        metrics::counter!("rest_client_requests_total", "code" => code, "host" => host, "method" => method)
+            .increment(1);
+        let response = result?;
         self.warnings.log(response.headers());
         Ok(response)
     }

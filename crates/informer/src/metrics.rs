@@ -16,6 +16,18 @@ pub(crate) fn recorder_has_come() {
     HAS_OUR_RECORDER.store(true, Ordering::Release);
 }
 
+/// Gives the present recorder a line of help for each metric.
+pub(crate) fn describe_all() {
+    for line in include_str!("metrics_help.txt").lines() {
+        match line.splitn(3, ' ').collect::<Vec<&str>>()[..] {
+            ["counter", name, help] => metrics::describe_counter!(name, help),
+            ["gauge", name, help] => metrics::describe_gauge!(name, help),
+            ["histogram", name, help] => metrics::describe_histogram!(name, help),
+            _ => unreachable!("each line has a type, a name and a text"),
+        }
+    }
+}
+
 /// Tells whether handles are older than a manager's recorder. Make it before them.
 pub(crate) struct Registered(bool);
 

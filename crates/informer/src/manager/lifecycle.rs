@@ -40,7 +40,7 @@ pub(super) struct Group {
     #[cfg(feature = "serve")]
     pub(super) address: Option<String>,
     #[cfg(feature = "serve")]
-    pub(super) shows_failures: bool,
+    pub(super) pages: super::pages::Options,
 }
 
 #[derive(Clone, Default)]
@@ -98,10 +98,12 @@ impl Group {
                 stage: stage.clone(),
                 controllers: handles.clone(),
                 elections: own_elections.chain(self.election.clone()).collect(),
-                shows_failures: self.shows_failures,
+                options: self.pages,
             };
             super::serve::start(self.address.as_deref(), vitals).await?
         };
+
+        crate::metrics::describe_all();
 
         let (mut members, environment) = Members::new(self.election.clone());
         let shutdown = Shutdown::new(environment.stopping.clone());

@@ -3,6 +3,8 @@
 mod lifecycle;
 #[cfg(feature = "serve")]
 mod pages;
+#[cfg(all(feature = "serve", target_os = "linux"))]
+mod process;
 #[cfg(feature = "serve")]
 mod serve;
 mod signals;
@@ -190,7 +192,29 @@ impl Manager {
     /// off by default, since errors can hold secrets.
     #[cfg(feature = "serve")]
     pub fn show_failures(mut self) -> Self {
-        self.group.shows_failures = true;
+        self.group.pages.shows_failures = true;
+        self
+    }
+
+    /// Fails `/readyz`, and names the check there, while `check` says false or panics. It is called for each probe, so let it only
+    /// look at what a task of yours has found out.
+    #[cfg(feature = "serve")]
+    pub fn ready_when(
+        mut self,
+        name: impl Into<String>,
+        check: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.group.pages.checks.push((name.into(), Box::new(check)));
+        self
+    }
+
+    /// Adds a registry of your own to `/metrics`. `render` gives it in Prometheus' or OpenMetrics' text format, as the crates
+    /// `prometheus` and `prometheus-client` do. What you record through the `metrics` facade is there without this.
+    ///
+    /// If you have installed a recorder yourself, pass its `render` here: the library's metrics are then in it.
+    #[cfg(feature = "serve")]
+    pub fn metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.group.pages.registries.push(Box::new(render));
         self
     }
 

@@ -18,6 +18,7 @@ use crate::controller::Handle;
 use crate::election::{LeaderElection, Member};
 use crate::health::{State, Status};
 use crate::metrics::recorder_has_come;
+use crate::panic::catch_panic;
 
 /// In seconds, which is what all our histograms measure.
 const BUCKETS: [f64; 14] =
@@ -39,7 +40,17 @@ pub(super) struct Vitals {
     pub(super) stage: Arc<Mutex<Stage>>,
     pub(super) controllers: Vec<Arc<Handle>>,
     pub(super) elections: Vec<LeaderElection>,
+    pub(super) options: Options,
+}
+
+type UsersFunction<T> = Box<dyn Fn() -> T + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Options {
     pub(super) shows_failures: bool,
+    /// For readiness, each with its name.
+    pub(super) checks: Vec<(String, UsersFunction<bool>)>,
+    pub(super) registries: Vec<UsersFunction<String>>,
 }
 
 type Page = (StatusCode, String);
@@ -62,7 +73,7 @@ pub(super) fn answer<B>(request: &Request<B>, vitals: &Vitals) -> Response<Strin
         }
         "/healthz" => liveness(vitals),
         "/readyz" => readiness(vitals),
-        "/metrics" => metrics(),
+        "/metrics" => metrics(&vitals.options.registries),
         "/failures" => failures(vitals),
         _ => (StatusCode::NOT_FOUND, String::new()),
     };
@@ -95,6 +106,8 @@ fn readiness(vitals: &Vitals) -> Page {
             _ => vitals.elections.iter().find_map(LeaderElection::why_not_ready),
         });
     }
+    let failed = vitals.options.checks.iter().filter(|(_, check)| catch_panic(check) != Ok(true));
+    problems.extend(failed.map(|(name, _)| format!("{name}: not ready")));
     problems.sort();
     problems.dedup();
     let code = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
@@ -120,17 +133,29 @@ fn problems_of(controller: &Handle) -> Vec<String> {
     problems
 }
 
-fn metrics() -> Page {
-    match &*PROMETHEUS {
-        Some(prometheus) => (StatusCode::OK, prometheus.render()),
-        None => {
-            (StatusCode::NOT_FOUND, "the program has installed a metrics recorder of its own\n".to_owned())
-        }
+fn metrics(registries: &[UsersFunction<String>]) -> Page {
+    if PROMETHEUS.is_none() && registries.is_empty() {
+        let why = "the program has installed a metrics recorder of its own: give it to Manager::metrics\n";
+        return (StatusCode::NOT_FOUND, why.to_owned());
     }
+    let mut page = PROMETHEUS.as_ref().map(PrometheusHandle::render).unwrap_or_default();
+    for render in registries {
+        let Ok(text) = catch_panic(render) else {
+            return (StatusCode::INTERNAL_SERVER_ERROR, "a registry has panicked\n".to_owned());
+        };
+        // OpenMetrics' last line would end the page for some readers.
+        text.lines().filter(|line| *line != "# EOF").for_each(|line| _ = writeln!(page, "{line}"));
+    }
+    // Some registries have these too, and a scrape fails on a metric that comes twice.
+    #[cfg(target_os = "linux")]
+    if !page.contains("# TYPE process_cpu_seconds") {
+        page += &super::process::render();
+    }
+    (StatusCode::OK, page)
 }
 
 fn failures(vitals: &Vitals) -> Page {
-    if !vitals.shows_failures {
+    if !vitals.options.shows_failures {
         return (StatusCode::NOT_FOUND, "this page is off: Manager::show_failures turns it on\n".to_owned());
     }
     let mut page = String::new();

@@ -2,15 +2,18 @@
 
 use std::fs::File;
 use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use kube_informer::Manager;
+use kube_informer::{Controller, Manager};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::operator_process::{OperatorProcess, orders};
-use crate::support::{World, free_address, page, soon, until};
+use crate::support::{World, free_address, nothing, page, soon, until};
 
 /// All that the server sends until it closes the connection, or resets it.
 async fn rest_of(mut stream: TcpStream) -> String {
@@ -86,4 +89,33 @@ async fn idle_connections_stop_no_probe_and_leave_the_operator_its_file_descript
 async fn the_probes_answer_while_the_operator_holds_nearly_all_file_descriptors() {
     let log = probes_answer_behind_a_crowd(256, 220).await.read("log");
     assert!(log.contains("cannot open a file"), "they never ran out: {log}");
+}
+
+#[tokio::test]
+async fn the_operators_own_checks_and_metrics_are_on_the_pages() {
+    let (world, address, health) = (World::new().await, free_address(), Arc::new(AtomicU8::new(0)));
+    world.create("a", "1").await;
+    let database = health.clone();
+    let manager = Manager::new(&world.cluster)
+        .leader_election("lock")
+        .add(Controller::new(&world.informers().0).run_with((), nothing))
+        .ready_when("database", move || [false, true][usize::from(database.load(Relaxed))])
+        .metrics(|| "# HELP orders Taken.\n# TYPE orders gauge\norders 3\n# EOF\n".to_owned());
+    tokio::spawn(manager.serve(&address).shutdown_on(pending::<()>()).run());
+    for (state, answer) in
+        [(0, (503, "database: not ready\n")), (1, (200, "ok\n")), (2, (503, "database: not ready\n"))]
+    {
+        health.store(state, Relaxed);
+        until(async || page(&address, "/readyz").await == (answer.0, answer.1.to_owned())).await;
+    }
+
+    let host = world.server.url().split('/').nth(2).unwrap();
+    let requests = format!(r#"rest_client_requests_total{{code="201",host="{host}",method="POST"}}"#);
+    until(async || page(&address, "/metrics").await.1.contains(&requests)).await;
+    let text = page(&address, "/metrics").await.1;
+    assert!(text.contains("\norders 3\n") && !text.contains("# EOF"), "{text}");
+    assert_eq!(text.contains("\nprocess_resident_memory_bytes "), cfg!(target_os = "linux"), "{text}");
+    for name in text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert_eq!(text.matches(&format!("# HELP {name} ")).count(), 1, "{name}");
+    }
 }
