@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use super::resource::Resource;
 use crate::Request;
 
+/// How the message about a value of the wrong type begins.
+pub(super) const WRONG_TYPE: &str = "must be of type";
+
 pub(super) type Outcome<T> = Result<T, Failure>;
 
 #[derive(Debug)]
@@ -95,7 +98,9 @@ impl Failure {
     }
 
     pub(super) fn invalid(kind: &str, name: &str, field: &str, why: impl Display) -> Self {
-        let cause = json!({"reason": "FieldValueInvalid", "field": field, "message": why.to_string()});
+        let why = why.to_string();
+        let reason = if why.starts_with(WRONG_TYPE) { "FieldValueTypeInvalid" } else { "FieldValueInvalid" };
+        let cause = json!({"reason": reason, "field": field, "message": why});
         Self {
             details: json!({"name": name, "kind": kind, "causes": [cause]}),
             ..Self::new(422, format!("{kind} {name:?} is invalid: {field}: {why}"))

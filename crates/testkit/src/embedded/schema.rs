@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::failure::WRONG_TYPE;
 use super::object::{items, text};
 
 /// What becomes of a null in a field that is not nullable and has no default.
@@ -79,7 +80,7 @@ pub(super) fn validate(schema: &Value, value: &Value, path: &str) -> Result<(), 
         _ => true,
     };
     if !fits {
-        return broken(format!("must be of type {}", schema["type"].as_str().unwrap_or("integer or string")));
+        return broken(format!("{WRONG_TYPE} {}", schema["type"].as_str().unwrap_or("integer or string")));
     }
     if schema["enum"].as_array().is_some_and(|allowed| !allowed.contains(value)) {
         return broken(format!("Unsupported value: supported values: {}", schema["enum"]));

@@ -16,6 +16,7 @@ on_both_servers!(
     an_empty_list_is_put_back_and_costs_nothing_at_rest,
     a_custom_resources_map_that_has_lost_all_its_fields_is_repaired,
     text_that_yaml_would_misread_arrives_as_it_is,
+    a_custom_resources_list_or_map_can_be_emptied,
     an_edited_copy_that_another_manager_has_applied_is_repaired,
     what_cannot_be_applied_is_refused_with_its_cause,
 );
@@ -211,5 +212,28 @@ async fn an_edited_copy_that_another_manager_has_applied_is_repaired(world: Worl
     scene.api("Deployment web").0.patch("web", &as_kubectl, &copy).await.unwrap();
     scene.restart(all_kinds).await;
     scene.until_it_has("Deployment web", &format!("{CONTAINER}/image"), json!("nginx")).await;
+    scene.expect_rest(all_kinds).await;
+}
+
+async fn a_custom_resources_list_or_map_can_be_emptied(world: World) {
+    let scene = Scene::new(world).await;
+    scene.install_widgets().await;
+    scene.restart(all_kinds).await;
+    let widget = |spec: &Value| [json!({ "kind": "Widget", "metadata": { "name": "w" }, "spec": spec })];
+    let full =
+        json!({ "size": 1, "tags": ["x"], "parts": [{ "name": "a" }], "slots": { "a": { "size": 1 } } });
+    for (field, empty) in [("tags", json!([])), ("parts", json!([])), ("slots", json!({}))] {
+        for is_left_out in [false, true] {
+            scene.plan(&widget(&json!({ "size": 1 }))).await;
+            // The server's fault shows most where another manager has made the field.
+            scene.edit("Widget w", json!({ "spec": { field: null } })).await;
+            scene.edit("Widget w", json!({ "spec": { field: empty } })).await;
+            scene.plan(&widget(&json!({ "size": 1, field: full[field] }))).await;
+            let wanted = json!({ "size": 1, field: if is_left_out { &Value::Null } else { &empty } });
+            scene.plan(&widget(&wanted)).await;
+            let left = &scene.get("Widget w").await["spec"][field];
+            assert!(left.is_null() || *left == empty, "{field}: {left}");
+        }
+    }
     scene.expect_rest(all_kinds).await;
 }

@@ -59,7 +59,11 @@ fn child(rng: &mut Rng, kind: &str) -> Value {
                 "parts": parts, "tags": some(rng, [json!("x"), json!("y")]), "selector": { "app": format!("{b}") },
                 "slots": some_fields(rng, json!({ "a": { "size": c }, "b": { "mode": "b" } })), "free": { "x": a },
             });
-            json!({ "spec": some_fields(rng, spec) })
+            let mut spec = some_fields(rng, spec);
+            // The server would refuse the model's apply where that empties a list or a map.
+            spec.as_object_mut().unwrap().retain(|_, field| *field != json!([]) && *field != json!({}));
+            spec["size"] = b.into();
+            json!({ "spec": spec })
         }
     };
     child["metadata"] = json!({ "name": "child", "labels": some_fields(rng, json!({ "team": format!("{c}"), "tier": "web" })) });
@@ -145,7 +149,14 @@ async fn the_children_equal_those_of_an_operator_that_always_applies(world: Worl
                 }
                 .into();
                 let always = PatchParams::apply("operator").force();
-                scene.api(&both[1]).0.patch("child", &always, &Patch::Apply(wanted)).await.expect(&story);
+                match scene.api(&both[1]).0.patch("child", &always, &Patch::Apply(wanted)).await {
+                    // The server cannot take the last item out of this list for the model, so there is nothing more to compare.
+                    Err(kube::Error::Api(status)) if status.message.contains("must be of type") => {
+                        assert_eq!(scene.reconcile().await, [], "{story}");
+                        break;
+                    }
+                    result => drop(result.expect(&story)),
+                }
             }
 
             let (model, deadline) = (

@@ -15,7 +15,8 @@ use serde_json::Value;
 
 use super::owner::Owner;
 use super::wanted::Wanted;
-use super::{Context, hash};
+use super::{Context, emptied, hash};
+use crate::controller::json_patch;
 use crate::error::{Error, ErrorKind, of_write};
 use crate::informer::{Child, Informer};
 use crate::key::Key;
@@ -94,7 +95,7 @@ impl<K: Resource + Send + Sync> Context<K> {
                 return Err(being_deleted("its owner", informer, key));
             }
             tries += 1;
-            let error = match self.send(informer, wanted, uid.as_deref()).await {
+            let error = match self.send_or_empty(informer, wanted, uid.as_deref()).await {
                 Ok(answer) => {
                     let child = informer.child_in_answer(key, answer.as_bytes())?;
                     if !self.is_up_to_date(&child, wanted) {
@@ -148,6 +149,35 @@ impl<K: Resource + Send + Sync> Context<K> {
             }
         }
         Ok(object["metadata"]["uid"].as_str().map(str::to_owned))
+    }
+
+    /// See `emptied`.
+    async fn send_or_empty<T>(
+        &self,
+        informer: &Informer<T>,
+        wanted: &Wanted,
+        uid: Option<&str>,
+    ) -> Result<String, kube::Error>
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        let (cache, key) = (informer.cache(), &wanted.key);
+        match self.send(informer, wanted, uid).await {
+            Err(error) if uid.is_some() && !emptied::refused_fields(&error).is_empty() => {}
+            result => return result,
+        }
+        // Only a refusal that comes after this read shows that no item in it is another manager's.
+        let object = cache.server().whole(key).await.map_err(|error| kube::Error::Service(error.into()))?;
+        let result = self.send(informer, wanted, uid).await;
+        let (Err(error), Some(object)) = (&result, object.filter(|it| it["metadata"]["uid"].as_str() == uid))
+        else {
+            return result;
+        };
+        let Some(steps) = emptied::steps(&object, &wanted.body, &emptied::refused_fields(error)) else {
+            return result;
+        };
+        json_patch::send(&self.client(), cache.server(), key, "", &steps).await?;
+        self.send(informer, wanted, uid).await
     }
 
     async fn send<T>(

@@ -1,6 +1,7 @@
 //! The objects that a reconcile makes for its own: applying them, pruning them, and cleaning up after them.
 
 mod apply;
+mod emptied;
 mod owner;
 mod prune;
 mod remote;
