@@ -30,4 +30,6 @@ pub use kubeconfig::Flags;
 pub use renewal::Loader;
 pub use settings::Settings;
 pub use text::{describe, describe_causes, line, sources_up_to, without_plugin_output};
+#[cfg(feature = "rustls-tls")]
+pub use transport::crypto_provider;
 pub use transport::{Body, Pinged};

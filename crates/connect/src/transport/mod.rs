@@ -9,6 +9,8 @@ mod pool;
 pub(crate) use self::kube_client::Transport;
 #[cfg(feature = "rustls-tls")]
 pub(crate) use self::pool::Transport;
+#[cfg(feature = "rustls-tls")]
+pub use self::pool::crypto_provider;
 
 /// A response's body.
 pub type Body = http_body_util::combinators::UnsyncBoxBody<bytes::Bytes, tower::BoxError>;

@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use self::dial::{Dialer, Offer};
 use self::http1::Http1;
 use self::http2::{Http2, StreamPermit};
+pub use self::tls::crypto_provider;
 use super::Body;
 use crate::error::{Error, Kind, Result, find};
 use crate::route::Route;

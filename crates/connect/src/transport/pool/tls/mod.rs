@@ -24,7 +24,7 @@ use crate::text::describe;
 
 /// May read the system's certificates, and so may block.
 pub(super) fn config(route: &Route) -> Result<ClientConfig> {
-    let provider = algorithms::widen(chosen_provider()?);
+    let provider = algorithms::widen(crypto_provider()?);
     let verifier = match &route.authorities {
         _ if route.insecure => Some(Verifier::trusting_anyone(&provider)),
         Some(authorities) => Some(Verifier::new(&provider, authorities.clone())),
@@ -66,7 +66,7 @@ fn system_authorities() -> Option<Vec<Vec<u8>>> {
 
 /// The process's provider. Only kube knows its features, and it installs one only in its own builder. So that builder
 /// runs once, and sends nothing.
-fn chosen_provider() -> Result<&'static Arc<CryptoProvider>> {
+pub fn crypto_provider() -> Result<&'static Arc<CryptoProvider>> {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         let mut config = kube::Config::new(Uri::from_static("http://localhost"));
