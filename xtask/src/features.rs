@@ -16,6 +16,8 @@ const FEATURE_SETS: &[&[&str]] = &[
     &["--no-default-features", "--features=rustls-tls,aws-lc-rs"],
     &["--features=webpki-roots"],
     &["--no-default-features", "--features=openssl-tls"],
+    &["--features=serve"],
+    &["--no-default-features", "--features=webhooks,ring"],
     &["--all-features"],
 ];
 

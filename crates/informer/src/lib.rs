@@ -102,7 +102,7 @@
 //!
 //! `rustls-tls` and `ring` are on by default. They, `aws-lc-rs`, `webpki-roots` and `openssl-tls` turn on
 //! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`. `serve` adds a manager's probes and
-//! metrics.
+//! metrics, and `webhooks` its admission and conversion webhooks.
 
 mod cluster;
 mod controller;
@@ -127,6 +127,8 @@ mod store;
 mod table;
 mod task;
 mod watchdog;
+#[cfg(feature = "webhooks")]
+mod webhooks;
 
 pub use cluster::Cluster;
 pub use controller::{Action, Context, Controller, Phase, ReconcileError, Runner, Source, Subject, Terminal};
@@ -147,6 +149,8 @@ pub use manager::{Manager, Shutdown};
 pub use queue::{Work, WorkQueue, WorkQueueBuilder};
 pub use scope::{NamespaceSet, Shard};
 pub use table::{Lookup, LookupError};
+#[cfg(feature = "webhooks")]
+pub use webhooks::{Warnings, WebhookEndpoint, Webhooks};
 
 /// For this project's own simulation and benchmarks. It is no part of the API.
 #[doc(hidden)]
@@ -177,3 +181,7 @@ struct Recipes;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/sharding.md")]
 struct Sharding;
+
+#[cfg(all(doctest, feature = "webhooks"))]
+#[doc = include_str!("../../../docs/webhooks.md")]
+struct WebhooksPage;

@@ -3,6 +3,8 @@
 //! 1. Wait until every watch has listed or is blocked, and at least one controller can start. Give up only if none can.
 //! 2. Stand for election, and run. A controller that could not start does so when it can.
 //! 3. At a signal, or when a controller ends or a task fails, shut down within a bound.
+//!
+//! Webhooks are served from before the first step until after the last. With them it never gives up in the first.
 
 use std::collections::HashSet;
 use std::pin::Pin;
@@ -41,6 +43,8 @@ pub(super) struct Group {
     pub(super) address: Option<String>,
     #[cfg(feature = "serve")]
     pub(super) shows_failures: bool,
+    #[cfg(feature = "webhooks")]
+    pub(super) webhooks: Option<crate::Webhooks>,
 }
 
 #[derive(Clone, Default)]
@@ -91,6 +95,15 @@ impl Group {
         let handles: Vec<Arc<Handle>> = self.controllers.iter().map(|it| it.handle.clone()).collect();
         let mut signals = signals(self.signals)?;
         let stage = Arc::new(Mutex::new(Stage::Starting));
+        #[cfg(feature = "webhooks")]
+        let webhooks = match self.webhooks {
+            Some(webhooks) => Some(crate::webhooks::Listening::new(webhooks).await?),
+            None => None,
+        };
+        #[cfg(feature = "webhooks")]
+        let serves_webhooks = webhooks.is_some();
+        #[cfg(not(feature = "webhooks"))]
+        let serves_webhooks = false;
         #[cfg(feature = "serve")]
         let server = {
             let own_elections = self.controllers.iter().filter_map(|it| it.election.clone());
@@ -99,9 +112,13 @@ impl Group {
                 controllers: handles.clone(),
                 elections: own_elections.chain(self.election.clone()).collect(),
                 shows_failures: self.shows_failures,
+                serves_webhooks,
             };
             super::serve::start(self.address.as_deref(), vitals).await?
         };
+        // Only now is there a recorder for their metrics.
+        #[cfg(feature = "webhooks")]
+        let webhooks = webhooks.map(crate::webhooks::Listening::serve);
 
         let (mut members, environment) = Members::new(self.election.clone());
         let shutdown = Shutdown::new(environment.stopping.clone());
@@ -118,7 +135,7 @@ impl Group {
                 biased;
                 ending = members.next_ending() => return ending,
                 () = startable(&handles) => {}
-                error = none_can_start(&handles) => return ("the start".to_owned(), Err(error)),
+                error = none_can_start(&handles), if !serves_webhooks => return ("the start".to_owned(), Err(error)),
             }
             campaign = self.election.as_ref().map(LeaderElection::join);
             *stage.lock() = Stage::Running;
@@ -148,6 +165,8 @@ impl Group {
             }
             result
         };
+        #[cfg(feature = "webhooks")]
+        let winding_up = crate::webhooks::outlast(webhooks, winding_up, grace);
         let limit = grace.saturating_add(WINDING_UP);
         let wound_up = tokio::select! {
             biased;

@@ -4,7 +4,7 @@ mod lifecycle;
 #[cfg(feature = "serve")]
 mod pages;
 #[cfg(feature = "serve")]
-mod serve;
+pub(crate) mod serve;
 mod signals;
 mod tasks;
 
@@ -191,6 +191,18 @@ impl Manager {
     #[cfg(feature = "serve")]
     pub fn show_failures(mut self) -> Self {
         self.group.shows_failures = true;
+        self
+    }
+
+    /// Serves these webhooks on every replica, also on a standby. It needs the feature `webhooks`.
+    ///
+    /// A first list may need the manager's own conversion webhook, which a Service reaches only once the Pod is ready.
+    /// So `/readyz` now succeeds as soon as the webhooks answer, and the manager goes on trying if no controller can start.
+    #[cfg(feature = "webhooks")]
+    pub fn webhooks(mut self, webhooks: crate::Webhooks) -> Self {
+        if self.group.webhooks.replace(webhooks).is_some() {
+            self.invalid = Some("it was given webhooks twice: add all functions to one Webhooks");
+        }
         self
     }
 

@@ -40,6 +40,7 @@ pub(super) struct Vitals {
     pub(super) controllers: Vec<Arc<Handle>>,
     pub(super) elections: Vec<LeaderElection>,
     pub(super) shows_failures: bool,
+    pub(super) serves_webhooks: bool,
 }
 
 type Page = (StatusCode, String);
@@ -97,8 +98,13 @@ fn readiness(vitals: &Vitals) -> Page {
     }
     problems.sort();
     problems.dedup();
-    let code = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let mut page = if problems.is_empty() { "ok".to_owned() } else { problems.join("\n") } + "\n";
+    // The caches may be waiting for a webhook, which no Service routes to until this succeeds.
+    let is_ready = problems.is_empty() || (vitals.serves_webhooks && !matches!(stage, Stage::Stopping(_)));
+    if is_ready {
+        problems.insert(0, "ok".to_owned());
+    }
+    let code = if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let mut page = problems.join("\n") + "\n";
     for controller in &vitals.controllers {
         for (stall, count) in controller.stalls() {
             let _ = writeln!(page, "controller {}: stalled keys: {count} {stall}", controller.name);

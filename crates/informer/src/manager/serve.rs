@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use crate::task::Task;
 
 const MOST_CONNECTIONS: usize = 128;
 const MOST_HEADER_BYTES: usize = 32 << 10;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// It includes the reading of the answer, which may be a large page of metrics.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long the open connections get when no more can be accepted.
@@ -31,6 +32,14 @@ const LAST_CHANCE: Duration = Duration::from_millis(100);
 
 pub(super) async fn start(address: Option<&str>, vitals: Vitals) -> Result<Option<Task>, Error> {
     let Some(address) = address else { return Ok(None) };
+    let (listener, address) = bind(address).await?;
+    tracing::info!("serving on http://{address}");
+    let upkeep = pages::record_metrics();
+    Ok(Some(Task::spawn(async { _ = tokio::join!(accept(listener, Arc::new(vitals)), upkeep) })))
+}
+
+/// Listens on `host:port`, or on `:port` of every address.
+pub(crate) async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), Error> {
     let bound = match address.strip_prefix(':') {
         Some(port) => bind_all(port).await,
         None => TcpListener::bind(address).await,
@@ -39,9 +48,8 @@ pub(super) async fn start(address: Option<&str>, vitals: Vitals) -> Result<Optio
         Error::new(ErrorKind::Config, format!("cannot serve on {address:?}: {error}")).with_source(error)
     };
     let listener = bound.map_err(unusable)?;
-    tracing::info!("serving on http://{}", listener.local_addr().map_err(unusable)?);
-    let upkeep = pages::record_metrics();
-    Ok(Some(Task::spawn(async { _ = tokio::join!(accept(listener, Arc::new(vitals)), upkeep) })))
+    let address = listener.local_addr().map_err(unusable)?;
+    Ok((listener, address))
 }
 
 /// A Pod's address may be of either family, and its kernel may have only the older.
@@ -54,8 +62,8 @@ async fn bind_all(port: &str) -> io::Result<TcpListener> {
     }
 }
 
-/// It leaves three quarters of the process's file descriptors to the operator.
-fn connection_limit() -> usize {
+/// A server gets at most a quarter of the process's file descriptors.
+pub(crate) fn connection_limit() -> usize {
     #[cfg(unix)]
     if let Some(files) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
         return usize::try_from(files / 4).unwrap_or(usize::MAX).clamp(1, MOST_CONNECTIONS);
@@ -95,12 +103,16 @@ async fn accept(listener: TcpListener, vitals: Arc<Vitals>) {
 async fn answer(stream: TcpStream, vitals: Arc<Vitals>) {
     let service =
         service_fn(|request| std::future::ready(Ok::<_, Infallible>(pages::answer(&request, &vitals))));
-    let connection = http1::Builder::new()
-        .timer(TokioTimer::new())
+    let _ = timeout(CONNECTION_TIMEOUT, one_request().serve_connection(TokioIo::new(stream), service)).await;
+}
+
+/// HTTP for a connection that carries one request, whose headers are small and prompt.
+pub(crate) fn one_request() -> http1::Builder {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(MOST_HEADER_BYTES)
-        // A client that kept the connection could send its next probe just as we close it.
-        .keep_alive(false)
-        .serve_connection(TokioIo::new(stream), service);
-    let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+        // A client that kept the connection could send its next request just as we close it.
+        .keep_alive(false);
+    http
 }
