@@ -42,7 +42,7 @@ pub(super) struct Group {
     #[cfg(feature = "serve")]
     pub(super) address: Option<String>,
     #[cfg(feature = "serve")]
-    pub(super) shows_failures: bool,
+    pub(super) pages: super::pages::Options,
     #[cfg(feature = "webhooks")]
     pub(super) webhooks: Option<crate::Webhooks>,
 }
@@ -111,7 +111,7 @@ impl Group {
                 stage: stage.clone(),
                 controllers: handles.clone(),
                 elections: own_elections.chain(self.election.clone()).collect(),
-                shows_failures: self.shows_failures,
+                options: self.pages,
                 serves_webhooks,
             };
             super::serve::start(self.address.as_deref(), vitals).await?
@@ -119,6 +119,8 @@ impl Group {
         // Only now is there a recorder for their metrics.
         #[cfg(feature = "webhooks")]
         let webhooks = webhooks.map(crate::webhooks::Listening::serve);
+
+        crate::metrics::describe_all();
 
         let (mut members, environment) = Members::new(self.election.clone());
         let shutdown = Shutdown::new(environment.stopping.clone());

@@ -42,6 +42,17 @@ async fn it_is_ready_and_goes_on_trying_while_its_first_list_fails() {
     assert_eq!(terms.recv().await, Some(()));
 }
 
+#[tokio::test]
+async fn the_operators_own_check_still_decides_readiness() {
+    let (server, is_well) = (Server::embedded().await.unwrap(), Arc::new(Mutex::new(true)));
+    let seen = is_well.clone();
+    let manager = Manager::new(&Cluster::from_config(server.config()).unwrap())
+        .ready_when("database", move || *seen.lock());
+    let operator = Operator::of(manager, |webhooks| webhooks.validate(allow)).await;
+    *is_well.lock() = false;
+    assert!(!is_ready(&operator.probes).await);
+}
+
 /// certman's issue 2 and windows-gmsa's pull request 178: the first swap of a Secret's symlink ended the watch.
 #[tokio::test]
 async fn each_renewal_of_a_mounted_secret_is_served() {
