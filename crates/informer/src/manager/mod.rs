@@ -6,7 +6,7 @@ mod pages;
 #[cfg(all(feature = "serve", target_os = "linux"))]
 mod process;
 #[cfg(feature = "serve")]
-mod serve;
+pub(crate) mod serve;
 mod signals;
 mod tasks;
 
@@ -215,6 +215,18 @@ impl Manager {
     #[cfg(feature = "serve")]
     pub fn metrics(mut self, render: impl Fn() -> String + Send + Sync + 'static) -> Self {
         self.group.pages.registries.push(Box::new(render));
+        self
+    }
+
+    /// Serves these webhooks on every replica, also on a standby. It needs the feature `webhooks`.
+    ///
+    /// A first list may need the manager's own conversion webhook, which a Service reaches only once the Pod is ready.
+    /// So `/readyz` now succeeds as soon as the webhooks answer, and the manager goes on trying if no controller can start.
+    #[cfg(feature = "webhooks")]
+    pub fn webhooks(mut self, webhooks: crate::Webhooks) -> Self {
+        if self.group.webhooks.replace(webhooks).is_some() {
+            self.invalid = Some("it was given webhooks twice: add all functions to one Webhooks");
+        }
         self
     }
 

@@ -41,6 +41,7 @@ pub(super) struct Vitals {
     pub(super) controllers: Vec<Arc<Handle>>,
     pub(super) elections: Vec<LeaderElection>,
     pub(super) options: Options,
+    pub(super) serves_webhooks: bool,
 }
 
 type UsersFunction<T> = Box<dyn Fn() -> T + Send + Sync>;
@@ -106,12 +107,20 @@ fn readiness(vitals: &Vitals) -> Page {
             _ => vitals.elections.iter().find_map(LeaderElection::why_not_ready),
         });
     }
-    let failed = vitals.options.checks.iter().filter(|(_, check)| catch_panic(check) != Ok(true));
-    problems.extend(failed.map(|(name, _)| format!("{name}: not ready")));
+    // The caches may be waiting for a webhook, which no Service routes to until this succeeds.
+    let mut is_ready =
+        problems.is_empty() || (vitals.serves_webhooks && !matches!(stage, Stage::Stopping(_)));
+    for (name, _) in vitals.options.checks.iter().filter(|(_, check)| catch_panic(check) != Ok(true)) {
+        is_ready = false;
+        problems.push(format!("{name}: not ready"));
+    }
     problems.sort();
     problems.dedup();
-    let code = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    let mut page = if problems.is_empty() { "ok".to_owned() } else { problems.join("\n") } + "\n";
+    if is_ready {
+        problems.insert(0, "ok".to_owned());
+    }
+    let code = if is_ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let mut page = problems.join("\n") + "\n";
     for controller in &vitals.controllers {
         for (stall, count) in controller.stalls() {
             let _ = writeln!(page, "controller {}: stalled keys: {count} {stall}", controller.name);
