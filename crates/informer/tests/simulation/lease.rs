@@ -135,6 +135,10 @@ fn apply(world: &mut World, process: usize, method: &Method, body: &[u8]) -> Rep
         world.trace(format_args!("server: the Lease's holder is {holder:?}"));
         (world.last_activity, world.reconciles_before_term) = (Instant::now(), world.reconciles);
     }
+    // A holder that could not renew in time begins a new term too.
+    if !world.processes[process].lease_link.has_worked(world.plan.lease_duration()) {
+        world.reconciles_before_term = world.reconciles;
+    }
     let is_overdue = world.lasting().is_some_and(|outage| outage.since.elapsed() > LONGEST_IDLE_HOLD);
     if holder.is_some() && is_overdue && !world.may_lead(process) {
         world.fail(format!("promise 14: process {process} holds the Lease, though it cannot work"));

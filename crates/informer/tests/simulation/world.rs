@@ -79,7 +79,7 @@ pub(crate) struct World {
     pub(crate) reconciling: Vec<Reconciling>,
     /// For each key, how many reconciles have begun in any process.
     pub(crate) reconciles: [u32; NAMES.len()],
-    /// The same, when the Lease last changed hands.
+    /// The same, when a term may last have begun.
     pub(crate) reconciles_before_term: [u32; NAMES.len()],
     /// For each key, the last reconcile that succeeded in any process.
     pub(crate) last_success: [Option<Reading>; NAMES.len()],
