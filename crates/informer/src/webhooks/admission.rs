@@ -1,7 +1,7 @@
 //! Answers an AdmissionReview with a validating or a mutating function.
 //!
 //! An object that the function's type cannot read is denied. Otherwise whoever could write one would pass unchecked
-//! under `failurePolicy: Ignore`.
+//! under `failurePolicy: Ignore`. But one that is stored already can be repaired, finalized and deleted.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use kube::core::ApiResource;
 use kube::core::admission::AdmissionRequest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::call::{Failure, Handler};
@@ -124,10 +125,10 @@ impl Admission {
         let handler: Handler = Arc::new(move |body| {
             let judge = judge.clone();
             let answer = async move {
-                let (uid, mut request) = request_in(&body)?;
-                let verdict = match typed::<K>(&request) {
-                    Ok(typed) => judge(typed, request["object"].take()).await?,
-                    Err(why) => Verdict::Denied(StatusCode::BAD_REQUEST, why),
+                let (uid, request) = request_in(&body)?;
+                let verdict = match typed::<K>(request) {
+                    Ok((typed, sent)) => judge(typed, sent).await?,
+                    Err(verdict) => verdict,
                 };
                 Ok(review(&uid, verdict).to_string())
             };
@@ -144,28 +145,58 @@ impl Admission {
 }
 
 /// The request's uid, and the request.
-fn request_in(body: &[u8]) -> Result<(String, Value), Failure> {
+fn request_in(body: &[u8]) -> Result<(String, &RawValue), Failure> {
     #[derive(Deserialize)]
-    struct Review {
-        request: serde_json::Map<String, Value>,
+    struct Review<'a> {
+        #[serde(borrow)]
+        request: &'a RawValue,
+    }
+    #[derive(Deserialize)]
+    struct Head {
+        uid: String,
     }
     let Review { request } = serde_json::from_slice(body)
         .map_err(|error| Failure::malformed(format!("this is no AdmissionReview: {}", describe(&error))))?;
-    let uid = request.get("uid").and_then(Value::as_str);
-    let uid = uid.ok_or_else(|| Failure::malformed("the AdmissionReview has no request.uid"))?;
-    Ok((uid.to_owned(), Value::Object(request)))
+    let Head { uid } = serde_json::from_str(request.get())
+        .map_err(|_| Failure::malformed("the AdmissionReview has no request.uid"))?;
+    Ok((uid, request))
 }
 
+/// With the object as it was sent. Or else the verdict, if the function cannot be called.
 fn typed<K: Resource<DynamicType = ()> + DeserializeOwned>(
-    request: &Value,
-) -> Result<AdmissionRequest<K>, String> {
+    request: &RawValue,
+) -> Result<(AdmissionRequest<K>, Value), Verdict> {
     let wanted = format!("{} of {}", K::kind(&()), K::api_version(&()));
+    let denied = |why: String| Verdict::Denied(StatusCode::BAD_REQUEST, why);
+    let unreadable = |error: serde_json::Error| {
+        denied(format!("the request cannot be read as one for {wanted}: {}", describe(&error)))
+    };
+    let mut request: Value = serde_json::from_str(request.get()).map_err(unreadable)?;
     let sent = ["group", "version", "kind"].map(|part| request["kind"][part].as_str().unwrap_or_default());
     if sent != [&*K::group(&()), &*K::version(&()), &*K::kind(&())] {
-        return Err(format!("this webhook is for {wanted}, and was sent {}", request["kind"]));
+        return Err(denied(format!("this webhook is for {wanted}, and was sent {}", request["kind"])));
     }
-    AdmissionRequest::deserialize(request)
-        .map_err(|error| format!("the request cannot be read as one for {wanted}: {}", describe(&error)))
+    if Option::<K>::deserialize(&request["oldObject"]).is_err() {
+        let old = request["oldObject"].take();
+        if request["object"].is_null() || differ_only_in_finalizers(old, request["object"].clone()) {
+            return Err(Verdict::Allowed {
+                warnings: vec![format!(
+                    "the webhook cannot read the stored {wanted}, and has not checked this"
+                )],
+            });
+        }
+    }
+    let typed = AdmissionRequest::deserialize(&request).map_err(unreadable)?;
+    Ok((typed, request["object"].take()))
+}
+
+fn differ_only_in_finalizers(mut one: Value, mut other: Value) -> bool {
+    for metadata in
+        [&mut one, &mut other].into_iter().filter_map(|it| it.get_mut("metadata")?.as_object_mut())
+    {
+        metadata.retain(|name, _| name != "finalizers" && name != "managedFields");
+    }
+    one == other
 }
 
 fn review(uid: &str, verdict: Verdict) -> Value {

@@ -17,6 +17,8 @@ use crate::controller::ReconcileError;
 use crate::error::describe;
 
 pub(super) const PATH: &str = "/convert";
+/// More than a server stores. As a `Value` it takes many times that.
+const LARGEST_OBJECT: usize = 8 << 20;
 
 type Step = Box<dyn Fn(Value) -> Result<Value, String> + Send + Sync>;
 
@@ -75,9 +77,23 @@ fn written(object: &impl Serialize) -> Result<Value, String> {
 /// were, unless the target's type has another meaning for that place. The server prunes those that its schema lacks.
 fn with_unknown_fields<B: DeserializeOwned + Serialize>(sent: &Value, before: &Value, after: Value) -> Value {
     let merged = merge(&merge(sent, &Value::Null, before), before, &after);
-    let means_the_same =
-        merged == after || B::deserialize(&merged).is_ok_and(|read| written(&read).as_ref() == Ok(&after));
-    if means_the_same { merged } else { after }
+    let as_read = (merged != after).then(|| written(&B::deserialize(&merged).ok()?).ok()).flatten();
+    as_read.map(|as_read| without_clashes(merged, &as_read, &after)).unwrap_or(after)
+}
+
+/// Goes back to the function's result wherever the target's type reads something else in `merged`.
+fn without_clashes(merged: Value, as_read: &Value, after: &Value) -> Value {
+    match merged {
+        _ if as_read == after => merged,
+        Value::Object(fields) if after.is_object() => {
+            let mend = |(name, field): (String, Value)| {
+                let mended = without_clashes(field, &as_read[&name], &after[&name]);
+                (as_read[&name] == after[&name] || !mended.is_null()).then_some((name, mended))
+            };
+            Value::Object(fields.into_iter().filter_map(mend).collect())
+        }
+        _ => after.clone(),
+    }
 }
 
 /// The server lets a conversion change only labels and annotations. A function that has taken the metadata over may
@@ -151,18 +167,25 @@ pub(super) fn answer(all: &[Conversion], body: &[u8]) -> Result<String, Failure>
     }
     let Review { request } = serde_json::from_slice(body)
         .map_err(|error| Failure::malformed(format!("this is no ConversionReview: {}", describe(&error))))?;
-    let converted: Result<Vec<String>, String> =
-        request.objects.iter().map(|object| convert(all, object, &request.desired)).collect();
-    let (result, objects) = match converted {
-        Ok(objects) => (json!({ "status": "Success" }), objects.join(",")),
-        Err(why) => (json!({ "status": "Failure", "message": why }), String::new()),
-    };
-    let (head, uid) =
-        (r#""apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview""#, json!(request.uid));
-    Ok(format!(r#"{{{head},"response":{{"uid":{uid},"result":{result},"convertedObjects":[{objects}]}}}}"#))
+    let head = r#""apiVersion":"apiextensions.k8s.io/v1","kind":"ConversionReview""#;
+    let start = format!(r#"{{{head},"response":{{"uid":{},"convertedObjects":["#, json!(request.uid));
+    let (mut answer, mut result) = (start.clone(), json!({ "status": "Success" }));
+    for (place, object) in request.objects.iter().enumerate() {
+        match convert(all, object, &request.desired) {
+            Ok(converted) => answer.extend([if place == 0 { "" } else { "," }, &converted]),
+            Err(why) => {
+                (answer, result) = (start, json!({ "status": "Failure", "message": why }));
+                break;
+            }
+        }
+    }
+    Ok(answer + &format!(r#"],"result":{result}}}}}"#))
 }
 
 fn convert(all: &[Conversion], object: &RawValue, to: &str) -> Result<String, String> {
+    if object.get().len() > LARGEST_OBJECT {
+        return Err(format!("an object is over {} MiB", LARGEST_OBJECT >> 20));
+    }
     let object: Value = serde_json::from_str(object.get())
         .map_err(|error| format!("an object cannot be read: {}", describe(&error)))?;
     let (Some(kind), Some(from)) = (object["kind"].as_str(), object["apiVersion"].as_str()) else {

@@ -147,8 +147,9 @@ fn webhook(admission: &Admission, endpoint: &WebhookEndpoint) -> Value {
         "sideEffects": "NoneOnDryRun",
         "admissionReviewVersions": ["v1"],
     });
-    // Otherwise, once the operator's last Pod is gone, no new one could be admitted.
-    if let (Place::Service { namespace, .. }, "", "pods") = (&endpoint.0, group.as_str(), plural.as_str()) {
+    // The operator cannot start without its Pods, its certificate's Secret and more, which it would have to admit itself.
+    let is_built_in = !group.contains('.') || group.ends_with(".k8s.io");
+    if let (Place::Service { namespace, .. }, true) = (&endpoint.0, is_built_in) {
         let others =
             json!({ "key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [namespace] });
         webhook["namespaceSelector"] = json!({ "matchExpressions": [others] });

@@ -3,10 +3,13 @@
 //! There are three forms of an object: as it was `sent`, as the type writes it `before` the function, and `after` it.
 //! Only what differs between the last two is changed in the first.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 
 use kube_informer_model::list_key;
 use serde_json::Value;
+
+/// In the search for one that tells the items of a list apart.
+const MOST_FIELDS_COMPARED: usize = 16;
 
 /// With `Null` for `before`, all of `after` is laid over `sent`.
 pub(super) fn merge(sent: &Value, before: &Value, after: &Value) -> Value {
@@ -42,7 +45,13 @@ fn merge_lists(sent: &[Value], before: Option<&Vec<Value>>, after: &[Value]) -> 
         return after.iter().zip(origins(sent, after)).map(overlaid).collect();
     };
     // The type itself may have sorted them, if it is a set.
-    let in_sent = origins(sent, before);
+    let mut in_sent = origins(sent, before);
+    // It writes some items otherwise than they were sent, but adds and drops none.
+    if sent.len() == before.len() {
+        let taken: HashSet<usize> = in_sent.iter().flatten().copied().collect();
+        let mut left = (0..sent.len()).filter(|place| !taken.contains(place));
+        in_sent.iter_mut().filter(|origin| origin.is_none()).for_each(|origin| *origin = left.next());
+    }
     let merged = |(item, origin): (&Value, Option<usize>)| {
         let earlier = origin.and_then(|origin| Some((&sent[in_sent[origin]?], &before[origin])));
         earlier.map_or_else(|| item.clone(), |(sent, before)| merge(sent, before, item))
@@ -67,6 +76,17 @@ fn origins(old: &[Value], new: &[Value]) -> Vec<Option<usize>> {
         // As many are left on each side, so they are paired in their order.
         pairs.pair_by(|_, _| String::new());
     } else {
+        let names: BTreeSet<&String> =
+            old.iter().filter_map(Value::as_object).flat_map(|item| item.keys()).collect();
+        for name in names.into_iter().take(MOST_FIELDS_COMPARED) {
+            let tells_apart = |items: &[Value]| {
+                let mut seen: HashSet<String> = HashSet::new();
+                items.iter().all(|item| !item[name].is_null() && seen.insert(item[name].to_string()))
+            };
+            if tells_apart(old) && tells_apart(new) {
+                pairs.pair_by(|_, item| item[name].to_string());
+            }
+        }
         pairs.pair_by(|place, _| place.to_string());
     }
     pairs.origins

@@ -122,6 +122,37 @@ async fn the_user_reads_warnings_and_the_reason_for_a_denial() {
     }
 }
 
+#[tokio::test]
+async fn a_stored_object_that_cannot_be_read_can_be_repaired_finalized_and_deleted() {
+    let operator = Operator::start(|webhooks| webhooks.validate(allow).validate_delete(allow)).await;
+    let broken = |containers: u8, finalizers: Value| json!({ "metadata": { "finalizers": finalizers }, "spec": { "containers": containers } });
+    let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    for (path, new, is_allowed) in [
+        (VALIDATE, pod("web"), true),
+        (VALIDATE, broken(7, json!([])), true),
+        (VALIDATE, broken(8, json!([])), false),
+        (VALIDATE, json!({ "novel": deep }), false),
+        ("/validate-delete--v1-pod", Value::Null, true),
+    ] {
+        let mut review = creation(new);
+        review["request"]["oldObject"] = broken(7, json!(["example.com/f"]));
+        assert_eq!(operator.response(path, &review).await["allowed"], is_allowed, "{review}");
+    }
+}
+
+#[tokio::test]
+async fn an_item_without_a_key_keeps_its_unknown_fields_when_it_is_edited_and_moved() {
+    let sent =
+        json!({ "containers": [], "tolerations": [{ "effect": "A", "tolerationSeconds": 1, "novel": 1 }] });
+    let change = |spec: &mut PodSpec| {
+        let tolerations = spec.tolerations.as_mut().unwrap();
+        tolerations[0].toleration_seconds = Some(2);
+        tolerations.insert(0, serde_json::from_value(json!({ "effect": "N" })).unwrap());
+    };
+    let wanted = json!([{ "effect": "N" }, { "effect": "A", "tolerationSeconds": 2, "novel": 1 }]);
+    assert_eq!(mutated(sent, change).await.unwrap()["tolerations"], wanted);
+}
+
 #[test]
 fn a_webhook_for_pods_leaves_out_the_operators_own_namespace() {
     let webhooks = Webhooks::new("", "").validate(allow).validate_delete(allow);

@@ -68,11 +68,13 @@ async fn a_list_keeps_its_order_its_metadata_and_the_fields_that_the_types_lack(
         disk("v1", "z", json!({ "one": 1, "novel": [true] })),
         disk("v3", "a", json!({ "three": 3 })),
         disk("v2", "m", json!({ "two": 2, "three": "means something else" })),
+        disk("v2", "n", json!({ "three": 9, "novel": 1 })),
     ];
     let mut wanted = [
         disk("v3", "z", json!({ "three": 1, "novel": [true] })),
         disk("v3", "a", json!({ "three": 3 })),
         disk("v3", "m", json!({ "three": 2 })),
+        disk("v3", "n", json!({ "novel": 1 })),
     ];
     wanted[0]["metadata"]["annotations"]["was"] = json!("v1");
     let response = converted(&sent, "v3").await;
