@@ -172,7 +172,10 @@ async fn reconciles_within(world: &Shared, name: usize, time: Duration) -> u32 {
 /// A key that only its own writes wake runs seldom once that has gone on for `time`.
 async fn check_slowed(world: &Shared, name: usize, time: Duration) -> Verdict {
     set_label(world, name, 5);
-    sleep(time).await;
+    // The key may still be held for a write of the storm, until an informer may list again.
+    if reconciles_within(world, name, time).await == 0 {
+        sleep(time).await;
+    }
     let count = reconciles_within(world, name, time).await;
     ensure!(count <= 3, "promise 13: key {} still runs {count} times in {time:?}", NAMES[name]);
     Ok(())
