@@ -193,7 +193,8 @@ async fn a_shard_gives_no_partial_answer_and_a_blocked_informer_stalls_no_write(
     {
         "index" => ctx.indexed(&by_value, "1").await.map(names),
         "nowhere" => ctx.matching(&all, Some(""), &Selector::default()).await.map(names),
-        "selector" => ctx.matching(&sharded, None, &Selector::default()).await.map(names),
+        // It must not match the Secrets below, or they would wake this key too.
+        "selector" => ctx.matching(&sharded, None, &Selector::from_iter([("v", "1")])).await.map(names),
         _ => {
             let secret = crate::support::object::<Secret>(json!({ "generateName": "x" }));
             kube::Api::default_namespaced(ctx.client()).create(&Default::default(), &secret).await.unwrap();
