@@ -57,8 +57,8 @@ fn new(name: &str, size: &str) -> v2::Volume {
     v2::Volume::new(name, v2::VolumeSpec { size: Some(size.to_owned()), class: None })
 }
 
-/// The start is controller-runtime's issue 2322: the list waits for the webhook, which waits for readiness, which
-/// waited for the list. The apply is Kubernetes' issue 117356: it has a part of an object converted.
+/// The start is controller-runtime#2322: the list waits for the webhook, which waits for readiness, which
+/// waited for the list. The apply is kubernetes#117356: it has a part of an object converted.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn it_starts_from_cold_and_fails_no_request_through_a_renewal_and_a_rollout() -> Result<()> {

@@ -24,7 +24,7 @@ use crate::manager::serve::{HEADER_TIMEOUT, bind, connection_limit, one_request}
 use crate::signal::Signal;
 
 /// How long a connection may go without a request while others wait for its place.
-const PATIENCE_IN_A_CROWD: Duration = Duration::from_secs(2);
+const IDLE_TIMEOUT_WHEN_FULL: Duration = Duration::from_secs(2);
 /// For the handshake, the headers and the longest call.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(2 * HEADER_TIMEOUT.as_secs() + LONGEST_TIMEOUT);
 /// The pause when the file descriptors have run out.
@@ -120,7 +120,7 @@ async fn accept(listener: TcpListener, shared: Arc<Shared>) {
 async fn connection(stream: TcpStream, shared: Arc<Shared>) {
     let has_asked = Signal::new(false);
     let is_in_the_way = async {
-        sleep(PATIENCE_IN_A_CROWD).await;
+        sleep(IDLE_TIMEOUT_WHEN_FULL).await;
         tokio::select! {
             biased;
             () = has_asked.raised() => std::future::pending().await,

@@ -28,7 +28,7 @@ async fn mutated(spec: Value, change: fn(&mut PodSpec)) -> Option<Value> {
     Some(object["spec"].take())
 }
 
-/// Kueue's issue 2878, and controller-runtime's pull request 2982: a defaulter dropped the fields that its type lacked.
+/// kueue#2878, and controller-runtime#2982: a defaulter dropped the fields that its type lacked.
 #[tokio::test]
 async fn a_patch_keeps_the_fields_that_the_type_lacks() {
     let sent =
@@ -76,7 +76,7 @@ async fn unknown_fields_follow_their_item_in_a_list() {
     assert_eq!(mutated(sent, change).await, Some(wanted));
 }
 
-/// controller-runtime's issue 1278: every delete was denied with "there is no content to decode".
+/// controller-runtime#1278: every delete was denied with "there is no content to decode".
 #[tokio::test]
 async fn a_delete_is_judged_by_its_old_object_and_is_not_mutated() {
     let protect = async |pod: Pod, _: AdmissionRequest<Pod>| match pod.name_any().as_str() {

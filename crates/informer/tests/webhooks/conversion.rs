@@ -83,7 +83,7 @@ async fn a_list_keeps_its_order_its_metadata_and_the_fields_that_the_types_lack(
     assert_eq!(converted(&wanted[..1], "v1").await["convertedObjects"], json!(sent[..1]));
 }
 
-/// Kubernetes' issue 117356: server-side apply has an object converted that lacks even its metadata.
+/// kubernetes#117356: server-side apply has an object converted that lacks even its metadata.
 #[tokio::test]
 async fn a_part_of_an_object_is_converted() {
     let response = converted(&[json!({ "apiVersion": "example.com/v2", "kind": "Disk" })], "v3").await;

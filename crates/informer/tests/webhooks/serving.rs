@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use crate::tls::{Tls, ask, free_address, is_ready, until};
 use crate::{Operator, VALIDATE, allow, creation, pod};
 
-/// controller-runtime's issues 1685 and 2322: the first list needs a webhook, which was not reached before that list.
+/// controller-runtime#1685 and #2322: the first list needs a webhook, which was not reached before that list.
 #[tokio::test]
 async fn it_is_ready_and_goes_on_trying_while_its_first_list_fails() {
     let server = Server::embedded().await.unwrap();
@@ -53,7 +53,7 @@ async fn the_operators_own_check_still_decides_readiness() {
     assert!(!is_ready(&operator.probes).await);
 }
 
-/// certman's issue 2 and windows-gmsa's pull request 178: the first swap of a Secret's symlink ended the watch.
+/// certman#2 and windows-gmsa#178: the first swap of a Secret's symlink ended the watch.
 #[tokio::test]
 async fn each_renewal_of_a_mounted_secret_is_served() {
     let operator = Operator::start(|webhooks| webhooks.validate(allow)).await;
@@ -62,7 +62,7 @@ async fn each_renewal_of_a_mounted_secret_is_served() {
     }
 }
 
-/// controller-runtime's issue 1719: once the files had been missing, they were never read again.
+/// controller-runtime#1719: once the files had been missing, they were never read again.
 #[tokio::test]
 async fn a_pair_that_is_missing_or_half_written_leaves_the_last_one_in_use() {
     let Operator { tls, address, stop: _stop, .. } =
@@ -164,7 +164,7 @@ async fn a_crowd_of_silent_connections_pushes_out_no_request() {
     assert_eq!([&slow["allowed"], &quick["allowed"]], [true, true]);
 }
 
-/// controller-runtime's issue 3113: the port was closed at the signal, while the Service still routed to it.
+/// controller-runtime#3113: the port was closed at the signal, while the Service still routed to it.
 #[tokio::test]
 async fn an_unready_replica_still_takes_requests_for_its_delay() {
     let (mut operator, ..) = with_a_slow_function(Duration::from_secs(60)).await;
@@ -174,7 +174,7 @@ async fn an_unready_replica_still_takes_requests_for_its_delay() {
     assert_eq!(operator.response(VALIDATE, &creation(pod("web"))).await["allowed"], true);
 }
 
-/// OpenChoreo's issue 3723: each upgrade reset the calls under way.
+/// openchoreo#3723: each upgrade reset the calls under way.
 #[tokio::test]
 async fn a_shutdown_answers_the_requests_under_way() {
     let (mut operator, mut calls, gate) = with_a_slow_function(Duration::ZERO).await;
