@@ -19,8 +19,7 @@ use crate::table::{Body, Head};
 /// One version of an object, which may be unreadable: an apply can still repair it, and a prune delete it.
 pub(crate) struct Child<K> {
     pub(crate) key: Key,
-    body: Body<K>,
-    informer: Informer<K>,
+    pub(super) body: Body<K>,
 }
 
 impl<K: Resource> Child<K> {
@@ -31,16 +30,11 @@ impl<K: Resource> Child<K> {
     pub(crate) fn applied(&self) -> Option<&Applied> {
         if let Body::Applied(applied) = &self.body { Some(&applied.1) } else { None }
     }
-
-    pub(crate) fn object(self) -> Result<Arc<K>, Error> {
-        decode(&self.key, self.body)
-            .map_err(|reason| unreadable(&self.informer.0.scope.resource, &self.key, &reason))
-    }
 }
 
 impl<K: Resource + Send + Sync + 'static> Informer<K> {
-    pub(crate) fn child_of(&self, key: Key, body: Body<K>) -> Child<K> {
-        Child { key, body, informer: self.clone() }
+    pub(crate) fn object_of(&self, Child { key, body }: Child<K>) -> Result<Arc<K>, Error> {
+        decode(&key, body).map_err(|reason| unreadable(&self.scope().resource, &key, &reason))
     }
 
     /// It costs a request only while the store has never had an object.
@@ -66,7 +60,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
             .read(|table| (table.body(key.key_ref()).cloned(), table.has_listed(key.namespace())))
         {
             (_, None) => Err(self.unwatched(key.namespace())),
-            (body, _) => Ok(body.map(|body| self.child_of(key.clone(), body))),
+            (body, _) => Ok(body.map(|body| Child { key: key.clone(), body })),
         }
     }
 
@@ -91,7 +85,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
             .body(&bytes, true)
             .map_err(|error| error.reason().unwrap_or_else(|_| "it is not JSON".into()))
         {
-            Ok((body, _)) => Ok(self.child_of(key.clone(), body)),
+            Ok((body, _)) => Ok(Child { key: key.clone(), body }),
             Err(reason) => Err(unreadable(resource, key, &reason)),
         }
     }

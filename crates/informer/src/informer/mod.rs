@@ -22,7 +22,7 @@ pub use handle::Informer;
 pub(crate) use own_write::{OwnWrite, Sighting, WriteKind};
 pub(crate) use running::LOOKUP_INTERVAL;
 pub use snapshot::Snapshot;
-pub(crate) use strict_reads::{READ_TIMEOUT, objects, unreadable};
+pub(crate) use strict_reads::{READ_TIMEOUT, unreadable};
 pub use subscription::Subscription;
 #[cfg(test)]
 pub(crate) use {applied::AppliedReader, form::Storage, sink::Intake};

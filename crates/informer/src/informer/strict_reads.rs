@@ -94,7 +94,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
             }
             yield_if_due().await;
         }
-        objects(self.in_order(found)).await
+        self.objects(self.in_order(found)).await
     }
 
     /// The cached objects that have a value in one of this informer's indexes. Trouble in another namespace than the
@@ -165,7 +165,16 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     /// In the order of their keys, so that what is made from them does not change by chance.
     pub(crate) fn in_order(&self, mut bodies: Vec<(Key, Body<K>)>) -> Vec<Child<K>> {
         bodies.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        bodies.into_iter().map(|(key, body)| self.child_of(key, body)).collect()
+        bodies.into_iter().map(|(key, body)| Child { key, body }).collect()
+    }
+
+    pub(crate) async fn objects(&self, found: Vec<Child<K>>) -> Result<Vec<Arc<K>>, Error> {
+        let mut objects: Vec<Arc<K>> = Vec::with_capacity(found.len());
+        for one in found {
+            yield_if_due().await;
+            objects.push(self.object_of(one)?);
+        }
+        Ok(objects)
     }
 
     fn invalid(&self, what: &str, why: &str) -> Error {
@@ -179,15 +188,6 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
             format!("the informer of {resource} does not watch namespace {namespace:?}"),
         )
     }
-}
-
-pub(crate) async fn objects<K: Resource>(found: Vec<Child<K>>) -> Result<Vec<Arc<K>>, Error> {
-    let mut objects: Vec<Arc<K>> = Vec::with_capacity(found.len());
-    for one in found {
-        yield_if_due().await;
-        objects.push(one.object()?);
-    }
-    Ok(objects)
 }
 
 pub(crate) fn unreadable(resource: &str, key: &Key, reason: &str) -> Error {

@@ -30,7 +30,7 @@ pub(super) use self::reads::{Read, Tracked};
 pub(super) use self::recorder::Recorder;
 use crate::error::Error;
 use crate::index::Index;
-use crate::informer::{Informer, WriteKind, objects};
+use crate::informer::{Informer, WriteKind};
 use crate::key::AsKey;
 
 /// One reconcile's object, and its way to read and write others.
@@ -160,8 +160,7 @@ impl<K> Context<K> {
         V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,
         Q: Eq + Hash + Sync + ?Sized,
     {
-        let found = self.call.indexed(index, value);
-        async move { objects(found.await?).await }
+        self.call.indexed(index, value)
     }
 
     /// A tracked read of whether the server has an informer's kind, in its version: the key is woken when that changes.

@@ -100,6 +100,12 @@ impl Call {
         reads.add(register(&follower).into_iter().map(|topic| Read(follower.clone(), topic)));
     }
 
+    fn track_name<T: Resource + Send + Sync + 'static>(&self, informer: &Informer<T>, key: &Key) {
+        self.track_topics(informer, |follower| {
+            [follower.dependents().lock().add(Topic::name(key), &self.key)]
+        });
+    }
+
     /// A read that fails while its watch is down, as for a missing CRD, may be followed by no change at all. So it
     /// depends on the watch's recovery.
     async fn or_await_recovery<T, R>(
@@ -138,9 +144,7 @@ impl Call {
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.track_topics(informer, |follower| {
-            [follower.dependents().lock().add(Topic::name(key), &self.key)]
-        });
+        self.track_name(informer, key);
         self.or_await_recovery(informer, key.namespace(), informer.get_strictly(key, self.term_began)).await
     }
 
@@ -149,9 +153,7 @@ impl Call {
     where
         T: Resource + Send + Sync + 'static,
     {
-        self.track_topics(informer, |follower| {
-            [follower.dependents().lock().add(Topic::name(key), &self.key)]
-        });
+        self.track_name(informer, key);
         self.or_await_recovery(informer, key.namespace(), informer.child(key, self.term_began)).await
     }
 
@@ -183,11 +185,7 @@ impl Call {
         .await
     }
 
-    pub(super) async fn indexed<T, V, Q>(
-        &self,
-        index: &Index<T, V>,
-        value: &Q,
-    ) -> Result<Vec<Child<T>>, Error>
+    pub(super) async fn indexed<T, V, Q>(&self, index: &Index<T, V>, value: &Q) -> Result<Vec<Arc<T>>, Error>
     where
         T: Resource + Send + Sync + 'static,
         V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,
@@ -196,8 +194,23 @@ impl Call {
         let informer = Informer::of_index(index).ok_or_else(|| {
             Error::new(ErrorKind::Invalid, "the index is an Indexer's, and only an informer's can be tracked")
         })?;
+        informer.objects(self.undecoded(&informer, index, value).await?).await
+    }
+
+    /// What [`indexed`](Self::indexed) finds, before any of it is decoded.
+    pub(super) async fn undecoded<T, V, Q>(
+        &self,
+        informer: &Informer<T>,
+        index: &Index<T, V>,
+        value: &Q,
+    ) -> Result<Vec<Child<T>>, Error>
+    where
+        T: Resource + Send + Sync + 'static,
+        V: Borrow<Q> + Clone + Eq + Hash + Send + Sync + 'static,
+        Q: Eq + Hash + Sync + ?Sized,
+    {
         let number = index.number();
-        self.track_topics(&informer, |follower| {
+        self.track_topics(informer, |follower| {
             let (mut dependents, index) = (follower.dependents().lock(), index.clone());
             dependents.indexes.entry(number).or_insert_with(|| {
                 Arc::new(move |key, object| match index.values_for(key, object) {
@@ -211,7 +224,7 @@ impl Call {
         let (own, needed) = (self.key.namespace(), self.key.namespace().filter(is_watched));
         let read = || {
             self.or_await_recovery(
-                &informer,
+                informer,
                 needed,
                 informer.indexed_strictly(index, value, own, self.term_began),
             )
@@ -219,7 +232,7 @@ impl Call {
         match read().await {
             // Only a read that fails depends on the objects whose values are not known.
             Err(error) if error.kind() == ErrorKind::Unreadable => {
-                self.track_topics(&informer, |follower| {
+                self.track_topics(informer, |follower| {
                     [follower.dependents().lock().add(Topic::unindexed(number), &self.key)]
                 });
                 read().await

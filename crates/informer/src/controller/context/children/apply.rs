@@ -60,7 +60,7 @@ impl<K: Resource + Send + Sync> Context<K> {
             }
             Some(child) => {
                 if is_first && self.is_up_to_date(&child, &wanted) {
-                    return child.object();
+                    return informer.object_of(child);
                 }
                 let uid = Some(child.head())
                     .filter(|head| owner.is_named_by(head))
@@ -101,7 +101,7 @@ impl<K: Resource + Send + Sync> Context<K> {
                     if !self.is_up_to_date(&child, wanted) {
                         self.call.services.applier.confirmed.insert(confirmation(&child, wanted), ());
                     }
-                    return child.object();
+                    return informer.object_of(child);
                 }
                 Err(error) => of_write(&what(), error),
             };
