@@ -12,15 +12,15 @@ mod state;
 mod stderr;
 mod stdout;
 mod stop;
+mod sweep;
 mod text;
 mod timeline;
 mod types;
 mod watch;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
-
 use args::{Cli, Command, UsageError};
+use clap::{CommandFactory, Parser};
 use render::summary::Verdict;
 use stdout::PipeClosed;
 
@@ -35,6 +35,7 @@ fn main() {
         Ok(Some(Verdict::Changed)) => 3,
         Ok(Some(Verdict::Unknown)) => 4,
         Err(error) if error.is::<PipeClosed>() => 0,
+        Err(error) if let Some(sweep::Exit(code)) = error.downcast_ref() => *code,
         Err(error) => {
             stderr::quote(format!("error: {}", cluster::describe(error.as_ref())));
             if error.is::<UsageError>() { 2 } else { 1 }
@@ -54,6 +55,7 @@ fn run(Cli { command, connection, .. }: Cli) -> Result<Option<Verdict>> {
             Command::Watch(args) => Ok(args.view.exit_code.then_some(watch::run(args, connection).await?)),
             Command::Replay(args) => Ok(args.view.exit_code.then_some(replay::run(args, connection).await?)),
             Command::Serve(args) => serve::run(args).await.map(|()| None),
+            Command::Sweep(args) => sweep::run(args, connection).await.map(|()| None),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "kubectl-deltas", &mut script);

@@ -3,22 +3,23 @@
 use std::fmt::Debug;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use kube::{
-    Api, Resource,
-    api::{Patch, PatchParams},
-};
-use serde::{Serialize, de::DeserializeOwned};
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Resource};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Error, error::Result};
+use crate::Error;
+use crate::error::Result;
 
 /// Far more than a controller that comes to rest can cause.
 const ATTEMPTS: usize = 50;
 
-/// Gives a Deployment, StatefulSet, Job or Pod the status that it has when all went well, and returns it.
+/// Gives a Deployment, StatefulSet, DaemonSet, Job or Pod the status that it has when all went well, and returns it.
 ///
-/// A Deployment or StatefulSet has rolled out its present generation, and all its replicas are available. A Job is
-/// `Complete`. A Pod is `Running` and `Ready`. It works on both servers, and any other kind is [`Error::Invalid`].
+/// A Deployment or StatefulSet has rolled out its present generation, and all its replicas are available. So has a
+/// DaemonSet, on one node. A Job is `Complete`. A Pod is `Running` and `Ready`, and a PersistentVolumeClaim
+/// is `Bound`. It works on both servers, and any other kind is [`Error::Invalid`].
 ///
 /// ```
 /// # use k8s_openapi::api::apps::v1::Deployment;
@@ -34,7 +35,7 @@ where
     mark(api, name, true).await
 }
 
-/// Gives a Deployment, StatefulSet, Job or Pod the status that it has when it failed, and returns it.
+/// Gives a Deployment, StatefulSet, DaemonSet, Job or Pod the status that it has when it failed, and returns it.
 ///
 /// A Deployment has exceeded its progress deadline, and like a StatefulSet has no ready replica. A Job has exceeded its
 /// backoff limit. A Pod is `Failed`, and its containers have exited with code 1. A Job that has finished cannot
@@ -66,6 +67,11 @@ where
     }
 }
 
+/// The merge patch with which [`mark_ready`] would change an object's status. None if it cannot be marked.
+pub(crate) fn ready_status(object: &Value) -> Option<Value> {
+    Marking { object, well: true, now: format!("{:.0}", jiff::Timestamp::now()) }.status().ok()
+}
+
 struct Marking<'a> {
     object: &'a Value,
     well: bool,
@@ -84,6 +90,10 @@ impl Marking<'_> {
         match (api_version, kind) {
             ("apps/v1", "Deployment") => Ok(self.deployment()),
             ("apps/v1", "StatefulSet") => Ok(self.stateful_set()),
+            ("apps/v1", "DaemonSet") => Ok(self.daemon_set()),
+            ("v1", "PersistentVolumeClaim") if well => Ok(json!({
+                "phase": "Bound", "accessModes": object["spec"]["accessModes"], "capacity": object["spec"]["resources"]["requests"],
+            })),
             ("batch/v1", "Job") if well && self.old_condition("Failed", true).is_some() => ended("failed"),
             ("batch/v1", "Job") if !well && self.old_condition("Complete", true).is_some() => {
                 ended("completed")
@@ -93,7 +103,7 @@ impl Marking<'_> {
             ("v1", "Pod") if object["status"]["phase"] == "Succeeded" => ended("succeeded"),
             ("v1", "Pod") => Ok(self.pod()),
             _ => Err(Error::Invalid(format!(
-                "only a Deployment, StatefulSet, Job or Pod can be marked ready or failed, not a {kind} of {api_version}"
+                "only a Deployment, StatefulSet, DaemonSet, Job or Pod can be marked ready or failed, not a {kind} of {api_version}"
             ))),
         }
     }
@@ -131,6 +141,15 @@ impl Marking<'_> {
         status["currentReplicas"] = status["updatedReplicas"].clone();
         (status["currentRevision"], status["updateRevision"]) = (revision.clone().into(), revision.into());
         status
+    }
+
+    fn daemon_set(&self) -> Value {
+        let ready = i64::from(self.well);
+        json!({
+            "observedGeneration": self.object["metadata"]["generation"], "desiredNumberScheduled": 1,
+            "currentNumberScheduled": 1, "updatedNumberScheduled": 1, "numberMisscheduled": 0, "numberReady": ready,
+            "numberAvailable": count(ready), "numberUnavailable": count(1 - ready),
+        })
     }
 
     fn job(&self) -> Value {

@@ -1,14 +1,19 @@
 //! The command line.
 
+mod sweep;
 mod time;
 mod values;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum};
 use kube_informer::Shard;
 use secrecy::SecretString;
 
+pub(crate) use self::sweep::Sweep;
 pub(crate) use self::time::{Moment, Time};
 use self::values::{duration, namespace, seconds_or_duration, shard, size};
 use crate::field_path::FieldPath;
@@ -67,6 +72,9 @@ pub(crate) enum Command {
     /// Run the embedded API server on loopback, for kubectl and anything else
     #[command(after_help = "Example:\n  kubectl deltas serve --kubeconfig-out lab.kubeconfig")]
     Serve(Serve),
+    /// Break an operator at every step of a KUTTL test, and say where it goes wrong
+    #[command(after_help = sweep::EXAMPLES)]
+    Sweep(Sweep),
     /// Print a completion script
     #[command(after_help = "Example:\n  source <(kubectl deltas completions bash)")]
     Completions { shell: clap_complete::Shell },

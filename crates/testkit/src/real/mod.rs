@@ -3,7 +3,7 @@
 mod controllers;
 mod process;
 mod programs;
-mod watchdog;
+pub(crate) mod watchdog;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};

@@ -8,18 +8,26 @@ use std::process::{Child, Command};
 use crate::error::Result;
 
 /// Dropping it ends the shell before that has done anything. There is none outside Unix.
-pub(super) struct Watchdog(Option<Child>);
+pub(crate) struct Watchdog(Option<Child>);
 
 impl Watchdog {
     /// Will kill the program that `command` starts. The two get a process group of their own, which unlike a
     /// process id cannot have become somebody else's by then.
-    pub(super) fn of_program(command: &mut Command) -> Result<Self> {
+    pub(crate) fn of_program(command: &mut Command) -> Result<Self> {
         let watchdog = Self::start("kill -s KILL 0", Path::new(""))?;
         #[cfg(unix)]
         if let Some(shell) = &watchdog.0 {
             std::os::unix::process::CommandExt::process_group(command, shell.id().cast_signed());
         }
         Ok(watchdog)
+    }
+
+    /// Does now what it would do at this process's death, and waits until that is done.
+    pub(crate) fn fire(&mut self) {
+        if let Some(shell) = &mut self.0 {
+            // Waiting closes the pipe first.
+            _ = shell.wait();
+        }
     }
 
     /// Will remove a folder, once the programs that write to it have had time to die.

@@ -1,9 +1,7 @@
 //! Stand-ins for what a server makes up anew in each run: uids, generated names and times.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeSet, HashMap},
-};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
@@ -14,6 +12,8 @@ const TIME: &[u8] = b"0000-00-00T00:00:00";
 /// What a server adds to a `generateName`, which it first cuts to `LONGEST_STEM`.
 const SUFFIX: &str = "*****";
 const LONGEST_STEM: usize = 58;
+/// A name may hold this much of a uid, or more.
+const SHORTEST_PART: usize = 5;
 
 #[derive(Default)]
 pub(super) struct Aliases {
@@ -30,8 +30,9 @@ impl Aliases {
         if !stem.is_empty() && name.strip_prefix(stem).is_some_and(|rest| rest.len() == SUFFIX.len()) {
             self.generated.insert((Reverse(name.len()), name.to_owned()));
         }
-        self.uids
-            .insert(meta(object, "uid").to_owned(), (title(kind, meta(object, "namespace"), name), true));
+        // The name may be made from another's uid. Whether that one still exists is no part of this one's title.
+        let title = self.apply(&title(kind, meta(object, "namespace"), name)).replace("a deleted ", "");
+        self.uids.insert(meta(object, "uid").to_owned(), (title, true));
     }
 
     pub(super) fn deleted(&mut self, object: &Value) {
@@ -45,14 +46,11 @@ impl Aliases {
         let (mut plain, mut rest) = (String::new(), &*text);
         while let Some(start) = find(UID, rest) {
             plain += &rest[..start];
-            plain += &match self.uids.get(&rest[start..][..UID.len()]) {
-                Some((title, true)) => format!("<uid of {title}>"),
-                Some((title, false)) => format!("<uid of a deleted {title}>"),
-                None => "<uid>".to_owned(),
-            };
+            plain += &self.uids.get(&rest[start..][..UID.len()]).map_or("<uid>".to_owned(), stand_in);
             rest = &rest[start + UID.len()..];
         }
         plain += rest;
+        plain = self.without_parts_of_uids(plain);
         for (_, name) in &self.generated {
             if plain.contains(name) {
                 plain = plain.replace(name, &format!("{}{SUFFIX}", &name[..name.len() - SUFFIX.len()]));
@@ -60,6 +58,30 @@ impl Aliases {
         }
         plain
     }
+
+    /// A word of hexadecimal digits with which a uid begins or ends.
+    fn without_parts_of_uids(&self, mut text: String) -> String {
+        let is_hexadecimal =
+            |word: &&str| word.len() >= SHORTEST_PART && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let mut parts = Vec::new();
+        for word in text.split(|c: char| !c.is_ascii_alphanumeric()).filter(is_hexadecimal) {
+            let has_it = |uid: &str| uid.ends_with(word) || uid.replace('-', "").starts_with(word);
+            parts.extend(
+                self.uids
+                    .iter()
+                    .find(|(uid, _)| has_it(uid))
+                    .map(|(_, object)| (word.to_owned(), stand_in(object))),
+            );
+        }
+        for (part, stand_in) in parts {
+            text = text.replace(&part, &stand_in);
+        }
+        text
+    }
+}
+
+fn stand_in((title, exists): &(String, bool)) -> String {
+    format!("<uid of {}{title}>", if *exists { "" } else { "a deleted " })
 }
 
 /// In a shape, `x` is a hexadecimal digit, `0` a decimal one, and `T` may also be a space.
@@ -94,7 +116,7 @@ mod tests {
 
     #[test]
     fn what_the_server_made_up_is_replaced_wherever_it_stands() {
-        let uids = [1, 2, 3].map(|n| format!("0000000{n}-aaaa-4bbb-8ccc-dddddddddddd"));
+        let uids = [1, 2, 3].map(|n| format!("0000000{n}-aaaa-4bbb-8ccc-ddddddddddd{n}"));
         let object = |name, stem, uid| json!({"metadata": {"name": name, "generateName": stem, "uid": uid}});
         let (parent, child) =
             (object("web-abcde", "web-", &uids[0]), object("web-abcde-fghij", "web-abcde-", &uids[1]));
@@ -109,6 +131,7 @@ mod tests {
             aliases.apply(&uids.join("é")),
             "<uid of a deleted Job web-*****>é<uid of Pod web-*****-*****>é<uid>"
         );
+        assert_eq!(aliases.apply("data-00000002, 00000004"), "data-<uid of Pod web-*****-*****>, 00000004");
         assert_eq!(aliases.apply("2026-01-02T03:04:05.678Z"), "<time>");
         assert_eq!(
             aliases.apply("é 2026-01-02T03:04:05Z, 2026-01-02 03:04:05.6 UTC"),

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT};
 use http::request::Parts;
 use http::{HeaderValue, Method};
 use http_body_util::BodyExt;
 use kube::{Client, Config};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tower::BoxError;
@@ -18,7 +18,8 @@ use crate::Error;
 use crate::error::Result;
 use crate::upstream::{self, Response, Upstream};
 
-const JSON: &str = "application/json";
+pub(super) const JSON: &str = "application/json";
+pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
 const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 /// How often to look at something that the server does in its own time.
 pub(super) const POLL: Duration = Duration::from_millis(10);
@@ -45,11 +46,11 @@ where
 }
 
 /// A client whose requests come out of the receiver.
-pub(super) fn client() -> (Client, mpsc::UnboundedReceiver<PendingRequest>) {
+pub(super) fn client(namespace: &str) -> (Client, mpsc::UnboundedReceiver<PendingRequest>) {
     let (run, requests) = mpsc::unbounded_channel();
     let service =
         tower::service_fn(move |request: http::Request<kube::client::Body>| ask(run.clone(), request));
-    (Client::new(service, "default"), requests)
+    (Client::new(service, namespace), requests)
 }
 
 pub(super) struct Api(Upstream);
@@ -94,11 +95,10 @@ impl Api {
         }
     }
 
-    /// For tidying up, where the outcome is looked at afterwards. A patch is a merge patch.
+    /// For tidying up, where the outcome is looked at afterwards.
     pub(super) async fn write(&self, method: Method, path: &str, body: &Value) -> Result<()> {
-        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
-        self.call(request, body.to_string().into()).await.map(drop)
+        let (head, body) = request(method, path, body)?;
+        self.pass(head, body).await.map(drop)
     }
 
     async fn call(&self, request: http::request::Builder, body: Bytes) -> Result<http::Response<Bytes>> {
@@ -110,6 +110,29 @@ impl Api {
         let list = self.list_metadata("/api/v1/namespaces?limit=1").await?;
         Ok(list.as_ref().map_or(0, version))
     }
+}
+
+/// A write of the run's own. A patch is a merge patch.
+pub(super) fn request(method: Method, path: &str, body: &Value) -> Result<(Parts, Bytes)> {
+    let content_type = if method == Method::PATCH { MERGE_PATCH } else { JSON };
+    Ok((head(method, path, content_type)?, body.to_string().into()))
+}
+
+pub(super) fn head(method: Method, path: &str, content_type: &str) -> Result<Parts> {
+    let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+    Ok(request.header(USER_AGENT, "sweep").body(()).map_err(kube::Error::HttpError)?.into_parts().0)
+}
+
+/// The same request, with these query parameters in place of any of the same names.
+pub(super) fn with_query(mut head: Parts, set: &[(&str, Option<&str>)]) -> Result<Parts> {
+    let old = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(old.filter(|(name, _)| set.iter().all(|(replaced, _)| name != replaced)))
+        .extend_pairs(set.iter().filter_map(|(name, value)| Some((name, (*value)?))))
+        .finish();
+    let uri = http::Uri::builder().path_and_query(format!("{}?{query}", head.uri.path())).build();
+    head.uri = uri.map_err(kube::Error::HttpError)?;
+    Ok(head)
 }
 
 async fn in_time<T>(answer: impl Future<Output = kube::Result<T>>) -> Result<T> {
@@ -141,4 +164,33 @@ pub(super) fn items(list: &Value) -> &[Value] {
 /// As reports name an object: `Pod default/web`.
 pub(super) fn title(kind: &str, namespace: &str, name: &str) -> String {
     if namespace.is_empty() { format!("{kind} {name}") } else { format!("{kind} {namespace}/{name}") }
+}
+
+pub(super) fn status(code: u16, reason: &str, message: &str, details: Value) -> Value {
+    json!({
+        "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+        "code": code, "reason": reason, "message": message, "details": details,
+    })
+}
+
+/// The server's words, if it said no.
+pub(super) fn rejection(response: &http::Response<Bytes>) -> Option<String> {
+    let code = Some(response.status()).filter(|code| !code.is_success())?.as_u16();
+    let status: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+    // The message of a 404 or a 409 only repeats the request, unless it names the managers of a field.
+    let repeats = matches!(code, 404 | 409) && status["details"]["causes"].is_null();
+    let words = status[if repeats { "reason" } else { "message" }].as_str();
+    Some(format!("the server answers {code} {}", words.unwrap_or_default()).trim_end().to_owned())
+}
+
+/// The objects of a list, each of which then says what it is.
+pub(super) fn objects_of(mut list: Value) -> Vec<Value> {
+    let kind =
+        list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).unwrap_or_default().to_owned();
+    let Some(Value::Array(mut objects)) = list.get_mut("items").map(Value::take) else { return Vec::new() };
+    for object in objects.iter_mut().filter_map(Value::as_object_mut) {
+        object.insert("apiVersion".to_owned(), list["apiVersion"].clone());
+        object.insert("kind".to_owned(), kind.as_str().into());
+    }
+    objects
 }

@@ -1,19 +1,57 @@
 //! The faults of a sweep, one for each run.
 
-use std::collections::{HashMap, HashSet};
-use std::fmt;
+use std::ops::RangeInclusive;
+
+use super::point::Point;
+use super::script::Script;
+
+/// In the order in which they are reported.
+pub(super) const KINDS: [&str; 18] = [
+    "role",
+    "crash",
+    "lost",
+    "refused",
+    "lag",
+    "outage",
+    "down",
+    "conflict",
+    "read",
+    "restart",
+    "stale",
+    "delete",
+    "edit",
+    "twin",
+    "namespace",
+    "direct",
+    "upgrade",
+    "race",
+];
 
 pub(super) struct Case {
+    /// Its kind, a dash, and what tells it from the others.
     pub(super) name: String,
     pub(super) fault: Fault,
 }
 
 pub(super) enum Fault {
-    Write(WriteFault, FaultPoint),
+    /// Nothing but that the controller has only the rights of its Role.
+    Role,
+    Write(WriteFault, Point),
+    Read(Point),
     /// Of the watches of this type.
     Lag(String),
-    /// During this step.
-    Outage(usize),
+    /// During these steps.
+    Outage(RangeInclusive<usize>),
+    /// The controller does not run during this step.
+    Down(usize),
+    /// At the rest after this step. The run ends with it.
+    AtRest(usize, Probe),
+    /// The controller starts only after this step.
+    Direct(usize),
+    /// An older controller runs up to the rest after this step.
+    Upgrade(usize),
+    /// No fault. These steps are not called but their writes repeated, to learn whether they do more than write.
+    Repeat(RangeInclusive<usize>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,92 +59,83 @@ pub(super) enum WriteFault {
     Crash,
     LostAnswer,
     Refusal,
+    Conflict,
+    /// This step comes just before it.
+    Race(usize),
 }
 
-/// What a write was for. Steps count from 1, and 0 is the controller's start.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Intent {
-    pub(super) step: usize,
-    /// The verb, the type and the subresource.
-    pub(super) action: String,
-    pub(super) object: String,
+/// Objects are named by their aliases.
+pub(super) enum Probe {
+    Restart,
+    /// A restart, whose first lists are from the time of this step.
+    Stale(usize),
+    Delete(String),
+    Edit(String),
+    Twin {
+        of: String,
+        elsewhere: bool,
+    },
+    Namespace(String),
 }
 
-/// A write that the controller tried.
-pub(super) struct Write {
-    pub(super) intent: Intent,
-    pub(super) changed: bool,
-    pub(super) description: String,
+pub(super) fn kind_of(name: &str) -> &str {
+    name.split_once('-').map_or(name, |(kind, _)| kind)
 }
 
-/// Finds a write again in another run, where writes to other objects may come in another order.
-#[derive(Clone)]
-pub(super) struct FaultPoint {
-    intent: Intent,
-    /// The object's name is new in each run.
-    any_object: bool,
-    /// How many such writes come first.
-    pub(super) skip: usize,
-    description: String,
-}
-
-impl FaultPoint {
-    pub(super) fn step(&self) -> usize {
-        self.intent.step
+impl Fault {
+    /// The steps that it makes at another time than the user wrote them for, by repeating their writes.
+    pub(super) fn repeated_steps(&self) -> Option<RangeInclusive<usize>> {
+        match self {
+            Self::Write(WriteFault::Race(early), point) => Some(point.step() + 1..=*early),
+            Self::Outage(steps) if steps.start() < steps.end() => Some(steps.start() + 1..=*steps.end()),
+            Self::Direct(step) | Self::Upgrade(step) => Some(1..=*step),
+            _ => None,
+        }
     }
 
-    pub(super) fn matches(&self, intent: &Intent) -> bool {
-        (self.intent.step, &self.intent.action) == (intent.step, &intent.action)
-            && (self.any_object || self.intent.object == intent.object)
-    }
-}
-
-impl Case {
-    /// From the writes of two runs without faults. A write that changed nothing is no case: a controller that
-    /// resyncs makes them without end.
-    pub(super) fn of_writes(first: &[Write], second: &[Write]) -> Vec<Self> {
-        let repeated: HashSet<&Intent> = second.iter().map(|write| &write.intent).collect();
-        let (mut by_object, mut by_action) = (HashMap::new(), HashMap::new());
-        let mut points = Vec::new();
-        for Write { intent, changed, description } in first {
-            let same_object: &mut usize = by_object.entry(intent).or_default();
-            let same_action: &mut usize = by_action.entry((intent.step, &intent.action)).or_default();
-            if *changed {
-                let any_object = !repeated.contains(intent);
-                let skip = if any_object { *same_action } else { *same_object };
-                points.push(FaultPoint {
-                    intent: intent.clone(),
-                    any_object,
-                    skip,
-                    description: description.clone(),
-                });
+    pub(super) fn sentence(&self, script: &Script<'_>) -> String {
+        let step = |step: &usize| script.title(*step);
+        match self {
+            Self::Role => "the controller had only the rights of its Role".to_owned(),
+            Self::Write(fault, point) => fault.sentence(&point.made.description, script),
+            Self::Read(point) => format!(
+                "after {}, the server refused the read \"{}\" once, with HTTP 500",
+                step(&point.step()),
+                point.made.description
+            ),
+            Self::Lag(type_name) => {
+                format!(
+                    "each change to {type_name} reached the controller's watch late, so its cache was behind"
+                )
             }
-            *same_object += 1;
-            *same_action += 1;
+            Self::Outage(steps) => {
+                let (first, last) = (step(steps.start()), step(steps.end()));
+                let when =
+                    if first == last { format!("during {first}") } else { format!("from {first} to {last}") };
+                format!(
+                    "the controller's watches were down {when}, so it missed those events and had to list again"
+                )
+            }
+            Self::Down(during) => {
+                format!("the controller was stopped before {}, and started after it", step(during))
+            }
+            Self::AtRest(after, probe) => format!("at rest after {}, {}", step(after), probe.clause(script)),
+            Self::Direct(last) => {
+                format!(
+                    "the controller was started only after {}, so it never saw what came before",
+                    step(last)
+                )
+            }
+            Self::Upgrade(last) => {
+                format!("the older controller ran through {}, and this one took over", step(last))
+            }
+            Self::Repeat(_) => "the writes of some steps were repeated in their place".to_owned(),
         }
-        let mut cases = Vec::new();
-        for (word, write_fault) in
-            [("crash", WriteFault::Crash), ("lost", WriteFault::LostAnswer), ("refused", WriteFault::Refusal)]
-        {
-            cases.extend(points.iter().zip(1..).map(|(point, number)| Self {
-                name: format!("{word}-{number}"),
-                fault: Fault::Write(write_fault, point.clone()),
-            }));
-        }
-        cases
-    }
-
-    pub(super) fn lag(type_name: &str) -> Self {
-        Self { name: format!("lag-{type_name}"), fault: Fault::Lag(type_name.to_owned()) }
-    }
-
-    pub(super) fn outage(step: usize) -> Self {
-        Self { name: format!("outage-{step}"), fault: Fault::Outage(step) }
     }
 }
 
 impl WriteFault {
-    pub(super) fn sentence(self, write: &str) -> String {
+    pub(super) fn sentence(self, write: &str, script: &Script<'_>) -> String {
         match self {
             Self::Crash => {
                 format!("the controller crashed right after its write \"{write}\", and was started again")
@@ -117,24 +146,33 @@ impl WriteFault {
                 )
             }
             Self::Refusal => format!("the server refused the write \"{write}\" once, with HTTP 500"),
+            Self::Conflict => {
+                format!("the object got a new resourceVersion just before the write \"{write}\"")
+            }
+            Self::Race(step) => format!("{} came just before the write \"{write}\"", script.title(step)),
         }
     }
 }
 
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Probe {
+    fn clause(&self, script: &Script<'_>) -> String {
         match self {
-            Self::Write(write_fault, point) => f.write_str(&write_fault.sentence(&point.description)),
-            Self::Lag(type_name) => {
-                write!(
-                    f,
-                    "each change to {type_name} reached the controller's watch late, so its cache was behind"
+            Self::Restart => "the controller was restarted".to_owned(),
+            Self::Stale(from) => format!(
+                "the controller was restarted, and its lists with resourceVersion=0 showed the time of {}",
+                script.title(*from)
+            ),
+            Self::Delete(child) => format!("someone deleted {child}"),
+            Self::Edit(child) => format!("someone edited {child}"),
+            Self::Twin { of, elsewhere } => {
+                let how = if *elsewhere { "in another namespace" } else { "under another name" };
+                format!("a twin of {of} was made {how}, and deleted again")
+            }
+            Self::Namespace(name) => {
+                format!(
+                    "the namespace {name} was deleted: all in it went at once, and nothing new could be made there"
                 )
             }
-            Self::Outage(step) => write!(
-                f,
-                "the controller's watches were down during step {step}, so it missed those events and had to list again"
-            ),
         }
     }
 }

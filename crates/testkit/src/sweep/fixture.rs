@@ -1,23 +1,31 @@
 //! A server in the same state for each run.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use std::cell::RefCell;
 
-use super::api::Api;
+use http::Method;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::api::{self, Api};
+use super::manifest::Document;
 use super::world::World;
 use crate::error::Result;
 use crate::{Builder, Error, Server};
 
 pub(super) struct Fixture {
     builder: Builder,
-    crds: Vec<CustomResourceDefinition>,
+    crds: Vec<(Document, CustomResourceDefinition)>,
+    namespace: String,
     /// A real server takes seconds to start, so it is tidied and used again.
-    spare: Option<Server>,
+    spares: RefCell<Vec<Server>>,
+    pub(super) is_real: bool,
     pub(super) has_real_collector: bool,
 }
 
 impl Fixture {
-    pub(super) fn new(mut builder: Builder, crds: Vec<CustomResourceDefinition>) -> Result<Self> {
-        let (real, options) = (builder.is_real()?, builder.options());
+    pub(super) fn new(mut builder: Builder, crds: Vec<Document>, namespace: &str) -> Result<Self> {
+        let (is_real, options) = (builder.is_real()?, builder.options());
         if options.controllers {
             let why =
                 "a sweep cannot tell when all of Kubernetes' controllers are done; play their part in steps";
@@ -26,28 +34,55 @@ impl Fixture {
         if options.data_dir.is_some() {
             return Err(Error::Unsupported("a sweep needs an empty server, so it takes no data_dir".into()));
         }
-        let has_real_collector = real && options.garbage_collection;
-        if real {
+        let has_real_collector = is_real && options.garbage_collection;
+        if is_real {
             // The cache answers 429 while it fills, and makes each list wait up to 100 ms until it is fresh.
             builder = builder.flag("--watch-cache=false");
         }
-        Ok(Self { builder, crds, spare: None, has_real_collector })
+        let typed = |document: Document| match CustomResourceDefinition::deserialize(&document.object) {
+            Ok(crd) => Ok((document, crd)),
+            Err(cause) => Err(document.mistake(cause)),
+        };
+        let crds = crds.into_iter().map(typed).collect::<Result<_>>()?;
+        Ok(Self {
+            builder,
+            crds,
+            namespace: namespace.to_owned(),
+            spares: RefCell::default(),
+            is_real,
+            has_real_collector,
+        })
     }
 
-    pub(super) async fn take(&mut self) -> Result<Server> {
-        if let Some(server) = self.spare.take() {
+    pub(super) async fn take(&self) -> Result<Server> {
+        if let Some(server) = self.spares.borrow_mut().pop() {
             return Ok(server);
         }
         let server = self.builder.clone().start().await?;
-        for crd in &self.crds {
-            server.install_crd(crd).await?;
+        for (document, crd) in &self.crds {
+            server.install_crd(crd).await.map_err(|error| match error {
+                Error::Kube(kube::Error::Api(status)) => document.mistake(&status.message),
+                other => other,
+            })?;
+        }
+        if self.namespace != "default" {
+            let namespace =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.namespace}});
+            let (head, body) = api::request(Method::POST, "/api/v1/namespaces", &namespace)?;
+            let answer = Api::new(server.config())?.pass(head, body).await?;
+            if let Some(why) = api::rejection(&answer).filter(|_| answer.status() != 409) {
+                return Err(Error::Invalid(format!(
+                    "cannot create the namespace {:?}: {why}",
+                    self.namespace
+                )));
+            }
         }
         Ok(server)
     }
 
-    pub(super) async fn give_back(&mut self, server: Server, api: &Api, world: World<'_>) -> Result<()> {
+    pub(super) async fn give_back(&self, server: Server, api: &Api, world: World<'_>) -> Result<()> {
         if server.is_real() && world.undo(api).await? {
-            self.spare = Some(server);
+            self.spares.borrow_mut().push(server);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, Location};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -9,8 +10,13 @@ use futures::future::LocalBoxFuture;
 use kube::Client;
 use tokio::time::{Instant, timeout};
 
+use super::case::{KINDS, kind_of};
 use super::instance::Controller;
-use super::state::Ignored;
+use super::item::Ignored;
+use super::pace::Pace;
+use super::report::Caller;
+use super::role::Role;
+use super::stop::{CHECKS, NOTES};
 use super::{STUCK_TIMEOUT, panic_message};
 use crate::Error;
 use crate::error::Result;
@@ -19,34 +25,75 @@ const LONGEST_QUIET: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct Script<'a> {
     pub(super) controller: Controller,
+    pub(super) older: Option<Controller>,
     pub(super) setups: Vec<Hook<'a>>,
-    pub(super) steps: Vec<Hook<'a>>,
+    pub(super) steps: Vec<Step<'a>>,
     pub(super) invariants: Vec<Hook<'a>>,
     pub(super) ignored: Vec<Ignored>,
+    pub(super) role: Option<Role>,
+    pub(super) namespace: String,
+    pub(super) kubelet: bool,
     pub(super) quiet: Option<Duration>,
     pub(super) real_time: bool,
+    pub(super) jobs: Option<usize>,
+    pub(super) only: Option<String>,
+    pub(super) skipped: Vec<String>,
+    pub(super) failing_notes: Vec<String>,
+    pub(super) save_to: Option<PathBuf>,
+    pub(super) caller: Caller,
+}
+
+pub(super) struct Step<'a> {
+    /// Such as `step 2`.
+    pub(super) title: String,
+    pub(super) action: Hook<'a>,
+    pub(super) outcome: Option<Outcome<'a>>,
+}
+
+/// What must hold at some moment after a step, in the runs without faults. The others are compared with those.
+pub(super) struct Outcome<'a> {
+    pub(super) check: Hook<'a>,
+    pub(super) timeout: Duration,
 }
 
 impl Script<'_> {
     pub(super) fn new(controller: Controller) -> Self {
         Self {
             controller,
+            older: None,
             setups: Vec::new(),
             steps: Vec::new(),
             invariants: Vec::new(),
             ignored: Vec::new(),
+            role: None,
+            namespace: "default".to_owned(),
+            kubelet: false,
             quiet: None,
             real_time: false,
+            jobs: None,
+            only: None,
+            skipped: Vec::new(),
+            failing_notes: Vec::new(),
+            save_to: None,
+            caller: Caller::Test,
         }
     }
 
     /// Five minutes is a common retry delay, and the longest of this library's.
-    pub(super) fn quiet(&self) -> Duration {
-        self.quiet.unwrap_or(Duration::from_secs(if self.real_time { 5 } else { 360 }))
+    pub(super) fn pace(&self) -> Pace {
+        match self.real_time {
+            true => Pace::in_real_time(self.quiet.unwrap_or(Duration::from_secs(5))),
+            false => Pace::on_a_paused_clock(self.quiet.unwrap_or(Duration::from_secs(360))),
+        }
     }
 
-    pub(super) fn lag(&self) -> Duration {
-        Duration::from_secs(5).min(self.quiet() / 2)
+    /// Steps count from 1, and 0 is the controller's start.
+    pub(super) fn title(&self, step: usize) -> &str {
+        step.checked_sub(1).map_or("the controller's start", |index| &self.steps[index].title)
+    }
+
+    pub(super) fn skips(&self, name: &str) -> bool {
+        self.skipped.iter().any(|skipped| skipped == name || skipped == kind_of(name))
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -57,8 +104,28 @@ impl Script<'_> {
                 "ignore takes a JSON pointer such as \"/status/message\", not {pointer:?}"
             )));
         }
-        if self.quiet().is_zero() || self.quiet() > LONGEST_QUIET {
-            return Err(Error::Invalid("quiet_for takes a time above zero, and of at most a day".into()));
+        if self.quiet.is_some_and(|quiet| quiet.is_zero() || quiet > LONGEST_QUIET) {
+            return Err(Error::Invalid("the quiet time must be above zero, and at most a day".into()));
+        }
+        if self.jobs == Some(0) {
+            return Err(Error::Invalid("it takes at least one job".into()));
+        }
+        let is_known = |name: &String| KINDS.contains(&kind_of(name)) || CHECKS.contains(&name.as_str());
+        if let Some(name) = self.skipped.iter().find(|name| !is_known(name)) {
+            let known = [KINDS.join(", "), CHECKS.join(", ")].join(", ");
+            return Err(Error::Invalid(format!("there is no {name:?} to skip; there are {known}")));
+        }
+        if let Some(name) = self.failing_notes.iter().find(|name| !NOTES.contains(&name.as_str())) {
+            return Err(Error::Invalid(format!(
+                "there is no {name:?} to fail on; there are {}",
+                NOTES.join(", ")
+            )));
+        }
+        if let Some(name) = self.only.as_deref().filter(|name| !KINDS.contains(&kind_of(name))) {
+            return Err(Error::Invalid(format!(
+                "there is no case {name:?}; the kinds are {}",
+                KINDS.join(", ")
+            )));
         }
         let before = Instant::now();
         std::thread::sleep(Duration::from_millis(1));
@@ -73,7 +140,8 @@ impl Script<'_> {
 /// A setup, a step or an invariant.
 pub(super) struct Hook<'a> {
     function: Box<dyn Function + 'a>,
-    pub(super) place: &'static Location<'static>,
+    /// Where the user wrote it. None for one from files, whose errors name the line.
+    pub(super) place: Option<&'static Location<'static>>,
 }
 
 trait Function {
@@ -89,7 +157,16 @@ impl<T, E: Display, F: AsyncFn(Client) -> Result<T, E>> Function for F {
 impl<'a> Hook<'a> {
     #[track_caller]
     pub(super) fn new<T, E: Display>(function: impl AsyncFn(Client) -> Result<T, E> + 'a) -> Self {
-        Self { function: Box::new(function), place: Location::caller() }
+        Self { function: Box::new(function), place: Some(Location::caller()) }
+    }
+
+    pub(super) fn from_files(function: impl AsyncFn(Client) -> Result<(), String> + 'a) -> Self {
+        Self { function: Box::new(function), place: None }
+    }
+
+    /// Such as `Your step 2 at tests/sweep.rs:10:5`.
+    pub(super) fn name(&self, title: &str) -> String {
+        format!("Your {title}{}", self.place.map(|place| format!(" at {place}")).unwrap_or_default())
     }
 
     pub(super) async fn call(&self, client: Client) -> Result<(), String> {

@@ -1,95 +1,117 @@
-//! The objects of a run in a form that is equal in another run, and what differs if it is not.
+//! The objects of a run at one moment, and how they differ from those of another moment or run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde_json::{Map, Value};
 
-use super::{
-    aliases::Aliases,
-    api::{meta, title},
-};
+use super::item::{BOOKKEEPING, Item, Origin, escape};
 
-const BOOKKEEPING: [&str; 5] = [
-    "/metadata/uid",
-    "/metadata/creationTimestamp",
-    "/metadata/generation",
-    "/metadata/managedFields",
-    // `Context::apply`'s hash of the owner's uid and of the other fields.
-    "/metadata/annotations/kube-informer~1applied",
-];
-const ALLOCATED: [&str; 3] = ["/spec/clusterIPs", "/spec/ports/*/nodePort", "/spec/healthCheckNodePort"];
-/// Their order tells only which write came first.
-const UNORDERED: [&str; 3] = ["conditions", "finalizers", "ownerReferences"];
 const LONGEST_VALUE: usize = 200;
 
-pub(super) struct Ignored {
-    pub(super) kind: String,
-    pub(super) pointer: String,
-}
-
-#[derive(Clone)]
-pub(super) struct Item {
-    kind: String,
-    /// With its real name.
-    title: String,
-    /// The same in every run. Objects with generated names share one.
-    pub(super) alias: String,
-    pub(super) content: Value,
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct State {
     pub(super) items: Vec<Item>,
     /// How those were that the server had before the run wrote to them.
     pub(super) originals: Vec<Item>,
+    /// For each resourceVersion so far: the alias of its object, and whether it is that object's latest.
+    pub(super) versions: HashMap<u64, (String, bool)>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shape {
+    Field,
+    LeftOver,
+    Missing,
+}
+
+#[derive(Clone)]
 pub(super) struct Difference {
     pub(super) kind: String,
+    pub(super) alias: String,
+    pub(super) shape: Shape,
     /// Empty for a whole object.
     pub(super) pointer: String,
+    pub(super) is: Value,
+    pub(super) expected: Value,
     pub(super) sentence: String,
+    /// Not if it is in a field that is ignored already.
+    pub(super) is_ignorable: bool,
 }
 
-impl Item {
-    /// None if all of it is ignored.
-    pub(super) fn new(kind: &str, object: &Value, aliases: &Aliases, ignored: &[Ignored]) -> Option<Self> {
-        let mut object = object.clone();
-        let generation = object["metadata"]["generation"].clone();
-        let title = title(kind, meta(&object, "namespace"), meta(&object, "name"));
-        BOOKKEEPING.iter().for_each(|pointer| remove(&mut object, pointer));
-        if kind == "Service" && object["spec"]["clusterIP"] != "None" {
-            ALLOCATED.iter().chain(&["/spec/clusterIP"]).for_each(|pointer| remove(&mut object, pointer));
+impl Difference {
+    pub(super) fn of_whole(item: &Item, shape: Shape, sentence: String) -> Self {
+        let (pointer, is, expected) = Default::default();
+        Self {
+            kind: item.kind.clone(),
+            alias: item.alias.clone(),
+            shape,
+            pointer,
+            is,
+            expected,
+            sentence,
+            is_ignorable: true,
         }
-        let mut content = plain(&object, &generation, aliases);
-        for field in ignored.iter().filter(|field| field.kind == kind) {
-            remove(&mut content, &field.pointer);
-        }
-        prune(&mut content);
-        let alias = self::title(kind, meta(&content, "namespace"), meta(&content, "name"));
-        (!content.is_null()).then(|| Self { kind: kind.to_owned(), title, alias, content })
     }
 
-    /// The fields in which this differs from the same object of another time or run.
-    pub(super) fn differences(&self, expected: &Self) -> Vec<Difference> {
-        let mut found = Vec::new();
-        compare(&mut String::new(), &self.content, &expected.content, &mut |pointer, is, was| {
-            let sentence = format!("{}: {pointer} is {}, and should be {}", self.title, show(is), show(was));
-            found.push(Difference { kind: self.kind.clone(), pointer: pointer.to_owned(), sentence });
+    /// Whether the two are of one object, and one's field is in the other's.
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let is_in = |inner: &str, outer: &str| {
+            inner.strip_prefix(outer).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        };
+        self.alias == other.alias
+            && (is_in(&self.pointer, &other.pointer) || is_in(&other.pointer, &self.pointer))
+    }
+}
+
+/// The fields in which an object differs from itself at another time, or in another run.
+pub(super) fn field_differences(item: &Item, expected: &Item) -> Vec<Difference> {
+    let mut found = Vec::new();
+    compare(&mut String::new(), &item.content, &expected.content, &mut |pointer, is, was| {
+        let sentence = format!("{}: {pointer} is {}, and should be {}", item.title, show(is), show(was));
+        let (pointer, is, expected) = (pointer.to_owned(), is.clone(), was.clone());
+        found.push(Difference {
+            pointer,
+            is,
+            expected,
+            ..Difference::of_whole(item, Shape::Field, sentence)
         });
-        found
-    }
-
-    fn whole(&self, sentence: String) -> Difference {
-        Difference { kind: self.kind.clone(), pointer: String::new(), sentence }
-    }
+    });
+    found
 }
 
 impl State {
+    pub(super) fn by_uid(&self, uid: &str) -> Option<&Item> {
+        self.items.iter().find(|item| item.uid() == uid)
+    }
+
+    pub(super) fn by_alias<'a>(&'a self, alias: &'a str) -> impl Iterator<Item = &'a Item> {
+        self.items.iter().filter(move |item| item.alias == alias)
+    }
+
+    /// What the controller made.
+    pub(super) fn children(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(|item| item.origin == Origin::Controller)
+    }
+
+    /// What the user made for the controller to look after.
+    pub(super) fn primaries(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().filter(|item| {
+            item.origin != Origin::Controller
+                && (item.is_custom()
+                    || (item.origin == Origin::Managed && item.own_finalizers().next().is_some())
+                    || self.children().any(|child| child.owners().any(|owner| owner == item.uid())))
+        })
+    }
+
     pub(super) fn differences(&self, expected: &Self) -> Vec<Difference> {
         let mut groups: BTreeMap<&str, (Vec<&Item>, Vec<&Item>)> = BTreeMap::new();
         self.beside(expected).for_each(|item| groups.entry(&item.alias).or_default().0.push(item));
         expected.beside(self).for_each(|item| groups.entry(&item.alias).or_default().1.push(item));
+        let of_fields = |item: &Item, other: &Item| {
+            let mut found = field_differences(item, other);
+            found.retain(|field| !self.names_the_same_versions(field, expected));
+            found
+        };
 
         let mut found = Vec::new();
         for (alias, (mut here, mut there)) in groups {
@@ -98,25 +120,50 @@ impl State {
                 (here, there) => format!(": the number of {alias} is {here}, and should be {there}"),
             };
             here.retain(|item| {
-                let twin = there.iter().position(|other| other.content == item.content);
-                twin.map(|twin| there.swap_remove(twin)).is_none()
+                let same = there.iter().position(|other| other.content == item.content);
+                let same = same.or_else(|| there.iter().position(|other| of_fields(item, other).is_empty()));
+                same.map(|same| there.swap_remove(same)).is_none()
             });
             for (item, other) in here.iter().zip(&there) {
-                found.extend(item.differences(other));
+                found.extend(of_fields(item, other));
             }
             for item in here.iter().skip(there.len()) {
-                let metadata = &item.content["metadata"];
-                let held = match metadata.get("deletionTimestamp").and(metadata.get("finalizers")) {
-                    Some(finalizers) => format!(" (its deletion waits for the finalizers {finalizers})"),
-                    None => String::new(),
-                };
-                found.push(item.whole(format!("{} is left over{held}{count}", item.title)));
+                found.push(left_over(item, &count));
             }
-            found.extend(
-                there.iter().skip(here.len()).map(|item| item.whole(format!("{alias} is missing{count}"))),
-            );
+            for item in there.iter().skip(here.len()) {
+                found.push(Difference::of_whole(item, Shape::Missing, format!("{alias} is missing{count}")));
+            }
         }
         found
+    }
+
+    /// What has become of some objects of an earlier moment of the same run, other than to stay as they were.
+    pub(super) fn harm_to<'a>(&self, earlier: impl IntoIterator<Item = &'a Item>) -> Vec<Difference> {
+        let harm = |old: &Item| match self.by_uid(old.uid()) {
+            Some(new) => field_differences(new, old),
+            None => vec![self.loss_of(old)],
+        };
+        earlier.into_iter().flat_map(harm).collect()
+    }
+
+    pub(super) fn loss_of(&self, old: &Item) -> Difference {
+        let again = if self.by_alias(&old.alias).next().is_some() { ", and another was made" } else { "" };
+        Difference::of_whole(old, Shape::Missing, format!("{} was deleted{again}", old.title))
+    }
+
+    /// Whether two texts differ only in resourceVersions, which in each run are those of the same object.
+    fn names_the_same_versions(&self, field: &Difference, expected: &Self) -> bool {
+        let (Some(is), Some(was)) = (field.is.as_str(), field.expected.as_str()) else { return false };
+        let [is, was] = [is, was].map(|text| {
+            Vec::from_iter(text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()))
+        });
+        let version = |state: &'_ Self, digits: &[u8]| {
+            state.versions.get(&str::from_utf8(digits).ok()?.parse().ok()?).cloned()
+        };
+        let is_same = |(is, was): (&&[u8], &&[u8])| {
+            is == was || version(self, is).is_some_and(|named| Some(named) == version(expected, was))
+        };
+        is.len() == was.len() && is.iter().zip(&was).all(is_same)
     }
 
     /// What only the other run wrote to is here as it always was.
@@ -124,6 +171,16 @@ impl State {
         let untouched = |item: &&Item| self.originals.iter().all(|own| own.alias != item.alias);
         self.items.iter().chain(other.originals.iter().filter(untouched))
     }
+}
+
+pub(super) fn left_over(item: &Item, remark: &str) -> Difference {
+    let held = match &item.object["metadata"]["finalizers"] {
+        finalizers if item.is_terminating() => {
+            format!(" (its deletion waits for the finalizers {finalizers})")
+        }
+        _ => String::new(),
+    };
+    Difference::of_whole(item, Shape::LeftOver, format!("{} is left over{held}{remark}", item.title))
 }
 
 /// The first field in which two versions of an object differ, but for those that any write changes.
@@ -138,77 +195,11 @@ pub(super) fn changed_field(old: &Value, new: &Value) -> Option<String> {
     first
 }
 
-fn plain(value: &Value, generation: &Value, aliases: &Aliases) -> Value {
-    match value {
-        Value::String(text) => aliases.apply(text).into(),
-        Value::Array(items) => items.iter().map(|item| plain(item, generation, aliases)).collect(),
-        Value::Object(fields) => {
-            let mut entries = Vec::new();
-            for (key, value) in fields.iter().filter(|(key, _)| *key != "resourceVersion") {
-                let mut value = plain(value, generation, aliases);
-                // How many writes it took is no part of the outcome, but whether the last was noticed is.
-                if key == "observedGeneration" && value.is_number() {
-                    value = if value == *generation { "<the latest>" } else { "<an earlier one>" }.into();
-                }
-                if let Some(items) = value.as_array_mut().filter(|_| UNORDERED.contains(&key.as_str())) {
-                    items.sort_by_cached_key(|item| (item["type"].to_string(), item.to_string()));
-                }
-                entries.push((aliases.apply(key), value));
-            }
-            // Keys that were generated names are now equal.
-            entries.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.to_string().cmp(&b.1.to_string())));
-            let mut fields = Map::new();
-            for (mut key, value) in entries {
-                while fields.contains_key(&key) {
-                    key.push('\'');
-                }
-                fields.insert(key, value);
-            }
-            fields.into()
-        }
-        other => other.clone(),
-    }
-}
-
-fn remove(value: &mut Value, pointer: &str) {
-    let Some(pointer) = pointer.strip_prefix('/') else { return *value = Value::Null };
-    let (first, rest) = pointer.split_at(pointer.find('/').unwrap_or(pointer.len()));
-    let first = first.replace("~1", "/").replace("~0", "~");
-    let named = |key: &str| first == "*" || first == key;
-    match value {
-        Value::Object(fields) => {
-            fields.iter_mut().filter(|(key, _)| named(key)).for_each(|(_, inner)| remove(inner, rest));
-        }
-        Value::Array(items) => {
-            let items = items.iter_mut().enumerate();
-            items.filter(|(index, _)| named(&index.to_string())).for_each(|(_, inner)| remove(inner, rest));
-        }
-        _ => {}
-    }
-}
-
-/// A map that has lost its last key is the same as one that never had any. But an empty selector selects everything,
-/// and an empty item, such as a NetworkPolicy's rule, is still an item.
-fn prune(value: &mut Value) {
-    match value {
-        Value::Object(fields) => fields.retain(|key, inner| {
-            prune(inner);
-            match inner {
-                Value::Object(fields) => !fields.is_empty() || key.ends_with("elector"),
-                Value::Array(items) => !items.iter().all(Value::is_null),
-                other => !other.is_null(),
-            }
-        }),
-        Value::Array(items) => items.iter_mut().for_each(prune),
-        _ => {}
-    }
-}
-
 fn compare(pointer: &mut String, is: &Value, was: &Value, found: &mut impl FnMut(&str, &Value, &Value)) {
     let mut descend = |step: &str, is, was| {
         let length = pointer.len();
         pointer.push('/');
-        pointer.push_str(&step.replace('~', "~0").replace('/', "~1"));
+        pointer.push_str(&escape(step));
         compare(pointer, is, was, found);
         pointer.truncate(length);
     };
@@ -229,7 +220,7 @@ fn compare(pointer: &mut String, is: &Value, was: &Value, found: &mut impl FnMut
     }
 }
 
-fn show(value: &Value) -> String {
+pub(super) fn show(value: &Value) -> String {
     let text = if value.is_null() { "unset".to_owned() } else { value.to_string() };
     match text.char_indices().nth(LONGEST_VALUE) {
         Some((end, _)) => format!("{}...", &text[..end]),
@@ -242,14 +233,19 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::sweep::aliases::Aliases;
+    use crate::sweep::item::Ignored;
 
     fn state(kind: &str, objects: &[Value], ignore: &[&str]) -> State {
         let ignored: Vec<_> =
             ignore.iter().map(|&at| Ignored { kind: kind.into(), pointer: at.into() }).collect();
         let mut aliases = Aliases::default();
+        let mut objects = objects.to_vec();
+        objects.iter_mut().for_each(|object| object["kind"] = kind.into());
         objects.iter().for_each(|object| aliases.made(kind, object));
-        let items = objects.iter().filter_map(|object| Item::new(kind, object, &aliases, &ignored)).collect();
-        State { items, originals: Vec::new() }
+        let items =
+            objects.into_iter().filter_map(|object| Item::new(&object.into(), &aliases, &ignored)).collect();
+        State { items, ..State::default() }
     }
 
     fn differences(kind: &str, is: &[Value], was: &[Value], ignore: &[&str]) -> Vec<String> {

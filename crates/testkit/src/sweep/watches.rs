@@ -3,7 +3,7 @@
 //! No server says that a watch has sent everything. So each watch keeps the versions that it has shown, and is read until
 //! they equal those of a list with its selectors.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,6 +35,8 @@ pub(super) struct Watches {
     pub(super) lag: Option<(String, Duration)>,
     /// No watch can resume from before this resourceVersion.
     oldest: u64,
+    /// The resourceVersion of a stale list, and how late a watch from there catches up.
+    pub(super) stale: Option<(u64, Duration)>,
 }
 
 struct Watch {
@@ -60,11 +62,13 @@ struct Event {
 }
 
 impl Watches {
+    /// `listed` are events that come first, at once.
     pub(super) async fn open(
         &mut self,
         api: &Api,
         request: &Request,
         head: Parts,
+        listed: Vec<Bytes>,
         now: Duration,
     ) -> Result<Response> {
         let expired =
@@ -118,6 +122,12 @@ impl Watches {
             // These are a list, which is never stale.
             watch.held.iter_mut().for_each(|event| (event.due, event.version) = (now, 0));
         }
+        if let Some((_, late)) = self.stale.filter(|(revision, _)| from == Some(*revision)) {
+            for (event, position) in watch.held.iter_mut().zip(0..) {
+                event.due = now + late + position * SPACING;
+            }
+        }
+        listed.into_iter().for_each(|line| _ = watch.controller.send(line));
         self.open.push(watch);
         Ok(upstream::streamed(stream::poll_fn(move |context| lines.poll_recv(context))))
     }
@@ -191,6 +201,16 @@ impl Watches {
         self.open.iter_mut().filter_map(|watch| watch.held.front_mut()).for_each(|event| event.due = now);
     }
 
+    /// Takes back the events of one version, which the controller then never sees.
+    pub(super) fn withhold(&mut self, version: u64) {
+        self.open.iter_mut().for_each(|watch| watch.held.retain(|event| event.version != version));
+    }
+
+    /// The types of the open watches.
+    pub(super) fn types(&self) -> BTreeSet<String> {
+        self.open.iter().map(|watch| watch.type_name.clone()).collect()
+    }
+
     pub(super) fn close(&mut self) {
         self.open.clear();
     }
@@ -247,8 +267,8 @@ impl Watch {
     fn hold(&mut self, line: Bytes, now: Duration) -> Option<String> {
         let event: Value = serde_json::from_slice(&line).unwrap_or_default();
         let (object, mut due) = (&event["object"], now + self.lag);
-        if let Some(last) = self.held.back().filter(|_| !self.lag.is_zero()) {
-            due = due.max(last.due + SPACING);
+        if let Some(last) = self.held.back() {
+            due = due.max(last.due + if self.lag.is_zero() { Duration::ZERO } else { SPACING });
         }
         self.held.push_back(Event { due, version: version(object), line });
         let uid = meta(object, "uid").to_owned();

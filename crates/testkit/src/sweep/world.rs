@@ -1,6 +1,7 @@
 //! The server's objects as a run knows them: every type that was written to, read again after each write.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -9,8 +10,10 @@ use tokio::time::{Instant, sleep};
 
 use super::STUCK_TIMEOUT;
 use super::aliases::Aliases;
-use super::api::{Api, POLL, items, meta, title, version};
-use super::state::{Ignored, Item, State, changed_field};
+use super::api::{Api, POLL, items, meta, objects_of, title, version};
+use super::item::{Ignored, Item, Origin};
+use super::journal::Change;
+use super::state::{Difference, State, changed_field, field_differences};
 use crate::Error;
 use crate::error::Result;
 use crate::request::Target;
@@ -26,6 +29,10 @@ pub(super) struct World<'a> {
     collections: BTreeMap<String, Collection>,
     aliases: Aliases,
     ignored: &'a [Ignored],
+    /// The path and the alias of the object that each resourceVersion was of.
+    versions: HashMap<u64, (String, String)>,
+    /// By path, the first version of each object that the user made.
+    pub(super) as_created: BTreeMap<String, Value>,
     /// A real garbage collector runs, in its own time.
     collected: bool,
     /// The paths of the Leases and Events that the run made.
@@ -38,10 +45,17 @@ struct Collection {
     target: Target,
     kind: String,
     /// From before the run's first write to this type.
-    originals: BTreeMap<Name, Value>,
-    objects: BTreeMap<Name, Value>,
+    originals: BTreeMap<Name, Arc<Value>>,
+    objects: BTreeMap<Name, Arc<Value>>,
     /// Only these are compared: a real server has objects of its own, and makes some of them late.
-    written: BTreeSet<Name>,
+    written: BTreeMap<Name, Origin>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Author {
+    User,
+    Controller,
+    Sweep,
 }
 
 /// What a write, and the server's reaction to it, came to.
@@ -55,6 +69,12 @@ pub(super) struct Changes {
     pub(super) uncompared: Option<String>,
     /// The uid of an object that was collected as soon as it was made.
     pub(super) fleeting: Option<String>,
+    /// The ignored fields that changed, and whether an object came or went that is ignored whole.
+    pub(super) ignored_fields: Vec<Difference>,
+    pub(super) has_ignored_object: bool,
+    /// The workloads whose Pod template changed.
+    pub(super) rolled: Vec<Item>,
+    pub(super) versions: Vec<Change>,
     removed: bool,
 }
 
@@ -65,12 +85,29 @@ pub(super) fn is_chatter(type_name: &str) -> bool {
 
 impl<'a> World<'a> {
     pub(super) fn new(ignored: &'a [Ignored], collected: bool) -> Self {
-        let (collections, aliases, chatter, leases) = Default::default();
-        Self { collections, aliases, ignored, collected, chatter, leases }
+        let (collections, aliases, versions, as_created, chatter, leases) = Default::default();
+        Self { collections, aliases, ignored, versions, as_created, collected, chatter, leases }
     }
 
     pub(super) fn kind(&self, target: &Target) -> String {
         self.collections.get(&target.type_name()).map_or(&target.plural, |known| &known.kind).clone()
+    }
+
+    /// As it was after the last write.
+    pub(super) fn get(&self, target: &Target, name: &str) -> Option<&Arc<Value>> {
+        self.collections.get(&target.type_name())?.objects.get(&name_of(target, name))
+    }
+
+    pub(super) fn is_child(&self, target: &Target, name: &str) -> bool {
+        let collection = self.collections.get(&target.type_name());
+        collection.and_then(|of| of.written.get(&name_of(target, name))) == Some(&Origin::Controller)
+    }
+
+    /// Whether two versions differ in more than times, even if only in ignored fields.
+    pub(super) fn differ(&self, old: &Arc<Value>, new: &Arc<Value>) -> bool {
+        let [old, new] =
+            [old, new].map(|object| Item::new(object, &self.aliases, &[]).map(|item| item.content));
+        old != new
     }
 
     pub(super) async fn before_write(&mut self, api: &Api, target: &Target) -> Result<()> {
@@ -84,7 +121,7 @@ impl<'a> World<'a> {
                 .unwrap_or_default()
                 .to_owned();
             let objects = by_name(list);
-            let (target, originals, written) = (target.clone(), objects.clone(), BTreeSet::new());
+            let (target, originals, written) = (target.clone(), objects.clone(), BTreeMap::new());
             self.collections
                 .insert(target.type_name(), Collection { target, kind, originals, objects, written });
         }
@@ -98,12 +135,21 @@ impl<'a> World<'a> {
         target: &Target,
         name: &str,
         made: Option<&Value>,
+        author: Author,
     ) -> Result<Changes> {
         let (type_name, mut changes) = (target.type_name(), Changes::default());
         let Some(collection) = self.collections.get_mut(&type_name) else { return Ok(changes) };
-        let namespace = target.namespace.clone().unwrap_or_default();
-        let name = (namespace, name.to_owned());
-        collection.written.insert(name.clone());
+        let name = name_of(target, name);
+        let origin = collection.written.entry(name.clone()).or_default();
+        match (made, author) {
+            (Some(_), Author::Controller) => *origin = Origin::Controller,
+            (Some(made), _) => {
+                *origin = Origin::User;
+                self.as_created.insert(path(target, &name.0, &name.1), made.clone());
+            }
+            (None, Author::Controller) if *origin == Origin::User => *origin = Origin::Managed,
+            (None, _) => {}
+        }
         if let Some(made) = made {
             self.aliases.made(&collection.kind, made);
         }
@@ -154,7 +200,7 @@ impl<'a> World<'a> {
             std::mem::replace(objects, by_name(api.list(&path(target, "", "")).await?.unwrap_or_default()));
         for name in before.keys().chain(objects.keys().filter(|name| !before.contains_key(name))) {
             let (old, new) = (before.get(name), objects.get(name));
-            if old.map(version) == new.map(version) {
+            if old.map(|old| version(old)) == new.map(|new| version(new)) {
                 continue;
             }
             changes.types.insert(type_name.to_owned());
@@ -162,14 +208,16 @@ impl<'a> World<'a> {
                 self.aliases.deleted(old);
                 changes.removed = true;
             }
-            let item = |object| Item::new(kind, object, &self.aliases, self.ignored);
-            match (old.and_then(item), new.and_then(item)) {
-                _ if !written.contains(name) => {}
-                (Some(was), Some(is)) => match is.differences(&was).into_iter().next() {
-                    Some(field) => changes.objects.push((is.alias, Some(field.pointer))),
-                    None => changes.uncompared = old.zip(new).and_then(|(old, new)| changed_field(old, new)),
-                },
-                (old, new) => changes.objects.extend(old.or(new).map(|item| (item.alias, None))),
+            if written.contains_key(name) {
+                changes.versions.push(Change {
+                    plural: target.plural.clone(),
+                    old: old.cloned(),
+                    new: new.cloned(),
+                });
+                changes.add(old, new, &self.aliases, self.ignored);
+                let names =
+                    || (path(target, &name.0, &name.1), self.aliases.apply(&title(kind, &name.0, &name.1)));
+                self.versions.extend(new.map(|new| (version(new), names())));
             }
         }
         Ok(())
@@ -178,15 +226,19 @@ impl<'a> World<'a> {
     fn written(&self) -> impl Iterator<Item = (&Collection, &Value)> {
         self.collections
             .values()
-            .flat_map(|of| of.written.iter().filter_map(move |name| Some((of, of.objects.get(name)?))))
+            .flat_map(|of| of.written.keys().filter_map(move |name| Some((of, &**of.objects.get(name)?))))
+    }
+
+    /// The paths and contents of the objects that were written to.
+    pub(super) fn objects(&self) -> impl Iterator<Item = (String, &Value)> {
+        self.written()
+            .map(|(of, object)| (path(&of.target, meta(object, "namespace"), meta(object, "name")), object))
     }
 
     /// An object with which the control plane still has something to do.
     fn unfinished(&self) -> Option<String> {
         let all = self.collections.values().flat_map(|collection| collection.objects.values());
-        let living: HashMap<&str, &Value> = all.map(|object| (meta(object, "uid"), object)).collect();
-        let owners =
-            |object| items(Value::pointer(object, "/metadata/ownerReferences").unwrap_or(&Value::Null));
+        let living: HashMap<&str, &Value> = all.map(|object| (meta(object, "uid"), &**object)).collect();
         let blocking = self
             .written()
             .flat_map(|(_, object)| owners(object))
@@ -200,8 +252,15 @@ impl<'a> World<'a> {
             Some(owner) => waits(owner, "foregroundDeletion"),
             None => self.collections.values().any(|collection| collection.holds(owner)),
         };
-        let is_garbage = |object| {
+        let closing = self.written().filter(|(of, object)| of.kind == "Namespace" && is_terminating(object));
+        let closing: HashSet<&str> = closing.map(|(_, namespace)| meta(namespace, "name")).collect();
+        let is_empty =
+            |namespace: &str| self.written().all(|(_, object)| meta(object, "namespace") != namespace);
+        let is_garbage = |object: &'_ Value| {
             waits(object, "orphan")
+                || waits(object, "kubernetes.io/pvc-protection")
+                || (!is_terminating(object) && closing.contains(meta(object, "namespace")))
+                || (object["kind"] == "Namespace" && is_terminating(object) && is_empty(meta(object, "name")))
                 || (waits(object, "foregroundDeletion") && !blocked.contains(meta(object, "uid")))
                 || (!is_terminating(object) && owners(object).iter().any(is_going))
         };
@@ -218,11 +277,28 @@ impl<'a> World<'a> {
     }
 
     pub(super) fn state(&self) -> State {
+        self.state_without(self.ignored)
+    }
+
+    pub(super) fn state_without(&self, ignored: &[Ignored]) -> State {
         let mut state = State::default();
-        for Collection { kind, originals, objects, written, .. } in self.collections.values() {
-            let item = |object| Item::new(kind, object, &self.aliases, self.ignored);
-            state.items.extend(written.iter().filter_map(|name| item(objects.get(name)?)));
-            state.originals.extend(written.iter().filter_map(|name| item(originals.get(name)?)));
+        for Collection { target, originals, objects, written, .. } in self.collections.values() {
+            for (name, &origin) in written {
+                let item = |object: &Arc<Value>| {
+                    Some(Item {
+                        path: path(target, &name.0, &name.1),
+                        origin,
+                        ..Item::new(object, &self.aliases, ignored)?
+                    })
+                };
+                state.items.extend(objects.get(name).and_then(item));
+                state.originals.extend(originals.get(name).and_then(item));
+            }
+        }
+        let latest: HashSet<(String, u64)> =
+            self.objects().map(|(path, object)| (path, version(object))).collect();
+        for (&version, (path, alias)) in &self.versions {
+            state.versions.insert(version, (alias.clone(), latest.contains(&(path.clone(), version))));
         }
         state
     }
@@ -261,7 +337,7 @@ impl<'a> World<'a> {
                 let name = (meta(object, "namespace").to_owned(), meta(object, "name").to_owned());
                 let path = path(&collection.target, &name.0, &name.1);
                 if let Some(original) = collection.originals.get(&name) {
-                    let mut original = original.clone();
+                    let mut original = Value::clone(original);
                     original["metadata"]["resourceVersion"] = meta(object, "resourceVersion").into();
                     api.write(Method::PUT, &path, &original).await?;
                     continue;
@@ -292,6 +368,37 @@ impl<'a> World<'a> {
     }
 }
 
+impl Changes {
+    fn add(
+        &mut self,
+        old: Option<&Arc<Value>>,
+        new: Option<&Arc<Value>>,
+        aliases: &Aliases,
+        ignored: &[Ignored],
+    ) {
+        let items = |ignored: &[Ignored]| [old, new].map(|object| Item::new(object?, aliases, ignored));
+        let (was, is) = match items(ignored) {
+            [Some(was), Some(is)] => (was, is),
+            [None, None] => return self.has_ignored_object = true,
+            [was, is] => return self.objects.extend(was.or(is).map(|item| (item.alias, None))),
+        };
+        let compared = field_differences(&is, &was);
+        if ignored.iter().any(|field| field.kind == is.kind)
+            && let [Some(was), Some(is)] = items(&[])
+        {
+            let is_ignored = |found: &Difference| compared.iter().all(|other| other.pointer != found.pointer);
+            self.ignored_fields.extend(field_differences(&is, &was).into_iter().filter(is_ignored));
+        }
+        match compared.into_iter().next() {
+            Some(field) => self.objects.push((is.alias.clone(), Some(field.pointer))),
+            None => self.uncompared = changed_field(&was.object, &is.object),
+        }
+        if was.object["spec"]["template"] != is.object["spec"]["template"] {
+            self.rolled.push(is);
+        }
+    }
+}
+
 impl Collection {
     /// Whether an owner reference names this type.
     fn holds(&self, owner: &Value) -> bool {
@@ -301,18 +408,25 @@ impl Collection {
     }
 }
 
+fn owners(object: &Value) -> &[Value] {
+    items(&object["metadata"]["ownerReferences"])
+}
+
 fn is_terminating(object: &Value) -> bool {
     !meta(object, "deletionTimestamp").is_empty()
 }
 
-fn by_name(mut list: Value) -> BTreeMap<Name, Value> {
-    let Some(Value::Array(objects)) = list.get_mut("items").map(Value::take) else { return BTreeMap::new() };
+fn by_name(list: Value) -> BTreeMap<Name, Arc<Value>> {
     let name = |object: &Value| (meta(object, "namespace").to_owned(), meta(object, "name").to_owned());
-    objects.into_iter().map(|object| (name(&object), object)).collect()
+    objects_of(list).into_iter().map(|object| (name(&object), Arc::new(object))).collect()
+}
+
+fn name_of(target: &Target, name: &str) -> Name {
+    (target.namespace.clone().unwrap_or_default(), name.to_owned())
 }
 
 /// Of the target's type. The namespace and the name may be empty.
-fn path(target: &Target, namespace: &str, name: &str) -> String {
+pub(super) fn path(target: &Target, namespace: &str, name: &str) -> String {
     let Target { group, version, plural, .. } = target;
     let mut path =
         if group.is_empty() { format!("/api/{version}") } else { format!("/apis/{group}/{version}") };

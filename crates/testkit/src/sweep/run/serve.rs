@@ -1,252 +1,400 @@
-//! How a run answers one request.
+//! How a run answers one request of the controller's, with the fault that is due for it.
 
 use bytes::Bytes;
-use http::StatusCode;
 use http::request::Parts;
-use serde_json::Value;
+use http::{Method, StatusCode};
+use serde_json::{Value, json};
 
 use super::Run;
+use super::write::{Written, asked_name, is_apply, is_chatter, path_of, written_to};
 use crate::embedded::injected;
 use crate::request::Target;
-use crate::sweep::api::{self, PendingRequest, meta, title};
-use crate::sweep::case::{Fault, Intent, Write, WriteFault};
-use crate::sweep::report::Stop;
-use crate::sweep::world::{self, Changes};
+use crate::sweep::api::{self, PendingRequest};
+use crate::sweep::case::{Fault, Probe, WriteFault};
+use crate::sweep::point::{Intent, Made};
+use crate::sweep::role::Right;
+use crate::sweep::state::Difference;
+use crate::sweep::stop::Stop;
+use crate::sweep::world::Author;
 use crate::upstream::{self, Response};
 use crate::{Request, Verb};
 
-/// A write that the server has answered.
-struct Written {
-    response: Response,
-    description: String,
-    /// The server's words, if it said no.
-    rejection: Option<String>,
-    changes: Changes,
-    /// A watch of the controller's shows it.
-    seen: bool,
-}
+/// A controller may try a read to learn whether it is allowed. If it tries this often in a step, it needs it.
+const FORBIDDEN_READS: usize = 5;
 
 impl Run<'_> {
-    pub(super) async fn serve_user(
+    pub(super) async fn serve_controller(
         &mut self,
         PendingRequest { head, body, answer }: PendingRequest,
     ) -> Result<(), Stop> {
         let request = Request::parse(&head);
-        let response = match request.as_ref().and_then(|request| Some((request, written_to(request)?))) {
-            Some((_, target)) if is_chatter(target) => self.chatter(target, head, body, false).await?,
-            Some((request, target)) => {
-                let written = self.write(request, target, head, body).await?;
-                self.record.timeline.user_did(written.description);
-                if written.seen {
-                    self.record.seen_steps.insert(self.step);
-                }
-                written.response
-            }
-            None => self.api.open(head, body).await?,
+        let response = match request.as_ref().and_then(|request| Some((request, request.target.as_ref()?))) {
+            Some((request, target)) => self.answer(request, target, head, body).await?,
+            None => Some(api::whole(self.api.pass(head, body).await?)),
         };
-        _ = answer.send(response);
+        // Without an answer, the connection closes.
+        response.map(|response| answer.send(response));
         Ok(())
     }
 
-    pub(super) async fn serve_controller(&mut self, asked: PendingRequest) -> Result<(), Stop> {
-        let request = Request::parse(&asked.head);
-        if let Some(request) = &request {
-            if !request.target.as_ref().is_some_and(is_chatter) {
-                let selectors = ["labelSelector", "fieldSelector"].map(|name| request.option(name));
-                let selectors: String =
-                    selectors.iter().flatten().flat_map(|selector| [" ", selector]).collect();
-                let words = format!("{} {}{selectors}", request.verb, request.path());
-                if self.rest.count_request(&words, self.now).map_err(Stop::Restless)? {
-                    self.watches.hurry(self.now);
-                }
-            }
-            if let Some(target) = written_to(request).filter(|target| !is_chatter(target)) {
-                return self.serve_write(request, target, asked).await;
-            }
+    async fn answer(
+        &mut self,
+        request: &Request,
+        target: &Target,
+        head: Parts,
+        body: Bytes,
+    ) -> Result<Option<Response>, Stop> {
+        if self.life.as_mut().and_then(|life| life.starting_since.take()).is_some() {
+            self.disturb();
         }
-        let PendingRequest { head, body, answer } = asked;
-        let response = match (&request, request.as_ref().and_then(written_to)) {
-            (_, Some(target)) => self.chatter(target, head, body, true).await?,
-            (Some(request), _) if request.verb == Verb::Watch => {
-                self.watches.open(self.api, request, head, self.now).await?
-            }
-            _ => {
-                let response = self.api.pass(head, body).await?;
-                // A type that is not served, or a bad selector, explains a controller that does nothing.
-                if let Some(request) = request.filter(|request| request.verb == Verb::List)
-                    && let Some(why) = rejection(&response)
-                {
-                    self.record.timeline.mention(self.now, format!("list {} ({why})", request.path()));
-                }
-                api::whole(response)
-            }
+        let words = format!("{} {}{}", request.verb, request.path(), selectors(request));
+        let (is_chatter, is_write) = (is_chatter(target), written_to(request).is_some());
+        if !is_chatter
+            && self.rest.count_request(&words, self.now).map_err(|how| Stop::Restless(how, None))?
+        {
+            self.watches.hurry(self.now);
+        }
+        if is_write && !is_chatter {
+            self.world.before_write(self.api, target).await?;
+        }
+        if let Some(refusal) = self.check_rights(request, target) {
+            return Ok(Some(upstream::failure(&refusal)));
+        }
+        Ok(Some(match request.verb {
+            _ if is_write && is_chatter => self.chatter(target, head, body, true).await?,
+            _ if is_write => return self.serve_write(request, target, head, body).await,
+            Verb::Watch => self.serve_watch(request, target, head).await?,
+            Verb::Get | Verb::List if !is_chatter => self.serve_read(request, target, head, words).await?,
+            _ => api::whole(self.api.pass(head, body).await?),
+        }))
+    }
+
+    fn creates(&self, request: &Request, target: &Target) -> bool {
+        let is_missing = || target.name.as_ref().is_some_and(|name| self.world.get(target, name).is_none());
+        target.subresource.is_none()
+            && !is_chatter(target)
+            && (request.verb == Verb::Create
+                || (written_to(request).is_some() && is_apply(request) && is_missing()))
+    }
+
+    /// The Status that refuses the request, if the Role does not allow it.
+    fn check_rights(&mut self, request: &Request, target: &Target) -> Option<Value> {
+        let right = Right::of(request)?;
+        let to_create = (is_apply(request) && self.creates(request, target)).then(|| right.to_create());
+        let rights: Vec<Right> = [right].into_iter().chain(to_create).collect();
+        // An older controller had a Role of its own.
+        if self.life.as_ref().is_some_and(|life| !std::ptr::eq(life.controller, &self.script.controller)) {
+            return None;
+        }
+        rights.iter().for_each(|right| self.record.rights.add(right));
+        let role = self
+            .script
+            .role
+            .as_ref()
+            .filter(|_| self.baseline.is_some_and(|baseline| baseline.enforces_role))?;
+        let lacking = rights.iter().find(|right| !role.allows(right))?;
+
+        let times = self.forbidden.entry(lacking.words()).or_default();
+        *times += 1;
+        if (request.is_write() || *times >= FORBIDDEN_READS)
+            && !self.evidence.forbidden.contains(&lacking.words())
+        {
+            self.evidence.forbidden.push(lacking.words());
+        }
+        self.mention(format!("{} {} (the Role forbids it)", request.verb, request.path()));
+        Some(lacking.refusal())
+    }
+
+    /// The resourceVersion to show, if this is the first list of its sort that may be stale.
+    fn staleness(&mut self, request: &Request) -> Option<String> {
+        if request.option("resourceVersion") != Some("0") || request.flag("sendInitialEvents") == Some(false)
+        {
+            return None;
+        }
+        self.record.accepts_stale = true;
+        let (revision, _) = self.watches.stale?;
+        self.stale_lists
+            .insert(format!("{}{}", request.path(), selectors(request)))
+            .then(|| revision.to_string())
+    }
+
+    async fn list_at(
+        &mut self,
+        revision: &str,
+        request: &Request,
+        head: Parts,
+    ) -> Result<http::Response<Bytes>, Stop> {
+        self.tell(format!("list {}  <- FAULT: the list is stale", request.path()));
+        let unset = ["limit", "watch", "sendInitialEvents", "allowWatchBookmarks", "timeoutSeconds"]
+            .map(|name| (name, None));
+        let set = [("resourceVersion", Some(revision)), ("resourceVersionMatch", Some("Exact"))];
+        Ok(self.api.pass(api::with_query(head, &[&unset[..], &set].concat())?, Bytes::new()).await?)
+    }
+
+    async fn serve_watch(
+        &mut self,
+        request: &Request,
+        target: &Target,
+        mut head: Parts,
+    ) -> Result<Response, Stop> {
+        let mut listed = Vec::new();
+        if let Some(revision) = self.staleness(request) {
+            let list = self.list_at(&revision, request, head.clone()).await?;
+            listed = initial_events(serde_json::from_slice(list.body()).unwrap_or_default(), request);
+            let from = [
+                ("resourceVersion", Some(&*revision)),
+                ("resourceVersionMatch", None),
+                ("sendInitialEvents", None),
+            ];
+            head = api::with_query(head, &from)?;
+        }
+        let request = Request::parse(&head).unwrap_or_else(|| request.clone());
+        let response = self.watches.open(self.api, &request, head, listed, self.now).await?;
+        // It can begin its work only now.
+        if self.watches.types().contains(&target.type_name())
+            && self.life.as_mut().is_some_and(|life| life.has_watched.insert(target.type_name()))
+        {
+            self.disturb();
+        }
+        Ok(response)
+    }
+
+    async fn serve_read(
+        &mut self,
+        request: &Request,
+        target: &Target,
+        head: Parts,
+        words: String,
+    ) -> Result<Response, Stop> {
+        let stale = (request.verb == Verb::List).then(|| self.staleness(request)).flatten();
+        let mut response = match stale {
+            Some(revision) => self.list_at(&revision, request, head).await?,
+            None => self.api.pass(head, Bytes::new()).await?,
         };
-        _ = answer.send(response);
-        Ok(())
+        // A type that is not served, or a bad selector, explains a controller that does nothing.
+        if let Some(why) = api::rejection(&response).filter(|_| request.verb == Verb::List) {
+            self.mention(format!("{words} ({why})"));
+        }
+        let mut found: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        if target.plural == "namespaces"
+            && target.name.is_some()
+            && target.name == self.closed_namespace
+            && found["metadata"].is_object()
+        {
+            found["metadata"]["deletionTimestamp"] = found["metadata"]["creationTimestamp"].clone();
+            found["status"] = json!({"phase": "Terminating"});
+            response.headers_mut().remove(http::header::CONTENT_LENGTH);
+            *response.body_mut() = found.to_string().into();
+        }
+
+        // To take an error for NotFound does harm only where there was something to find, so the two are apart.
+        let finds = response.status().is_success()
+            && (request.verb == Verb::Get || !api::items(&found["items"]).is_empty());
+        let action = format!("{} {} {finds}", request.verb, target.type_name());
+        let intent = Intent { step: self.step, action, object: words.clone() };
+        if self.record.reads.iter().any(|read| read.intent == intent) {
+            return Ok(api::whole(response));
+        }
+        if matches!(self.fault, Some(Fault::Read(point)) if self.struck.is_none() && point.is_next(&intent, &self.record.reads))
+        {
+            self.strike();
+            self.tell(format!("{words}  <- FAULT: refused"));
+            self.disturb();
+            return Ok(upstream::failure(&injected::refusal(500, None, request)));
+        }
+        if self.rest.is_reacting(self.now) {
+            self.record.reads.push(Made {
+                intent,
+                description: words,
+                path: String::new(),
+                is_conditional: false,
+            });
+        }
+        Ok(api::whole(response))
     }
 
     async fn serve_write(
         &mut self,
         request: &Request,
         target: &Target,
-        asked: PendingRequest,
-    ) -> Result<(), Stop> {
-        let PendingRequest { head, body, answer } = asked;
+        head: Parts,
+        body: Bytes,
+    ) -> Result<Option<Response>, Stop> {
         let name = asked_name(target, &body);
+        let asked = self.describe(request, target, &name);
+        if let Some(namespace) =
+            self.closed_namespace.clone().filter(|closed| Some(closed) == target.namespace.as_ref())
+            && self.creates(request, target)
+        {
+            self.mention(format!("{asked} (the server answers 403: the namespace is being deleted)"));
+            return Ok(Some(upstream::failure(&namespace_terminating(&namespace, target, &name))));
+        }
         let intent = Intent {
             step: self.step,
             action: format!("{} {} {:?}", request.verb, target.type_name(), target.subresource),
             object: format!("{:?} {name}", target.namespace),
         };
-        let write_fault = self.blow_for(&intent);
-        if write_fault == Some(WriteFault::Refusal) {
-            self.world.before_write(self.api, target).await?;
-            self.inject(WriteFault::Refusal, &self.describe(request, target, &name));
-            _ = answer.send(upstream::failure(&injected::refusal(500, None, request)));
-            return Ok(());
+        let names_a_version =
+            head.method == Method::PUT || body.windows(15).any(|bytes| bytes == b"resourceVersion");
+        let is_conditional = names_a_version && self.world.get(target, &name).is_some();
+        let due = match self.fault {
+            Some(Fault::Write(fault, point))
+                if self.struck.is_none() && point.is_next(&intent, &self.record.writes) =>
+            {
+                Some(*fault)
+            }
+            _ => None,
+        };
+
+        if let Some(fault @ (WriteFault::Refusal | WriteFault::Conflict | WriteFault::Race(_))) = due
+            && self.would_change(target, &head, &body).await?
+        {
+            self.inject(fault, &asked);
+            match fault {
+                WriteFault::Race(early) => self.move_steps(self.step + 1..=early).await?,
+                WriteFault::Conflict => self.touch(&path_of(target, &name)).await?,
+                _ => return Ok(Some(upstream::failure(&injected::refusal(500, None, request)))),
+            }
+        }
+        let written = self.write(Author::Controller, request, target, head, body).await?;
+        let is_change = self.is_change(&intent, &written);
+        let after =
+            due.filter(|fault| is_change && matches!(fault, WriteFault::Crash | WriteFault::LostAnswer));
+        match after {
+            Some(fault) => self.inject(fault, &written.description),
+            None => self.tell_write(&written, is_change),
+        }
+        self.judge_write(request, target, &asked, &written).await?;
+        if is_change {
+            let (description, path) = (written.description, path_of(target, &written.name));
+            self.record.writes.push(Made { intent, description, path, is_conditional });
         }
 
-        let Written { response, description, rejection, changes, .. } =
-            self.write(request, target, head, body).await?;
-        let changed = !changes.objects.is_empty();
-        // This run has had one more write that changes nothing, so the fault waits for the next.
-        self.matched -= usize::from(write_fault.is_some() && !changed);
-        let write_fault = write_fault.filter(|_| changed);
-        match (write_fault, rejection) {
-            (Some(write_fault), _) => self.inject(write_fault, &description),
-            (None, Some(why)) => self.record.timeline.mention(self.now, format!("{description} ({why})")),
-            (None, None) if changed => self.record.timeline.tell(self.now, description.clone()),
-            (None, None) if changes.fleeting.is_some() => {
-                self.record
-                    .timeline
-                    .mention(self.now, format!("{description} (collected at once: its owner is gone)"));
-            }
-            (None, None) if !changes.types.is_empty() => {
-                self.rest.suspect(&description, changes.uncompared.as_deref());
-                self.record
-                    .timeline
-                    .mention(self.now, format!("{description} (changes only times or ignored fields)"));
-            }
-            (None, None) => {
-                self.record.timeline.mention(self.now, format!("{description} (changes nothing)"))
-            }
-        }
-        for (object, field) in &changes.objects {
-            self.rest.count_change(object, field.as_deref()).map_err(Stop::Restless)?;
-        }
-        if !changes.types.is_empty() {
-            self.check_invariants(&format!("after the write \"{description}\"")).await?;
-        }
-        self.record.writes.push(Write { intent, changed, description });
-
-        if write_fault == Some(WriteFault::Crash) {
-            return self.restart().await;
+        if after == Some(WriteFault::Crash) {
+            return self.restart().await.map(|()| None);
         }
         // The kindest order: its cache has the write when the answer comes. The other is for the cases that lag.
         self.deliver().await?;
-        if write_fault.is_none() {
-            _ = answer.send(response);
+        Ok(after.is_none().then(|| api::whole(written.response)))
+    }
+
+    /// Whether the write is one to break. That a field is ignored does not make its write less so.
+    fn is_change(&mut self, intent: &Intent, written: &Written) -> bool {
+        let changes = &written.changes;
+        let is_heartbeat = |field: &Difference| !field.expected.is_null() && !self.rest.is_reacting(self.now);
+        let changes_ignored = changes.has_ignored_object || !changes.ignored_fields.iter().all(is_heartbeat);
+        if changes.objects.is_empty() && changes_ignored && self.rest.counts_ignored_write(&intent.action) {
+            self.disturb();
+            return true;
         }
-        Ok(())
+        !changes.objects.is_empty()
     }
 
-    fn blow_for(&mut self, intent: &Intent) -> Option<WriteFault> {
-        let Some(Fault::Write(write_fault, point)) = self.fault else { return None };
-        let matches = point.matches(intent);
-        self.matched += usize::from(matches);
-        (matches && self.matched == point.skip + 1).then_some(*write_fault)
-    }
-
-    fn inject(&mut self, write_fault: WriteFault, write: &str) {
-        let what = match write_fault {
+    fn inject(&mut self, fault: WriteFault, write: &str) {
+        let what = match fault {
             WriteFault::Crash => "done, then the controller crashes and starts again",
             WriteFault::LostAnswer => "done, but the answer is lost",
             WriteFault::Refusal => "refused",
+            WriteFault::Conflict => "another writer gets there first",
+            WriteFault::Race(_) => "the next step gets there first",
         };
-        self.record.timeline.tell(self.now, format!("{write}  <- FAULT: {what}"));
-        self.record.struck = true;
-        self.write_fault = Some(write_fault.sentence(write));
+        self.tell(format!("{write}  <- FAULT: {what}"));
+        self.struck = Some(fault.sentence(write, self.script));
         self.disturb();
     }
 
-    async fn write(
+    fn tell_write(&mut self, Written { description, rejection, changes, .. }: &Written, is_change: bool) {
+        let remark = match rejection {
+            Some(why) => why,
+            None if is_change => return self.tell(description),
+            None if changes.fleeting.is_some() => "collected at once: its owner is gone",
+            None if changes.types.is_empty() => "changes nothing",
+            None => {
+                self.rest.suspect(description, changes.uncompared.as_deref());
+                "changes only times or ignored fields"
+            }
+        };
+        self.mention(format!("{description} ({remark})"));
+    }
+
+    /// `asked` describes the write without a name that the server made up.
+    async fn judge_write(
         &mut self,
         request: &Request,
         target: &Target,
-        head: Parts,
-        body: Bytes,
-    ) -> Result<Written, Stop> {
-        self.world.before_write(self.api, target).await?;
-        let response = self.api.pass(head, body.clone()).await?;
-        let made = made(target, &response);
-        let name =
-            made.as_ref().map_or_else(|| asked_name(target, &body), |made| meta(made, "name").to_owned());
-        let changes = self.world.after_write(self.api, target, &name, made.as_ref()).await?;
-        let seen = self.take_in(&changes).await?;
-        let (description, rejection) = (self.describe(request, target, &name), rejection(&response));
-        Ok(Written { response: api::whole(response), description, rejection, changes, seen })
-    }
-
-    async fn chatter(
-        &mut self,
-        target: &Target,
-        head: Parts,
-        body: Bytes,
-        by_controller: bool,
-    ) -> Result<Response, Stop> {
-        let response = self.api.pass(head, body).await?;
-        let made = made(target, &response);
-        let name =
-            made.as_ref().map(|made| meta(made, "name")).or(target.name.as_deref()).unwrap_or_default();
-        if response.status().is_success() {
-            self.world.after_chatter(target, name, made.is_some(), by_controller);
+        asked: &str,
+        written: &Written,
+    ) -> Result<(), Stop> {
+        let Written { response, description, rejection, changes, .. } = written;
+        match rejection {
+            Some(why) => self.rest.count_rejected(asked, response.status().as_u16(), why, self.now),
+            None => self.rest.count_accepted(asked, self.now),
         }
-        self.watches.catch_up(self.api, &target.type_name(), None, self.now).await?;
-        Ok(api::whole(response))
-    }
-
-    /// Such as `patch the status of App default/web`.
-    fn describe(&self, request: &Request, target: &Target, name: &str) -> String {
-        let applies =
-            request.header("content-type").is_some_and(|of| of.starts_with("application/apply-patch"));
-        let verb = if applies { "apply".to_owned() } else { request.verb.to_string() };
-        let part = target.subresource.as_ref().map(|part| format!("the {part} of ")).unwrap_or_default();
-        let name = if name.is_empty() { "*" } else { name };
-        format!(
-            "{verb} {part}{}",
-            title(&self.world.kind(target), request.namespace().unwrap_or_default(), name)
-        )
-    }
-}
-
-fn is_chatter(target: &Target) -> bool {
-    world::is_chatter(&target.type_name())
-}
-
-fn written_to(request: &Request) -> Option<&Target> {
-    request.target.as_ref().filter(|_| request.is_write() && request.option("dryRun").is_none())
-}
-
-fn asked_name(target: &Target, body: &[u8]) -> String {
-    target.name.clone().unwrap_or_else(|| {
-        let object: Value = serde_json::from_slice(body).unwrap_or_default();
-        match (meta(&object, "name"), meta(&object, "generateName")) {
-            ("", stem) if !stem.is_empty() => format!("{stem}*****"),
-            (name, _) => name.to_owned(),
+        for (object, field) in &changes.objects {
+            self.rest.count_change(object, field.as_deref()).map_err(|how| Stop::Restless(how, None))?;
         }
-    })
+        if !changes.objects.is_empty()
+            && (request.verb == Verb::Delete || response.status() == StatusCode::CREATED)
+        {
+            let verb = if request.verb == Verb::Delete { "deleted" } else { "created" };
+            *self.record.tally.entry((verb, self.world.kind(target))).or_default() += 1;
+            self.record.steps[self.step].has_deletes |= request.verb == Verb::Delete;
+        }
+        self.rolled.extend(changes.rolled.iter().cloned());
+
+        let is_tampered_with = matches!(
+            self.fault,
+            Some(Fault::AtRest(_, Probe::Delete(_) | Probe::Edit(_) | Probe::Namespace(_)))
+        );
+        for field in changes.ignored_fields.iter().filter(|field| !field.expected.is_null()) {
+            let key = (field.kind.clone(), field.pointer.clone());
+            if field.kind == "Secret"
+                && field.pointer.starts_with("/data")
+                && self.struck.is_some()
+                && !is_tampered_with
+                && !self.clean().replaced.contains(&key)
+            {
+                let heading =
+                    format!("Its write \"{description}\" replaced a value that a run without faults keeps:");
+                return Err(Stop::Differs {
+                    heading,
+                    differences: vec![Difference { is_ignorable: false, ..field.clone() }],
+                });
+            }
+            self.record.replaced.insert(key);
+        }
+        // A write that was on its way when the step came cannot be expected to agree with that step.
+        if !changes.types.is_empty() && !self.is_racing() {
+            self.check_invariants(&format!("after the write \"{description}\"")).await?;
+        }
+        Ok(())
+    }
 }
 
-/// The object, if the write made one.
-fn made(target: &Target, response: &http::Response<Bytes>) -> Option<Value> {
-    let created = response.status() == StatusCode::CREATED && target.subresource.is_none();
-    created.then(|| serde_json::from_slice(response.body()).ok()).flatten()
+fn selectors(request: &Request) -> String {
+    let selectors = ["labelSelector", "fieldSelector"].map(|name| request.option(name));
+    selectors.iter().flatten().flat_map(|selector| [" ", selector]).collect()
 }
 
-fn rejection(response: &http::Response<Bytes>) -> Option<String> {
-    let code = Some(response.status()).filter(|code| !code.is_success())?.as_u16();
-    let status: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    // The message of a 404 or a 409 only repeats the request.
-    let words = status[if matches!(code, 404 | 409) { "reason" } else { "message" }].as_str();
-    Some(format!("the server answers {code} {}", words.unwrap_or_default()).trim_end().to_owned())
+/// The events with which a watch that begins with a list would show this one.
+fn initial_events(list: Value, request: &Request) -> Vec<Bytes> {
+    let event =
+        |kind: &str, object: Value| Bytes::from(format!("{}\n", json!({"type": kind, "object": object})));
+    let end = json!({
+        "apiVersion": list["apiVersion"],
+        "kind": list["kind"].as_str().and_then(|kind| kind.strip_suffix("List")),
+        "metadata": {"resourceVersion": list["metadata"]["resourceVersion"], "annotations": {"k8s.io/initial-events-end": "true"}},
+    });
+    let end = (request.flag("sendInitialEvents") == Some(true)).then(|| event("BOOKMARK", end));
+    api::objects_of(list).into_iter().map(|object| event("ADDED", object)).chain(end).collect()
+}
+
+fn namespace_terminating(namespace: &str, target: &Target, name: &str) -> Value {
+    let message = format!(
+        "{} {name:?} is forbidden: unable to create new content in namespace {namespace} because it is being terminated",
+        target.type_name()
+    );
+    let why = format!("namespace {namespace} is being terminated");
+    let cause = json!({"reason": "NamespaceTerminating", "message": why, "field": "metadata.namespace"});
+    api::status(403, "Forbidden", &message, json!({"name": name, "kind": target.plural, "causes": [cause]}))
 }

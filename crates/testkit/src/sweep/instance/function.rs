@@ -1,4 +1,4 @@
-//! One instance of the controller, from its start to its crash.
+//! A controller that is a function.
 //!
 //! It has a thread and a runtime of its own, so that a crash takes every task with it. The port that it takes for the
 //! API server is served on that same thread, and only passes requests to the run. So when the runtime has nothing to
@@ -22,12 +22,13 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{self, PendingRequest};
-use super::{STUCK_TIMEOUT, panic_message};
+use super::Advanced;
 use crate::error::{IoContext, Result};
+use crate::sweep::api::{self, PendingRequest};
+use crate::sweep::{STUCK_TIMEOUT, panic_message};
 
 /// Runs the controller, and gives what it returned.
-pub(super) type Controller = Arc<dyn Fn(Config) -> LocalBoxFuture<'static, String> + Send + Sync>;
+pub(in crate::sweep) type Function = Arc<dyn Fn(Config) -> LocalBoxFuture<'static, String> + Send + Sync>;
 
 /// As much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
@@ -37,7 +38,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// From an answer to the next connection or request, bytes cross a socket at most three times.
 const CALM_ROUNDS: u32 = 5;
 
-pub(super) struct Instance {
+pub(in crate::sweep) struct Thread {
     orders: std::sync::mpsc::Sender<Order>,
     pub(super) requests: mpsc::UnboundedReceiver<PendingRequest>,
     /// Dropping it ends a controller that is too busy to take an order.
@@ -50,22 +51,14 @@ struct Order {
     done: oneshot::Sender<Duration>,
 }
 
-pub(super) enum Advanced {
-    /// It waits again, after this long by its clock.
-    Took(Duration),
-    /// It has returned or panicked, as this says.
-    Ended(String),
-    /// It has not stopped working.
-    Stuck,
-}
-
-impl Instance {
-    pub(super) fn start(controller: Controller, real_time: bool) -> Result<Self> {
+impl Thread {
+    pub(super) fn start(controller: Function, namespace: &str, real_time: bool) -> Result<Self> {
         let (listener, echo) = sockets().context("open a port for the controller")?;
         let address = listener.local_addr().context("read the listener's address")?;
         let mut config = Config::new(format!("http://{address}").parse().expect("an address makes a URL"));
         // Plain HTTP needs no roots, and the system's are slow to load or missing.
         config.root_cert = Some(Vec::new());
+        config.default_namespace = namespace.to_owned();
 
         let (orders, inbox) = std::sync::mpsc::channel();
         let (ask, requests) = mpsc::unbounded_channel();
@@ -101,7 +94,6 @@ impl Instance {
         Ok(Self { orders, requests, kill, ended })
     }
 
-    /// Lets the controller do what it can at once, and then lets time pass until it makes a request, or `time` is up.
     pub(super) async fn advance(&mut self, time: Duration) -> Advanced {
         let (done, took) = oneshot::channel();
         _ = self.orders.send(Order { time, done });
@@ -117,7 +109,9 @@ impl Instance {
     /// Returns once the controller's tasks are dropped. It gets no answer meanwhile.
     pub(super) async fn crash(self) {
         drop((self.kill, self.orders));
-        _ = timeout(STUCK_TIMEOUT, self.ended).await;
+        if !self.ended.is_terminated() {
+            _ = timeout(STUCK_TIMEOUT, self.ended).await;
+        }
     }
 }
 

@@ -1,0 +1,115 @@
+//! What a controller left behind on its way through the steps, that one which starts after them does not make.
+//!
+//! Much of that is right: a revision's number, a volume that is kept, the last good Deployment under a bad spec. So a
+//! difference counts only where it looks like something that the controller forgot to change.
+
+use serde_json::Value;
+
+use super::item::{Item, Origin};
+use super::record::Record;
+use super::state::{Difference, Shape, State};
+
+/// Operators keep these on purpose, as data or as history.
+const KEPT: [&str; 6] =
+    ["PersistentVolumeClaim", "PersistentVolume", "Namespace", "Job", "ControllerRevision", "ReplicaSet"];
+const WORKLOADS: [&str; 4] = ["Deployment", "StatefulSet", "DaemonSet", "Pod"];
+/// With one of these in a spec or a status, a controller has a reason to leave all as it was.
+const HOLDING: [&str; 8] =
+    ["error", "invalid", "fail", "missing", "not found", "notfound", "paus", "suspend"];
+
+#[derive(Default)]
+pub(super) struct Leftovers {
+    pub(super) wrong: Vec<Difference>,
+    /// Objects that may have been kept on purpose.
+    pub(super) kept: Vec<Difference>,
+}
+
+/// `direct` is the state of a controller that was started after `step`.
+pub(super) fn leftovers(clean: &Record, step: usize, direct: &State) -> Leftovers {
+    let (before, now) = (&clean.steps[step - 1].state, &clean.steps[step].state);
+    if is_holding(before, now) {
+        return Leftovers::default();
+    }
+    // The direct run lacks the steps that wrote to children, as those that mark them ready do. So it is compared only
+    // in what has stayed the same since before the first of those.
+    let first_to_child =
+        (1..step).find(|&step| clean.steps[step].user_writes.iter().any(|write| write.is_to_child));
+    let base = first_to_child.map_or(before, |step| &clean.steps[step - 1].state);
+    let changes = now.differences(base);
+    let is_deleted =
+        |old: &&Item| old.origin != Origin::Controller && now.by_alias(&old.alias).next().is_none();
+    let deleted: Vec<&Item> = before.items.iter().filter(is_deleted).collect();
+
+    let mut leftovers = Leftovers::default();
+    let differences = now.differences(direct);
+    let is_stuck = |found: &Difference| {
+        found.shape == Shape::LeftOver && now.by_alias(&found.alias).any(Item::is_terminating)
+    };
+    if differences.iter().any(is_stuck) {
+        // A deletion may wait for a Job, or for a later step.
+        let is_last =
+            (step + 1..clean.steps.len()).all(|later| !clean.writes_in(later) && !clean.acts_outside(later));
+        if is_last && now.items.iter().all(|item| item.kind != "Job") {
+            leftovers.wrong.extend(differences.into_iter().filter(is_stuck));
+        }
+        return leftovers;
+    }
+    for found in differences {
+        let kind = found.kind.as_str();
+        let is_wrong = match found.shape {
+            Shape::Missing => first_to_child.is_none() && kind != "Job" && kind != "Pod",
+            Shape::LeftOver if base.by_alias(&found.alias).next().is_none() => false,
+            Shape::LeftOver
+                if first_to_child.is_some() && deleted.is_empty() && WORKLOADS.contains(&kind) =>
+            {
+                false
+            }
+            Shape::LeftOver => {
+                // A password may be kept with its volume, but the copy of a Secret is none.
+                let was_for = |owner: &&Item| {
+                    (kind != "Secret" || owner.kind == kind)
+                        && now.by_alias(&found.alias).any(|item| item.is_named_for(owner))
+                };
+                if KEPT.contains(&kind) || (!deleted.is_empty() && !deleted.iter().any(was_for)) {
+                    leftovers.kept.push(found);
+                    continue;
+                }
+                true
+            }
+            Shape::Field => {
+                let is_stale = !changes.iter().any(|change| change.overlaps(&found));
+                let is_status = found.pointer.starts_with("/status");
+                match first_to_child {
+                    Some(_) => is_stale && !is_status,
+                    None => {
+                        is_stale || found.pointer == "/status/observedGeneration" || !may_tell_history(&found)
+                    }
+                }
+            }
+        };
+        if is_wrong {
+            leftovers.wrong.push(found);
+        }
+    }
+    leftovers
+}
+
+fn may_tell_history(found: &Difference) -> bool {
+    let is_count =
+        |value: &Value| value.is_number() || value.as_str().is_some_and(|text| text.parse::<u64>().is_ok());
+    found.pointer.starts_with("/status")
+        || ["/annotations/", "/labels/"].iter().any(|part| found.pointer.contains(part))
+        || (is_count(&found.is) && is_count(&found.expected))
+}
+
+fn is_holding(before: &State, now: &State) -> bool {
+    let is_users = |change: &&Difference| now.primaries().any(|primary| primary.alias == change.alias);
+    now.differences(before).iter().filter(is_users).any(|change| {
+        let words = |value: &Value| match value {
+            Value::Null | Value::Bool(false) => String::new(),
+            value => format!("{} {value}", change.pointer).to_lowercase(),
+        };
+        let (new, old) = (words(&change.is), words(&change.expected));
+        HOLDING.iter().any(|word| new.matches(word).count() > old.matches(word).count())
+    })
+}

@@ -1,0 +1,92 @@
+//! Every version of the objects in a run, to be saved as a recording if the run fails.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use kube_informer_recording::{ClusterId, Delta, Pop, Record, Resource, Writer};
+use serde_json::Value;
+use serde_json::value::to_raw_value;
+
+use super::api::meta;
+use crate::Error;
+use crate::error::Result;
+
+pub(super) struct Journal {
+    began: SystemTime,
+    /// By the controller's clock.
+    changes: Vec<(Duration, Change)>,
+}
+
+#[derive(Clone)]
+pub(super) struct Change {
+    pub(super) plural: String,
+    pub(super) old: Option<Arc<Value>>,
+    pub(super) new: Option<Arc<Value>>,
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self { began: SystemTime::now(), changes: Vec::new() }
+    }
+}
+
+impl Journal {
+    pub(super) fn is_empty(&self) -> bool {
+        self.changes.is_empty()
+    }
+
+    pub(super) fn add(&mut self, now: Duration, changes: &[Change]) {
+        self.changes.extend(changes.iter().map(|change| (now, change.clone())));
+    }
+
+    /// Replaces the file.
+    pub(super) fn save(&self, path: &Path) -> Result<()> {
+        let (mut resources, mut first_list, mut pops) = (Vec::new(), Vec::new(), Vec::new());
+        let mut seen = HashSet::new();
+        for (at, Change { plural, old, new }) in &self.changes {
+            let Some(object) = new.as_ref().or(old.as_ref()) else { continue };
+            let resource = resource_of(object, plural);
+            let position = resources.iter().position(|known| *known == resource).unwrap_or(resources.len());
+            if position == resources.len() {
+                resources.push(resource);
+            }
+            let key = format!("{}/{}", meta(object, "namespace"), meta(object, "name"));
+            let key = key.trim_start_matches('/');
+            if seen.insert((position, key.to_owned())) && old.is_some() {
+                let mut pop = Pop::new(self.began, position, key);
+                (pop.initial, pop.deltas) = (true, Vec::from_iter(delta("Replaced", old.as_deref())));
+                first_list.push(Record::Pop(pop));
+            }
+            let mut pop = Pop::new(self.began + *at, position, key);
+            if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| meta(old, "uid") == meta(new, "uid")) {
+                pop.deltas.extend(delta("Updated", new.as_deref()));
+            } else {
+                pop.deltas.extend(
+                    delta("Deleted", old.as_deref()).into_iter().chain(delta("Added", new.as_deref())),
+                );
+            }
+            pops.push(Record::Pop(pop));
+        }
+
+        _ = std::fs::remove_file(path);
+        let cluster = ClusterId { uid: None, address: String::new(), authority: String::new() };
+        let failed = |cause: kube_informer_recording::Error| Error::Invalid(cause.to_string());
+        let mut writer = Writer::append(path, &cluster).map_err(failed)?;
+        let mut records = [Record::Run(resources)].into_iter().chain(first_list).chain(pops);
+        records.try_for_each(|record| writer.write(&record)).map_err(failed)
+    }
+}
+
+fn resource_of(object: &Value, plural: &str) -> Resource {
+    let [api_version, kind] = ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+    Resource::new(group, version, kind, plural, !meta(object, "namespace").is_empty())
+}
+
+fn delta(kind: &str, object: Option<&Value>) -> Option<Delta> {
+    let mut delta = Delta::new(kind, to_raw_value(object?).ok()?);
+    delta.may_have_left = (kind == "Deleted").then_some(false);
+    Some(delta)
+}
