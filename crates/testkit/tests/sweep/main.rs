@@ -2,5 +2,6 @@
 
 mod app;
 mod bugs;
+mod public;
 mod rules;
 mod workloads;
