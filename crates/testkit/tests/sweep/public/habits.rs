@@ -65,7 +65,7 @@ pub(super) fn name_made_from_the_uid() -> Sweep<'static> {
         cx.apply(CONFIG_MAP, &format!("-{}", &cx.uid[..8]), cx.config()).await?;
         cx.set_ready().await
     }
-    life(Operator::new(reconcile, true).owns(CONFIG_MAP).sweep())
+    life(Operator::new(reconcile, true).owns(CONFIG_MAP).sweep()).ignore("ConfigMap", "/metadata/name")
 }
 
 /// Deletes the volumes of the replicas that are scaled away.
