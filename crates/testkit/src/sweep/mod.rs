@@ -112,8 +112,13 @@ impl<'a> Sweep<'a> {
     }
 
     fn of(controller: Controller) -> Self {
-        let server = Server::builder().garbage_collection(true).managed_fields(true);
-        Self { script: Script::new(controller), server, crds: Vec::new(), junit: None, mistake: None }
+        Self {
+            script: Script::new(controller),
+            server: Server::builder(),
+            crds: Vec::new(),
+            junit: None,
+            mistake: None,
+        }
     }
 
     fn try_to(mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Self {

@@ -98,9 +98,16 @@ impl<'a> World<'a> {
         self.collections.get(&target.type_name())?.objects.get(&name_of(target, name))
     }
 
+    pub(super) fn is_written(&self, target: &Target, name: &str) -> bool {
+        self.origin(target, name).is_some()
+    }
+
     pub(super) fn is_child(&self, target: &Target, name: &str) -> bool {
-        let collection = self.collections.get(&target.type_name());
-        collection.and_then(|of| of.written.get(&name_of(target, name))) == Some(&Origin::Controller)
+        self.origin(target, name) == Some(Origin::Controller)
+    }
+
+    fn origin(&self, target: &Target, name: &str) -> Option<Origin> {
+        self.collections.get(&target.type_name())?.written.get(&name_of(target, name)).copied()
     }
 
     /// Whether two versions differ in more than times, even if only in ignored fields.

@@ -197,14 +197,16 @@ impl<'a> Run<'a> {
         };
         let created_before = created(self);
         let outcome = self.live_with_twin(&path, original, before).await;
-        // Where one object is meant to stand for the whole cluster, a second one gets nothing of its own.
-        let has_own_child = created(self) > created_before;
+        // A controller that is written for one object gives a second one nothing of its own. It shows that in one of
+        // three ways: its kind has no namespace, it knows its one object's name, or it passes the twin over.
+        let was_passed_over =
+            !self.record.writes.iter().any(|write| write.path == path) && original.origin == Origin::Managed;
+        let is_singleton = created(self) == created_before
+            && (original.namespace().is_empty()
+                || was_passed_over
+                || before.children().any(|child| child.name().contains(original.name())));
         match outcome {
-            Err(Stop::Differs { .. } | Stop::Restless(..))
-                if original.namespace().is_empty() && !has_own_child =>
-            {
-                Err(Stop::NotReached)
-            }
+            Err(Stop::Differs { .. } | Stop::Restless(..)) if is_singleton => Err(Stop::NotReached),
             outcome => outcome,
         }
     }

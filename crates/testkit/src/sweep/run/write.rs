@@ -14,7 +14,7 @@ use crate::sweep::stop::Stop;
 use crate::sweep::user_write::{Subject, UserWrite};
 use crate::sweep::world::{self, Author, Changes};
 use crate::upstream::Response;
-use crate::{Error, Request};
+use crate::{Error, Request, Verb};
 
 /// A write that the server has answered.
 pub(super) struct Written {
@@ -100,7 +100,20 @@ impl Run<'_> {
         let made = made(target, &response);
         let name =
             made.as_ref().map_or_else(|| asked_name(target, &body), |made| meta(made, "name").to_owned());
-        let changes = self.world.after_write(self.api, target, &name, made.as_ref(), author).await?;
+        // Most writes of a controller that resyncs change nothing, and need no look at the server.
+        let known = self
+            .world
+            .get(target, &name)
+            .filter(|known| request.verb != Verb::Delete && meta(known, "deletionTimestamp").is_empty());
+        let known = known.map(|known| version(known));
+        let is_unchanged = response.status().is_client_error()
+            || known.is_some_and(|known| {
+                known == version(&serde_json::from_slice(response.body()).unwrap_or_default())
+            });
+        let changes = match is_unchanged && self.world.is_written(target, &name) {
+            true => Changes::default(),
+            false => self.world.after_write(self.api, target, &name, made.as_ref(), author).await?,
+        };
         let is_seen = self.take_in(&changes).await?;
         let (subject, description) = (self.subject(target, &name), self.describe(request, target, &name));
         Ok(Written {
