@@ -23,6 +23,7 @@ mod fault;
 mod gateway;
 mod listener;
 mod options;
+mod protection;
 mod proxy;
 mod real;
 pub mod recording;

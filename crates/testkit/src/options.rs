@@ -1,6 +1,7 @@
 //! What either kind of server is started with.
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
+use std::time::Duration;
 
 /// How a server answers a watch with `sendInitialEvents=true`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +17,7 @@ pub enum StreamingLists {
     NeverEnd,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) struct Options {
     pub(crate) real: Option<bool>,
     pub(crate) port: u16,
@@ -26,10 +27,29 @@ pub(crate) struct Options {
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) programs: Option<(PathBuf, PathBuf)>,
     pub(crate) flags: Vec<String>,
-    pub(crate) managed_fields: bool,
     pub(crate) garbage_collection: bool,
     #[cfg(feature = "authentication")]
     pub(crate) authentication: bool,
     pub(crate) controllers: bool,
     pub(crate) server_side_sharding: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            real: None,
+            port: 0,
+            streaming_lists: None,
+            bookmark_every: None,
+            history: None,
+            data_dir: None,
+            programs: None,
+            flags: Vec::new(),
+            garbage_collection: true,
+            #[cfg(feature = "authentication")]
+            authentication: false,
+            controllers: false,
+            server_side_sharding: false,
+        }
+    }
 }

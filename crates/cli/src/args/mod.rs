@@ -3,9 +3,12 @@
 mod time;
 mod values;
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum, builder::RangedU64ValueParser};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum};
 use kube_informer::Shard;
 use secrecy::SecretString;
 
@@ -204,12 +207,12 @@ pub(crate) struct Serve {
     /// Wait this long before each recorded change
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration, requires = "recording")]
     pub(crate) step: Duration,
-    /// Delete the objects whose owners are gone
-    #[arg(long)]
-    pub(crate) garbage_collection: bool,
-    /// Keep every object's managedFields from its creation, and not only from its first apply
-    #[arg(long)]
-    pub(crate) managed_fields: bool,
+    /// Has no effect: the server always collects garbage
+    #[arg(long, hide = true)]
+    garbage_collection: bool,
+    /// Has no effect: the server always keeps managedFields
+    #[arg(long, hide = true)]
+    managed_fields: bool,
 }
 
 /// What `watch` and `replay` have in common.

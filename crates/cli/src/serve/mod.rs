@@ -5,15 +5,17 @@ mod kubeconfig;
 use std::fs;
 
 use anyhow::{Context, Result};
-use kube_informer_testkit::{Server, recording::Playback};
+use kube_informer_testkit::Server;
+use kube_informer_testkit::recording::Playback;
 
-use crate::{args::Serve, stderr::say, stop, text::count};
+use crate::args::Serve;
+use crate::stderr::say;
+use crate::stop;
+use crate::text::count;
 
 pub(crate) async fn run(args: Serve) -> Result<()> {
     let signalled = stop::signalled()?;
-    let builder =
-        Server::builder().real(false).authentication(true).garbage_collection(args.garbage_collection);
-    let server = builder.managed_fields(args.managed_fields).start().await?;
+    let server = Server::builder().real(false).authentication(true).start().await?;
     let playback = args.recording.map(|path| Playback::start(&server, path)).transpose()?;
     let path = args.kubeconfig_out.display();
     kubeconfig::write(&args.kubeconfig_out, &fs::read_to_string(server.kubeconfig())?)

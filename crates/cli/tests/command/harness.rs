@@ -79,7 +79,7 @@ impl World {
 
     /// The embedded server, keeping `managedFields` as a real one does.
     pub(crate) async fn with_managers() -> Self {
-        Self::on(Server::builder().real(false).managed_fields(true).start().await.unwrap())
+        Self::on(Server::embedded().await.unwrap())
     }
 
     pub(crate) fn on(server: Server) -> Self {

@@ -1,10 +1,8 @@
 //! `serve`: its kubeconfig, whom it admits, and the real kubectl against it.
 
-use std::{
-    fs::{self, Permissions},
-    os::unix::fs::{PermissionsExt, symlink},
-    path::Path,
-};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -180,9 +178,9 @@ async fn kubectl_applies_on_the_server_side() {
 
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver's kubectl: cargo xtask e2e"]
-async fn flags_turn_on_garbage_collection_and_managed_fields() {
+async fn it_collects_garbage_and_keeps_managed_fields() {
     let folder = tempfile::tempdir().unwrap();
-    let line = "serve --kubeconfig-out k --garbage-collection --managed-fields";
+    let line = "serve --kubeconfig-out k";
     let serve = Running::start(&mut deltas(folder.path(), line));
     serve.until_err("serving on").await;
     let kubectl = async |line: &str| {

@@ -34,8 +34,7 @@ async fn writes_name_their_manager(server: Server) {
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn a_field_manager_names_the_writes_that_name_none() {
     writes_name_their_manager(Server::real().await.unwrap()).await;
-    writes_name_their_manager(Server::builder().real(false).managed_fields(true).start().await.unwrap())
-        .await;
+    writes_name_their_manager(Server::embedded().await.unwrap()).await;
 }
 
 #[tokio::test]

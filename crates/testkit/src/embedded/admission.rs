@@ -1,19 +1,15 @@
 //! What a server checks and fills in before it stores an object.
 
-use kube_informer_model::{
-    Shape,
-    name::{is_label_key, is_label_value, is_subdomain},
-};
+use kube_informer_model::Shape;
+use kube_informer_model::name::{is_label_key, is_label_value, is_subdomain};
 use serde_json::{Value, json};
 
-use super::{
-    builtin, crd,
-    failure::{Failure, Outcome},
-    intent::Write,
-    object::{items, meta, take, text},
-    resource::{CRDS, NAMESPACES, Resource},
-    schema::{self, Nulls},
-};
+use super::failure::{Failure, Outcome};
+use super::intent::Write;
+use super::object::{items, meta, take, text};
+use super::resource::{CRDS, NAMESPACES, Resource};
+use super::schema::{self, Nulls};
+use super::{builtin, crd};
 
 pub(super) fn check_url_name(object: &Value, name: &str) -> Outcome<()> {
     match meta(object, "name") {
@@ -109,20 +105,17 @@ pub(super) fn check_name(resource: &Resource, name: &str) -> Outcome<()> {
     Err(Failure::invalid(&resource.kind, name, "metadata.name", why))
 }
 
-/// Drops unknown fields and fills in defaults, as a real server does while it reads a body. An object of a built-in
-/// kind stays nearly as sent unless it is `managed`.
-pub(super) fn decode(write: Write<'_>, managed: bool, object: &mut Value) -> Outcome<()> {
+/// Drops unknown fields and fills in defaults, as a real server does while it reads a body.
+pub(super) fn decode(write: Write<'_>, object: &mut Value) -> Outcome<()> {
     let resource = write.resource;
     let unknown = |path: &str| Failure::new(400, format!("strict decoding error: unknown field {path:?}"));
     if let Some(schema) = &resource.schema {
-        if managed {
-            Shape::metadata().tidy(&mut object["metadata"]);
-        }
+        Shape::metadata().tidy(&mut object["metadata"]);
         let dropped = schema::shape(schema, object, if write.recorded { Nulls::Keep } else { Nulls::Drop });
         return dropped.first().filter(|_| write.strict).map_or(Ok(()), |path| Err(unknown(path)));
     }
     builtin::normalize(resource, object)?;
-    if let Some(shape) = resource.builtin_shape().filter(|_| managed) {
+    if let Some(shape) = resource.builtin_shape() {
         shape.check_types(object).map_err(|mismatch| {
             Failure::new(400, format!("the body cannot be handled as a {}: {mismatch}", resource.kind))
         })?;
@@ -136,22 +129,20 @@ pub(super) fn decode(write: Write<'_>, managed: bool, object: &mut Value) -> Out
     Ok(())
 }
 
-/// Defaults and validation, on every write.
-pub(super) fn admit(write: Write<'_>, managed: bool, object: &mut Value) -> Outcome<()> {
+/// Validation, on every write.
+pub(super) fn admit(write: Write<'_>, object: &mut Value) -> Outcome<()> {
     let resource = write.resource;
     check_metadata(resource, object)?;
-    decode(write, managed, object)?;
     if resource.id == CRDS {
         return crd::admit(object);
     }
     let Some(schema) = &resource.schema else { return Ok(()) };
+    // A status that was dropped comes back as its default.
+    decode(write, object)?;
     let invalid = |field: &str, why: &str| Failure::invalid(&resource.kind, meta(object, "name"), field, why);
     schema::validate(schema, object, "").map_err(|(field, why)| invalid(&field, &why))?;
-    if managed {
-        let distinct = resource.shape().check_items(object);
-        distinct.map_err(|mismatch| invalid(mismatch.path().trim_start_matches('.'), mismatch.why()))?;
-    }
-    Ok(())
+    let distinct = resource.shape().check_items(object);
+    distinct.map_err(|mismatch| invalid(mismatch.path().trim_start_matches('.'), mismatch.why()))
 }
 
 fn check_metadata(resource: &Resource, object: &Value) -> Outcome<()> {

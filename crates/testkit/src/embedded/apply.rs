@@ -1,19 +1,13 @@
 //! Server-side apply.
 
-use kube_informer_model::{
-    Shape,
-    apply::{Managers, Takeover},
-};
+use kube_informer_model::Shape;
+use kube_informer_model::apply::{Managers, Takeover};
 use serde_json::{Value, json};
 
-use super::{
-    State, admission, builtin,
-    failure::{Failure, Outcome},
-    intent::Write,
-    managed,
-    object::{self, meta, take, text},
-    store::Applied,
-};
+use super::failure::{Failure, Outcome};
+use super::intent::Write;
+use super::object::{self, meta, take, text};
+use super::{State, admission, managed};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const EARLIER_WRITERS: &str = "before-first-apply";
@@ -31,7 +25,7 @@ impl State {
         let answer = match self.current(resource, write.namespace, name) {
             Ok(mut live) => {
                 let uid = meta(&live, "uid").to_owned();
-                self.adopt(write, &mut live);
+                self.complete_if_loaded(resource, &mut live);
                 let managers = managed::take_managers(&mut live);
                 let new = apply.to(write, &live, managers)?;
                 if meta(&new, "uid") != uid && !meta(&new, "uid").is_empty() {
@@ -54,33 +48,15 @@ impl State {
                 (201, self.create(recorded, new)?)
             }
         };
-        self.note_applied(write, &answer.1, untidy);
+        if untidy && !write.dry_run && self.store.get(resource, &object::key(write.namespace, name)).is_some()
+        {
+            self.store.untidy.insert(meta(&answer.1, "uid").to_owned());
+        }
         Ok(answer)
     }
 
-    /// Prepares a stored object for an apply, which may be its first.
-    pub(super) fn adopt(&self, write: Write<'_>, live: &mut Value) {
-        write.resource.complete(live);
-        if !self.is_managed(live) && live["metadata"]["managedFields"].is_null() {
-            let managers = unrecorded_writers(write, live);
-            managed::put_managers(live, &managers);
-        }
-    }
-
-    pub(super) fn note_applied(&mut self, write: Write<'_>, object: &Value, untidy: bool) {
-        let stored = self.store.get(write.resource, &object::key(write.namespace, meta(object, "name")));
-        let applied =
-            stored.filter(|_| !write.dry_run).map(|stored| (stored.uid.clone(), Applied { untidy }));
-        self.store.applied.extend(applied);
-    }
-
     pub(super) fn is_untidy(&self, object: &Value) -> bool {
-        self.store.applied.get(meta(object, "uid")).is_some_and(|applied| applied.untidy)
-    }
-
-    /// Whether the server computes this stored object's `managedFields`.
-    pub(super) fn is_managed(&self, object: &Value) -> bool {
-        self.manages_from_creation || self.store.applied.contains_key(meta(object, "uid"))
+        self.store.untidy.contains(meta(object, "uid"))
     }
 }
 
@@ -96,26 +72,6 @@ fn is_stored_untidy(write: Write<'_>, applied: &Value) -> bool {
     write.resource.custom
         && !write.is_to_status()
         && ["labels", "annotations", "finalizers", "ownerReferences"].iter().any(is_untidy)
-}
-
-/// Stands for the managers that a real server would have recorded by now: one of the object, and one of its status.
-fn unrecorded_writers(write: Write<'_>, live: &Value) -> Managers {
-    let (resource, mut managers) = (write.resource, Managers::default());
-    let mut record = |subresource, before: &Value| {
-        let write = Write { manager: EARLIER_WRITERS, subresource, ..write };
-        managed::as_writer(write, |writer| managers.update(resource.shape(), writer, before, live));
-    };
-    record("", &managed::blank(resource));
-    if resource.has_status {
-        let mut created = live.clone();
-        take(&mut created, "status");
-        if let Some(status) = builtin::first_status(resource, None) {
-            created["status"] = status;
-        }
-        resource.tidy(&mut created);
-        record("status", &created);
-    }
-    managers
 }
 
 impl Apply {

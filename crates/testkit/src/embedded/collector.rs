@@ -26,6 +26,7 @@ impl State {
     pub(super) fn collect_garbage(&mut self) {
         while let Some((place, change)) = self.uncollected.pop_front() {
             self.see_to_dependents(&place, &change);
+            self.release_unused_storage(&place, &change);
             let before = change.old.as_ref().map_or(&[][..], |old| &old.owners);
             if change.deleted || before != change.new.owners {
                 self.judge(&place, "");
@@ -37,17 +38,18 @@ impl State {
             }
             // A new type tells the fate of the owners that claim to be of it.
             if place.storage == CRDS && !change.deleted && self.collects_in_background {
-                self.store.dependents.all().iter().for_each(|dependent| self.judge(dependent, ""));
+                self.store
+                    .dependents
+                    .all()
+                    .iter()
+                    .for_each(|dependent| self.judge_unless_loaded(dependent, ""));
             }
         }
     }
 
     fn see_to_dependents(&mut self, place: &Place, change: &Change) {
         let uid = &change.new.uid;
-        if change.deleted {
-            self.propagating.remove(uid);
-        }
-        match self.propagation(&change.new) {
+        match change.new.propagation {
             _ if change.deleted && self.collects_in_background => {
                 self.store.dependents.of(uid).iter().for_each(|dependent| self.judge(dependent, uid));
             }
@@ -67,6 +69,13 @@ impl State {
                 self.drop_finalizer(place, Propagation::Orphan);
             }
             Some(Propagation::Background) | None => {}
+        }
+    }
+
+    /// A recording may well hold an object and not its owner.
+    pub(super) fn judge_unless_loaded(&mut self, place: &Place, gone: &str) {
+        if self.find(place).is_some_and(|(_, object)| !self.store.loaded.contains(&object.uid)) {
+            self.judge(place, gone);
         }
     }
 
@@ -131,7 +140,7 @@ impl State {
         };
         match self.store.get(&resource, &key).filter(|found| found.uid == owner.uid) {
             None => OwnerState::Gone,
-            Some(found) if self.propagation(&found) == Some(Propagation::Foreground) => {
+            Some(found) if found.propagation == Some(Propagation::Foreground) => {
                 OwnerState::Waits(Place { storage: resource.storage().to_owned(), key })
             }
             Some(_) => OwnerState::Stays,
@@ -152,7 +161,7 @@ impl State {
     }
 
     /// Changes one of the lists in an object's metadata.
-    fn edit(&mut self, place: &Place, list: &str, change: impl FnOnce(&mut Vec<Value>)) {
+    pub(super) fn edit(&mut self, place: &Place, list: &str, change: impl FnOnce(&mut Vec<Value>)) {
         let Some((resource, object)) = self.find(place) else { return };
         let mut value = object.value(&resource);
         let Some(items) = value["metadata"][list].as_array_mut() else { return };
@@ -166,11 +175,7 @@ impl State {
 
     fn waiting_at(&self, place: &Place) -> Option<Arc<Object>> {
         let (_, object) = self.find(place)?;
-        (self.propagation(&object) == Some(Propagation::Foreground)).then_some(object)
-    }
-
-    fn propagation(&self, object: &Object) -> Option<Propagation> {
-        object.propagation.filter(|_| self.collects_in_background || self.propagating.contains(&object.uid))
+        (object.propagation == Some(Propagation::Foreground)).then_some(object)
     }
 
     fn find(&self, place: &Place) -> Option<(Arc<Resource>, Arc<Object>)> {

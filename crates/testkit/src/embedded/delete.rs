@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{
-    State,
-    admission::check_preconditions,
-    failure::{Failure, Outcome},
-    intent::Write,
-    object::{self, Object, items, meta, text},
-    ownership::Propagation,
-    resource::{CRDS, NAMESPACES, Resource},
-};
+use super::State;
+use super::admission::check_preconditions;
+use super::failure::{Failure, Outcome};
+use super::intent::Write;
+use super::object::{self, Object, items, meta, text};
+use super::ownership::Propagation;
+use super::resource::{CRDS, NAMESPACES, Resource};
 
 pub(super) enum Deleted {
     Gone(Value),
@@ -47,9 +45,6 @@ impl State {
         let mut marked = mark(resource, &old, options["gracePeriodSeconds"].as_i64());
         let orphans_by_default = self.collects_in_background
             && matches!(resource.id.as_str(), "jobs.batch" | "replicationcontrollers");
-        let begins_to_propagate = !write.dry_run
-            && propagation.is_some_and(|policy| policy.finalizer().is_some())
-            && self.propagating.insert(meta(&old, "uid").to_owned());
         let propagation =
             propagation.or(Propagation::of(&old)).or(orphans_by_default.then_some(Propagation::Orphan));
         if let Some(propagation) = propagation.filter(|_| resource.storage() != "events") {
@@ -67,7 +62,7 @@ impl State {
             }
             return Ok(Deleted::Gone(old));
         }
-        if write.dry_run || (marked == old && !begins_to_propagate && !self.is_untidy(&old)) {
+        if write.dry_run || (marked == old && !self.is_untidy(&old)) {
             return Ok(Deleted::Marked(marked));
         }
         let marked = self.put(resource, marked).value(resource);

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
-use super::{
-    State,
-    intent::Write,
-    object::{self, meta, text},
-    resource::{CRDS, NAMESPACES, Resource},
-};
-use crate::{Error, error::Result};
+use super::State;
+use super::intent::Write;
+use super::object::{self, meta, text};
+use super::resource::{CRDS, NAMESPACES, Resource};
+use crate::Error;
+use crate::error::Result;
 
 impl State {
     pub(super) fn ensure_namespace(&mut self, name: &str) {
@@ -43,6 +42,7 @@ impl State {
             self.erase(&resource, old);
         }
         let saved = self.put(&resource, new);
+        self.store.loaded.insert(saved.uid.clone());
         if resource.id == CRDS {
             self.serve_crd(&saved.value(&resource));
         }
@@ -57,14 +57,21 @@ impl State {
             // A watch must see the uid that it knows go.
             last["metadata"]["uid"] = old["metadata"]["uid"].clone();
             self.remove(&resource, last);
-        }
-        // Without the option, what becomes of its owner and its dependents is for the recording to say.
-        if self.collects_in_background {
-            self.collect_garbage();
-        } else {
+            // What becomes of its owners, and of the dependents that were loaded, is for the recording to say.
             self.uncollected.clear();
+            for dependent in self.store.dependents.of(meta(&old, "uid")) {
+                self.judge_unless_loaded(&dependent, meta(&old, "uid"));
+            }
+            self.collect_garbage();
         }
         Ok(())
+    }
+
+    /// Gives a stored object the defaults that every other one got when it was written.
+    pub(super) fn complete_if_loaded(&self, resource: &Resource, object: &mut Value) {
+        if self.store.loaded.contains(meta(object, "uid")) {
+            resource.complete(object);
+        }
     }
 
     fn stored_version_of(&self, resource: &Resource, object: &Value) -> Option<Value> {

@@ -3,11 +3,9 @@
 use kube_informer_model::apply::{Managers, Writer};
 use serde_json::{Value, json};
 
-use super::{
-    intent::Write,
-    object::{self, take, text},
-    resource::Resource,
-};
+use super::intent::Write;
+use super::object::{self, take, text};
+use super::resource::Resource;
 
 /// An object that does not exist yet, as the first write finds it.
 pub(super) fn blank(resource: &Resource) -> Value {
@@ -66,5 +64,5 @@ pub(super) fn differ_only_in_times(old: &Value, new: &Value) -> bool {
         let mut object = object.clone();
         (take_managers(&mut object).without_times().to_json(), object)
     };
-    timeless(old) == timeless(new)
+    ["spec", "status", "data"].iter().all(|part| old[part] == new[part]) && timeless(old) == timeless(new)
 }

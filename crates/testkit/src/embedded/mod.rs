@@ -21,6 +21,7 @@ mod managed;
 mod object;
 mod ownership;
 mod patch;
+mod protection;
 mod protobuf;
 mod resource;
 mod route;
@@ -31,30 +32,30 @@ mod store;
 mod watch;
 mod write;
 
-use std::{
-    collections::{HashSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
 
 use http::HeaderMap;
-use hyper::{body::Incoming, service::service_fn};
+use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::api::ApiResource;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use self::gate::Gate;
+use self::ownership::Place;
+use self::store::Change;
 pub(crate) use self::store::Store;
-use self::{gate::Gate, ownership::Place, store::Change, watch::Watcher};
-use crate::{
-    Fault, Request, StreamingLists,
-    endpoint::Credentials,
-    error::Result,
-    gateway::Gateway,
-    listener::{Command, Listener},
-    options::Options,
-};
+use self::watch::Watcher;
+use crate::endpoint::Credentials;
+use crate::error::Result;
+use crate::gateway::Gateway;
+use crate::listener::{Command, Listener};
+use crate::options::Options;
+use crate::{Fault, Request, StreamingLists};
 
 pub(crate) struct Embedded {
     shared: Arc<Shared>,
@@ -77,10 +78,8 @@ struct State {
     watchers: Vec<Watcher>,
     /// The changes that the garbage collector has yet to look at.
     uncollected: VecDeque<(Place, Change)>,
+    /// Whether an object whose owners are gone is deleted.
     collects_in_background: bool,
-    /// The uids of those whose delete named a policy. Without the option above, no other finalizer is acted on.
-    propagating: HashSet<String>,
-    manages_from_creation: bool,
     cuts_shards: bool,
 }
 
@@ -107,8 +106,6 @@ impl Embedded {
             watchers: Vec::new(),
             uncollected: VecDeque::new(),
             collects_in_background: options.garbage_collection,
-            propagating: HashSet::new(),
-            manages_from_creation: options.managed_fields,
             cuts_shards: options.server_side_sharding,
         };
         for namespace in ["default", "kube-node-lease", "kube-public", "kube-system"] {

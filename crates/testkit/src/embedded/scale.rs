@@ -2,18 +2,16 @@
 
 use std::sync::LazyLock;
 
-use kube_informer_model::{Shape, apply::Place};
+use kube_informer_model::Shape;
+use kube_informer_model::apply::Place;
 use serde_json::{Value, json};
 
-use super::{
-    State, admission,
-    failure::{Failure, Outcome},
-    intent::Write,
-    managed,
-    object::{carry, items, meta, take, text},
-    patch::Patch,
-    resource::{Resource, ScalePaths},
-};
+use super::failure::{Failure, Outcome};
+use super::intent::Write;
+use super::object::{carry, items, meta, take, text};
+use super::patch::Patch;
+use super::resource::{Resource, ScalePaths};
+use super::{State, admission, managed};
 
 const IN_VIEW: Place<'static> = Place { api_version: "autoscaling/v1", path: &["spec", "replicas"] };
 
@@ -57,11 +55,8 @@ impl State {
         let mut object = self.current(resource, write.namespace, name)?;
         let path: Vec<&str> = paths.wanted.split('.').collect();
         let applies = matches!(change, Rescale::Patch(Patch::Apply(_)));
-        let recorded = applies || self.is_managed(&object);
-        if applies {
-            self.adopt(write, &mut object);
-        }
-        let mut managers = if recorded { managed::take_managers(&mut object) } else { Default::default() };
+        self.complete_if_loaded(resource, &mut object);
+        let mut managers = managed::take_managers(&mut object);
 
         let field = Place { api_version: &resource.api_version(), path: &path };
         let (old, on_view) = (view(resource, paths, &object), Write { resource: &SCALE, ..write });
@@ -90,10 +85,7 @@ impl State {
             carry(&new["metadata"], &mut object["metadata"], field);
         }
         *make(&mut object, &path)? = replicas.into();
-        let saved = self.update(Write { recorded, ..write }, name, object)?;
-        if applies {
-            self.note_applied(write, &saved, false);
-        }
+        let saved = self.update(Write { recorded: true, ..write }, name, object)?;
         Ok(view(resource, paths, &saved))
     }
 }

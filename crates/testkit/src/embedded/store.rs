@@ -1,38 +1,31 @@
 //! What etcd and the watch cache hold: objects, their recent changes, and one revision counter for all types.
 
-use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
-    ops::Bound,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::ops::Bound;
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{
-    State, builtin,
-    failure::{Failure, Outcome},
-    object::{self, Object},
-    ownership::{Dependents, Place},
-    resource::Resource,
-};
+use super::failure::{Failure, Outcome};
+use super::object::{self, Object};
+use super::ownership::{Dependents, Place};
+use super::resource::Resource;
+use super::{State, builtin};
 
 #[derive(Clone)]
 pub(crate) struct Store {
     pub(super) revision: u64,
     pub(super) resources: Vec<Arc<Resource>>,
     pub(super) dependents: Dependents,
-    /// By uid, the objects that have had a server-side apply.
-    pub(super) applied: HashMap<String, Applied>,
+    /// The uids of the objects of which a real server would have stored more than it serves, so that any next write
+    /// is a change.
+    pub(super) untidy: HashSet<String>,
+    /// The uids of the objects that were stored as they were recorded, past every rule.
+    pub(super) loaded: HashSet<String>,
     collections: BTreeMap<String, Collection>,
     history: usize,
     compacted_at: u64,
     started_at: u64,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Applied {
-    /// A real server would have stored more than it serves, so that any next write is a change.
-    pub(super) untidy: bool,
 }
 
 #[derive(Clone, Default)]
@@ -61,7 +54,8 @@ impl Store {
             revision: 1,
             resources: builtin::resources().map(Arc::new).collect(),
             dependents: Dependents::default(),
-            applied: HashMap::new(),
+            untidy: HashSet::new(),
+            loaded: HashSet::new(),
             collections: BTreeMap::new(),
             history,
             compacted_at: 0,
@@ -166,11 +160,11 @@ impl State {
         let new = Arc::new(Object::new(resource, value, store.revision));
         let key = new.key();
         let collection = store.collections.entry(resource.storage().to_owned()).or_default();
+        store.untidy.remove(&new.uid);
         let old = if deleted {
-            store.applied.remove(&new.uid);
+            store.loaded.remove(&new.uid);
             collection.objects.remove(&key)
         } else {
-            store.applied.entry(new.uid.clone()).and_modify(|applied| applied.untidy = false);
             collection.objects.insert(key.clone(), new.clone())
         };
         let change = Change { revision: store.revision, key, old, new: new.clone(), deleted };

@@ -7,7 +7,7 @@ use super::failure::{Failure, Outcome};
 use super::intent::Write;
 use super::object::{self, carry, items, meta, take};
 use super::resource::{CRDS, NAMESPACES, Resource};
-use super::{State, builtin, managed};
+use super::{State, builtin, managed, protection};
 
 const SET_BY_SERVER: [&str; 6] = [
     "uid",
@@ -42,9 +42,8 @@ impl State {
         for field in SET_BY_SERVER {
             take(&mut new["metadata"], field);
         }
-        let is_managed = write.recorded || self.manages_from_creation;
-        if is_managed && !write.recorded {
-            admission::decode(write, true, &mut new)?;
+        admission::decode(write, &mut new)?;
+        if !write.recorded {
             managed::record(write, None, &mut new, false);
         }
         new["metadata"]["uid"] = object::new_uid();
@@ -53,11 +52,13 @@ impl State {
             new["metadata"]["generation"] = 1.into();
         }
         if resource.has_status
-            && let Some(status) = builtin::first_status(resource, take(&mut new, "status"))
+            && let Some(mut status) = builtin::first_status(resource, take(&mut new, "status"))
         {
+            resource.shape().under("status").tidy(&mut status);
             new["status"] = status;
         }
-        admit(write, is_managed, &mut new)?;
+        protection::add_finalizer(resource, &mut new);
+        admit(write, &mut new)?;
         if self.current(resource, write.namespace, &name).is_ok() {
             return Err(Failure::already_exists(resource, &name));
         }
@@ -85,20 +86,15 @@ impl State {
         for field in SET_BY_SERVER {
             carry(&old["metadata"], &mut new["metadata"], field);
         }
-        let is_managed = write.recorded || self.is_managed(&old);
-        // The defaults that come with an object's first apply are no change of its spec.
+        // The defaults that come with a loaded object's first write are no change of its spec.
         let mut before = old.clone();
-        if is_managed {
-            resource.complete(&mut before);
-        }
-        if is_managed && !write.recorded {
-            admission::decode(write, true, &mut new)?;
+        self.complete_if_loaded(resource, &mut before);
+        admission::decode(write, &mut new)?;
+        if !write.recorded {
             managed::record(write, Some(&before), &mut new, resets_managers);
-        } else if !is_managed && new["metadata"]["managedFields"].is_null() {
-            carry(&old["metadata"], &mut new["metadata"], "managedFields");
         }
-        let mut new = keep_out_of_reach(write, is_managed, &before, new);
-        admit(write, is_managed, &mut new)?;
+        let mut new = keep_out_of_reach(write, &before, new);
+        admit(write, &mut new)?;
         if resource.has_generation && !write.is_to_status() && is_new_generation(resource, &before, &new) {
             new["metadata"]["generation"] =
                 old["metadata"]["generation"].as_i64().unwrap_or(0).saturating_add(1).into();
@@ -118,7 +114,7 @@ impl State {
                 return Ok(new);
             }
         }
-        let is_idle = if is_managed { managed::differ_only_in_times(&old, &new) } else { new == old };
+        let is_idle = managed::differ_only_in_times(&before, &new);
         Ok(if is_idle && !write.never_idle && !self.is_untidy(&old) { old } else { self.save(write, new) })
     }
 
@@ -160,7 +156,7 @@ impl State {
 }
 
 /// Takes back what was sent through the wrong door: the status through the object's, or the rest through the status's.
-fn keep_out_of_reach(write: Write<'_>, is_managed: bool, old: &Value, mut sent: Value) -> Value {
+fn keep_out_of_reach(write: Write<'_>, old: &Value, mut sent: Value) -> Value {
     if !write.is_to_status() {
         if write.resource.has_status {
             carry(old, &mut sent, "status");
@@ -169,16 +165,14 @@ fn keep_out_of_reach(write: Write<'_>, is_managed: bool, old: &Value, mut sent: 
     }
     let mut new = old.clone();
     carry(&sent, &mut new, "status");
-    if is_managed {
-        // Most built-in kinds let their metadata be changed together with their status.
-        let passes = |field: &&str| {
-            let is_ignored = |path: &&[&str]| ["metadata", field].starts_with(path);
-            !write.resource.custom && !write.ignored().iter().any(is_ignored)
-        };
-        let fields = ["labels", "annotations", "finalizers", "ownerReferences"].into_iter().filter(passes);
-        for field in fields.chain(["managedFields"]) {
-            carry(&sent["metadata"], &mut new["metadata"], field);
-        }
+    // Most built-in kinds let their metadata be changed together with their status.
+    let passes = |field: &&str| {
+        let is_ignored = |path: &&[&str]| ["metadata", field].starts_with(path);
+        !write.resource.custom && !write.ignored().iter().any(is_ignored)
+    };
+    let fields = ["labels", "annotations", "finalizers", "ownerReferences"].into_iter().filter(passes);
+    for field in fields.chain(["managedFields"]) {
+        carry(&sent["metadata"], &mut new["metadata"], field);
     }
     new
 }

@@ -1,4 +1,4 @@
-//! kube-controller-manager and kube-scheduler, for the options that ask for them.
+//! kube-controller-manager and kube-scheduler, for the option that asks for them.
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +12,6 @@ use super::process::Process;
 use super::{programs, until_ready};
 use crate::Error;
 use crate::error::{IoContext, Result};
-use crate::options::Options;
 
 const MANAGER: &str = "kube-controller-manager";
 const SCHEDULER: &str = "kube-scheduler";
@@ -21,27 +20,19 @@ pub(super) struct Controllers {
     manager: Mutex<Option<Process>>,
     scheduler: Mutex<Option<Process>>,
     manager_program: PathBuf,
-    /// Only when all controllers run.
-    scheduler_program: Option<PathBuf>,
+    scheduler_program: PathBuf,
     folder: PathBuf,
 }
 
 impl Controllers {
-    /// Finds the programs, if the options need any.
-    pub(super) fn wanted(options: &Options, api_server: &Path, folder: &Path) -> Result<Option<Self>> {
-        if !options.garbage_collection && !options.controllers {
-            return Ok(None);
-        }
-        Ok(Some(Self {
+    pub(super) fn find(api_server: &Path, folder: &Path) -> Result<Self> {
+        Ok(Self {
             manager: Mutex::default(),
             scheduler: Mutex::default(),
             manager_program: programs::beside(api_server, MANAGER)?,
-            scheduler_program: options
-                .controllers
-                .then(|| programs::beside(api_server, SCHEDULER))
-                .transpose()?,
+            scheduler_program: programs::beside(api_server, SCHEDULER)?,
             folder: folder.to_owned(),
-        }))
+        })
     }
 
     pub(super) fn stop(&self) {
@@ -62,18 +53,14 @@ impl Controllers {
             "--kube-api-qps=500".into(),
             "--kube-api-burst=1000".into(),
         ];
-        if let Some(program) = &self.scheduler_program {
-            *self.scheduler.lock() =
-                Some(Process::spawn(program, &flags, self.folder.join("scheduler.log"))?);
-            flags.extend([
-                format!("--service-account-private-key-file={folder}/certs/apiserver.key"),
-                format!("--root-ca-file={folder}/certs/apiserver.crt"),
-                // The manager creates this folder, by default under /usr.
-                format!("--flex-volume-plugin-dir={folder}/volume-plugins"),
-            ]);
-        } else {
-            flags.push("--controllers=garbagecollector".into());
-        }
+        *self.scheduler.lock() =
+            Some(Process::spawn(&self.scheduler_program, &flags, self.folder.join("scheduler.log"))?);
+        flags.extend([
+            format!("--service-account-private-key-file={folder}/certs/apiserver.key"),
+            format!("--root-ca-file={folder}/certs/apiserver.crt"),
+            // The manager creates this folder, by default under /usr.
+            format!("--flex-volume-plugin-dir={folder}/volume-plugins"),
+        ]);
         let log = self.folder.join("controllers.log");
         *self.manager.lock() = Some(Process::spawn(&self.manager_program, &flags, log)?);
 
@@ -86,14 +73,12 @@ impl Controllers {
             }
         })
         .await?;
-        if self.scheduler_program.is_some() {
-            let accounts = Api::<ServiceAccount>::namespaced(client, "default");
-            until_ready(MANAGER, &self.manager, || async { Ok(accounts.get("default").await?) }).await?;
-            if let Some(scheduler) = self.scheduler.lock().as_mut()
-                && scheduler.has_exited()
-            {
-                return Err(scheduler.failure(&format!("{SCHEDULER} exited")));
-            }
+        let accounts = Api::<ServiceAccount>::namespaced(client, "default");
+        until_ready(MANAGER, &self.manager, || async { Ok(accounts.get("default").await?) }).await?;
+        if let Some(scheduler) = self.scheduler.lock().as_mut()
+            && scheduler.has_exited()
+        {
+            return Err(scheduler.failure(&format!("{SCHEDULER} exited")));
         }
         Ok(())
     }

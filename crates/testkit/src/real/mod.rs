@@ -3,6 +3,7 @@
 mod controllers;
 mod process;
 mod programs;
+mod stand_in;
 mod watchdog;
 
 use std::net::TcpListener;
@@ -18,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::controllers::Controllers;
 use self::process::Process;
+use self::stand_in::StandIn;
 use self::watchdog::Watchdog;
 use crate::endpoint::{Credentials, Endpoint};
 use crate::error::{IoContext, Result};
@@ -32,11 +34,13 @@ const GRPC_OUT_OF_RANGE: u16 = 11;
 pub(crate) struct ControlPlane {
     // The processes come first, so that they are dead before their folder is removed.
     controllers: Option<Controllers>,
+    stand_in: Mutex<Option<StandIn>>,
     api: Mutex<Option<Process>>,
     etcd: Mutex<Option<Process>>,
     api_program: PathBuf,
     etcd_program: PathBuf,
     flags: Vec<String>,
+    wants_stand_in: bool,
     /// `None` leaves the gate alone, which an older server does not have.
     sharding: Mutex<Option<bool>>,
     api_port: u16,
@@ -72,7 +76,9 @@ impl ControlPlane {
         }
         let token = || std::iter::repeat_with(fastrand::alphanumeric).take(32).collect::<String>();
         let plane = Self {
-            controllers: Controllers::wanted(options, &api_program, &folder)?,
+            controllers: options.controllers.then(|| Controllers::find(&api_program, &folder)).transpose()?,
+            stand_in: Mutex::default(),
+            wants_stand_in: options.garbage_collection && !options.controllers,
             api: Mutex::default(),
             etcd: Mutex::default(),
             api_program,
@@ -122,6 +128,7 @@ impl ControlPlane {
 
     pub(crate) async fn stop(&self) -> Result<()> {
         self.controllers.iter().for_each(Controllers::stop);
+        drop(self.stand_in.lock().take());
         drop(self.api.lock().take());
         // Lets the caller's runtime see that its pooled connections are gone.
         sleep(Duration::from_millis(25)).await;
@@ -155,6 +162,10 @@ impl ControlPlane {
         flags.extend(self.sharding.lock().map(|on| format!("--feature-gates=ShardedListAndWatch={on}")));
         *self.api.lock() = Some(Process::spawn(&self.api_program, &flags, self.folder.join("api.log"))?);
         until_ready("kube-apiserver", &self.api, || self.probe()).await?;
+        if self.wants_stand_in {
+            let config = self.endpoint().await?.config;
+            *self.stand_in.lock() = Some(StandIn::start(config)?);
+        }
         self.restart_controllers().await
     }
 

@@ -1,7 +1,11 @@
-use std::{env, path::PathBuf, time::Duration};
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use super::Server;
-use crate::{Error, StreamingLists, error::Result, options::Options};
+use crate::error::Result;
+use crate::options::Options;
+use crate::{Error, StreamingLists};
 
 /// Options for a [`Server`]. One that the chosen kind of server cannot honour fails [`start`](Self::start).
 #[derive(Clone, Debug, Default)]
@@ -45,21 +49,16 @@ impl Builder {
         self
     }
 
-    /// Computes each object's `managedFields` from its creation, as a real server always does. By default the
-    /// embedded server begins at an object's first server-side apply.
-    ///
-    /// Ownership depends on defaults, so from the same moment an object of a built-in kind gets the common defaults and
-    /// loses its unknown fields. Until then it is stored as sent.
-    pub fn managed_fields(mut self, from_creation: bool) -> Self {
-        self.options.managed_fields = from_creation;
+    /// Has no effect: both servers always keep `managedFields`.
+    #[doc(hidden)]
+    pub fn managed_fields(self, _: bool) -> Self {
         self
     }
 
-    /// Deletes objects whose owners are gone, as a cluster does. Off by default.
+    /// Whether objects whose owners are gone are deleted, as in a cluster. On by default.
     ///
-    /// The embedded server does so before it answers the write that made the garbage, and deletes in the foreground
-    /// and orphans without this option too. A real control plane needs it for all three: it then runs
-    /// kube-controller-manager with only its garbage collector.
+    /// Turn it off for objects whose owner references are made up. On a real control plane nothing then plays the part
+    /// of kube-controller-manager, so the delete of a namespace, of a claim, in the foreground or with orphans never ends.
     pub fn garbage_collection(mut self, collect: bool) -> Self {
         self.options.garbage_collection = collect;
         self
@@ -75,8 +74,8 @@ impl Builder {
         self
     }
 
-    /// Runs kube-controller-manager with all its default controllers, the garbage collector among them, and
-    /// kube-scheduler. There is still no kubelet. Real only.
+    /// Runs kube-controller-manager with all its default controllers, in place of the testkit's own garbage collector,
+    /// and kube-scheduler. There is still no kubelet. Real only.
     ///
     /// The two are looked for beside kube-apiserver, and then where that is looked for.
     pub fn controllers(mut self, run: bool) -> Self {

@@ -128,7 +128,7 @@ impl Server {
         self.serve_crd(crd).await?;
         match &self.backend {
             Backend::Embedded(_) => Ok(()),
-            // A running garbage collector would take up to 30 s to notice the type.
+            // kube-controller-manager would take up to 30 s to notice the type.
             Backend::Real(plane) => plane.restart_controllers().await,
         }
     }
@@ -275,7 +275,8 @@ impl Server {
     /// Stores an object exactly as given (uid, timestamps, status, managedFields), under a new resourceVersion.
     ///
     /// Nothing is validated. Another uid under the same name is a delete and then an add. A missing namespace is
-    /// created, and an unknown kind is [defined](Self::define) with a guessed plural. Embedded only.
+    /// created, and an unknown kind is [defined](Self::define) with a guessed plural. The object is no garbage for
+    /// lack of its owner, nor when its owner is [unloaded](Self::unload). Embedded only.
     pub fn load(&self, object: &impl Serialize) -> Result<()> {
         self.only_embedded("load")?.load(to_value(object)?)
     }

@@ -44,7 +44,7 @@ async fn a_control_plane_dies_with_a_killed_test() {
 
     const VICTIM: &str = "TESTKIT_TEST_VICTIM";
     if env::var_os(VICTIM).is_some() {
-        let server = Server::builder().real(true).garbage_collection(true).start().await.unwrap();
+        let server = Server::real().await.unwrap();
         server.freeze().unwrap();
         println!("started");
         return tokio::time::sleep(TEST_TIMEOUT).await;
@@ -69,7 +69,7 @@ async fn a_control_plane_dies_with_a_killed_test() {
             files.filter(|file| file.path().is_dir()).count(),
         )
     };
-    assert_eq!(remains(), (4, 1));
+    assert_eq!(remains(), (3, 1));
     victim.kill().await.unwrap();
     let gone = async {
         while remains() != (0, 0) {
@@ -87,4 +87,26 @@ async fn a_compaction_with_nothing_left_to_compact_is_no_error() {
     server.stop().await.unwrap();
     server.compact().await.unwrap();
     server.compact().await.unwrap();
+}
+
+#[cfg(unix)]
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_folder_from_setup_envtest_is_enough() {
+    use std::env;
+
+    let folder = tempfile::tempdir().unwrap();
+    let assets = env::var_os("KUBEBUILDER_ASSETS").map(std::path::PathBuf::from);
+    let folders: Vec<_> = assets.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap())).collect();
+    for name in ["etcd", "kube-apiserver"] {
+        let program = folders.iter().map(|folder| folder.join(name)).find(|program| program.is_file());
+        std::os::unix::fs::symlink(program.unwrap(), folder.path().join(name)).unwrap();
+    }
+    // The programs are found through the environment, so the test that needs them runs in another process.
+    let mut test = tokio::process::Command::new(env::current_exe().unwrap());
+    test.args(["--exact", "protocol::garbage::the_default_server_collects_garbage"]);
+    test.env("KUBE_TESTKIT", "real").env("KUBEBUILDER_ASSETS", folder.path()).env("PATH", "/usr/bin:/bin");
+    let output = test.env_remove("KUBE_TESTKIT_ETCD").output().await.unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("1 passed"), "{report}");
 }

@@ -128,40 +128,6 @@ async fn what_is_not_implemented_says_so() {
     assert_eq!(misfit.to_string(), "the option flag needs a real control plane");
 }
 
-#[tokio::test]
-async fn without_garbage_collection_only_a_named_policy_touches_the_collectors_finalizers() {
-    let server = Server::embedded().await.unwrap();
-    let (http, maps) = (Http::new(server.config()), "/api/v1/namespaces/default/configmaps");
-    for (finalizer, policy) in [("orphan", "Orphan"), ("foregroundDeletion", "Foreground")] {
-        let path = format!("{maps}/a");
-        http.post(maps, json!({"metadata": {"name": "a", "finalizers": [finalizer]}})).await.ok();
-        http.delete(&path).await.ok();
-        assert_eq!(http.get(&path).await.ok()["metadata"]["finalizers"], json!([finalizer]));
-        http.send("DELETE", &path, &json!({"propagationPolicy": policy})).await.ok();
-        assert_eq!(http.get(&path).await.code, 404);
-    }
-}
-
-#[tokio::test]
-async fn an_object_is_stored_as_sent_until_it_is_managed() {
-    let deployments = "/apis/apps/v1/namespaces/default/deployments";
-    let mut sent = deployment("a");
-    sent["spec"]["typo"] = 1.into();
-    for from_creation in [false, true] {
-        let server = Server::builder().real(false).managed_fields(from_creation).start().await.unwrap();
-        let http = Http::new(server.config());
-        let strict =
-            http.post(&format!("{deployments}?fieldValidation=Strict&dryRun=All"), sent.clone()).await;
-        assert_eq!(strict.code, if from_creation { 400 } else { 201 });
-        let created = http.call("POST", deployments, ("user-agent", "mine/1.0"), sent.to_string()).await.ok();
-        assert_eq!(created["spec"] == sent["spec"], !from_creation);
-        assert_eq!(
-            created["metadata"]["managedFields"][0]["manager"].as_str(),
-            from_creation.then_some("mine")
-        );
-    }
-}
-
 fn pointers(value: &Value, above: &str) -> Vec<String> {
     let parts: Vec<(String, &Value)> = match value {
         Value::Object(fields) => {
@@ -208,21 +174,29 @@ async fn a_value_of_any_type_in_any_place_gets_an_answer() {
 }
 
 #[tokio::test]
-async fn a_namespace_goes_when_its_contents_have() {
+async fn only_a_delete_through_the_api_makes_garbage_of_a_loaded_object() {
     let server = Server::embedded().await.unwrap();
-    let (http, maps) = scene(&server).await;
-    let namespace = maps.strip_suffix("/configmaps").unwrap();
-    http.post(&maps, named("free")).await.ok();
-    http.post(&maps, json!({"metadata": {"name": "held", "finalizers": ["example.com/a"]}})).await.ok();
-    let (_, elsewhere) = scene(&server).await;
-    http.post(&elsewhere, named("free")).await.ok();
-    http.delete(namespace).await.ok();
-    assert_eq!(names(&http.get(&elsewhere).await.ok()), ["free"]);
-    assert_eq!(http.get(namespace).await.ok()["status"]["phase"], "Terminating");
-    assert_eq!(names(&http.get(&maps).await.ok()), ["held"]);
-    http.post(&maps, named("late")).await.fails(403, "Forbidden");
-    http.patch(&format!("{maps}/held"), MERGE, json!({"metadata": {"finalizers": null}})).await.ok();
-    http.get(namespace).await.fails(404, "NotFound");
+    let (http, maps) = (Http::new(server.config()), "/api/v1/namespaces/default/configmaps");
+    let map = |name: &str, owner: Option<&str>| {
+        let owner =
+            owner.map(|name| [json!({"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": name})]);
+        let metadata = json!({"name": name, "namespace": "default", "uid": name, "ownerReferences": owner});
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    };
+    for (name, owner) in
+        [("a", None), ("b", None), ("of-a", Some("a")), ("of-b", Some("b")), ("of-c", Some("c"))]
+    {
+        server.load(&map(name, owner)).unwrap();
+    }
+    http.post(maps, map("created", Some("a"))).await.ok();
+    server.unload(&map("a", None)).unwrap();
+    http.delete(&format!("{maps}/b")).await.ok();
+    let crd = json!({"metadata": {"name": "apps.example.com"}, "spec": {
+        "group": "example.com", "scope": "Cluster", "names": {"kind": "App", "plural": "apps"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
+    }});
+    server.install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
+    assert_eq!(names(&http.get(maps).await.ok()), ["of-a", "of-c"]);
 }
 
 #[tokio::test]

@@ -37,7 +37,8 @@ type Events = BTreeMap<String, Vec<Value>>;
 async fn both_servers_answer_random_writes_alike() {
     let (kinds, mut servers) = (kinds::all(), Vec::new());
     for real in [true, false] {
-        let server = Server::builder().real(real).managed_fields(true).start().await.unwrap();
+        // The objects' owners are made up.
+        let server = Server::builder().real(real).garbage_collection(false).start().await.unwrap();
         server.install_crd(&serde_json::from_value(kinds::definition()).unwrap()).await.unwrap();
         servers.push(server);
     }

@@ -78,7 +78,7 @@ async fn an_object_that_was_never_applied_has_owners_too(server: &Server) {
     let deployments = maps.replace("/api/", "/apis/apps/").replace("configmaps", "deployments");
     let path = format!("{deployments}/a");
     let created = http.post(&deployments, deployment("a")).await.ok();
-    assert_eq!(created["metadata"]["managedFields"].is_array(), server.is_real());
+    assert!(created["metadata"]["managedFields"].is_array());
     let mut scaled = deployment("a");
     scaled["spec"]["replicas"] = 3.into();
     let refusal = http.apply(&path, "ann", scaled).await.fails(409, "Conflict");

@@ -1,9 +1,11 @@
+//! What kube-controller-manager does, done alike by the embedded server and by the stand-in on a real one.
+
 use kube_informer_testkit::Server;
 use serde_json::{Value, json};
 
 use crate::support::*;
 
-on_both_servers!(Server::builder().garbage_collection(true) =>
+on_both_servers!(
     dependents_follow_their_last_owner,
     an_owner_is_known_by_its_uid_and_its_namespace,
     a_foreground_delete_waits_for_what_blocks_it,
@@ -12,7 +14,47 @@ on_both_servers!(Server::builder().garbage_collection(true) =>
     a_job_orphans_unless_told_otherwise,
     a_custom_owner_takes_its_dependents_with_it,
     a_policy_must_be_known,
+    a_namespace_goes_when_its_contents_have,
+    a_claim_is_held_only_while_a_pod_uses_it,
+    a_volume_is_held_only_while_it_is_bound,
 );
+
+const ROOT_CA: &str = "kube-root-ca.crt";
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn kube_controller_manager_does_the_same() {
+    let server = &Server::builder().real(true).controllers(true).start().await.unwrap();
+    // It waits 5 s before it empties a namespace, so these run side by side.
+    tokio::join!(
+        dependents_follow_their_last_owner(server),
+        an_owner_is_known_by_its_uid_and_its_namespace(server),
+        a_foreground_delete_waits_for_what_blocks_it(server),
+        objects_that_own_each_other_go_in_the_foreground(server),
+        orphans_lose_their_reference_and_stay(server),
+        a_job_orphans_unless_told_otherwise(server),
+        a_namespace_goes_when_its_contents_have(server),
+        a_claim_is_held_only_while_a_pod_uses_it(server),
+    );
+}
+
+#[tokio::test]
+async fn the_default_server_collects_garbage() {
+    dependents_follow_their_last_owner(&Server::start().await.unwrap()).await;
+}
+
+/// A new namespace, in which kube-controller-manager has made its ConfigMap if it runs.
+async fn scene(server: &Server) -> (Http, String) {
+    let (http, maps) = crate::support::scene(server).await;
+    if http.get("/api/v1/namespaces/default/serviceaccounts/default").await.code == 200 {
+        http.until(&format!("{maps}/{ROOT_CA}"), |reply| reply.code == 200).await;
+    }
+    (http, maps)
+}
+
+fn names(list: &Value) -> Vec<&str> {
+    crate::support::names(list).into_iter().filter(|name| *name != ROOT_CA).collect()
+}
 
 fn reference(owner: &Value, blocks: bool) -> Value {
     json!({
@@ -162,9 +204,76 @@ async fn a_policy_must_be_known(server: &Server) {
     }
 }
 
+async fn a_namespace_goes_when_its_contents_have(server: &Server) {
+    let ((http, maps), (_, elsewhere)) = (scene(server).await, scene(server).await);
+    let namespace = maps.strip_suffix("/configmaps").unwrap();
+    http.post(&maps, named("free")).await.ok();
+    http.post(&maps, held(named("held"))).await.ok();
+    http.post(&format!("{namespace}/persistentvolumeclaims"), claim("data")).await.ok();
+    http.post(&elsewhere, named("free")).await.ok();
+    http.delete(namespace).await.ok();
+    http.until_gone(&format!("{maps}/free")).await;
+    http.until(&format!("{maps}/held"), is_deleting).await;
+    assert_eq!(http.get(namespace).await.ok()["status"]["phase"], "Terminating");
+    // A real server's admission learns of the delete from a watch.
+    let refusal = loop {
+        let reply = http.post(&format!("{maps}?dryRun=All"), named("late")).await;
+        if reply.code != 201 {
+            break reply.fails(403, "Forbidden");
+        }
+        assert!(server.is_real());
+    };
+    assert_eq!(refusal["details"]["causes"][0]["reason"], "NamespaceTerminating");
+    http.patch(&format!("{maps}/held"), MERGE, json!({"metadata": {"finalizers": null}})).await.ok();
+    http.until_gone(namespace).await;
+    assert_eq!(names(&http.get(&elsewhere).await.ok()), ["free"]);
+}
+
+fn claim(name: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
+async fn a_claim_is_held_only_while_a_pod_uses_it(server: &Server) {
+    let (http, maps) = scene(server).await;
+    let [claims, pods] = ["persistentvolumeclaims", "pods"].map(|plural| maps.replace("configmaps", plural));
+    // A Pod that is not on a node uses nothing.
+    for (name, node) in [("used", "node"), ("unused", "")] {
+        let created = http.post(&claims, claim(name)).await.ok();
+        assert_eq!(created["metadata"]["finalizers"], json!(["kubernetes.io/pvc-protection"]));
+        let volume = json!({"name": "v", "persistentVolumeClaim": {"claimName": name}});
+        let spec =
+            json!({"nodeName": node, "containers": [{"name": "c", "image": "i"}], "volumes": [volume]});
+        http.post(&pods, json!({"metadata": {"name": name}, "spec": spec})).await.ok();
+        http.delete(&format!("{claims}/{name}")).await.ok();
+    }
+    http.until_gone(&format!("{claims}/unused")).await;
+    assert!(is_deleting(&http.get(&format!("{claims}/used")).await));
+    http.send("DELETE", &format!("{pods}/used"), &json!({"gracePeriodSeconds": 0})).await.ok();
+    http.until_gone(&format!("{claims}/used")).await;
+}
+
+async fn a_volume_is_held_only_while_it_is_bound(server: &Server) {
+    let (http, volumes) = (Http::new(server.config()), "/api/v1/persistentvolumes");
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "hostPath": {"path": "/p"}});
+    for (name, phase) in [("bound", "Bound"), ("free", "Available")] {
+        http.post(volumes, json!({"metadata": {"name": name}, "spec": spec})).await.ok();
+        http.patch(&format!("{volumes}/{name}/status"), MERGE, json!({"status": {"phase": phase}}))
+            .await
+            .ok();
+        http.delete(&format!("{volumes}/{name}")).await.ok();
+    }
+    http.until_gone(&format!("{volumes}/free")).await;
+    http.patch(&format!("{volumes}/bound/status"), MERGE, json!({"status": {"phase": "Released"}}))
+        .await
+        .ok();
+    http.until_gone(&format!("{volumes}/bound")).await;
+}
+
 #[tokio::test]
-async fn without_the_option_the_embedded_server_collects_only_when_a_delete_asks() {
-    let server = Server::embedded().await.unwrap();
+async fn with_the_option_off_the_embedded_server_collects_only_when_a_delete_asks() {
+    let server = builder().real(false).garbage_collection(false).start().await.unwrap();
     let (http, maps) = scene(&server).await;
     let owner = http.post(&maps, named("owner")).await.ok();
     http.post(&maps, owned("child", &[&owner])).await.ok();

@@ -1,9 +1,7 @@
 //! A real control plane with the benchmark's objects in it.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,10 +13,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{
-    apps,
-    generator::{Generator, Summary, Workload},
-};
+use super::apps;
+use super::generator::{Generator, Summary, Workload};
 
 const WRITERS: usize = 8;
 
@@ -53,7 +49,9 @@ impl Cluster {
             data.path().as_os_str(),
         ];
         let (mut generator, greeting) = Generator::start(workload, &arguments)?;
-        let builder = Server::builder().real(true).programs(&assets.api_server, &assets.etcd);
+        // A garbage collector would watch every Pod, at the server's cost.
+        let builder =
+            Server::builder().real(true).garbage_collection(false).programs(&assets.api_server, &assets.etcd);
         let etcd = format!("--etcd-servers-overrides=/pods#{0},apps/replicasets#{0}", greeting.url);
         let server = runtime.block_on(builder.flag(etcd).start())?;
         let summary = generator.ask("describe")?;
