@@ -123,10 +123,13 @@ impl Plan<'_> {
         let mut seen = HashSet::new();
         for (step, record) in self.clean.steps.iter().enumerate() {
             for child in record.state.children().filter(|child| !child.is_terminating()) {
-                if child.kind != "Namespace"
-                    && child.kind != "CustomResourceDefinition"
-                    && seen.insert(&child.alias)
-                {
+                // One that could have an owner and has none is meant to stand alone.
+                let can_own = |primary: &Item| {
+                    primary.namespace().is_empty() || primary.namespace() == child.namespace()
+                };
+                let is_child = child.owners().next().is_some() || !record.state.primaries().all(can_own);
+                let holds_others = matches!(&*child.kind, "Namespace" | "CustomResourceDefinition");
+                if is_child && !holds_others && seen.insert(&child.alias) {
                     self.add_probe("delete", step, Probe::Delete(child.alias.clone()));
                     if !child.editable_fields().is_empty() {
                         self.add_probe("edit", step, Probe::Edit(child.alias.clone()));

@@ -1,4 +1,5 @@
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Api, Patch, PatchParams};
 use kube_informer_testkit::Server;
 use serde_json::{Value, json};
@@ -78,7 +79,7 @@ async fn an_object_that_was_never_applied_has_owners_too(server: &Server) {
     let deployments = maps.replace("/api/", "/apis/apps/").replace("configmaps", "deployments");
     let path = format!("{deployments}/a");
     let created = http.post(&deployments, deployment("a")).await.ok();
-    assert_eq!(created["metadata"]["managedFields"].is_array(), server.is_real());
+    assert!(created["metadata"]["managedFields"].is_array());
     let mut scaled = deployment("a");
     scaled["spec"]["replicas"] = 3.into();
     let refusal = http.apply(&path, "ann", scaled).await.fails(409, "Conflict");
