@@ -21,4 +21,5 @@ mod serve;
 mod shard;
 mod shell;
 mod state;
+mod sweep;
 mod watch;

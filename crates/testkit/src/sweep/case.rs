@@ -99,7 +99,7 @@ impl Fault {
             Self::Role => "the controller had only the rights of its Role".to_owned(),
             Self::Write(fault, point) => fault.sentence(&point.made.description, script),
             Self::Read(point) => format!(
-                "after {}, the server refused the read \"{}\" once, with HTTP 500",
+                "after {}, the server refused the read \"{}\" with HTTP 500, the first and the third time",
                 step(&point.step()),
                 point.made.description
             ),

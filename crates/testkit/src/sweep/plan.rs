@@ -39,7 +39,10 @@ pub(super) fn cases(script: &Script<'_>, first: &Record, second: &Record) -> Vec
     plan.children();
     plan.twins();
     plan.namespaces();
-    plan.cases.sort_by_key(|case| KINDS.iter().position(|kind| *kind == kind_of(&case.name)));
+    // Of two cases that fail for one cause, a report shows the first, which should be the simpler.
+    plan.cases.sort_by_key(|case| {
+        (KINDS.iter().position(|kind| *kind == kind_of(&case.name)), case.fault.repeated_steps().is_some())
+    });
     plan.cases
 }
 

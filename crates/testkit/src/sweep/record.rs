@@ -30,13 +30,19 @@ pub(super) struct StepRecord {
     pub(super) user_writes: Vec<UserWrite>,
     /// A watch of the controller's showed one of those.
     pub(super) is_seen: bool,
-    /// The user or the controller deleted something.
-    pub(super) has_deletes: bool,
+    /// The aliases of the objects that the controller deleted.
+    pub(super) deleted: BTreeSet<String>,
     /// The state at the rest that followed, and how long the controller took to reach it.
     pub(super) state: State,
     pub(super) took: Duration,
     /// The types that it then watched.
     pub(super) watching: BTreeSet<String>,
+}
+
+impl StepRecord {
+    pub(super) fn has_deletes(&self) -> bool {
+        !self.deleted.is_empty() || self.user_writes.iter().any(UserWrite::is_delete)
+    }
 }
 
 impl Record {

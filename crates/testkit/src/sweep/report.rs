@@ -193,7 +193,7 @@ pub(super) fn describe(script: &Script<'_>, case: &str, failure: &Failure) -> St
             Caller::Command => format!("To run this case alone, add --only {case}"),
         });
     }
-    if lines.is_empty() { text + "\n" } else { format!("{text}\n\n{}", lines.join("\n")) }
+    if lines.is_empty() { text } else { format!("{text}\n\n{}", lines.join("\n")) }
 }
 
 fn advice(script: &Script<'_>, case: &str, failure: &Failure) -> Vec<String> {
@@ -259,7 +259,9 @@ fn save(script: &Script<'_>, folder: &mut Option<PathBuf>, case: &str, failure: 
     };
     let recording = folder.join(format!("{case}.rec"));
     journal.save(&recording)?;
-    let mut lines = format!("\nTo see each change: kubectl deltas replay {} -o diff", recording.display());
+    let gap = if case == CLEAN { "\n" } else { "" };
+    let mut lines =
+        format!("{gap}\nTo see each change: kubectl deltas replay {} -o diff", recording.display());
     if fs::metadata(log).is_ok_and(|log| log.len() > 0) {
         let copy = folder.join(format!("{case}.log"));
         fs::copy(log, &copy).context(format_args!("write {}", copy.display()))?;

@@ -3,11 +3,9 @@
 use std::fmt::Debug;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    Api, Client, Config, CustomResource, CustomResourceExt, Resource, ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams},
-};
-use kube_informer_testkit::Sweep;
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::{Api, Client, Config, CustomResource, CustomResourceExt, Resource, ResourceExt};
+use kube_informer_testkit::{Sweep, SweepError};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -58,7 +56,7 @@ pub(crate) fn maps(client: &Client) -> Api<ConfigMap> {
 }
 
 pub(crate) async fn apply(client: &Client, map: &ConfigMap) -> kube::Result<ConfigMap> {
-    maps(client).patch(&map.name_any(), &PatchParams::apply("controller"), &Patch::Apply(map)).await
+    maps(client).patch(&map.name_any(), &PatchParams::apply("controller").force(), &Patch::Apply(map)).await
 }
 
 pub(crate) async fn remove(client: &Client, name: &str) -> kube::Result<()> {
@@ -90,4 +88,14 @@ pub(crate) fn sweep<R: Debug>(
     controller: impl AsyncFn(Config) -> R + Send + Sync + 'static,
 ) -> Sweep<'static> {
     Sweep::new(controller).crd(App::crd()).step(async |client| create(client, "1").await)
+}
+
+/// The sweep must fail, and say all of these.
+pub(crate) async fn fails(sweep: Sweep<'_>, words: &[&str]) -> SweepError {
+    let error = sweep.run().await.expect_err("the sweep passed");
+    println!("{error}");
+    for words in words {
+        assert!(error.to_string().contains(words), "it lacks {words:?}");
+    }
+    error
 }

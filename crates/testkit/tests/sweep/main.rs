@@ -2,6 +2,9 @@
 
 mod app;
 mod bugs;
+mod cases;
 mod public;
+mod reports;
 mod rules;
+mod step_files;
 mod workloads;

@@ -1,28 +1,22 @@
 //! What a sweep promises about crashes, clocks and the comparison, and what it says when it is used wrongly.
 
-use std::{
-    future::pending,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
-use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::ConfigMap},
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use kube::{
-    Api, Client, Config, CustomResourceExt,
-    api::{Patch, PatchParams},
-};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, Config, CustomResourceExt};
 use kube_informer::{Cluster, Controller};
 use kube_informer_testkit::Sweep;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::app::{App, AppSpec, apply, apps, maps};
+use crate::app::{App, AppSpec, apply, apps, fails, maps};
 
 fn map(name: &str, value: impl ToString) -> ConfigMap {
     serde_json::from_value(json!({"metadata": {"name": name}, "data": {"key": value.to_string()}})).unwrap()
@@ -36,14 +30,6 @@ async fn write_once(config: Config, value: impl ToString) -> kube::Result<()> {
 
 fn simple() -> Sweep<'static> {
     Sweep::new(async |config| write_once(config, 1).await)
-}
-
-async fn fails(sweep: Sweep<'_>, words: &[&str]) {
-    let error = sweep.run().await.unwrap_err().to_string();
-    println!("{error}");
-    for words in words {
-        assert!(error.contains(words), "it lacks {words:?}");
-    }
 }
 
 #[tokio::test]
@@ -60,7 +46,7 @@ async fn a_crash_ends_spawned_tasks_and_frees_the_lease() {
             .await?;
         anyhow::Ok(write_once(config, 1).await?)
     });
-    assert_eq!(sweep.run().await.unwrap().passed(), ["crash-1", "lost-1", "refused-1"]);
+    assert_eq!(sweep.run().await.unwrap().passed(), ["crash-1", "lost-1", "refused-1", "restart-0"]);
     assert_eq!(Arc::strong_count(&token), 1);
 }
 
@@ -83,7 +69,7 @@ async fn names_that_the_controller_makes_up_can_be_ignored() {
         })
     };
     fails(random(), &[r#".ignore("ConfigMap", "/metadata/name")"#]).await;
-    assert_eq!(random().ignore("ConfigMap", "/metadata/name").run().await.unwrap().passed().len(), 3);
+    assert_eq!(random().ignore("ConfigMap", "/metadata/name").run().await.unwrap().passed().len(), 5);
 }
 
 async fn write_for_ever(config: Config, value: impl Fn(usize) -> String) -> kube::Result<()> {
@@ -99,7 +85,7 @@ async fn write_for_ever(config: Config, value: impl Fn(usize) -> String) -> kube
 async fn a_heartbeat_is_rest_and_a_counter_is_not() {
     let heartbeat =
         Sweep::new(async |config| write_for_ever(config, |_| jiff::Timestamp::now().to_string()).await);
-    assert_eq!(heartbeat.run().await.unwrap().passed().len(), 3);
+    assert_eq!(heartbeat.run().await.unwrap().passed().len(), 4);
     let counter = Sweep::new(async |config| write_for_ever(config, |round| round.to_string()).await);
     fails(counter, &["never comes to rest", "ConfigMap default/a 200 times", "/data/key"]).await;
 }
@@ -121,7 +107,7 @@ async fn blocking_work_is_waited_for() {
         tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_millis(200))).await.unwrap();
         write_once(config, 1).await
     });
-    assert_eq!(sweep.run().await.unwrap().passed().len(), 3);
+    assert_eq!(sweep.run().await.unwrap().passed().len(), 4);
 }
 
 #[tokio::test]
@@ -143,7 +129,7 @@ async fn a_case_whose_write_does_not_come_is_not_called_passed() {
         maps(&Client::try_from(config)?).create(&Default::default(), &map("a", 1)).await?;
         pending().await
     });
-    let report = sweep.run().await.unwrap();
+    let report = sweep.skip("restart").run().await.unwrap();
     assert_eq!((report.passed().len(), report.not_reached().len()), (0, 3));
 }
 
@@ -167,6 +153,10 @@ async fn mistakes_are_explained() {
         async |client| maps(&client).get("a").await.map(|map| assert!(map.data.is_none(), "it has data"));
     fails(simple().step(wrong), &["Your step 1", "it has data"]).await;
     fails(simple().only("crash-2"), &["the cases are crash-1, lost-1, refused-1"]).await;
+    fails(simple().only("cash"), &["the kinds are role, crash"]).await;
+    fails(simple().skip("twins"), &["there is no \"twins\" to skip", "twin, "]).await;
+    fails(simple().fail_on("crash"), &["surplus, drift, leftover"]).await;
+    fails(simple().jobs(0), &["at least one job"]).await;
     fails(simple().ignore("ConfigMap", "data.key"), &["JSON pointer"]).await;
     fails(simple().quiet_for(Duration::MAX), &["at most a day"]).await;
     fails(simple().server(|server| server.real(true).controllers(true)), &["play their part in steps"]).await;
@@ -194,7 +184,7 @@ async fn a_controller_may_install_its_own_definition() {
         apps(&client).patch("web", &params, &Patch::Apply(app)).await?;
         pending::<kube::Result<()>>().await
     });
-    assert_eq!(sweep.run().await.unwrap().passed().len(), 6);
+    assert_eq!(sweep.run().await.unwrap().passed().len(), 7);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,14 +2,10 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Namespace, Service},
-};
-use kube::{
-    Api, Client, Config, Resource,
-    api::{DeleteParams, Patch, PatchParams},
-};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Namespace, Service};
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Api, Client, Config, Resource, ResourceExt};
 use kube_informer::{Action, Cluster, Controller, LeaderElection};
 use kube_informer_testkit::mark_ready;
 use serde_json::json;
@@ -17,17 +13,19 @@ use serde_json::json;
 use crate::app::{App, apps, set_note, sweep, upgrade};
 
 async fn reconcile(client: Client, app: &App) -> kube::Result<()> {
-    let (params, labels) = (PatchParams::apply("controller").force(), json!({"app": "web"}));
-    let metadata = json!({"name": "web", "ownerReferences": [app.controller_owner_ref(&())]});
+    let (params, labels) = (PatchParams::apply("controller").force(), json!({"app": app.name_any()}));
+    let metadata = json!({"name": app.name_any(), "ownerReferences": [app.controller_owner_ref(&())]});
     let containers = json!([{"name": "main", "image": format!("web:{}", app.spec.version)}]);
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": containers}});
     let spec = json!({"selector": {"matchLabels": labels}, "template": template});
     let wanted = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec});
-    let deployment = deployments(&client).patch("web", &params, &Patch::Apply(wanted)).await?;
+    let deployment = deployments(&client).patch(&app.name_any(), &params, &Patch::Apply(wanted)).await?;
 
     let spec = json!({"type": "NodePort", "selector": labels, "ports": [{"port": 80}]});
     let wanted = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec});
-    Api::<Service>::default_namespaced(client.clone()).patch("web", &params, &Patch::Apply(wanted)).await?;
+    Api::<Service>::default_namespaced(client.clone())
+        .patch(&app.name_any(), &params, &Patch::Apply(wanted))
+        .await?;
 
     let ready =
         deployment.status.is_some_and(|status| status.observed_generation == deployment.metadata.generation);
@@ -38,6 +36,7 @@ async fn controller(config: Config) -> Result<(), kube_informer::Error> {
     let cluster = Cluster::from_config(config)?;
     Controller::new(&cluster.informer::<App>().start())
         .owns(&cluster.informer::<Deployment>().start())
+        .owns(&cluster.informer::<Service>().start())
         .leader_election(&LeaderElection::new(&cluster, "controller"))
         .run(async move |_, ctx| {
             let Some(app) = ctx.object().filter(|app| app.metadata.deletion_timestamp.is_none()) else {
@@ -72,9 +71,15 @@ async fn a_controller_that_applies_and_resyncs_passes() {
             assert!(deployments(&client).get_opt("web").await?.is_none());
             apps(&client).get_opt("web").await.map(|app| assert!(app.is_none()))
         })
+        .quiet_for(Duration::from_secs(60))
         .run()
         .await
         .unwrap();
-    // Six writes change something, two types are watched, and four steps write.
-    assert_eq!(report.passed().len(), 6 * 3 + 2 + 4, "{report:?}");
+    assert_eq!((report.not_reached(), report.notes()), (&[][..], &[][..]));
+    let count = |kind| report.passed().iter().filter(|case| case.split('-').next() == Some(kind)).count();
+    // Six writes change something, four steps write, and there are two children.
+    assert_eq!(
+        ["crash", "lost", "refused", "down", "restart", "delete", "edit", "twin"].map(count),
+        [6, 6, 6, 4, 4, 2, 2, 1]
+    );
 }

@@ -93,6 +93,8 @@ pub(super) struct Run<'a> {
     /// The resourceVersion that a stale list will show, and the lists that have shown it since the restart.
     stale_revision: Option<u64>,
     stale_lists: BTreeSet<String>,
+    /// The read that the fault is for, and how often it has come.
+    failed_read: Option<(String, usize)>,
     /// Nothing can be made in it.
     closed_namespace: Option<String>,
     /// The workloads whose Pod template the controller has changed.
@@ -154,6 +156,7 @@ impl<'a> Run<'a> {
             by_chance: None,
             stale_revision: None,
             stale_lists: BTreeSet::new(),
+            failed_read: None,
             closed_namespace: None,
             rolled: Vec::new(),
             marked: HashMap::new(),

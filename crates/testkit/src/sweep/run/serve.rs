@@ -192,17 +192,14 @@ impl Run<'_> {
             && (request.verb == Verb::Get || !api::items(&found["items"]).is_empty());
         let action = format!("{} {} {finds}", request.verb, target.type_name());
         let intent = Intent { step: self.step, action, object: words.clone() };
-        if self.record.reads.iter().any(|read| read.intent == intent) {
-            return Ok(api::whole(response));
-        }
-        if matches!(self.fault, Some(Fault::Read(point)) if self.struck.is_none() && point.is_next(&intent, &self.record.reads))
-        {
+        let is_new = self.record.reads.iter().all(|read| read.intent != intent);
+        if self.fails_read(&intent, is_new) {
             self.strike();
             self.tell(format!("{words}  <- FAULT: refused"));
             self.disturb();
             return Ok(upstream::failure(&injected::refusal(500, None, request)));
         }
-        if self.rest.is_reacting(self.now) {
+        if is_new && self.rest.is_reacting(self.now) {
             self.record.reads.push(Made {
                 intent,
                 description: words,
@@ -211,6 +208,21 @@ impl Run<'_> {
             });
         }
         Ok(api::whole(response))
+    }
+
+    /// A read fails the first time, when the controller has yet to do what it is for. It fails again the third time,
+    /// when there is something to undo.
+    fn fails_read(&mut self, intent: &Intent, is_new: bool) -> bool {
+        let Some(Fault::Read(point)) = self.fault else { return false };
+        if self.failed_read.is_none() && is_new && point.is_next(intent, &self.record.reads) {
+            self.failed_read = Some((intent.object.clone(), 0));
+        }
+        let is_the_read =
+            |(read, _): &&mut (String, usize)| *read == intent.object && intent.step == point.step();
+        self.failed_read.as_mut().filter(is_the_read).is_some_and(|(_, times)| {
+            *times += 1;
+            matches!(times, 1 | 3)
+        })
     }
 
     async fn serve_write(
@@ -338,7 +350,11 @@ impl Run<'_> {
         {
             let verb = if request.verb == Verb::Delete { "deleted" } else { "created" };
             *self.record.tally.entry((verb, self.world.kind(target))).or_default() += 1;
-            self.record.steps[self.step].has_deletes |= request.verb == Verb::Delete;
+        }
+        if request.verb == Verb::Delete {
+            self.record.steps[self.step]
+                .deleted
+                .extend(changes.objects.iter().map(|(alias, _)| alias.clone()));
         }
         self.rolled.extend(changes.rolled.iter().cloned());
 

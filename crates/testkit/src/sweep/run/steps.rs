@@ -8,10 +8,11 @@ use super::settle::Goal;
 use crate::sweep::api::{self, meta};
 use crate::sweep::case::{Fault, Probe, WriteFault};
 use crate::sweep::history;
+use crate::sweep::item::Item;
 use crate::sweep::record::Record;
 use crate::sweep::rest::Rest;
 use crate::sweep::script::Hook;
-use crate::sweep::state::{Difference, State};
+use crate::sweep::state::{Difference, State, left_over};
 use crate::sweep::stop::{Note, Stop};
 use crate::sweep::world::Author;
 
@@ -94,7 +95,7 @@ impl<'a> Run<'a> {
             }
             Some(Fault::Repeat(steps)) if steps.contains(&step) => _ = self.repeat_step(step, true).await?,
             Some(&Fault::AtRest(_, Probe::Stale(from)))
-                if from == step && self.clean().steps[step].has_deletes =>
+                if from == step && self.clean().steps[step].has_deletes() =>
             {
                 // From here a stale controller does the step's deletes again.
                 self.call_step(step).await?;
@@ -248,7 +249,7 @@ impl<'a> Run<'a> {
             );
             return Err(Stop::Differs { heading, differences: rested.differences });
         }
-        self.check_nothing_is_lost(&rested.state)?;
+        self.check_identities(&rested.state)?;
         let has_other_history = self.has_moved_a_step
             && !rested.state.differences(&self.clean().steps[self.step].state).is_empty();
         self.has_moved_a_step = false;
@@ -272,34 +273,63 @@ impl<'a> Run<'a> {
         differences
     }
 
-    /// An object that was deleted and made again compares as equal, but its Pods or its data are gone.
-    fn check_nothing_is_lost(&self, state: &State) -> Result<(), Stop> {
-        let is_in_turn =
-            self.struck.is_some() && !self.has_moved_a_step && !matches!(self.fault, Some(Fault::Upgrade(_)));
-        let Some(last) = self.step.checked_sub(1).filter(|_| is_in_turn) else { return Ok(()) };
-        let clean = &self.clean().steps;
-        let is_kept = |alias: &str| match Vec::from_iter(clean[last].state.by_alias(alias))[..] {
-            [only] => {
-                meta(&only.object, "generateName").is_empty()
-                    && clean[self.step].state.by_uid(only.uid()).is_some()
-            }
-            _ => false,
+    /// An object that was deleted and made again compares as equal, but its Pods or its data are gone. And a Pod that
+    /// was not replaced compares as equal too, but still runs as it did.
+    fn check_identities(&self, state: &State) -> Result<(), Stop> {
+        let Some(fault) =
+            self.fault.filter(|fault| self.struck.is_some() && fault.repeated_steps().is_none())
+        else {
+            return Ok(());
         };
-        let lost = self.record.steps[last]
-            .state
-            .items
-            .iter()
-            .filter(|old| state.by_uid(old.uid()).is_none() && is_kept(&old.alias));
-        match Vec::from_iter(lost.map(|old| state.loss_of(old))) {
-            differences if differences.is_empty() => Ok(()),
-            differences => {
-                let heading = format!(
-                    "After {}, something is lost that a run without faults keeps:",
-                    self.script.title(self.step)
-                );
-                Err(Stop::Differs { heading, differences })
+        let Some(last) = self.step.checked_sub(1) else { return Ok(()) };
+        let clean = &self.clean().steps;
+        let survivors = |alias: &str| {
+            clean[last]
+                .state
+                .by_alias(alias)
+                .filter(|old| clean[self.step].state.by_uid(old.uid()).is_some())
+                .count()
+        };
+        let is_named = |item: &Item| {
+            meta(&item.object, "generateName").is_empty() && state.by_alias(&item.alias).count() == 1
+        };
+
+        let mut differences = Vec::new();
+        for old in &self.record.steps[last].state.items {
+            match state.by_uid(old.uid()) {
+                None if is_named(old) && survivors(&old.alias) == 1 => differences.push(state.loss_of(old)),
+                Some(pod)
+                    if pod.kind == "Pod"
+                        && survivors(&old.alias) == 0
+                        && matches!(fault, Fault::Write(..) | Fault::Read(_)) =>
+                {
+                    differences.push(left_over(pod, ", and should have been replaced"));
+                }
+                _ => {}
             }
         }
+        // After a failed write a controller may take back what it has just made. A failed read is no reason to.
+        if matches!(fault, Fault::Read(_)) && differences.is_empty() {
+            let was_deleted = |item: &&Item| {
+                self.record.steps[self.step].deleted.contains(&item.alias)
+                    && !clean[self.step].deleted.contains(&item.alias)
+            };
+            differences.extend(
+                state
+                    .children()
+                    .filter(|child| is_named(child))
+                    .filter(was_deleted)
+                    .map(|child| state.loss_of(child)),
+            );
+        }
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let heading = format!(
+            "After {}, the objects look like those of a run without faults, but:",
+            self.script.title(self.step)
+        );
+        Err(Stop::Differs { heading, differences })
     }
 
     fn note_surplus(&mut self) {

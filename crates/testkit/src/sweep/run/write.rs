@@ -71,7 +71,6 @@ impl Run<'_> {
             }
             let record = &mut self.record.steps[self.step];
             record.is_seen |= written.is_seen;
-            record.has_deletes |= write.is_delete();
             record.user_writes.push(write);
         }
         self.evidence.timeline.user_did(written.description);

@@ -41,20 +41,25 @@ macro_rules! bugs {
 }
 
 bugs! {
-    on_kube::child_made_twice, life, Some("lag-configmaps"),
+    on_kube::child_made_twice, short_life, Some("lag-configmaps"),
         "is left over: the number of ConfigMap default/web-***** is 2, and should be 1";
     on_kube::hot_loop, life, None, "never comes to rest: it has sent \"patch /api";
     on_kube::no_retry, life, Some("refused-1"), "ConfigMap default/web is missing";
     on_kube::missed_delete, life, Some("outage-3"), "ConfigMap default/web is left over";
     on_informers::leak_after_a_crash, life, Some("crash-4"), "ConfigMap default/web-1 is left over";
-    on_informers::finalizer_removed_too_early, life, Some("crash-4"), "ConfigMap default/bucket is left over";
-    on_informers::blind_retry, life, Some("lost-1"), "is 2, and should be 1";
-    on_informers::successor_taken_for_the_original, replacement, Some("outage-2"), "ConfigMap default/web is missing";
+    on_informers::finalizer_removed_too_early, life, Some("crash-4"), "ConfigMap default/web-bucket is left over";
+    on_informers::blind_retry, short_life, Some("lost-1"), "is 2, and should be 1";
+    on_informers::successor_taken_for_the_original, replacement, Some("outage-2"), "/data/version is \"1\"";
     on_informers::passing_surplus, one_child, Some("lag-configmaps"), "failed: there are 2 children";
 }
 
 fn life(sweep: Sweep<'static>) -> Sweep<'static> {
     sweep.step(upgrade).step(delete)
+}
+
+/// For a controller that makes its child once, and never changes it.
+fn short_life(sweep: Sweep<'static>) -> Sweep<'static> {
+    sweep.step(delete)
 }
 
 fn replacement(sweep: Sweep<'static>) -> Sweep<'static> {
@@ -65,7 +70,7 @@ fn replacement(sweep: Sweep<'static>) -> Sweep<'static> {
 }
 
 fn one_child(sweep: Sweep<'static>) -> Sweep<'static> {
-    life(sweep).invariant(async |client| {
+    short_life(sweep).invariant(async |client| {
         let children = maps(&client).list(&Default::default()).await?.items.len();
         anyhow::ensure!(children <= 1, "there are {children} children");
         Ok(())
@@ -73,7 +78,8 @@ fn one_child(sweep: Sweep<'static>) -> Sweep<'static> {
 }
 
 async fn find(sweep: Sweep<'_>, case: Option<&str>, words: &str) {
-    let error = sweep.run().await.expect_err("the bug was not found");
+    let kind = case.and_then(|case| case.split('-').next());
+    let error = kind.into_iter().fold(sweep, Sweep::only).run().await.expect_err("the bug was not found");
     println!("{error}");
     assert_eq!(error.case(), case);
     assert!(error.to_string().contains(words));
@@ -89,12 +95,17 @@ async fn pass(sweep: Sweep<'_>) {
 
 #[tokio::test]
 async fn a_report_tells_the_fault_the_harm_and_how_to_see_it_again() {
-    let error = leak_after_a_crash::of(false).only("crash-4").run().await.unwrap_err();
+    let folder = tempfile::tempdir().unwrap();
+    let sweep = leak_after_a_crash::of(false).server(|server| server.real(false)).save_to(folder.path());
+    let error = sweep.only("crash-4").run().await.unwrap_err();
     // Without the column of times.
     let untimed =
         |line: &str| line.split_once(" s  ").map_or(line.to_owned(), |(_, text)| format!("    {text}"));
     let report: Vec<String> = error.to_string().lines().map(untimed).collect();
-    assert_eq!(report.join("\n"), include_str!("report.txt").trim_end());
+    assert_eq!(
+        report.join("\n").replace(folder.path().to_str().unwrap(), "saved"),
+        include_str!("report.txt").trim_end()
+    );
 
     let report = leak_after_a_crash::of(false).only("crash-3").run().await.unwrap();
     assert_eq!(report.passed(), ["crash-3"]);

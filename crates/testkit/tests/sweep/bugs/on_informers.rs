@@ -1,12 +1,11 @@
 //! Controllers on kube-informer.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    Client, Config, ResourceExt,
-    api::{ListParams, Patch},
-};
+use kube::api::{ListParams, Patch};
+use kube::{Client, Config, ResourceExt};
 use kube_informer::{Action, Cluster, Controller};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -22,7 +21,9 @@ where
     F: Future<Output = kube::Result<()>> + Send + 'static,
 {
     let cluster = Cluster::from_config(config)?;
-    let running = Controller::new(&cluster.informer::<App>().start()).run(async move |_, ctx| {
+    let controller =
+        Controller::new(&cluster.informer::<App>().start()).owns(&cluster.informer::<ConfigMap>().start());
+    let running = controller.run(async move |_, ctx| {
         if let Some(app) = ctx.object() {
             reconcile(cluster.client(), app).await?;
         }
@@ -34,12 +35,12 @@ where
 /// Notes its new child before it has deleted the old one, whose name it then no longer knows.
 pub(super) async fn leak_after_a_crash(config: Config, mended: bool) -> anyhow::Result<()> {
     control(config, move |client, app| async move {
-        let (old, new) = (app.note(), format!("web-{}", app.spec.version));
+        let (old, new) = (app.note(), format!("{}-{}", app.name_any(), app.spec.version));
+        apply(&client, &app.child(&new)).await?;
         if old == new {
             return Ok(());
         }
         let remove_old = async || if old.is_empty() { Ok(()) } else { remove(&client, old).await };
-        apply(&client, &app.child(&new)).await?;
         if mended {
             remove_old().await?;
         }
@@ -55,24 +56,25 @@ pub(super) async fn leak_after_a_crash(config: Config, mended: bool) -> anyhow::
 /// Lets the App go, and only then cleans up.
 pub(super) async fn finalizer_removed_too_early(config: Config, mended: bool) -> anyhow::Result<()> {
     control(config, move |client, app| async move {
+        let bucket = format!("{}-bucket", app.name_any());
         let set_finalizers = async |names: &[&str]| {
             let metadata = json!({"finalizers": names, "resourceVersion": app.resource_version()});
             apps(&client)
-                .patch("web", &Default::default(), &Patch::Merge(json!({"metadata": metadata})))
+                .patch(&app.name_any(), &Default::default(), &Patch::Merge(json!({"metadata": metadata})))
                 .await
         };
         if app.metadata.deletion_timestamp.is_some() {
             if mended {
-                remove(&client, "bucket").await?;
+                remove(&client, &bucket).await?;
             }
             set_finalizers(&[]).await?;
             if !mended {
-                remove(&client, "bucket").await?;
+                remove(&client, &bucket).await?;
             }
         } else if app.finalizers().is_empty() {
             set_finalizers(&["example.com/bucket"]).await?;
         } else {
-            apply(&client, &app.unowned("bucket")).await?;
+            apply(&client, &app.unowned(&bucket)).await?;
         }
         Ok(())
     })
@@ -82,8 +84,13 @@ pub(super) async fn finalizer_removed_too_early(config: Config, mended: bool) ->
 /// Sends a create again when it gets an error, though the first may have arrived. Mended, it looks first.
 pub(super) async fn blind_retry(config: Config, mended: bool) -> anyhow::Result<()> {
     control(config, move |client, app| async move {
-        let (maps, child) = (maps(&client), app.child("web-"));
-        if maps.list(&ListParams::default().labels("app=web")).await?.items.is_empty() {
+        let (maps, child) = (maps(&client), app.child(&format!("{}-", app.name_any())));
+        if maps
+            .list(&ListParams::default().labels(&format!("app={}", app.name_any())))
+            .await?
+            .items
+            .is_empty()
+        {
             let created = maps.create(&Default::default(), &child).await;
             match created {
                 Err(_) if !mended => maps.create(&Default::default(), &child).await?,
@@ -106,7 +113,7 @@ pub(super) async fn successor_taken_for_the_original(config: Config, mended: boo
         };
         let work = (if mended { app.uid() } else { Some(app.name_any()) }, app.metadata.generation);
         if !done.lock().contains(&work) {
-            apply(&cluster.client(), &app.child("web")).await?;
+            apply(&cluster.client(), &app.unowned(&app.name_any())).await?;
             done.lock().insert(work);
         }
         Ok(Action::done())
@@ -122,10 +129,17 @@ pub(super) async fn passing_surplus(config: Config, mended: bool) -> anyhow::Res
     let running =
         Controller::new(&cluster.informer::<App>().start()).owns(&children).run(async move |_, ctx| {
             let (Some(app), client) = (ctx.object(), cluster.client()) else { return Ok(Action::done()) };
-            let mut names: Vec<String> = children.list().iter().map(|child| child.name_any()).collect();
+            let mut names: Vec<String> = children
+                .list()
+                .iter()
+                .filter(|child| child.labels()["app"] == app.name_any())
+                .map(|child| child.name_any())
+                .collect();
             names.sort();
             if names.is_empty() {
-                let child = maps(&client).create(&Default::default(), &app.child("web-")).await?;
+                let child = maps(&client)
+                    .create(&Default::default(), &app.child(&format!("{}-", app.name_any())))
+                    .await?;
                 if mended {
                     ctx.wrote(&children, &child);
                 }

@@ -1,12 +1,14 @@
 //! Controllers on kube-rs alone.
 
-use std::{collections::HashSet, pin::pin, sync::Arc, time::Duration};
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, TryFuture};
-use kube::{
-    Client, Config, ResourceExt,
-    runtime::{Controller, WatchStreamExt, controller::Action, reflector, watcher},
-};
+use kube::runtime::controller::Action;
+use kube::runtime::{Controller, WatchStreamExt, reflector, watcher};
+use kube::{Client, Config, ResourceExt};
 
 use crate::app::{App, apply, apps, maps, remove, set_note};
 
@@ -38,9 +40,8 @@ pub(super) async fn child_made_twice(config: Config, mended: bool) -> anyhow::Re
         let exists = children.find(|child| child.labels().get("app") == app.metadata.name.as_ref()).is_some();
         async move {
             if !exists {
-                maps(&client)
-                    .create(&Default::default(), &app.child(if mended { "web" } else { "web-" }))
-                    .await?;
+                let name = app.name_any() + if mended { "" } else { "-" };
+                maps(&client).create(&Default::default(), &app.child(&name)).await?;
             }
             set_note(&client, &app, "running").await?;
             Ok(Action::await_change())
@@ -53,7 +54,7 @@ pub(super) async fn child_made_twice(config: Config, mended: bool) -> anyhow::Re
 /// Writes the time into the status, which wakes it again. Mended, it writes only the first time.
 pub(super) async fn hot_loop(config: Config, mended: bool) -> anyhow::Result<()> {
     control(Client::try_from(config)?, soon(), move |app, client| async move {
-        apply(&client, &app.child("web")).await?;
+        apply(&client, &app.child(&app.name_any())).await?;
         if !mended || app.note().is_empty() {
             set_note(&client, &app, &jiff::Timestamp::now().to_string()).await?;
         }
@@ -67,7 +68,7 @@ pub(super) async fn hot_loop(config: Config, mended: bool) -> anyhow::Result<()>
 pub(super) async fn no_retry(config: Config, mended: bool) -> anyhow::Result<()> {
     let on_error = if mended { Action::requeue(Duration::from_secs(300)) } else { Action::await_change() };
     control(Client::try_from(config)?, on_error, |app, client| async move {
-        apply(&client, &app.child("web")).await?;
+        apply(&client, &app.child(&app.name_any())).await?;
         Ok(Action::await_change())
     })
     .await;

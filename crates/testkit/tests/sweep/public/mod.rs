@@ -24,18 +24,16 @@ type Bug = (&'static str, &'static str, fn(bool) -> Sweep<'static>);
 /// A name, and the sweep of a right operator.
 type Habit = (&'static str, fn() -> Sweep<'static>);
 
-/// An attribute is for the test that the bug is found.
+/// After the arrow is the kind of case that finds the bug. `clean` is a run without faults.
 macro_rules! bugs {
-    ($($(#[$missed:meta])* $module:ident::$bug:ident, $report:literal;)+) => {
+    ($($module:ident::$bug:ident, $report:literal $(=> $kind:literal)?;)+) => {
         const BUGS: &[Bug] = &[$((stringify!($bug), $report, $module::$bug)),+];
 
         $(mod $bug {
-            #[tokio::test]
-            $(#[$missed])*
+            $(#[tokio::test]
             async fn is_found() {
-                let error = super::$module::$bug(false).run().await.expect_err("the bug was not found");
-                println!("{error}");
-            }
+                super::find(super::$module::$bug(false), $kind).await;
+            })?
 
             #[tokio::test]
             async fn passes_when_mended() {
@@ -46,12 +44,11 @@ macro_rules! bugs {
 }
 
 macro_rules! habits {
-    ($($(#[$alarm:meta])* $habit:ident;)+) => {
+    ($($habit:ident;)+) => {
         const HABITS: &[Habit] = &[$((stringify!($habit), habits::$habit)),+];
 
         $(mod $habit {
             #[tokio::test]
-            $(#[$alarm])*
             async fn passes() {
                 super::pass(super::habits::$habit()).await;
             }
@@ -60,49 +57,32 @@ macro_rules! habits {
 }
 
 bugs! {
-    #[ignore = "the sweep misses it"]
-    caches::stale_deletion_takes_the_volume, "pravega/zookeeper-operator#312";
-    #[ignore = "the sweep misses it"]
+    caches::stale_deletion_takes_the_volume, "pravega/zookeeper-operator#312" => "stale";
+    // Only noted, as a surplus.
     caches::surplus_pods, "ray-project/kuberay#715";
-    #[ignore = "the sweep misses it"]
-    crashes::cloud_resource_made_twice, "aws-controllers-k8s/community#2062";
-    #[ignore = "the sweep misses it"]
-    crashes::failed_read_taken_for_absence, "red-hat-storage/ocs-operator#4056";
-    #[ignore = "the sweep misses it"]
-    crashes::restart_changes_the_password, "arkmq-org/arkmq-org-broker-operator#122";
-    #[ignore = "the sweep misses it"]
-    crashes::restart_forgotten, "Orange-OpenSource/nifikop#130";
-    crashes::volume_never_grown, "rabbitmq/cluster-operator#782";
-    deletes::cleanup_errors_dropped, "openkube-hub/KubeUser#54";
-    #[ignore = "the sweep misses it"]
-    deletes::creates_before_it_finalizes, "banzaicloud/koperator#414";
-    #[ignore = "the sweep misses it"]
-    deletes::credentials_deleted_first, "Azure/azure-service-operator#4679";
-    #[ignore = "the sweep misses it"]
-    deletes::delete_missed_while_down, "zalando/postgres-operator#941";
-    #[ignore = "the sweep misses it"]
-    deletes::finalizer_added_too_late, "kubernetes-sigs/cluster-api-provider-aws#1454";
-    deletes::missing_child_blocks_the_delete, "zalando/postgres-operator#2538";
-    #[ignore = "the sweep misses it"]
-    deletes::shared_child_deleted, "istio/istio#24644";
-    #[ignore = "the sweep misses it"]
+    crashes::cloud_resource_made_twice, "aws-controllers-k8s/community#2062" => "refused";
+    crashes::failed_read_taken_for_absence, "red-hat-storage/ocs-operator#4056" => "read";
+    crashes::restart_changes_the_password, "arkmq-org/arkmq-org-broker-operator#122" => "restart";
+    crashes::restart_forgotten, "Orange-OpenSource/nifikop#130" => "crash";
+    crashes::volume_never_grown, "rabbitmq/cluster-operator#782" => "crash";
+    deletes::cleanup_errors_dropped, "openkube-hub/KubeUser#54" => "refused";
+    deletes::creates_before_it_finalizes, "banzaicloud/koperator#414" => "namespace";
+    deletes::credentials_deleted_first, "Azure/azure-service-operator#4679" => "namespace";
+    deletes::delete_missed_while_down, "zalando/postgres-operator#941" => "down";
+    deletes::finalizer_added_too_late, "kubernetes-sigs/cluster-api-provider-aws#1454" => "race";
+    deletes::missing_child_blocks_the_delete, "zalando/postgres-operator#2538" => "crash";
+    deletes::shared_child_deleted, "istio/istio#24644" => "twin";
+    // Missed: no step and no case makes such an object.
     updates::deletes_a_strangers_object, "VictoriaMetrics/operator#758";
-    #[ignore = "the sweep misses it"]
-    updates::disabled_child_stays, "open-telemetry/opentelemetry-operator#2651";
-    updates::environment_in_random_order, "confidential-containers/trustee-operator#167";
-    #[ignore = "the sweep misses it"]
-    updates::label_never_removed, "pingcap/tidb-operator#4942";
-    #[ignore = "the sweep misses it"]
-    updates::quantity_compared_as_text, "strimzi/strimzi-kafka-operator#648";
-    #[ignore = "the sweep misses it"]
-    updates::version_in_the_selector, "open-telemetry/opentelemetry-operator#840";
-    #[ignore = "the sweep misses it"]
-    wakes::deleted_child_not_made_again, "SAP/sap-btp-service-operator#488";
-    #[ignore = "the sweep misses it"]
-    wakes::edited_child_not_restored, "redhat-developer/service-binding-operator#210";
-    wakes::failure_not_retried, "opendatahub-io/opendatahub-operator#1762";
-    #[ignore = "the sweep misses it"]
-    wakes::referenced_secret_not_watched, "grafana/agent#655";
+    updates::disabled_child_stays, "open-telemetry/opentelemetry-operator#2651" => "direct";
+    updates::environment_in_random_order, "confidential-containers/trustee-operator#167" => "clean";
+    updates::label_never_removed, "pingcap/tidb-operator#4942" => "direct";
+    updates::quantity_compared_as_text, "strimzi/strimzi-kafka-operator#648" => "clean";
+    updates::version_in_the_selector, "open-telemetry/opentelemetry-operator#840" => "clean";
+    wakes::deleted_child_not_made_again, "SAP/sap-btp-service-operator#488" => "delete";
+    wakes::edited_child_not_restored, "redhat-developer/service-binding-operator#210" => "edit";
+    wakes::failure_not_retried, "opendatahub-io/opendatahub-operator#1762" => "refused";
+    wakes::referenced_secret_not_watched, "grafana/agent#655" => "restart";
 }
 
 habits! {
@@ -117,6 +97,13 @@ habits! {
     resource_version_in_an_annotation;
     singleton;
     status_heartbeat;
+}
+
+/// Runs only that kind of case, which saves most of the time.
+async fn find(sweep: Sweep<'_>, kind: &str) {
+    let sweep = if kind == "clean" { sweep } else { sweep.only(kind) };
+    let error = sweep.run().await.expect_err("the bug was not found");
+    assert!(error.is_finding() && error.case().unwrap_or("clean").starts_with(kind), "{error}");
 }
 
 async fn pass(sweep: Sweep<'_>) {

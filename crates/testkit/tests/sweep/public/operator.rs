@@ -170,7 +170,8 @@ impl Process {
         let all = |kind: Kind| Api::<DynamicObject>::all_with(client.clone(), &kind.resource());
         let mut watch = watcher::Config::default();
         if options.lists_any_version {
-            watch = watch.any_semantic();
+            // kube leaves the resourceVersion out of a list that has a limit.
+            watch = watcher::Config { page_size: None, ..watch.any_semantic() };
         }
         let mut controller = runtime::Controller::new(Api::<Instance>::all(client.clone()), watch.clone());
         for (kind, wakes) in self.operator.watches.clone() {
