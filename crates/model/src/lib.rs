@@ -1,4 +1,4 @@
-//! Kubernetes' small languages: selectors, names, resourceVersion order, field sets, list keys and patches.
+//! Kubernetes' small languages: selectors, names, quantities, resourceVersion order, field sets, list keys and patches.
 //!
 //! **Internal to `kube-informer`.** Any release may change this API.
 //!
@@ -9,10 +9,12 @@ pub mod apply;
 pub mod field_set;
 pub mod list_key;
 pub mod name;
+mod quantity;
 pub mod resource_version;
 mod selector;
 mod shape;
 pub mod strategic;
 
+pub use quantity::Quantity;
 pub use selector::{FieldSelector, FieldTerm, LabelSelector, ParseError, ShardRange};
 pub use shape::{Mismatch, Shape};

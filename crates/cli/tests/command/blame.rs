@@ -211,7 +211,7 @@ async fn string_data_is_blamed_on_who_applied_it(world: World) {
 
 #[tokio::test]
 async fn an_apply_of_string_data_is_blamed_on_its_manager() {
-    string_data_is_blamed_on_who_applied_it(World::with_managers().await).await;
+    string_data_is_blamed_on_who_applied_it(World::new().await).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! What is said of a change: its fields, its writers, and the fights between them.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::harness::{Running, World};
@@ -16,7 +17,7 @@ async fn record(world: &World, writes: impl Future<Output = ()>) {
 
 #[tokio::test]
 async fn each_output_names_a_writer_only_for_its_own_fields() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     world.create("ConfigMap", "a", json!({"data": {"n": "first", "x": "1"}})).await;
     record(&world, async {
         world.patch_as("alice", "ConfigMap", "a", json!({"data": {"n": "second"}})).await;
@@ -58,7 +59,7 @@ async fn each_output_names_a_writer_only_for_its_own_fields() {
 
 #[tokio::test]
 async fn a_removal_in_a_gap_is_not_blamed_on_whoever_else_wrote_meanwhile() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     world.create("ConfigMap", "a", json!({"data": {"keep": "1", "x": "1"}})).await;
     let proxy = world.server.proxy().await.unwrap();
     let running =
@@ -84,7 +85,7 @@ async fn a_removal_in_a_gap_is_not_blamed_on_whoever_else_wrote_meanwhile() {
 
 #[tokio::test]
 async fn a_net_change_names_nobody_for_what_several_may_have_done() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     let owners = |names: &[&str]| {
         let owner = |name| json!({"kind": "User", "apiGroup": "rbac.authorization.k8s.io", "name": name});
         json!({"subjects": Vec::from_iter(names.iter().map(owner))})
@@ -114,7 +115,7 @@ async fn a_net_change_names_nobody_for_what_several_may_have_done() {
 
 #[tokio::test]
 async fn a_field_that_flips_is_a_fight_and_two_busy_writers_are_none() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     world.create("ConfigMap", "a", json!({"data": {"mode": "slow"}})).await;
     let running = world.watch("cm").await;
     for round in 0..3 {
@@ -161,7 +162,7 @@ async fn one_word_in_a_long_value_takes_a_few_lines() {
     let brief = world.run("replay r cm/a -o brief --watch-only --focus data.json").await.success().out;
     assert!(brief.len() < 250 && brief.contains("before") && brief.contains("after"), "{brief}");
     let many = world.run("replay r cm/a -o brief --watch-only").await.success().out;
-    assert!(many.ends_with("and 2 more\n"), "{many}");
+    assert!(many.ends_with("and 2 more  by unknown\n"), "{many}");
 }
 
 #[tokio::test]

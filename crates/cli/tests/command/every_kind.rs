@@ -136,7 +136,8 @@ async fn a_state_file_outlives_a_change_of_its_category() {
 
 #[tokio::test]
 async fn children_are_followed_to_any_depth_and_in_any_order() {
-    let world = World::new().await;
+    let server = kube_informer_testkit::Server::builder().real(false).garbage_collection(false);
+    let world = World::on(server.start().await.unwrap());
     let owned_by = async |kind: &str, name: &str| {
         let uid = world.api(kind).get(name).await.unwrap().metadata.uid;
         json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": kind, "name": name, "uid": uid}]}})

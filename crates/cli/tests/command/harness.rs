@@ -77,11 +77,6 @@ impl World {
         Self::on(Server::embedded().await.unwrap())
     }
 
-    /// The embedded server, keeping `managedFields` as a real one does.
-    pub(crate) async fn with_managers() -> Self {
-        Self::on(Server::embedded().await.unwrap())
-    }
-
     pub(crate) fn on(server: Server) -> Self {
         Self { server, folder: tempfile::tempdir().unwrap() }
     }

@@ -1,10 +1,8 @@
 //! `--at`, `--since`, `--until` and `--net`, and what a recording says of the times when it was blind.
 
-use std::{
-    fs,
-    io::{BufRead, BufReader},
-    time::Duration,
-};
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use kube_informer_testkit::Server;
@@ -67,15 +65,19 @@ async fn a_recording_gives_any_moment_and_any_period() {
 
     let period = format!("--since {first} --until {second} -o brief");
     assert_eq!(replay(period.clone()).await.brief().len(), 6);
-    let net = ["default/gone  deleted", "default/a  data.value a1 -> a3", "default/new  added"];
+    let net = [
+        "default/gone  deleted",
+        "default/a  data.value a1 -> a3  by unknown",
+        "default/new  added  by unknown",
+    ];
     assert_eq!(replay(format!("{period} --net")).await.brief(), net.map(|line| format!("configmaps {line}")));
     assert_eq!(
         replay(format!("--since {second} -o brief")).await.brief(),
-        ["configmaps default/a  data.value a3 -> a4"]
+        ["configmaps default/a  data.value a3 -> a4  by unknown"]
     );
     assert_eq!(
         replay(format!("--until {first} -o brief")).await.brief(),
-        ["configmaps default/a  data.value a0 -> a1"]
+        ["configmaps default/a  data.value a0 -> a1  by unknown"]
     );
     replay(format!("--since {second} --until {first}")).await.fails(2, "later than");
     replay("--at noon".into()).await.fails(2, "expected 10:02");
@@ -134,7 +136,7 @@ async fn a_time_at_which_the_watch_was_blind_gets_a_notice() {
     let net = world.run(&format!("replay r --since {between} --net -o brief")).await.says("not running from");
     assert_eq!(
         net.brief(),
-        ["configmaps default/gone  deleted, unseen", "configmaps default/a  data.value a1 -> a2"]
+        ["configmaps default/gone  deleted, unseen", "configmaps default/a  data.value a1 -> a2  by unknown"]
     );
 }
 
@@ -276,7 +278,10 @@ async fn net_takes_from_a_first_list_only_what_it_proves() {
     lines.sort_unstable();
     assert_eq!(
         lines,
-        ["configmaps default/a  data.value \"1\" -> \"2\"", "configmaps default/b  deleted, unseen"]
+        [
+            "configmaps default/a  data.value \"1\" -> \"2\"  by unknown",
+            "configmaps default/b  deleted, unseen"
+        ]
     );
 }
 
@@ -291,5 +296,5 @@ async fn net_shows_a_masked_value_that_was_removed_and_came_back() {
     }
     running.stop().await;
     let net = world.run("replay r --net -o brief").await.success();
-    assert_eq!(net.brief(), ["secrets default/s  data.k \"*** (before)\" -> \"*** (after)\""]);
+    assert_eq!(net.brief(), ["secrets default/s  data.k \"*** (before)\" -> \"*** (after)\"  by unknown"]);
 }

@@ -1,9 +1,7 @@
-use std::{
-    collections::BTreeMap,
-    fs,
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    time::Duration,
-};
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -230,7 +228,7 @@ async fn a_dry_run_tells_of_drift_and_leaves_the_file_as_it_is() {
     for flag in ["--dry-run", "--dry-run", "--record r"] {
         assert_eq!(world.read("s"), before);
         let ended = world.run(&format!("{check} {flag}")).await.fails(3, "summary");
-        assert_eq!(ended.brief(), [r#"configmaps default/a  data.value "1" -> "2""#]);
+        assert_eq!(ended.brief(), [r#"configmaps default/a  data.value "1" -> "2"  by unknown"#]);
     }
     world.run(check).await.success();
     world.run("replay r --exit-code").await.fails(3, "summary");
@@ -240,7 +238,7 @@ async fn a_dry_run_tells_of_drift_and_leaves_the_file_as_it_is() {
 
 #[tokio::test]
 async fn changes_that_were_not_printed_are_kept_for_a_later_run() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     world.create("ConfigMap", "a", json!({"data": {"x": "a", "y": "a", "z": "a"}})).await;
     let run =
         async |flags: &str| world.run(&format!("watch cm -o brief --state s --until-synced {flags}")).await;
@@ -260,7 +258,7 @@ async fn changes_that_were_not_printed_are_kept_for_a_later_run() {
 
 #[tokio::test]
 async fn a_printed_change_does_not_use_up_an_earlier_one_that_was_left_out() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     let label = json!({"metadata": {"labels": {"printed": "yes"}}});
     for (kind, flags, later) in [
         ("Secret", "-o brief --focus metadata.labels", "may have changed"),

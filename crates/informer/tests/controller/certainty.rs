@@ -10,7 +10,7 @@ use crate::support::{Journal, World, object, owner, soon, triggers, until, value
 
 #[tokio::test]
 async fn an_unreadable_object_is_not_reconciled_until_it_is_mended() {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     world.create("broken-later", "1").await;
     world.create("never-read", "bad").await;
     let maps = world.cluster.informer::<ConfigMap>().transform(|map| assert_ne!(value(map), "bad")).start();
@@ -29,7 +29,7 @@ async fn an_unreadable_object_is_not_reconciled_until_it_is_mended() {
 
 #[tokio::test]
 async fn the_objects_of_a_removed_namespace_are_not_reconciled() {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     world.namespace("leaving").await;
     world.create("leaving/a", "1").await;
     let child: Secret = object(json!({ "name": "child", "ownerReferences": owner("v1", "ConfigMap", "a") }));

@@ -27,7 +27,7 @@ fn owned_by(name: &str, mut child: ConfigMap) -> ConfigMap {
 #[tokio::test]
 async fn a_primary_that_stops_decoding_is_reconciled_at_its_next_good_version_and_at_its_delete() {
     for filtered in [false, true] {
-        let (world, (hook, expired)) = (World::new().await, Hook::expiring());
+        let (world, (hook, expired)) = (World::without_collector().await, Hook::expiring());
         world.server.load(&hook.map("deleted", "dated")).unwrap();
         world.server.load(&hook.map("mended", "dated")).unwrap();
         let source = Source::new(&packed(&world, "").await);
@@ -48,7 +48,7 @@ async fn a_primary_that_stops_decoding_is_reconciled_at_its_next_good_version_an
 
 #[tokio::test]
 async fn a_mapper_goes_on_past_an_object_that_has_stopped_decoding() {
-    let (world, (hook, expired)) = (World::new().await, Hook::expiring());
+    let (world, (hook, expired)) = (World::without_collector().await, Hook::expiring());
     world.create("a", "primary").await;
     world.server.load(&hook.map("used", "dated")).unwrap();
     let (primaries, used) = (packed(&world, "!hook").await, packed(&world, "hook").await);
@@ -62,7 +62,7 @@ async fn a_mapper_goes_on_past_an_object_that_has_stopped_decoding() {
 
 #[tokio::test]
 async fn a_child_that_has_stopped_decoding_still_wakes_its_owner() {
-    let (world, (hook, expired)) = (World::new().await, Hook::expiring());
+    let (world, (hook, expired)) = (World::without_collector().await, Hook::expiring());
     world.create("a", "1").await;
     let (owners, children) = (packed(&world, "!hook").await, packed(&world, "hook").await);
     let journal = Journal::of(Controller::new(&owners).owns(&children));
@@ -76,7 +76,7 @@ async fn a_child_that_has_stopped_decoding_still_wakes_its_owner() {
 
 #[tokio::test]
 async fn waking_a_key_decodes_neither_the_child_nor_the_primary() {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     let (of_owners, of_children) = (Hook::new(|_| Ok(())), Hook::new(|_| Ok(())));
     for n in 0..20 {
         let name = format!("owner-{n:02}");

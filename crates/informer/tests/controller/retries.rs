@@ -30,7 +30,7 @@ struct Scene {
 }
 
 async fn reporting_its_error(habit: Habit) -> Scene {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     world.create("a", "1").await;
     world.child("child", json!([])).await;
     let proxy = world.server.proxy().await.unwrap();

@@ -24,7 +24,7 @@ async fn an_object_is_reconciled_when_it_comes_changes_and_goes() {
 
 #[tokio::test]
 async fn a_childs_delete_wakes_its_owner_in_every_controller_and_a_moved_reference_wakes_both() {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     world.create("a", "1").await;
     world.create("b", "1").await;
     let (maps, secrets) = world.informers();
@@ -46,7 +46,7 @@ async fn a_childs_delete_wakes_its_owner_in_every_controller_and_a_moved_referen
 
 #[tokio::test]
 async fn an_owner_of_another_kind_or_group_or_outside_the_informer_is_not_woken() {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     for (name, value) in [("a", "ours"), ("b", "ours"), ("unselected", "theirs")] {
         world.create(name, value).await;
     }
@@ -62,7 +62,7 @@ async fn an_owner_of_another_kind_or_group_or_outside_the_informer_is_not_woken(
 
 #[tokio::test]
 async fn a_cluster_scoped_owner_is_woken_under_its_own_key_also_if_its_type_is_dynamic() {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     world.namespace("team").await;
     let (only, secrets) = ("metadata.name=team", world.informers().1);
     let typed = world.cluster.informer::<Namespace>().fields(only).start();

@@ -36,6 +36,7 @@ pub(crate) fn object<K: DeserializeOwned>(metadata: Value) -> K {
     serde_json::from_value(json!({ "metadata": metadata })).unwrap()
 }
 
+/// The uid is made up, so the child lives only in [`World::without_collector`].
 pub(crate) fn owner(api_version: &str, kind: &str, name: &str) -> Value {
     json!([{ "apiVersion": api_version, "kind": kind, "name": name, "uid": format!("uid-of-{name}") }])
 }
@@ -53,8 +54,16 @@ impl World {
         Self::on(Server::embedded().await.unwrap())
     }
 
+    pub(crate) async fn without_collector() -> Self {
+        Self::on(Server::builder().real(false).garbage_collection(false).start().await.unwrap())
+    }
+
     pub(crate) async fn real() -> Self {
         Self::on(Server::real().await.unwrap())
+    }
+
+    pub(crate) async fn real_without_collector() -> Self {
+        Self::on(Server::builder().real(true).garbage_collection(false).start().await.unwrap())
     }
 
     fn on(server: Server) -> Self {

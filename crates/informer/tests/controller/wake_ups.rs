@@ -95,7 +95,7 @@ async fn a_filter_sees_every_change_in_order() {
 
 /// The ConfigMaps that are woken by what happens to the Secret `child`, at first `a`'s, while the source is busy.
 async fn woken(by_mapper: bool, meanwhile: impl AsyncFnOnce(&World)) -> Vec<String> {
-    let world = World::new().await;
+    let world = World::without_collector().await;
     for name in ["a", "b", "c", "last"] {
         world.create(name, "1").await;
     }

@@ -15,7 +15,7 @@ use crate::warnings::Warnings;
 
 #[tokio::test]
 async fn a_reconcile_knows_its_causes() {
-    let (world, (wake, keys)) = (World::new().await, triggers());
+    let (world, (wake, keys)) = (World::without_collector().await, triggers());
     world.create("a", "1").await;
     let (maps, secrets) = world.informers();
     let journal = Journal::of_reads(Controller::new(&maps).owns(&secrets).triggers(keys), async |_, ctx| {

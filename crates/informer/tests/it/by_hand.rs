@@ -129,7 +129,8 @@ async fn reflectors_of_two_namespaces_can_share_a_queue() {
 #[tokio::test]
 async fn packed_objects_decode_whole_and_saved_ones_get_tombstones() {
     let server = Server::embedded().await.unwrap();
-    let written = Maps::in_new_namespace(&server, "lab").await.create("a", "0").await;
+    let mut written = Maps::in_new_namespace(&server, "lab").await.create("a", "0").await;
+    written.metadata.managed_fields = None;
     let (fifo, store) = wiring();
     let saved =
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "old", "namespace": "lab"}});

@@ -98,13 +98,13 @@ fn assert_is_web<K>(lazy: &Lazy<K>, pod: &Pod) {
     let owner = lazy.owners().next().unwrap();
     assert_eq!(
         (owner.api_version, owner.kind, owner.name, owner.uid),
-        ("apps/v1", "StatefulSet", "web", "u")
+        ("example.com/v1", "Fleet", "web", "u")
     );
     assert_eq!((owner.controller, owner.block_owner_deletion), (Some(true), None));
 }
 
 async fn every_way_to_read_agrees_with_the_server(server: Server) {
-    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "u", "controller": true});
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "Fleet", "name": "web", "uid": "u", "controller": true});
     let metadata = json!({"name": "web-0", "labels": {"app": "web", "tier": ""}, "ownerReferences": [owner],
         "annotations": {"7": "a \"quote\"\n"}, "finalizers": ["example.com/keep"]});
     let container =

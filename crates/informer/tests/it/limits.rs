@@ -24,7 +24,7 @@ async fn a_list_beyond_the_limit_blocks_and_names_the_way_out() {
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn the_probe_of_one_nodes_watch_makes_the_server_look_at_that_nodes_pods_alone() {
-    let server = Server::real().await.unwrap();
+    let server = Server::builder().real(true).garbage_collection(false).start().await.unwrap();
     let pods = Api::<Pod>::default_namespaced(server.client());
     let create = async |name: &str, node: &str| {
         let pod = json!({"metadata": {"name": name}, "spec": {"nodeName": node, "containers": [{"name": "c", "image": "i"}]}});

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{Form, List, Shape, spell};
+use crate::Quantity;
 
 /// Where a value departs from its shape, and how.
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -39,33 +40,32 @@ impl Mismatch {
 #[derive(Clone, Copy)]
 struct Checks {
     known_fields: bool,
-    usable_keys: bool,
     distinct_items: bool,
 }
 
 impl Shape {
     /// Checks the type of each value. Null has every type.
     pub fn check_types(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Checks { known_fields: false, usable_keys: false, distinct_items: false })
+        self.check(value, Checks { known_fields: false, distinct_items: false })
     }
 
     /// Checks the types, and that the shape knows each field.
     pub fn check_fields(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Checks { known_fields: true, usable_keys: false, distinct_items: false })
+        self.check(value, Checks { known_fields: true, distinct_items: false })
     }
 
-    /// Checks the types, and that no set or keyed list has an item twice.
-    pub fn check_items(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Checks { known_fields: false, usable_keys: false, distinct_items: true })
-    }
-
-    /// Checks all that, and that each item of a set or a keyed list can be named.
+    /// Checks all that, and that each item of a set or a keyed list can be named, and is there once.
     pub fn check_applied(&self, value: &Value) -> Result<(), Mismatch> {
-        self.check(value, Checks { known_fields: true, usable_keys: true, distinct_items: true })
+        self.check(value, Checks { known_fields: true, distinct_items: true })
     }
 
     fn check(&self, value: &Value, checks: Checks) -> Result<(), Mismatch> {
         let expected = match (&self.0, value) {
+            (Form::Quantity, Value::String(text)) if Quantity::parse(text).is_none() => {
+                return Err(Mismatch::new(format!(
+                    "quantities must be like 500m, 1G or 1Gi, and {value} is not"
+                )));
+            }
             (Form::Any, _)
             | (_, Value::Null)
             | (Form::String | Form::Quantity | Form::Scalar, Value::String(_))
@@ -107,13 +107,10 @@ impl Shape {
             list.item.check(item, checks).map_err(here)?;
             let Some(keys) = list.keys.as_ref().filter(|_| checks.distinct_items) else { continue };
             let step = self.step_to(item);
-            if checks.usable_keys
-                && keys.is_empty()
-                && (item.is_null() || item.is_object() || item.is_array())
-            {
+            if keys.is_empty() && (item.is_null() || item.is_object() || item.is_array()) {
                 return Err(here(Mismatch::new("an item of a set must be a string, a number or a boolean")));
             }
-            if checks.usable_keys && !keys.is_empty() && (!item.is_object() || step == "k:{}") {
+            if !keys.is_empty() && (!item.is_object() || step == "k:{}") {
                 return Err(here(Mismatch::new(format!("the item omits all key fields {keys:?}"))));
             }
             if let Some(step) = seen.replace(step) {

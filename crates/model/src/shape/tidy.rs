@@ -3,13 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{Field, Form, Shape, WhenEmpty};
+use crate::Quantity;
 
 impl Shape {
     /// Drops unknown fields and the empty ones that Go omits, and adds those that it always writes, so that two values
     /// are equal afterwards if they mean the same. A value of the wrong type stays as it is.
     pub fn tidy(&self, value: &mut Value) {
         match (&self.0, value) {
-            (Form::Quantity, value @ Value::Number(_)) => *value = value.to_string().into(),
+            (Form::Quantity, value) => respell(value, |quantity| quantity.canonical()),
             (Form::List(list), Value::Array(items)) => items.iter_mut().for_each(|item| list.item.fill(item)),
             (Form::Map(map), Value::Object(fields)) => {
                 fields.retain(|name, value| match (map.fields.get(name), &map.others) {
@@ -18,6 +19,10 @@ impl Shape {
                         !field.counts_as_absent(value)
                     }
                     (None, Some(others)) => {
+                        // A map of quantities is a list of resources.
+                        if others.0 == Form::Quantity {
+                            respell(value, |amount| amount.rounded_up_to_millis().canonical());
+                        }
                         others.fill(value);
                         true
                     }
@@ -48,6 +53,15 @@ impl Shape {
             };
         }
         self.tidy(value);
+    }
+}
+
+fn respell(quantity: &mut Value, spell: impl FnOnce(Quantity<'_>) -> String) {
+    if quantity.is_number() {
+        *quantity = quantity.to_string().into();
+    }
+    if let Some(spelling) = quantity.as_str().and_then(Quantity::parse).map(spell) {
+        *quantity = spelling.into();
     }
 }
 

@@ -2,19 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    State,
-    delete::Deleted,
-    failure::{Failure, Outcome},
-    intent::Write,
-    list,
-    object::{self, Form, meta},
-    patch::Patch,
-    protobuf,
-    resource::Resource,
-    scale::{Rescale, SCALE},
-    selector::Selection,
-};
+use super::delete::Deleted;
+use super::failure::{Failure, Outcome};
+use super::intent::Write;
+use super::object::{self, Form, meta};
+use super::patch::Patch;
+use super::resource::{ACCESS_REVIEWS, Resource};
+use super::scale::{Rescale, SCALE};
+use super::selector::Selection;
+use super::{State, admission, list, protobuf};
 use crate::{Request, Verb};
 
 const JSON: &str = "application/json";
@@ -50,6 +46,13 @@ pub(super) fn act(
             (200, state.rescale(write, paths, name, Rescale::Patch(patch()?))?)
         }
         (Verb::Get, Some(name), None) => (200, state.current(resource, write.namespace, name)?),
+        (Verb::Create, None, _) if resource.id == ACCESS_REVIEWS => {
+            let mut review = decode(resource)?;
+            admission::check_shape(write, &mut review)?;
+            // There is no RBAC.
+            review["status"] = json!({"allowed": true});
+            (201, review)
+        }
         (Verb::Create, None, _) => (201, state.create(write, decode(resource)?)?),
         (Verb::Update, Some(name), None) => {
             let is_new = state.store.get(resource, &object::key(write.namespace, name)).is_none();

@@ -1,15 +1,15 @@
 //! What a server checks and fills in before it stores an object.
 
 use kube_informer_model::Shape;
-use kube_informer_model::name::{is_label_key, is_label_value, is_subdomain};
 use serde_json::{Value, json};
 
 use super::failure::{Failure, Outcome};
+use super::field::{Field, causes_of};
 use super::intent::Write;
-use super::object::{items, meta, take, text};
-use super::resource::{CRDS, NAMESPACES, Resource};
+use super::object::{meta, take};
+use super::resource::{CRDS, Resource};
 use super::schema::{self, Nulls};
-use super::{builtin, crd};
+use super::{builtin, crd, validation};
 
 pub(super) fn check_url_name(object: &Value, name: &str) -> Outcome<()> {
     match meta(object, "name") {
@@ -84,35 +84,18 @@ pub(super) fn check_shape(write: Write<'_>, object: &mut Value) -> Outcome<()> {
     Ok(())
 }
 
-pub(super) fn check_name(resource: &Resource, name: &str) -> Outcome<()> {
-    let loose = resource.group.starts_with("rbac.")
-        || resource.group == "certificates.k8s.io"
-        || resource.id == "events";
-    let why = match name {
-        "" => "Required value: name or generateName is required",
-        "." | ".." => "may not be '.' or '..'",
-        _ if name.contains(['/', '%']) => "may not contain '/' or '%'",
-        _ if !loose && !is_subdomain(name) => {
-            "must be a lowercase RFC 1123 subdomain of at most 253 characters"
-        }
-        _ if matches!(resource.id.as_str(), NAMESPACES | "services")
-            && (name.len() > 63 || name.contains('.')) =>
-        {
-            "must be a lowercase RFC 1123 label of at most 63 characters"
-        }
-        _ => return Ok(()),
-    };
-    Err(Failure::invalid(&resource.kind, name, "metadata.name", why))
-}
-
 /// Drops unknown fields and fills in defaults, as a real server does while it reads a body.
 pub(super) fn decode(write: Write<'_>, object: &mut Value) -> Outcome<()> {
     let resource = write.resource;
-    let unknown = |path: &str| Failure::new(400, format!("strict decoding error: unknown field {path:?}"));
+    let unknown = |paths: &[&str]| {
+        let fields: Vec<String> = paths.iter().map(|path| format!("unknown field {path:?}")).collect();
+        Failure::new(400, format!("strict decoding error: {}", fields.join(", ")))
+    };
     if let Some(schema) = &resource.schema {
         Shape::metadata().tidy(&mut object["metadata"]);
         let dropped = schema::shape(schema, object, if write.recorded { Nulls::Keep } else { Nulls::Drop });
-        return dropped.first().filter(|_| write.strict).map_or(Ok(()), |path| Err(unknown(path)));
+        let all = || unknown(&dropped.iter().map(String::as_str).collect::<Vec<_>>());
+        return if write.strict && !dropped.is_empty() { Err(all()) } else { Ok(()) };
     }
     builtin::normalize(resource, object)?;
     if let Some(shape) = resource.builtin_shape() {
@@ -122,66 +105,42 @@ pub(super) fn decode(write: Write<'_>, object: &mut Value) -> Outcome<()> {
         if write.strict {
             shape
                 .check_fields(object)
-                .map_err(|mismatch| unknown(mismatch.path().trim_start_matches('.')))?;
+                .map_err(|mismatch| unknown(&[mismatch.path().trim_start_matches('.')]))?;
         }
         resource.complete(object);
     }
     Ok(())
 }
 
-/// Validation, on every write.
-pub(super) fn admit(write: Write<'_>, object: &mut Value) -> Outcome<()> {
+/// Validation, on every write. `old` is `None` for a create.
+pub(super) fn admit(write: Write<'_>, object: &mut Value, old: Option<&Value>) -> Outcome<()> {
     let resource = write.resource;
-    check_metadata(resource, object)?;
     if resource.id == CRDS {
-        return crd::admit(object);
+        crd::complete(object)?;
     }
-    let Some(schema) = &resource.schema else { return Ok(()) };
     // A status that was dropped comes back as its default.
-    decode(write, object)?;
-    let invalid = |field: &str, why: &str| Failure::invalid(&resource.kind, meta(object, "name"), field, why);
-    schema::validate(schema, object, "").map_err(|(field, why)| invalid(&field, &why))?;
-    let distinct = resource.shape().check_items(object);
-    distinct.map_err(|mismatch| invalid(mismatch.path().trim_start_matches('.'), mismatch.why()))
-}
-
-fn check_metadata(resource: &Resource, object: &Value) -> Outcome<()> {
-    let name = meta(object, "name").to_owned();
-    let invalid = |field: &str, why: &str| Failure::invalid(&resource.kind, &name, field, why);
-    for (key, value) in object["metadata"]["labels"].as_object().into_iter().flatten() {
-        if !is_label_key(key) || !is_label_value(text(value)) {
-            let wrong = if is_label_key(key) { text(value) } else { key };
-            return Err(invalid(
-                "metadata.labels",
-                &format!("Invalid value: {wrong:?}: in the label {key:?}"),
-            ));
+    if resource.has_status && old.is_none() && resource.schema.is_some() {
+        decode(write, object)?;
+    }
+    let check_state = |object: &Field<'_>| {
+        validation::check_metadata(resource, &object.at("metadata"));
+        match resource.id.as_str() {
+            _ if resource.custom || write.is_to_status() => {}
+            CRDS => crd::check(object),
+            _ => validation::check(resource, object),
         }
+    };
+    let mut causes = causes_of(object, check_state);
+    // An object that was loaded may break any rule, and must still take other changes.
+    if let Some(old) = old.filter(|_| !causes.is_empty()) {
+        let former = causes_of(old, check_state);
+        causes.retain(|cause| !former.contains(cause));
     }
-    let mut annotations = object["metadata"]["annotations"].as_object().into_iter().flatten();
-    if let Some((key, _)) = annotations.find(|(key, _)| !is_label_key(&key.to_lowercase())) {
-        return Err(invalid("metadata.annotations", &format!("Invalid value: {key:?}")));
-    }
-    let needs_a_domain = matches!(resource.group.as_str(), "" | "apps" | "batch");
-    for finalizer in items(&object["metadata"]["finalizers"]).iter().map(text) {
-        let standard = matches!(finalizer, "kubernetes" | "orphan" | "foregroundDeletion");
-        if !is_label_key(finalizer) || (needs_a_domain && !standard && !finalizer.contains('/')) {
-            let why = format!(
-                "Invalid value: {finalizer:?}: must be a qualified name, such as example.com/cleanup"
-            );
-            return Err(invalid("metadata.finalizers", &why));
-        }
-    }
-    let owners = items(&object["metadata"]["ownerReferences"]);
-    for field in ["apiVersion", "kind", "name", "uid"] {
-        if owners.iter().any(|owner| text(&owner[field]).is_empty()) {
-            return Err(invalid(&format!("metadata.ownerReferences.{field}"), "must not be empty"));
-        }
-    }
-    if owners.iter().filter(|owner| owner["controller"] == true).count() > 1 {
-        return Err(invalid(
-            "metadata.ownerReferences",
-            "Only one reference can have Controller set to true",
-        ));
-    }
-    Ok(())
+    causes.extend(causes_of(object, |object| match (&resource.schema, old) {
+        (Some(schema), _) => schema::validate(schema, object, old),
+        (None, Some(old)) if resource.id == CRDS => object.immutable(old, &["spec.scope", "spec.names.kind"]),
+        (None, Some(old)) if !write.is_to_status() => validation::check_change(resource, object, old),
+        (None, _) => {}
+    }));
+    Failure::unless_valid(&resource.kind, meta(object, "name"), causes)
 }

@@ -31,6 +31,7 @@ apps/v1 Deployment deployments nsgar deploy
 apps/v1 ReplicaSet replicasets nsgar rs
 apps/v1 StatefulSet statefulsets nsgar sts
 events.k8s.io/v1 Event events n ev
+authorization.k8s.io/v1 SelfSubjectAccessReview selfsubjectaccessreviews -
 autoscaling/v2 HorizontalPodAutoscaler horizontalpodautoscalers nsa hpa
 batch/v1 CronJob cronjobs nsga cj
 batch/v1 Job jobs nsga
@@ -71,7 +72,7 @@ resource.k8s.io/v1 ResourceSlice resourceslices g
 const LEFT_OUT: &str = "
 /bindings /componentstatuses /watch
 authentication.k8s.io/selfsubjectreviews authentication.k8s.io/tokenreviews
-authorization.k8s.io/localsubjectaccessreviews authorization.k8s.io/selfsubjectaccessreviews
+authorization.k8s.io/localsubjectaccessreviews
 authorization.k8s.io/selfsubjectrulesreviews authorization.k8s.io/subjectaccessreviews
 autoscaling/horizontalpodautoscalers
 networking.k8s.io/ipaddresses networking.k8s.io/servicecidrs
@@ -180,6 +181,20 @@ pub(super) fn normalize(resource: &Resource, object: &mut Value) -> Outcome<()> 
             return Err(malformed(field));
         }
     }
+    let encoded = if resource.id == "secrets" { "data" } else { "binaryData" };
+    for (key, value) in object
+        .get(encoded)
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten()
+        .filter(|_| !string_maps.is_empty())
+    {
+        let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
+        let bytes = || value.as_str().unwrap_or_default().bytes().filter(|byte| !b"\r\n".contains(byte));
+        if !bytes().count().is_multiple_of(4) || !bytes().all(|byte| is_allowed(&byte)) {
+            return Err(Failure::new(400, format!("illegal base64 data in {encoded}[{key}]")));
+        }
+    }
     match resource.id.as_str() {
         NAMESPACES => {
             object["metadata"]["labels"]["kubernetes.io/metadata.name"] = object["metadata"]["name"].clone()
@@ -192,7 +207,7 @@ pub(super) fn normalize(resource: &Resource, object: &mut Value) -> Outcome<()> 
                     object["data"][key] = STANDARD.encode(text.as_str().unwrap_or_default()).into();
                 }
             }
-            if object["type"].is_null() {
+            if object["type"].is_null() || object["type"] == "" {
                 object["type"] = "Opaque".into();
             }
         }

@@ -1,4 +1,4 @@
-//! The defaults of workloads, Services and claims.
+//! The defaults of the built-in kinds that operators commonly make.
 //!
 //! Whoever creates an object owns its defaults, and a field that an applier gives up returns to its default. So
 //! without them an apply would meet other conflicts, and make other generations, than on a real server.
@@ -18,9 +18,32 @@ pub(super) fn fill_in(resource_id: &str, object: &mut Value) {
         "podtemplates" => ("template.spec", pod_template),
         "services" => ("spec", service),
         "persistentvolumeclaims" => ("spec", claim),
+        "persistentvolumes" => ("spec", volume),
+        "storageclasses.storage.k8s.io" => ("", storage_class),
+        "networkpolicies.networking.k8s.io" => ("spec", network_policy),
+        "endpointslices.discovery.k8s.io" => {
+            ("ports", |port| fill(port, json!({"name": "", "protocol": "TCP"})))
+        }
+        "endpoints" => ("subsets.ports", |port| fill(port, json!({"protocol": "TCP"}))),
+        "horizontalpodautoscalers.autoscaling" => ("spec", autoscaler),
+        "priorityclasses.scheduling.k8s.io" => {
+            ("", |class| fill(class, json!({"preemptionPolicy": "PreemptLowerPriority"})))
+        }
+        "rolebindings.rbac.authorization.k8s.io" | "clusterrolebindings.rbac.authorization.k8s.io" => {
+            ("", binding)
+        }
+        "validatingwebhookconfigurations.admissionregistration.k8s.io" => ("webhooks", webhook),
+        "mutatingwebhookconfigurations.admissionregistration.k8s.io" => ("webhooks", mutating_webhook),
         _ => return,
     };
     each(object, path, defaults);
+    // A Job without labels has those of its Pods.
+    if let Some(labels) =
+        object.pointer("/spec/template/metadata/labels").filter(|_| resource_id == "jobs.batch")
+        && object["metadata"]["labels"].is_null()
+    {
+        fill(object, json!({"metadata": {"labels": labels}}));
+    }
 }
 
 fn replica_set(spec: &mut Value) {
@@ -161,7 +184,8 @@ fn service(spec: &mut Value) {
     if spec["type"] != "ExternalName" {
         fill(spec, json!({"internalTrafficPolicy": "Cluster"}));
     }
-    if spec["type"] == "NodePort" || spec["type"] == "LoadBalancer" {
+    let has_external_addresses = spec["type"] == "ClusterIP" && !spec["externalIPs"].is_null();
+    if spec["type"] == "NodePort" || spec["type"] == "LoadBalancer" || has_external_addresses {
         fill(spec, json!({"externalTrafficPolicy": "Cluster"}));
     }
     if spec["type"] == "LoadBalancer" {
@@ -171,6 +195,54 @@ fn service(spec: &mut Value) {
 
 fn claim(spec: &mut Value) {
     fill(spec, json!({"volumeMode": "Filesystem"}));
+}
+
+fn volume(spec: &mut Value) {
+    fill(spec, json!({"volumeMode": "Filesystem", "persistentVolumeReclaimPolicy": "Retain"}));
+    fill_each(spec, "hostPath", json!({"type": ""}));
+}
+
+fn storage_class(class: &mut Value) {
+    fill(class, json!({"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"}));
+}
+
+fn network_policy(spec: &mut Value) {
+    let types = if spec["egress"].is_null() { json!(["Ingress"]) } else { json!(["Ingress", "Egress"]) };
+    fill(spec, json!({"policyTypes": types}));
+    fill_each(spec, "ingress,egress.ports", json!({"protocol": "TCP"}));
+}
+
+fn autoscaler(spec: &mut Value) {
+    let cpu = json!({"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}});
+    fill(spec, json!({"minReplicas": 1, "metrics": [{"type": "Resource", "resource": cpu}]}));
+    let policy = |kind, value| json!({"type": kind, "value": value, "periodSeconds": 15});
+    let up = [policy("Pods", 4), policy("Percent", 100)];
+    let behavior = json!({
+        "scaleUp": {"stabilizationWindowSeconds": 0, "selectPolicy": "Max", "policies": up},
+        "scaleDown": {"selectPolicy": "Max", "policies": [policy("Percent", 100)]},
+    });
+    fill_each(spec, "behavior", behavior);
+}
+
+fn binding(binding: &mut Value) {
+    let name_the_group = |reference: &mut Value| {
+        if reference["kind"] != "ServiceAccount" && reference["apiGroup"].as_str().is_none_or(str::is_empty) {
+            reference["apiGroup"] = "rbac.authorization.k8s.io".into();
+        }
+    };
+    each(binding, "roleRef,subjects", name_the_group);
+}
+
+fn webhook(webhook: &mut Value) {
+    fill(webhook, json!({"failurePolicy": "Fail", "matchPolicy": "Equivalent", "timeoutSeconds": 10}));
+    fill(webhook, json!({"namespaceSelector": {}, "objectSelector": {}}));
+    fill_each(webhook, "rules", json!({"scope": "*"}));
+    fill_each(webhook, "clientConfig.service", json!({"port": 443}));
+}
+
+fn mutating_webhook(mutating: &mut Value) {
+    webhook(mutating);
+    fill(mutating, json!({"reinvocationPolicy": "Never"}));
 }
 
 /// Adds what `value` lacks, at any depth.

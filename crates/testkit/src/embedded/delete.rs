@@ -100,7 +100,8 @@ impl State {
     }
 
     fn remove_if_due(&mut self, resource: &Resource, name: &str) {
-        if let Ok(object) = self.current(resource, "", name)
+        if let Some(object) =
+            self.store.get(resource, name).filter(|it| it.deleting).map(|it| it.value(resource))
             && self.is_due(resource, &object)
         {
             self.remove(resource, object);

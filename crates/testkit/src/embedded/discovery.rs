@@ -3,7 +3,8 @@
 use kube::core::Version;
 use serde_json::{Map, Value, json};
 
-use super::{Store, patch, resource::Resource};
+use super::resource::{ACCESS_REVIEWS, Resource};
+use super::{Store, patch};
 
 const VERBS: [&str; 8] = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
 
@@ -33,6 +34,20 @@ pub(super) fn describe(store: &Store, path: &str) -> Option<Value> {
         }
         ["openapi", "v3", rest @ ..] => open_api(store, &rest.join("/")),
         _ => None,
+    }
+}
+
+/// A document without types, and its content type. kubectl fetches it to validate a `List` by itself, and leaves each
+/// type that it does not find there to the server.
+pub(super) fn open_api_v2(accept: &str) -> (&'static str, &'static str) {
+    if accept.contains("protobuf") {
+        // Field 1, `swagger`, of 3 bytes.
+        ("application/com.github.proto-openapi.spec.v2.v1.0+protobuf", "\x0a\x032.0")
+    } else {
+        (
+            "application/json",
+            r#"{"swagger":"2.0","info":{"title":"Kubernetes","version":"testkit"},"paths":{}}"#,
+        )
     }
 }
 
@@ -71,7 +86,7 @@ fn resource_list(store: &Store, group: &str, version: &str) -> Option<Value> {
     for resource in members {
         resources.push(json!({
             "name": resource.plural, "singularName": resource.singular, "kind": resource.kind,
-            "namespaced": resource.namespaced, "verbs": VERBS,
+            "namespaced": resource.namespaced, "verbs": if resource.id == ACCESS_REVIEWS { &["create"] } else { &VERBS[..] },
             "shortNames": resource.short_names, "categories": resource.categories,
         }));
         if resource.has_status {

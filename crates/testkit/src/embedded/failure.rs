@@ -5,11 +5,9 @@ use std::fmt::Display;
 use kube_informer_model::apply::Conflict;
 use serde_json::{Value, json};
 
+use super::field::Cause;
 use super::resource::Resource;
 use crate::Request;
-
-/// How the message about a value of the wrong type begins.
-pub(super) const WRONG_TYPE: &str = "must be of type";
 
 pub(super) type Outcome<T> = Result<T, Failure>;
 
@@ -98,12 +96,28 @@ impl Failure {
     }
 
     pub(super) fn invalid(kind: &str, name: &str, field: &str, why: impl Display) -> Self {
-        let why = why.to_string();
-        let reason = if why.starts_with(WRONG_TYPE) { "FieldValueTypeInvalid" } else { "FieldValueInvalid" };
-        let cause = json!({"reason": reason, "field": field, "message": why});
+        Self::with_causes(
+            kind,
+            name,
+            &[Cause { reason: "FieldValueInvalid", field: field.into(), message: why.to_string() }],
+        )
+    }
+
+    pub(super) fn unless_valid(kind: &str, name: &str, causes: Vec<Cause>) -> Outcome<()> {
+        if causes.is_empty() { Ok(()) } else { Err(Self::with_causes(kind, name, &causes)) }
+    }
+
+    fn with_causes(kind: &str, name: &str, causes: &[Cause]) -> Self {
+        let (mut lines, mut details) = (Vec::new(), Vec::new());
+        for Cause { reason, field, message } in causes {
+            let field = if field.is_empty() { "<nil>" } else { field };
+            lines.push(format!("{field}: {message}"));
+            details.push(json!({"reason": reason, "field": field, "message": message}));
+        }
+        let all = if let [one] = &lines[..] { one.clone() } else { format!("[{}]", lines.join(", ")) };
         Self {
-            details: json!({"name": name, "kind": kind, "causes": [cause]}),
-            ..Self::new(422, format!("{kind} {name:?} is invalid: {field}: {why}"))
+            details: json!({"name": name, "kind": kind, "causes": details}),
+            ..Self::new(422, format!("{kind} {name:?} is invalid: {all}"))
         }
     }
 

@@ -1,7 +1,9 @@
 //! The API server that runs inside the test's process.
 
 mod act;
+mod additions;
 mod admission;
+mod allocation;
 mod apply;
 #[cfg(feature = "authentication")]
 mod authentication;
@@ -12,6 +14,7 @@ mod defaults;
 mod delete;
 mod discovery;
 mod failure;
+mod field;
 mod gate;
 pub(crate) mod injected;
 mod intent;
@@ -29,6 +32,7 @@ mod scale;
 mod schema;
 mod selector;
 mod store;
+mod validation;
 mod watch;
 mod write;
 

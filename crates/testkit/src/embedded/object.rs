@@ -5,12 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    builtin,
-    failure::{Failure, Outcome},
-    ownership::{Owner, Propagation},
-    resource::Resource,
-};
+use super::builtin;
+use super::failure::{Failure, Outcome};
+use super::ownership::{Owner, Propagation};
+use super::resource::Resource;
 
 const MAX_DEPTH: usize = 10_000;
 
@@ -77,8 +75,12 @@ impl Object {
         key(&self.namespace, &self.name)
     }
 
+    pub(super) fn stored_value(&self) -> Value {
+        parse_unbounded(self.json.as_bytes()).expect("the server wrote this JSON")
+    }
+
     pub(super) fn value(&self, resource: &Resource) -> Value {
-        let mut value = parse_unbounded(self.json.as_bytes()).expect("the server wrote this JSON");
+        let mut value = self.stored_value();
         resource.to_served(&mut value);
         value["kind"] = resource.kind.clone().into();
         value["apiVersion"] = resource.api_version().into();
@@ -88,7 +90,9 @@ impl Object {
     pub(super) fn render(&self, resource: &Resource, form: Form) -> String {
         match form {
             Form::Metadata => partial(&self.value(resource)),
-            Form::Whole if resource.is_converted() => self.value(resource).to_string(),
+            Form::Whole if resource.is_converted() || resource.stored_schema.is_some() => {
+                self.value(resource).to_string()
+            }
             Form::Whole => {
                 let (kind, api_version) = (Value::from(&*resource.kind), Value::from(resource.api_version()));
                 format!(r#"{{"kind":{kind},"apiVersion":{api_version},{}"#, &self.json[1..])

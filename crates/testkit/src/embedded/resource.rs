@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use kube_informer_model::Shape;
 use serde_json::Value;
 
-use super::defaults;
+use super::{defaults, schema};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Resource {
@@ -27,6 +27,10 @@ pub(super) struct Resource {
     pub(super) schema: Option<Value>,
     /// What that schema says about merging. A built-in kind's is looked up when it is needed.
     pub(super) shape: Option<Shape>,
+    /// The storage version's schema, if it is another. Objects are stored with its fields and its defaults.
+    pub(super) stored_schema: Option<Value>,
+    /// Only a conversion webhook could serve this version.
+    pub(super) needs_webhook: bool,
     pub(super) scale: Option<ScalePaths>,
 }
 
@@ -40,6 +44,8 @@ pub(super) struct ScalePaths {
 
 pub(super) const NAMESPACES: &str = "namespaces";
 pub(super) const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
+/// Questions, which are answered and not stored.
+pub(super) const ACCESS_REVIEWS: &str = "selfsubjectaccessreviews.authorization.k8s.io";
 const NEW_EVENTS: &str = "events.events.k8s.io";
 
 /// The two Event APIs show the same objects: each field's name in the core group, then in `events.k8s.io`.
@@ -108,11 +114,17 @@ impl Resource {
         if self.is_converted() {
             rename(object, EVENT_FIELDS.map(|(stored, served)| (served, stored)));
         }
+        if let Some(stored) = &self.stored_schema {
+            schema::shape(stored, object, schema::Nulls::Drop);
+        }
     }
 
     pub(super) fn to_served(&self, object: &mut Value) {
         if self.is_converted() {
             rename(object, EVENT_FIELDS);
+        }
+        if let (Some(_), Some(own)) = (&self.stored_schema, &self.schema) {
+            schema::prune(own, object, true);
         }
     }
 

@@ -1,22 +1,25 @@
 //! From an HTTP request to the code that answers it.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, Limited, StreamBody};
 use hyper::body::{Frame, Incoming};
 
-use super::{
-    Shared, State, act, builtin, discovery,
-    failure::{Failure, Outcome},
-    list,
-    object::Form,
-    resource::Resource,
-    watch,
-};
-use crate::{Request, Verb, fault::Effect, request::Target};
+use super::failure::{Failure, Outcome};
+use super::object::Form;
+use super::resource::{ACCESS_REVIEWS, Resource};
+use super::{Shared, State, act, builtin, discovery, list, watch};
+use crate::fault::Effect;
+use crate::request::Target;
+use crate::{Request, Verb};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 type Response = http::Response<Body>;
@@ -77,6 +80,12 @@ async fn try_answer(
         let built_in = state.store.find(|known| in_version(known) && !known.custom).is_some();
         return if built_in { Err(Failure::no_such_resource()) } else { Ok(page_not_found()) };
     };
+    if resource.needs_webhook {
+        return Err(Failure::unimplemented("conversion webhooks"));
+    }
+    if resource.id == ACCESS_REVIEWS && request.verb != Verb::Create {
+        return Err(Failure::not_allowed());
+    }
     check_path(&resource, target, request.verb)?;
     let form = negotiate(&request)?;
     match request.verb {
@@ -100,7 +109,12 @@ fn describe(state: &State, request: &Request) -> Outcome<Response> {
     Ok(match (request.path(), discovery::describe(&state.store, request.path())) {
         (_, Some(document)) => whole(200, JSON, document.to_string()),
         ("/healthz" | "/livez" | "/readyz", _) => whole(200, "text/plain; charset=utf-8", "ok".into()),
-        (path @ ("/openapi/v2" | "/metrics"), _) => return Err(Failure::unimplemented(path)),
+        ("/openapi/v2", _) => {
+            let (content_type, document) =
+                discovery::open_api_v2(request.header("accept").unwrap_or_default());
+            whole(200, content_type, document.into())
+        }
+        (path @ "/metrics", _) => return Err(Failure::unimplemented(path)),
         _ => page_not_found(),
     })
 }

@@ -7,6 +7,7 @@ use kube_informer_model::apply::Place;
 use serde_json::{Value, json};
 
 use super::failure::{Failure, Outcome};
+use super::field::find;
 use super::intent::Write;
 use super::object::{carry, items, meta, take, text};
 use super::patch::Patch;
@@ -155,10 +156,6 @@ fn spell_selector(labels: &Value, expressions: &[Value]) -> String {
     }
     terms.sort_by_key(|(key, _)| *key);
     terms.into_iter().map(|(_, term)| term).collect::<Vec<_>>().join(",")
-}
-
-fn find<'a>(object: &'a Value, path: &str) -> &'a Value {
-    path.split('.').fold(object, |value, name| &value[name])
 }
 
 fn make<'a>(object: &'a mut Value, path: &[&str]) -> Outcome<&'a mut Value> {

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::admission::{self, admit, check_name, check_preconditions, check_shape, check_url_name};
+use super::admission::{self, admit, check_preconditions, check_shape, check_url_name};
 use super::failure::{Failure, Outcome};
 use super::intent::Write;
 use super::object::{self, carry, items, meta, take};
 use super::resource::{CRDS, NAMESPACES, Resource};
-use super::{State, builtin, managed, protection};
+use super::{State, additions, builtin, managed};
 
 const SET_BY_SERVER: [&str; 6] = [
     "uid",
@@ -35,13 +35,13 @@ impl State {
         }
         let name = meta(&new, "name").to_owned();
         self.check_home(write)?;
-        check_name(resource, &name)?;
         if !meta(&new, "resourceVersion").is_empty() {
             return Err(Failure::new(500, "resourceVersion should not be set on objects to be created"));
         }
         for field in SET_BY_SERVER {
             take(&mut new["metadata"], field);
         }
+        let is_unlabelled_job = resource.id == "jobs.batch" && new["metadata"]["labels"].is_null();
         admission::decode(write, &mut new)?;
         if !write.recorded {
             managed::record(write, None, &mut new, false);
@@ -57,9 +57,12 @@ impl State {
             resource.shape().under("status").tidy(&mut status);
             new["status"] = status;
         }
-        protection::add_finalizer(resource, &mut new);
-        admit(write, &mut new)?;
-        if self.current(resource, write.namespace, &name).is_ok() {
+        self.add_to(resource, &mut new, None)?;
+        if is_unlabelled_job {
+            additions::label_job(&mut new);
+        }
+        admit(write, &mut new, None)?;
+        if self.store.get(resource, &object::key(write.namespace, &name)).is_some() {
             return Err(Failure::already_exists(resource, &name));
         }
         Ok(self.save(write, new))
@@ -94,7 +97,8 @@ impl State {
             managed::record(write, Some(&before), &mut new, resets_managers);
         }
         let mut new = keep_out_of_reach(write, &before, new);
-        admit(write, &mut new)?;
+        self.add_to(resource, &mut new, Some(&before))?;
+        admit(write, &mut new, Some(&before))?;
         if resource.has_generation && !write.is_to_status() && is_new_generation(resource, &before, &new) {
             new["metadata"]["generation"] =
                 old["metadata"]["generation"].as_i64().unwrap_or(0).saturating_add(1).into();
@@ -131,9 +135,10 @@ impl State {
 
     /// A new object needs its namespace and its definition to be there, and to be staying.
     fn check_home(&self, write: Write<'_>) -> Outcome<()> {
-        let leaving = |object: &Value| !object["metadata"]["deletionTimestamp"].is_null();
+        let namespaces = self.store.builtin(NAMESPACES);
+        let missing = || Failure::not_found(&namespaces, write.namespace);
         if write.resource.namespaced
-            && leaving(&self.current(&self.store.builtin(NAMESPACES), "", write.namespace)?)
+            && self.store.get(&namespaces, write.namespace).ok_or_else(missing)?.deleting
         {
             let namespace = write.namespace;
             let why = format!(
@@ -145,7 +150,7 @@ impl State {
             failure.details["causes"] = json!([cause]);
             return Err(failure);
         }
-        if self.current(&self.store.builtin(CRDS), "", &write.resource.id).is_ok_and(|crd| leaving(&crd)) {
+        if self.store.get(&self.store.builtin(CRDS), &write.resource.id).is_some_and(|crd| crd.deleting) {
             return Err(Failure::new(
                 405,
                 "create not allowed while custom resource definition is terminating",

@@ -1,9 +1,7 @@
 //! The real kubectl against the embedded server.
 
-use std::{
-    io::Write,
-    process::{Command, Stdio},
-};
+use std::io::Write;
+use std::process::{Command, Stdio};
 
 use kube_informer_testkit::Server;
 use serde_json::json;
@@ -75,6 +73,34 @@ async fn kubectl_can_use_the_embedded_server() {
     assert!(kubectl("-n lab describe cm busy").contains("team=ads"));
     kubectl("-n lab wait cm/busy --for=jsonpath={.data.n}=1");
     kubectl("-n lab delete cm quiet");
+
+    let list = |item| json!({"apiVersion": "v1", "kind": "List", "items": [item]}).to_string();
+    for value in ["1", "2"] {
+        kubectl_with("-n lab apply -f -", &list(quiet(json!({"a": value})))).unwrap();
+        assert_eq!(kubectl("-n lab get cm quiet -o jsonpath={.data.a}"), value);
+    }
+    app["spec"]["typo"] = 1.into();
+    assert!(kubectl_with("-n lab apply -f -", &list(app)).unwrap_err().contains("spec.typo"));
+
+    // kubectl sends most of these in protobuf, as controller-runtime does.
+    for kind in [
+        "serviceaccount a",
+        "role a --verb=get --resource=pods",
+        "rolebinding a --role=a --serviceaccount=lab:a",
+        "clusterrole a --verb=get --resource=pods",
+        "clusterrolebinding a --clusterrole=a --user=a",
+        "service nodeport a --tcp=80:8080",
+        "ingress a --rule=example.com/=a:80",
+        "poddisruptionbudget a --selector=a=b --min-available=50%",
+        "job a --image=i",
+        "cronjob a --image=i --schedule=@daily",
+        "quota a --hard=cpu=1",
+        "priorityclass a --value=1",
+    ] {
+        kubectl(&format!("-n lab create {kind}"));
+    }
+    kubectl("-n lab autoscale deploy web --max=3");
+    assert_eq!(kubectl("-n lab auth can-i list pods"), "yes\n");
     kubectl("delete namespace lab");
     assert_eq!(kubectl("get cm,secret,deploy -A -o name"), "");
 }

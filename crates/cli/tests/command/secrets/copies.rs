@@ -1,7 +1,9 @@
 //! Credentials outside Secrets: their order of arrival, their changes, and what masking must not cost.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use kube_informer_testkit::{Fault, Server, Verb, recording::Playback};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use kube_informer_testkit::recording::Playback;
+use kube_informer_testkit::{Fault, Server, Verb};
 use serde_json::{Value, json};
 
 use super::unpacked;
@@ -95,7 +97,7 @@ async fn a_copy_waits_for_the_rest_of_its_apply(world: World) {
 
 #[tokio::test]
 async fn a_copy_that_is_applied_seconds_before_its_secret_is_masked() {
-    a_copy_waits_for_the_rest_of_its_apply(World::with_managers().await).await;
+    a_copy_waits_for_the_rest_of_its_apply(World::new().await).await;
 }
 
 #[tokio::test]
@@ -106,7 +108,7 @@ async fn a_copy_that_is_applied_seconds_before_its_secret_is_masked_on_a_real_se
 
 #[tokio::test]
 async fn a_stop_prints_the_changes_that_wait_for_secrets() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     world.put("c", "one").await;
     for flags in ["", "--record r"] {
         let running = world.watch(&format!("cm,secrets -o brief {flags}")).await;
@@ -185,7 +187,7 @@ async fn a_change_of_a_masked_value_shows(world: World) {
 
 #[tokio::test]
 async fn a_change_of_a_masked_env_value_shows_in_a_run_and_across_runs() {
-    a_change_of_a_masked_value_shows(World::with_managers().await).await;
+    a_change_of_a_masked_value_shows(World::new().await).await;
 }
 
 #[tokio::test]
@@ -323,7 +325,7 @@ async fn the_server_refuses_a_masked_object_that_is_applied() {
 
 #[tokio::test]
 async fn a_fight_over_a_masked_value_is_reported_and_a_rotation_is_not() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     world.create("ConfigMap", "c", json!({"data": {"password": "x", "token": "x"}})).await;
     let running = world.watch("cm -o brief").await;
     for (round, manager) in ["ann", "bob"].repeat(3).into_iter().enumerate() {

@@ -1,8 +1,10 @@
 //! Seeded: values are planted in every kind, and sought in every output, log and file.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use fastrand::Rng;
-use kube::{Discovery, discovery::Scope};
+use kube::Discovery;
+use kube::discovery::Scope;
 use kube_informer_testkit::Server;
 use serde_json::{Value, json};
 
@@ -251,7 +253,7 @@ async fn try_seeds(world: World, count: u64) {
 
 #[tokio::test]
 async fn values_that_are_planted_in_every_kind_appear_nowhere() {
-    try_seeds(World::with_managers().await, 2).await;
+    try_seeds(World::new().await, 2).await;
 }
 
 #[tokio::test]

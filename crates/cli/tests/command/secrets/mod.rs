@@ -2,7 +2,8 @@ mod copies;
 mod every_kind;
 mod rotation;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
 use crate::harness::World;
@@ -80,7 +81,7 @@ async fn a_state_file_holds_neither_values_nor_a_digest_even_with_show_secrets()
 
 #[tokio::test]
 async fn what_a_state_file_has_masked_is_blamed_on_nobody() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     world.create("Secret", "s", json!({"data": {"p": "eA=="}})).await;
     world.patch_as("early", "Secret", "s", json!({"metadata": {"annotations": {"checksum": "1"}}})).await;
     let run = async |flags: &str| {

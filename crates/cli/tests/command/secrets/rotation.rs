@@ -1,6 +1,7 @@
 //! One Secret that copies its own values, and rotates them.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::json;
 
 use super::unpacked;
@@ -101,7 +102,7 @@ async fn no_planted_value_gets_out(world: &World, seed: u64) {
 
 #[tokio::test]
 async fn values_that_are_copied_and_rotated_at_random_appear_nowhere() {
-    let world = World::with_managers().await;
+    let world = World::new().await;
     for seed in 0..std::env::var("SECRET_SEEDS").map_or(5, |count| count.parse().unwrap()) {
         no_planted_value_gets_out(&world, seed).await;
     }

@@ -17,7 +17,6 @@ on_both_servers!(
     a_stranger_that_replaces_the_child_behind_a_lagging_watch_is_not_overwritten,
     a_child_or_a_namespace_that_is_being_deleted_is_waited_for,
     remote_children_go_after_the_owners_last_finalizer_also_after_a_restart,
-    an_orphaning_delete_keeps_remote_children,
     a_child_that_is_set_free_before_the_cache_shows_its_owner_going_is_not_taken_back,
 );
 
@@ -39,7 +38,8 @@ fn of_the_team(mut wanted: Value) -> Value {
 
 async fn a_strangers_object_is_refused_until_it_is_adopted_as_the_error_says(world: World) {
     let scene = Scene::new(world).await;
-    let boss = json!([{ "apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "1", "controller": true }]);
+    // The garbage collector leaves alone what an unknown type owns.
+    let boss = json!([{ "apiVersion": "example.com/v1", "kind": "Pod", "name": "p", "uid": "1", "controller": true }]);
     scene.create("Secret hidden", json!({ "data": { "p": "b2xk" } })).await;
     scene
         .create(
@@ -189,7 +189,18 @@ async fn remote_children_go_after_the_owners_last_finalizer_also_after_a_restart
 }
 
 /// The finalizer `orphan` stays only where no garbage collector runs, so this is the case in which it is seen.
-async fn an_orphaning_delete_keeps_remote_children(world: World) {
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn an_orphaning_delete_keeps_remote_children() {
+    assert!(remote_child_after_an_orphaning_delete(World::real_without_collector().await).await.is_object());
+}
+
+#[tokio::test]
+async fn an_orphaning_delete_that_was_never_seen_takes_remote_children() {
+    assert_eq!(remote_child_after_an_orphaning_delete(World::new().await).await, Value::Null);
+}
+
+async fn remote_child_after_an_orphaning_delete(world: World) -> Value {
     let scene = Scene::started(world).await;
     scene.plan(&[role("reader")]).await;
     let (owners, name) = scene.api("ConfigMap app");
@@ -198,7 +209,7 @@ async fn an_orphaning_delete_keeps_remote_children(world: World) {
         !scene.get("ConfigMap app").await["metadata"]["finalizers"].to_string().contains("kube-informer")
     })
     .await;
-    assert_eq!(scene.get("ClusterRole reader").await.is_null(), !scene.world.server.is_real());
+    scene.get("ClusterRole reader").await
 }
 
 async fn a_child_that_is_set_free_before_the_cache_shows_its_owner_going_is_not_taken_back(world: World) {

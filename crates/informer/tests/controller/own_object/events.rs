@@ -148,7 +148,7 @@ async fn a_refusal_is_logged_once_and_not_sent_again() {
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn a_namespace_that_is_being_deleted_is_nothing_to_warn_of() {
-    let (world, warnings) = (World::real().await, Warnings::capture());
+    let (world, warnings) = (World::real_without_collector().await, Warnings::capture());
     world.namespace("going").await;
     world.create("going/a", "1").await;
     let ctx = reconcile_of(world.cluster.informer::<ConfigMap>().namespace("going").start()).await;

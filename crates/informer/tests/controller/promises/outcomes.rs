@@ -101,8 +101,9 @@ async fn a_policy_that_gives_up_calls_off_an_older_requeue(world: World) {
 }
 
 async fn one_change_wakes_a_key_once_however_many_ways_lead_there(world: World) {
-    world.create("a", "1").await;
-    world.child("child", owner("v1", "ConfigMap", "a")).await;
+    let mut owners = owner("v1", "ConfigMap", "a");
+    owners[0]["uid"] = json!(world.create("a", "1").await.metadata.uid);
+    world.child("child", owners).await;
     let (maps, secrets) = world.informers();
     let controller = Controller::new(&maps).owns(&secrets).watches(&secrets, |_| ["default/a"]);
     let journal = Journal::of_reads(controller, async move |_, ctx| {

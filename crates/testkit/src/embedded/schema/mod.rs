@@ -1,9 +1,18 @@
-//! A custom resource's schema: pruning, defaults, and the checks that need no regular expressions or CEL.
+//! A custom resource's schema. This file prunes and fills in defaults, and the others validate.
+
+mod cel;
+mod format;
+mod memo;
+mod pattern;
+mod rule_types;
+mod rules;
+mod structural;
+mod validate;
 
 use serde_json::Value;
 
-use super::failure::WRONG_TYPE;
-use super::object::{items, text};
+pub(super) use self::structural::check as check_schema;
+pub(super) use self::validate::validate;
 
 /// What becomes of a null in a field that is not nullable and has no default.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,10 +41,8 @@ fn shape_value(schema: &Value, value: &mut Value, path: &str, nulls: Nulls, unkn
             }
         }
         Value::Object(fields) => {
-            let is_resource = path.is_empty() || schema["x-kubernetes-embedded-resource"] == true;
-            let is_standard = |name: &str| is_resource && matches!(name, "apiVersion" | "kind" | "metadata");
-            let open = schema["x-kubernetes-preserve-unknown-fields"] == true
-                || schema["additionalProperties"] == true;
+            let is_standard = |name: &str| is_standard(schema, path.is_empty(), name);
+            let open = is_open(schema);
             fields.retain(|name, field| match schema_of(schema, name) {
                 _ if is_standard(name) => true,
                 Some(inner) if !field.is_null() || inner["nullable"] == true => true,
@@ -64,55 +71,27 @@ fn schema_of<'a>(schema: &'a Value, field: &str) -> Option<&'a Value> {
     schema["properties"].get(field).or(schema.get("additionalProperties")).filter(|inner| inner.is_object())
 }
 
-/// The first field that breaks the schema, and how.
-pub(super) fn validate(schema: &Value, value: &Value, path: &str) -> Result<(), (String, String)> {
-    let broken = |why: String| Err((path.to_owned(), why));
-    let is_integer = value.as_f64().is_some_and(|number| number.fract() == 0.0);
-    let fits = match text(&schema["type"]) {
-        _ if value.is_null() && schema["nullable"] == true => return Ok(()),
-        _ if schema["x-kubernetes-int-or-string"] == true => is_integer || value.is_string(),
-        "object" => value.is_object(),
-        "array" => value.is_array(),
-        "string" => value.is_string(),
-        "boolean" => value.is_boolean(),
-        "number" => value.is_number(),
-        "integer" => is_integer,
-        _ => true,
-    };
-    if !fits {
-        return broken(format!("{WRONG_TYPE} {}", schema["type"].as_str().unwrap_or("integer or string")));
-    }
-    if schema["enum"].as_array().is_some_and(|allowed| !allowed.contains(value)) {
-        return broken(format!("Unsupported value: supported values: {}", schema["enum"]));
-    }
-    let (size, low, high) = match value {
-        Value::Number(number) => (number.as_f64().unwrap_or_default(), "minimum", "maximum"),
-        Value::String(text) => (text.chars().count() as f64, "minLength", "maxLength"),
-        Value::Array(list) => (list.len() as f64, "minItems", "maxItems"),
-        Value::Object(fields) => (fields.len() as f64, "minProperties", "maxProperties"),
-        _ => return Ok(()),
-    };
-    for (bound, sign, exclusive) in [(low, -1.0, "exclusiveMinimum"), (high, 1.0, "exclusiveMaximum")] {
-        let Some(limit) = schema[bound].as_f64() else { continue };
-        if (size - limit) * sign > 0.0 || (size == limit && schema[exclusive] == true) {
-            return broken(format!("is beyond the schema's {bound} of {limit}"));
+/// Drops the fields that the schema does not know, and adds none.
+pub(super) fn prune(schema: &Value, value: &mut Value, is_root: bool) {
+    match value {
+        Value::Array(list) if schema["items"].is_object() => {
+            list.iter_mut().for_each(|item| prune(&schema["items"], item, false));
         }
+        Value::Object(fields) => fields.retain(|name, field| {
+            is_standard(schema, is_root, name)
+                || schema_of(schema, name).map(|inner| prune(inner, field, false)).is_some()
+                || is_open(schema)
+        }),
+        _ => {}
     }
-    if let Some(fields) = value.as_object() {
-        if let Some(missing) = items(&schema["required"]).iter().find(|name| !fields.contains_key(text(name)))
-        {
-            return Err((child(path, text(missing)), "Required value".to_owned()));
-        }
-        for (name, field) in fields {
-            if let Some(inner) = schema_of(schema, name) {
-                validate(inner, field, &child(path, name))?;
-            }
-        }
-    }
-    if schema["items"].is_object() {
-        for (index, item) in items(value).iter().enumerate() {
-            validate(&schema["items"], item, &format!("{path}[{index}]"))?;
-        }
-    }
-    Ok(())
+}
+
+/// Whether this is a field that every resource has, whatever its schema says.
+fn is_standard(schema: &Value, is_root: bool, name: &str) -> bool {
+    matches!(name, "apiVersion" | "kind" | "metadata")
+        && (is_root || schema["x-kubernetes-embedded-resource"] == true)
+}
+
+fn is_open(schema: &Value) -> bool {
+    schema["x-kubernetes-preserve-unknown-fields"] == true || schema["additionalProperties"] == true
 }

@@ -20,22 +20,9 @@ async fn both_servers_have_the_same_kinds_and_defaults() {
             &json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}}),
         );
         let path = format!("{path}?dryRun=All&fieldManager=ann");
-        let mut replies =
+        let replies =
             [real.patch(&path, APPLY, object.clone()).await, embedded.patch(&path, APPLY, object).await];
         assert_eq!(replies[0].code, 201, "{}", replies[0].body);
-        // What admission plugins and allocators add is no default.
-        let added = match kind {
-            "Pod" => {
-                json!({"spec": {"priority": null, "preemptionPolicy": null, "tolerations": null}, "status": {"qosClass": null}})
-            }
-            "Job" => {
-                json!({"metadata": {"labels": null}, "spec": {"selector": null, "template": {"metadata": {"labels": null}}}})
-            }
-            "DaemonSet" => json!({"metadata": {"annotations": null}}),
-            "PersistentVolumeClaim" => json!({"metadata": {"finalizers": null}}),
-            _ => json!({}),
-        };
-        replies.iter_mut().for_each(|reply| json_patch::merge(&mut reply.body, &added));
         differences.extend(
             compare::replies(&replies[0], &replies[1]).map(|difference| format!("{kind}: {difference}")),
         );

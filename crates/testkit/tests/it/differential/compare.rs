@@ -53,14 +53,6 @@ fn event(sent: &Value) -> Value {
     json!({"type": sent["type"], "object": comparable(&sent["object"])})
 }
 
-/// Whether the validation of a built-in kind has found fault with more than metadata.
-pub(super) fn refuses_the_spec(reply: &Reply) -> bool {
-    let mut causes = reply.body["details"]["causes"].as_array().into_iter().flatten();
-    reply.code == 422
-        && reply.body["details"]["kind"] != "Scale"
-        && causes.any(|cause| cause["field"].as_str().is_some_and(|field| field.starts_with("spec")))
-}
-
 pub(super) fn has_shared_field(object: &Value) -> bool {
     let label = |entry: &&Value| entry["fieldsV1"]["f:metadata"]["f:labels"]["f:a"].is_object();
     managers(object).iter().filter(label).count() > 1
@@ -78,6 +70,9 @@ fn comparable(body: &Value) -> Value {
             conflicts.map(|cause| format!("{} {}", cause["field"], cause["message"])).collect();
         return json!({"reason": body["reason"].as_str().filter(|_| body["code"] != 500), "conflicts": conflicts});
     }
+    // A Job's uid is also in its labels.
+    let uid = body["metadata"]["uid"].as_str().unwrap_or("no uid");
+    let body: &Value = &serde_json::from_str(&body.to_string().replace(uid, "uid")).unwrap();
     let mut object = body.clone();
     // The managers' order follows from their times.
     let manager = |entry: &Value| {
@@ -100,8 +95,19 @@ fn comparable(body: &Value) -> Value {
             json!({"labels": null, "annotations": null, "finalizers": null, "ownerReferences": null});
         json_patch::merge(&mut object["metadata"], &tidied);
     }
-    if let Some(spec) = object.get_mut("spec").and_then(Value::as_object_mut) {
-        spec.retain(|field, _| !field.starts_with("clusterIP") && !field.starts_with("ipFamil"));
+    let ports = (0..3).map(|index| format!("/spec/ports/{index}/nodePort"));
+    for allocated in ["/spec/clusterIP", "/spec/clusterIPs/0", "/spec/healthCheckNodePort"]
+        .map(String::from)
+        .into_iter()
+        .chain(ports)
+    {
+        if let Some(value) = object.pointer_mut(&allocated).filter(|value| **value != "None") {
+            *value = "set".into();
+        }
+    }
+    // The embedded server does not count a DaemonSet's templates in an annotation.
+    if body["kind"] == "DaemonSet" {
+        json_patch::merge(&mut object["metadata"], &json!({"annotations": null, "managedFields": null}));
     }
     object
 }

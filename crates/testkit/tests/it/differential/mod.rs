@@ -6,6 +6,7 @@ mod catalogue;
 mod compare;
 mod kinds;
 mod pattern;
+mod samples;
 mod selectors;
 mod step;
 
@@ -57,10 +58,9 @@ async fn both_servers_answer_random_writes_alike() {
     }
     assert!(failures.is_empty(), "these seeds differ: {failures:?}");
     if seeds.len() >= QUICK_SHARE.count() {
-        for case in ["conflicts", "idle applies", "shared fields", "events", "deletes"] {
+        for case in ["conflicts", "idle applies", "shared fields", "events", "deletes", "invalid objects"] {
             assert!(tally.contains_key(case), "the sequences met no {case}");
         }
-        assert!(tally.get("invalid specs").unwrap_or(&0) * 5 < tally["writes"], "too many were left out");
     }
 }
 
@@ -169,13 +169,6 @@ impl Sequence {
         self.log.push(format!("  {} {step}", real.code));
         self.met.push("writes");
         self.applied_an_empty_part |= step.applies_an_empty_part_of_metadata();
-        if !kind.is_custom() && compare::refuses_the_spec(&real) {
-            // The embedded server does not validate these, but must find nothing else wrong.
-            self.met.push("invalid specs");
-            let embedded = step.as_dry_run().send(&both[1], kind, &self.name, &objects[1]).await;
-            let passes = embedded.code < 300 || embedded.body["reason"] == "AlreadyExists";
-            return if passes { None } else { compare::replies(&real, &embedded) };
-        }
         let embedded = step.send(&both[1], kind, &self.name, &objects[1]).await;
         if let Some(difference) = compare::replies(&real, &embedded) {
             return Some(difference);
@@ -190,6 +183,7 @@ impl Sequence {
             ("idle applies", step.is_apply() && real.body == objects[0]),
             ("shared fields", compare::has_shared_field(&real.body)),
             ("deletes", deletes),
+            ("invalid objects", real.code == 422),
         ];
         self.met.extend(cases.iter().filter(|(_, met)| *met).map(|(case, _)| case));
         if real.code >= 300 || step.is_dry_run() {

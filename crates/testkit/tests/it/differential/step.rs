@@ -5,7 +5,8 @@ use std::fmt;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{kinds::Kind, pattern::Purpose};
+use super::kinds::Kind;
+use super::pattern::Purpose;
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,10 +101,6 @@ impl Step {
 
     pub(super) fn is_dry_run(&self) -> bool {
         self.dry_run
-    }
-
-    pub(super) fn as_dry_run(&self) -> Self {
-        Self { dry_run: true, ..self.clone() }
     }
 
     /// `present` is the object as this server has it.

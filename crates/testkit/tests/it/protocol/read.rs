@@ -217,7 +217,8 @@ async fn the_embedded_server_denies_no_type_that_exists(server: &Server) {
         for resource in theirs.get(&path).await.ok()["resources"].as_array().unwrap() {
             let plural = resource["name"].as_str().unwrap().split('/').next().unwrap();
             let code = ours.get(&format!("{path}/{plural}")).await.code;
-            assert!(matches!(code, 200 | 501), "{path}/{plural}: {code}");
+            let is_only_created = code == 405 && resource["verbs"] == json!(["create"]);
+            assert!(matches!(code, 200 | 501) || is_only_created, "{path}/{plural}: {code}");
         }
     }
 }
