@@ -4,7 +4,7 @@ mod controllers;
 mod process;
 mod programs;
 mod stand_in;
-mod watchdog;
+pub(crate) mod watchdog;
 
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
