@@ -108,6 +108,11 @@ fn cron_job(spec: &mut Value) {
 fn pod(spec: &mut Value) {
     pod_template(spec);
     fill(spec, json!({"enableServiceLinks": true}));
+    if spec["hostNetwork"] == true {
+        each(spec, "containers,initContainers.ports", |port| {
+            fill(port, json!({"hostPort": port["containerPort"]}))
+        });
+    }
     each(spec, "containers,initContainers.resources", |resources| {
         if let Some(limits) = resources.get("limits") {
             fill(resources, json!({"requests": limits}));

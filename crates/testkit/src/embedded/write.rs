@@ -97,7 +97,9 @@ impl State {
             managed::record(write, Some(&before), &mut new, resets_managers);
         }
         let mut new = keep_out_of_reach(write, &before, new);
-        self.add_to(resource, &mut new, Some(&before))?;
+        if !write.is_to_status() {
+            self.add_to(resource, &mut new, Some(&before))?;
+        }
         admit(write, &mut new, Some(&before))?;
         if resource.has_generation && !write.is_to_status() && is_new_generation(resource, &before, &new) {
             new["metadata"]["generation"] =

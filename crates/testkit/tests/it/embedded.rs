@@ -174,6 +174,50 @@ async fn a_value_of_any_type_in_any_place_gets_an_answer() {
 }
 
 #[tokio::test]
+async fn a_definition_with_a_value_of_any_type_in_any_place_gets_an_answer_and_so_do_its_objects() {
+    let server = Server::embedded().await.unwrap();
+    let (http, crds) =
+        (Http::new(server.config()), "/apis/apiextensions.k8s.io/v1/customresourcedefinitions");
+    let item = json!({"type": "object", "required": ["a"], "properties": {"a": {"type": "string", "pattern": "a", "default": "a"}}});
+    let spec = json!({
+        "type": "array", "items": item, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["a"],
+        "x-kubernetes-validations": [{"rule": "self[0].a == 'a'"}], "oneOf": [{"minItems": 1}],
+    });
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": spec}}});
+    let good = json!({"metadata": {"name": "apps.example.com"}, "spec": {
+        "group": "example.com", "scope": "Cluster", "names": {"kind": "App", "plural": "apps"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    }});
+    let app = json!({"apiVersion": "example.com/v1", "kind": "App", "metadata": {"name": "a"}, "spec": [{}]});
+    let mut created = 0;
+    for pointer in pointers(&good, "") {
+        for wrong in [json!(null), json!("x"), json!([[1]]), json!({"x": 1})] {
+            let mut bad = good.clone();
+            *bad.pointer_mut(&pointer).unwrap() = wrong;
+            // A panic would break the connection.
+            if http.post(crds, bad).await.code == 201 {
+                created += usize::from(http.post("/apis/example.com/v1/apps", app.clone()).await.code == 201);
+                http.delete(&format!("{crds}/apps.example.com")).await.ok();
+            }
+        }
+    }
+    assert!(created > 0);
+}
+
+#[tokio::test]
+async fn a_loaded_object_that_is_invalid_takes_changes_that_make_it_no_worse() {
+    let server = Server::embedded().await.unwrap();
+    let (http, path) = (Http::new(server.config()), "/apis/apps/v1/namespaces/default/deployments/a");
+    let mut recorded = deployment("a");
+    recorded["metadata"]["namespace"] = "default".into();
+    recorded["spec"]["template"]["spec"]["containers"][0]["name"] = "***".into();
+    server.load(&recorded).unwrap();
+    http.patch(path, MERGE, json!({"spec": {"replicas": 2}})).await.ok();
+    let refusal = http.patch(path, MERGE, json!({"spec": {"replicas": -1}})).await.fails(422, "Invalid");
+    assert_eq!(refusal["details"]["causes"].as_array().unwrap().len(), 1, "{refusal}");
+}
+
+#[tokio::test]
 async fn only_a_delete_through_the_api_makes_garbage_of_a_loaded_object() {
     let server = Server::embedded().await.unwrap();
     let (http, maps) = (Http::new(server.config()), "/api/v1/namespaces/default/configmaps");

@@ -53,6 +53,8 @@ pub(super) struct Program {
     pub(super) uses_old_self: bool,
     /// It has a macro such as `exists`, in which Go lets one item's answer outweigh another's error.
     iterates: bool,
+    /// It has `oldSelf.field`, which the crate gets wrong if `oldSelf` is optional.
+    selects_from_old_self: bool,
 }
 
 pub(super) enum Answer {
@@ -71,14 +73,17 @@ pub(super) struct Scope {
 pub(super) fn compile(source: &str) -> Compiled {
     COMPILED.get(source, || match catch_unwind(|| Parser::new().enable_optional_syntax(true).parse(source)) {
         Ok(Ok(mut expression)) => {
-            let (mut uses_old_self, mut iterates, mut builds_a_struct) = (false, false, false);
+            let (mut uses_old_self, mut selects_from_old_self) = (false, false);
+            let (mut iterates, mut builds_a_struct) = (false, false);
+            let is_old_self = |expr: &Expr| matches!(expr, Expr::Ident(name) if name == "oldSelf");
             visit(&mut expression, &mut |expr| {
-                uses_old_self |= matches!(expr, Expr::Ident(name) if name == "oldSelf");
+                uses_old_self |= is_old_self(expr);
+                selects_from_old_self |= matches!(expr, Expr::Select(it) if is_old_self(&it.operand.expr));
                 iterates |= matches!(expr, Expr::Comprehension(_));
                 builds_a_struct |= matches!(expr, Expr::Struct(_));
                 mend_optional_field(expr);
             });
-            let program = Program { expression, uses_old_self, iterates };
+            let program = Program { expression, uses_old_self, iterates, selects_from_old_self };
             if builds_a_struct { Compiled::Unknown } else { Compiled::Program(Arc::new(program)) }
         }
         // It lacks the names in backticks.
@@ -136,6 +141,9 @@ fn mend_optional_field(expr: &mut Expr) {
 
 impl Program {
     pub(super) fn run(&self, scope: &Scope, is_old_optional: bool) -> Answer {
+        if is_old_optional && self.selects_from_old_self {
+            return Answer::Unknown;
+        }
         let evaluate = || {
             let mut context = FUNCTIONS.new_inner_scope();
             context.add_variable_from_value("self", scope.new.clone());

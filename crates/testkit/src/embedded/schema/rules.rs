@@ -60,9 +60,7 @@ fn run(schema: &Value, field: &Field<'_>, old: Option<&Value>, is_unchanged: boo
             |scope: &Scope| matches!(program.run(scope, is_optional), Answer::Value(Cel::Bool(false)));
         match program.run(scope, is_optional) {
             // In Go, two sets or keyed lists are equal whatever the order of their items.
-            Answer::Value(Cel::Bool(false))
-                if !program.uses_old_self || scope_of(true).as_ref().is_some_and(fails) =>
-            {
+            Answer::Value(Cel::Bool(false)) if scope_of(true).as_ref().is_some_and(fails) => {
                 report(rule, field, &message(rule, scope));
             }
             Answer::NoSuchKey(key) => {

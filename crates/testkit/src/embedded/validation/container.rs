@@ -8,6 +8,10 @@ use crate::embedded::field::Field;
 
 pub(super) const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 
+/// What a variable can take from its Pod. `spec.host` is an older name of `spec.nodeName`.
+const POD_FIELDS: &str = "metadata.name metadata.namespace metadata.uid spec.nodeName spec.host spec.serviceAccountName \
+    status.hostIP status.hostIPs status.podIP status.podIPs";
+
 /// `volumes` are the names that it may mount.
 pub(super) fn check(container: &Field<'_>, volumes: &HashSet<&str>) {
     DNS_LABEL.require(container.at("name"));
@@ -15,6 +19,8 @@ pub(super) fn check(container: &Field<'_>, volumes: &HashSet<&str>) {
     container.at("imagePullPolicy").one_of(&["Always", "IfNotPresent", "Never"]);
     ports(&container.at("ports"));
     container.at("env").items().iter().for_each(variable);
+    container.at("envFrom").items().iter().for_each(variables);
+    security(&container.at("securityContext"));
     mounts(&container.at("volumeMounts"), volumes);
     resources(&container.at("resources"));
 }
@@ -50,6 +56,13 @@ fn variable(variable: &Field<'_>) {
         SUBDOMAIN.check_text(&reference.at("name"), reference.at("name").text());
         DATA_KEY.require(reference.at("key"));
     }
+    if let Some(path) =
+        source.at("fieldRef").optional().and_then(|reference| reference.at("fieldPath").required())
+        && !path.text().contains('[')
+        && !POD_FIELDS.split(' ').any(|known| known == path.text())
+    {
+        path.invalid(format_args!("must be one label, one annotation, or one of {POD_FIELDS}"));
+    }
     match source.entries().len() {
         0 => source.invalid(
             "must specify one of: `fieldRef`, `resourceFieldRef`, `configMapKeyRef` or `secretKeyRef`",
@@ -60,6 +73,19 @@ fn variable(variable: &Field<'_>) {
         1 => {}
         _ => source.invalid("may not have more than one field specified at a time"),
     }
+}
+
+fn variables(source: &Field<'_>) {
+    for reference in ["configMapRef", "secretRef"].into_iter().filter_map(|kind| source.at(kind).optional()) {
+        reference.at("name").required();
+    }
+}
+
+fn security(context: &Field<'_>) {
+    if context.value["privileged"] == true && context.value["allowPrivilegeEscalation"] == false {
+        context.invalid("cannot set `allowPrivilegeEscalation` to false and `privileged` to true");
+    }
+    context.at("runAsUser").between(0, i32::MAX.into());
 }
 
 fn mounts(mounts: &Field<'_>, volumes: &HashSet<&str>) {
@@ -74,10 +100,7 @@ fn mounts(mounts: &Field<'_>, volumes: &HashSet<&str>) {
         {
             path.invalid("must be unique");
         }
-        let below = mounts.child("subPath", &mount.value["subPath"]);
-        if below.text().starts_with('/') || below.text().split('/').any(|step| step == "..") {
-            below.invalid("must be a relative path without '..'");
-        }
+        spelling::relative_path(&mounts.child("subPath", &mount.value["subPath"]));
     }
 }
 
@@ -95,6 +118,10 @@ fn resources(resources: &Field<'_>) {
     }
     for (name, request) in requests.entries() {
         let limit = &limits.value[name];
+        // Only Kubernetes' own resources can be overcommitted.
+        if name.contains('/') && !name.contains("kubernetes.io/") && limit.is_null() {
+            limits.missing("Limit must be set for non overcommitable resources");
+        }
         if amount(request.value).zip(amount(limit)).is_some_and(|(request, limit)| request > limit) {
             requests
                 .holding(request.value)

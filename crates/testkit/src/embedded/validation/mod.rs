@@ -69,6 +69,10 @@ pub(super) fn check_change(resource: &Resource, object: &Field<'_>, old: &Value)
         "persistentvolumeclaims" => storage::claim_change(object, old),
         "storageclasses.storage.k8s.io" => storage::class_change(object, old),
         "configmaps" | "secrets" => config::change(object, old),
+        "ingressclasses.networking.k8s.io" => spec.immutable(old_spec, &["controller"]),
+        "priorityclasses.scheduling.k8s.io" if object.value["value"] != old["value"] => {
+            object.at("value").forbidden("may not be changed in an update");
+        }
         "endpointslices.discovery.k8s.io" => object.immutable(old, &["addressType"]),
         "rolebindings.rbac.authorization.k8s.io" | "clusterrolebindings.rbac.authorization.k8s.io" => {
             object.immutable(old, &["roleRef"]);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
-use super::spelling::{self, DNS_LABEL, SUBDOMAIN};
+use super::spelling::{self, DNS_LABEL, QUALIFIED_NAME, SUBDOMAIN};
 use super::{changed_fields, container};
 use crate::embedded::field::Field;
 use crate::embedded::object::items;
@@ -48,6 +48,36 @@ pub(super) fn spec(spec: &Field<'_>, claims: &[&str]) {
     DNS_LABEL.check(&spec.at("hostname"));
     DNS_LABEL.check(&spec.at("subdomain"));
     spec.at("tolerations").items().iter().for_each(toleration);
+    spec.at("topologySpreadConstraints").items().iter().for_each(spread);
+    spec.at("affinity").optional().inspect(affinity);
+}
+
+fn spread(constraint: &Field<'_>) {
+    constraint.at("maxSkew").at_least(1);
+    constraint.at("topologyKey").required();
+    let action = constraint.at("whenUnsatisfiable");
+    if !matches!(action.text(), "DoNotSchedule" | "ScheduleAnyway") {
+        action.unsupported(r#""DoNotSchedule", "ScheduleAnyway""#);
+    }
+}
+
+fn affinity(affinity: &Field<'_>) {
+    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+    if let Some(nodes) = affinity.at("nodeAffinity").at(REQUIRED).optional() {
+        nodes.at("nodeSelectorTerms").required();
+    }
+    for (kind, _) in affinity.entries() {
+        let (required, preferred) =
+            (affinity.at(kind).at(REQUIRED).items(), affinity.at(kind).at(PREFERRED).items());
+        preferred.iter().for_each(|term| term.at("weight").between(1, 100));
+        let of_pods =
+            preferred.iter().filter_map(|term| term.at("podAffinityTerm").optional()).chain(required);
+        for key in of_pods.map(|term| term.at("topologyKey")) {
+            QUALIFIED_NAME.check_text(&key, key.text());
+            key.required();
+        }
+    }
 }
 
 /// Gives the names of the valid ones.
@@ -71,6 +101,11 @@ fn volumes<'a>(volumes: &Field<'a>) -> HashSet<&'a str> {
             sources.into_iter().filter_map(|(kind, needed)| Some((volume.at(kind).optional()?, needed)));
         if let Some((source, Some(needed))) = sources.next() {
             source.at(needed).required();
+            source.at("defaultMode").between(0, 0o777);
+            for item in source.at("items").items() {
+                item.at("key").required();
+                item.at("path").required().inspect(spelling::relative_path);
+            }
         }
         sources.for_each(|(surplus, _)| surplus.forbidden("may not specify more than 1 volume type"));
         if volume.causes_so_far() == before {

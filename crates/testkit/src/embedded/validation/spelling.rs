@@ -85,6 +85,12 @@ pub(super) fn protocol(protocol: &Field<'_>) {
     protocol.one_of(&["SCTP", "TCP", "UDP"]);
 }
 
+pub(super) fn relative_path(path: &Field<'_>) {
+    if path.text().starts_with('/') || path.text().split('/').any(|step| step == "..") {
+        path.invalid("must be a relative path without '..'");
+    }
+}
+
 /// A count or a percentage. Gives its number.
 pub(super) fn count_or_percent(field: &Field<'_>) -> Option<i64> {
     field.at_least(0);

@@ -140,6 +140,9 @@ fn job_template(spec: &Field<'_>) {
         spec.at(count).at_least(0);
     }
     pod::template(&spec.at("template"), &[]);
+    if spec.value["completionMode"] == "Indexed" {
+        spec.at("completions").required();
+    }
     let restart = spec.at("template.spec.restartPolicy");
     if restart.value == "Always" {
         restart.missing(r#"valid values: "OnFailure", "Never""#);

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 on_both_servers!(
+    an_address_and_a_node_port_belong_to_one_service,
     creates_are_checked,
     a_new_object_has_an_empty_status,
     a_stale_write_conflicts,
@@ -274,4 +275,25 @@ async fn requests_may_come_in_protobuf(server: &Server) {
         let options = envelope("DeleteOptions", &field(2, &field(1, uid)));
         assert_eq!(http.call("DELETE", &format!("{maps}/a"), protobuf, options).await.code, code);
     }
+}
+
+async fn an_address_and_a_node_port_belong_to_one_service(server: &Server) {
+    let (http, maps) = scene(server).await;
+    let services = maps.replace("configmaps", "services");
+    let service = |name: &str, address: &Value, port: &Value| {
+        let spec =
+            json!({"type": "NodePort", "clusterIP": address, "ports": [{"port": 80, "nodePort": port}]});
+        json!({"metadata": {"name": name}, "spec": spec})
+    };
+    let allocated = |service: Value| {
+        (service["spec"]["clusterIP"].clone(), service["spec"]["ports"][0]["nodePort"].clone())
+    };
+    let any = &Value::Null;
+    let (address, port) = allocated(http.post(&services, service("a", any, any)).await.ok());
+    let replaced = http.send("PUT", &format!("{services}/a"), &service("a", any, any)).await.ok();
+    assert_eq!(allocated(replaced), (address.clone(), port.clone()));
+    http.post(&services, service("b", &address, any)).await.fails(422, "Invalid");
+    http.post(&services, service("b", any, &port)).await.fails(422, "Invalid");
+    http.delete(&format!("{services}/a")).await.ok();
+    http.post(&services, service("b", &address, &port)).await.ok();
 }

@@ -75,6 +75,10 @@ spec:
               first:
                 type: integer
                 x-kubernetes-validations: [{rule: "oldSelf.hasValue() ? self >= oldSelf.value() : self == 1", optionalOldSelf: true}]
+              kept:
+                type: object
+                properties: {a: {type: string}}
+                x-kubernetes-validations: [{rule: "!oldSelf.hasValue() || has(oldSelf.a) == has(self.a)", optionalOldSelf: true}]
               range:
                 type: object
                 properties: {min: {type: integer}, max: {type: integer}}
