@@ -30,7 +30,7 @@ pub use error::{DecodeError, FrameError};
 pub use frame::{EventType, Frame, ListMeta};
 pub use framer::Framer;
 pub use inflate::Inflater;
-pub use json::depth as json_depth;
+pub use json::{depth as json_depth, with_stack_for};
 pub use object::{Encoding, Limits, Meta, Needle, Object};
 pub use options::DecoderOptions;
 pub use pack::{Packed, Packer};

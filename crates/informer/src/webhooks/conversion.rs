@@ -5,6 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use kube::core::ApiResource;
+use kube_informer_wire::{json_depth, with_stack_for};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -19,6 +20,9 @@ use crate::error::describe;
 pub(super) const PATH: &str = "/convert";
 /// More than a server stores. As a `Value` it takes many times that.
 const LARGEST_OBJECT: usize = 8 << 20;
+
+/// The most levels that a server reads.
+const DEEPEST_OBJECT: usize = 10_000;
 
 type Step = Box<dyn Fn(Value) -> Result<Value, String> + Send + Sync>;
 
@@ -186,7 +190,17 @@ fn convert(all: &[Conversion], object: &RawValue, to: &str) -> Result<String, St
     if object.get().len() > LARGEST_OBJECT {
         return Err(format!("an object is over {} MiB", LARGEST_OBJECT >> 20));
     }
-    let object: Value = serde_json::from_str(object.get())
+    // One object that cannot be converted fails every list that it is in, so any depth that can be stored must do.
+    match json_depth(object.get().as_bytes()) {
+        Some(depth @ ..=DEEPEST_OBJECT) => with_stack_for(depth, || convert_text(all, object.get(), to)),
+        _ => Err(format!("an object is nested more than {DEEPEST_OBJECT} levels deep")),
+    }
+}
+
+fn convert_text(all: &[Conversion], object: &str, to: &str) -> Result<String, String> {
+    let mut parser = serde_json::Deserializer::from_str(object);
+    parser.disable_recursion_limit();
+    let object = Value::deserialize(&mut parser)
         .map_err(|error| format!("an object cannot be read: {}", describe(&error)))?;
     let (Some(kind), Some(from)) = (object["kind"].as_str(), object["apiVersion"].as_str()) else {
         return Err("an object has no kind or no apiVersion".to_owned());

@@ -14,7 +14,8 @@ const MOST_FIELDS_COMPARED: usize = 16;
 /// With `Null` for `before`, all of `after` is laid over `sent`.
 pub(super) fn merge(sent: &Value, before: &Value, after: &Value) -> Value {
     match (sent, after) {
-        _ if before == after => sent.clone(),
+        // The second case only saves time: each level below would copy all those under it.
+        _ if before == after || (before.is_null() && sent == after) => sent.clone(),
         (Value::Object(sent), Value::Object(after)) => {
             let is_removed =
                 |name: &str| !before[name].is_null() && after.get(name).is_none_or(Value::is_null);

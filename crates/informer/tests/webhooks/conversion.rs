@@ -121,3 +121,21 @@ fn a_missing_conversion_is_found_before_any_request() {
     assert!(error(&one_way).contains("none converts it back"));
     assert!(error(&one_way.convert(two_to_one)).contains("no function converts Disk from example.com/v3"));
 }
+
+/// The server stores objects of up to 10,000 levels, and one that cannot be converted fails every list.
+#[tokio::test]
+async fn an_object_of_any_depth_that_can_be_stored_is_converted_with_its_list() {
+    let operator = Operator::start(|it| it.convert(one_to_two).convert(two_to_one)).await;
+    for (levels, result) in [(200, "Success"), (9_990, "Success"), (20_000, "more than 10000 levels")] {
+        let deep = format!("{}1{}", r#"{"a":["#.repeat(levels / 2), "]}".repeat(levels / 2));
+        let objects =
+            [disk("v1", "plain", json!({ "one": 1 })), disk("v1", "deep", json!({ "novel": "DEEP" }))];
+        let request = json!({ "uid": "1", "desiredAPIVersion": "example.com/v2", "objects": objects });
+        let review = json!({ "request": request }).to_string().replace(r#""DEEP""#, &deep);
+        let (code, answer) = operator.ask("POST /convert?timeout=30s", &review).await;
+        let answer = answer.replace(&deep, "DEEP");
+        assert!(code == 200 && answer.contains(result), "{answer}");
+        let has_both = answer.contains(r#""spec":{"two":1}"#) && answer.contains(r#""spec":{"novel":DEEP}"#);
+        assert_eq!(has_both, result == "Success", "{answer}");
+    }
+}

@@ -22,7 +22,7 @@ pub(crate) fn decode<'a, K: Deserialize<'a>>(text: &'a [u8], depth: usize) -> Re
 }
 
 /// Serde recurses once per level, partly in code that no deserializer sees (`flatten`), so the room comes first.
-fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
+pub fn with_stack_for<T>(depth: usize, work: impl FnOnce() -> T) -> T {
     if depth <= SHALLOW {
         return work();
     }

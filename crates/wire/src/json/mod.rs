@@ -6,6 +6,7 @@ mod peek;
 mod skip;
 mod tokens;
 
+pub use decode::with_stack_for;
 pub(crate) use decode::{SHALLOW, decode};
 pub(crate) use framer::{ListFramer, WatchFramer};
 pub(crate) use peek::parse;
