@@ -14,7 +14,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use metrics::{counter, describe_counter, describe_histogram, histogram};
+use metrics::{counter, histogram};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::task::spawn_blocking;
@@ -69,8 +69,6 @@ struct Body {
 
 impl Routes {
     pub(super) fn new(admissions: Vec<Admission>, conversions: Vec<Conversion>) -> Self {
-        describe_counter!(REQUESTS, "Webhook requests, by path and HTTP status.");
-        describe_histogram!(LATENCY, "The time to answer a webhook request.");
         let mut handlers: HashMap<String, Handler> =
             admissions.into_iter().map(|it| (it.path(), it.handler)).collect();
         if !conversions.is_empty() {
