@@ -1,5 +1,7 @@
 //! A whole operator's process: its controllers and tasks, one election, signals, probes and metrics.
 
+#[cfg(feature = "serve")]
+mod exposition;
 mod lifecycle;
 #[cfg(feature = "serve")]
 mod pages;
@@ -210,6 +212,7 @@ impl Manager {
 
     /// Adds a registry of your own to `/metrics`. `render` gives it in Prometheus' or OpenMetrics' text format, as the crates
     /// `prometheus` and `prometheus-client` do. What you record through the `metrics` facade is there without this.
+    /// The page is in Prometheus' format, which has no exemplars. Of a series that comes twice, it has the first.
     ///
     /// If you have installed a recorder yourself, pass its `render` here: the library's metrics are then in it.
     #[cfg(feature = "serve")]

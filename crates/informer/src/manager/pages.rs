@@ -147,20 +147,16 @@ fn metrics(registries: &[UsersFunction<String>]) -> Page {
         let why = "the program has installed a metrics recorder of its own: give it to Manager::metrics\n";
         return (StatusCode::NOT_FOUND, why.to_owned());
     }
-    let mut page = PROMETHEUS.as_ref().map(PrometheusHandle::render).unwrap_or_default();
+    let mut texts = Vec::from_iter(PROMETHEUS.as_ref().map(PrometheusHandle::render));
     for render in registries {
         let Ok(text) = catch_panic(render) else {
             return (StatusCode::INTERNAL_SERVER_ERROR, "a registry has panicked\n".to_owned());
         };
-        // OpenMetrics' last line would end the page for some readers.
-        text.lines().filter(|line| *line != "# EOF").for_each(|line| _ = writeln!(page, "{line}"));
+        texts.push(text);
     }
-    // Some registries have these too, and a scrape fails on a metric that comes twice.
     #[cfg(target_os = "linux")]
-    if !page.contains("# TYPE process_cpu_seconds") {
-        page += &super::process::render();
-    }
-    (StatusCode::OK, page)
+    texts.push(super::process::render());
+    (StatusCode::OK, super::exposition::join(&texts))
 }
 
 fn failures(vitals: &Vitals) -> Page {
