@@ -27,6 +27,7 @@ pub(crate) fn run() -> Result<()> {
             check(&package.name, &[])?;
         }
     }
+    check("kube-informer-testkit", &["--no-default-features"])?;
     FEATURE_SETS.iter().try_for_each(|features| check("kube-informer", features))
 }
 

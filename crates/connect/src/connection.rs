@@ -7,7 +7,6 @@ use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tower::BoxError;
 
-use crate::cleartext;
 use crate::error::{Error, Kind, Result};
 use crate::kubeconfig::{self, Flags};
 use crate::renewal::{Loader, Origin, Renewer, on_a_thread};
@@ -15,6 +14,7 @@ use crate::settings::Settings;
 use crate::text::describe;
 use crate::transport::Body;
 use crate::warning::Warnings;
+use crate::{cleartext, trace};
 
 /// Sends requests to one API server. Clones share the connections and the credentials.
 ///
@@ -109,7 +109,7 @@ impl Connection {
 
     /// Sends a request for a path on the server. It is sent again only if the server never took it, or redirects it.
     pub async fn send(&self, request: Request<kube::client::Body>) -> Result<Response<Body>> {
-        let method = request.method().to_string();
+        let (method, span) = (request.method().to_string(), trace::begin(&request));
         let (result, host) = match &self.backend {
             Backend::Own(renewer) => {
                 let result = send(renewer, request).await;
@@ -123,6 +123,7 @@ impl Connection {
                 )
             }
         };
+        trace::end(span, result.as_ref().ok().map(Response::status));
         // As client-go counts them.
         let code =
             result.as_ref().map_or("<error>".to_owned(), |response| response.status().as_str().to_owned());

@@ -18,6 +18,7 @@ mod route;
 mod session;
 mod settings;
 mod text;
+mod trace;
 mod transport;
 mod url;
 mod warning;

@@ -152,9 +152,10 @@ pub use table::{Lookup, LookupError};
 #[cfg(feature = "webhooks")]
 pub use webhooks::{Warnings, WebhookEndpoint, Webhooks};
 
-/// For this project's own simulation and benchmarks. It is no part of the API.
+/// For this project's own testkit, simulation and benchmarks. It is no part of the API.
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::controller::reconcile_once;
     pub use crate::coop::set_time_slice;
     pub use crate::key::KeyRef;
     pub use crate::panic::catch_panic;

@@ -24,6 +24,9 @@ pub enum Error {
         #[source]
         cause: io::Error,
     },
+    /// A controller could not call a reconcile function, or finish its own work after that.
+    #[error(transparent)]
+    Controller(Box<dyn std::error::Error + Send + Sync>),
     /// A request of the testkit's own failed.
     #[error(transparent)]
     Kube(#[from] kube::Error),

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use crate::{Error, Request, Verb, error::Result};
+use crate::error::Result;
+use crate::{Error, Request, Verb};
 
 /// A bad answer for the embedded server to give, or for a [`Relay`](crate::Relay) in front of either server.
 /// See [`Server::inject`](crate::Server::inject).
@@ -108,6 +109,13 @@ impl Fault {
     pub fn retry_after(mut self, wait: Duration) -> Self {
         self.retry_after = Some(wait.as_secs_f64().ceil() as u32);
         self
+    }
+
+    #[cfg(feature = "reconcile")]
+    pub(crate) fn except_watches(mut self) -> Self {
+        let verbs =
+            self.verbs.take().unwrap_or_else(|| [&[Verb::Get, Verb::List][..], &Verb::WRITES].concat());
+        self.verbs(verbs.into_iter().filter(|verb| *verb != Verb::Watch))
     }
 
     pub(crate) fn check(&self) -> Result<()> {

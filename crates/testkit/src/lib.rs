@@ -25,6 +25,8 @@ mod listener;
 mod options;
 mod proxy;
 mod real;
+#[cfg(feature = "reconcile")]
+mod reconcile;
 pub mod recording;
 mod relay;
 mod request;
@@ -37,6 +39,8 @@ pub use error::Error;
 pub use fault::Fault;
 pub use options::StreamingLists;
 pub use proxy::Proxy;
+#[cfg(feature = "reconcile")]
+pub use reconcile::{ReconcileTest, Reconciled};
 pub use relay::Relay;
 pub use request::{Request, Verb};
 pub use server::{Backup, Builder, Server};

@@ -3,11 +3,34 @@ use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, CustomResourceExt, ResourceExt};
 use kube_informer::Cluster;
-use kube_informer_testkit::{Sweep, mark_ready};
+use kube_informer_testkit::{ReconcileTest, Sweep, mark_ready};
 use serde_json::json;
 
-use crate::manager;
 use crate::types::{WebApp, WebAppSpec};
+use crate::{Children, manager, reconcile};
+
+#[tokio::test]
+async fn a_webapp_gets_its_finalizer_then_its_children_and_then_no_more_writes() -> anyhow::Result<()> {
+    let test = ReconcileTest::start([WebApp::crd()]).await?;
+    let spec = WebAppSpec { image: "nginx".into(), replicas: 2, secret_name: Some("db".into()) };
+    test.apply(&WebApp::new("web", spec)).await?;
+    let cluster = test.cluster();
+    let children = Children { deployments: cluster.informer().start(), services: cluster.informer().start() };
+    let call = || test.run_with("default/web", children.clone(), reconcile);
+
+    assert_eq!(call().await?.writes, ["patch webapps default/web"]);
+    let second = call().await?;
+    let made =
+        ["apply deployments default/web", "apply services default/web", "patch webapps/status default/web"];
+    assert_eq!(second.writes, made);
+    assert_eq!(second.events, ["Warning SecretMissing: there is no Secret db"]);
+    assert!(call().await?.writes.is_empty());
+
+    test.delete::<WebApp>("default/web").await?;
+    assert_eq!(call().await?.events, ["Normal Deleted: the WebApp is cleaned up"]);
+    assert!(test.get::<WebApp>("default/web").await?.is_none());
+    Ok(())
+}
 
 async fn create_app(client: Client) -> kube::Result<WebApp> {
     let spec = WebAppSpec { image: "nginx".into(), replicas: 2, secret_name: Some("db".into()) };

@@ -1,3 +1,5 @@
+#[path = "../../tests/support/common.rs"]
+mod common;
 #[path = "../../tests/support/tls.rs"]
 mod tls;
 
@@ -17,7 +19,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use self::tls::{Tls, free_address, is_ready, until};
+use self::common::{free_address, until};
+use self::tls::{Tls, is_ready};
 use crate::types::{v1, v2};
 
 /// Stands in for a Service: it passes each connection to one of its endpoints in turn, and drops it if there is none.
@@ -45,7 +48,7 @@ async fn ready_replica(server: &Server, tls: &Tls) -> Result<Replica> {
     let (address, probes, (stop, stopped)) = (free_address(), free_address(), oneshot::channel());
     let manager = crate::manager(&Cluster::from_config(server.config())?, &address, tls.folder());
     let running = tokio::spawn(manager.serve(&probes).shutdown_on(stopped).run());
-    until("a ready replica", async || is_ready(&probes).await).await;
+    until(async || is_ready(&probes).await).await;
     Ok(Replica { address, probes, stop, running })
 }
 
@@ -84,17 +87,16 @@ async fn it_starts_from_cold_and_fails_no_request_through_a_renewal_and_a_rollou
         kubectl.arg("--kubeconfig").arg(server.kubeconfig()).args(["apply", "-f"]).arg(file).output().await?;
     assert!(applied.status.success(), "{}", String::from_utf8_lossy(&applied.stderr));
     let needs_the_webhook = |error: kube::Error| error.to_string().contains("conversion webhook");
-    until("a failed conversion", async || news.get("stored").await.is_err_and(needs_the_webhook)).await;
+    until(async || news.get("stored").await.is_err_and(needs_the_webhook)).await;
 
     let first = ready_replica(&server, &tls).await?;
     endpoints.lock().push(first.address.clone());
-    until("the stored Volumes", async || has_seen("7Gi").await && has_seen("0Gi").await).await;
+    until(async || has_seen("7Gi").await && has_seen("0Gi").await).await;
 
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     let is_denied = |error: kube::Error| matches!(error, kube::Error::Api(it) if it.code == 403 && it.message.contains("one gigabyte"));
-    until("a denial", async || olds.create(&dry_run, &old("small", 0)).await.is_err_and(is_denied)).await;
-    until("a default", async || olds.create(&dry_run, &old("a", 1)).await.unwrap().spec.class.is_some())
-        .await;
+    until(async || olds.create(&dry_run, &old("small", 0)).await.is_err_and(is_denied)).await;
+    until(async || olds.create(&dry_run, &old("a", 1)).await.unwrap().spec.class.is_some()).await;
     for size in ["0Gi", "-1Gi", "512Mi", "much"] {
         assert!(news.create(&post, &new("small", size)).await.is_err_and(is_denied), "{size}");
     }
@@ -121,7 +123,7 @@ async fn it_starts_from_cold_and_fails_no_request_through_a_renewal_and_a_rollou
     };
     let more_traffic = async || {
         let goal = rounds.load(Ordering::Relaxed) + 3;
-        until("more requests", async || rounds.load(Ordering::Relaxed) >= goal).await;
+        until(async || rounds.load(Ordering::Relaxed) >= goal).await;
     };
     let rollout = async {
         more_traffic().await;
@@ -131,7 +133,7 @@ async fn it_starts_from_cold_and_fails_no_request_through_a_renewal_and_a_rollou
         endpoints.lock().push(second.address.clone());
         more_traffic().await;
         drop(first.stop);
-        until("an unready replica", async || !is_ready(&first.probes).await).await;
+        until(async || !is_ready(&first.probes).await).await;
         // The Service is slow to hear of it.
         tokio::time::sleep(Duration::from_secs(1)).await;
         endpoints.lock().remove(0);
@@ -142,7 +144,7 @@ async fn it_starts_from_cold_and_fails_no_request_through_a_renewal_and_a_rollou
     };
     let ((), _second) = tokio::try_join!(traffic, rollout)?;
     news.create(&post, &new("last", "9Gi")).await?;
-    until("the new leader", async || has_seen("9Gi").await).await;
+    until(async || has_seen("9Gi").await).await;
     Ok(())
 }
 

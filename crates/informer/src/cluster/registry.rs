@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::health::Health;
+use crate::informer::Cache;
 use crate::scope::{Namespaces, WatchOptions};
 
 /// All that makes two informers the same.
@@ -27,18 +27,19 @@ type Slot = Arc<Mutex<Option<Weak<dyn Any + Send + Sync>>>>;
 #[derive(Default)]
 pub(crate) struct Registry {
     slots: Mutex<HashMap<Identity, Slot>>,
-    optional: Mutex<Vec<Weak<Health>>>,
+    /// Those that cannot be shared too.
+    all: Mutex<Vec<Weak<dyn Cache>>>,
 }
 
 impl Registry {
-    pub(crate) fn add_optional(&self, health: &Arc<Health>) {
-        let (mut all, new) = (self.optional.lock(), Arc::downgrade(health));
+    pub(crate) fn add(&self, cache: &Arc<dyn Cache>) {
+        let (mut all, new) = (self.all.lock(), Arc::downgrade(cache));
         all.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&new));
         all.push(new);
     }
 
-    pub(crate) fn optional(&self) -> Vec<Arc<Health>> {
-        self.optional.lock().iter().filter_map(Weak::upgrade).collect()
+    pub(crate) fn all(&self) -> Vec<Arc<dyn Cache>> {
+        self.all.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     /// `start` runs the user's code, which may ask for another informer. So only this identity's slot is locked then.

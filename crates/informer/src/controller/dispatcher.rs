@@ -13,6 +13,7 @@ use tracing::Instrument;
 
 use super::context::Call;
 use super::keys::{Next, Outcome, Stall, Wake, Why};
+use super::trace;
 use super::worker::{Reconciler, Worker};
 use crate::coop::{time_sliced, yield_if_due};
 use crate::election::Leadership;
@@ -106,9 +107,7 @@ impl<K: Resource + Send + Sync + 'static> Dispatcher<K> {
     }
 
     fn spawn(&mut self, key: Key, why: Why, term_began: Moment) {
-        // Each is the root of a trace. At this level, no filter that shows a warning leaves out whose it is.
-        let span =
-            tracing::error_span!(parent: None, "reconcile", controller = self.name, key = key.as_str());
+        let span = trace::begin(&self.name, &key);
         let (worker, began) = (self.worker.clone(), Instant::now());
         let call = Call::begin(&worker.services, key, why, term_began);
         let attempt = worker.clone().attempt(call.clone(), (self.reconciler)());
@@ -117,10 +116,10 @@ impl<K: Resource + Send + Sync + 'static> Dispatcher<K> {
             None => attempt.map(Some).right_future(),
         };
         let work = async move {
-            let ended = attempt.await.unwrap_or_else(|| Outcome::Interrupted.into());
-            worker.conclude(call, ended, began).await;
+            let ended = attempt.instrument(span.clone()).await.unwrap_or_else(|| Outcome::Interrupted.into());
+            worker.conclude(call, ended, began, span).await;
         };
-        self.tasks.spawn(time_sliced(work).instrument(span));
+        self.tasks.spawn(time_sliced(work).in_current_span());
     }
 
     /// Waits for the reconciles under way, cancels those that outlast `limit`, and waits until their tasks have ended.

@@ -66,7 +66,11 @@ impl Runnable {
             shutdown_timeout: controller.shutdown_timeout,
             invalid: controller.invalid.clone(),
             run: Box::new(move |environment| {
-                let span = tracing::error_span!("controller", name = controller.name);
+                let span = tracing::error_span!(
+                    "controller",
+                    name = controller.name,
+                    endless = tracing::field::Empty
+                );
                 Box::pin(
                     time_sliced(run(controller, reconciler, must_exist, handle, environment))
                         .instrument(span),
@@ -162,7 +166,7 @@ async fn run<K: Resource + Send + Sync + 'static>(
 }
 
 /// Gives the worker, and the sources, which are waking keys already.
-fn assemble<K: Resource + Send + Sync + 'static>(
+pub(super) fn assemble<K: Resource + Send + Sync + 'static>(
     controller: Controller<K>,
     must_exist: bool,
     leadership: Option<Leadership>,
@@ -187,6 +191,7 @@ fn assemble<K: Resource + Send + Sync + 'static>(
         services: Arc::new(Services {
             keys,
             primary: primary.cache(),
+            informers: primary.registry(),
             followers,
             fetches,
             events: Recorder::new(&name, &clients),

@@ -14,13 +14,14 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use kube::Resource;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::{Instrument, Span};
 
 use super::action::{Action, Failed};
 use super::context::{Call, Context, Services};
 use super::keys::{Attempt, Outcome, Retry, Stall, UnseenWrite};
-use super::report;
 use super::sources::Follower;
-use crate::error::{describe, with_missing_rule};
+use super::{report, trace};
+use crate::error::{Error, describe, with_missing_rule};
 use crate::health::Moment;
 use crate::informer::{Cache, Cached, Informer, LOOKUP_INTERVAL};
 use crate::key::Key;
@@ -66,7 +67,7 @@ pub(super) struct Ended {
 }
 
 /// What step 4 waits for, besides the reconcile's writes.
-enum Awaits {
+pub(super) enum Awaits {
     Nothing,
     /// These have yet to list the key's namespace, or to catch up in it.
     Caches(Vec<Arc<dyn Cache>>),
@@ -105,15 +106,16 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
             };
             tracing::debug!("woken by: {}", call.why);
             let (is_gone, context) = (object.is_none(), Context { object, call: call.clone() });
-            let ended =
-                match timeout(self.reconcile_timeout, reconcile_with_children(reconcile, context)).await {
-                    Ok(Ok(action)) => Outcome::Succeeded { requeue: action.again_after }.into(),
-                    Ok(Err(failed)) => ending_of(failed),
-                    Err(_) => {
-                        metrics.timeouts.increment(1);
-                        retry(format!("it was cancelled at its timeout of {:?}", self.reconcile_timeout))
-                    }
-                };
+            let work = with_children(context, |context| reconcile(call.key.clone(), context));
+            let ended = match timeout(self.reconcile_timeout, work).await {
+                Ok(Ok(Ok(action))) => Outcome::Succeeded { requeue: action.again_after }.into(),
+                Ok(Ok(Err(failed))) => ending_of(failed),
+                Ok(Err(error)) => ending_of(Failed::of(&error)),
+                Err(_) => {
+                    metrics.timeouts.increment(1);
+                    retry(format!("it was cancelled at its timeout of {:?}", self.reconcile_timeout))
+                }
+            };
             Ended { is_gone, ..ended }
         };
         let ended = AssertUnwindSafe(attempt).catch_unwind().await.unwrap_or_else(|panic| {
@@ -178,7 +180,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     }
 
     /// The key's object, or `None` if the caches lack it, which proves nothing yet.
-    fn cached(&self, call: &Call) -> Result<Option<Found<K>>, Ended> {
+    pub(super) fn cached(&self, call: &Call) -> Result<Option<Found<K>>, Ended> {
         let (key, namespace) = (&call.key, call.key.namespace());
         let is_behind = |cache: &Arc<dyn Cache>| !cache.health().is_current(namespace, call.term_began);
         // Children that are not listed yet would look missing.
@@ -245,14 +247,14 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         Outcome::Failed { error: format!("it is unreadable: {reason}"), retry: Retry::Unreadable }.into()
     }
 
-    /// Steps 3 and 4.
-    pub(super) async fn conclude(&self, call: Arc<Call>, ended: Ended, began: Instant) {
+    /// Steps 3 and 4. The span ends between them, since the wait is no part of the reconcile.
+    pub(super) async fn conclude(&self, call: Arc<Call>, ended: Ended, began: Instant, span: Span) {
         let Ended { outcome, is_gone, is_ambiguous, awaits } = ended;
         let Services { keys, metrics, .. } = &*self.services;
         let (key, term_began) = (call.key.clone(), call.term_began);
-        let (reads, writes, write_waits) = call.end(is_ambiguous).await;
+        let (reads, writes, write_waits) = call.end(is_ambiguous).instrument(span.clone()).await;
         let is_cleaning_up = call.is_cleaning_up.load(Ordering::Relaxed);
-        drop(call);
+        let result = trace::result_of(&outcome);
 
         metrics.count(&outcome, began.elapsed());
         let error = if let Outcome::Failed { error, retry } = &outcome {
@@ -263,23 +265,25 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         let attempt = Attempt { outcome, is_gone, is_cleaning_up, reads: reads.all, writes };
         let plan = keys.change(|keys, now| keys.finish(&key, attempt, now));
         plan.unneeded_reads.into_iter().for_each(|read| read.release(&key));
-        match error {
+        span.in_scope(|| match &error {
             // It is retried like any other, and says nothing new then.
             Some((error, Retry::Unreadable)) if plan.report.is_none() => {
                 tracing::debug!("cannot reconcile {key}: {error}")
             }
             Some((error, _)) => tracing::warn!(failures = plan.failures, "cannot reconcile {key}: {error}"),
             None => {}
-        }
-        plan.report.into_iter().for_each(|stall| self.report(&key, stall));
+        });
+        plan.report.into_iter().for_each(|stall| span.in_scope(|| self.report(&key, stall)));
+        trace::end(span, &call.why, result, error.as_ref().map(|(text, _)| text.as_str()));
+        drop(call);
 
         self.wait_for(awaits, &key, term_began).await;
-        let unseen = write_waits.wait(self.write_timeout, metrics).await;
+        let unseen = write_waits.wait(&key, self.write_timeout, metrics).await;
         let were_merged = reads.merge_times.iter().any(|(clock, then)| clock.has_merged_since(*then));
         let unseen_write = unseen.as_ref().map(|(unseen, _)| *unseen);
         let is_repeat = keys.change(|keys, now| keys.release(&key, unseen_write, were_merged, now));
         if let Some((UnseenWrite::Vanished(_), what)) = unseen.filter(|_| is_repeat) {
-            tracing::warn!("a write is noted on an informer that does not hold it: {what}");
+            tracing::warn!(%key, "a write is noted on an informer that does not hold it: {what}");
         }
     }
 
@@ -288,7 +292,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
             Awaits::Nothing => {}
             Awaits::Primary => self.primary.cache().catch_up(key.namespace(), Moment::now()).await,
             Awaits::Caches(caches) => {
-                tracing::debug!("waiting until every informer is up to date in the key's namespace");
+                tracing::debug!(%key, "waiting until every informer is up to date in the key's namespace");
                 let caught_up =
                     join_all(caches.iter().map(|cache| cache.catch_up(key.namespace(), term_began)));
                 // A namespace that the primary no longer watches may stay forbidden to another informer for ever.
@@ -299,7 +303,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
                 }
             }
             Awaits::Object(version) => {
-                tracing::debug!("waiting for the cache: the server has the object at {version:?}");
+                tracing::debug!(%key, "waiting for the cache: the server has the object at {version:?}");
                 if timeout(LONGEST_LAG, self.primary.arrival(key, &version)).await != Ok(true) {
                     sleep(LOOKUP_INTERVAL).await;
                 }
@@ -339,17 +343,24 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     }
 }
 
-async fn reconcile_with_children<K: Resource + Send + Sync>(
-    reconcile: Reconcile<K>,
+/// Calls the function, with the controller's own work on children before and after it. The outer error is of that work.
+pub(super) async fn with_children<K, E, R>(
     context: Context<K>,
-) -> Result<Action, Failed> {
-    let (call, failed) = (context.call.clone(), |error: crate::Error| Failed::of(&error));
-    if context.release_remote_children().await.map_err(failed)? {
-        return Ok(Action::done());
+    reconcile: impl FnOnce(Context<K>) -> R,
+) -> Result<Result<Action, E>, Error>
+where
+    K: Resource + Send + Sync,
+    R: Future<Output = Result<Action, E>>,
+{
+    let call = context.call.clone();
+    if context.release_remote_children().await? {
+        return Ok(Ok(Action::done()));
     }
-    let action = reconcile(call.key.clone(), context).await?;
-    call.prune().await.map_err(failed)?;
-    Ok(action)
+    let result = reconcile(context).await;
+    if result.is_ok() {
+        call.prune().await?;
+    }
+    Ok(result)
 }
 
 fn retry(error: String) -> Ended {

@@ -147,7 +147,7 @@ impl LeaderElection {
             let (leadership, members) = (Leadership::default(), Arc::<Members>::default());
             let (resign, resigned) = oneshot::channel();
             let candidate = Candidate::new(self.terms.clone(), leadership.clone(), members.clone());
-            let span = tracing::info_span!(parent: None, "election", lease = self.terms.own_lease());
+            let span = tracing::info_span!(parent: None, "election", lease = self.terms.own_lease(), endless = tracing::field::Empty);
             let task = Task::spawn(candidate.run(resigned).instrument(span));
             let campaign = Arc::new(Campaign { leadership, members, resign, _task: task });
             *shared = Arc::downgrade(&campaign);

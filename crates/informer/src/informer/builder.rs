@@ -216,16 +216,13 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
             options: options.clone(),
             decoded_objects,
         });
-        let is_optional = options.is_optional;
         let start =
             || Running::start(cluster.connection, Arc::new(dynamic_type), namespaces, options, storage);
         let running = match identity {
             Some(identity) => cluster.informers.share(identity, start),
             None => start(),
         };
-        if is_optional {
-            cluster.informers.add_optional(&running.health);
-        }
+        cluster.informers.add(&(running.clone() as _));
         Informer(running, Origin { field_manager: cluster.field_manager, registry: Some(cluster.informers) })
     }
 }

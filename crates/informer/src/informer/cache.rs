@@ -32,10 +32,14 @@ pub(crate) trait Cache: Send + Sync {
     /// Whether the key has an object, readable or not.
     fn contains(&self, key: &Key) -> bool;
     fn uid_of(&self, key: &Key) -> Option<String>;
+    /// Whether an object in the namespace has this label. It looks at each of them.
+    fn has_labelled(&self, namespace: &str, name: &str, value: &str) -> bool;
     /// Ends when the key may have changed since the first poll.
     fn next_change<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, ()>;
     /// Ends when the store [is current](Health::is_current), and does what it can to get there.
     fn catch_up<'a>(&'a self, namespace: Option<&'a str>, since: Moment) -> BoxFuture<'a, ()>;
+    /// Has every watch list at once. Ends when each has done so, or has failed to.
+    fn list_again(&self) -> BoxFuture<'_, ()>;
     /// Has every watch that has never listed try again at once. Gives an error if they all fail again.
     fn retry_first_lists(&self) -> BoxFuture<'_, Result<(), Error>>;
     /// The wait until the store shows a write, or `None` if it does already.
@@ -79,6 +83,11 @@ impl<K: Resource + Send + Sync + 'static> Cache for Running<K> {
         })
     }
 
+    fn has_labelled(&self, namespace: &str, name: &str, value: &str) -> bool {
+        let table = self.store.snapshot();
+        table.entries(Some(namespace)).any(|(_, body)| body.head(K::meta).label(name) == Some(value))
+    }
+
     fn next_change<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, ()> {
         let awaited = Awaited { namespace: key.namespace(), key: Some(key), ..Awaited::default() };
         let mut has_looked = false;
@@ -87,6 +96,10 @@ impl<K: Resource + Send + Sync + 'static> Cache for Running<K> {
 
     fn catch_up<'a>(&'a self, namespace: Option<&'a str>, since: Moment) -> BoxFuture<'a, ()> {
         Box::pin(Running::catch_up(self, namespace, since))
+    }
+
+    fn list_again(&self) -> BoxFuture<'_, ()> {
+        Box::pin(Running::list_again(self))
     }
 
     fn retry_first_lists(&self) -> BoxFuture<'_, Result<(), Error>> {
@@ -129,10 +142,16 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         self.1.field_manager.clone()
     }
 
+    pub(crate) fn registry(&self) -> Arc<Registry> {
+        self.1.registry.clone().unwrap_or_default()
+    }
+
     /// Waits until each optional informer of its cluster has had an answer, be it a failure.
     pub(crate) async fn optional_ones_answered(&self) {
         let is_unanswered = |watch: &Condition| !watch.has_listed() && watch.cause.is_none();
-        for health in self.1.registry.as_deref().map(Registry::optional).unwrap_or_default() {
+        let mut optional = self.registry().all();
+        optional.retain(|cache| cache.server().options.is_optional);
+        for health in optional.iter().map(|cache| cache.health()) {
             health.until(|| health.namespaces(is_unanswered).is_empty().then_some(())).await;
         }
     }

@@ -110,6 +110,18 @@ impl<K> Running<K> {
         }
     }
 
+    /// Step 2 at once, for a caller that does not mind what lists cost.
+    pub(super) async fn list_again(&self) {
+        let now = Moment::now();
+        self.relist();
+        let is_over = |watch: &Condition| {
+            let is_invalid = watch.cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::Invalid);
+            let has_failed = watch.failed_at > now || (watch.has_listed() && watch.state.is_stuck());
+            watch.current_as_of > now || has_failed || is_invalid
+        };
+        self.health.until(|| self.health.namespaces(|watch| !is_over(watch)).is_empty().then_some(())).await;
+    }
+
     /// A watch in its backoff knows only why it failed up to half a minute ago.
     pub(super) async fn retry_first_lists(&self) -> Result<(), Error> {
         let now = Moment::now();

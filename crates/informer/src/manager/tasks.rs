@@ -80,7 +80,10 @@ impl ManagedTask {
         shutdown: Shutdown,
         leadership: Option<Leadership>,
     ) -> impl Future<Output = Ending> + use<> {
-        let (span, name) = (tracing::error_span!("task", name = self.name), format!("task {}", self.name));
+        let (span, name) = (
+            tracing::error_span!("task", name = self.name, endless = tracing::field::Empty),
+            format!("task {}", self.name),
+        );
         let work = async move {
             match (self.start, leadership) {
                 (Start::AtOnce(start), _) => start(shutdown).await,

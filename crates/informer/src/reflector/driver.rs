@@ -55,11 +55,14 @@ impl Watch {
     pub(crate) fn run(self) -> BoxFuture<'static, ()> {
         let Self { connection, collection, options, protobuf, sink, health, controls } = self;
         let labels = Some(&options.labels).filter(|labels| !labels.is_empty());
+        // A parent, such as the reconcile that has started the informer, would stay open for as long as the watch.
         let span = tracing::info_span!(
+            parent: None,
             "watch",
             resource = collection.resource,
             namespace = collection.namespace,
-            labels
+            labels,
+            endless = tracing::field::Empty
         );
         if let Err(why) = options.validate(collection.namespace.as_deref()) {
             let error = RequestError::new(ErrorKind::Invalid, why);

@@ -26,6 +26,8 @@ mod bystander;
 mod certainty;
 mod children;
 mod client;
+#[path = "../support/common.rs"]
+mod common;
 mod dead_watches;
 mod election;
 mod examples;
@@ -39,6 +41,7 @@ mod lifecycle;
 mod manager;
 #[cfg(unix)]
 mod operator_process;
+mod operators_own;
 mod optional;
 mod outages;
 mod own_object;
@@ -57,6 +60,7 @@ mod shutdown;
 mod sources;
 mod support;
 mod time_slices;
+mod unit_tests;
 mod unreadable;
 mod wake_ups;
 mod warnings;

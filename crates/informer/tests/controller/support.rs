@@ -16,21 +16,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 
+pub(crate) use crate::common::{free_address, soon, until};
+
 /// Long enough for a wrong reconcile to show, where only its absence can be checked.
 pub(crate) const A_WHILE: Duration = Duration::from_millis(500);
-
-pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(120), work).await.expect("it never happened")
-}
-
-pub(crate) async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    soon(async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
-}
 
 pub(crate) fn object<K: DeserializeOwned>(metadata: Value) -> K {
     serde_json::from_value(json!({ "metadata": metadata })).unwrap()
@@ -172,11 +161,6 @@ impl Drop for Process {
     fn drop(&mut self) {
         drop((self.0.kill(), self.0.wait()));
     }
-}
-
-/// An address on loopback that was free a moment ago.
-pub(crate) fn free_address() -> String {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }
 
 /// The code and the text of one of a manager's pages. The code is 0 if nothing listens.

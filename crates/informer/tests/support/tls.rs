@@ -3,9 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::sync::atomic::{AtomicU16, Ordering};
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::ServerName;
@@ -86,13 +84,6 @@ impl Tls {
     }
 }
 
-/// Below the range that the system hands out, so that no client's socket takes it meanwhile.
-pub(crate) fn free_address() -> String {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(30_000..32_500)));
-    let next = || format!("127.0.0.1:{}", NEXT.fetch_add(1, Ordering::Relaxed));
-    std::iter::repeat_with(next).find(|address| std::net::TcpListener::bind(address).is_ok()).unwrap()
-}
-
 /// Sends a request such as `POST /convert`, and gives the answer's code and body.
 pub(crate) async fn ask(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
@@ -112,13 +103,4 @@ pub(crate) async fn is_ready(probes: &str) -> bool {
         Ok(stream) => ask(stream, "GET /readyz", "").await.0 == 200,
         Err(_) => false,
     }
-}
-
-pub(crate) async fn until(what: &str, holds: impl AsyncFn() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(120), wait).await.unwrap_or_else(|_| panic!("never: {what}"));
 }

@@ -1,6 +1,8 @@
 //! Webhooks, called as the API server calls them. `examples/webhooks` has the test on a real one.
 
 mod admission;
+#[path = "../support/common.rs"]
+mod common;
 mod conversion;
 mod serving;
 #[path = "../support/tls.rs"]
@@ -14,7 +16,8 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use self::tls::{Tls, ask, free_address, is_ready, until};
+use self::common::{free_address, until};
+use self::tls::{Tls, ask, is_ready};
 
 const VALIDATE: &str = "/validate--v1-pod";
 
@@ -37,7 +40,7 @@ impl Operator {
         let (stop, stopped) = oneshot::channel();
         let manager = manager.webhooks(add(Webhooks::new(&address, tls.folder())));
         let running = tokio::spawn(manager.serve(&probes).shutdown_on(stopped).run());
-        until("readiness", async || is_ready(&probes).await).await;
+        until(async || is_ready(&probes).await).await;
         Self { tls, address, probes, stop: Some(stop), running }
     }
 

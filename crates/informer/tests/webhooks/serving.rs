@@ -15,7 +15,8 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::sleep;
 
-use crate::tls::{Tls, ask, free_address, is_ready, until};
+use crate::common::{free_address, until};
+use crate::tls::{Tls, ask, is_ready};
 use crate::{Operator, VALIDATE, allow, creation, pod};
 
 /// controller-runtime#1685 and #2322: the first list needs a webhook, which was not reached before that list.
@@ -33,7 +34,7 @@ async fn it_is_ready_and_goes_on_trying_while_its_first_list_fails() {
     let operator = Operator::of(manager, |webhooks| webhooks.validate(allow)).await;
 
     let tries = || server.requests().unwrap().iter().filter(|it| it.resource() == Some("secrets")).count();
-    until("more tries", async || tries() >= 4 || operator.running.is_finished()).await;
+    until(async || tries() >= 4 || operator.running.is_finished()).await;
     let (code, page) = ask(TcpStream::connect(&operator.probes).await.unwrap(), "GET /readyz", "").await;
     assert_eq!((code, page.as_str()), (200, "ok\nblocked: secrets: forbidden\n"));
     assert_eq!(operator.response(VALIDATE, &creation(pod("web"))).await["allowed"], true);
@@ -169,7 +170,7 @@ async fn a_crowd_of_silent_connections_pushes_out_no_request() {
 async fn an_unready_replica_still_takes_requests_for_its_delay() {
     let (mut operator, ..) = with_a_slow_function(Duration::from_secs(60)).await;
     operator.stop = None;
-    until("unreadiness", async || !is_ready(&operator.probes).await).await;
+    until(async || !is_ready(&operator.probes).await).await;
     sleep(Duration::from_millis(100)).await;
     assert_eq!(operator.response(VALIDATE, &creation(pod("web"))).await["allowed"], true);
 }
@@ -182,7 +183,7 @@ async fn a_shutdown_answers_the_requests_under_way() {
     let shut_down = async {
         calls.recv().await;
         drop(stop);
-        until("a closed port", async || TcpStream::connect(&operator.address).await.is_err()).await;
+        until(async || TcpStream::connect(&operator.address).await.is_err()).await;
         assert!(!operator.running.is_finished());
         gate.add_permits(1);
     };

@@ -15,6 +15,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tower::BoxError;
+use tracing::Instrument;
 
 use super::Failure;
 use super::dial::Stream;
@@ -54,7 +55,9 @@ impl Http2 {
             .keep_alive_while_idle(true)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
-        let shaken = builder.handshake(TokioIo::new(stream)).await;
+        // h2 makes a span for the connection's life, which must not keep the span of its first request open.
+        let root = tracing::debug_span!(parent: None, "connection");
+        let shaken = builder.handshake(TokioIo::new(stream)).instrument(root).await;
         let (sender, connection) = shaken.map_err(|error| Error::below_http(error, Kind::Unreachable))?;
         let driver: Arc<Mutex<Driver>> = Arc::new(Mutex::new(Ok(connection)));
         let driving = driver.clone();

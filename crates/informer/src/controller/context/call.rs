@@ -12,6 +12,7 @@ use super::fetch::Fetches;
 use super::reads::Reads;
 use super::recorder::Recorder;
 use super::writes::{WriteLog, WriteWaits};
+use crate::cluster::Registry;
 use crate::controller::keys::{SharedKeys, Why, Written};
 use crate::controller::leavers::Mark;
 use crate::controller::metrics::ControllerMetrics;
@@ -25,6 +26,8 @@ use crate::key::Key;
 pub(in crate::controller) struct Services {
     pub(in crate::controller) keys: Arc<SharedKeys>,
     pub(in crate::controller) primary: Arc<dyn Cache>,
+    /// All those of the primary's cluster.
+    pub(in crate::controller) informers: Arc<Registry>,
     pub(in crate::controller) followers: Followers,
     pub(in crate::controller) fetches: Arc<Fetches>,
     pub(in crate::controller) clients: Arc<Clients>,

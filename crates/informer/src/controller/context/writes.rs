@@ -350,6 +350,7 @@ impl WriteWaits {
     /// Waits for all, and gives the worst that befell a write whose object the reconcile did not delete itself.
     pub(in crate::controller) async fn wait(
         self,
+        key: &Key,
         limit: Duration,
         metrics: &ControllerMetrics,
     ) -> Option<(UnseenWrite, String)> {
@@ -368,7 +369,7 @@ impl WriteWaits {
                 }
                 (Err(_), _) => {
                     metrics.write_timeouts.increment(1);
-                    tracing::warn!("the cache still lacks our write to {what} after {limit:?}");
+                    tracing::warn!(%key, "the cache still lacks our write to {what} after {limit:?}");
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::DeleteParams;
 use kube_informer::{Cluster, ErrorKind};
-use kube_informer_testkit::{Fault, Verb};
+use kube_informer_testkit::{Fault, Request, Verb};
 use serde_json::{Value, json};
 
 use super::{Scene, all_kinds, secret, step};
@@ -17,6 +17,8 @@ on_both_servers!(
     a_stranger_that_replaces_the_child_behind_a_lagging_watch_is_not_overwritten,
     a_child_or_a_namespace_that_is_being_deleted_is_waited_for,
     remote_children_go_after_the_owners_last_finalizer_also_after_a_restart,
+    an_owner_without_rights_to_its_remote_child_goes_once_that_namespace_is_deleted,
+    an_owner_without_any_rights_in_a_namespace_goes_once_the_watch_has_seen_its_child_go,
     an_orphaning_delete_keeps_remote_children,
     a_child_that_is_set_free_before_the_cache_shows_its_owner_going_is_not_taken_back,
 );
@@ -186,6 +188,39 @@ async fn remote_children_go_after_the_owners_last_finalizer_also_after_a_restart
         assert_eq!(scene.get(child).await, Value::Null);
     }
     assert_ne!(scene.get("Secret shop/copy").await, Value::Null);
+}
+
+/// The owner is deleted after the operator has lost its rights in `shop`. It is held, since its child is still there.
+async fn held_by_a_child_in_shop(world: World, lost: impl IntoIterator<Item = Fault>) -> Scene {
+    let scene = Scene::new(world).await;
+    scene.world.namespace("shop").await;
+    scene
+        .restart(|cluster| vec![step("Secret", cluster.informer::<Secret>().namespace("shop").start())])
+        .await;
+    scene.plan(&[secret("shop/db", json!({}))]).await;
+    lost.into_iter().for_each(|fault| scene.relay.inject(fault).unwrap());
+    scene.delete("ConfigMap app").await;
+    let is_cleanup =
+        |request: &&Request| request.query("labelSelector").is_some_and(|it| it.contains("/owner"));
+    until(async || scene.relay.requests().iter().filter(is_cleanup).count() >= 3).await;
+    assert_ne!(scene.get("ConfigMap app").await, Value::Null);
+    scene
+}
+
+async fn an_owner_without_rights_to_its_remote_child_goes_once_that_namespace_is_deleted(world: World) {
+    let scene = held_by_a_child_in_shop(world, [Fault::status(403).resource("secrets")]).await;
+    // After a restart, no informer knows anything of that namespace.
+    scene.restart(|_| Vec::new()).await;
+    let namespaces = kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(scene.world.server.client());
+    namespaces.delete("shop", &Default::default()).await.unwrap();
+    scene.until_it_has("ConfigMap app", "", Value::Null).await;
+}
+
+async fn an_owner_without_any_rights_in_a_namespace_goes_once_the_watch_has_seen_its_child_go(world: World) {
+    let lost = ["secrets", "namespaces"].map(|resource| Fault::status(403).resource(resource));
+    let scene = held_by_a_child_in_shop(world, lost).await;
+    scene.delete("Secret shop/db").await;
+    scene.until_it_has("ConfigMap app", "", Value::Null).await;
 }
 
 /// The finalizer `orphan` stays only where no garbage collector runs, so this is the case in which it is seen.

@@ -3,9 +3,12 @@
 //! Before such a child is made, its owner gets a finalizer whose name says where to look: `RESOURCE.children.kube-informer/NAMESPACE`.
 //! So the cleanup needs neither the reconcile nor an informer, and works after any restart. Like the collector's, it comes when the
 //! owner has no other finalizer left.
+//!
+//! The operator's rights in a namespace go with that namespace. So a refusal holds the owner only while a child may be left.
 
 use std::sync::atomic::Ordering;
 
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, ObjectMeta};
 use kube::Resource;
 use kube::api::{Api, ApiResource, DynamicObject, ListParams};
@@ -77,7 +80,16 @@ impl<K: Resource + Send + Sync> Context<K> {
             let release = async {
                 if let Some((resource, place)) = name.split_once(BETWEEN).filter(|_| !is_orphaning) {
                     let namespace = Some(place).filter(|place| *place != EVERYWHERE);
-                    delete_all(&self.client(), resource, namespace, &owner).await?;
+                    match (delete_all(&self.client(), resource, namespace, &owner).await, namespace) {
+                        (Err(error), Some(namespace)) if is_forbidden(&error) => {
+                            let are_gone = self.shows_no_child(resource, namespace, &owner)
+                                || is_deleted(&self.client(), namespace).await;
+                            if !are_gone {
+                                return Err(error);
+                            }
+                        }
+                        (result, _) => result?,
+                    }
                 }
                 self.remove_finalizer(name).await
             };
@@ -87,6 +99,31 @@ impl<K: Resource + Send + Sync> Context<K> {
         }
         result
     }
+
+    /// By the informers, whose watches outlast the rights and so see the children go. Every child is applied through one of them.
+    fn shows_no_child(&self, resource: &str, namespace: &str, owner: &Owner<'_>) -> bool {
+        let mut caches = self.call.services.informers.all();
+        caches.retain(|cache| {
+            cache.scope().resource == resource && cache.health().watch(Some(namespace), |_| ()).is_some()
+        });
+        !caches.is_empty()
+            && caches.iter().all(|cache| {
+                // A transform may hide the label.
+                !cache.has_transform()
+                    && cache.health().is_current(Some(namespace), self.call.term_began)
+                    && !cache.has_labelled(namespace, OWNER, owner.uid)
+            })
+    }
+}
+
+fn is_forbidden(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 403)
+}
+
+/// Whether the server says that a namespace is gone or terminating. All that is in it is then deleted without us.
+async fn is_deleted(client: &kube::Client, namespace: &str) -> bool {
+    let found = Api::<Namespace>::all(client.clone()).get_metadata_opt(namespace).await;
+    found.is_ok_and(|found| found.is_none_or(|it| it.metadata.deletion_timestamp.is_some()))
 }
 
 /// In whichever version of the resource is served by now. If none is, its CRD has gone, and its objects with it.
@@ -118,7 +155,11 @@ async fn delete_all(
         for meta in children.into_iter().map(|child| child.metadata).filter(is_ours) {
             let name = escape_name(meta.name.as_deref().unwrap_or_default());
             let path = format!("{}/{name}", DynamicObject::url_path(&kind, meta.namespace.as_deref()));
-            delete(client, &path, json!({ "uid": meta.uid })).await?;
+            match (delete(client, &path, json!({ "uid": meta.uid })).await, &meta.namespace) {
+                (Err(error), Some(namespace))
+                    if is_forbidden(&error) && is_deleted(client, namespace).await => {}
+                (result, _) => result?,
+            }
         }
         break;
     }
