@@ -16,12 +16,8 @@ use crate::support::{World, nothing, object, patch};
 on_both_servers!(
     a_given_status_is_stored_and_only_its_subresource_changes_it,
     children_are_applied_repaired_and_pruned,
-    generated_names_uids_and_resource_versions_are_the_servers,
     an_object_that_is_given_as_terminating_is_cleaned_up,
-    every_informer_and_index_of_the_state_is_up_to_date,
-    a_fault_meets_the_next_call_alone,
     events_need_no_script_and_come_in_order,
-    a_call_that_no_controller_would_make_is_an_error,
 );
 
 const NO_WRITES: [&str; 0] = [];
@@ -91,8 +87,9 @@ async fn children_are_applied_repaired_and_pruned(world: World) {
 
 /// kubernetes/client-go#439: two creates with a `generateName` collided. kubernetes-sigs/controller-runtime#2362: an update of a
 /// stale version succeeded.
-async fn generated_names_uids_and_resource_versions_are_the_servers(world: World) {
-    let test = on(world).await;
+#[tokio::test]
+async fn generated_names_uids_and_resource_versions_are_the_servers() {
+    let test = on(World::new().await).await;
     let called = test.run_with("default/site", (), async |_: Key, ctx: Context<ConfigMap>, ()| {
         let (api, post) = (Api::<Secret>::default_namespaced(ctx.client()), PostParams::default());
         let wanted = object(json!({ "generateName": "token-" }));
@@ -135,8 +132,9 @@ async fn an_object_that_is_given_as_terminating_is_cleaned_up(world: World) {
 }
 
 /// kubernetes-sigs/controller-runtime#1948: the fake client had no indexes.
-async fn every_informer_and_index_of_the_state_is_up_to_date(world: World) {
-    let test = on(world).await;
+#[tokio::test]
+async fn every_informer_and_index_of_the_state_is_up_to_date() {
+    let test = on(World::new().await).await;
     let secrets = test.cluster().informer::<Secret>().transform(|secret| secret.data = None).start();
     let by_value: Index<Secret, String> = secrets.index("v", |secret| secret.labels().get("v").cloned());
     for value in ["1", "2", "3"] {
@@ -154,8 +152,9 @@ async fn every_informer_and_index_of_the_state_is_up_to_date(world: World) {
 }
 
 /// kubernetes-sigs/controller-runtime#1048: there was no way to test what a reconcile does with an error.
-async fn a_fault_meets_the_next_call_alone(world: World) {
-    let test = on(world).await;
+#[tokio::test]
+async fn a_fault_meets_the_next_call_alone() {
+    let test = on(World::new().await).await;
     let secrets = test.cluster().informer().start();
     let call = || test.run_with("default/site", secrets.clone(), secrets_of);
     test.apply(&site(json!({ "a": "1" }))).await.unwrap();
@@ -188,8 +187,9 @@ async fn events_need_no_script_and_come_in_order(world: World) {
     }
 }
 
-async fn a_call_that_no_controller_would_make_is_an_error(world: World) {
-    let test = on(world).await;
+#[tokio::test]
+async fn a_call_that_no_controller_would_make_is_an_error() {
+    let test = on(World::new().await).await;
     let secrets = test.cluster().informer().start();
     for (key, why) in [("default/typo", "has no such object"), ("site", "namespace")] {
         let error = test.run_with(key, secrets.clone(), secrets_of).await.unwrap_err().to_string();

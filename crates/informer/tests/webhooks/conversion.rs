@@ -3,6 +3,7 @@
 use kube::core::crd::merge_crds;
 use kube::{CustomResourceExt, ResourceExt};
 use kube_informer::{WebhookEndpoint, Webhooks};
+use kube_informer_testkit::Server;
 use serde_json::{Value, json};
 
 use crate::Operator;
@@ -138,4 +139,35 @@ async fn an_object_of_any_depth_that_can_be_stored_is_converted_with_its_list() 
         let has_both = answer.contains(r#""spec":{"two":1}"#) && answer.contains(r#""spec":{"novel":DEEP}"#);
         assert_eq!(has_both, result == "Success", "{answer}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_real_server_lists_a_deep_object_in_another_version() {
+    let (server, both) =
+        (Server::real().await.unwrap(), |it: Webhooks| it.convert(one_to_two).convert(two_to_one));
+    let operator = Operator::start(both).await;
+    let mut crd = merge_crds(vec![v1::Disk::crd(), v2::Disk::crd()], "v1").unwrap();
+    let open =
+        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    crd.spec
+        .versions
+        .iter_mut()
+        .for_each(|version| version.schema = serde_json::from_value(open.clone()).unwrap());
+    let endpoint =
+        WebhookEndpoint::url(format!("https://{}", operator.address), operator.tls.authority.pem());
+    let mut manifests = both(Webhooks::new("", "")).manifests("disks", &endpoint, [crd]).unwrap();
+    server.install_crd(&serde_json::from_value(manifests["items"][0].take()).unwrap()).await.unwrap();
+
+    let (client, deep) = (server.client(), format!("{}1{}", "[".repeat(300), "]".repeat(300)));
+    let path = |version: &str| format!("/apis/example.com/{version}/namespaces/default/disks");
+    let mut object = disk("v1", "deep", json!({ "one": 1, "novel": "DEEP" }));
+    object["metadata"] = json!({ "name": "deep" });
+    let create = http::Request::post(path("v1")).header("content-type", "application/json");
+    client
+        .request_text(create.body(object.to_string().replace(r#""DEEP""#, &deep).into()).unwrap())
+        .await
+        .unwrap();
+    let list = client.request_text(http::Request::get(path("v2")).body(Vec::new()).unwrap()).await.unwrap();
+    assert!(list.contains(&format!(r#""spec":{{"novel":{deep},"two":1}}"#)), "{list}");
 }
