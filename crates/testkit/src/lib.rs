@@ -26,6 +26,8 @@ mod options;
 mod protection;
 mod proxy;
 mod real;
+#[cfg(feature = "reconcile")]
+mod reconcile;
 pub mod recording;
 mod relay;
 mod request;
@@ -38,6 +40,8 @@ pub use error::Error;
 pub use fault::Fault;
 pub use options::StreamingLists;
 pub use proxy::Proxy;
+#[cfg(feature = "reconcile")]
+pub use reconcile::{ReconcileTest, Reconciled};
 pub use relay::Relay;
 pub use request::{Request, Verb};
 pub use server::{Backup, Builder, Server};

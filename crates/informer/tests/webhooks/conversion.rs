@@ -3,6 +3,7 @@
 use kube::core::crd::merge_crds;
 use kube::{CustomResourceExt, ResourceExt};
 use kube_informer::{WebhookEndpoint, Webhooks};
+use kube_informer_testkit::Server;
 use serde_json::{Value, json};
 
 use crate::Operator;
@@ -120,4 +121,53 @@ fn a_missing_conversion_is_found_before_any_request() {
     let one_way = Webhooks::new("", "").convert(one_to_two);
     assert!(error(&one_way).contains("none converts it back"));
     assert!(error(&one_way.convert(two_to_one)).contains("no function converts Disk from example.com/v3"));
+}
+
+/// The server stores objects of up to 10,000 levels, and one that cannot be converted fails every list.
+#[tokio::test]
+async fn an_object_of_any_depth_that_can_be_stored_is_converted_with_its_list() {
+    let operator = Operator::start(|it| it.convert(one_to_two).convert(two_to_one)).await;
+    for (levels, result) in [(200, "Success"), (9_990, "Success"), (20_000, "more than 10000 levels")] {
+        let deep = format!("{}1{}", r#"{"a":["#.repeat(levels / 2), "]}".repeat(levels / 2));
+        let objects =
+            [disk("v1", "plain", json!({ "one": 1 })), disk("v1", "deep", json!({ "novel": "DEEP" }))];
+        let request = json!({ "uid": "1", "desiredAPIVersion": "example.com/v2", "objects": objects });
+        let review = json!({ "request": request }).to_string().replace(r#""DEEP""#, &deep);
+        let (code, answer) = operator.ask("POST /convert?timeout=30s", &review).await;
+        let answer = answer.replace(&deep, "DEEP");
+        assert!(code == 200 && answer.contains(result), "{answer}");
+        let has_both = answer.contains(r#""spec":{"two":1}"#) && answer.contains(r#""spec":{"novel":DEEP}"#);
+        assert_eq!(has_both, result == "Success", "{answer}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_real_server_lists_a_deep_object_in_another_version() {
+    let (server, both) =
+        (Server::real().await.unwrap(), |it: Webhooks| it.convert(one_to_two).convert(two_to_one));
+    let operator = Operator::start(both).await;
+    let mut crd = merge_crds(vec![v1::Disk::crd(), v2::Disk::crd()], "v1").unwrap();
+    let open =
+        json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    crd.spec
+        .versions
+        .iter_mut()
+        .for_each(|version| version.schema = serde_json::from_value(open.clone()).unwrap());
+    let endpoint =
+        WebhookEndpoint::url(format!("https://{}", operator.address), operator.tls.authority.pem());
+    let mut manifests = both(Webhooks::new("", "")).manifests("disks", &endpoint, [crd]).unwrap();
+    server.install_crd(&serde_json::from_value(manifests["items"][0].take()).unwrap()).await.unwrap();
+
+    let (client, deep) = (server.client(), format!("{}1{}", "[".repeat(300), "]".repeat(300)));
+    let path = |version: &str| format!("/apis/example.com/{version}/namespaces/default/disks");
+    let mut object = disk("v1", "deep", json!({ "one": 1, "novel": "DEEP" }));
+    object["metadata"] = json!({ "name": "deep" });
+    let create = http::Request::post(path("v1")).header("content-type", "application/json");
+    client
+        .request_text(create.body(object.to_string().replace(r#""DEEP""#, &deep).into()).unwrap())
+        .await
+        .unwrap();
+    let list = client.request_text(http::Request::get(path("v2")).body(Vec::new()).unwrap()).await.unwrap();
+    assert!(list.contains(&format!(r#""spec":{{"novel":{deep},"two":1}}"#)), "{list}");
 }
