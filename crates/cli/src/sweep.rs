@@ -51,6 +51,7 @@ fn sweep(args: args::Sweep, namespace: Option<String>) -> Sweep<'static> {
     sweep = args.ignore.iter().fold(sweep, |sweep, (kind, pointer)| sweep.ignore(kind, pointer));
     sweep = namespace.into_iter().fold(sweep, Sweep::namespace);
     sweep = args.only.into_iter().fold(sweep, Sweep::only);
+    sweep = args.longest_retry.into_iter().fold(sweep, Sweep::longest_retry);
     sweep = args.jobs.into_iter().fold(sweep, Sweep::jobs);
     sweep = args.junit.into_iter().fold(sweep, Sweep::junit);
     sweep = args.save_to.into_iter().fold(sweep, Sweep::save_to);

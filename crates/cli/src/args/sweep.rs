@@ -53,7 +53,10 @@ pub(crate) struct Sweep {
     /// The program is at rest once it has changed nothing for this long
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration, help_heading = "Cases")]
     pub(crate) quiet_for: Duration,
-    /// How many cases run at once [default: four for each core, or one with --real]
+    /// Wait for a retry after this long before reporting a failure [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Cases")]
+    pub(crate) longest_retry: Option<Duration>,
+    /// How many cases run at once [default: four for each core, or one for each with --real]
     #[arg(short, long, value_name = "COUNT", help_heading = "Cases")]
     pub(crate) jobs: Option<usize>,
     /// Write the results as JUnit XML

@@ -94,7 +94,7 @@ async fn a_right_program_passes_side_by_side_and_its_least_role_is_printed() {
 #[tokio::test]
 async fn a_finding_exits_with_1_and_leaves_a_recording_that_replays() {
     let folder = folder();
-    let ended = run(sweep(folder.path(), "--only refused", "CARELESS=1")).await;
+    let ended = run(sweep(folder.path(), "--only refused --longest-retry 2s", "CARELESS=1")).await;
     assert_eq!(ended.code, Some(1), "{ended:?}");
     for words in [
         "Secret default/page is missing",

@@ -80,10 +80,10 @@ impl Fixture {
         Ok(server)
     }
 
-    pub(super) async fn give_back(&self, server: Server, api: &Api, world: World<'_>) -> Result<()> {
-        if server.is_real() && world.undo(api).await? {
+    /// A server that cannot be tidied is stopped.
+    pub(super) async fn give_back(&self, server: Server, api: &Api, world: World<'_>) {
+        if server.is_real() && world.undo(api).await.unwrap_or(false) {
             self.spares.borrow_mut().push(server);
         }
-        Ok(())
     }
 }

@@ -13,9 +13,9 @@ use super::state::{Difference, Shape, State};
 const KEPT: [&str; 6] =
     ["PersistentVolumeClaim", "PersistentVolume", "Namespace", "Job", "ControllerRevision", "ReplicaSet"];
 const WORKLOADS: [&str; 4] = ["Deployment", "StatefulSet", "DaemonSet", "Pod"];
-/// With one of these in a spec or a status, a controller has a reason to leave all as it was.
-const HOLDING: [&str; 8] =
-    ["error", "invalid", "fail", "missing", "not found", "notfound", "paus", "suspend"];
+/// With one of these in its status, or of the next anywhere, a controller has a reason to leave all as it was.
+const ERRORS: [&str; 6] = ["error", "invalid", "fail", "missing", "not found", "notfound"];
+const PAUSES: [&str; 2] = ["paus", "suspend"];
 
 #[derive(Default)]
 pub(super) struct Leftovers {
@@ -27,7 +27,7 @@ pub(super) struct Leftovers {
 /// `direct` is the state of a controller that was started after `step`.
 pub(super) fn leftovers(clean: &Record, step: usize, direct: &State) -> Leftovers {
     let (before, now) = (&clean.steps[step - 1].state, &clean.steps[step].state);
-    if is_holding(before, now) {
+    if is_holding(clean, step) {
         return Leftovers::default();
     }
     // The direct run lacks the steps that wrote to children, as those that mark them ready do. So it is compared only
@@ -36,6 +36,10 @@ pub(super) fn leftovers(clean: &Record, step: usize, direct: &State) -> Leftover
         (1..step).find(|&step| clean.steps[step].user_writes.iter().any(|write| write.is_to_child));
     let base = first_to_child.map_or(before, |step| &clean.steps[step - 1].state);
     let changes = now.differences(base);
+    let changes_so_far: Vec<Difference> = (1..=step)
+        .flat_map(|step| clean.steps[step].state.differences(&clean.steps[step - 1].state))
+        .filter(|change| change.shape == Shape::Field)
+        .collect();
     let is_deleted =
         |old: &&Item| old.origin != Origin::Controller && now.by_alias(&old.alias).next().is_none();
     let deleted: Vec<&Item> = before.items.iter().filter(is_deleted).collect();
@@ -77,13 +81,19 @@ pub(super) fn leftovers(clean: &Record, step: usize, direct: &State) -> Leftover
                 true
             }
             Shape::Field => {
-                let is_stale = !changes.iter().any(|change| change.overlaps(&found));
                 let is_status = found.pointer.starts_with("/status");
+                // A count or a status that any step has changed may tell of that step.
+                let changes = if is_status || is_count(&found) { &changes_so_far } else { &changes };
+                let is_stale = !changes.iter().any(|change| change.overlaps(&found));
+                let may_tell_history = is_status
+                    || is_count(&found)
+                    || ["/annotations/", "/labels/"].iter().any(|part| found.pointer.contains(part));
                 match first_to_child {
                     Some(_) => is_stale && !is_status,
-                    None => {
-                        is_stale || found.pointer == "/status/observedGeneration" || !may_tell_history(&found)
+                    None if found.pointer.ends_with("/observedGeneration") => {
+                        found.pointer == "/status/observedGeneration"
                     }
+                    None => is_stale || !may_tell_history,
                 }
             }
         };
@@ -94,22 +104,30 @@ pub(super) fn leftovers(clean: &Record, step: usize, direct: &State) -> Leftover
     leftovers
 }
 
-fn may_tell_history(found: &Difference) -> bool {
-    let is_count =
-        |value: &Value| value.is_number() || value.as_str().is_some_and(|text| text.parse::<u64>().is_ok());
-    found.pointer.starts_with("/status")
-        || ["/annotations/", "/labels/"].iter().any(|part| found.pointer.contains(part))
-        || (is_count(&found.is) && is_count(&found.expected))
+/// What cannot be changed, and the labels and annotations that an older controller added, which others may rely on.
+pub(super) fn may_outlast_an_upgrade(found: &Difference) -> bool {
+    let is_in = |parts: &[&str]| parts.iter().any(|part| found.pointer.contains(part));
+    is_in(&["/selector", "/volumeClaimTemplates", "/template/metadata/labels"])
+        || (found.expected.is_null() && is_in(&["/labels", "/annotations"]))
 }
 
-fn is_holding(before: &State, now: &State) -> bool {
+fn is_count(found: &Difference) -> bool {
+    let is_count =
+        |value: &Value| value.is_number() || value.as_str().is_some_and(|text| text.parse::<u64>().is_ok());
+    is_count(&found.is) && is_count(&found.expected)
+}
+
+/// Whether the step has paused the controller, or made it report an error.
+pub(super) fn is_holding(clean: &Record, step: usize) -> bool {
+    let (before, now) = (&clean.steps[step - 1].state, &clean.steps[step].state);
     let is_users = |change: &&Difference| now.primaries().any(|primary| primary.alias == change.alias);
     now.differences(before).iter().filter(is_users).any(|change| {
-        let words = |value: &Value| match value {
+        let text = |value: &Value| match value {
             Value::Null | Value::Bool(false) => String::new(),
             value => format!("{} {value}", change.pointer).to_lowercase(),
         };
-        let (new, old) = (words(&change.is), words(&change.expected));
-        HOLDING.iter().any(|word| new.matches(word).count() > old.matches(word).count())
+        let (new, old) = (text(&change.is), text(&change.expected));
+        let errors = ERRORS.iter().filter(|_| change.pointer.starts_with("/status"));
+        errors.chain(&PAUSES).any(|word| new.matches(word).count() > old.matches(word).count())
     })
 }

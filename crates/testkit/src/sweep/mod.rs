@@ -239,6 +239,13 @@ impl<'a> Sweep<'a> {
         self
     }
 
+    /// In real time, a case that has failed is repeated with a wait that outlasts a retry after this long. By default
+    /// the wait is 75 seconds.
+    pub fn longest_retry(mut self, time: Duration) -> Self {
+        self.script.longest_retry = Some(time);
+        self
+    }
+
     /// Gives the controller a clock that does not jump. That is slow, but one that waits for another thread, another
     /// process or the time of day needs it.
     pub fn real_time(mut self) -> Self {
@@ -247,7 +254,7 @@ impl<'a> Sweep<'a> {
     }
 
     /// How many cases run at once, each on a server of its own. They share your fakes, so for a function the default is
-    /// one. For a program it is four for each core, or one for each on a real server.
+    /// one. For a program it is four for each core, or one for each on a real server, and at most 16.
     pub fn jobs(mut self, count: usize) -> Self {
         self.script.jobs = Some(count);
         self

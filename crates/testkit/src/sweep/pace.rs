@@ -40,9 +40,16 @@ impl Pace {
         }
     }
 
+    /// For a controller whose two runs without faults differ.
+    pub(super) fn with_longer_rest(self) -> Self {
+        Self { quiet: 3 * self.quiet, before_blame: 4 * self.quiet, ..self }
+    }
+
     /// For the repeat of a run that failed in real time. By default it outlasts a retry after a minute, which is kopf's.
-    pub(super) fn slower(self) -> Self {
-        let before_blame = (15 * self.quiet).min(Duration::from_secs(75)).max(3 * self.quiet);
+    pub(super) fn slower(self, longest_retry: Option<Duration>) -> Self {
+        let by_default = (15 * self.quiet).min(Duration::from_secs(75));
+        let before_blame =
+            longest_retry.map_or(by_default, |retry| retry + self.before_blame).max(3 * self.quiet);
         Self { before_blame, brief: 2 * self.brief, pause: 4 * self.pause, ..self }
     }
 }

@@ -27,7 +27,10 @@ pub(super) fn cases(script: &Script<'_>, first: &Record, second: &Record) -> Vec
     // In a step that only looks, a read is a timer's, and comes at another moment in each run.
     let has_cause =
         |read: &Point| read.step() == 0 || first.writes_in(read.step()) || first.acts_outside(read.step());
-    for (point, number) in Point::all(&first.reads, &second.reads).into_iter().filter(has_cause).zip(1..) {
+    // A program's informers race, and a case must keep its name.
+    let mut reads = Point::all(&first.reads, &second.reads);
+    reads.sort_by_cached_key(|read| (read.step(), read.made.description.clone()));
+    for (point, number) in reads.into_iter().filter(has_cause).zip(1..) {
         plan.add("read", number, Fault::Read(point));
     }
     for type_name in &first.watched {

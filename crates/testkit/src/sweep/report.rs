@@ -7,7 +7,7 @@ use super::case::kind_of;
 use super::role::Rights;
 use super::schedule::{CLEAN, Failure, Finished, Results, Verdict};
 use super::script::Script;
-use super::stop::Stop;
+use super::stop::{Remedy, Stop};
 use crate::Error;
 use crate::error::{IoContext, Result};
 
@@ -187,6 +187,13 @@ pub(super) fn describe(script: &Script<'_>, case: &str, failure: &Failure) -> St
     }
     let mut lines = advice(script, case, failure);
     if case != CLEAN {
+        if script.real_time
+            && matches!(stop, Stop::Differs { .. })
+            && matches!(kind_of(case), "refused" | "lost" | "read" | "conflict")
+        {
+            let option = if script.caller == Caller::Test { ".longest_retry(..)" } else { "--longest-retry" };
+            lines.push(format!("If it retries later than that, raise {option}"));
+        }
         let test = test_name().map(|name| format!(" {name}")).unwrap_or_default();
         lines.push(match script.caller {
             Caller::Test => format!("To run this case alone: {CASE_VARIABLE}={case} cargo test{test}"),
@@ -210,7 +217,10 @@ fn advice(script: &Script<'_>, case: &str, failure: &Failure) -> Vec<String> {
         Caller::Command => "If it takes its time, raise --quiet-for.",
     };
     match &failure.stop {
-        Stop::Restless(_, Some(check)) => vec![format!("If that is meant, add {}", skip(check))],
+        Stop::Restless(_, Remedy::Skip(check)) => vec![format!("If that is meant, add {}", skip(check))],
+        Stop::Restless(_, Remedy::Ignore(kind, pointer)) if case == CLEAN => {
+            vec![format!("If that is a heartbeat or a counter, add {}", ignore((kind, pointer)))]
+        }
         Stop::Idle if in_a_test => {
             vec![format!("Give it work with .step(..), and the types that it watches with .crd(..). {slow}")]
         }

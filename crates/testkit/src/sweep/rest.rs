@@ -77,10 +77,12 @@ impl Rest {
         }
     }
 
-    /// A write that the controller still retries in vain, although nothing changes any more.
-    pub(super) fn rejected_write(&self) -> Option<String> {
+    /// A write that the controller still retries in vain, although nothing changes any more. A delay that doubles has
+    /// its last try in the second half of any time, so one that has none after the first quarter has given up.
+    pub(super) fn rejected_write(&self, now: Duration) -> Option<String> {
+        let recently = self.since + REACTION.max(now.saturating_sub(self.since) / 4);
         let (write, Rejected { times, answer, .. }) = self.rejected.iter().find(|(_, rejected)| {
-            rejected.times > if rejected.is_conflict { 2 } else { 1 } && !self.is_reacting(rejected.last)
+            rejected.times > if rejected.is_conflict { 2 } else { 1 } && rejected.last > recently
         })?;
         Some(format!("it has tried \"{write}\" {times} times, and still {answer}"))
     }

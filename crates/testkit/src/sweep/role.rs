@@ -7,7 +7,8 @@ use std::path::Path;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 
-use super::manifest;
+use super::api::meta;
+use super::manifest::{self, Document};
 use crate::error::Result;
 use crate::{Error, Request, Verb};
 
@@ -20,12 +21,23 @@ pub(super) struct Right {
     resource: String,
     name: Option<String>,
     is_in_a_namespace: bool,
+    /// It may be a part of a leader election.
+    is_for_election: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Role {
-    /// Each with whether it is a ClusterRole's. A Role's hold in any one namespace: manifests leave that to the installer.
-    rules: Vec<(PolicyRule, bool)>,
+    rules: Vec<(PolicyRule, Reach)>,
+}
+
+#[derive(Clone, Copy)]
+enum Reach {
+    Cluster,
+    /// Any one namespace, since manifests leave that to whoever installs them.
+    Namespace,
+    /// A Role for leader election is bound in the operator's own namespace. Here that is also the namespace of the
+    /// steps, where its rights to ConfigMaps and Events would hide those that the operator lacks.
+    Election,
 }
 
 /// The verbs that were used, by API group and resource.
@@ -34,7 +46,7 @@ pub(super) struct Rights(BTreeMap<(String, String), BTreeSet<String>>);
 
 impl Right {
     /// None for what every user may do.
-    pub(super) fn of(request: &Request) -> Option<Self> {
+    pub(super) fn of(request: &Request, body: &[u8]) -> Option<Self> {
         let target = request.target.as_ref().filter(|target| !target.plural.starts_with("selfsubject"))?;
         let verb = match request.verb {
             Verb::Delete if target.name.is_none() => "deletecollection".to_owned(),
@@ -50,14 +62,16 @@ impl Right {
             group: target.group.clone(),
             resource: format!("{}{part}", target.plural),
             name: target.name.clone().or(selected),
+            is_for_election: target.plural == "leases"
+                || request.verb == Verb::Get
+                || String::from_utf8_lossy(body).to_lowercase().contains("leader"),
             is_in_a_namespace: target.namespace.is_some()
                 || (target.plural == "namespaces" && target.name.is_some()),
         })
     }
 
-    /// What an apply also needs, if the object is not there.
-    pub(super) fn to_create(&self) -> Self {
-        Self { verb: "create".to_owned(), ..self.clone() }
+    pub(super) fn with_verb(&self, verb: &str) -> Self {
+        Self { verb: verb.to_owned(), ..self.clone() }
     }
 
     /// Such as `create resource "events" in API group ""`.
@@ -74,15 +88,31 @@ impl Right {
 
 impl Role {
     pub(super) fn read(&mut self, path: &Path) -> Result<()> {
-        let mut documents = manifest::read(path)?;
-        documents.retain(|document| matches!(document.kind(), "Role" | "ClusterRole"));
-        if documents.is_empty() {
+        let documents = manifest::read(path)?;
+        let is_role = |document: &&Document| matches!(document.kind(), "Role" | "ClusterRole");
+        if !documents.iter().any(|document| is_role(&document)) {
             return Err(Error::Invalid(format!("{} has no Role and no ClusterRole", path.display())));
         }
-        for document in documents {
-            let rules: Option<Vec<PolicyRule>> = document.field("rules")?;
-            self.rules
-                .extend(rules.into_iter().flatten().map(|rule| (rule, document.kind() == "ClusterRole")));
+        let bindings =
+            Vec::from_iter(documents.iter().filter(|document| document.kind().ends_with("RoleBinding")));
+        for role in documents.iter().filter(is_role) {
+            let name = meta(&role.object, "name");
+            let names_it = |binding: &&&Document| {
+                binding.object["roleRef"]["kind"] == role.kind() && binding.object["roleRef"]["name"] == name
+            };
+            // Beside bindings, a role without one is for someone else, such as an editor of the operator's objects.
+            let kinds = match bindings.is_empty() {
+                true => vec![role.kind()],
+                false => bindings.iter().filter(names_it).map(|binding| binding.kind()).collect(),
+            };
+            let reach = match kinds[..] {
+                [] => continue,
+                _ if kinds.iter().any(|kind| kind.starts_with("Cluster")) => Reach::Cluster,
+                _ if name.contains("leader") => Reach::Election,
+                _ => Reach::Namespace,
+            };
+            let rules: Option<Vec<PolicyRule>> = role.field("rules")?;
+            self.rules.extend(rules.into_iter().flatten().map(|rule| (rule, reach)));
         }
         Ok(())
     }
@@ -90,10 +120,15 @@ impl Role {
     pub(super) fn allows(&self, right: &Right) -> bool {
         let has = |list: &[String], word: &str| list.iter().any(|item| item == word || item == "*");
         let of_any_resource = right.resource.split_once('/').map(|(_, part)| format!("*/{part}"));
-        self.rules.iter().any(|(rule, is_cluster_wide)| {
+        self.rules.iter().any(|(rule, reach)| {
+            let is_reached = match reach {
+                Reach::Cluster => true,
+                Reach::Namespace => right.is_in_a_namespace,
+                Reach::Election => right.is_in_a_namespace && right.is_for_election,
+            };
             let resources = rule.resources.as_deref().unwrap_or_default();
             let names = rule.resource_names.as_deref().unwrap_or_default();
-            (*is_cluster_wide || right.is_in_a_namespace)
+            is_reached
                 && has(&rule.verbs, &right.verb)
                 && has(rule.api_groups.as_deref().unwrap_or_default(), &right.group)
                 && (has(resources, &right.resource)

@@ -24,13 +24,15 @@ use super::record::Record;
 use super::role::Rights;
 use super::run::{Baseline, Evidence, Played, Run};
 use super::script::Script;
-use super::state::State;
+use super::state::{Difference, State};
 use super::stop::{Note, Stop};
 use crate::Error;
 use crate::error::Result;
 
 /// What stands for a case's name, where a run without faults fails.
 pub(super) const CLEAN: &str = "clean-1";
+/// By default. One task drives them all, and each takes dozens of file descriptors.
+const MOST_JOBS: usize = 16;
 
 pub(super) struct Results {
     pub(super) cases: Vec<Finished>,
@@ -68,6 +70,7 @@ struct Schedule<'a> {
     fixture: &'a Fixture,
     progress: &'a Progress,
     rights: RefCell<Rights>,
+    pace: Cell<Pace>,
     has_ended: Cell<bool>,
     /// By step.
     direct: RefCell<BTreeMap<usize, State>>,
@@ -77,7 +80,16 @@ struct Schedule<'a> {
 pub(super) async fn sweep(script: &Script<'_>, fixture: &Fixture) -> Result<Results> {
     let progress = Progress::start(script.caller);
     let (rights, has_ended, direct, finished) = Default::default();
-    let schedule = Schedule { script, fixture, progress: &progress, rights, has_ended, direct, finished };
+    let schedule = Schedule {
+        script,
+        fixture,
+        progress: &progress,
+        pace: script.pace().into(),
+        rights,
+        has_ended,
+        direct,
+        finished,
+    };
     let cases = progress.during(schedule.run()).await?;
     let server = if fixture.is_real { "a real kube-apiserver" } else { "the embedded server" };
     Ok(Results {
@@ -89,18 +101,26 @@ pub(super) async fn sweep(script: &Script<'_>, fixture: &Fixture) -> Result<Resu
     })
 }
 
+impl Finished {
+    /// Whether two runs may differ because one was taken to be at rest too soon. A random value has a fixed length.
+    fn may_be_haste(&self) -> bool {
+        let is_random = |field: &Difference| {
+            field.is.as_str().zip(field.expected.as_str()).is_some_and(|(a, b)| a.len() == b.len())
+        };
+        let Verdict::Failed(failure) = &self.verdict else { return false };
+        matches!(&failure.stop, Stop::Differs { differences, .. } if !differences.iter().all(is_random))
+    }
+}
+
 impl Schedule<'_> {
     async fn run(&self) -> Result<Vec<Finished>> {
-        let first = match self.without_faults("first run", None).await? {
-            Ok(record) => record,
-            Err(failed) => return Ok(vec![failed]),
-        };
-        // In another second, so that a time of any format differs by chance.
-        let into_second =
-            Duration::from_nanos(jiff::Timestamp::now().subsec_nanosecond().unsigned_abs().into());
-        sleep(Duration::from_secs(1).saturating_sub(into_second)).await;
-        let second = match self.without_faults("second run", Some(&first)).await? {
-            Ok(record) => record,
+        let mut clean = self.twice_without_faults().await?;
+        if self.script.real_time && clean.as_ref().is_err_and(Finished::may_be_haste) {
+            self.pace.set(self.pace.get().with_longer_rest());
+            clean = self.twice_without_faults().await?;
+        }
+        let (first, second) = match clean {
+            Ok(records) => records,
             Err(failed) => return Ok(vec![failed]),
         };
         let all = plan::cases(self.script, &first, &second);
@@ -123,7 +143,7 @@ impl Schedule<'_> {
             .filter(|case| !matches!(case.fault, Fault::Role | Fault::Direct(_)))
             .collect();
         let total = of_role.len() + direct.len() + others.len();
-        let pace = self.script.pace();
+        let pace = self.pace.get();
 
         self.play_all(&of_role, &first, pace, self.jobs(), total).await?;
         self.repeat_failures(&of_role, &first).await?;
@@ -148,13 +168,26 @@ impl Schedule<'_> {
             .collect())
     }
 
+    async fn twice_without_faults(&self) -> Result<Result<(Record, Record), Finished>> {
+        let first = match self.without_faults("first run", None).await? {
+            Ok(record) => record,
+            Err(failed) => return Ok(Err(failed)),
+        };
+        // In another second, so that a time of any format differs by chance.
+        let into_second =
+            Duration::from_nanos(jiff::Timestamp::now().subsec_nanosecond().unsigned_abs().into());
+        sleep(Duration::from_secs(1).saturating_sub(into_second)).await;
+        let second = self.without_faults("second run", Some(&first)).await?;
+        Ok(second.map(|second| (first, second)))
+    }
+
     async fn without_faults(&self, title: &str, first: Option<&Record>) -> Result<Result<Record, Finished>> {
         self.progress.set(format!("{title} without faults"));
         self.progress.mark(title, "no faults");
         let (began, direct) = (Instant::now(), BTreeMap::new());
         let baseline = first.map(|clean| Baseline { clean, direct: &direct, enforces_role: false });
         let Played { record, stop, evidence, .. } =
-            Run::play(self.script, self.fixture, self.script.pace(), None, baseline).await?;
+            Run::play(self.script, self.fixture, self.pace.get(), None, baseline).await?;
         self.rights.borrow_mut().add_all(&record.rights);
         let Some(stop) = stop.or_else(|| record.writes.is_empty().then_some(Stop::Idle)) else {
             return Ok(Ok(record));
@@ -190,8 +223,8 @@ impl Schedule<'_> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         self.script.jobs.unwrap_or(match self.script.controller {
             Controller::Function(_) => 1,
-            Controller::Program(_) if self.fixture.is_real => cores,
-            Controller::Program(_) => 4 * cores,
+            Controller::Program(_) if self.fixture.is_real => cores.min(MOST_JOBS),
+            Controller::Program(_) => (4 * cores).min(MOST_JOBS),
         })
     }
 
@@ -210,7 +243,7 @@ impl Schedule<'_> {
             }
             let done = self.finished.borrow().len();
             if done < total {
-                self.progress.set(format!("{done} of {total} cases done, {} failed", self.failed(&[]).len()));
+                self.progress.set(format!("{done} of {total} cases done, {} failed", self.failed().len()));
             }
             let finished = self.play(case, clean, pace).await?;
             self.finished.borrow_mut().insert(case.name.clone(), finished);
@@ -223,15 +256,20 @@ impl Schedule<'_> {
         let (began, planned) = (Instant::now(), case.fault.sentence(self.script));
         self.progress.mark(&case.name, &planned);
         let lacks_rights =
-            !matches!(case.fault, Fault::Role) && self.failed(&[]).iter().any(|name| kind_of(name) == "role");
+            !matches!(case.fault, Fault::Role) && self.failed().iter().any(|name| kind_of(name) == "role");
         let direct = self.direct.borrow().clone();
         let baseline = Baseline { clean, direct: &direct, enforces_role: !lacks_rights };
         let Played { mut record, stop, struck, mut notes, evidence } =
-            Run::play(self.script, self.fixture, pace, Some(&case.fault), Some(baseline)).await?;
+            match Run::play(self.script, self.fixture, pace, Some(&case.fault), Some(baseline)).await {
+                Ok(played) => played,
+                // What the other cases have found must not be lost.
+                Err(error) => Played::failed_to_start(error)?,
+            };
 
         self.rights.borrow_mut().add_all(&record.rights);
         if let Fault::Direct(step) = case.fault
-            && matches!(stop, None | Some(Stop::Differs { .. }))
+            && struck.is_some()
+            && matches!(stop, None | Some(Stop::Differs { .. } | Stop::NotReached))
         {
             self.direct.borrow_mut().insert(step, std::mem::take(&mut record.steps[step].state));
         }
@@ -251,13 +289,12 @@ impl Schedule<'_> {
         Ok(Finished { name: case.name.clone(), verdict, notes, took: began.elapsed() })
     }
 
-    /// The names of the cases that have failed: of these, or of all if there are none.
-    fn failed(&self, among: &[&Case]) -> Vec<String> {
+    fn failed(&self) -> Vec<String> {
         let finished = self.finished.borrow();
-        let failed = finished.values().filter(|case| matches!(case.verdict, Verdict::Failed(_)));
-        failed
+        finished
+            .values()
+            .filter(|case| matches!(case.verdict, Verdict::Failed(_)))
             .map(|case| case.name.clone())
-            .filter(|name| among.is_empty() || among.iter().any(|case| case.name == *name))
             .collect()
     }
 
@@ -268,29 +305,37 @@ impl Schedule<'_> {
         }
     }
 
-    /// A program that has exited is repeated alone, since it may have wanted a port that another had.
     async fn repeat_failures(&self, cases: &[&Case], clean: &Record) -> Result<()> {
         if !self.script.real_time {
             return Ok(());
         }
-        let has_exited = |case: &Case| self.stop_of(case, |stop| matches!(stop, Stop::Ended(_)));
-        let [exited, others] = [true, false].map(|exited| {
-            Vec::from_iter(cases.iter().copied().filter(|case| has_exited(case) == Some(exited)))
-        });
-        let pace = self.script.pace().slower();
-        // Those that fail again spend their time on the long wait, so more of them fit.
-        let jobs = if self.script.jobs.is_none() && self.jobs() > 1 && !self.fixture.is_real {
-            2 * self.jobs()
-        } else {
-            self.jobs()
+        // A failure that is not repeated, because the sweep has ended, must not count.
+        let take_failed = |has_exited: bool| {
+            let is_due = |stop: &Stop| !stop.ends_the_sweep() && matches!(stop, Stop::Ended(_)) == has_exited;
+            let failed =
+                Vec::from_iter(cases.iter().copied().filter(|case| self.stop_of(case, is_due) == Some(true)));
+            failed.iter().for_each(|case| drop(self.finished.borrow_mut().remove(&case.name)));
+            failed
         };
-        self.progress.set(format!("repeating {} failed cases with longer waits", others.len()));
-        self.play_all(&others, clean, pace, jobs, 0).await?;
+        let (failed, pace) = (take_failed(false), self.slower());
+        self.progress.set(format!("repeating {} failed cases with longer waits", failed.len()));
+        self.play_all(&failed, clean, pace, self.jobs(), 0).await?;
+
+        // It may have wanted a port that another had.
+        let exited = take_failed(true);
         self.progress.set(format!(
             "repeating alone {} cases in which the program exited; if it listens on a fixed port, give it {{port}}",
             exited.len()
         ));
         self.play_all(&exited, clean, pace, 1, 0).await
+    }
+
+    fn slower(&self) -> Pace {
+        if self.script.real_time {
+            self.pace.get().slower(self.script.longest_retry)
+        } else {
+            self.pace.get()
+        }
     }
 
     async fn check_moved_steps(&self, cases: &[&Case], clean: &Record) -> Result<()> {
@@ -300,8 +345,11 @@ impl Schedule<'_> {
             if are_only_writes.iter().all(|(known, _)| *known != steps) {
                 self.progress.set("checking that the steps which were moved do nothing but write".to_owned());
                 let control = Case { name: "control".to_owned(), fault: Fault::Repeat(steps.clone()) };
-                let verdict = self.play(&control, clean, self.script.pace()).await?.verdict;
-                are_only_writes.push((steps.clone(), !matches!(verdict, Verdict::Failed(_))));
+                let verdict = self.play(&control, clean, self.slower()).await?.verdict;
+                let differs =
+                    |failure: &Failure| matches!(failure.stop, Stop::Differs { .. } | Stop::Failed { .. });
+                are_only_writes
+                    .push((steps.clone(), !matches!(verdict, Verdict::Failed(failure) if differs(&failure))));
             }
             if are_only_writes.contains(&(steps, false)) {
                 self.finished

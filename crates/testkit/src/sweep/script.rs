@@ -34,6 +34,7 @@ pub(super) struct Script<'a> {
     pub(super) namespace: String,
     pub(super) kubelet: bool,
     pub(super) quiet: Option<Duration>,
+    pub(super) longest_retry: Option<Duration>,
     pub(super) real_time: bool,
     pub(super) jobs: Option<usize>,
     pub(super) only: Option<String>,
@@ -69,6 +70,7 @@ impl Script<'_> {
             namespace: "default".to_owned(),
             kubelet: false,
             quiet: None,
+            longest_retry: None,
             real_time: false,
             jobs: None,
             only: None,
@@ -104,8 +106,14 @@ impl Script<'_> {
                 "ignore takes a JSON pointer such as \"/status/message\", not {pointer:?}"
             )));
         }
-        if self.quiet.is_some_and(|quiet| quiet.is_zero() || quiet > LONGEST_QUIET) {
-            return Err(Error::Invalid("the quiet time must be above zero, and at most a day".into()));
+        if [self.quiet, self.longest_retry]
+            .iter()
+            .flatten()
+            .any(|time| time.is_zero() || *time > LONGEST_QUIET)
+        {
+            return Err(Error::Invalid(
+                "the quiet time and the longest retry must be above zero, and at most a day".into(),
+            ));
         }
         if self.jobs == Some(0) {
             return Err(Error::Invalid("it takes at least one job".into()));

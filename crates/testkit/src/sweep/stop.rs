@@ -25,8 +25,7 @@ pub(super) enum Stop {
         what: String,
         why: String,
     },
-    /// With the one of `CHECKS` that says so, if any.
-    Restless(String, Option<&'static str>),
+    Restless(String, Remedy),
     /// The requests that the Role does not allow.
     Forbidden(Vec<String>),
     Noted(Note),
@@ -39,6 +38,15 @@ pub(super) enum Stop {
     /// The case cannot be played, which says nothing of the controller.
     NotReached,
     Testkit(Error),
+}
+
+/// What would let a restless controller pass.
+pub(super) enum Remedy {
+    None,
+    /// One of `CHECKS`.
+    Skip(&'static str),
+    /// A kind and a pointer.
+    Ignore(String, String),
 }
 
 #[derive(Clone, PartialEq)]

@@ -259,6 +259,11 @@ impl<'a> World<'a> {
             Some(owner) => waits(owner, "foregroundDeletion"),
             None => self.collections.values().any(|collection| collection.holds(owner)),
         };
+        // The collector never deletes a cluster-scoped object for an owner that has a namespace.
+        let can_own = |owner: &Value, object: &Value| {
+            let is_namespaced = |of: &Collection| of.holds(owner) && of.target.namespace.is_some();
+            !meta(object, "namespace").is_empty() || !self.collections.values().any(is_namespaced)
+        };
         let closing = self.written().filter(|(of, object)| of.kind == "Namespace" && is_terminating(object));
         let closing: HashSet<&str> = closing.map(|(_, namespace)| meta(namespace, "name")).collect();
         let is_empty =
@@ -269,7 +274,8 @@ impl<'a> World<'a> {
                 || (!is_terminating(object) && closing.contains(meta(object, "namespace")))
                 || (object["kind"] == "Namespace" && is_terminating(object) && is_empty(meta(object, "name")))
                 || (waits(object, "foregroundDeletion") && !blocked.contains(meta(object, "uid")))
-                || (!is_terminating(object) && owners(object).iter().any(is_going))
+                || (!is_terminating(object)
+                    && owners(object).iter().any(|owner| is_going(owner) && can_own(owner, object)))
         };
         let is_established = |crd: &Value| {
             items(&crd["status"]["conditions"])

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use kube_informer::{Action, Cluster, Controller, Source};
@@ -125,8 +126,13 @@ async fn a_count_of_revisions_is_history_and_no_leftover() {
         child.data.get_or_insert_default().insert("revision".into(), revision.to_string());
         apply(&client, &child).await.map(drop)
     });
-    let report = counts.step(upgrade).skip("edit").run().await.unwrap();
-    for case in ["direct-2", "race-1", "outage-1-2"] {
+    let label = async |client| {
+        apps(&client)
+            .patch("web", &Default::default(), &Patch::Merge(json!({"metadata": {"labels": {"a": "b"}}})))
+            .await
+    };
+    let report = counts.step(upgrade).step(label).skip("edit").skip("read").skip("lost").run().await.unwrap();
+    for case in ["direct-2", "direct-3", "race-1", "outage-1-2"] {
         assert!(report.passed().iter().any(|passed| passed == case), "{report:?}");
     }
 }
@@ -227,6 +233,21 @@ async fn the_least_role_is_enough_and_each_of_its_verbs_is_needed() {
         .await;
     }
     fails(with(&least.replace("ClusterRole", "Role")), &["at the cluster scope"]).await;
+
+    // As in kubebuilder's folder, where neither of the other two roles is for the operator's work.
+    let head = "---\napiVersion: rbac.authorization.k8s.io/v1\n";
+    let role = |kind, name| {
+        format!(
+            "{head}kind: {kind}\nmetadata: {{name: {name}}}\nrules: [{{apiGroups: ['*'], resources: ['*'], verbs: ['*']}}]\n"
+        )
+    };
+    let binding =
+        |kind, name| format!("{head}kind: {kind}Binding\nroleRef: {{kind: {kind}, name: {name}}}\n");
+    let others = role("ClusterRole", "editor")
+        + &role("Role", "leader-election")
+        + &binding("Role", "leader-election");
+    let folder = least.replace(r#""create","#, "") + &binding("ClusterRole", "controller") + &others;
+    fails(with(&folder), &[r#"create resource "configmaps""#]).await;
 }
 
 #[tokio::test]
@@ -276,4 +297,39 @@ async fn the_kubelet_makes_each_generation_ready() {
     let report =
         sweep.kubelet().step(runs("1")).step(upgrade).step(runs("2")).only("crash").run().await.unwrap();
     assert_eq!(report.passed().len(), 4);
+}
+
+#[tokio::test]
+async fn a_twin_in_another_namespace_finds_a_cluster_scoped_child_that_both_name_alike() {
+    let collides = of(async |client, app| {
+        let role = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+            "metadata": {"name": app.name_any(), "labels": {"for": app.namespace()}},
+        });
+        let roles = Api::<ClusterRole>::all(client);
+        roles.patch(&app.name_any(), &PatchParams::apply("controller"), &Patch::Apply(role)).await.map(drop)
+    });
+    let error =
+        fails(collides.only("twin"), &["in another namespace", r#"/metadata/labels/for is "twin""#]).await;
+    assert_eq!(error.cases(), ["twin-2"]);
+}
+
+#[tokio::test]
+async fn in_real_time_a_controller_that_counts_its_retries_for_ever_is_judged_all_the_same() {
+    let stuck = Sweep::new(async |config| {
+        let client = Client::try_from(config)?;
+        let map = |name: &str, tries: usize| {
+            serde_json::from_value(json!({"metadata": {"name": name}, "data": {"tries": tries.to_string()}}))
+        };
+        for tries in 0.. {
+            if maps(&client).create(&Default::default(), &map("a", 0)?).await.is_ok() {
+                break;
+            }
+            apply(&client, &map("progress", tries)?).await?;
+            sleep(Duration::from_millis(500)).await;
+        }
+        pending::<anyhow::Result<()>>().await
+    });
+    let sweep = stuck.real_time().quiet_for(Duration::from_secs(1)).longest_retry(Duration::from_secs(1));
+    fails(sweep.only("crash"), &["ConfigMap default/progress is left over"]).await;
 }

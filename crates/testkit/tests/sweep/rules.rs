@@ -87,7 +87,11 @@ async fn a_heartbeat_is_rest_and_a_counter_is_not() {
         Sweep::new(async |config| write_for_ever(config, |_| jiff::Timestamp::now().to_string()).await);
     assert_eq!(heartbeat.run().await.unwrap().passed().len(), 4);
     let counter = Sweep::new(async |config| write_for_ever(config, |round| round.to_string()).await);
-    fails(counter, &["never comes to rest", "ConfigMap default/a 200 times", "/data/key"]).await;
+    fails(
+        counter,
+        &["never comes to rest", "ConfigMap default/a 200 times", r#".ignore("ConfigMap", "/data/key")"#],
+    )
+    .await;
 }
 
 #[tokio::test]

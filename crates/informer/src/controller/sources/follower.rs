@@ -52,6 +52,7 @@ pub(super) trait AnyFollower: Tracked {
     fn has_mappers(&self) -> bool;
     fn merge_time(&self) -> (MergeClock, u64);
     fn is_stuck(&self) -> bool;
+    fn is_about_to_hear_of(&self, key: &Key) -> bool;
 }
 
 impl<T: Resource + Send + Sync + 'static> Follower<T> {
@@ -114,6 +115,10 @@ impl<T: Resource + Send + Sync + 'static> AnyFollower for Follower<T> {
 
     fn is_stuck(&self) -> bool {
         self.watchdog.lock().is_stuck()
+    }
+
+    fn is_about_to_hear_of(&self, key: &Key) -> bool {
+        Follower::is_about_to_hear_of(self, key)
     }
 }
 
@@ -186,6 +191,9 @@ impl<T: Resource + Send + Sync + 'static> Shared<T> {
         if origin == Origin::Resync {
             change.old = None;
         }
+        if mappers.iter().any(|mapper| matches!(mapper.mapping, Mapping::Own | Mapping::Terminating)) {
+            self.note_orphaning(&change);
+        }
         let (mut keys, mut wakes_own) = (BTreeSet::<Key>::new(), false);
         for mapper in
             mappers.iter().filter(|mapper| origin != Origin::Resync || !mapper.source.resync.is_zero())
@@ -213,6 +221,16 @@ impl<T: Resource + Send + Sync + 'static> Shared<T> {
             self.surroundings.waker.wake_own(&change.key, wake, presence);
         }
         self.surroundings.waker.wake_each(keys, wake).await;
+    }
+
+    fn note_orphaning(&self, change: &Change<T>) {
+        let Some(new) = &change.new else {
+            return drop(self.surroundings.orphaning.lock().remove(&change.key));
+        };
+        let head = new.head(T::meta);
+        if head.deletion_time().is_some() && head.finalizers().any(|name| name == "orphan") {
+            self.surroundings.orphaning.lock().insert(change.key.clone(), head.uid().to_owned());
+        }
     }
 
     async fn wake_at_changes_of_health(&self) -> &'static str {

@@ -6,8 +6,10 @@ mod mapping;
 mod source;
 
 use std::any::Any;
+use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -114,6 +116,9 @@ struct Surroundings {
     mark: Option<Arc<Mark>>,
     waker: Waker,
     metrics: Arc<ControllerMetrics>,
+    /// The uids of the primaries that were seen to be deleted with `--cascade=orphan`. The garbage collector takes the
+    /// sign of that away within milliseconds, so a reconcile may never see it.
+    orphaning: Mutex<HashMap<Key, String>>,
     /// Why the controller cannot go on.
     failure: Signal<Option<Error>>,
 }
@@ -144,8 +149,9 @@ impl Followers {
         metrics: Arc<ControllerMetrics>,
     ) -> Self {
         let (controller, span) = (controller.to_owned(), tracing::Span::current());
+        let (orphaning, failure) = Default::default();
         let surroundings =
-            Surroundings { controller, span, primary, mark, waker, metrics, failure: Signal::default() };
+            Surroundings { controller, span, primary, mark, waker, metrics, orphaning, failure };
         Self { all: Mutex::default(), surroundings: Arc::new(surroundings) }
     }
 
@@ -168,6 +174,16 @@ impl Followers {
                 follower
             },
         )
+    }
+
+    /// Whether any state of a primary, up to the one that the cache has now, said that its delete leaves its children.
+    pub(super) async fn is_orphaning(&self, key: &Key, uid: &str) -> bool {
+        let is_primary =
+            |follower: &Arc<dyn AnyFollower>| Arc::ptr_eq(&follower.informer(), &self.surroundings.primary);
+        while self.living().iter().any(|follower| is_primary(follower) && follower.is_about_to_hear_of(key)) {
+            sleep(Duration::from_millis(1)).await;
+        }
+        self.surroundings.orphaning.lock().get(key).is_some_and(|seen| seen == uid)
     }
 
     /// Every informer that is followed.

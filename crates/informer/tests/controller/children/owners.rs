@@ -19,6 +19,7 @@ on_both_servers!(
     remote_children_go_after_the_owners_last_finalizer_also_after_a_restart,
     an_owner_without_rights_to_its_remote_child_goes_once_that_namespace_is_deleted,
     an_owner_without_any_rights_in_a_namespace_goes_once_the_watch_has_seen_its_child_go,
+    an_orphaning_delete_keeps_remote_children,
     a_child_that_is_set_free_before_the_cache_shows_its_owner_going_is_not_taken_back,
 );
 
@@ -223,19 +224,8 @@ async fn an_owner_without_any_rights_in_a_namespace_goes_once_the_watch_has_seen
     scene.until_it_has("ConfigMap app", "", Value::Null).await;
 }
 
-/// The finalizer `orphan` stays only where no garbage collector runs, so this is the case in which it is seen.
-#[tokio::test]
-#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn an_orphaning_delete_keeps_remote_children() {
-    assert!(remote_child_after_an_orphaning_delete(World::real_without_collector().await).await.is_object());
-}
-
-#[tokio::test]
-async fn an_orphaning_delete_that_was_never_seen_takes_remote_children() {
-    assert_eq!(remote_child_after_an_orphaning_delete(World::new().await).await, Value::Null);
-}
-
-async fn remote_child_after_an_orphaning_delete(world: World) -> Value {
+/// The garbage collector takes the finalizer `orphan` away before a reconcile can see it.
+async fn an_orphaning_delete_keeps_remote_children(world: World) {
     let scene = Scene::started(world).await;
     scene.plan(&[role("reader")]).await;
     let (owners, name) = scene.api("ConfigMap app");
@@ -244,7 +234,7 @@ async fn remote_child_after_an_orphaning_delete(world: World) -> Value {
         !scene.get("ConfigMap app").await["metadata"]["finalizers"].to_string().contains("kube-informer")
     })
     .await;
-    scene.get("ClusterRole reader").await
+    assert!(scene.get("ClusterRole reader").await.is_object());
 }
 
 async fn a_child_that_is_set_free_before_the_cache_shows_its_owner_going_is_not_taken_back(world: World) {

@@ -54,6 +54,14 @@ impl Instance {
         }
     }
 
+    /// The time that has passed for it since it was last asked. A function's clock stands still between its turns.
+    pub(super) fn take_elapsed(&mut self) -> Duration {
+        match self {
+            Self::Thread(_) => Duration::ZERO,
+            Self::Process(process) => process.take_elapsed(),
+        }
+    }
+
     pub(super) fn next_request(&mut self) -> Option<PendingRequest> {
         match self {
             Self::Thread(thread) => thread.requests.try_recv().ok(),

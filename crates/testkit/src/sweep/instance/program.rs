@@ -89,8 +89,12 @@ impl Process {
         if let Ok(Some(status)) = self.child.try_wait() {
             return Advanced::Ended(format!("ended with {status}"));
         }
+        Advanced::Took(self.take_elapsed())
+    }
+
+    pub(super) fn take_elapsed(&mut self) -> Duration {
         let before = std::mem::replace(&mut self.counted, Instant::now());
-        Advanced::Took(self.counted - before)
+        self.counted - before
     }
 
     pub(super) fn next_request(&mut self) -> Option<PendingRequest> {

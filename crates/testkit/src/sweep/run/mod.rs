@@ -13,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use kube::Client;
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::api::{Api, PendingRequest};
@@ -30,6 +31,7 @@ use super::stop::{Note, Stop};
 use super::timeline::Timeline;
 use super::watches::Watches;
 use super::world::{Changes, World};
+use crate::Error;
 use crate::error::{IoContext, Result};
 
 /// A controller may answer a fault by exiting, as in a Pod. More often than this is a crash loop.
@@ -99,9 +101,9 @@ pub(super) struct Run<'a> {
     closed_namespace: Option<String>,
     /// The workloads whose Pod template the controller has changed.
     rolled: Vec<Item>,
-    /// By uid, the generation that the kubelet has marked ready.
-    marked: HashMap<String, Option<i64>>,
-    /// How often the Role forbade each request in this step.
+    /// By uid, the generation and the spec that the kubelet has marked ready. A claim has no generation.
+    marked: HashMap<String, [Value; 2]>,
+    /// How often the Role forbade each request.
     forbidden: BTreeMap<String, usize>,
     notes: Vec<Note>,
     record: Record,
@@ -119,6 +121,21 @@ struct Life<'a> {
     has_watched: BTreeSet<String>,
 }
 
+impl Evidence {
+    fn new() -> Result<Self> {
+        let log = NamedTempFile::with_prefix("sweep-").context("create a log")?;
+        let (timeline, journal, forbidden) = Default::default();
+        Ok(Self { timeline, journal, log, forbidden, has_bad_file: false })
+    }
+}
+
+impl Played {
+    pub(super) fn failed_to_start(error: Error) -> Result<Self> {
+        let (record, struck, notes) = Default::default();
+        Ok(Self { record, stop: Some(Stop::Testkit(error)), struck, notes, evidence: Evidence::new()? })
+    }
+}
+
 impl<'a> Run<'a> {
     pub(super) async fn play(
         script: &Script<'_>,
@@ -131,8 +148,6 @@ impl<'a> Run<'a> {
         let api = Api::new(server.config())?;
         let mut config = server.config();
         config.default_namespace.clone_from(&script.namespace);
-        let log = NamedTempFile::with_prefix("sweep-").context("create a log")?;
-        let (timeline, journal, forbidden) = Default::default();
         let steps = (0..=script.steps.len()).map(|_| StepRecord::default()).collect();
         let mut run = Run {
             script,
@@ -163,7 +178,7 @@ impl<'a> Run<'a> {
             forbidden: BTreeMap::new(),
             notes: Vec::new(),
             record: Record { steps, ..Record::default() },
-            evidence: Evidence { timeline, journal, log, forbidden, has_bad_file: false },
+            evidence: Evidence::new()?,
         };
         let stop = run.follow_script().await.err();
         if let Some(life) = run.life.take().filter(|_| !matches!(stop, Some(Stop::Stuck))) {
@@ -171,7 +186,7 @@ impl<'a> Run<'a> {
         }
         let Run { world, record, struck, notes, evidence, .. } = run;
         if !stop.as_ref().is_some_and(Stop::ends_the_sweep) {
-            fixture.give_back(server, &api, world).await?;
+            fixture.give_back(server, &api, world).await;
         }
         Ok(Played { record, stop, struck, notes, evidence })
     }
@@ -262,6 +277,7 @@ impl<'a> Run<'a> {
     }
 
     fn disturb(&mut self) {
+        self.now += self.life.as_mut().map_or(Duration::ZERO, |life| life.instance.take_elapsed());
         self.rest.disturb(self.watches.last_due().unwrap_or_default().max(self.now));
     }
 

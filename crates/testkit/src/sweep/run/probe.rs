@@ -10,7 +10,7 @@ use crate::sweep::case::Probe;
 use crate::sweep::item::{Item, Origin, leaves};
 use crate::sweep::rest::Rest;
 use crate::sweep::state::{Difference, Shape, State, left_over};
-use crate::sweep::stop::{Note, Stop};
+use crate::sweep::stop::{Note, Remedy, Stop};
 use crate::sweep::world::Author;
 
 const TWIN: &str = "twin";
@@ -204,9 +204,11 @@ impl<'a> Run<'a> {
         let is_singleton = created(self) == created_before
             && (original.namespace().is_empty()
                 || was_passed_over
-                || before.children().any(|child| child.name().contains(original.name())));
+                || (!elsewhere && before.children().any(|child| child.name().contains(original.name()))));
         match outcome {
             Err(Stop::Differs { .. } | Stop::Restless(..)) if is_singleton => Err(Stop::NotReached),
+            // The spec may have a value that only one object can have, such as a node port.
+            Err(Stop::Restless(_, Remedy::Skip("rejected"))) => Err(Stop::NotReached),
             outcome => outcome,
         }
     }

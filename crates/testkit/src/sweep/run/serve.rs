@@ -14,12 +14,12 @@ use crate::sweep::case::{Fault, Probe, WriteFault};
 use crate::sweep::point::{Intent, Made};
 use crate::sweep::role::Right;
 use crate::sweep::state::Difference;
-use crate::sweep::stop::Stop;
+use crate::sweep::stop::{Remedy, Stop};
 use crate::sweep::world::Author;
 use crate::upstream::{self, Response};
 use crate::{Request, Verb};
 
-/// A controller may try a read to learn whether it is allowed. If it tries this often in a step, it needs it.
+/// A controller may try a read to learn whether it is allowed. If it tries this often, it needs it.
 const FORBIDDEN_READS: usize = 5;
 
 impl Run<'_> {
@@ -50,14 +50,14 @@ impl Run<'_> {
         let words = format!("{} {}{}", request.verb, request.path(), selectors(request));
         let (is_chatter, is_write) = (is_chatter(target), written_to(request).is_some());
         if !is_chatter
-            && self.rest.count_request(&words, self.now).map_err(|how| Stop::Restless(how, None))?
+            && self.rest.count_request(&words, self.now).map_err(|how| Stop::Restless(how, Remedy::None))?
         {
             self.watches.hurry(self.now);
         }
         if is_write && !is_chatter {
             self.world.before_write(self.api, target).await?;
         }
-        if let Some(refusal) = self.check_rights(request, target) {
+        if let Some(refusal) = self.check_rights(request, target, &body) {
             return Ok(Some(upstream::failure(&refusal)));
         }
         Ok(Some(match request.verb {
@@ -78,15 +78,21 @@ impl Run<'_> {
     }
 
     /// The Status that refuses the request, if the Role does not allow it.
-    fn check_rights(&mut self, request: &Request, target: &Target) -> Option<Value> {
-        let right = Right::of(request)?;
-        let to_create = (is_apply(request) && self.creates(request, target)).then(|| right.to_create());
+    fn check_rights(&mut self, request: &Request, target: &Target, body: &[u8]) -> Option<Value> {
+        let right = Right::of(request, body)?;
+        // An apply needs both, if the object is not there.
+        let to_create =
+            (is_apply(request) && self.creates(request, target)).then(|| right.with_verb("create"));
         let rights: Vec<Right> = [right].into_iter().chain(to_create).collect();
         // An older controller had a Role of its own.
         if self.life.as_ref().is_some_and(|life| !std::ptr::eq(life.controller, &self.script.controller)) {
             return None;
         }
         rights.iter().for_each(|right| self.record.rights.add(right));
+        // It would list on a server without streaming lists.
+        if request.flag("sendInitialEvents") == Some(true) {
+            self.record.rights.add(&rights[0].with_verb("list"));
+        }
         let role = self
             .script
             .role
@@ -96,7 +102,10 @@ impl Run<'_> {
 
         let times = self.forbidden.entry(lacking.words()).or_default();
         *times += 1;
-        if (request.is_write() || *times >= FORBIDDEN_READS)
+        // An informer that may list and not watch goes on listing, ever more slowly.
+        let is_informer =
+            request.verb == Verb::Watch && *times > 1 && role.allows(&lacking.with_verb("list"));
+        if (request.is_write() || is_informer || *times >= FORBIDDEN_READS)
             && !self.evidence.forbidden.contains(&lacking.words())
         {
             self.evidence.forbidden.push(lacking.words());
@@ -343,7 +352,9 @@ impl Run<'_> {
             None => self.rest.count_accepted(asked, self.now),
         }
         for (object, field) in &changes.objects {
-            self.rest.count_change(object, field.as_deref()).map_err(|how| Stop::Restless(how, None))?;
+            let kind = object.split(' ').next().unwrap_or_default().to_owned();
+            let remedy = field.clone().map_or(Remedy::None, |pointer| Remedy::Ignore(kind, pointer));
+            self.rest.count_change(object, field.as_deref()).map_err(|how| Stop::Restless(how, remedy))?;
         }
         if !changes.objects.is_empty()
             && (request.verb == Verb::Delete || response.status() == StatusCode::CREATED)

@@ -3,16 +3,19 @@
 use std::time::Duration;
 
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Run;
 use crate::sweep::STUCK_TIMEOUT;
 use crate::sweep::api::{self, PendingRequest, meta};
 use crate::sweep::case::{Fault, WriteFault};
 use crate::sweep::state::{Difference, State};
-use crate::sweep::stop::Stop;
+use crate::sweep::stop::{Remedy, Stop};
 use crate::sweep::world::{Author, Changes};
 use crate::workload::ready_status;
+
+/// For one step of the first run, in real time.
+const LONGEST_WORK: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy)]
 pub(super) enum Goal<'a, 'run> {
@@ -60,33 +63,29 @@ impl<'run> Run<'run> {
         goal: Goal<'_, 'run>,
         brief: &dyn Fn(&Self) -> Duration,
     ) -> Result<Rested, Stop> {
-        let began = self.now;
         self.disturb();
+        let began = self.now;
         self.advance(Duration::ZERO).await?;
         // The `since` of the rest in which the state was found not to meet the goal yet.
         let mut compared = None;
         loop {
             self.deliver().await?;
-            let unmet = self.look_for_outcome().await;
-            let since = self.rest.since;
-            let full =
-                since + if matches!(goal, Goal::Unknown) { self.pace.quiet } else { self.pace.before_blame };
-            let early = self.baseline.filter(|_| compared != Some(since)).map(|baseline| {
-                let expected = &baseline.clean.steps[self.step];
-                let is_watching =
-                    self.life.as_ref().is_some_and(|life| life.has_watched.is_superset(&expected.watching));
-                since.max(began + expected.took) + if is_watching { brief(self) } else { self.pace.quiet }
-            });
+            let until_outcome = began + self.look_for_outcome().await.unwrap_or_default();
+            let since = self.rest.since.min(began.saturating_add(self.longest_work()));
+            let is_overdue = since < self.rest.since;
+            let until_blame = since + self.pace.before_blame;
+            let until_first_look = match goal {
+                _ if compared == Some(since) => until_blame,
+                Goal::Unknown => since + self.quiet_time(),
+                Goal::Some(_) => self.earliest_rest(began, since, brief(self)).min(until_blame),
+            };
             let starting_until =
                 self.life.as_ref().and_then(|life| life.starting_since).map(|since| since + STUCK_TIMEOUT);
-            let is_kubelet_due = self.script.kubelet && self.unmarked().next().is_some();
+            let is_kubelet_due = self.script.kubelet && !is_overdue && self.unmarked().next().is_some();
             let deadline = match starting_until {
                 Some(until) => until,
                 None if is_kubelet_due => since + self.pace.pause,
-                None => early
-                    .unwrap_or(full)
-                    .min(full)
-                    .max(unmet.map_or(Duration::ZERO, |timeout| began + timeout)),
+                None => until_first_look.max(until_outcome),
             };
 
             // Requests that never stop, and never repeat, do not put off the judgement for ever.
@@ -117,23 +116,53 @@ impl<'run> Run<'run> {
                 continue;
             }
             self.require_outcome().await?;
+            if is_overdue && matches!(goal, Goal::Unknown) {
+                return Err(Stop::Restless(
+                    format!("it still makes changes after {LONGEST_WORK:?}"),
+                    Remedy::None,
+                ));
+            }
             let (state, restless) = (self.world.state(), self.restlessness());
             let differences = match goal {
                 Goal::Unknown => Vec::new(),
                 Goal::Some(judge) => judge(self, &state),
             };
             if !differences.is_empty() || restless.is_some() {
-                if self.now < full {
+                if self.now < until_blame {
                     compared = Some(since);
                     continue;
                 }
-                if self.watches.stragglers(self.now).await {
+                if !is_overdue && self.watches.stragglers(self.now).await {
                     self.disturb();
                     continue;
                 }
             }
             return Ok(Rested { state, differences, restless, took: since.saturating_sub(began) });
         }
+    }
+
+    /// Changes after this long put off the verdict no further. On a paused clock it is quicker to count them.
+    fn longest_work(&self) -> Duration {
+        match self.baseline {
+            _ if !self.script.real_time => Duration::MAX,
+            Some(baseline) => baseline.clean.steps[self.step].took + self.pace.before_blame,
+            None => LONGEST_WORK,
+        }
+    }
+
+    /// In real time, a controller that has no watch yet may only be slow to start.
+    fn quiet_time(&self) -> Duration {
+        let is_starting =
+            self.script.real_time && self.life.as_ref().is_some_and(|life| life.has_watched.is_empty());
+        if is_starting { 3 * self.pace.quiet } else { self.pace.quiet }
+    }
+
+    /// It gets as long as it took in the first run, and cannot be done before it has that run's watches.
+    fn earliest_rest(&self, began: Duration, since: Duration, brief: Duration) -> Duration {
+        let expected = &self.clean().steps[self.step];
+        let is_watching =
+            self.life.as_ref().is_some_and(|life| life.has_watched.is_superset(&expected.watching));
+        since.max(began + expected.took) + if is_watching { brief } else { self.pace.quiet }
     }
 
     /// Requests that wait together have no order, so they get one that is the same in each run: reads first.
@@ -150,9 +179,10 @@ impl<'run> Run<'run> {
     }
 
     fn restlessness(&self) -> Option<Stop> {
-        let checks = [("rejected", self.rest.rejected_write()), ("busy", self.rest.busy_write(self.now))];
+        let checks =
+            [("rejected", self.rest.rejected_write(self.now)), ("busy", self.rest.busy_write(self.now))];
         checks.into_iter().find_map(|(check, how)| {
-            Some(Stop::Restless(how.filter(|_| !self.script.skips(check))?, Some(check)))
+            Some(Stop::Restless(how.filter(|_| !self.script.skips(check))?, Remedy::Skip(check)))
         })
     }
 
@@ -181,20 +211,22 @@ impl<'run> Run<'run> {
         outcome.check.call(self.client.clone()).await.map_err(failed)
     }
 
-    /// The workloads that are new or changed since the kubelet last saw to them: a path, a uid, a generation, a status.
-    fn unmarked(&self) -> impl Iterator<Item = (String, String, Option<i64>, serde_json::Value)> {
+    /// The workloads that are new or changed since the kubelet last saw to them, each with its path and its due status.
+    fn unmarked(&self) -> impl Iterator<Item = (String, &Value, Value)> {
         self.world.objects().filter_map(|(path, object)| {
-            let (uid, generation) = (meta(object, "uid"), object["metadata"]["generation"].as_i64());
-            let is_due = self.marked.get(uid) != Some(&generation)
+            let is_marked = |marked: &[Value; 2]| marked.each_ref() == wish_of(object);
+            let is_due = !self.marked.get(meta(object, "uid")).is_some_and(is_marked)
                 && meta(object, "deletionTimestamp").is_empty()
                 && object["spec"]["suspend"] != true;
-            Some((path, uid.to_owned(), generation, is_due.then(|| ready_status(object))??))
+            Some((path, object, is_due.then(|| ready_status(object))??))
         })
     }
 
     async fn play_kubelet(&mut self) -> Result<(), Stop> {
-        for (path, uid, generation, status) in Vec::from_iter(self.unmarked()) {
-            self.marked.insert(uid, generation);
+        let due =
+            Vec::from_iter(self.unmarked().map(|(path, object, status)| (path, object.clone(), status)));
+        for (path, object, status) in due {
+            self.marked.insert(meta(&object, "uid").to_owned(), wish_of(&object).map(Value::clone));
             let (head, body) =
                 api::request(Method::PATCH, &format!("{path}/status"), &json!({"status": status}))?;
             let written = self.send(Author::Sweep, head, body).await?;
@@ -202,4 +234,8 @@ impl<'run> Run<'run> {
         }
         Ok(())
     }
+}
+
+fn wish_of(workload: &Value) -> [&Value; 2] {
+    [&workload["metadata"]["generation"], &workload["spec"]]
 }

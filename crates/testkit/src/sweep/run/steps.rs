@@ -114,14 +114,13 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// What the first run did. Only a run with a fault may ask.
+    /// What the first run did. Only a later run may ask.
     pub(super) fn clean(&self) -> &'a Record {
-        self.baseline.expect("a fault is planned from a run without one").clean
+        self.baseline.expect("only the first run has nothing to compare with").clean
     }
 
     fn begin_step(&mut self, step: usize) {
         (self.step, self.rest) = (step, Rest::default());
-        self.forbidden.clear();
         self.disturb();
     }
 
@@ -188,7 +187,6 @@ impl<'a> Run<'a> {
         self.strike();
         self.start(&self.script.controller)?;
         let clean = self.clean();
-        // Up to then the objects that it has yet to make would look like leftovers of the other run.
         let rested = self
             .settle(Goal::Some(&|_, state| history::leftovers(clean, last, state).wrong), self.pace.brief)
             .await?;
@@ -201,6 +199,9 @@ impl<'a> Run<'a> {
             self.notes.push(Note { kind: "leftover", text });
         }
         self.record.steps[last].state = rested.state;
+        if history::is_holding(clean, last) {
+            return Err(Stop::NotReached);
+        }
         if rested.differences.is_empty() {
             return rested.restless.map_or(Ok(()), Err);
         }
@@ -269,6 +270,9 @@ impl<'a> Run<'a> {
         let known =
             || by_history.iter().chain(self.by_chance.iter().flat_map(|(_, differences)| differences));
         let mut differences = state.differences(expected);
+        if matches!(self.fault, Some(Fault::Upgrade(_))) {
+            differences.retain(|found| !history::may_outlast_an_upgrade(found));
+        }
         differences.retain(|found| !known().any(|known| known.shape == found.shape && known.overlaps(found)));
         differences
     }

@@ -267,7 +267,8 @@ async fn requests_may_come_in_protobuf(server: &Server) {
     };
     let protobuf = ("content-type", "application/vnd.kubernetes.protobuf");
     let (http, maps) = scene(server).await;
-    let map = field(1, &field(1, "a")) + &field(2, &(field(1, "k") + &field(2, "v")));
+    // An older client-go sends the field 15, which is gone.
+    let map = field(1, &(field(1, "a") + &field(15, ""))) + &field(2, &(field(1, "k") + &field(2, "v")));
     let created = http.call("POST", &maps, protobuf, envelope("ConfigMap", &map)).await.ok();
     assert_eq!(created["data"], json!({"k": "v"}));
     assert_eq!(http.call("POST", &maps, protobuf, "k8s\0\x12\x7f".into()).await.code, 400);

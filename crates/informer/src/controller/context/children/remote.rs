@@ -69,9 +69,13 @@ impl<K: Resource + Send + Sync> Context<K> {
         let finalizers = self.finalizers().await.map_err(failed)?;
         let (ours, others): (Vec<&str>, Vec<&str>) =
             finalizers.iter().map(String::as_str).partition(|name| name.contains(BETWEEN));
-        let is_orphaning = others.contains(&"orphan");
+        if ours.is_empty() {
+            return Ok(false);
+        }
+        let is_orphaning = others.contains(&"orphan")
+            || self.call.services.followers.is_orphaning(&self.call.key, owner.uid).await;
         let is_last = others.iter().all(|name| matches!(*name, "orphan" | "foregroundDeletion"));
-        if ours.is_empty() || !(is_last || is_orphaning) {
+        if !(is_last || is_orphaning) {
             return Ok(false);
         }
         // Each goes by itself: it may be another operator's, whose rights we lack.
