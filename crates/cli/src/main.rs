@@ -35,7 +35,7 @@ fn main() {
         Ok(Some(Verdict::Changed)) => 3,
         Ok(Some(Verdict::Unknown)) => 4,
         Err(error) if error.is::<PipeClosed>() => 0,
-        Err(error) if let Some(sweep::Exit(code)) = error.downcast_ref() => *code,
+        Err(ref error) if let Some(sweep::Exit(code)) = error.downcast_ref() => *code,
         Err(error) => {
             stderr::quote(format!("error: {}", cluster::describe(error.as_ref())));
             if error.is::<UsageError>() { 2 } else { 1 }

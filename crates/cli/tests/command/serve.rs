@@ -140,7 +140,9 @@ async fn kubectl_is_admitted_only_with_the_kubeconfig() {
 #[ignore = "needs a real kube-apiserver's kubectl: cargo xtask e2e"]
 async fn kubectl_applies_on_the_server_side() {
     let folder = tempfile::tempdir().unwrap();
-    let serve = Running::start(&mut deltas(folder.path(), "serve --kubeconfig-out k"));
+    // These two flags have no effect, and are still taken.
+    let line = "serve --kubeconfig-out k --garbage-collection --managed-fields";
+    let serve = Running::start(&mut deltas(folder.path(), line));
     serve.until_err("serving on").await;
     let kubectl = async |line: &str| {
         let mut command = isolated("kubectl", folder.path());

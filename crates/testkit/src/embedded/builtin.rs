@@ -207,9 +207,6 @@ pub(super) fn normalize(resource: &Resource, object: &mut Value) -> Outcome<()> 
                     object["data"][key] = STANDARD.encode(text.as_str().unwrap_or_default()).into();
                 }
             }
-            if object["type"].is_null() || object["type"] == "" {
-                object["type"] = "Opaque".into();
-            }
         }
         _ => {}
     }

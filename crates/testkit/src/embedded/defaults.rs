@@ -12,12 +12,14 @@ pub(super) fn fill_in(resource_id: &str, object: &mut Value) {
         "statefulsets.apps" => ("spec", stateful_set),
         "daemonsets.apps" => ("spec", daemon_set),
         "replicasets.apps" => ("spec", replica_set),
+        "replicationcontrollers" => ("", replication_controller),
         "jobs.batch" => ("spec", job),
         "cronjobs.batch" => ("spec", cron_job),
         "pods" => ("spec", pod),
         "podtemplates" => ("template.spec", pod_template),
         "services" => ("spec", service),
         "persistentvolumeclaims" => ("spec", claim),
+        "secrets" => ("", |secret| fill(secret, json!({"type": "Opaque"}))),
         "persistentvolumes" => ("spec", volume),
         "storageclasses.storage.k8s.io" => ("", storage_class),
         "networkpolicies.networking.k8s.io" => ("spec", network_policy),
@@ -49,6 +51,16 @@ pub(super) fn fill_in(resource_id: &str, object: &mut Value) {
 fn replica_set(spec: &mut Value) {
     fill(spec, json!({"replicas": 1}));
     each(spec, "template.spec", pod_template);
+}
+
+fn replication_controller(controller: &mut Value) {
+    each(controller, "spec", replica_set);
+    let labels = controller.pointer("/spec/template/metadata/labels").cloned().unwrap_or_default();
+    for (part, field) in [("metadata", "labels"), ("spec", "selector")] {
+        if labels.is_object() && controller[part][field].is_null() {
+            fill(controller, json!({part: {field: labels}}));
+        }
+    }
 }
 
 fn deployment(spec: &mut Value) {

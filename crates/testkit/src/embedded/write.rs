@@ -185,6 +185,9 @@ fn keep_out_of_reach(write: Write<'_>, old: &Value, mut sent: Value) -> Value {
 }
 
 fn is_new_generation(resource: &Resource, old: &Value, new: &Value) -> bool {
+    if resource.id == "priorityclasses.scheduling.k8s.io" {
+        return false;
+    }
     let counts = |field: &&String| *field != "metadata" && !(resource.has_status && *field == "status");
     let fields = [old, new].into_iter().filter_map(Value::as_object).flat_map(|object| object.keys());
     fields.filter(counts).any(|field| old[field] != new[field])

@@ -152,6 +152,7 @@ impl ControlPlane {
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--authorization-mode=RBAC",
+            "--allow-privileged=true",
             "--service-account-issuer=https://localhost",
             "--service-cluster-ip-range=10.96.0.0/16",
             // No controller makes the default service accounts that this plugin demands of Pods.

@@ -96,7 +96,12 @@ async fn repeats_are_counted_for_thousands_of_objects(world: World) {
     for _ in 0..2 {
         stream::iter(&contexts).for_each_concurrent(8, |ctx| ctx.event("Synced", "all is well")).await;
     }
-    until(async || occurrences(&events(&world).await) == 2 * OBJECTS as i32).await;
+    until(async || {
+        // Decoding so long a list would else leave this thread little time to send them.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        occurrences(&events(&world).await) == 2 * OBJECTS as i32
+    })
+    .await;
     assert_eq!(events(&world).await.len(), OBJECTS);
 }
 

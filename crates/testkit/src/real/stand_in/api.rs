@@ -155,6 +155,13 @@ impl Api {
         self.call(Method::GET, path, JSON, &Value::Null).await
     }
 
+    pub(super) async fn definition(&self, name: &str) -> Result<Option<Value>> {
+        match self.get(&format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}")).await {
+            Err(Error::Api(status)) if status.code == 404 => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     /// `None` only if the server says that this name is free.
     pub(super) async fn find(&self, of: &Arc<Type>, namespace: &str, name: &str) -> Result<Option<Node>> {
         match self.call(Method::GET, &of.path(namespace, name), METADATA, &Value::Null).await {

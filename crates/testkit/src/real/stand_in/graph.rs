@@ -30,7 +30,8 @@ pub(super) struct Graph {
 /// What is known of the type that an owner reference names.
 pub(super) enum OwnerType {
     Served(Arc<Type>),
-    Removed,
+    /// With the name of its definition.
+    Removed(String),
     Unknown,
 }
 
@@ -52,11 +53,12 @@ impl Graph {
     }
 
     pub(super) fn type_of(&self, owner: &OwnerReference) -> OwnerType {
-        match self.types.values().find(|known| is_of(owner, known)) {
-            Some(served) => OwnerType::Served(served.clone()),
-            None if self.removed_types.values().any(|known| is_of(owner, known)) => OwnerType::Removed,
-            None => OwnerType::Unknown,
-        }
+        let find =
+            |types: &BTreeMap<String, Arc<Type>>| types.values().find(|known| is_of(owner, known)).cloned();
+        let removed = || {
+            find(&self.removed_types).map_or(OwnerType::Unknown, |removed| OwnerType::Removed(removed.id()))
+        };
+        find(&self.types).map_or_else(removed, OwnerType::Served)
     }
 
     pub(super) fn dependents_of(&self, uid: &str) -> Vec<Arc<Node>> {

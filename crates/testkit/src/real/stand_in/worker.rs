@@ -45,9 +45,9 @@ impl Shared {
     }
 
     async fn follow_definition(self: &Arc<Self>, definition: &Node) -> Result<()> {
-        match self.api.get(&definition.path()).await {
-            Err(Error::Api(status)) if status.code == 404 => self.unfollow(&definition.name),
-            found => Type::of_definition(&found?).into_iter().for_each(|served| self.follow(served)),
+        match self.api.definition(&definition.name).await? {
+            Some(crd) => Type::of_definition(&crd).into_iter().for_each(|served| self.follow(served)),
+            None => self.unfollow(&definition.name),
         }
         Ok(())
     }
@@ -60,8 +60,9 @@ impl Shared {
             let found = match of {
                 OwnerType::Served(of) if of.namespaced && node.namespace.is_empty() => return Ok(()),
                 OwnerType::Served(of) => self.api.find(&of, &node.namespace, &owner.name).await?,
-                OwnerType::Removed => None,
-                OwnerType::Unknown => return Ok(()),
+                OwnerType::Removed(name) if self.api.definition(&name).await?.is_none() => None,
+                // The first list of its type brings the dependent here again.
+                OwnerType::Removed(_) | OwnerType::Unknown => return Ok(()),
             };
             match found.filter(|found| found.uid == owner.uid) {
                 Some(found) if found.waits_for(FOREGROUND) => is_awaited = true,
@@ -88,11 +89,8 @@ impl Shared {
                 .await;
         }
         let has = |finalizer: &str| node.finalizers.iter().any(|name| name == finalizer);
-        let policy = match () {
-            () if !below.is_empty() || has(FOREGROUND) => "Foreground",
-            () if has(ORPHAN) => "Orphan",
-            () => "Background",
-        };
+        let unawaited = if has(ORPHAN) { "Orphan" } else { "Background" };
+        let policy = if !below.is_empty() || has(FOREGROUND) { "Foreground" } else { unawaited };
         let options = json!({"propagationPolicy": policy, "preconditions": node.preconditions()});
         self.api.write(Method::DELETE, &node.path(), &options).await
     }

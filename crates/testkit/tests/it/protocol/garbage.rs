@@ -178,7 +178,8 @@ async fn a_custom_owner_takes_its_dependents_with_it(server: &Server) {
         "group": "garbage.example.com", "scope": "Cluster", "names": {"kind": "App", "plural": "apps"},
         "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
     }});
-    server.install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
+    let crd = serde_json::from_value(crd).unwrap();
+    server.install_crd(&crd).await.unwrap();
     let apps = "/apis/garbage.example.com/v1/apps";
     for name in ["a", "b"] {
         let app = json!({"apiVersion": "garbage.example.com/v1", "kind": "App", "metadata": {"name": name}});
@@ -191,6 +192,17 @@ async fn a_custom_owner_takes_its_dependents_with_it(server: &Server) {
         .await
         .ok();
     http.until_gone(&format!("{maps}/b")).await;
+
+    // The type comes back, and its new objects count as owners.
+    http.until_gone("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/apps.garbage.example.com").await;
+    server.install_crd(&crd).await.unwrap();
+    let app = json!({"apiVersion": "garbage.example.com/v1", "kind": "App", "metadata": {"name": "c"}});
+    let mut owner = http.post(apps, app).await.ok();
+    http.post(&maps, owned("c", &[&owner])).await.ok();
+    owner["metadata"]["uid"] = "another".into();
+    http.post(&maps, owned("stale", &[&owner])).await.ok();
+    http.until_gone(&format!("{maps}/stale")).await;
+    assert_eq!(names(&http.get(&maps).await.ok()), ["c"]);
 }
 
 async fn a_policy_must_be_known(server: &Server) {
