@@ -62,8 +62,6 @@ async fn a_webapp_survives_a_sweep() -> anyhow::Result<()> {
         .crd(WebApp::crd())
         // It asks for no requeue, so rest is quick to tell.
         .quiet_for(std::time::Duration::from_secs(30))
-        // Each run has other resourceVersions. The steps check this one.
-        .ignore("Deployment", "/spec/template/metadata/annotations/example.com~1secret-version")
         .step(create_app)
         .step(async |client| expect(client, "SecretMissing").await)
         .step(async |client| set_password(client, "b25l").await)

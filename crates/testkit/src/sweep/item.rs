@@ -23,7 +23,7 @@ const BUILT_IN_FINALIZERS: [&str; 4] =
     ["kubernetes.io/pvc-protection", "kubernetes.io/pv-protection", "foregroundDeletion", "orphan"];
 /// A case tries these first when it edits a child, since a controller is sure to have set them.
 const MAIN_FIELDS: [&str; 3] =
-    ["/spec/template/spec/containers/0/image", "/spec/containers/0/image", "/spec/ports/0/port"];
+    ["/spec/template/spec/containers/0/image", "/spec/containers/0/image", "/spec/selector/"];
 const EDITS_TRIED: usize = 8;
 
 pub(super) struct Ignored {
@@ -127,7 +127,9 @@ impl Item {
         let mut fields = leaves("/data", &self.object["data"]);
         fields.extend(leaves("/spec", &self.object["spec"]));
         fields.retain(|(pointer, _)| self.content.pointer(pointer).is_some());
-        fields.sort_by_key(|(pointer, _)| !MAIN_FIELDS.contains(&pointer.as_str()));
+        fields.sort_by_key(|(pointer, _)| {
+            MAIN_FIELDS.iter().position(|main| pointer.starts_with(main)).unwrap_or(MAIN_FIELDS.len())
+        });
         let edit = |(pointer, value): (String, &Value)| {
             let edited: Value = match value {
                 // "edited" in base64.

@@ -18,7 +18,7 @@ use crate::Error;
 use crate::error::Result;
 use crate::request::Target;
 
-const LEASES: &str = "leases.coordination.k8s.io";
+pub(super) const LEASES: &str = "leases.coordination.k8s.io";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 /// A namespace, which may be empty, and a name.
@@ -316,9 +316,15 @@ impl<'a> World<'a> {
         state
     }
 
-    pub(super) fn after_chatter(&mut self, target: &Target, name: &str, made: bool, by_controller: bool) {
+    pub(super) fn after_chatter(
+        &mut self,
+        target: &Target,
+        name: &str,
+        made: bool,
+        is_controllers_lock: bool,
+    ) {
         let path = path(target, target.namespace.as_deref().unwrap_or_default(), name);
-        if by_controller && target.type_name() == LEASES && !name.is_empty() {
+        if is_controllers_lock && !name.is_empty() {
             *self.leases.entry(path.clone()).or_default() |= made;
         }
         if made {

@@ -44,6 +44,10 @@ async fn a_crash_ends_spawned_tasks_and_frees_the_lease() {
         Api::default_namespaced(Client::try_from(Config::clone(&config))?)
             .create(&Default::default(), &lease)
             .await?;
+        let annotations = json!({"control-plane.alpha.kubernetes.io/leader": fastrand::u64(..).to_string()});
+        let older_lock =
+            serde_json::from_value(json!({"metadata": {"name": "leader", "annotations": annotations}}))?;
+        maps(&Client::try_from(Config::clone(&config))?).create(&Default::default(), &older_lock).await?;
         anyhow::Ok(write_once(config, 1).await?)
     });
     assert_eq!(sweep.run().await.unwrap().passed(), ["crash-1", "lost-1", "refused-1", "restart-0"]);

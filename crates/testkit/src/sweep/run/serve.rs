@@ -6,7 +6,7 @@ use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::Run;
-use super::write::{Written, asked_name, is_apply, is_chatter, path_of, written_to};
+use super::write::{Written, asked_name, is_apply, is_chatter, is_lock, path_of, written_to};
 use crate::embedded::injected;
 use crate::request::Target;
 use crate::sweep::api::{self, PendingRequest};
@@ -48,7 +48,8 @@ impl Run<'_> {
             self.disturb();
         }
         let words = format!("{} {}{}", request.verb, request.path(), selectors(request));
-        let (is_chatter, is_write) = (is_chatter(target), written_to(request).is_some());
+        let (is_chatter, is_write) =
+            (is_chatter(target) || is_lock(target, &body), written_to(request).is_some());
         if !is_chatter
             && self.rest.count_request(&words, self.now).map_err(|how| Stop::Restless(how, Remedy::None))?
         {

@@ -172,12 +172,13 @@ impl Run<'_> {
         body: Bytes,
         by_controller: bool,
     ) -> Result<Response, Stop> {
+        let is_held = by_controller && is_lock(target, &body);
         let response = self.api.pass(head, body).await?;
         let made = made(target, &response);
         let name =
             made.as_ref().map(|made| meta(made, "name")).or(target.name.as_deref()).unwrap_or_default();
         if response.status().is_success() {
-            self.world.after_chatter(target, name, made.is_some(), by_controller);
+            self.world.after_chatter(target, name, made.is_some(), is_held);
         }
         self.watches.catch_up(self.api, &target.type_name(), None, self.now).await?;
         Ok(api::whole(response))
@@ -198,6 +199,16 @@ impl Run<'_> {
 
 pub(super) fn is_chatter(target: &Target) -> bool {
     world::is_chatter(&target.type_name())
+}
+
+/// A Lease, or the ConfigMap or Endpoints with which an older client-go elects a leader.
+pub(super) fn is_lock(target: &Target, body: &[u8]) -> bool {
+    let annotation = b"control-plane.alpha.kubernetes.io/leader";
+    match &*target.type_name() {
+        world::LEASES => true,
+        "configmaps" | "endpoints" => body.windows(annotation.len()).any(|bytes| bytes == annotation),
+        _ => false,
+    }
 }
 
 pub(super) fn is_apply(request: &Request) -> bool {
