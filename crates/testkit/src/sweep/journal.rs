@@ -61,7 +61,10 @@ impl Journal {
             }
             let mut pop = Pop::new(self.began + *at, position, key);
             if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| meta(old, "uid") == meta(new, "uid")) {
-                pop.deltas.extend(delta("Updated", new.as_deref()));
+                let changed_values =
+                    old.as_deref().zip(new.as_deref()).map(changed_values).unwrap_or_default();
+                pop.deltas
+                    .extend(delta("Updated", new.as_deref()).map(|delta| Delta { changed_values, ..delta }));
             } else {
                 pop.deltas.extend(
                     delta("Deleted", old.as_deref()).into_iter().chain(delta("Added", new.as_deref())),
@@ -85,8 +88,20 @@ fn resource_of(object: &Value, plural: &str) -> Resource {
     Resource::new(group, version, kind, plural, !meta(object, "namespace").is_empty())
 }
 
+/// Those of a Secret, which its masks would hide.
+fn changed_values((old, new): (&Value, &Value)) -> Vec<String> {
+    let data = new["data"].as_object().filter(|_| new["kind"] == "Secret").into_iter().flatten();
+    data.filter(|(key, value)| old["data"][key] != **value).map(|(key, _)| format!("data.{key}")).collect()
+}
+
+/// A Secret's values are masked.
 fn delta(kind: &str, object: Option<&Value>) -> Option<Delta> {
-    let mut delta = Delta::new(kind, to_raw_value(object?).ok()?);
+    let mut object = object?.clone();
+    let masked = object["kind"] == "Secret";
+    if masked && let Some(data) = object.get_mut("data").and_then(Value::as_object_mut) {
+        data.values_mut().for_each(|value| *value = "***".into());
+    }
+    let mut delta = Delta { masked, ..Delta::new(kind, to_raw_value(&object).ok()?) };
     delta.may_have_left = (kind == "Deleted").then_some(false);
     Some(delta)
 }

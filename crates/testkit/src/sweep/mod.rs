@@ -138,7 +138,7 @@ impl<'a> Sweep<'a> {
 
     /// Installs the definitions in a YAML or JSON file, or in all such files of a folder.
     pub fn crds_from(self, path: impl AsRef<Path>) -> Self {
-        self.try_to(|sweep| Ok(sweep.crds.extend(manifest::definitions(path.as_ref())?)))
+        self.try_to(|sweep| manifest::definitions(path.as_ref()).map(|crds| sweep.crds.extend(crds)))
     }
 
     /// Runs at the start of each run, before the controller. Make what the controller needs, and reset your fakes.
@@ -150,7 +150,7 @@ impl<'a> Sweep<'a> {
 
     /// Creates the objects in a YAML or JSON file, or in all such files of a folder, as a [`setup`](Self::setup).
     pub fn setup_from(self, path: impl AsRef<Path>) -> Self {
-        self.try_to(|sweep| Ok(sweep.script.setups.push(kuttl::setup(path.as_ref())?)))
+        self.try_to(|sweep| kuttl::setup(path.as_ref()).map(|setup| sweep.script.setups.push(setup)))
     }
 
     /// Adds something that a user or the cluster does. It runs once the controller has come to rest, so it can also
@@ -167,7 +167,7 @@ impl<'a> Sweep<'a> {
 
     /// Adds the steps of a KUTTL test: a folder of files such as `00-create.yaml` and `00-assert.yaml`.
     pub fn steps_from(self, folder: impl AsRef<Path>) -> Self {
-        self.try_to(|sweep| Ok(sweep.script.steps.extend(kuttl::steps(folder.as_ref())?)))
+        self.try_to(|sweep| kuttl::steps(folder.as_ref()).map(|steps| sweep.script.steps.extend(steps)))
     }
 
     /// Adds a check that must pass after each write with which the controller changes something, and whenever it has

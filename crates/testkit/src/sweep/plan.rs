@@ -91,7 +91,11 @@ impl Plan<'_> {
     /// None if a step that cannot be repeated comes first.
     fn next_writing_step(&self, after: usize) -> Option<usize> {
         let later = after + 1..self.clean.steps.len();
-        later.take_while(|&step| !self.clean.acts_outside(step)).find(|&step| self.clean.writes_in(step))
+        let can_be_repeated = |&step: &usize| {
+            !self.clean.acts_outside(step)
+                && !self.clean.steps[step].user_writes.iter().any(|write| write.is_to_generated)
+        };
+        later.take_while(can_be_repeated).find(|&step| self.clean.writes_in(step))
     }
 
     fn step(&mut self, step: usize, has_older: bool) {

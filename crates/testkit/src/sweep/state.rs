@@ -67,7 +67,7 @@ impl Difference {
 pub(super) fn field_differences(item: &Item, expected: &Item) -> Vec<Difference> {
     let mut found = Vec::new();
     compare(&mut String::new(), &item.content, &expected.content, &mut |pointer, is, was| {
-        let sentence = format!("{}: {pointer} is {}, and should be {}", item.title, show(is), show(was));
+        let sentence = format!("{}: {}", item.title, mismatch(&item.kind, pointer, is, was));
         let (pointer, is, expected) = (pointer.to_owned(), is.clone(), was.clone());
         found.push(Difference {
             pointer,
@@ -220,7 +220,19 @@ fn compare(pointer: &mut String, is: &Value, was: &Value, found: &mut impl FnMut
     }
 }
 
-pub(super) fn show(value: &Value) -> String {
+/// Reports end up in the logs of CI, and a step may have made a Secret from real credentials.
+pub(super) fn mismatch(kind: &str, pointer: &str, is: &Value, expected: &Value) -> String {
+    let is_secret = kind == "Secret" && pointer.starts_with("/data");
+    let shown =
+        |value: &Value, mask: &str| if is_secret && !value.is_null() { mask.to_owned() } else { show(value) };
+    format!(
+        "{pointer} is {}, and should be {}",
+        shown(is, "***"),
+        shown(expected, if is.is_null() { "set" } else { "another value" })
+    )
+}
+
+fn show(value: &Value) -> String {
     let text = if value.is_null() { "unset".to_owned() } else { value.to_string() };
     match text.char_indices().nth(LONGEST_VALUE) {
         Some((end, _)) => format!("{}...", &text[..end]),

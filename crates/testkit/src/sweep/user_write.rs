@@ -8,7 +8,7 @@ use http::Method;
 use http::request::Parts;
 use serde_json::{Map, Value};
 
-use super::api::{self, JSON, MERGE_PATCH};
+use super::api::{self, JSON, MERGE_PATCH, meta};
 use crate::Request;
 use crate::error::Result;
 
@@ -22,6 +22,8 @@ pub(super) struct UserWrite {
     /// The controller made that object.
     pub(super) is_to_child: bool,
     pub(super) is_status: bool,
+    /// No other run has an object of that name.
+    pub(super) is_to_generated: bool,
 }
 
 /// The object of a write.
@@ -44,6 +46,7 @@ impl UserWrite {
             object: subject.path,
             is_to_child: subject.is_child,
             is_status,
+            is_to_generated: subject.before.is_some_and(|object| !meta(object, "generateName").is_empty()),
         };
         let mut sent: Value = serde_json::from_slice(&write.body).unwrap_or_default();
         // To replace the object would also undo, or do ahead, what the controller writes to it.

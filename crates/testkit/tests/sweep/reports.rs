@@ -2,11 +2,14 @@
 
 use std::fs;
 
-use kube::ResourceExt;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use kube_informer_testkit::recording::Playback;
 use kube_informer_testkit::{Server, Sweep};
 use quick_xml::Reader;
 use quick_xml::events::Event;
+use serde_json::json;
 
 use crate::app::{apply, fails, maps, set_note, upgrade};
 use crate::cases::{of, right};
@@ -90,4 +93,24 @@ async fn junit_has_each_case_of_each_sweep_and_is_xml_whatever_the_messages_hold
     }
     let expected = "testsuites testsuite crash-1 crash-2 testsuite refused-1 failure refused-2 testsuite clean-1 failure";
     assert_eq!(elements.join(" "), expected);
+}
+
+#[tokio::test]
+async fn a_secrets_values_are_in_no_report_and_no_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    let random = of(async |client, app| {
+        // In base64, each begins with aHVudGVy.
+        let data = json!({"password": format!("hunter{}", fastrand::u64(..))});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "stringData": data});
+        let secrets = Api::<Secret>::default_namespaced(client);
+        secrets
+            .patch(&app.name_any(), &PatchParams::apply("controller"), &Patch::Apply(secret))
+            .await
+            .map(drop)
+    });
+    let words = "Secret default/web: /data/password is ***, and should be another value";
+    let error = fails(random.step(upgrade).save_to(folder.path()), &[words]).await;
+    let recording = fs::read_to_string(folder.path().join("clean-1.rec")).unwrap();
+    assert!(recording.contains(r#""changedValues":["data.password"]"#), "{recording}");
+    assert!(!error.to_string().contains("aHVudGVy") && !recording.contains("aHVudGVy"));
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::sweep::api::meta;
 use crate::sweep::manifest::Document;
-use crate::sweep::state::show;
+use crate::sweep::state;
 
 type Outcome<T = ()> = Result<T, String>;
 
@@ -88,12 +88,17 @@ fn mismatch(document: &Document, object: &DynamicObject) -> Option<String> {
     for field in ["apiVersion", "kind"] {
         actual[field] = document.object[field].clone();
     }
-    let found = first_mismatch("", &document.object, &actual)?;
+    let (pointer, is, expected) = first_mismatch("", &document.object, &actual)?;
+    let found = state::mismatch(document.kind(), &pointer, is, expected);
     Some(format!("{} {}: {found}", document.kind(), object.name_any()))
 }
 
-/// A map may have more keys than are expected, and a list may not have more items.
-fn first_mismatch(pointer: &str, expected: &Value, actual: &Value) -> Option<String> {
+/// Its pointer, what is there and what is expected. A map may have more keys than are expected, and a list may not have more items.
+fn first_mismatch<'a>(
+    pointer: &str,
+    expected: &'a Value,
+    actual: &'a Value,
+) -> Option<(String, &'a Value, &'a Value)> {
     match (expected, actual) {
         (Value::Object(fields), Value::Object(_)) => fields
             .iter()
@@ -107,7 +112,7 @@ fn first_mismatch(pointer: &str, expected: &Value, actual: &Value) -> Option<Str
         {
             None
         }
-        _ => Some(format!("{pointer} is {}, and should be {}", show(actual), show(expected))),
+        _ => Some((pointer.to_owned(), actual, expected)),
     }
 }
 

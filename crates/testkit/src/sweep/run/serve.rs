@@ -349,6 +349,8 @@ impl Run<'_> {
     ) -> Result<(), Stop> {
         let Written { response, description, rejection, changes, .. } = written;
         match rejection {
+            // No Pod runs here, and the embedded server says with 501 what else it lacks.
+            Some(_) if response.status() == StatusCode::NOT_IMPLEMENTED || is_to_a_container(target) => {}
             Some(why) => self.rest.count_rejected(asked, response.status().as_u16(), why, self.now),
             None => self.rest.count_accepted(asked, self.now),
         }
@@ -397,6 +399,11 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+fn is_to_a_container(target: &Target) -> bool {
+    let part = target.subresource.as_deref().and_then(|parts| parts.split('/').next());
+    matches!(part, Some("exec" | "attach" | "portforward" | "proxy"))
 }
 
 fn selectors(request: &Request) -> String {
