@@ -17,11 +17,41 @@ struct Family<'a> {
     samples: Vec<(&'a str, &'a str)>,
 }
 
+/// What a sample's name may have after that of its metric.
+const SUFFIXES: [&str; 8] = ["_total", "_created", "_info", "_bucket", "_sum", "_count", "_gcount", "_gsum"];
+
+impl<'a> Family<'a> {
+    /// Takes the series that it lacks.
+    fn extend(&mut self, later: Self) {
+        let known: HashSet<_> = self.samples.iter().map(|(series, _)| self.identity(series)).collect();
+        let is_new = |(series, _): &&(&'a str, &'a str)| !known.contains(&later.identity(series));
+        self.samples.extend(later.samples.iter().filter(is_new));
+    }
+
+    /// The name and the sorted labels. All the samples of one histogram or summary are the same in this, since the buckets of one
+    /// registry are wrong beside the count of another.
+    fn identity(&self, series: &'a str) -> (&'a str, Vec<&'a str>) {
+        let (name, labels) = series.split_once('{').unwrap_or((series, ""));
+        let (name, part) = match self.kind {
+            Some("histogram") => ("", Some("le=")),
+            Some("summary") => ("", Some("quantile=")),
+            _ => (name, None),
+        };
+        let mut is_bare = outside_quotes();
+        let labels =
+            labels.split(|character| is_bare(character) && matches!(character, ',' | '}')).map(str::trim);
+        let counts = |label: &&str| !label.is_empty() && !part.is_some_and(|part| label.starts_with(part));
+        let mut labels = Vec::from_iter(labels.filter(counts));
+        labels.sort_unstable();
+        (name, labels)
+    }
+}
+
 pub(super) fn join(texts: &[String]) -> String {
     let mut all: LinkedHashMap<String, Family<'_>> = LinkedHashMap::new();
     for (name, family) in texts.iter().flat_map(|text| families(text)) {
         match all.get_mut(&name) {
-            Some(first) if first.kind == family.kind => first.samples.extend(family.samples),
+            Some(first) if first.kind == family.kind => first.extend(family),
             Some(_) => tracing::debug!("the metric {name} is left out: an earlier one has another type"),
             None => _ = all.insert(name, family),
         }
@@ -55,9 +85,12 @@ fn families(text: &str) -> Vec<(String, Family<'_>)> {
             let rest = rest.split(if is_open_metrics { ' ' } else { '#' }).next().unwrap_or_default();
             // A name that needs quotes is among the labels.
             let name = series.split('{').next().unwrap_or_default();
-            family_of(&mut all, name, |last| name.is_empty() || name.starts_with(last))
-                .samples
-                .push((series, rest.trim_end()));
+            let is_suffix = |rest: &str| rest.is_empty() || SUFFIXES.contains(&rest);
+            family_of(&mut all, name, |last| {
+                name.is_empty() || name.strip_prefix(last).is_some_and(is_suffix)
+            })
+            .samples
+            .push((series, rest.trim_end()));
         }
     }
     all.into_iter().map(|(name, family)| translated(name, family)).collect()
@@ -78,18 +111,29 @@ fn family_of<'a, 'b>(
 
 /// After its name and labels. A label's value may hold any character.
 fn split_sample(line: &str) -> (&str, &str) {
-    let (mut in_labels, mut in_value, mut is_escaped) = (false, false, false);
-    for (place, character) in line.char_indices() {
+    let (mut in_labels, mut is_bare) = (false, outside_quotes());
+    for (place, character) in line.char_indices().filter(|(_, character)| is_bare(*character)) {
         match character {
-            _ if is_escaped => is_escaped = false,
-            '\\' => is_escaped = true,
-            '"' => in_value = !in_value,
-            '{' | '}' if !in_value => in_labels = character == '{',
+            '{' | '}' => in_labels = character == '{',
             ' ' | '\t' if !in_labels => return (&line[..place], line[place..].trim_start()),
             _ => {}
         }
     }
     (line, "")
+}
+
+/// Is given a line's characters in order, and tells of each whether it is outside a quoted string.
+fn outside_quotes() -> impl FnMut(char) -> bool {
+    let (mut in_quotes, mut is_escaped) = (false, false);
+    move |character| {
+        match character {
+            _ if is_escaped => is_escaped = false,
+            '\\' => is_escaped = true,
+            '"' => in_quotes = !in_quotes,
+            _ => return !in_quotes,
+        }
+        false
+    }
 }
 
 /// OpenMetrics describes the counter `jobs_total` as `jobs`, and has more types.

@@ -83,6 +83,36 @@ async fn a_metric_that_two_registries_have_is_served_once(world: World) {
     assert_eq!(text.contains("\nprocess_open_fds "), cfg!(target_os = "linux"));
 }
 
+#[tokio::test]
+async fn a_histogram_comes_whole_from_one_registry_and_labels_may_be_in_any_order() {
+    let first = r#"# TYPE wait histogram
+wait_bucket{to="a,}",le="1"} 1
+wait_bucket{to="a,}",le="+Inf"} 1
+wait_count{to="a,}"} 1
+# TYPE stock gauge
+stock{a="1",b="2"} 1
+"#;
+    let second = r#"# TYPE wait histogram
+wait_bucket{le="0.5",to="a,}"} 70
+wait_bucket{le="+Inf",to="a,}"} 90
+wait_sum{to="a,}"} 80
+wait_bucket{le="+Inf",to="a,b"} 5
+# TYPE stock gauge
+stock{b="2",a="1"} 2
+"#;
+    let text = metrics_with(&World::new().await, &[first, second]).await;
+    let expected = first.replace("# TYPE stock", "wait_bucket{le=\"+Inf\",to=\"a,b\"} 5\n# TYPE stock");
+    assert!(text.contains(&expected) && !text.contains("stock{b="), "{text}");
+}
+
+#[tokio::test]
+async fn a_metric_without_a_type_is_no_part_of_one_whose_name_it_begins_with() {
+    let first = "# TYPE jobs gauge\njobs 1\n";
+    let second = "# TYPE jobs counter\njobs 2\njobs_failed 3\n";
+    let text = metrics_with(&World::new().await, &[first, second]).await;
+    assert!(text.contains("\njobs 1\njobs_failed 3\n"), "{text}");
+}
+
 /// kubernetes-sigs/controller-runtime#3256: a replica was ready before it led, and there was no simple way to change that.
 async fn a_check_can_keep_a_standby_unready_until_it_leads(world: World) {
     let replica = || {
