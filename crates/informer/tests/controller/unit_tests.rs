@@ -172,6 +172,24 @@ async fn a_fault_meets_the_next_call_alone() {
     assert!(call().await.unwrap_err().to_string().starts_with("cannot prune secrets default/a"));
 }
 
+#[tokio::test]
+async fn a_fault_ends_with_a_call_that_is_cancelled() {
+    let test = on(World::new().await).await;
+    let (secrets, begun) = (test.cluster().informer().start(), tokio::sync::Notify::new());
+    test.apply(&site(json!({ "a": "1" }))).await.unwrap();
+    test.inject(Fault::status(403).writes()).unwrap();
+    let hanging = test.run("default/site", async |_, _: Context<ConfigMap>| {
+        begun.notify_one();
+        std::future::pending().await
+    });
+    tokio::select! {
+        ended = hanging => panic!("{ended:?}"),
+        () = begun.notified() => {}
+    }
+    let next = test.run_with("default/site", secrets, secrets_of).await.unwrap();
+    assert!(next.result.is_ok(), "{next:?}");
+}
+
 /// kube-rs/kube#1108: a mock had to be told of each request and its answer, those for Events too.
 async fn events_need_no_script_and_come_in_order(world: World) {
     let test = on(world).await;

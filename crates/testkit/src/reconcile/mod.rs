@@ -59,7 +59,8 @@ pub struct ReconcileTest {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Reconciled<E> {
-    /// What the function returned.
+    /// What the function returned. It is `Action::done()` without a call if all that was left to do for a deleted owner was to
+    /// delete its children in other namespaces.
     pub result: Result<Action, E>,
     /// The writes that were sent, in order, whether or not the server took them. Those of `prune` and `finalizer` count, and
     /// Events and dry runs do not. Each is like `patch webapps/status default/web`, with the verb `create`, `update`, `patch`,
@@ -96,7 +97,8 @@ impl ReconcileTest {
         &self.server
     }
 
-    /// Adds a fault for the requests of the next call. It meets no watch, and ends with that call.
+    /// Adds a fault for the requests of the next call. It meets no watch, and ends with that call. A call has no
+    /// timeout, so with [`Fault::stall`] give it one of your own.
     pub fn inject(&self, fault: Fault) -> Result<()> {
         fault.check()?;
         self.faults.lock().push(fault.except_watches());
@@ -157,13 +159,24 @@ impl ReconcileTest {
         // They were checked when they were added.
         let inject = || faults.into_iter().for_each(|fault| _ = self.relay.inject(fault));
         let call = async |subject, ctx| reconcile(subject, ctx, state).await;
-        let result = reconcile_once(controller, key.into(), inject, call).await;
-        self.relay.clear_faults();
+        let result = {
+            let _faults = ClearsFaults(&self.relay);
+            reconcile_once(controller, key.into(), inject, call).await
+        };
         Ok(Reconciled {
             result: result.map_err(failed)?,
             writes: record::writes_since(began, &self.relay.requests()),
             events: record::events_since(&earlier_events, record::events(&self.server).await?),
         })
+    }
+}
+
+/// Ends a call's faults, also if the call is cancelled or panics.
+struct ClearsFaults<'a>(&'a Relay);
+
+impl Drop for ClearsFaults<'_> {
+    fn drop(&mut self) {
+        self.0.clear_faults();
     }
 }
 
