@@ -18,7 +18,7 @@ use crate::Error;
 use crate::error::Result;
 use crate::request::Target;
 
-const LEASES: &str = "leases.coordination.k8s.io";
+pub(super) const LEASES: &str = "leases.coordination.k8s.io";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 /// A namespace, which may be empty, and a name.
@@ -259,6 +259,11 @@ impl<'a> World<'a> {
             Some(owner) => waits(owner, "foregroundDeletion"),
             None => self.collections.values().any(|collection| collection.holds(owner)),
         };
+        // The collector never deletes a cluster-scoped object for an owner that has a namespace.
+        let can_own = |owner: &Value, object: &Value| {
+            let is_namespaced = |of: &Collection| of.holds(owner) && of.target.namespace.is_some();
+            !meta(object, "namespace").is_empty() || !self.collections.values().any(is_namespaced)
+        };
         let closing = self.written().filter(|(of, object)| of.kind == "Namespace" && is_terminating(object));
         let closing: HashSet<&str> = closing.map(|(_, namespace)| meta(namespace, "name")).collect();
         let is_empty =
@@ -269,7 +274,8 @@ impl<'a> World<'a> {
                 || (!is_terminating(object) && closing.contains(meta(object, "namespace")))
                 || (object["kind"] == "Namespace" && is_terminating(object) && is_empty(meta(object, "name")))
                 || (waits(object, "foregroundDeletion") && !blocked.contains(meta(object, "uid")))
-                || (!is_terminating(object) && owners(object).iter().any(is_going))
+                || (!is_terminating(object)
+                    && owners(object).iter().any(|owner| is_going(owner) && can_own(owner, object)))
         };
         let is_established = |crd: &Value| {
             items(&crd["status"]["conditions"])
@@ -310,9 +316,15 @@ impl<'a> World<'a> {
         state
     }
 
-    pub(super) fn after_chatter(&mut self, target: &Target, name: &str, made: bool, by_controller: bool) {
+    pub(super) fn after_chatter(
+        &mut self,
+        target: &Target,
+        name: &str,
+        made: bool,
+        is_controllers_lock: bool,
+    ) {
         let path = path(target, target.namespace.as_deref().unwrap_or_default(), name);
-        if by_controller && target.type_name() == LEASES && !name.is_empty() {
+        if is_controllers_lock && !name.is_empty() {
             *self.leases.entry(path.clone()).or_default() |= made;
         }
         if made {

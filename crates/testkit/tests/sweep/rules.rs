@@ -44,6 +44,10 @@ async fn a_crash_ends_spawned_tasks_and_frees_the_lease() {
         Api::default_namespaced(Client::try_from(Config::clone(&config))?)
             .create(&Default::default(), &lease)
             .await?;
+        let annotations = json!({"control-plane.alpha.kubernetes.io/leader": fastrand::u64(..).to_string()});
+        let older_lock =
+            serde_json::from_value(json!({"metadata": {"name": "leader", "annotations": annotations}}))?;
+        maps(&Client::try_from(Config::clone(&config))?).create(&Default::default(), &older_lock).await?;
         anyhow::Ok(write_once(config, 1).await?)
     });
     assert_eq!(sweep.run().await.unwrap().passed(), ["crash-1", "lost-1", "refused-1", "restart-0"]);
@@ -87,7 +91,11 @@ async fn a_heartbeat_is_rest_and_a_counter_is_not() {
         Sweep::new(async |config| write_for_ever(config, |_| jiff::Timestamp::now().to_string()).await);
     assert_eq!(heartbeat.run().await.unwrap().passed().len(), 4);
     let counter = Sweep::new(async |config| write_for_ever(config, |round| round.to_string()).await);
-    fails(counter, &["never comes to rest", "ConfigMap default/a 200 times", "/data/key"]).await;
+    fails(
+        counter,
+        &["never comes to rest", "ConfigMap default/a 200 times", r#".ignore("ConfigMap", "/data/key")"#],
+    )
+    .await;
 }
 
 #[tokio::test]
