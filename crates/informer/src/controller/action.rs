@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::time::Duration;
 
-use crate::error::{BeingDeleted, describe};
+use crate::error::{MustWait, describe};
 
 /// Any error. `?` makes one from a `kube::Error`, an `anyhow::Error`, or whatever else implements `Error`.
 pub type ReconcileError = Box<dyn std::error::Error + Send + Sync>;
@@ -114,7 +114,7 @@ pub struct Failed {
     /// With its sources.
     pub(super) text: String,
     pub(super) is_terminal: bool,
-    /// It waits for a delete, which no quick retry would hasten.
+    /// It waits for a delete or for a CRD, which no quick retry would hasten.
     pub(super) is_waiting: bool,
     /// It is of a request that the server may have carried out.
     pub(super) is_ambiguous: bool,
@@ -130,7 +130,7 @@ impl Failed {
         Self {
             text: describe(error),
             is_terminal: chain().any(|error| error.is::<Marker>()),
-            is_waiting: chain().any(|error| error.is::<BeingDeleted>()),
+            is_waiting: chain().any(|error| error.is::<MustWait>()),
             is_ambiguous: foreign.any(is_ambiguous),
             action: None,
         }

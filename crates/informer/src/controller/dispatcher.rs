@@ -181,7 +181,7 @@ pub(super) async fn wake_all_when_asked<K: Resource + Send + Sync + 'static>(wor
     let keys = &worker.services.keys;
     loop {
         keys.wake_all.notified().await;
-        keys.waker().wake_each(worker.services.primary.keys().await, &Wake::Low).await;
+        keys.waker().wake_each(worker.services.primary.keys().await, &Wake::All).await;
         sleep(WAKE_ALL_INTERVAL).await;
     }
 }

@@ -46,7 +46,9 @@ impl ControllerMetrics {
     pub(super) fn count(&self, outcome: &Outcome, took: Duration) {
         match outcome {
             Outcome::Succeeded { requeue: None } => self.succeeded.increment(1),
-            Outcome::Succeeded { requeue: Some(_) } => self.requeued.increment(1),
+            Outcome::Succeeded { requeue: Some(_) } | Outcome::Failed { retry: Retry::Waiting(_), .. } => {
+                self.requeued.increment(1)
+            }
             Outcome::Failed { retry, .. } => {
                 self.failed.iter().for_each(|counter| counter.increment(1));
                 self.terminal_errors.increment(u64::from(*retry == Retry::Terminal));

@@ -5,7 +5,7 @@
 use tracing::Span;
 use tracing::field::{Empty, display};
 
-use super::keys::{Outcome, Why};
+use super::keys::{Outcome, Retry, Why};
 use crate::key::Key;
 
 /// The root of a trace. At this level, no filter that shows a warning leaves out whose it is.
@@ -33,7 +33,9 @@ pub(super) fn end(span: Span, why: &Why, result: &'static str, error: Option<&st
 pub(super) fn result_of(outcome: &Outcome) -> &'static str {
     match outcome {
         Outcome::Succeeded { requeue: None } => "success",
-        Outcome::Succeeded { requeue: Some(_) } => "requeue_after",
+        Outcome::Succeeded { requeue: Some(_) } | Outcome::Failed { retry: Retry::Waiting(_), .. } => {
+            "requeue_after"
+        }
         Outcome::Failed { .. } => "error",
         Outcome::Skipped | Outcome::Overtaken | Outcome::Unclaimed => "skipped",
         Outcome::Interrupted => "interrupted",

@@ -31,8 +31,8 @@ use crate::reflector::Answer;
 /// How long a key waits for the cache to show an object that the server has, before the server is asked again.
 const LONGEST_LAG: Duration = Duration::from_secs(300);
 
-/// How often a key is tried while a child or its namespace is being deleted. The child's end wakes it at once.
-const WHILE_TERMINATING: Duration = Duration::from_secs(30);
+/// How often a key is tried while an apply must wait, as for a child that is being deleted. The child's end wakes it at once.
+const WHILE_WAITING: Duration = Duration::from_secs(30);
 
 /// The user's function, cloned for one call.
 pub(super) type Reconcile<K> =
@@ -109,8 +109,8 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
             let work = with_children(context, |context| reconcile(call.key.clone(), context));
             let ended = match timeout(self.reconcile_timeout, work).await {
                 Ok(Ok(Ok(action))) => Outcome::Succeeded { requeue: action.again_after }.into(),
-                Ok(Ok(Err(failed))) => ending_of(failed),
-                Ok(Err(error)) => ending_of(Failed::of(&error)),
+                Ok(Ok(Err(failed))) => ending_of(failed, &call),
+                Ok(Err(error)) => ending_of(Failed::of(&error), &call),
                 Err(_) => {
                     metrics.timeouts.increment(1);
                     retry(format!("it was cancelled at its timeout of {:?}", self.reconcile_timeout))
@@ -266,7 +266,13 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         let plan = keys.change(|keys, now| keys.finish(&key, attempt, now));
         plan.unneeded_reads.into_iter().for_each(|read| read.release(&key));
         span.in_scope(|| match &error {
-            // It is retried like any other, and says nothing new then.
+            Some((error, Retry::Waiting(_))) if plan.report.is_none() => {
+                tracing::debug!("{key} waits: {error}")
+            }
+            // These are retried like any other, and say nothing new then.
+            Some((error, Retry::UntilAdopted)) if plan.report.is_none() && plan.is_same_error => {
+                tracing::debug!("cannot reconcile {key}: {error}")
+            }
             Some((error, Retry::Unreadable)) if plan.report.is_none() => {
                 tracing::debug!("cannot reconcile {key}: {error}")
             }
@@ -274,6 +280,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
             None => {}
         });
         plan.report.into_iter().for_each(|stall| span.in_scope(|| self.report(&key, stall)));
+        let error = error.filter(|(_, retry)| !matches!(retry, Retry::Waiting(_)));
         trace::end(span, &call.why, result, error.as_ref().map(|(text, _)| text.as_str()));
         drop(call);
 
@@ -367,12 +374,14 @@ fn retry(error: String) -> Ended {
     Outcome::Failed { error, retry: Retry::WithBackoff }.into()
 }
 
-fn ending_of(Failed { text, is_terminal, is_waiting, is_ambiguous, action }: Failed) -> Ended {
+fn ending_of(Failed { text, is_terminal, is_waiting, is_ambiguous, action }: Failed, call: &Call) -> Ended {
     let retry = match action {
+        Some(Action { again_after: Some(delay) }) if is_waiting => Retry::Waiting(delay),
         Some(Action { again_after: Some(delay) }) => Retry::After(delay),
         Some(Action { again_after: None }) => Retry::OnChange,
         None if is_terminal => Retry::Terminal,
-        None if is_waiting => Retry::After(WHILE_TERMINATING),
+        None if is_waiting => Retry::Waiting(WHILE_WAITING),
+        None if call.has_met_stranger() => Retry::UntilAdopted,
         None => Retry::WithBackoff,
     };
     Ended { is_ambiguous, ..Outcome::Failed { error: with_missing_rule(text, &[]), retry }.into() }

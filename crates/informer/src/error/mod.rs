@@ -11,7 +11,7 @@ use kube_informer_connect::ErrorSource;
 
 pub(crate) use self::describe::describe;
 pub(crate) use self::rights::{with_missing_rule, with_missing_rules_for};
-pub(crate) use self::write::{BeingDeleted, of_write};
+pub(crate) use self::write::{MustWait, lacks_kind, of_write};
 use crate::key::Key;
 
 /// Why something failed, or why a watch is not live.
@@ -21,7 +21,8 @@ use crate::key::Key;
 ///
 /// Where another crate's error lies under it, such as the `io::Error` of a refused connection, that is its
 /// [`source`](std::error::Error::source). The line already tells what the source says. An error that quotes an object's
-/// value or a plugin's output is never given as a source. Comparisons leave the source out.
+/// value or a plugin's output is never given as a source. The source of a write that the server has refused tells only the
+/// HTTP status. Comparisons leave the source out.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Arc<Details>);
 
@@ -67,7 +68,7 @@ pub enum ErrorKind {
     Unreadable,
     /// A child cannot be applied, since an object of its name is someone else's.
     Conflict,
-    /// A child cannot be applied, since it, its namespace or its owner is being deleted.
+    /// A child cannot be applied, since it, its namespace, its CRD or its owner is being deleted.
     Terminating,
     /// The DeltaFIFO is at its limit.
     QueueFull,

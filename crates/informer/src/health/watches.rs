@@ -35,7 +35,7 @@ pub(crate) struct Condition {
     /// When the last list was taken in, and how long it took.
     pub(crate) listed_at: Moment,
     pub(crate) list_time: Duration,
-    /// When the last request began that failed and led to a backoff.
+    /// When the last request began that failed and led to a backoff, before the first list or while blocked.
     pub(crate) failed_at: Moment,
     /// When it was last live, or last got on with a list.
     pub(crate) worked_at: Option<Instant>,

@@ -116,7 +116,7 @@ impl<K> Running<K> {
         self.relist();
         let is_over = |watch: &Condition| {
             let is_invalid = watch.cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::Invalid);
-            let has_failed = watch.failed_at > now || (watch.has_listed() && watch.state.is_stuck());
+            let has_failed = watch.failed_at > now || watch.state == State::Stopped;
             watch.current_as_of > now || has_failed || is_invalid
         };
         self.health.until(|| self.health.namespaces(|watch| !is_over(watch)).is_empty().then_some(())).await;

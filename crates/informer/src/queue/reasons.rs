@@ -13,6 +13,8 @@ impl Reasons {
     pub(crate) const RETRY: Self = Self(4);
     /// Work that could not be done yet.
     pub(crate) const PUT_BACK: Self = Self(8);
+    /// A controller has woken all its keys.
+    pub(crate) const ALL_KEYS: Self = Self(16);
 
     /// Whether they have a reason in common.
     pub(crate) fn has(self, other: Self) -> bool {

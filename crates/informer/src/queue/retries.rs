@@ -42,6 +42,13 @@ impl Retries {
         self.waiting.set(key.clone(), due, priority);
     }
 
+    /// Brings a pending retry forward, if it is due later than this.
+    pub(super) fn hasten(&mut self, key: &Key, due: Instant, priority: Priority) {
+        if self.waiting.due_at(key).is_some_and(|later| later > due) {
+            self.waiting.set(key.clone(), due, priority);
+        }
+    }
+
     /// Calls off the key's retry, and forgets its failures.
     pub(super) fn forget(&mut self, key: &Key) {
         let Some(failures) = self.failures.remove(key) else { return };

@@ -19,6 +19,8 @@ const TURNS_BEFORE_LOW: u32 = 9;
 #[derive(Clone, Copy)]
 pub(crate) enum Finish {
     Retry,
+    /// The same, with a limit on the backoff.
+    RetryWithin(Duration),
     Done {
         again_after: Option<Duration>,
     },
@@ -119,7 +121,7 @@ impl State {
         );
     }
 
-    fn add_by(&mut self, reason: Reasons, key: Key, priority: Priority, now: Instant) {
+    pub(crate) fn add_by(&mut self, reason: Reasons, key: Key, priority: Priority, now: Instant) {
         if !self.closed {
             self.admit(reason, key, priority, now);
         }
@@ -228,6 +230,10 @@ impl State {
         }
         match finish {
             Finish::Retry => self.back_off(key, priority, now),
+            Finish::RetryWithin(limit) => {
+                self.back_off(key, priority, now);
+                self.retries.hasten(key, after(now, limit), priority);
+            }
             Finish::PutBack => self.add_by(Reasons::PUT_BACK, key.clone(), priority, now),
             Finish::Done { again_after } | Finish::NoRetry { again_after } => {
                 // The limit is there for retries that keep failing. So once an outage is over, the keys that failed in

@@ -143,7 +143,9 @@ impl Driver {
                 self.engine.machine.suspended(RequestError::new(ErrorKind::Paused, "paused"));
             }
             self.reporter.publish(&mut self.engine, None);
-            if has_failed && !step.delay.is_zero() && !self.engine.machine.is_synced() {
+            let machine = &self.engine.machine;
+            if has_failed && !step.delay.is_zero() && (!machine.is_synced() || machine.health().0.is_stuck())
+            {
                 self.reporter.watch.report(|watch| watch.failed_at = began);
             }
             if pausing {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret};
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
-use kube_informer::{Action, Context, Controller, Error, ErrorKind, Index, Informer, Key, Phase};
+use kube_informer::{Action, Context, Controller, Error, ErrorKind, Index, Informer, Key, Phase, State};
 use kube_informer_testkit::{Fault, ReconcileTest, Verb};
 use serde_json::{Value, json};
 
 use crate::apps::{App, AppSpec, Apps};
-use crate::support::{World, nothing, object, patch};
+use crate::support::{World, nothing, object, patch, until};
 
 on_both_servers!(
     a_given_status_is_stored_and_only_its_subresource_changes_it,
@@ -170,6 +170,29 @@ async fn a_fault_meets_the_next_call_alone() {
     test.apply(&site(json!({}))).await.unwrap();
     test.inject(Fault::status(500).verbs([Verb::Delete])).unwrap();
     assert!(call().await.unwrap_err().to_string().starts_with("cannot prune secrets default/a"));
+    assert_eq!(test.last_writes(), ["delete secrets default/a"]);
+}
+
+#[tokio::test]
+async fn an_informer_that_was_blocked_is_up_to_date_or_has_failed_again() {
+    let test = on(World::new().await).await;
+    let secrets = test.cluster().informer::<Secret>().start();
+    let count = async || {
+        let call =
+            test.run_with("default/site", (), async |_: Key, _: Context<ConfigMap>, ()| Err(secrets.len()));
+        call.await.unwrap().result.unwrap_err()
+    };
+    assert_eq!(count().await, 0);
+    let of_reads = |fault: Fault| fault.resource("secrets").verbs([Verb::List, Verb::Watch]);
+    test.server().inject(of_reads(Fault::status(403))).unwrap();
+    secrets.relist();
+    until(async || secrets.status().state() == State::Blocked).await;
+    test.apply::<Secret>(&object(json!({ "name": "db" }))).await.unwrap();
+    assert_eq!(count().await, 0);
+
+    test.server().clear_faults();
+    test.server().inject(of_reads(Fault::lag(Duration::from_millis(500)))).unwrap();
+    assert_eq!(count().await, 1);
 }
 
 #[tokio::test]

@@ -33,6 +33,17 @@ async fn a_reconcile_knows_its_causes() {
     journal.expect(&["a: a stream of triggers"]).await;
 }
 
+#[tokio::test]
+async fn a_signal_for_all_objects_is_named_as_the_cause() {
+    let (world, (signal, signals)) = (World::new().await, triggers());
+    world.create("a", "1").await;
+    let controller = Controller::new(&world.informers().0).reconcile_all_on(signals);
+    let journal = Journal::of_reads(controller, async |_, ctx| Ok(format!("{:?}", ctx.woken_by())));
+    journal.expect(&[r#"a: "a first list or a resync""#]).await;
+    signal("the settings have changed");
+    journal.expect(&[r#"a: "reconcile_all_on or a new term as leader""#]).await;
+}
+
 async fn a_key_that_wakes_itself_gets_one_warning_and_one_that_makes_progress_none(world: World) {
     let (warnings, counts) = (Warnings::capture(), Arc::<[AtomicUsize; 2]>::default());
     world.create("loop", "1").await;

@@ -53,6 +53,8 @@ pub struct ReconcileTest {
     server: Server,
     /// For the next call.
     faults: Mutex<Vec<Fault>>,
+    /// When the last call began.
+    began: Mutex<Instant>,
 }
 
 /// What one call has done.
@@ -84,7 +86,7 @@ impl ReconcileTest {
     pub async fn on(server: Server) -> Result<Self> {
         let relay = server.relay().await?;
         let cluster = Cluster::from_config(relay.config()).map_err(failed)?;
-        Ok(Self { cluster, relay, server, faults: Mutex::default() })
+        Ok(Self { cluster, relay, server, faults: Mutex::default(), began: Mutex::new(Instant::now()) })
     }
 
     /// For the informers and clients in the function's state.
@@ -103,6 +105,11 @@ impl ReconcileTest {
         fault.check()?;
         self.faults.lock().push(fault.except_watches());
         Ok(())
+    }
+
+    /// The [`writes`](Reconciled::writes) of the last call, also if it has ended in an error or was cancelled.
+    pub fn last_writes(&self) -> Vec<String> {
+        record::writes_since(*self.began.lock(), &self.relay.requests())
     }
 
     /// Calls a function that is written for [`Controller::run`].
@@ -143,6 +150,7 @@ impl ReconcileTest {
     /// # Errors
     /// When a controller would not call the function, as for an `Arc<K>` that does not exist or a kind that is not served. Also
     /// when the controller's own writes fail: the deletes of `prune`, and the cleanup of children in other namespaces.
+    /// [`last_writes`](Self::last_writes) then tells what was sent.
     pub async fn run_on<K, O, S, E>(
         &self,
         controller: Controller<K>,
@@ -155,7 +163,8 @@ impl ReconcileTest {
         O: Subject<K>,
     {
         let faults = std::mem::take(&mut *self.faults.lock());
-        let (earlier_events, began) = (record::events(&self.server).await?, Instant::now());
+        let earlier_events = record::events(&self.server).await?;
+        *self.began.lock() = Instant::now();
         // They were checked when they were added.
         let inject = || faults.into_iter().for_each(|fault| _ = self.relay.inject(fault));
         let call = async |subject, ctx| reconcile(subject, ctx, state).await;
@@ -165,7 +174,7 @@ impl ReconcileTest {
         };
         Ok(Reconciled {
             result: result.map_err(failed)?,
-            writes: record::writes_since(began, &self.relay.requests()),
+            writes: self.last_writes(),
             events: record::events_since(&earlier_events, record::events(&self.server).await?),
         })
     }

@@ -73,7 +73,7 @@ impl<K> Context<K> {
     /// assert_eq!(ctx.woken_by().to_string(), "a first list or a resync");
     /// # Ok(()) }) }
     /// ```
-    pub fn woken_by(&self) -> impl fmt::Display {
+    pub fn woken_by(&self) -> impl fmt::Display + fmt::Debug {
         &self.call.why
     }
 

@@ -157,10 +157,17 @@ impl Why {
     }
 }
 
+impl fmt::Debug for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.to_string(), f)
+    }
+}
+
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let reasons = [
             (Reasons::LOW, "a first list or a resync"),
+            (Reasons::ALL_KEYS, "reconcile_all_on or a new term as leader"),
             (Reasons::DELAY, "a requeue"),
             (Reasons::RETRY, "a retry"),
             (Reasons::PUT_BACK, "an attempt that had to wait"),

@@ -20,6 +20,8 @@ const ECHO_MEMORY: Duration = Duration::from_secs(15);
 const AFTER_MERGING: Duration = Duration::from_secs(2);
 /// See [`ShardClaim::From`].
 const CLAIM_DELAY: Duration = Duration::from_secs(30);
+/// See [`Retry::UntilAdopted`].
+const ADOPTION_CHECK: Duration = Duration::from_secs(15);
 
 /// How an attempt has ended.
 pub(in crate::controller) enum Outcome {
@@ -46,8 +48,12 @@ pub(in crate::controller) enum Retry {
     WithBackoff,
     /// The same, for an object that cannot be read.
     Unreadable,
+    /// The same, but never long: an informer's selectors may hide a stranger's object, and so its adoption.
+    UntilAdopted,
     /// By an error policy.
     After(Duration),
+    /// The same for a write that must wait. That is neither logged nor counted as a failure, unless it becomes a stall.
+    Waiting(Duration),
     OnChange,
     /// The same, for a terminal error.
     Terminal,
@@ -71,6 +77,8 @@ pub(in crate::controller) struct Plan<R> {
     pub(in crate::controller) report: Option<Stall>,
     /// The attempts that have failed in a row.
     pub(in crate::controller) failures: u64,
+    /// The attempt before has failed in the same words.
+    pub(in crate::controller) is_same_error: bool,
 }
 
 /// What becomes of a key's reads when its attempt ends.
@@ -126,7 +134,10 @@ fn decide(outcome: &Outcome, is_gone: bool, record: &Record, now: Instant) -> De
         Outcome::Failed { retry: Retry::Unreadable, .. } => {
             Decision { stall: Some(Stall::Unreadable), ..unfinished(queue::Finish::Retry) }
         }
-        Outcome::Failed { retry: Retry::After(delay), .. } => {
+        Outcome::Failed { retry: Retry::UntilAdopted, .. } => {
+            Decision { stall: failing, ..unfinished(queue::Finish::RetryWithin(ADOPTION_CHECK)) }
+        }
+        Outcome::Failed { retry: Retry::After(delay) | Retry::Waiting(delay), .. } => {
             Decision { stall: failing, cancels_requeue: is_gone, ..unfinished(again_after(Some(delay))) }
         }
         Outcome::Failed { retry: retry @ (Retry::OnChange | Retry::Terminal), .. } => Decision {
@@ -171,6 +182,7 @@ impl<R: Eq + Hash> Keys<R> {
 
             // Echoes of the reconcile before count for that one.
             running.deferred.iter().filter_map(Cause::stamp).for_each(|stamp| _ = record.echoes.hear(stamp));
+            let mut is_same_error = false;
             match &outcome {
                 Outcome::Succeeded { .. } => {
                     record.echoes.wrote(writes, running.woken_by, true);
@@ -180,6 +192,7 @@ impl<R: Eq + Hash> Keys<R> {
                 }
                 Outcome::Failed { error, retry } => {
                     record.echoes.wrote(writes, running.woken_by, false);
+                    is_same_error = record.failure.as_ref().is_some_and(|earlier| earlier.error == *error);
                     record.failed(error, *retry, running.since);
                 }
                 Outcome::Skipped => record.forget_object(!running.deferred.is_empty()),
@@ -206,12 +219,17 @@ impl<R: Eq + Hash> Keys<R> {
             }
             keys.set_overdue(key, record, Some(after(now, OVERDUE_AFTER)));
             record.phase = Phase::Held(Held {
-                will_retry: matches!(decision.queue, queue::Finish::Retry),
+                will_retry: matches!(decision.queue, queue::Finish::Retry | queue::Finish::RetryWithin(_)),
                 awaits_changes: !matches!(outcome, Outcome::Skipped | Outcome::Interrupted),
                 unseen_write: running.unseen_write,
             });
             let report = record.set_stall(decision.stall, now);
-            Plan { unneeded_reads: keys.settle_reads(key, reads, decision.reads), report, failures }
+            Plan {
+                unneeded_reads: keys.settle_reads(key, reads, decision.reads),
+                report,
+                failures,
+                is_same_error,
+            }
         })
     }
 

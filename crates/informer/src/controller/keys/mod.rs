@@ -71,6 +71,8 @@ impl Default for Options {
 pub(super) enum Wake {
     /// By a first list or a resync.
     Low,
+    /// As low, along with every other key.
+    All,
     Urgent(Cause),
 }
 
@@ -164,6 +166,10 @@ impl<R: Eq + Hash> Keys<R> {
             (Wake::Low, _) => {
                 record.forget_told_departure();
                 self.queue.add(key.clone(), Priority::Low, now);
+            }
+            (Wake::All, _) => {
+                record.forget_told_departure();
+                self.queue.add_by(Reasons::ALL_KEYS, key.clone(), Priority::Low, now);
             }
             (Wake::Urgent(cause), Phase::Running(running))
                 if cause.stamp().is_some() && running.deferred.len() < MOST_DEFERRED =>

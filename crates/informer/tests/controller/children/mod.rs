@@ -3,6 +3,7 @@
 mod apply;
 mod owners;
 mod prune;
+mod refusals;
 mod seeded;
 
 use std::sync::Arc;

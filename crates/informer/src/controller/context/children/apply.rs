@@ -17,7 +17,7 @@ use super::owner::Owner;
 use super::wanted::Wanted;
 use super::{Context, emptied, hash};
 use crate::controller::json_patch;
-use crate::error::{Error, ErrorKind, of_write};
+use crate::error::{Error, ErrorKind, lacks_kind, of_write};
 use crate::informer::{Child, Informer};
 use crate::key::Key;
 
@@ -40,7 +40,8 @@ impl<K: Resource + Send + Sync> Context<K> {
             self.owner().ok_or_else(|| invalid("the reconcile's object is gone, and can own nothing"))?;
         call.check_server_of(&*informer.cache(), "apply")?;
         let body = wanted.map_err(|error| invalid(&format!("it cannot be written as JSON: {error}")))?;
-        let is_namespaced = call.is_namespaced(informer).await?;
+        let or_wait = |error| self.wait_if_unserved(informer, error);
+        let is_namespaced = call.is_namespaced(informer).await.map_err(or_wait)?;
         let wanted = Wanted::new(body, scope, is_namespaced, &owner, call.services.applier.writer);
         let wanted = wanted.map_err(|why| invalid(&why))?;
         let key = &wanted.key;
@@ -49,7 +50,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         }
         // The cache lacks this reconcile's own writes.
         let is_first = call.children.of(&scope.resource, |applies| applies.keys.insert(key.clone()));
-        let cached = call.child(informer, key).await?;
+        let cached = call.child(informer, key).await.map_err(or_wait)?;
         if owner.is_remote(key) {
             self.add_finalizer_for(&owner, informer, key).await?;
         }
@@ -69,6 +70,19 @@ impl<K: Resource + Send + Sync> Context<K> {
             }
         };
         self.write_child(&owner, informer, &wanted, uid).await
+    }
+
+    /// An optional kind may go at any time, and the server says so before the informer does.
+    fn wait_if_unserved<T>(&self, informer: &Informer<T>, error: Error) -> Error
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        if error.kind() != ErrorKind::NotFound || !informer.cache().server().options.is_optional {
+            return error;
+        }
+        // This read wakes the key when its answer changes.
+        self.call.is_served(informer);
+        error.into_reason_to_wait()
     }
 
     fn is_up_to_date<T: Resource>(&self, child: &Child<T>, wanted: &Wanted) -> bool {
@@ -103,6 +117,9 @@ impl<K: Resource + Send + Sync> Context<K> {
                     }
                     return informer.object_of(child);
                 }
+                Err(error) if lacks_kind(&error) => {
+                    return Err(self.wait_if_unserved(informer, Error::unserved(&what())));
+                }
                 Err(error) => of_write(&what(), error),
             };
             // Another uid is refused as a change of an immutable field.
@@ -129,11 +146,15 @@ impl<K: Resource + Send + Sync> Context<K> {
         T: Resource + Send + Sync + 'static,
     {
         let resource = &informer.scope().resource;
-        let Some(object) = informer.cache().server().whole(key).await? else { return Ok(None) };
+        let found = informer.cache().server().whole(key).await;
+        let Some(object) = found.map_err(|error| self.wait_if_unserved(informer, error))? else {
+            return Ok(None);
+        };
         if !object["metadata"]["deletionTimestamp"].is_null() {
             return Err(being_deleted("it", informer, key));
         }
         let refusal = |why: String| {
+            self.call.children.has_met_stranger.store(true, Ordering::Relaxed);
             Error::new(ErrorKind::Conflict, format!("cannot apply {resource} {key}: it exists, and {why}"))
         };
         owner.may_write(&object, resource, key).map_err(refusal)?;

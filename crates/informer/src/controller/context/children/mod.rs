@@ -46,6 +46,8 @@ impl Applier {
 /// Those of one reconcile.
 #[derive(Default)]
 pub(super) struct Children {
+    /// An apply was refused, since the name is someone else's object.
+    has_met_stranger: AtomicBool,
     by_resource: Mutex<BTreeMap<String, Applies>>,
     prunes: Mutex<Vec<Prune>>,
     /// A finalizer has spared the reconcile its `Apply`, so a prune outside the cleanup would delete everything.
@@ -101,7 +103,7 @@ impl<K: Resource + Send + Sync> Context<K> {
     ///
     /// # Errors
     /// [`Conflict`](crate::ErrorKind::Conflict) if the name is someone else's object, and the error says how to adopt it.
-    /// [`Terminating`](crate::ErrorKind::Terminating) if the child, its namespace or the owner is being deleted. Return that error, and
+    /// [`Terminating`](crate::ErrorKind::Terminating) if the child, its namespace, its CRD or the owner is being deleted. Return that error, and
     /// the key waits for the change. [`Invalid`](crate::ErrorKind::Invalid) if the informer would not show the child. And whatever the
     /// server refuses.
     pub fn apply<T>(

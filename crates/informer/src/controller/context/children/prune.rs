@@ -54,6 +54,10 @@ impl<K: Resource + Send + Sync> Context<K> {
 }
 
 impl Call {
+    pub(in crate::controller) fn has_met_stranger(&self) -> bool {
+        self.children.has_met_stranger.load(Ordering::Relaxed)
+    }
+
     /// For a reconcile that has succeeded. One delete that fails does not stop the others.
     pub(in crate::controller) async fn prune(&self) -> Result<(), Error> {
         let is_skipped = self.children.is_skipped.load(Ordering::Relaxed);
