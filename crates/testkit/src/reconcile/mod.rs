@@ -53,13 +53,16 @@ pub struct ReconcileTest {
     server: Server,
     /// For the next call.
     faults: Mutex<Vec<Fault>>,
+    /// When the last call began.
+    began: Mutex<Instant>,
 }
 
 /// What one call has done.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Reconciled<E> {
-    /// What the function returned.
+    /// What the function returned. It is `Action::done()` without a call if all that was left to do for a deleted owner was to
+    /// delete its children in other namespaces.
     pub result: Result<Action, E>,
     /// The writes that were sent, in order, whether or not the server took them. Those of `prune` and `finalizer` count, and
     /// Events and dry runs do not. Each is like `patch webapps/status default/web`, with the verb `create`, `update`, `patch`,
@@ -83,7 +86,7 @@ impl ReconcileTest {
     pub async fn on(server: Server) -> Result<Self> {
         let relay = server.relay().await?;
         let cluster = Cluster::from_config(relay.config()).map_err(failed)?;
-        Ok(Self { cluster, relay, server, faults: Mutex::default() })
+        Ok(Self { cluster, relay, server, faults: Mutex::default(), began: Mutex::new(Instant::now()) })
     }
 
     /// For the informers and clients in the function's state.
@@ -96,11 +99,17 @@ impl ReconcileTest {
         &self.server
     }
 
-    /// Adds a fault for the requests of the next call. It meets no watch, and ends with that call.
+    /// Adds a fault for the requests of the next call. It meets no watch, and ends with that call. A call has no
+    /// timeout, so with [`Fault::stall`] give it one of your own.
     pub fn inject(&self, fault: Fault) -> Result<()> {
         fault.check()?;
         self.faults.lock().push(fault.except_watches());
         Ok(())
+    }
+
+    /// The [`writes`](Reconciled::writes) of the last call, also if it has ended in an error or was cancelled.
+    pub fn last_writes(&self) -> Vec<String> {
+        record::writes_since(*self.began.lock(), &self.relay.requests())
     }
 
     /// Calls a function that is written for [`Controller::run`].
@@ -141,6 +150,7 @@ impl ReconcileTest {
     /// # Errors
     /// When a controller would not call the function, as for an `Arc<K>` that does not exist or a kind that is not served. Also
     /// when the controller's own writes fail: the deletes of `prune`, and the cleanup of children in other namespaces.
+    /// [`last_writes`](Self::last_writes) then tells what was sent.
     pub async fn run_on<K, O, S, E>(
         &self,
         controller: Controller<K>,
@@ -153,17 +163,29 @@ impl ReconcileTest {
         O: Subject<K>,
     {
         let faults = std::mem::take(&mut *self.faults.lock());
-        let (earlier_events, began) = (record::events(&self.server).await?, Instant::now());
+        let earlier_events = record::events(&self.server).await?;
+        *self.began.lock() = Instant::now();
         // They were checked when they were added.
         let inject = || faults.into_iter().for_each(|fault| _ = self.relay.inject(fault));
         let call = async |subject, ctx| reconcile(subject, ctx, state).await;
-        let result = reconcile_once(controller, key.into(), inject, call).await;
-        self.relay.clear_faults();
+        let result = {
+            let _faults = ClearsFaults(&self.relay);
+            reconcile_once(controller, key.into(), inject, call).await
+        };
         Ok(Reconciled {
             result: result.map_err(failed)?,
-            writes: record::writes_since(began, &self.relay.requests()),
+            writes: self.last_writes(),
             events: record::events_since(&earlier_events, record::events(&self.server).await?),
         })
+    }
+}
+
+/// Ends a call's faults, also if the call is cancelled or panics.
+struct ClearsFaults<'a>(&'a Relay);
+
+impl Drop for ClearsFaults<'_> {
+    fn drop(&mut self) {
+        self.0.clear_faults();
     }
 }
 
