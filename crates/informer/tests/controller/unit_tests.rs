@@ -191,8 +191,12 @@ async fn an_informer_that_was_blocked_is_up_to_date_or_has_failed_again() {
     assert_eq!(count().await, 0);
 
     test.server().clear_faults();
-    test.server().inject(of_reads(Fault::lag(Duration::from_millis(500)))).unwrap();
-    assert_eq!(count().await, 1);
+    test.server().inject(of_reads(Fault::stall())).unwrap();
+    let answer_late = async {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        test.server().clear_faults();
+    };
+    assert_eq!(tokio::join!(count(), answer_late).0, 1);
 }
 
 #[tokio::test]

@@ -66,6 +66,12 @@ impl Item {
             ALLOCATED.iter().chain(&["/spec/clusterIP"]).for_each(|pointer| remove(&mut content, pointer));
         }
         let mut content = plain(&content, &object["metadata"]["generation"], aliases);
+        // Their order means nothing, and Go operators often take it from a map.
+        if let Some(ports) =
+            content.pointer_mut("/spec/ports").and_then(Value::as_array_mut).filter(|_| kind == "Service")
+        {
+            ports.sort_by_cached_key(Value::to_string);
+        }
         for field in ignored.iter().filter(|field| field.kind == kind) {
             remove(&mut content, &field.pointer);
         }

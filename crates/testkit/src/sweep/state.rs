@@ -293,6 +293,13 @@ mod tests {
     }
 
     #[test]
+    fn a_services_ports_may_come_in_any_order() {
+        let service = |ports: [u16; 2]| [json!({"spec": {"ports": ports.map(|port| json!({"port": port}))}})];
+        assert!(differences("Service", &service([80, 443]), &service([443, 80]), &[]).is_empty());
+        assert_eq!(differences("Service", &service([80, 443]), &service([444, 80]), &[]).len(), 1);
+    }
+
+    #[test]
     fn the_pointer_that_a_report_prints_can_be_ignored() {
         let map = |n| [json!({"metadata": {"name": "a", "labels": {"x.io/y": n}}, "list": [{"n": n}]})];
         let (is, was) = (map(1), map(2));

@@ -101,7 +101,7 @@ async fn a_secrets_values_are_in_no_report_and_no_recording() {
     let random = of(async |client, app| {
         // In base64, each begins with aHVudGVy.
         let data = json!({"password": format!("hunter{}", fastrand::u64(..))});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "stringData": data});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": app.name_any()}, "stringData": data});
         let secrets = Api::<Secret>::default_namespaced(client);
         secrets
             .patch(&app.name_any(), &PatchParams::apply("controller"), &Patch::Apply(secret))
