@@ -5,6 +5,8 @@
 
 mod probe;
 mod serve;
+mod serve_read;
+mod serve_write;
 mod settle;
 mod steps;
 mod write;
