@@ -35,7 +35,7 @@ pub(crate) struct Condition {
     /// When the last list was taken in, and how long it took.
     pub(crate) listed_at: Moment,
     pub(crate) list_time: Duration,
-    /// When the last request began that failed and led to a backoff, before the first list or while blocked.
+    /// When the last request began that failed and led to a backoff.
     pub(crate) failed_at: Moment,
     /// When it was last live, or last got on with a list.
     pub(crate) worked_at: Option<Instant>,
@@ -408,6 +408,16 @@ pub(crate) struct WatchHealth {
 impl WatchHealth {
     pub(crate) fn report(&self, edit: impl FnOnce(&mut Condition)) {
         self.health.report(&self.name, self.id, edit);
+    }
+
+    /// It wakes nobody, since a watch that fails again for the same cause is no news.
+    pub(crate) fn note_failure(&self, began: Moment) {
+        self.health.with(|watches| {
+            if let Some((_, condition)) = watches.by_name.get_mut(&self.name).filter(|(id, _)| *id == self.id)
+            {
+                condition.failed_at = began;
+            }
+        });
     }
 
     /// The objects of the list under way. It wakes nobody: waking a thread costs more than decoding an object.

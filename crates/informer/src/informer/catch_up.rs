@@ -116,10 +116,14 @@ impl<K> Running<K> {
         self.relist();
         let is_over = |watch: &Condition| {
             let is_invalid = watch.cause.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::Invalid);
-            let has_failed = watch.failed_at > now || watch.state == State::Stopped;
+            let has_failed = watch.state == State::Stopped
+                || (watch.failed_at > now && (!watch.has_listed() || watch.state.is_stuck()));
             watch.current_as_of > now || has_failed || is_invalid
         };
-        self.health.until(|| self.health.namespaces(|watch| !is_over(watch)).is_empty().then_some(())).await;
+        // It looks again and again, because a repeated failure is not announced.
+        while !self.health.namespaces(|watch| !is_over(watch)).is_empty() {
+            sleep(Duration::from_millis(2)).await;
+        }
     }
 
     /// A watch in its backoff knows only why it failed up to half a minute ago.

@@ -143,10 +143,11 @@ impl Driver {
                 self.engine.machine.suspended(RequestError::new(ErrorKind::Paused, "paused"));
             }
             self.reporter.publish(&mut self.engine, None);
-            let machine = &self.engine.machine;
-            if has_failed && !step.delay.is_zero() && (!machine.is_synced() || machine.health().0.is_stuck())
-            {
-                self.reporter.watch.report(|watch| watch.failed_at = began);
+            if has_failed && !step.delay.is_zero() {
+                match self.engine.machine.is_synced() {
+                    true => self.reporter.watch.note_failure(began),
+                    false => self.reporter.watch.report(|watch| watch.failed_at = began),
+                }
             }
             if pausing {
                 self.controls.working.send_replace(false);
