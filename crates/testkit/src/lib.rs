@@ -21,6 +21,7 @@ mod endpoint;
 mod error;
 mod fault;
 mod gateway;
+mod json;
 mod listener;
 mod options;
 mod protection;

@@ -5,12 +5,13 @@ use serde_json::{Value, json};
 use super::delete::Deleted;
 use super::failure::{Failure, Outcome};
 use super::intent::Write;
-use super::object::{self, Form, meta};
+use super::object::{self, Form};
 use super::patch::Patch;
 use super::resource::{ACCESS_REVIEWS, Resource};
 use super::scale::{Rescale, SCALE};
 use super::selector::Selection;
 use super::{State, admission, list, protobuf};
+use crate::json::{items, meta};
 use crate::{Request, Verb};
 
 const JSON: &str = "application/json";
@@ -74,7 +75,7 @@ pub(super) fn act(
         (Verb::Delete, name, _) => {
             let options =
                 delete_options(request, if body.is_empty() { json!({}) } else { decode(resource)? })?;
-            write.dry_run |= !object::items(&options["dryRun"]).is_empty();
+            write.dry_run |= !items(&options["dryRun"]).is_empty();
             let Some(name) = name else { return delete_collection(state, request, write, form, &options) };
             match state.delete(write, name, &options)? {
                 Deleted::Marked(object) => (200, object),

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::failure::Outcome;
-use super::object::{carry, items, meta};
+use super::object::carry;
 use super::resource::{NAMESPACES, Resource};
 use super::{State, protection};
+use crate::json::{items, meta};
 
 impl State {
     /// `old` is `None` for a create.

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use super::failure::{Failure, Outcome};
 use super::field::{Field, causes_of};
 use super::intent::Write;
-use super::object::{meta, take};
+use super::object::take;
 use super::resource::{CRDS, Resource};
 use super::schema::{self, Nulls};
 use super::{builtin, crd, validation};
+use crate::json::meta;
 
 pub(super) fn check_url_name(object: &Value, name: &str) -> Outcome<()> {
     match meta(object, "name") {

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::State;
 use super::failure::{Failure, Outcome};
 use super::field::causes_of;
-use super::object::{items, meta, take, text};
+use super::object::{take, text};
+use crate::json::{items, meta};
 
 /// The last two bytes of an address in 10.96.0.0/16.
 const HOSTS: RangeInclusive<i64> = 257..=65_534;

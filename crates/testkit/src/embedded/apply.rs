@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::failure::{Failure, Outcome};
 use super::intent::Write;
-use super::object::{self, meta, take, text};
+use super::object::{self, take, text};
 use super::{State, admission, managed};
+use crate::json::meta;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const EARLIER_WRITERS: &str = "before-first-apply";

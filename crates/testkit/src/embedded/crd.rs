@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::failure::{Failure, Outcome};
 use super::field::Field;
-use super::object::{Object, items, meta, text};
+use super::object::{Object, text};
 use super::resource::{Resource, ScalePaths};
 use super::validation::spelling::DNS_1035_LABEL;
 use super::{State, builtin, schema};
+use crate::json::{items, meta};
 
 /// The annotation that a definition in one of Kubernetes' own groups needs.
 const APPROVAL: &str = "api-approved.kubernetes.io";

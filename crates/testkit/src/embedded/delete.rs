@@ -8,9 +8,10 @@ use super::State;
 use super::admission::check_preconditions;
 use super::failure::{Failure, Outcome};
 use super::intent::Write;
-use super::object::{self, Object, items, meta, text};
+use super::object::{self, Object, text};
 use super::ownership::Propagation;
 use super::resource::{CRDS, NAMESPACES, Resource};
+use crate::json::{items, meta};
 
 pub(super) enum Deleted {
     Gone(Value),

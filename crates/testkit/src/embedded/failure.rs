@@ -61,6 +61,15 @@ impl Failure {
         Self::new(404, "the server could not find the requested resource")
     }
 
+    pub(super) fn namespace_terminating(namespace: &str) -> Self {
+        let why =
+            format!("unable to create new content in namespace {namespace} because it is being terminated");
+        let message = format!("namespace {namespace} is being terminated");
+        let cause =
+            json!({"reason": "NamespaceTerminating", "message": message, "field": "metadata.namespace"});
+        Self { details: json!({"causes": [cause]}), ..Self::new(403, why) }
+    }
+
     pub(super) fn not_found(resource: &Resource, name: &str) -> Self {
         Self::new(404, format!("{} {name:?} not found", resource.id)).about(resource, name)
     }

@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-use super::object::{items, text};
+use super::object::text;
+use crate::json::items;
 
 /// Enough to mend an object by, and a bound on the answer's size.
 const MAX_CAUSES: usize = 1000;

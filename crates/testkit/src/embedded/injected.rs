@@ -2,8 +2,10 @@
 
 use serde_json::Value;
 
-use super::{failure::Failure, list};
-use crate::{Request, Verb, request::Target};
+use super::failure::Failure;
+use super::list;
+use crate::request::Target;
+use crate::{Request, Verb};
 
 pub(super) fn overtaken(request: &Request) -> Failure {
     let (name, target) = (request.name().unwrap_or_default(), request.target.as_ref());
@@ -25,6 +27,20 @@ pub(crate) fn conflict(request: &Request) -> Value {
 
 pub(crate) fn refusal(code: u16, retry_after: Option<u32>, request: &Request) -> Value {
     Failure::injected(code, retry_after, request).status()
+}
+
+pub(crate) fn forbidden(message: &str, details: Value) -> Value {
+    let mut failure = Failure::new(403, message);
+    failure.details = details;
+    failure.status()
+}
+
+pub(crate) fn namespace_terminating(namespace: &str, target: &Target, name: &str) -> Value {
+    let mut failure = Failure::namespace_terminating(namespace);
+    failure.message = format!("{} {name:?} is forbidden: {}", target.type_name(), failure.message);
+    failure.details["name"] = name.into();
+    failure.details["kind"] = target.plural.as_str().into();
+    failure.status()
 }
 
 pub(crate) fn expiry(verb: Verb) -> Value {

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::State;
 use super::intent::Write;
-use super::object::{self, meta, text};
+use super::object::{self, text};
 use super::resource::{CRDS, NAMESPACES, Resource};
 use crate::Error;
 use crate::error::Result;
+use crate::json::meta;
 
 impl State {
     pub(super) fn ensure_namespace(&mut self, name: &str) {

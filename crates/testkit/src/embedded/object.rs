@@ -9,6 +9,7 @@ use super::builtin;
 use super::failure::{Failure, Outcome};
 use super::ownership::{Owner, Propagation};
 use super::resource::Resource;
+use crate::json::meta;
 
 const MAX_DEPTH: usize = 10_000;
 
@@ -133,14 +134,6 @@ pub(super) fn key(namespace: &str, name: &str) -> String {
 
 pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub(super) fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
-    text(&object["metadata"][field])
 }
 
 pub(super) fn take(object: &mut Value, field: &str) -> Option<Value> {

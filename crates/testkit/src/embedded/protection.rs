@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::State;
-use super::object::{Object, items};
+use super::object::Object;
 use super::ownership::Place;
 use super::resource::Resource;
 use super::store::Change;
+use crate::json::items;
 use crate::protection::{CLAIMS, VOLUMES, finalizer_of, is_bound, uses_claim};
 
 pub(super) fn add_finalizer(resource: &Resource, new: &mut Value) {

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use super::failure::{Failure, Outcome};
 use super::field::find;
 use super::intent::Write;
-use super::object::{carry, items, meta, take, text};
+use super::object::{carry, take, text};
 use super::patch::Patch;
 use super::resource::{Resource, ScalePaths};
 use super::{State, admission, managed};
+use crate::json::{items, meta};
 
 const IN_VIEW: Place<'static> = Place { api_version: "autoscaling/v1", path: &["spec", "replicas"] };
 

@@ -1,13 +1,14 @@
 //! Create and update: the order of their steps, and what the server keeps for itself.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::admission::{self, admit, check_preconditions, check_shape, check_url_name};
 use super::failure::{Failure, Outcome};
 use super::intent::Write;
-use super::object::{self, carry, items, meta, take};
+use super::object::{self, carry, take};
 use super::resource::{CRDS, NAMESPACES, Resource};
 use super::{State, additions, builtin, managed};
+use crate::json::{items, meta};
 
 const SET_BY_SERVER: [&str; 6] = [
     "uid",
@@ -142,15 +143,7 @@ impl State {
         if write.resource.namespaced
             && self.store.get(&namespaces, write.namespace).ok_or_else(missing)?.deleting
         {
-            let namespace = write.namespace;
-            let why = format!(
-                "unable to create new content in namespace {namespace} because it is being terminated"
-            );
-            let mut failure = Failure::new(403, why);
-            let message = format!("namespace {namespace} is being terminated");
-            let cause = json!({ "reason": "NamespaceTerminating", "message": message, "field": "metadata.namespace" });
-            failure.details["causes"] = json!([cause]);
-            return Err(failure);
+            return Err(Failure::namespace_terminating(write.namespace));
         }
         if self.store.get(&self.store.builtin(CRDS), &write.resource.id).is_some_and(|crd| crd.deleting) {
             return Err(Failure::new(

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
-use super::api::{meta, title};
+use super::api::title;
+use crate::json::meta;
 
 const UID: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
 const TIME: &[u8] = b"0000-00-00T00:00:00";

@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{HeaderValue, Method};
 use http_body_util::BodyExt;
 use kube::{Client, Config};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tower::BoxError;
@@ -16,6 +16,7 @@ use tower::BoxError;
 use super::STUCK_TIMEOUT;
 use crate::Error;
 use crate::error::Result;
+use crate::json::meta;
 use crate::upstream::{self, Response, Upstream};
 
 pub(super) const JSON: &str = "application/json";
@@ -148,29 +149,14 @@ pub(super) fn whole(answer: http::Response<Bytes>) -> Response {
     answer.map(upstream::whole)
 }
 
-pub(super) fn meta<'a>(object: &'a Value, field: &str) -> &'a str {
-    object["metadata"][field].as_str().unwrap_or_default()
-}
-
 /// Both of the testkit's servers count all writes with one number.
 pub(super) fn version(object: &Value) -> u64 {
     meta(object, "resourceVersion").parse().unwrap_or(0)
 }
 
-pub(super) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
 /// As reports name an object: `Pod default/web`.
 pub(super) fn title(kind: &str, namespace: &str, name: &str) -> String {
     if namespace.is_empty() { format!("{kind} {name}") } else { format!("{kind} {namespace}/{name}") }
-}
-
-pub(super) fn status(code: u16, reason: &str, message: &str, details: Value) -> Value {
-    json!({
-        "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-        "code": code, "reason": reason, "message": message, "details": details,
-    })
 }
 
 /// The server's words, if it said no.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::aliases::Aliases;
-use super::api::{items, meta, title};
+use super::api::title;
+use crate::json::{is_terminating, items, meta, owner_references};
 
 pub(super) const BOOKKEEPING: [&str; 5] = [
     "/metadata/uid",
@@ -95,7 +96,7 @@ impl Item {
     }
 
     pub(super) fn is_terminating(&self) -> bool {
-        !meta(&self.object, "deletionTimestamp").is_empty()
+        is_terminating(&self.object)
     }
 
     pub(super) fn is_custom(&self) -> bool {
@@ -110,7 +111,7 @@ impl Item {
 
     /// Their uids.
     pub(super) fn owners(&self) -> impl Iterator<Item = &str> {
-        items(&self.object["metadata"]["ownerReferences"]).iter().filter_map(|owner| owner["uid"].as_str())
+        owner_references(&self.object).iter().filter_map(|owner| owner["uid"].as_str())
     }
 
     /// Whether its spec has a field with this value.

@@ -9,9 +9,9 @@ use kube_informer_recording::{ClusterId, Delta, Pop, Record, Resource, Writer};
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
-use super::api::meta;
 use crate::Error;
 use crate::error::Result;
+use crate::json::meta;
 
 pub(super) struct Journal {
     began: SystemTime,

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::api::meta;
 use super::case::{Case, Fault, KINDS, Probe, WriteFault, kind_of};
 use super::item::{Item, Origin};
 use super::point::Point;
 use super::record::Record;
 use super::script::Script;
 use super::state::State;
+use crate::json::meta;
 
 /// A stale list shows the time of one of this many steps before.
 const STALE_STEPS: usize = 3;

@@ -7,9 +7,10 @@ use std::path::Path;
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use serde_json::{Value, json};
 
-use super::api::meta;
 use super::manifest::{self, Document};
+use crate::embedded::injected;
 use crate::error::Result;
+use crate::json::meta;
 use crate::{Error, Request, Verb};
 
 /// What one request needs.
@@ -82,7 +83,7 @@ impl Right {
 
     pub(super) fn refusal(&self) -> Value {
         let message = format!("{} is forbidden: User \"controller\" cannot {}", self.resource, self.words());
-        super::api::status(403, "Forbidden", &message, json!({"group": self.group, "kind": self.resource}))
+        injected::forbidden(&message, json!({"group": self.group, "kind": self.resource}))
     }
 }
 

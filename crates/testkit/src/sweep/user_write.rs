@@ -8,9 +8,10 @@ use http::Method;
 use http::request::Parts;
 use serde_json::{Map, Value};
 
-use super::api::{self, JSON, MERGE_PATCH, meta};
+use super::api::{self, JSON, MERGE_PATCH};
 use crate::Request;
 use crate::error::Result;
+use crate::json::meta;
 
 pub(super) struct UserWrite {
     method: Method,

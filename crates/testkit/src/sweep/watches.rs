@@ -16,10 +16,11 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::STUCK_TIMEOUT;
-use super::api::{Api, items, meta, version};
+use super::api::{Api, version};
 use super::world::is_chatter;
 use crate::embedded::injected;
 use crate::error::Result;
+use crate::json::{items, meta};
 use crate::upstream::{self, Body, Response};
 use crate::{Error, Request, Verb};
 

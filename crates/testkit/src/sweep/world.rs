@@ -10,12 +10,13 @@ use tokio::time::{Instant, sleep};
 
 use super::STUCK_TIMEOUT;
 use super::aliases::Aliases;
-use super::api::{Api, POLL, items, meta, objects_of, title, version};
+use super::api::{Api, POLL, objects_of, title, version};
 use super::item::{Ignored, Item, Origin};
 use super::journal::Change;
 use super::state::{Difference, State, changed_field, field_differences};
 use crate::Error;
 use crate::error::Result;
+use crate::json::{is_terminating, items, meta, owner_references};
 use crate::request::Target;
 
 pub(super) const LEASES: &str = "leases.coordination.k8s.io";
@@ -248,7 +249,7 @@ impl<'a> World<'a> {
         let living: HashMap<&str, &Value> = all.map(|object| (meta(object, "uid"), &**object)).collect();
         let blocking = self
             .written()
-            .flat_map(|(_, object)| owners(object))
+            .flat_map(|(_, object)| owner_references(object))
             .filter(|owner| owner["blockOwnerDeletion"] == true);
         let blocked: HashSet<&str> = blocking.filter_map(|owner| owner["uid"].as_str()).collect();
         let waits = |object: &Value, finalizer: &str| {
@@ -275,7 +276,7 @@ impl<'a> World<'a> {
                 || (object["kind"] == "Namespace" && is_terminating(object) && is_empty(meta(object, "name")))
                 || (waits(object, "foregroundDeletion") && !blocked.contains(meta(object, "uid")))
                 || (!is_terminating(object)
-                    && owners(object).iter().any(|owner| is_going(owner) && can_own(owner, object)))
+                    && owner_references(object).iter().any(|owner| is_going(owner) && can_own(owner, object)))
         };
         let is_established = |crd: &Value| {
             items(&crd["status"]["conditions"])
@@ -425,14 +426,6 @@ impl Collection {
             owner["apiVersion"].as_str().and_then(|text| text.split_once('/')).map_or("", |parts| parts.0);
         owner["kind"] == *self.kind && group == self.target.group
     }
-}
-
-fn owners(object: &Value) -> &[Value] {
-    items(&object["metadata"]["ownerReferences"])
-}
-
-fn is_terminating(object: &Value) -> bool {
-    !meta(object, "deletionTimestamp").is_empty()
 }
 
 fn by_name(list: Value) -> BTreeMap<Name, Arc<Value>> {

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::cel::{self, Answer, Compiled, Scope};
 use super::validate::parts;
 use crate::embedded::field::Field;
-use crate::embedded::object::{items, text};
+use crate::embedded::object::text;
+use crate::json::items;
 
 pub(super) const RULES: &str = "x-kubernetes-validations";
 

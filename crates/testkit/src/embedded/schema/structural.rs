@@ -8,7 +8,8 @@ use super::cel::{self, Compiled};
 use super::rules::RULES;
 use super::{Nulls, pattern, rule_types, shape_value, validate};
 use crate::embedded::field::Field;
-use crate::embedded::object::{items, text};
+use crate::embedded::object::text;
+use crate::json::items;
 
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
 const UNSUPPORTED: [&str; 6] =

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use super::{format, pattern, rules, schema_of};
 use crate::embedded::field::{Field, causes_of};
-use crate::embedded::object::{items, text};
+use crate::embedded::object::text;
+use crate::json::items;
 
 /// `old` is `None` for a create.
 pub(crate) fn validate(schema: &Value, object: &Field<'_>, old: Option<&Value>) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::spelling::{self, DNS_LABEL, QUALIFIED_NAME, SUBDOMAIN};
 use super::{changed_fields, container};
 use crate::embedded::field::Field;
-use crate::embedded::object::items;
+use crate::json::items;
 
 /// `claims` are volumes that its Pods get from elsewhere.
 pub(super) fn template(template: &Field<'_>, claims: &[&str]) {

@@ -4,7 +4,7 @@ use kube_informer_model::name::{is_label_key, is_label_value, is_subdomain};
 use serde_json::Value;
 
 use crate::embedded::field::Field;
-use crate::embedded::object::items;
+use crate::json::items;
 
 const MAX_ANNOTATIONS: usize = 256 << 10;
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::spelling::{self, DNS_LABEL};
 use super::{changed_fields, pod, storage};
 use crate::embedded::field::Field;
-use crate::embedded::object::{items, meta};
+use crate::json::{items, meta};
 
 pub(super) fn replica_set(spec: &Field<'_>) {
     spec.at("replicas").at_least(0);

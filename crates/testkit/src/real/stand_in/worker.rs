@@ -8,8 +8,9 @@ use kube::{Error, Result};
 use serde_json::json;
 
 use super::Shared;
-use super::api::{Node, Type, items};
+use super::api::{Node, Type};
 use super::graph::{CRDS, OwnerType};
+use crate::json::items;
 use crate::protection::{self, CLAIMS};
 
 const FOREGROUND: &str = "foregroundDeletion";

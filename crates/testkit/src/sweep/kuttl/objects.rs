@@ -4,7 +4,7 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch}
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::sweep::api::meta;
+use crate::json::meta;
 use crate::sweep::manifest::Document;
 use crate::sweep::state;
 

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::Run;
 use super::settle::{Goal, Rested};
-use crate::sweep::api::{self, meta};
+use crate::json::{items, meta};
+use crate::sweep::api::{self};
 use crate::sweep::case::Probe;
 use crate::sweep::item::{Item, Origin, leaves};
 use crate::sweep::rest::Rest;
@@ -306,7 +307,7 @@ impl<'a> Run<'a> {
             let is_users = |item: &Item, finalizer: &str| {
                 let created = run.world.as_created.get(&item.path);
                 created.is_some_and(|created| {
-                    api::items(&created["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
+                    items(&created["metadata"]["finalizers"]).iter().any(|name| name == finalizer)
                 })
             };
             let is_held = |item: &&Item| {

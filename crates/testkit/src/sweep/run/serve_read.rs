@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::Run;
 use super::serve::selectors;
 use crate::embedded::injected;
+use crate::json::items;
 use crate::request::Target;
 use crate::sweep::api;
 use crate::sweep::case::Fault;
@@ -100,7 +101,7 @@ impl Run<'_> {
 
         // To take an error for NotFound does harm only where there was something to find, so the two are apart.
         let finds = response.status().is_success()
-            && (request.verb == Verb::Get || !api::items(&found["items"]).is_empty());
+            && (request.verb == Verb::Get || !items(&found["items"]).is_empty());
         let action = format!("{} {} {finds}", request.verb, target.type_name());
         let intent = Intent { step: self.step, action, object: words.clone() };
         let is_new = self.record.reads.iter().all(|read| read.intent != intent);

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, StatusCode};
-use serde_json::{Value, json};
 
 use super::Run;
 use super::write::{Written, asked_name, path_of};
@@ -33,7 +32,7 @@ impl Run<'_> {
             && self.creates(request, target)
         {
             self.mention(format!("{asked} (the server answers 403: the namespace is being deleted)"));
-            return Ok(Some(upstream::failure(&namespace_terminating(&namespace, target, &name))));
+            return Ok(Some(upstream::failure(&injected::namespace_terminating(&namespace, target, &name))));
         }
         let intent = Intent {
             step: self.step,
@@ -188,14 +187,4 @@ impl Run<'_> {
 fn is_to_a_container(target: &Target) -> bool {
     let part = target.subresource.as_deref().and_then(|parts| parts.split('/').next());
     matches!(part, Some("exec" | "attach" | "portforward" | "proxy"))
-}
-
-fn namespace_terminating(namespace: &str, target: &Target, name: &str) -> Value {
-    let message = format!(
-        "{} {name:?} is forbidden: unable to create new content in namespace {namespace} because it is being terminated",
-        target.type_name()
-    );
-    let why = format!("namespace {namespace} is being terminated");
-    let cause = json!({"reason": "NamespaceTerminating", "message": why, "field": "metadata.namespace"});
-    api::status(403, "Forbidden", &message, json!({"name": name, "kind": target.plural, "causes": [cause]}))
 }

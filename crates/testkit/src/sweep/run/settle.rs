@@ -6,8 +6,9 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::Run;
+use crate::json::meta;
 use crate::sweep::STUCK_TIMEOUT;
-use crate::sweep::api::{self, PendingRequest, meta};
+use crate::sweep::api::{self, PendingRequest};
 use crate::sweep::case::{Fault, WriteFault};
 use crate::sweep::state::{Difference, State};
 use crate::sweep::stop::{Remedy, Stop};

@@ -5,7 +5,8 @@ use std::pin::pin;
 
 use super::Run;
 use super::settle::Goal;
-use crate::sweep::api::{self, meta};
+use crate::json::meta;
+use crate::sweep::api::{self};
 use crate::sweep::case::{Fault, Probe, WriteFault};
 use crate::sweep::history;
 use crate::sweep::item::Item;

@@ -7,8 +7,9 @@ use kube_informer_wire::{Encoding, Limits, Object};
 use serde_json::{Value, json};
 
 use super::Run;
+use crate::json::meta;
 use crate::request::Target;
-use crate::sweep::api::{self, JSON, PendingRequest, meta, title, version};
+use crate::sweep::api::{self, JSON, PendingRequest, title, version};
 use crate::sweep::case::{Fault, Probe};
 use crate::sweep::stop::Stop;
 use crate::sweep::user_write::{Subject, UserWrite};
