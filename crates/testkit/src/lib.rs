@@ -23,6 +23,7 @@ mod fault;
 mod gateway;
 mod json;
 mod listener;
+mod log_file;
 mod options;
 mod protection;
 mod proxy;

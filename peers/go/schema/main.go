@@ -97,6 +97,10 @@ func (t table) message(goType reflect.Type) string {
 		}
 		lines[n] = fmt.Sprintf("\t%d %s\n", n, t.field(field))
 	}
+	if goType == reflect.TypeFor[metav1.ObjectMeta]() {
+		// Kubernetes has removed it. Servers and clients before 1.25 always send it, and always empty.
+		lines[15] = "\t15 clusterName one? string\n"
+	}
 	text := strings.TrimSpace(name+" "+t.kinds[goType]) + "\n"
 	for _, n := range slices.Sorted(maps.Keys(lines)) {
 		text += lines[n]

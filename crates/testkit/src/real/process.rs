@@ -1,6 +1,6 @@
 //! A child process that dies with its handle, or with this process.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
@@ -31,12 +31,9 @@ impl Process {
 
     /// The log is removed with its folder, so an error has to carry the end of it.
     pub(super) fn failure(&self, what: &str) -> Error {
-        let log = fs::read(&self.log).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
-        let lines: Vec<&str> = log.lines().collect();
         Error::Launch(format!(
             "{what}; its log ends:\n{}",
-            lines[lines.len().saturating_sub(12)..].join("\n")
+            crate::log_file::last_lines(&self.log, 12).join("\n")
         ))
     }
 

@@ -246,10 +246,7 @@ fn advice(script: &Script<'_>, case: &str, failure: &Failure) -> Vec<String> {
 }
 
 fn end_of_log(log: &Path) -> String {
-    let log = fs::read(log).unwrap_or_default();
-    let log = String::from_utf8_lossy(&log);
-    let lines: Vec<&str> = log.lines().collect();
-    match &lines[lines.len().saturating_sub(LOG_LINES)..] {
+    match &crate::log_file::last_lines(log, LOG_LINES)[..] {
         [] => String::new(),
         last => {
             last.iter().fold("\n\nIts output ends:".to_owned(), |text, line| format!("{text}\n  {line:.400}"))

@@ -171,6 +171,13 @@ impl Watches {
         next.is_some() || self.open.len() < before
     }
 
+    /// Whether a watch of this type is made to lag, and has events still to give.
+    pub(super) fn lags(&self, type_name: &str) -> bool {
+        self.open
+            .iter()
+            .any(|watch| watch.type_name == type_name && !watch.lag.is_zero() && !watch.held.is_empty())
+    }
+
     /// When `deliver` next has something to do.
     pub(super) fn next_due(&self) -> Option<Duration> {
         self.open.iter().map(|watch| watch.held.front().map_or(watch.timeout, |event| event.due)).min()

@@ -243,7 +243,8 @@ impl<'a> World<'a> {
             .map(|(of, object)| (path(&of.target, meta(object, "namespace"), meta(object, "name")), object))
     }
 
-    /// An object with which the control plane still has something to do.
+    /// An object with which the control plane still has something to do. No collector says when it is done, so this
+    /// tells it from the objects alone, for the embedded server and the real one alike.
     fn unfinished(&self) -> Option<String> {
         let all = self.collections.values().flat_map(|collection| collection.objects.values());
         let living: HashMap<&str, &Value> = all.map(|object| (meta(object, "uid"), &**object)).collect();

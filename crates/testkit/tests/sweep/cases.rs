@@ -174,6 +174,25 @@ async fn a_write_that_is_rejected_for_ever_is_no_rest() {
 }
 
 #[tokio::test]
+async fn conflicts_that_a_lagging_watch_causes_are_not_held_against_a_controller_that_writes_the_time() {
+    let heartbeat = sweep(async |config| {
+        let (cluster, began) = (Cluster::from_config(config)?, tokio::time::Instant::now());
+        let running = Controller::new(&cluster.informer::<App>().start()).run(async move |_, ctx| {
+            let Some(app) = ctx.object() else { return Ok(Action::done()) };
+            let now = jiff::Timestamp::from_second(began.elapsed().as_secs().try_into()?)?;
+            let patch =
+                json!({"metadata": {"resourceVersion": app.resource_version()}, "status": {"note": now}});
+            let written =
+                apps(&cluster.client()).patch_status("web", &Default::default(), &Patch::Merge(patch)).await;
+            Ok(Action::requeue_after(Duration::from_millis(if written.is_ok() { 2000 } else { 200 })))
+        });
+        anyhow::Ok(running.await?)
+    });
+    let report = heartbeat.quiet_for(Duration::from_secs(60)).only("lag").run().await.unwrap();
+    assert_eq!(report.passed(), ["lag-apps.example.com"]);
+}
+
+#[tokio::test]
 async fn a_write_each_second_is_no_rest_and_one_every_few_is() {
     let every = |seconds| {
         let sweep = Sweep::new(async move |config| {

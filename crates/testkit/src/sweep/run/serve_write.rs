@@ -134,6 +134,9 @@ impl Run<'_> {
         match rejection {
             // No Pod runs here, and the embedded server says with 501 what else it lacks.
             Some(_) if response.status() == StatusCode::NOT_IMPLEMENTED || is_to_a_container(target) => {}
+            // The sweep itself keeps the newest version from the controller's cache.
+            Some(_)
+                if response.status() == StatusCode::CONFLICT && self.watches.lags(&target.type_name()) => {}
             Some(why) => self.rest.count_rejected(asked, response.status().as_u16(), why, self.now),
             None => self.rest.count_accepted(asked, self.now),
         }

@@ -188,9 +188,7 @@ impl<'a> Entries<'a> {
     #[cold]
     fn pass_unknown(&self, number: u64) -> Result<(), Error> {
         let Type::Message(message) = self.of else { return Err(misfit()) };
-        // `clusterName`, which Kubernetes and client-go before 1.25 always send, and always empty.
-        let is_removed = number == 15 && message.name == "meta/v1.ObjectMeta";
-        if is_removed || self.wanted.is_some_and(|wanted| wanted.iter().all(|key| message.has(key))) {
+        if self.wanted.is_some_and(|wanted| wanted.iter().all(|key| message.has(key))) {
             return Ok(());
         }
         Err(Error::needs_json(format_args!("field {number} of {} is not in the field table", message.name)))
