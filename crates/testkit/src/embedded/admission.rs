@@ -138,7 +138,7 @@ pub(super) fn admit(write: Write<'_>, object: &mut Value, old: Option<&Value>) -
         causes.retain(|cause| !former.contains(cause));
     }
     causes.extend(causes_of(object, |object| match (&resource.schema, old) {
-        (Some(schema), _) => schema::validate(schema, object, old),
+        (Some(schema), _) => schema::validate(schema, object, old, write.is_to_status()),
         (None, Some(old)) if resource.id == CRDS => object.immutable(old, &["spec.scope", "spec.names.kind"]),
         (None, Some(old)) if !write.is_to_status() => validation::check_change(resource, object, old),
         (None, _) => {}

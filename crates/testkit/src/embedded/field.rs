@@ -47,13 +47,12 @@ impl<'a> Field<'a> {
 
     /// `value`, to be reported as `name` below this field.
     pub(super) fn child(&self, name: &str, value: &'a Value) -> Self {
-        let dot = if self.path.is_empty() { "" } else { "." };
-        Self { value, path: format!("{}{dot}{name}", self.path), causes: self.causes }
+        Self { value, path: path_below(&self.path, name), causes: self.causes }
     }
 
     /// `value`, to be reported as `[key]` after this field.
     pub(super) fn keyed(&self, key: impl Display, value: &'a Value) -> Self {
-        Self { value, path: format!("{}[{key}]", self.path), causes: self.causes }
+        Self { value, path: format!("{}[{:.LONGEST_KEY$}]", self.path, key.to_string()), causes: self.causes }
     }
 
     /// `value`, to be reported as this field.
@@ -184,4 +183,11 @@ impl<'a> Field<'a> {
             self.at(path).invalid("field is immutable");
         }
     }
+}
+
+/// Each field has its path from the start, so a key of a megabyte must not be in all of those below it.
+const LONGEST_KEY: usize = 512;
+
+pub(super) fn path_below(path: &str, name: &str) -> String {
+    format!("{path}{}{name:.LONGEST_KEY$}", if path.is_empty() { "" } else { "." })
 }

@@ -124,7 +124,7 @@ impl Resource {
             rename(object, EVENT_FIELDS);
         }
         if let (Some(_), Some(own)) = (&self.stored_schema, &self.schema) {
-            schema::prune(own, object, true);
+            schema::prune(own, object);
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! The `cel` crate is not Go's. What it cannot do, or might get wrong, has no verdict, and so refuses nothing.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
@@ -23,6 +24,17 @@ use crate::embedded::object::text;
 
 static COMPILED: Memo<Compiled> = Memo::new();
 
+/// The turns of all its loops after which a rule has no verdict. A real server refuses it at a similar cost.
+const MOST_STEPS: usize = 100_000;
+/// The crate lacks `url`, and leaves the macros with two variables as calls of these.
+const MISSING_FUNCTIONS: [&str; 8] =
+    ["url", "all", "exists", "existsOne", "exists_one", "transformList", "transformMap", "transformMapEntry"];
+
+thread_local! {
+    /// Those that the rule which is running has made.
+    static STEPS: Cell<usize> = const { Cell::new(0) };
+}
+
 static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
     let mut context = Context::default().with_all();
     // The crate's own counts bytes, and compiles a pattern at each call.
@@ -37,6 +49,27 @@ static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
         pattern::is_match(&wanted, &text).ok_or(ExecutionError::NoSuchOverload)
     });
     context.add_function("isURL", |text: Arc<String>| format::is_uri(&text));
+    context.add_function("lists.range", |count: i64| match usize::try_from(count) {
+        Ok(..=MOST_STEPS) => Ok(Cel::from(Vec::from_iter(0..count))),
+        _ => Err(ExecutionError::NoSuchOverload),
+    });
+    // A type stands as its name, which is enough to tell an integer from a string.
+    context.add_function("type", |value: Cel| match value {
+        Cel::Int(_) => Ok(Cel::from("int")),
+        Cel::Float(_) => Ok("double".into()),
+        Cel::String(_) => Ok("string".into()),
+        Cel::Bool(_) => Ok("bool".into()),
+        _ => Err(ExecutionError::NoSuchOverload),
+    });
+    ["int", "double", "string", "bool"]
+        .into_iter()
+        .for_each(|name| context.add_variable_from_value(name, name));
+    // No rule can name these. `compile` puts them in.
+    context.add_function("@equals", |one: Cel, other: Cel| one == other);
+    context.add_function("@step", |goes_on: bool| match STEPS.replace(STEPS.get() + 1) {
+        ..MOST_STEPS => Ok(goes_on),
+        _ => Err(ExecutionError::NoSuchOverload),
+    });
     context
 });
 
@@ -51,8 +84,8 @@ pub(super) enum Compiled {
 pub(super) struct Program {
     pub(super) expression: IdedExpr,
     pub(super) uses_old_self: bool,
-    /// It has a macro such as `exists`, in which Go lets one item's answer outweigh another's error.
-    iterates: bool,
+    /// An answer may outweigh an error in Go, and not here: in a macro such as `exists`, or beside a function that the crate lacks.
+    may_outweigh_errors: bool,
     /// It has `oldSelf.field`, which the crate gets wrong if `oldSelf` is optional.
     selects_from_old_self: bool,
 }
@@ -74,16 +107,20 @@ pub(super) fn compile(source: &str) -> Compiled {
     COMPILED.get(source, || match catch_unwind(|| Parser::new().enable_optional_syntax(true).parse(source)) {
         Ok(Ok(mut expression)) => {
             let (mut uses_old_self, mut selects_from_old_self) = (false, false);
-            let (mut iterates, mut builds_a_struct) = (false, false);
+            let (mut may_outweigh_errors, mut builds_a_struct) = (false, false);
             let is_old_self = |expr: &Expr| matches!(expr, Expr::Ident(name) if name == "oldSelf");
             visit(&mut expression, &mut |expr| {
                 uses_old_self |= is_old_self(expr);
                 selects_from_old_self |= matches!(expr, Expr::Select(it) if is_old_self(&it.operand.expr));
-                iterates |= matches!(expr, Expr::Comprehension(_));
+                may_outweigh_errors |= matches!(expr, Expr::Comprehension(_))
+                    || matches!(expr, Expr::Call(it) if MISSING_FUNCTIONS.contains(&it.func_name.as_str()));
                 builds_a_struct |= matches!(expr, Expr::Struct(_));
-                mend_optional_field(expr);
+                mend_optionals(expr);
+                if let Expr::Comprehension(it) = expr {
+                    it.loop_cond.expr = call("@step", None, vec![std::mem::take(&mut it.loop_cond)]);
+                }
             });
-            let program = Program { expression, uses_old_self, iterates, selects_from_old_self };
+            let program = Program { expression, uses_old_self, may_outweigh_errors, selects_from_old_self };
             if builds_a_struct { Compiled::Unknown } else { Compiled::Program(Arc::new(program)) }
         }
         // It lacks the names in backticks.
@@ -114,15 +151,32 @@ fn visit(expression: &mut IdedExpr, visitor: &mut impl FnMut(&mut Expr)) {
     visitor(&mut expression.expr);
 }
 
-/// The crate gets `a.?b` and `a.?b.c` wrong where a field is absent, but has `a[?"b"][?"c"]` right.
-fn mend_optional_field(expr: &mut Expr) {
-    let call = |name: &str, target, args| Expr::Call(CallExpr { func_name: name.to_owned(), target, args });
+fn call(name: &str, target: Option<Box<IdedExpr>>, args: Vec<IdedExpr>) -> Expr {
+    Expr::Call(CallExpr { func_name: name.to_owned(), target, args })
+}
+
+fn is_optional(expr: &Expr) -> bool {
+    let Expr::Call(it) = expr else { return false };
+    match it.target.as_deref().map(|target| &target.expr) {
+        None => it.func_name == operators::OPT_INDEX,
+        Some(Expr::Ident(name)) if name == "optional" => true,
+        Some(_) => it.func_name == "or",
+    }
+}
+
+/// The crate gets `a.?b` and `a.?b.c` wrong where a field is absent, but has `a[?"b"][?"c"]` right. And to it no two
+/// optionals are equal.
+fn mend_optionals(expr: &mut Expr) {
     let part = |expr| IdedExpr { id: 0, expr };
-    let is_optional = |expr: &Expr| match expr {
-        Expr::Call(it) => it.func_name == operators::OPT_INDEX,
-        _ => false,
-    };
     match expr {
+        Expr::Call(it)
+            if [operators::EQUALS, operators::NOT_EQUALS].contains(&it.func_name.as_str())
+                && it.args.iter().any(|side| is_optional(&side.expr)) =>
+        {
+            let equals = call("@equals", None, std::mem::take(&mut it.args));
+            let is_negated = it.func_name == operators::NOT_EQUALS;
+            *expr = if is_negated { call(operators::LOGICAL_NOT, None, vec![part(equals)]) } else { equals };
+        }
         Expr::Call(it) if it.func_name == operators::OPT_SELECT => {
             it.func_name = operators::OPT_INDEX.to_owned()
         }
@@ -144,6 +198,7 @@ impl Program {
         if is_old_optional && self.selects_from_old_self {
             return Answer::Unknown;
         }
+        STEPS.set(0);
         let evaluate = || {
             let mut context = FUNCTIONS.new_inner_scope();
             context.add_variable_from_value("self", scope.new.clone());
@@ -159,7 +214,9 @@ impl Program {
         };
         match catch_unwind(AssertUnwindSafe(evaluate)) {
             Ok(Ok(value)) => Answer::Value(value),
-            Ok(Err(ExecutionError::NoSuchKey(key))) if !self.iterates => Answer::NoSuchKey(key.to_string()),
+            Ok(Err(ExecutionError::NoSuchKey(key))) if !self.may_outweigh_errors => {
+                Answer::NoSuchKey(key.to_string())
+            }
             _ => Answer::Unknown,
         }
     }
@@ -218,4 +275,15 @@ pub(super) fn spellings(property: &str) -> Vec<String> {
     }
     let escapes = [("__", "__underscores__"), (".", "__dot__"), ("-", "__dash__"), ("/", "__slash__")];
     vec![escapes.iter().fold(property.to_owned(), |name, (plain, escaped)| name.replace(plain, escaped))]
+}
+
+#[test]
+fn a_rule_that_would_run_for_hours_or_fill_the_memory_has_no_verdict() {
+    let answer = |rule: &str| {
+        let Compiled::Program(program) = compile(rule) else { panic!("{rule} does not compile") };
+        program.run(&Scope { new: Vec::from_iter(0..400_i64).into(), old: None }, false)
+    };
+    assert!(matches!(answer("self.all(a, a in self)"), Answer::Value(Cel::Bool(true))));
+    assert!(matches!(answer("self.all(a, self.all(b, self.all(c, self.all(d, d >= 0))))"), Answer::Unknown));
+    assert!(matches!(answer("size(lists.range(10000000000)) > 0"), Answer::Unknown));
 }

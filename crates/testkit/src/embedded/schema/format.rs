@@ -9,14 +9,13 @@ const UUID: &str = "^[0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}$";
 
 /// A format that is not known fits everything.
 pub(super) fn fits(format: &str, text: &str) -> bool {
-    let matches = |pattern, text| pattern::is_match(pattern, text) != Some(false);
+    let matches = |pattern: &str, text: &str| pattern::is_match(pattern, text) != Some(false);
     match format {
         "date" => is_date(text),
         "date-time" | "datetime" => {
             let lower = text.to_lowercase();
             let mut parts = lower.split('t');
-            parts.next().is_some_and(is_date)
-                && parts.next().is_some_and(|time| pattern::is_match(TIME, time) != Some(false))
+            parts.next().is_some_and(is_date) && parts.next().is_some_and(|time| matches(TIME, time))
         }
         "duration" => text.trim_start_matches(['+', '-']) == "0" || matches(r"\d\.?\s*[A-Za-zµμ]", text),
         "byte" => text.len().is_multiple_of(4) && matches("^[A-Za-z0-9+/]*={0,2}$", text),

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 pub(super) use self::structural::check as check_schema;
 pub(super) use self::validate::validate;
+use super::field::path_below;
 
 /// What becomes of a null in a field that is not nullable and has no default.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,44 +25,33 @@ pub(super) enum Nulls {
 
 /// Fills in the schema's defaults, drops the fields that it does not know, and gives their paths.
 pub(super) fn shape(schema: &Value, object: &mut Value, nulls: Nulls) -> Vec<String> {
-    let mut unknown = Vec::new();
-    shape_value(schema, object, "", nulls, &mut unknown);
+    let unknown = prune(schema, object);
+    fill_in_defaults(schema, object, true, nulls);
     unknown
 }
 
-fn child(path: &str, name: &str) -> String {
-    if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") }
-}
-
-fn shape_value(schema: &Value, value: &mut Value, path: &str, nulls: Nulls, unknown: &mut Vec<String>) {
+fn fill_in_defaults(schema: &Value, value: &mut Value, is_root: bool, nulls: Nulls) {
+    let is_misplaced_null = |schema: &Value, value: &Value| value.is_null() && schema["nullable"] != true;
+    if is_misplaced_null(schema, value) {
+        *value = schema["default"].clone();
+    }
     match value {
-        Value::Array(list) if schema["items"].is_object() => {
-            for (index, item) in list.iter_mut().enumerate() {
-                shape_value(&schema["items"], item, &format!("{path}[{index}]"), nulls, unknown);
-            }
+        Value::Array(list) => {
+            list.iter_mut().for_each(|item| fill_in_defaults(&schema["items"], item, false, nulls))
         }
         Value::Object(fields) => {
-            let is_standard = |name: &str| is_standard(schema, path.is_empty(), name);
-            let open = is_open(schema);
-            fields.retain(|name, field| match schema_of(schema, name) {
-                _ if is_standard(name) => true,
-                Some(inner) if !field.is_null() || inner["nullable"] == true => true,
-                Some(inner) => nulls == Nulls::Keep && inner["default"].is_null(),
-                None => {
-                    unknown.extend((!open).then(|| child(path, name)));
-                    open
-                }
-            });
             for (name, inner) in schema["properties"].as_object().into_iter().flatten() {
                 if let Some(default) = inner.get("default").filter(|default| !default.is_null()) {
                     fields.entry(name).or_insert_with(|| default.clone());
                 }
             }
-            for (name, field) in fields.iter_mut().filter(|(name, _)| !is_standard(name)) {
-                if let Some(inner) = schema_of(schema, name) {
-                    shape_value(inner, field, &child(path, name), nulls, unknown);
-                }
-            }
+            fields.retain(|name, field| {
+                let inner = schema_of(schema, name).filter(|_| !is_standard(schema, is_root, name));
+                inner.is_none_or(|inner| {
+                    fill_in_defaults(inner, field, false, nulls);
+                    nulls == Nulls::Keep || !is_misplaced_null(inner, field)
+                })
+            });
         }
         _ => {}
     }
@@ -71,16 +61,39 @@ fn schema_of<'a>(schema: &'a Value, field: &str) -> Option<&'a Value> {
     schema["properties"].get(field).or(schema.get("additionalProperties")).filter(|inner| inner.is_object())
 }
 
-/// Drops the fields that the schema does not know, and adds none.
-pub(super) fn prune(schema: &Value, value: &mut Value, is_root: bool) {
+/// Drops the fields that the schema does not know, and gives their paths.
+pub(super) fn prune(schema: &Value, object: &mut Value) -> Vec<String> {
+    let mut unknown = Vec::new();
+    prune_value(schema, object, "", false, &mut unknown);
+    unknown
+}
+
+/// A list that keeps unknown fields does so for its items.
+fn prune_value(
+    schema: &Value,
+    value: &mut Value,
+    path: &str,
+    is_in_open_list: bool,
+    unknown: &mut Vec<String>,
+) {
+    let open = is_in_open_list || is_open(schema);
     match value {
         Value::Array(list) if schema["items"].is_object() => {
-            list.iter_mut().for_each(|item| prune(&schema["items"], item, false));
+            for (index, item) in list.iter_mut().enumerate() {
+                prune_value(&schema["items"], item, &format!("{path}[{index}]"), open, unknown);
+            }
         }
         Value::Object(fields) => fields.retain(|name, field| {
-            is_standard(schema, is_root, name)
-                || schema_of(schema, name).map(|inner| prune(inner, field, false)).is_some()
-                || is_open(schema)
+            match schema_of(schema, name) {
+                _ if is_standard(schema, path.is_empty(), name) => {}
+                Some(inner) => prune_value(inner, field, &path_below(path, name), false, unknown),
+                None if open => {}
+                None => {
+                    unknown.push(path_below(path, name));
+                    return false;
+                }
+            }
+            true
         }),
         _ => {}
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::cel::{self, Compiled};
 use super::rules::RULES;
-use super::{Nulls, pattern, rule_types, shape_value, validate};
+use super::{pattern, prune_value, rule_types, validate};
 use crate::embedded::field::Field;
 use crate::embedded::object::text;
 use crate::json::items;
@@ -169,7 +169,7 @@ fn check_root(root: &Field<'_>) {
 fn default(schema: &Field<'_>) {
     let Some(default) = present(schema, "default") else { return };
     let (mut pruned, mut unknown) = (default.value.clone(), Vec::new());
-    shape_value(schema.value, &mut pruned, &default.path, Nulls::Keep, &mut unknown);
+    prune_value(schema.value, &mut pruned, &default.path, false, &mut unknown);
     // Unknown fields are allowed in an embedded object's metadata.
     if !unknown.is_empty() && !schema.path.contains("[metadata]") {
         default.invalid("must not have unknown fields");

@@ -13,12 +13,15 @@ use crate::embedded::object::text;
 use crate::json::items;
 
 /// `old` is `None` for a create.
-pub(crate) fn validate(schema: &Value, object: &Field<'_>, old: Option<&Value>) {
-    check(schema, object, old);
-    if old.is_none_or(|old| {
-        let has_duplicates = |value| !causes_of(value, |it| distinct_items(schema, it)).is_empty();
-        has_duplicates(object.value) && !has_duplicates(old)
-    }) {
+pub(crate) fn validate(schema: &Value, object: &Field<'_>, old: Option<&Value>, is_to_status: bool) {
+    if is_to_status {
+        let mut status = parts(schema, object, old);
+        status.retain(|part| std::ptr::eq(part.field.value, &object.value["status"]));
+        status.iter().for_each(|part| check(part.schema, &part.field, part.old));
+    } else {
+        check(schema, object, old);
+    }
+    if old.is_none_or(|old| causes_of(old, |it| distinct_items(schema, it)).is_empty()) {
         distinct_items(schema, object);
     }
     // Rules count on types, on required fields and on sizes.
@@ -183,14 +186,29 @@ fn check_alternatives(schema: &Value, field: &Field<'_>) {
     {
         field.invalid("must validate at least one schema (anyOf)");
     }
+    let surely_fits = |alternative: &&Value| is_checked_exactly(alternative) && fits(alternative);
     if let alternatives @ [_, ..] = items(&schema["oneOf"])
-        && let count @ (0 | 2..) = alternatives.iter().filter(fits).count()
+        && let count = alternatives.iter().filter(fits).count()
+        && (count == 0 || alternatives.iter().filter(surely_fits).count() > 1)
     {
         field.invalid(format_args!(
             "must validate one and only one schema (oneOf). Found {count} valid alternatives"
         ));
     }
-    if schema.get("not").filter(|not| not.is_object()).is_some_and(|not| fits(&not)) {
+    if schema.get("not").filter(|not| not.is_object()).is_some_and(|not| surely_fits(&not)) {
         field.invalid("must not validate the schema (not)");
+    }
+}
+
+/// A format, or a pattern that cannot be read, lets more pass here than in Go.
+fn is_checked_exactly(schema: &Value) -> bool {
+    match schema {
+        Value::Object(fields) => {
+            !schema["format"].is_string()
+                && schema["pattern"].as_str().is_none_or(|it| pattern::is_match(it, "").is_some())
+                && fields.values().all(is_checked_exactly)
+        }
+        Value::Array(list) => list.iter().all(is_checked_exactly),
+        _ => true,
     }
 }

@@ -11,14 +11,10 @@ use crate::json::items;
 
 /// `claims` are volumes that its Pods get from elsewhere.
 pub(super) fn template(template: &Field<'_>, claims: &[&str]) {
-    template_metadata(template);
-    spec(&template.at("spec"), claims);
-}
-
-pub(super) fn template_metadata(template: &Field<'_>) {
     // A real server leaves `metadata` out of these paths.
     spelling::labels(&template.child("labels", &template.value["metadata"]["labels"]));
     spelling::annotations(&template.child("annotations", &template.value["metadata"]["annotations"]));
+    spec(&template.at("spec"), claims);
 }
 
 pub(super) fn spec(spec: &Field<'_>, claims: &[&str]) {

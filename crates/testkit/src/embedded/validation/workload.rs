@@ -12,7 +12,7 @@ pub(super) fn replica_set(spec: &Field<'_>) {
     spec.at("minReadySeconds").at_least(0);
     if selector(spec) {
         pod::template(&spec.at("template"), &[]);
-        runs_for_ever(spec);
+        check_restarts_always(spec);
     }
 }
 
@@ -34,7 +34,7 @@ fn selector(spec: &Field<'_>) -> bool {
     true
 }
 
-fn runs_for_ever(spec: &Field<'_>) {
+fn check_restarts_always(spec: &Field<'_>) {
     spec.at("template.spec.restartPolicy").one_of(&["Always"]);
     if let Some(deadline) = spec.at("template.spec.activeDeadlineSeconds").optional() {
         deadline.forbidden("is not supported for Pods that are restarted");
@@ -79,7 +79,7 @@ pub(super) fn daemon_set(spec: &Field<'_>) {
         spec.at("template.metadata.labels").invalid("`selector` does not match template `labels`");
     }
     pod::template(&spec.at("template"), &[]);
-    runs_for_ever(spec);
+    check_restarts_always(spec);
 }
 
 pub(super) fn stateful_set(spec: &Field<'_>) {
@@ -97,9 +97,18 @@ pub(super) fn stateful_set(spec: &Field<'_>) {
     if selector(spec) {
         let claims: Vec<&str> =
             items(&spec.value["volumeClaimTemplates"]).iter().map(|it| meta(it, "name")).collect();
-        pod::template(&spec.at("template"), &claims);
+        // Its controller sets these in each Pod, whatever the template says.
+        let mut template = spec.value["template"].clone();
+        if let Some(pod) = template.get_mut("spec").and_then(Value::as_object_mut) {
+            pod.retain(|field, _| field != "hostname" && field != "subdomain");
+            let volumes = pod.get_mut("volumes").and_then(Value::as_array_mut);
+            volumes
+                .into_iter()
+                .for_each(|all| all.retain(|it| claims.iter().all(|claim| it["name"] != *claim)));
+        }
+        pod::template(&spec.at("template").holding(&template), &claims);
     }
-    runs_for_ever(spec);
+    check_restarts_always(spec);
 }
 
 pub(super) fn stateful_set_change(spec: &Field<'_>, old: &Value) {

@@ -20,6 +20,7 @@ pub(super) struct Graph {
     /// By uid, as are the next three.
     nodes: HashMap<String, Arc<Node>>,
     dependents: HashMap<String, BTreeSet<String>>,
+    /// The namespaces and claims that are being deleted, which any object may hold up.
     deleting: HashSet<String>,
     queued: HashSet<String>,
     queue: VecDeque<String>,
@@ -74,7 +75,7 @@ impl Graph {
     pub(super) fn replace(&mut self, of: &Type, listed: Vec<Node>) {
         let (id, living) = (of.id(), listed.iter().map(|node| node.uid.clone()).collect::<HashSet<_>>());
         for node in self.nodes.values().cloned().collect::<Vec<_>>() {
-            if node.of.plural == of.plural && node.of.id() == id && !living.contains(&node.uid) {
+            if node.of.id() == id && !living.contains(&node.uid) {
                 self.record(node, true);
             } else if node.deleting || node.owners.iter().any(|owner| is_of(owner, of)) {
                 self.look_again(&node);
@@ -97,10 +98,7 @@ impl Graph {
         // Its owners, its namespace or its claims may have been waiting for this.
         if is_deleted || (has_other_owners && old.is_some()) {
             let owners = old.iter().flat_map(|old| &old.owners).map(|owner| &owner.uid);
-            let waiting = self.deleting.iter().filter(|uid| {
-                let other = &self.nodes[*uid];
-                is_deleted && (other.of.kind == "Namespace" || other.of.kind == "PersistentVolumeClaim")
-            });
+            let waiting = if is_deleted { self.deleting.iter() } else { Default::default() };
             let waiting: Vec<_> =
                 waiting.chain(owners).filter_map(|uid| self.nodes.get(uid).cloned()).collect();
             waiting.iter().filter(|other| other.deleting).for_each(|other| self.look_again(other));
@@ -111,7 +109,7 @@ impl Graph {
             for owner in &node.owners {
                 self.dependents.entry(owner.uid.clone()).or_default().insert(node.uid.clone());
             }
-            if node.deleting {
+            if node.deleting && matches!(&*node.of.kind, "Namespace" | "PersistentVolumeClaim") {
                 self.deleting.insert(node.uid.clone());
             }
             if is_definition || node.deleting || has_other_owners {
@@ -137,6 +135,14 @@ impl Graph {
     pub(super) fn look_again(&mut self, node: &Node) {
         if self.queued.insert(node.uid.clone()) {
             self.queue.push_back(node.uid.clone());
+        }
+    }
+
+    /// After a look that has failed.
+    pub(super) fn retry(&mut self, node: Arc<Node>) {
+        match self.nodes.contains_key(&node.uid) {
+            true => self.look_again(&node),
+            false => self.deleted_definitions.extend((node.of.id() == CRDS).then_some(node)),
         }
     }
 

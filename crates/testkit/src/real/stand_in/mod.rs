@@ -102,7 +102,7 @@ async fn run(api: Api) {
             let shared = shared.clone();
             tokio::spawn(async move {
                 sleep(RETRY_AFTER).await;
-                shared.graph.lock().look_again(&node);
+                shared.graph.lock().retry(node);
                 shared.changed.notify_one();
             });
         }

@@ -23,7 +23,7 @@ impl Shared {
             self.follow_definition(node).await?;
         }
         if !node.deleting {
-            return self.judge(node).await;
+            return self.collect_if_ownerless(node).await;
         }
         if resource == "namespaces" {
             self.empty_namespace(node).await?;
@@ -54,7 +54,7 @@ impl Shared {
     }
 
     /// Deletes a dependent if none of its owners stays, and else drops its references to the others.
-    async fn judge(&self, node: &Node) -> Result<()> {
+    async fn collect_if_ownerless(&self, node: &Node) -> Result<()> {
         let (mut staying, mut is_awaited) = (Vec::new(), false);
         for owner in &node.owners {
             let of = self.graph.lock().type_of(owner);
@@ -119,11 +119,12 @@ impl Shared {
         // No kubelet would end a Pod's grace period.
         let at_once = json!({"gracePeriodSeconds": 0, "propagationPolicy": "Background"});
         let contents = self.list_all(&namespace.name).await?;
-        for node in &contents {
-            if !node.deleting || node.of.kind == "Pod" {
-                self.api.write(Method::DELETE, &node.path(), &at_once).await?;
-            }
+        // One delete may be refused until another is done.
+        let mut all_deleted: Result<()> = Ok(());
+        for node in contents.iter().filter(|node| !node.deleting || node.of.kind == "Pod") {
+            all_deleted = all_deleted.and(self.api.write(Method::DELETE, &node.path(), &at_once).await);
         }
+        all_deleted?;
         if contents.iter().any(|node| !node.deleting) {
             self.graph.lock().look_again(namespace);
         }

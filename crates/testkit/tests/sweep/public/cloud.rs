@@ -15,6 +15,7 @@ impl Cloud {
     pub(super) async fn create(&self, tag: &str) -> String {
         let id = random_word();
         self.0.lock().insert(id.clone(), tag.into());
+        // The resource exists before its caller knows of it.
         tokio::time::sleep(Duration::from_millis(200)).await;
         id
     }

@@ -1,7 +1,9 @@
 //! Bugs from public operators' issue trackers, each retold as a small operator with a `mended` switch.
 //!
 //! A retelling keeps the cause that the report names, and leaves out the rest of that operator. Its steps are those that
-//! an author who did not know of the bug would write: they assert at most that a child was made. The sweep must fail
+//! an author who did not know of the bug would write: they assert at most that a child was made, and where there is a
+//! cloud, that nothing is left in it. Three need an input that is natural and yet no matter of course: a create after the
+//! delete, a quantity of `1000m`, and an edit of the user's Secret. The sweep must fail
 //! the broken operator, and pass the mended one and those in `habits`.
 
 mod caches;
@@ -114,11 +116,16 @@ async fn pass(sweep: Sweep<'_>) {
 }
 
 #[tokio::test]
+async fn surplus_pods_are_a_finding_if_that_is_asked_for() {
+    find(caches::surplus_pods(false).fail_on("surplus"), "lag").await;
+}
+
+#[tokio::test]
 #[ignore = "repeats the tests above, to print which case finds each bug"]
 async fn at_least_seventeen_are_found() {
     let mut found = 0;
     for (name, report, sweep) in BUGS {
-        let error = sweep(false).run().await.err();
+        let error = sweep(false).run().await.err().filter(|error| error.is_finding());
         let verdict = error.as_ref().map_or("missed", |error| error.case().unwrap_or("without a fault"));
         println!("{name:36}{report:50}{verdict}");
         found += usize::from(error.is_some());

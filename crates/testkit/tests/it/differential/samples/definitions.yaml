@@ -54,6 +54,23 @@ spec:
               any: {type: string, anyOf: [{format: ipv4}, {format: ipv6}]}
               all: {type: string, allOf: [{pattern: ^a}, {pattern: b$}]}
               none: {type: string, not: {enum: [a]}}
+              peer: {type: string, oneOf: [{format: ipv4}, {format: hostname}]}
+              open: {type: array, x-kubernetes-preserve-unknown-fields: true, items: {type: object, properties: {shut: {type: object}}}}
+              filled: {type: array, items: {type: string, default: a}}
+              named: {type: object, minProperties: 1, maxProperties: 2, additionalProperties: {type: string, default: a}}
+              maybe:
+                type: object
+                properties:
+                  topic: {type: integer}
+                  url: {type: string, maxLength: 99}
+                  insecure: {type: boolean}
+                  one: {type: object, properties: {flag: {type: boolean}}}
+                  two: {type: object, properties: {flag: {type: boolean}}}
+                x-kubernetes-validations:
+                - {rule: "self.?topic == oldSelf.?topic", reason: FieldValueRequired}
+                - {rule: "self.?topic != optional.of(13)", reason: FieldValueDuplicate}
+                - {rule: "self.?one.flag.or(self.?two.flag) != optional.of(false)"}
+                - {rule: "!has(self.url) || url(self.url).getScheme() == 'https' || self.insecure"}
               set:
                 type: array
                 items: {type: string}
@@ -144,3 +161,16 @@ spec:
           spec:
             type: object
             properties: {both: {type: string}, new: {type: string}, late: {type: string, default: served}}
+---
+metadata: {name: widgets.example.com}
+spec:
+  group: example.com
+  scope: Namespaced
+  names: {kind: Widget, plural: widgets}
+  versions:
+  - {name: v0, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+  - name: v1
+    served: true
+    storage: false
+    subresources: {status: {}}
+    schema: {openAPIV3Schema: {type: object, required: [spec], properties: {spec: {type: object}, status: {type: object, properties: {count: {type: integer}}}}}}
