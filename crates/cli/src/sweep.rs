@@ -28,7 +28,10 @@ pub(crate) async fn run(args: args::Sweep, connection: Connection) -> Result<()>
         stdout::print(&String::from_iter(text.lines().map(|line| format!("{}\n", escape(line)))))
     };
     match outcome {
-        Ok(report) => print(format!("The least that the program needs:\n{}\n{report}", report.least_role())),
+        Ok(report) => print(format!(
+            "The rights that the program asked for in these runs. Other steps may need more:\n{}\n{report}",
+            report.least_role()
+        )),
         Err(finding) if finding.is_finding() => {
             // A reader that has gone must not turn a finding into a success.
             _ = print(finding.to_string());

@@ -10,10 +10,16 @@ use super::values::duration;
 
 pub(super) const EXAMPLES: &str = "\
 Each {port} in an argument becomes a free port. The exit code is 0 if all passed, 1 for a finding, and 2 for a wrong call.
+Of the connection's flags only -n counts: it is the namespace of the steps, in place of default.
+
+The kinds of case: crash, lost, refused, conflict, race, read, lag, outage, down, direct, upgrade, role, restart, stale, \
+delete, edit, twin, namespace.
 
 Examples:
-  kubectl deltas sweep --crds config/crd/bases --steps tests/e2e/basic -- bin/manager --health-probe-bind-address=:{port}
-  kubectl deltas sweep --crds crd.yaml --steps steps --role role.yaml --kubelet -- kopf run -A operator.py";
+  kubectl deltas sweep --crds config/crd/bases --steps tests/e2e/basic \\
+    -- bin/manager --health-probe-bind-address=:{port}
+  kubectl deltas sweep --crds crd.yaml --steps steps --role role.yaml \\
+    --kubelet -- kopf run -A operator.py";
 
 #[derive(Args, Debug)]
 pub(crate) struct Sweep {
@@ -27,7 +33,7 @@ pub(crate) struct Sweep {
     #[arg(long, value_name = "PATH")]
     pub(crate) setup: Vec<PathBuf>,
     /// Allow the program only what the Roles and ClusterRoles in this file or folder do; may be repeated
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "PATH")]
     pub(crate) role: Vec<PathBuf>,
     /// Mark each workload ready, as a kubelet would
     #[arg(long)]

@@ -131,7 +131,11 @@ async fn no_process_outlives_an_interrupt_or_a_kill() {
 #[tokio::test]
 async fn a_wrong_call_exits_with_2_and_names_the_cause() {
     let folder = folder();
+    for name in ["kustomization.yaml", "kustomizeconfig.yaml"] {
+        fs::write(folder.path().join(name), "resources: [bases]\n").unwrap();
+    }
     for (line, words) in [
+        ("--steps steps --crds . -- true", "Its kustomization is not followed"),
         ("--steps steps", "<PROGRAM>"),
         ("--steps nowhere -- true", "cannot read nowhere"),
         ("--steps steps --crds steps -- true", "steps has no CustomResourceDefinition"),

@@ -1,15 +1,14 @@
 //! Finds kube-apiserver and an etcd that answers streaming lists in the wanted way.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-};
+use std::env;
+use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use crate::{Error, StreamingLists, error::Result};
+use crate::error::Result;
+use crate::{Error, StreamingLists};
 
-const ADVICE: &str = "put it on PATH or name its folder in KUBEBUILDER_ASSETS; \
+const ADVICE: &str = "put it on PATH, or name in KUBEBUILDER_ASSETS the very folder that has it; \
     `micromamba create -p DIR -c conda-forge kubernetes-server etcd` installs the programs in DIR/bin";
 
 fn installed(name: &str) -> Vec<PathBuf> {

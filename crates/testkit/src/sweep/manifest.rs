@@ -40,14 +40,31 @@ pub(super) fn read(path: &Path) -> Result<Vec<Document>> {
     }
     let mut documents = Vec::new();
     for file in entries(path)? {
-        let is_manifest =
-            file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end == *known));
-        // Kustomize's own file often has no kind.
-        if is_manifest && file.is_file() && file.file_stem().is_some_and(|stem| stem != "kustomization") {
+        // Kustomize's own files often have no kind.
+        let is_kustomizes =
+            file.file_stem().is_some_and(|stem| stem == "kustomization" || stem == "kustomizeconfig");
+        if is_manifest(&file) && !is_kustomizes {
             documents.extend(read_file(&file)?);
         }
     }
     Ok(documents)
+}
+
+pub(super) fn is_manifest(file: &Path) -> bool {
+    file.is_file()
+        && file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end == *known))
+}
+
+/// The error for a file or folder without what was looked for.
+pub(super) fn lacks(path: &Path, what: &str) -> Error {
+    let advice = match path.join("kustomization.yaml").exists() {
+        true => {
+            ". Its kustomization is not followed: give the folder that has the files, or what `kubectl kustomize` prints"
+        }
+        false if path.is_dir() => ". Its subfolders are not searched",
+        false => "",
+    };
+    Error::Invalid(format!("{} has no {what}{advice}", path.display()))
 }
 
 /// In order, and without those that are hidden.
@@ -64,7 +81,7 @@ pub(super) fn definitions(path: &Path) -> Result<Vec<Document>> {
     let mut documents = read(path)?;
     documents.retain(|document| document.kind() == "CustomResourceDefinition");
     if documents.is_empty() {
-        return Err(Error::Invalid(format!("{} has no CustomResourceDefinition", path.display())));
+        return Err(lacks(path, "CustomResourceDefinition"));
     }
     Ok(documents)
 }

@@ -144,7 +144,7 @@ pub(super) fn conclude(script: &Script<'_>, results: &Results) -> Result<SweepRe
 fn by_cause(cases: &[Finished]) -> Vec<(&Failure, Vec<&str>)> {
     let cause = |failure: &Failure| match failure.evidence.forbidden.as_slice() {
         [] => failure.stop.cause(),
-        requests => requests.concat(),
+        [first, ..] => first.clone(),
     };
     let mut groups: Vec<(&Failure, Vec<&str>)> = Vec::new();
     for case in cases {
@@ -175,10 +175,10 @@ pub(super) fn describe(script: &Script<'_>, case: &str, failure: &Failure) -> St
         CLEAN => format!("the sweep failed in {fault}.\n\n"),
         _ => format!("the sweep failed in case {case}: {fault}.\n\n"),
     };
-    text += &stop.explanation();
     if !evidence.forbidden.is_empty() && !matches!(stop, Stop::Forbidden(_)) {
-        text += &format!("\n{}", Stop::Forbidden(evidence.forbidden.clone()).explanation());
+        text += &format!("{}\n", Stop::Forbidden(evidence.forbidden.clone()).explanation());
     }
+    text += &stop.explanation();
     if !evidence.timeline.is_empty() {
         text += &format!("\n\nWhat happened, by the controller's clock:\n{}", evidence.timeline);
     }
@@ -216,6 +216,9 @@ fn advice(script: &Script<'_>, case: &str, failure: &Failure) -> Vec<String> {
         Caller::Test => "If it waits for another thread, a process or the time of day, add .real_time().",
         Caller::Command => "If it takes its time, raise --quiet-for.",
     };
+    let has_workloads = || {
+        [" Deployment ", "Set ", "Job ", " Pod "].iter().any(|kind| failure.evidence.timeline.contains(kind))
+    };
     match &failure.stop {
         Stop::Restless(_, Remedy::Skip(check)) => vec![format!("If that is meant, add {}", skip(check))],
         Stop::Restless(_, Remedy::Ignore(kind, pointer)) if case == CLEAN => {
@@ -231,7 +234,9 @@ fn advice(script: &Script<'_>, case: &str, failure: &Failure) -> Vec<String> {
             let reset = if in_a_test { "Reset what outlives the controller in .setup(..). " } else { "" };
             vec![format!("If that may differ, leave it out with {ignores}"), format!("{reset}{slow}")]
         }
-        Stop::Failed { .. } if case == CLEAN && !in_a_test && !script.kubelet && !failure.is_mistake => {
+        Stop::Failed { .. }
+            if case == CLEAN && !in_a_test && !script.kubelet && has_workloads() && !failure.is_mistake =>
+        {
             vec!["No Pod runs here. If it waits for a workload to be ready, add --kubelet".to_owned()]
         }
         Stop::Noted(_) => Vec::new(),

@@ -11,7 +11,7 @@ use super::manifest::{self, Document};
 use crate::embedded::injected;
 use crate::error::Result;
 use crate::json::meta;
-use crate::{Error, Request, Verb};
+use crate::{Request, Verb};
 
 /// What one request needs.
 #[derive(Clone)]
@@ -92,7 +92,7 @@ impl Role {
         let documents = manifest::read(path)?;
         let is_role = |document: &&Document| matches!(document.kind(), "Role" | "ClusterRole");
         if !documents.iter().any(|document| is_role(&document)) {
-            return Err(Error::Invalid(format!("{} has no Role and no ClusterRole", path.display())));
+            return Err(manifest::lacks(path, "Role and no ClusterRole"));
         }
         let bindings =
             Vec::from_iter(documents.iter().filter(|document| document.kind().ends_with("RoleBinding")));

@@ -210,8 +210,17 @@ impl Schedule<'_> {
             all.iter().filter(|case| case.name == *only || kind_of(&case.name) == only).collect();
         if chosen.is_empty() {
             let names: Vec<&str> = all.iter().map(|case| case.name.as_str()).collect();
+            let why = match kind_of(only) {
+                kind if names.iter().any(|name| kind_of(name) == kind) => String::new(),
+                "upgrade" => ", since no older controller was given".to_owned(),
+                "role" => ", since no Role was given".to_owned(),
+                "stale" => {
+                    ", since the controller makes no list with resourceVersion=0 after two steps".to_owned()
+                }
+                kind => format!(", since these steps give the kind {kind} nothing to strike"),
+            };
             return Err(Error::Invalid(format!(
-                "there is no case {only:?}; the cases are {}",
+                "there is no case {only:?}{why}; the cases are {}",
                 names.join(", ")
             )));
         }
@@ -243,7 +252,7 @@ impl Schedule<'_> {
             }
             let done = self.finished.borrow().len();
             if done < total {
-                self.progress.set(format!("{done} of {total} cases done, {} failed", self.failed().len()));
+                self.progress.set(format!("{done} of {total} cases done, {}", self.failures_so_far()));
             }
             let finished = self.play(case, clean, pace).await?;
             self.finished.borrow_mut().insert(case.name.clone(), finished);
@@ -298,6 +307,17 @@ impl Schedule<'_> {
             .collect()
     }
 
+    /// With names, for a user who does not wait for the end.
+    fn failures_so_far(&self) -> String {
+        let failed = self.failed();
+        let state = if self.script.real_time { "to be repeated" } else { "failed" };
+        match failed.len() {
+            0 => "none failed".to_owned(),
+            count @ ..=5 => format!("{count} {state}: {}", failed.join(", ")),
+            count => format!("{count} {state}, among them {}", failed[..5].join(", ")),
+        }
+    }
+
     fn stop_of<T>(&self, case: &Case, look: impl FnOnce(&Stop) -> T) -> Option<T> {
         match &self.finished.borrow().get(&case.name)?.verdict {
             Verdict::Failed(failure) => Some(look(&failure.stop)),
@@ -318,7 +338,9 @@ impl Schedule<'_> {
             failed
         };
         let (failed, pace) = (take_failed(false), self.slower());
-        self.progress.set(format!("repeating {} failed cases with longer waits", failed.len()));
+        let first = failed.first().map_or("none", |case| &case.name);
+        self.progress
+            .set(format!("repeating {} failed cases with longer waits, such as {first}", failed.len()));
         self.play_all(&failed, clean, pace, self.jobs(), 0).await?;
 
         // It may have wanted a port that another had.

@@ -223,13 +223,12 @@ fn compare(pointer: &mut String, is: &Value, was: &Value, found: &mut impl FnMut
 /// Reports end up in the logs of CI, and a step may have made a Secret from real credentials.
 pub(super) fn mismatch(kind: &str, pointer: &str, is: &Value, expected: &Value) -> String {
     let is_secret = kind == "Secret" && pointer.starts_with("/data");
-    let shown =
-        |value: &Value, mask: &str| if is_secret && !value.is_null() { mask.to_owned() } else { show(value) };
-    format!(
-        "{pointer} is {}, and should be {}",
-        shown(is, "***"),
-        shown(expected, if is.is_null() { "set" } else { "another value" })
-    )
+    match (is_secret, is, expected) {
+        (false, ..) => format!("{pointer} is {}, and should be {}", show(is), show(expected)),
+        (true, Value::Null, _) => format!("{pointer} is {}, and should be set", show(is)),
+        (true, _, Value::Null) => format!("{pointer} is ***, and should be {}", show(expected)),
+        (true, ..) => format!("{pointer} is ***, which is not the expected value"),
+    }
 }
 
 fn show(value: &Value) -> String {

@@ -101,7 +101,7 @@ impl Stop {
             ),
             Self::Idle => "The controller changed nothing, so there is nothing to break.".to_owned(),
             Self::NotReached => "The case could not be played.".to_owned(),
-            Self::Testkit(error) => format!("The testkit could not go on: {error}"),
+            Self::Testkit(error) => format!("The sweep could not go on: {error}"),
         }
     }
 

@@ -108,7 +108,7 @@ async fn a_secrets_values_are_in_no_report_and_no_recording() {
             .await
             .map(drop)
     });
-    let words = "Secret default/web: /data/password is ***, and should be another value";
+    let words = "Secret default/web: /data/password is ***, which is not the expected value";
     let error = fails(random.step(upgrade).save_to(folder.path()), &[words]).await;
     let recording = fs::read_to_string(folder.path().join("clean-1.rec")).unwrap();
     assert!(recording.contains(r#""changedValues":["data.password"]"#), "{recording}");

@@ -108,6 +108,11 @@ async fn an_assert_or_errors_file_that_does_not_hold_is_a_finding_with_its_line(
             "00-assert.yaml:6: there is no ConfigMap other",
         ),
         ("00-assert.yaml", format!("{APP}  finalizers: []\n"), "/metadata/finalizers is"),
+        (
+            "01-errors.yaml",
+            MAP.replace("Map", "map"),
+            "01-errors.yaml:1: the kind is ConfigMap, and not Configmap",
+        ),
         ("01-errors.yaml", MAP.to_owned(), "01-errors.yaml:1: ConfigMap web matches, and must not"),
     ] {
         let steps = folder(&[("00-create.yaml", &app("1")), (name, &text)]);
@@ -171,6 +176,18 @@ async fn a_broken_file_and_a_feature_that_is_lacking_are_named() {
         ),
         ("00-assert.yaml", format!("{ASSERT}timeout: soon\n"), "00-assert.yaml:1: in timeout"),
         ("00-a.gotmpl.yaml", app("1"), "templates (.gotmpl.yaml) are not supported"),
+        ("01_assert.yaml", app("1"), "01_assert.yaml: it would be left out"),
+        (
+            "00-a.yaml",
+            app("1").replace("name: web", "labels: {}"),
+            "00-a.yaml:1: the object has no metadata.name",
+        ),
+        (
+            "00-a.yaml",
+            format!("{STEP}delete:\n- {{apiVersion: v1, kind: Pod, name: }}\n"),
+            "a name in delete is empty",
+        ),
+        ("00-assert.yaml", ASSERT.replace("TestAssert", "Testassert"), "KUTTL's Testassert is not supported"),
         ("create.yaml", app("1"), "has no step, such as 00-create.yaml"),
     ] {
         let steps = folder(&[(name, &text)]);

@@ -6,7 +6,7 @@
 mod objects;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -42,16 +42,22 @@ enum Purpose {
 pub(super) fn setup(path: &Path) -> Result<Hook<'static>> {
     let documents = manifest::read(path)?;
     if documents.is_empty() {
-        return Err(Error::Invalid(format!("{} has no object", path.display())));
+        return Err(manifest::lacks(path, "object"));
     }
     Ok(Hook::from_files(async move |client| objects::apply(&client, &documents).await))
 }
 
 pub(super) fn steps(folder: &Path) -> Result<Vec<Step<'static>>> {
     let mut numbered: BTreeMap<u64, Files> = BTreeMap::new();
+    let mut misnamed: Vec<PathBuf> = Vec::new();
     for path in manifest::entries(folder)? {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let Some(number) = name.split_once('-').and_then(|(number, _)| number.parse().ok()) else { continue };
+        let Some(number) = name.split_once('-').and_then(|(number, _)| number.parse().ok()) else {
+            if name.starts_with(|first: char| first.is_ascii_digit()) && manifest::is_manifest(&path) {
+                misnamed.push(path);
+            }
+            continue;
+        };
         let is_folder = path.is_dir();
         for file in if is_folder { manifest::entries(&path)? } else { vec![path.clone()] } {
             let Some(purpose) = purpose(&file)? else { continue };
@@ -63,6 +69,14 @@ pub(super) fn steps(folder: &Path) -> Result<Vec<Step<'static>>> {
                 files.add(document, purpose, folder)?;
             }
         }
+    }
+    let is_used = |path: &PathBuf| {
+        let mut all = numbered.values().flat_map(|it| it.applies.iter().chain(&it.asserts).chain(&it.errors));
+        all.any(|document| document.place.contains(&*path.file_name().unwrap_or_default().to_string_lossy()))
+    };
+    if let Some(path) = misnamed.iter().find(|path| !is_used(path)) {
+        let why = "it would be left out, since a step's number needs a dash after it, as in 01-assert.yaml";
+        return Err(Error::Invalid(format!("{}: {why}", path.display())));
     }
     if numbered.is_empty() {
         return Err(Error::Invalid(format!(
@@ -110,7 +124,7 @@ impl Files {
             (true, "TestAssert", _) => {
                 return Err(document.mistake("a TestAssert must stand in an assert file"));
             }
-            (true, kind @ ("TestFile" | "TestSuite"), _) => {
+            (true, kind, _) if group == Some("kuttl.dev") || matches!(kind, "TestFile" | "TestSuite") => {
                 return Err(document.mistake(format_args!("KUTTL's {kind} is not supported")));
             }
             (_, _, Purpose::Apply) => self.applies.push(document),
@@ -145,6 +159,9 @@ impl Files {
             {
                 return Err(step
                     .mistake(format_args!("an item of delete takes {}, and not {field}", known.join(", "))));
+            }
+            if named.get("name").is_some_and(|name| name.is_null() || name == "") {
+                return Err(step.mistake("a name in delete is empty; leave it out to delete all of the kind"));
             }
             let metadata =
                 json!({"name": named["name"], "namespace": named["namespace"], "labels": named["labels"]});
@@ -195,7 +212,11 @@ fn refuse_all_but(document: &Document, supported: &[&str]) -> Result<()> {
         .find(|(field, value)| !is_known(field) && is_used(value))
     {
         Some((field, _)) => {
-            Err(document.mistake(format_args!("{field} in a {} is not supported", document.kind())))
+            let advice = match field.as_str() {
+                "commands" => "; write what they do as objects to apply, to delete or to assert",
+                _ => "",
+            };
+            Err(document.mistake(format_args!("{field} in a {} is not supported{advice}", document.kind())))
         }
         None => Ok(()),
     }

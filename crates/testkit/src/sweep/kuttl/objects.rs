@@ -14,6 +14,9 @@ type Outcome<T = ()> = Result<T, String>;
 pub(super) async fn apply(client: &Client, documents: &[Document]) -> Outcome {
     for document in documents {
         let api = api_of(client, document).await?.ok_or_else(|| unknown_kind(document))?;
+        if ["name", "generateName"].iter().all(|field| meta(&document.object, field).is_empty()) {
+            return Err(at(document, "the object has no metadata.name"));
+        }
         let object: DynamicObject =
             serde_json::from_value(document.object.clone()).map_err(|cause| at(document, cause))?;
         let name = meta(&document.object, "name");
@@ -154,7 +157,11 @@ async fn api_of(client: &Client, document: &Document) -> Outcome<Option<Api<Dyna
         served => served.map_err(refused(document))?.resources,
     };
     let found =
-        resources.iter().find(|resource| resource.kind == document.kind() && !resource.name.contains('/'));
+        resources.iter().find(|it| it.kind.eq_ignore_ascii_case(document.kind()) && !it.name.contains('/'));
+    // In an errors file it would match nothing, and so always pass.
+    if let Some(found) = found.filter(|found| found.kind != document.kind()) {
+        return Err(at(document, format_args!("the kind is {}, and not {}", found.kind, document.kind())));
+    }
     Ok(found.map(|found| {
         let resource = ApiResource::from_gvk_with_plural(
             &GroupVersionKind::gvk(group, version, &found.kind),
