@@ -12,7 +12,7 @@ use crate::informer::Snapshot;
 use crate::key::{AsKey, Key};
 use crate::store::{Registration, Store};
 use crate::table::postings::{Bucket, Extracted, typed};
-use crate::table::{Body, Table};
+use crate::table::{Body, Purpose, Table, scan};
 
 /// Up to this many keys are read under the table's lock. More are read from a snapshot.
 const READ_IN_PLACE: usize = 256;
@@ -71,18 +71,18 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
         let (mut objects, undecoded) = self.read(value, |found| {
             let (mut objects, mut undecoded) = (Vec::with_capacity(found.len()), Vec::new());
             for &(key, body) in found {
-                match body {
-                    Body::Decoded(object) => objects.push(object.clone()),
-                    other => undecoded.push((key.clone(), other.clone())),
+                match body.decoded() {
+                    Some(object) => objects.push(object),
+                    None => undecoded.push((key.clone(), body.clone())),
                 }
             }
             (objects, undecoded)
         });
-        objects.extend(undecoded.iter().filter_map(|(key, body)| body.object(key)));
+        objects.extend(scan(undecoded.iter().map(|(key, body)| (key, body)), Purpose::Read));
         objects
     }
 
-    /// The keys of the objects that have this value. In a packed store this decodes nothing.
+    /// The keys of the objects that have this value. This decodes nothing.
     pub fn keys<Q: Eq + Hash + ?Sized>(&self, value: &Q) -> Vec<Key>
     where
         V: Borrow<Q>,
@@ -106,7 +106,7 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     where
         V: Borrow<Q>,
     {
-        let Snapshot(table, _) = snapshot;
+        let Snapshot(table, ..) = snapshot;
         table.index(self.registration.id).filter(|index| index.complete)?;
         let keys = self.having(table, self.bucket(table, value), value);
         Some(keys.filter_map(|key| table.get(key.key_ref())).collect())
@@ -152,7 +152,7 @@ impl<K, V: Clone + Eq + Hash + Send + Sync + 'static> Index<K, V> {
     }
 
     /// What the index function gives for any state of an object, or `None` if it panics.
-    pub(crate) fn values_for(&self, key: &Key, object: &K) -> Option<Vec<V>> {
+    pub(crate) fn values_for(&self, key: &Key, object: &Arc<K>) -> Option<Vec<V>> {
         let values = self.registration.values_for(key, object);
         values.map_or(Some(Vec::new()), |values| Some(typed::<V>(&*values).as_ref().ok()?.to_vec()))
     }

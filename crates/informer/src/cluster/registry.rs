@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::informer::Cache;
+use crate::informer::{Budget, Cache};
 use crate::scope::{Namespaces, WatchOptions};
 
 /// All that makes two informers the same.
@@ -17,7 +17,7 @@ pub(crate) struct Identity {
     pub(crate) resource: (String, String),
     pub(crate) namespaces: Namespaces,
     pub(crate) options: WatchOptions,
-    pub(crate) decoded_objects: Option<usize>,
+    pub(crate) budget: Option<Budget>,
 }
 
 /// Locked while its informer starts, so that two requests at once share one watch.

@@ -236,13 +236,14 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// The number of names that [`Context::fetch`](super::Context::fetch) follows by a watch each. It polls the rest. The default is 256.
+    /// The most watches that [`Context::fetch`](super::Context::fetch) opens for single names, and the most for single
+    /// namespaces. It polls the names that are left. The default is 256, and with 0 it opens none at all.
     pub fn max_fetch_watches(mut self, watches: usize) -> Self {
         self.fetch.max_watches = watches;
         self
     }
 
-    /// Lets [`Context::fetch`](super::Context::fetch) poll a name of this kind when `informer` shows a change of it, and not by the clock.
+    /// Has [`Context::fetch`](super::Context::fetch) follow the names of this kind by an informer that you have anyway, and not by watches of its own.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -258,8 +259,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// # Ok(()) }) }
     /// ```
     ///
-    /// That is for more names than [`max_fetch_watches`](Self::max_fetch_watches), and needs the rights to list and
-    /// watch the whole kind. The informer can have neither selectors nor a shard.
+    /// The informer can have neither selectors nor a shard.
     pub fn fetch_with_metadata<T: Resource + Send + Sync + 'static>(
         mut self,
         informer: &Informer<T>,
@@ -269,7 +269,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
         if !options.labels.is_empty() || !options.fields.is_empty() || options.shard.is_some() {
             self.invalid = Some(format!("a selector or a shard would hide changes of {resource} from fetch"));
         }
-        self.fetch.hints.push(cache);
+        self.fetch.informers.push(Arc::new(informer.clone()));
         self.follows(Source::new(informer), Mapping::Nothing)
     }
 

@@ -4,6 +4,7 @@ use http::Request;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
+use super::context::Sender;
 use crate::key::Key;
 use crate::reflector::ApiReader;
 
@@ -19,7 +20,7 @@ pub(super) fn add(path: &str, value: &Value) -> Value {
 
 /// Gives the object as it is afterwards. A `subresource` begins with a slash.
 pub(super) async fn send(
-    client: &kube::Client,
+    sender: Sender<'_>,
     server: &ApiReader,
     key: &Key,
     subresource: &str,
@@ -28,7 +29,7 @@ pub(super) async fn send(
     let path = server.path_of(key) + subresource;
     let request = Request::patch(path).header(CONTENT_TYPE, "application/json-patch+json");
     let request = request.body(in_go_spelling(steps)).map_err(kube::Error::HttpError)?;
-    serde_json::from_str(&Box::pin(client.request_text(request)).await?).map_err(kube::Error::SerdeError)
+    serde_json::from_slice(&sender.send(request).await?).map_err(kube::Error::SerdeError)
 }
 
 /// kube-apiserver tests two strings by their JSON text, in which Go escapes these characters.

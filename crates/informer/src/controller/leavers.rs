@@ -69,7 +69,8 @@ impl Mark {
         let steps = finalizers.find(|name| hash(name) == value).map(|name| self.steps(&object, name, false));
         let Some(steps) = steps.filter(|steps| !steps.is_empty()) else { return Ok(()) };
         let tests = vec![test("/metadata/uid", &meta["uid"]), test(LABELS, &meta["labels"])];
-        match json_patch::send(&services.clients.unlogged(), server, key, "", &[tests, steps].concat()).await
+        match json_patch::send(services.clients.unlogged_sender(), server, key, "", &[tests, steps].concat())
+            .await
         {
             // No retry would help, and the key still has to be reconciled as gone.
             Err(kube::Error::Api(status)) if matches!(status.code, 400 | 403) => {

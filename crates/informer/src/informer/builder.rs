@@ -5,18 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 
 use kube::Resource;
+use kube::core::PartialObjectMeta;
 use kube_informer_model::FieldSelector;
 use serde::de::DeserializeOwned;
 
-use super::form::Storage;
+use super::form::{Budget, Storage};
 use super::handle::{Informer, Origin};
 use super::running::Running;
 use crate::cluster::{Cluster, Identity};
 use crate::key::Key;
 use crate::lazy::Lazy;
 use crate::scope::{NamespaceSet, Namespaces, WatchOptions, watch_option_methods};
-
-const DECODED_OBJECTS: usize = 256;
 
 /// Makes an [`Informer`]. It comes from [`Cluster::informer`].
 ///
@@ -69,7 +68,7 @@ impl Cluster {
             dynamic_type,
             namespaces: Namespaces::All,
             options,
-            storage: Storage::decoded(),
+            storage: Storage::standard(),
         }
     }
 }
@@ -77,8 +76,8 @@ impl Cluster {
 impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> {
     /// Keeps objects whole, as compressed bytes, and gives a [`Lazy`] for each. It decodes only what you ask of it.
     ///
-    /// For a built-in kind that takes a small part of the default's memory and CPU. A custom resource saves the memory
-    /// alone, since it is decoded once to see that it can be. It cannot go with a transform, and takes the place of `packed`.
+    /// For a built-in kind, an index or a subscriber that needs few fields then takes a small part of the default's CPU. A custom
+    /// resource is still decoded once, to see that it can be. It cannot go with a transform, and takes the place of `packed`.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -100,7 +99,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     }
 
     /// Edits each object before it is stored, usually to make it smaller. It must be quick, and if it
-    /// panics the object is set aside. An informer with a transform shares its watch with no other.
+    /// panics the object is set aside. An informer with a transform keeps every object decoded, and shares its watch with no other.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -115,19 +114,26 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
         self
     }
 
-    /// Keeps objects as compressed bytes, and only the 256 most useful of them decoded.
+    /// Keeps only the 256 most useful objects decoded, however often the others are read.
     ///
-    /// It saves the memory that [`lazy`](Self::lazy) does with no change to your code, but none of the CPU. Reading any
-    /// other object costs a decode; keys, labels and indexes do not. The bytes hold the fields that `K` leaves out too.
+    /// By default a large store keeps compressed bytes too, and besides those whatever is read often. This bounds the memory in
+    /// its place, at the cost of a decode for each read of any other object. The bytes hold the fields that `K` leaves out too.
     /// It cannot go with a transform.
     pub fn packed(self) -> Self {
-        self.packed_keeping(DECODED_OBJECTS)
+        self.packed_keeping(Budget::DEFAULT.recent)
     }
 
     /// Like [`packed`](Self::packed), with another number of objects kept decoded.
     pub fn packed_keeping(mut self, decoded_objects: usize) -> Self {
-        self.storage.decoded_objects = Some(decoded_objects);
+        self.storage.budget = Some(Budget::of_only(decoded_objects));
         self
+    }
+
+    /// Watches only which version each object has, for `Context::fetch`.
+    pub(crate) fn only_versions(self) -> InformerBuilder<PartialObjectMeta<K>> {
+        let Self { cluster, dynamic_type, namespaces, options, .. } = self;
+        let options = WatchOptions { is_fetch: true, ..options };
+        InformerBuilder { cluster, dynamic_type, namespaces, options, storage: Storage::<K>::heads() }
     }
 }
 
@@ -205,8 +211,8 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// Outside a tokio runtime.
     pub fn start(self) -> Informer<K> {
         let Self { cluster, dynamic_type, namespaces, mut options, storage } = self;
-        let Storage { ref transform, decoded_objects, .. } = storage;
-        if transform.is_some() && decoded_objects.is_some() {
+        let Storage { ref transform, budget, .. } = storage;
+        if transform.is_some() && budget.is_some() {
             options.invalid = Some("a packed store keeps the server's bytes, so it cannot have a transform");
         }
         let identity = transform.is_none().then(|| Identity {
@@ -214,7 +220,7 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
             resource: (K::url_path(&dynamic_type, None), K::kind(&dynamic_type).into_owned()),
             namespaces: namespaces.clone(),
             options: options.clone(),
-            decoded_objects,
+            budget,
         });
         let start =
             || Running::start(cluster.connection, Arc::new(dynamic_type), namespaces, options, storage);

@@ -18,7 +18,7 @@ use crate::key::{AsKey, Key};
 use crate::reflector::{Answer, ApiReader};
 use crate::scope::{Scope, WatchOptions};
 use crate::store::{Awaited, ChangeStream, MergeClock};
-use crate::table::{Body, Head, Table};
+use crate::table::{Body, Head, Purpose, Table};
 
 /// An informer, whatever its type.
 pub(crate) trait Cache: Send + Sync {
@@ -237,7 +237,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
 pub(super) fn decode<K>(key: &Key, body: Body<K>) -> Result<Arc<K>, Arc<str>> {
     match body {
         Body::Decoded(object) => Ok(object),
-        Body::Packed(packed) => packed.decode(key),
+        Body::Packed(packed) => packed.decode(key, Purpose::Read),
         Body::Applied(applied) => decode(key, applied.0.clone()),
         Body::Unreadable(set_aside) => Err(set_aside.0.reason.clone()),
     }

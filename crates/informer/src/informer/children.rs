@@ -8,6 +8,7 @@ use kube_informer_wire::{Encoding, Object};
 
 use super::applied::Applied;
 use super::cache::decode;
+use super::form::Arrival;
 use super::handle::Informer;
 use super::strict_reads::unreadable;
 use crate::error::{Error, ErrorKind};
@@ -82,7 +83,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         let bytes = Object::parse(Encoding::Json, answer, self.0.server.options.limits)
             .map_err(|error| broken(error.to_string()))?;
         match intake
-            .body(&bytes, true)
+            .take(&bytes, Arrival::Answered)
             .map_err(|error| error.reason().unwrap_or_else(|_| "it is not JSON".into()))
         {
             Ok((body, _)) => Ok(Child { key: key.clone(), body }),

@@ -98,10 +98,10 @@ impl<K> Informer<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn snapshot(&self) -> Snapshot<K> {
-        Snapshot(self.0.store.snapshot(), self.0.scope.selection.shard)
+        Snapshot(self.0.store.snapshot(), self.0.scope.selection.shard, Arc::downgrade(&self.0.store))
     }
 
-    /// Every object.
+    /// See [`Snapshot::list`].
     pub fn list(&self) -> Vec<Arc<K>> {
         self.snapshot().list()
     }

@@ -18,6 +18,7 @@ pub(crate) use applied::{Applied, RECEIPT, Receipt, Writer, hash};
 pub use builder::InformerBuilder;
 pub(crate) use cache::{Cache, Cached};
 pub(crate) use children::Child;
+pub(crate) use form::Budget;
 pub use handle::Informer;
 pub(crate) use own_write::{OwnWrite, Sighting, WriteKind};
 pub(crate) use running::LOOKUP_INTERVAL;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::join;
+use futures::future::join3;
 use kube::Resource;
 use kube_informer_connect::Connection;
 use metrics::Label;
@@ -114,7 +114,7 @@ impl<K: Resource + Send + Sync + 'static> Running<K> {
         };
         let watches = Arc::<Mutex<Watches>>::default();
         let finding_stuck = find_stuck(Arc::downgrade(&watches), health.clone(), scope.resource.clone());
-        let sampling = join(sample(samplers.clone()), finding_stuck).map(drop);
+        let sampling = join3(sample(samplers.clone()), finding_stuck, intake.form.upkeep()).map(drop);
         let running = Arc::new(Self {
             start_another,
             store,

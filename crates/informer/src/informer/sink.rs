@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube_informer_wire::{EventType, Object};
 
 use super::applied::AppliedReader;
-use super::form::{Form, Storage};
+use super::form::{Arrival, Form, Storage, Taken};
 use crate::health::Health;
 use crate::key::KeyRef;
 use crate::reflector::{NeedsJson, ReadError, Reader, Sink, is_bare};
@@ -34,9 +34,8 @@ impl<K: Send + Sync + 'static> Intake<K> {
         Box::new(StoreSink { writer, intake: self.clone() })
     }
 
-    /// What the store keeps of an object, and the object for the indexes.
-    pub(super) fn body(&self, bytes: &Object<'_>, live: bool) -> Result<(Body<K>, Arc<K>), ReadError> {
-        let (body, object) = self.form.body(bytes, live)?;
+    pub(super) fn take(&self, bytes: &Object<'_>, arrival: Arrival) -> Result<Taken<K>, ReadError> {
+        let (body, object) = self.form.take(bytes, arrival)?;
         match self.applied.read(bytes) {
             Some(applied) => Ok((Body::Applied(Arc::new((body, applied))), object)),
             None => Ok((body, object)),
@@ -58,16 +57,9 @@ struct StoreSink<K> {
 }
 
 impl<K: Send + Sync + 'static> StoreSink<K> {
-    /// The body for this version, readable or not: the store has to know that the key exists. With it comes the
-    /// object, for the indexes.
-    fn read(
-        &self,
-        key: KeyRef<'_>,
-        bytes: &Object<'_>,
-        live: bool,
-    ) -> Result<(Body<K>, Option<Arc<K>>), NeedsJson> {
-        let read = ReadError::unless_named(bytes).and_then(|()| self.intake.body(bytes, live));
-        read.map(|(body, object)| (body, Some(object))).or_else(|error| {
+    /// It has a body, readable or not: the store has to know that the key exists.
+    fn read(&self, key: KeyRef<'_>, bytes: &Object<'_>, arrival: Arrival) -> Result<Taken<K>, NeedsJson> {
+        ReadError::unless_named(bytes).and_then(|()| self.intake.take(bytes, arrival)).or_else(|error| {
             Ok((self.intake.reader.unreadable(bytes, error.reason()?, !self.writer.is_set_aside(key)), None))
         })
     }
@@ -82,7 +74,7 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
         self.intake.check_encoding(bytes)?;
         let fingerprint = fingerprint_of(bytes);
         if !self.writer.keep(key, fingerprint) {
-            let (body, object) = self.read(key, bytes, false)?;
+            let (body, object) = self.read(key, bytes, Arrival::Listed)?;
             self.writer.stage(key, fingerprint, body, object.as_deref());
         }
         Ok(())
@@ -100,10 +92,10 @@ impl<K: Send + Sync + 'static> Sink for StoreSink<K> {
         self.intake.check_encoding(bytes)?;
         let (fingerprint, version) = (fingerprint_of(bytes), &*bytes.meta.resource_version);
         if event != EventType::Deleted {
-            let (body, object) = self.read(key, bytes, true)?;
+            let (body, object) = self.read(key, bytes, Arrival::Watched)?;
             return Ok(self.writer.put(key, fingerprint, body, object.as_deref(), version));
         }
-        let final_state = match (!is_bare(bytes)).then(|| self.intake.form.body(bytes, true)) {
+        let final_state = match (!is_bare(bytes)).then(|| self.intake.form.take(bytes, Arrival::Watched)) {
             Some(Err(ReadError::NeedsJson(needs_json))) => return Err(needs_json),
             read => read.and_then(Result::ok).map(|(body, _)| body),
         };

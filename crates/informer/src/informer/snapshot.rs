@@ -1,20 +1,21 @@
 //! One state of a store, for reads that must agree.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use kube::Resource;
 use kube::core::Selector;
 
 use crate::key::{AsKey, Key};
 use crate::scope::{LabelQuery, Shard};
-use crate::table::{Body, Lookup, Table};
+use crate::store::Store;
+use crate::table::{Lookup, Purpose, Table, scan, sort_by_siblings};
 
 /// An informer's store at one moment. For each watch it is a state that the server really had.
 ///
 /// Taking one costs the same for any size of store, and holds nobody up. It keeps its objects in memory,
 /// but not its informer running. Lists come in no order.
-pub struct Snapshot<K>(pub(crate) Table<K>, pub(crate) Option<Shard>);
+pub struct Snapshot<K>(pub(crate) Table<K>, pub(crate) Option<Shard>, pub(crate) Weak<Store<K>>);
 
 impl<K> Snapshot<K> {
     /// See [`Informer::get`](crate::Informer::get).
@@ -27,12 +28,12 @@ impl<K> Snapshot<K> {
         self.0.lookup(key.key_ref()).in_shard(self.1, key.key_ref())
     }
 
-    /// Every object.
+    /// Every object. A large store decodes them all for this, and keeps them so until they have gone unread for a minute or two.
     pub fn list(&self) -> Vec<Arc<K>> {
         self.0.list()
     }
 
-    /// Every object, one at a time. On a lazy or packed store this does not hold them all unpacked at once.
+    /// Every object, one at a time. Unlike `list`, one such pass does not hold them all decoded at once.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -42,7 +43,7 @@ impl<K> Snapshot<K> {
     /// # Ok(()) }) }
     /// ```
     pub fn iter(&self) -> impl Iterator<Item = Arc<K>> {
-        self.0.bodies().filter_map(|(key, body)| body.object(key))
+        scan(self.0.bodies(), Purpose::Read)
     }
 
     /// Every object's key.
@@ -55,14 +56,21 @@ impl<K> Snapshot<K> {
         self.0.in_namespace(namespace)
     }
 
-    /// The objects whose labels match. This looks at every object's labels; an index would not.
+    /// The objects whose labels match. The first call indexes the store's labels, and later ones cost what they find.
+    ///
+    /// A selector that only rules labels out looks at every object.
     pub fn matching(&self, selector: &Selector) -> Vec<Arc<K>>
     where
         K: Resource,
     {
         let query = LabelQuery::new(selector);
-        let matches = |body: &Body<K>| query.matches(&body.head(K::meta));
-        self.0.bodies().filter(|(_, body)| matches(body)).filter_map(|(key, body)| body.object(key)).collect()
+        if let Some(store) = self.2.upgrade().filter(|_| !query.required.is_empty()) {
+            while store.index_some_labels() {}
+        }
+        let mut found = self.0.candidates(None, &query.required);
+        sort_by_siblings(&mut found);
+        found.retain(|(_, body)| body.last_good().is_some_and(|body| query.matches(&body.head(K::meta))));
+        scan(found, Purpose::Read).collect()
     }
 
     /// The number of objects.
@@ -93,7 +101,7 @@ impl<K> Snapshot<K> {
 
 impl<K> Clone for Snapshot<K> {
     fn clone(&self) -> Self {
-        Self(self.0.clone(), self.1)
+        Self(self.0.clone(), self.1, self.2.clone())
     }
 }
 

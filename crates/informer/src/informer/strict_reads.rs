@@ -84,11 +84,14 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
             return Err(self.invalid(namespace, "that is not the name of a namespace; None is all of them"));
         }
         self.caught_up(namespace, since).await?;
+        while !query.required.is_empty() && self.0.store.index_some_labels() {
+            yield_if_due().await;
+        }
         let (table, mut found) = (self.0.store.snapshot(), Vec::new());
         if namespace.is_some() && table.has_listed(namespace) != Some(true) {
             return Err(self.unwatched(namespace));
         }
-        for (key, body) in table.entries(namespace) {
+        for (key, body) in table.candidates(namespace, &query.required) {
             if query.matches(&body.head(K::meta)) {
                 found.push((key.clone(), body.clone()));
             }

@@ -6,11 +6,14 @@ use kube::api::ObjectMeta;
 use kube::core::{Expression, Selector, SelectorExt};
 
 use crate::table::Head;
+use crate::table::labels::{Required, label_hash};
 
 pub(crate) struct LabelQuery {
     selector: Selector,
     /// The labels that it looks at.
     names: Vec<String>,
+    /// For each term that an object cannot meet without a label.
+    pub(crate) required: Vec<Required>,
 }
 
 impl LabelQuery {
@@ -22,7 +25,17 @@ impl LabelQuery {
                     | NotEqual(name, _)
                     | Exists(name)
                     | DoesNotExist(name)): Expression| name;
-        Self { names: selector.clone().into_iter().map(name).collect(), selector: selector.clone() }
+        let required = |term: Expression| match term {
+            Equal(name, value) => Some(vec![label_hash(&name, Some(&value))]),
+            In(name, values) => Some(values.iter().map(|value| label_hash(&name, Some(value))).collect()),
+            Exists(name) => Some(vec![label_hash(&name, None)]),
+            NotEqual(..) | NotIn(..) | DoesNotExist(_) => None,
+        };
+        Self {
+            names: selector.clone().into_iter().map(name).collect(),
+            required: selector.clone().into_iter().filter_map(required).collect(),
+            selector: selector.clone(),
+        }
     }
 
     pub(crate) fn selector(&self) -> &Selector {

@@ -26,7 +26,7 @@ pub(crate) struct WatchOptions {
     pub(crate) shard: Option<Shard>,
     /// A type that the server lacks is no failure, and has no objects.
     pub(crate) is_optional: bool,
-    /// It is one of many that each follow a name, so its metrics must not tell which.
+    /// It is one of the many of `Context::fetch`, so its metrics must not tell which.
     pub(crate) is_fetch: bool,
     /// A combination that the builder cannot honour. The watch reports it, and never starts.
     pub(crate) invalid: Option<&'static str>,

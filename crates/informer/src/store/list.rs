@@ -139,7 +139,7 @@ impl<K> Draft<K> {
     ) {
         self.columns();
         let mut values = IndexValues::default();
-        object.inspect(|object| self.store.extract(key, object, &mut values));
+        self.store.extract(key, &body, object, &mut values);
         let columns = self.columns.iter_mut().flatten();
         let reindex = |key: &Key, row: Row| {
             columns.for_each(|column| column.set(key, row, values.of(column.index).flatten()));
@@ -180,10 +180,7 @@ impl<K> Draft<K> {
         let mut draft = DraftColumn::new(&self.store, function.id(), None);
         for piece in self.part.entries.pieces() {
             for (key, entry) in piece.iter() {
-                let values = entry
-                    .body
-                    .object(key)
-                    .and_then(|object| function.values(&self.store, key.key_ref(), &object));
+                let values = function.values(&self.store, key.key_ref(), &entry.body, None);
                 draft.set(key, entry.row, values.as_ref());
                 yield_if_due().await;
             }

@@ -17,6 +17,7 @@
 mod backlog;
 mod chunked;
 mod cleanup;
+mod labels;
 mod list;
 #[cfg(test)]
 mod model;
@@ -27,14 +28,15 @@ mod tests;
 mod waiters;
 mod writer;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
 
 use self::backlog::{Backlog, Delivery, Released};
 pub(crate) use self::backlog::{Changes, MergeClock, Origin};
+use self::registration::Filling;
 pub(crate) use self::registration::Registration;
 pub(crate) use self::subscriber::ChangeStream;
 pub use self::subscriber::Subscriber;
@@ -43,16 +45,18 @@ use self::waiters::Waiters;
 pub use self::writer::{AnyWriter, Writer};
 use crate::key::{AsKey, Key, KeyRef};
 use crate::table::by_watch::WatchName;
+use crate::table::labels::LABELS;
 use crate::table::part::{Part, Version, Written};
 use crate::table::postings::{IndexId, IndexTable, ReleasedValues, Values};
 use crate::table::rows::Row;
-use crate::table::{Body, Change, Fingerprint, Lookup, Packed, Table, Unreadable};
+use crate::table::{Body, Change, Fingerprint, Lookup, Packed, Purpose, Table, Unreadable};
 
 /// A table, with its index functions, its subscribers, and those who wait for it to change.
 pub struct Store<K> {
     state: RwLock<State<K>>,
     subscribers: Mutex<Vec<Arc<Mutex<Backlog<K>>>>>,
     waiters: Waiters,
+    labels: OnceLock<Filling<K>>,
 }
 
 struct State<K> {
@@ -63,7 +67,9 @@ struct State<K> {
 
 trait IndexFunction<K>: Send + Sync {
     fn id(&self) -> IndexId;
-    fn values(&self, store: &Store<K>, key: KeyRef<'_>, object: &K) -> Option<Values>;
+    /// `object` is the body decoded, if the caller has that.
+    fn values(&self, store: &Store<K>, key: KeyRef<'_>, body: &Body<K>, object: Option<&K>)
+    -> Option<Values>;
 }
 
 /// What each index function gave for one object.
@@ -99,6 +105,7 @@ impl<K> Store<K> {
             state: RwLock::new(state),
             subscribers: Mutex::default(),
             waiters: Waiters::default(),
+            labels: OnceLock::new(),
         })
     }
 
@@ -124,10 +131,11 @@ impl<K> Store<K> {
     #[inline]
     pub fn get(&self, key: KeyRef<'_>) -> Option<Arc<K>> {
         let state = self.state.read();
-        let undecoded = match state.table.body(key)? {
-            Body::Decoded(object) => return Some(object.clone()),
-            other => other.clone(),
-        };
+        let body = state.table.body(key)?;
+        if let Some(object) = body.decoded() {
+            return Some(object);
+        }
+        let undecoded = body.clone();
         drop(state);
         undecoded.object(&key.to_key())
     }
@@ -142,29 +150,34 @@ impl<K> Store<K> {
     pub(crate) fn set(&self, key: &Key, object: Option<Arc<K>>) -> Option<Arc<K>> {
         let (mut values, mut released, mut old) = (IndexValues::default(), ReleasedValues::new(), None);
         let (part, tell) = ((&None, BY_HAND), |change: Change<K>| old = change.old);
-        if let Some(object) = object {
+        if let Some(body) = object.map(Body::Decoded) {
             let mut state = loop {
-                self.extract(key.key_ref(), &object, &mut values);
+                self.extract(key.key_ref(), &body, None, &mut values);
                 let state = self.state.write();
                 if values.cover(&state.table.indexes) {
                     break state;
                 }
             };
-            let version = &mut Some((Fingerprint::default(), Body::Decoded(object)));
+            let version = &mut Some((Fingerprint::default(), body));
             put(&mut state.table, part, key.key_ref(), version, &values, &mut released, tell);
         } else {
             remove(&mut self.state.write().table, part, key.key_ref(), None, &mut released, tell);
         }
-        old?.into_object(key)
+        old?.into_object(key, Purpose::Passing)
+    }
+
+    /// Whether any index needs each object decoded.
+    pub(crate) fn has_index_functions(&self) -> bool {
+        self.read(|table| table.indexes.iter().any(|index| index.id != LABELS))
     }
 
     /// Runs the index functions whose values are missing.
     #[inline]
-    fn extract(&self, key: KeyRef<'_>, object: &K, values: &mut IndexValues) {
+    fn extract(&self, key: KeyRef<'_>, body: &Body<K>, object: Option<&K>, values: &mut IndexValues) {
         let functions = self.state.read().functions.clone();
         for function in &*functions {
             if values.of(function.id()).is_none() {
-                values.0.push((function.id(), function.values(self, key, object)));
+                values.0.push((function.id(), function.values(self, key, body, object)));
             }
         }
     }

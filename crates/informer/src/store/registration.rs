@@ -3,13 +3,17 @@
 use std::cell::Cell;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::ReentrantMutex;
+use parking_lot::{Mutex, ReentrantMutex};
 
 use super::{IndexFunction, Store, next_id};
-use crate::key::{AsKey, Key, KeyRef};
+use crate::key::{AsKey, Key, KeyMap, KeyRef};
 use crate::panic::catch_panic;
+use crate::table::by_watch::WatchName;
+use crate::table::entry::Entry;
 use crate::table::postings::{Extracted, IndexId, IndexTable, ReleasedValues, Values};
+use crate::table::{Body, Purpose};
 
 struct Function<F> {
     id: IndexId,
@@ -43,8 +47,17 @@ where
         self.id
     }
 
-    fn values(&self, store: &Store<K>, key: KeyRef<'_>, object: &K) -> Option<Values> {
-        let extracted = self.call(object);
+    fn values(
+        &self,
+        store: &Store<K>,
+        key: KeyRef<'_>,
+        body: &Body<K>,
+        object: Option<&K>,
+    ) -> Option<Values> {
+        let extracted = match object {
+            Some(object) => self.call(object),
+            None => self.call(&*body.object_for(&key.to_key(), Purpose::Passing)?),
+        };
         let failed_before = |index: &IndexTable| index.postings::<V>().failed.keys.get(&key).is_some();
         match &extracted {
             Ok(values) if values.is_empty() => return None,
@@ -54,6 +67,61 @@ where
             _ => {}
         }
         Some(Arc::new(extracted))
+    }
+}
+
+/// Some of the entries of one watch.
+type Piece<K> = (WatchName, Arc<KeyMap<Entry<K>>>);
+
+/// The objects that a store had before an index. Every writer looks after what it changes, which leaves those that nobody
+/// has changed.
+pub(super) struct Filling<K> {
+    function: Arc<dyn IndexFunction<K>>,
+    pieces: Mutex<Vec<Piece<K>>>,
+    /// With the pieces that are being worked on.
+    unfinished: AtomicUsize,
+}
+
+impl<K> Filling<K> {
+    pub(super) fn begin<V: Clone + Eq + Hash + Send + Sync + 'static>(
+        store: &Store<K>,
+        function: Arc<dyn IndexFunction<K>>,
+    ) -> Self {
+        let before = {
+            let mut state = store.state.write();
+            state.functions = state.functions.iter().chain([&function]).cloned().collect();
+            state.table.indexes.push(IndexTable::new::<V>(function.id()));
+            state.table.parts().clone()
+        };
+        // A store without a watch needs a step too, to call the index complete.
+        let mut pieces: Vec<Piece<K>> = vec![Piece::default()];
+        for (namespace, part) in before.iter() {
+            pieces.extend(part.entries.pieces().into_iter().map(|piece| (namespace.cloned(), piece)));
+        }
+        Self { function, unfinished: pieces.len().into(), pieces: pieces.into() }
+    }
+
+    /// Takes in one piece, and says whether there was one.
+    pub(super) fn step(&self, store: &Store<K>) -> bool {
+        let Some((watch, entries)) = self.pieces.lock().pop() else { return false };
+        let id = self.function.id();
+        for (key, entry) in entries.iter() {
+            let Some(values) = self.function.values(store, key.key_ref(), &entry.body, None) else {
+                continue;
+            };
+            let mut released = ReleasedValues::new();
+            let table = &mut store.state.write().table;
+            let now = table.parts().get(&watch).and_then(|part| part.entries.get(key));
+            if let Some(row) = now.filter(|now| now.body.reads_as(&entry.body)).map(|now| now.row)
+                && let Some(index) = table.index_mut(id)
+            {
+                index.set(&watch, key, row, Some(&values), &mut released);
+            }
+        }
+        if self.unfinished.fetch_sub(1, Ordering::AcqRel) == 1 {
+            store.state.write().table.index_mut(id).into_iter().for_each(|index| index.complete = true);
+        }
+        true
     }
 }
 
@@ -73,36 +141,16 @@ impl<K> Registration<K> {
         let function = ReentrantMutex::new((function, Cell::new(false)));
         let function: Arc<dyn IndexFunction<K>> =
             Arc::new(Function { id: index.id, name: name.to_owned(), function });
-        let before = {
-            let mut state = store.state.write();
-            state.functions = state.functions.iter().chain([&function]).cloned().collect();
-            state.table.indexes.push(IndexTable::new::<V>(index.id));
-            state.table.parts().clone()
-        };
-        // From here on every writer looks after what it changes, which leaves what nobody has changed.
-        for (namespace, part) in before.iter() {
-            let watch = namespace.cloned();
-            for (key, entry) in part.entries.iter() {
-                let Some(object) = entry.body.object(key) else { continue };
-                let values = function.values(store, key.key_ref(), &object);
-                let mut released = ReleasedValues::new();
-                let table = &mut store.state.write().table;
-                let now = table.parts().get(&watch).and_then(|part| part.entries.get(key));
-                if let Some(row) = now.filter(|now| now.body.reads_as(&entry.body)).map(|now| now.row)
-                    && let Some(index) = table.index_mut(index.id)
-                {
-                    index.set(&watch, key, row, values.as_ref(), &mut released);
-                }
-            }
-        }
-        store.state.write().table.index_mut(index.id).into_iter().for_each(|index| index.complete = true);
+        let filling = Filling::begin::<V>(store, function);
+        while filling.step(store) {}
         index
     }
 
     /// What the function gives for any state of an object.
-    pub(crate) fn values_for(&self, key: &Key, object: &K) -> Option<Values> {
+    pub(crate) fn values_for(&self, key: &Key, object: &Arc<K>) -> Option<Values> {
         let functions = self.store.state.read().functions.clone();
-        functions.iter().find(|function| function.id() == self.id)?.values(&self.store, key.key_ref(), object)
+        let function = functions.iter().find(|function| function.id() == self.id)?;
+        function.values(&self.store, key.key_ref(), &Body::Decoded(object.clone()), Some(object))
     }
 }
 

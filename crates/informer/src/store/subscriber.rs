@@ -9,7 +9,7 @@ use super::Store;
 use super::backlog::{Backlog, Changes, Delivery, MergeClock, Origin, Released};
 use crate::event::{Event, Gone};
 use crate::key::{Key, KeyMap, shrink};
-use crate::table::{Body, Change, Table};
+use crate::table::{Body, Change, Purpose, Table};
 
 /// The current objects, and then every change after them. Dropping it unsubscribes.
 ///
@@ -133,7 +133,8 @@ impl<K> Subscriber<K> {
             shrink(&mut self.untold);
             (old, resync) = (known, false);
         }
-        let object = |body: Body<K>| body.into_object(&key);
+        let purpose = if resync { Purpose::Read } else { Purpose::Passing };
+        let object = |body: Body<K>| body.into_object(&key, purpose);
         match (old, new.map(object)) {
             (None, Some(Some(new))) => Some(Event::Added(new)),
             (Some(_), Some(Some(new))) if resync => Some(Event::resynced(new)),

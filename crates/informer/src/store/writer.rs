@@ -29,8 +29,8 @@ impl<K> Writer<K> {
         Self { store, watch, id, draft: None, leftovers: None }
     }
 
-    /// Applies an add or an update, and moves on to its resourceVersion. `object` is the body decoded, if it
-    /// is readable, for the indexes. Says whether the old or the new version is set aside.
+    /// Applies an add or an update, and moves on to its resourceVersion. `object` is the body decoded, if the
+    /// caller has that. Says whether the old or the new version is set aside.
     pub fn put(
         &mut self,
         key: KeyRef<'_>,
@@ -42,10 +42,10 @@ impl<K> Writer<K> {
         let (mut values, mut version) = (IndexValues::default(), Some((fingerprint, body)));
         let mut released = ReleasedValues::new();
         loop {
-            object.inspect(|object| self.store.extract(key, object, &mut values));
+            version.iter().for_each(|(_, body)| self.store.extract(key, body, object, &mut values));
             let written = self.write(Some(key), resource_version, |table, part, changes| {
                 // An index may have been added since its function would have run.
-                (object.is_none() || values.cover(&table.indexes)).then(|| {
+                values.cover(&table.indexes).then(|| {
                     put(table, part, key, &mut version, &values, &mut released, |change| {
                         changes.push(change)
                     });

@@ -58,9 +58,28 @@ pub enum Body<K> {
 /// An object that is kept as bytes, and decoded when it is read.
 pub trait Packed<K>: Send + Sync {
     /// The object, or why bytes that once decoded no longer do.
-    fn decode(self: Arc<Self>, key: &Key) -> Result<Arc<K>, Arc<str>>;
+    fn decode(self: Arc<Self>, key: &Key, purpose: Purpose) -> Result<Arc<K>, Arc<str>>;
     /// Its head.
     fn head(&self) -> HeadBytes;
+    /// The object, if it is kept decoded as well. This runs no code of the user's.
+    fn decoded(&self) -> Option<Arc<K>> {
+        None
+    }
+    /// Equal for siblings.
+    fn family(&self) -> usize {
+        0
+    }
+}
+
+/// Why an object is decoded, which tells whether it may soon be wanted again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// For a subscriber, a mapper or an index, each of which sees a version once or twice.
+    Passing,
+    /// Somebody has asked for it.
+    Read,
+    /// Somebody has asked for every object at once.
+    ListAll,
 }
 
 /// Why an object is set aside.
@@ -99,23 +118,38 @@ impl<K> Body<K> {
         }
     }
 
-    /// The last good version's object. This may run a user's `Deserialize`, so hold no lock.
+    /// The last good version's object, if that takes no decode.
     #[inline]
-    pub(crate) fn object(&self, key: &Key) -> Option<Arc<K>> {
+    pub(crate) fn decoded(&self) -> Option<Arc<K>> {
         match self.last_good()? {
             Self::Decoded(object) => Some(object.clone()),
-            Self::Packed(packed) => packed.clone().decode(key).ok(),
+            Self::Packed(packed) => packed.decoded(),
             Self::Applied(_) | Self::Unreadable(_) => None,
         }
     }
 
+    /// The last good version's object. This may run a user's `Deserialize`, so hold no lock.
+    #[inline]
+    pub(crate) fn object_for(&self, key: &Key, purpose: Purpose) -> Option<Arc<K>> {
+        match self.last_good()? {
+            Self::Packed(packed) => packed.clone().decode(key, purpose).ok(),
+            other => other.decoded(),
+        }
+    }
+
+    /// The same, for a reader.
+    #[inline]
+    pub(crate) fn object(&self, key: &Key) -> Option<Arc<K>> {
+        self.object_for(key, Purpose::Read)
+    }
+
     /// The same, without touching the count of an object that is decoded already.
     #[inline]
-    pub(crate) fn into_object(self, key: &Key) -> Option<Arc<K>> {
+    pub(crate) fn into_object(self, key: &Key, purpose: Purpose) -> Option<Arc<K>> {
         match self {
             Self::Decoded(object) => Some(object),
-            Self::Packed(packed) => packed.decode(key).ok(),
-            other => other.object(key),
+            Self::Packed(packed) => packed.decode(key, purpose).ok(),
+            other => other.object_for(key, purpose),
         }
     }
 

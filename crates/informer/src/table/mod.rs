@@ -5,10 +5,12 @@
 pub(crate) mod by_watch;
 pub(crate) mod entry;
 mod head;
+pub(crate) mod labels;
 mod lookup;
 pub(crate) mod part;
 pub(crate) mod postings;
 pub(crate) mod rows;
+mod scan;
 pub(crate) mod walk;
 
 use std::sync::Arc;
@@ -19,11 +21,12 @@ use imbl::OrdMap;
 use self::by_watch::{ByWatch, WatchName};
 use self::entry::Entry;
 pub use self::entry::{Body, Fingerprint};
-pub(crate) use self::entry::{Change, Packed, Unreadable};
+pub(crate) use self::entry::{Change, Packed, Purpose, Unreadable};
 pub(crate) use self::head::{Head, head_of};
 pub use self::lookup::{Lookup, LookupError};
 use self::part::Part;
 use self::postings::{IndexId, IndexTable};
+pub(crate) use self::scan::{scan, sort_by_siblings};
 use crate::key::{Key, KeyRef};
 
 /// A store's content at one moment.
@@ -147,7 +150,7 @@ impl<K> Table<K> {
         let body = self.body(key).map(Body::bare).cloned().ok_or_else(|| self.has_listed(key.namespace()));
         move || match body {
             Ok(Body::Decoded(object)) => Lookup::Found(object),
-            Ok(Body::Packed(packed)) => match packed.decode(&key.to_key()) {
+            Ok(Body::Packed(packed)) => match packed.decode(&key.to_key(), Purpose::Read) {
                 Ok(object) => Lookup::Found(object),
                 Err(reason) => Lookup::Unreadable { reason, last_good: None },
             },
@@ -182,7 +185,7 @@ impl<K> Table<K> {
     /// Every object, in no order.
     pub(crate) fn list(&self) -> Vec<Arc<K>> {
         let mut objects = Vec::with_capacity(self.len());
-        objects.extend(self.bodies().filter_map(|(key, body)| body.object(key)));
+        objects.extend(scan(self.bodies(), Purpose::ListAll));
         objects
     }
 
@@ -193,8 +196,7 @@ impl<K> Table<K> {
 
     /// The objects of one namespace, in no order.
     pub(crate) fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
-        let entries = self.parts.covering(|| Some(namespace)).map(|part| part.in_namespace(namespace));
-        entries.into_iter().flatten().filter_map(|(key, entry)| entry.body.object(key)).collect()
+        scan(self.entries(Some(namespace)), Purpose::Read).collect()
     }
 
     /// The current body of each key in a namespace, or with `None` of every key, in no order.

@@ -150,6 +150,13 @@ impl<K> Part<K> {
         }
     }
 
+    /// The number of objects in a namespace that this part covers.
+    pub(crate) fn len_in(&self, namespace: KeyRef<'_>) -> usize {
+        self.by_namespace
+            .as_ref()
+            .map_or(self.objects, |all| all.get(&namespace).map_or(0, SharedKeyMap::len))
+    }
+
     /// The entries of a namespace that this part covers. A watch of all does not look at the others.
     pub(crate) fn in_namespace(&self, namespace: &str) -> Vec<(&Key, &Entry<K>)> {
         let Some(by_namespace) = &self.by_namespace else {

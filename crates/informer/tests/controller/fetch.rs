@@ -1,16 +1,10 @@
-//! `ctx.fetch`. Each ConfigMap's label `v` names the Secret that it reads.
+//! `ctx.fetch` of few names, and of those that cannot be watched. Each ConfigMap's label `v` names the Secret that it reads.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::ResourceExt;
-use kube::core::PartialObjectMeta;
 use kube_informer::{Action, Cluster, Controller};
 use kube_informer_testkit::{Fault, Verb};
-use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::support::{Journal, World, until, value};
@@ -197,59 +191,4 @@ async fn a_long_retry_after_fails_every_reader_without_a_request() {
     assert_eq!(world.requests_for("secrets").len(), 1);
 }
 
-/// Gives how many watches and gets of Secrets it took to follow each of them through one change.
-async fn crowd(world: &World, cap: usize, with_metadata: bool) -> (usize, usize) {
-    let relay = world.server.relay().await.unwrap();
-    let (cluster, names) = (Cluster::from_config(relay.config()).unwrap(), 10 * cap);
-    let each = || stream::iter(0..names).map(|number| format!("n{number}"));
-    each()
-        .for_each_concurrent(8, async |name| {
-            drop(tokio::join!(world.secret(&name, "1"), world.create(&name, &name)))
-        })
-        .await;
-    let mut controller = of(&cluster).max_fetch_watches(cap);
-    if with_metadata {
-        controller =
-            controller.fetch_with_metadata(&cluster.informer::<PartialObjectMeta<Secret>>().lazy().start());
-    }
-    let seen = Arc::new(Mutex::new(BTreeMap::new()));
-    tokio::spawn(controller.run_with(seen.clone(), async |map: Arc<ConfigMap>, ctx, seen| {
-        let secret = ctx.fetch::<Secret>(("default", value(&*map))).await?.unwrap();
-        seen.lock().insert(map.name_any(), value(&*secret));
-        anyhow::Ok(Action::done())
-    }));
-    let all_have = async |wanted: &str| {
-        // Each tenth has its own deadline, since the polls are paced.
-        for tenths in 1..=10 {
-            until(async || seen.lock().values().filter(|it| *it == wanted).count() >= tenths * cap).await;
-        }
-    };
-    all_have("1").await;
-    each().for_each_concurrent(8, async |name| drop(world.secret(&name, "2").await)).await;
-    all_have("2").await;
-    let requests = relay.requests();
-    let count =
-        |verb| requests.iter().filter(|it| it.resource() == Some("secrets") && it.verb() == verb).count();
-    let watched =
-        requests.iter().filter(|it| it.verb() == Verb::Watch).filter_map(|it| it.query("fieldSelector"));
-    (watched.collect::<std::collections::BTreeSet<_>>().len(), count(Verb::Get))
-}
-
-async fn it_holds_at_ten_times_its_cap(world: World) {
-    let cap = std::env::var("FETCH_CAP").map_or(8, |cap| cap.parse().unwrap());
-    let (watches, gets) = crowd(&world, cap, false).await;
-    println!("{} names took {watches} watches and {gets} gets", 10 * cap);
-    assert_eq!(watches, cap);
-}
-
-async fn with_metadata_it_asks_only_after_a_change(world: World) {
-    let (watches, gets) = crowd(&world, 4, true).await;
-    // A read and a poll at the start and after the change. A few may be woken twice.
-    assert!(watches == 4 && (36 * 2..=36 * 6).contains(&gets), "{watches} watches and {gets} gets");
-}
-
-on_both_servers!(
-    a_miss_and_a_poll_wait_as_retry_after_says,
-    it_holds_at_ten_times_its_cap,
-    with_metadata_it_asks_only_after_a_change
-);
+on_both_servers!(a_miss_and_a_poll_wait_as_retry_after_says);

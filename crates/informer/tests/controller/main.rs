@@ -32,6 +32,7 @@ mod dead_watches;
 mod election;
 mod examples;
 mod fetch;
+mod fetch_many;
 #[path = "../it/hook.rs"]
 mod hook;
 mod keys;

@@ -69,7 +69,7 @@ fn informer<K: Decoded + DeserializeOwned>(
         Scope::Changing => builder.namespace_set(set),
         _ => builder.namespaces(set.to_vec()),
     };
-    if rng.u8(..32) == 0 { builder.packed_keeping(0) } else { builder }
+    if rng.u8(..8) == 0 { builder.packed_keeping(rng.usize(..3)) } else { builder }
 }
 
 fn source<K: Decoded>(world: &Shared, plan: &Plan, informer: &Informer<K>) -> Source<K> {

@@ -73,7 +73,7 @@ impl Item {
         {
             ports.sort_by_cached_key(Value::to_string);
         }
-        for field in ignored.iter().filter(|field| field.kind.eq_ignore_ascii_case(kind)) {
+        for field in ignored.iter().filter(|field| field.kind.eq_ignore_ascii_case(&kind)) {
             remove(&mut content, &field.pointer);
         }
         prune(&mut content);

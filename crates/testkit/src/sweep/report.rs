@@ -217,7 +217,9 @@ fn advice(script: &Script<'_>, case: &str, failure: &Failure) -> Vec<String> {
         Caller::Command => "If it takes its time, raise --quiet-for.",
     };
     let has_workloads = || {
-        [" Deployment ", "Set ", "Job ", " Pod "].iter().any(|kind| failure.evidence.timeline.contains(kind))
+        [" Deployment ", "Set ", "Job ", " Pod "]
+            .iter()
+            .any(|kind| failure.evidence.timeline.to_string().contains(kind))
     };
     match &failure.stop {
         Stop::Restless(_, Remedy::Skip(check)) => vec![format!("If that is meant, add {}", skip(check))],

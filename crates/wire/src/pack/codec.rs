@@ -215,6 +215,11 @@ impl Compressed {
         out
     }
 
+    /// Or 0, if it has no base.
+    pub(super) fn base_address(&self) -> usize {
+        self.base.as_ref().map_or(0, |base| Arc::as_ptr(base).addr())
+    }
+
     /// The address and size of each thing that it shares with others.
     #[cfg(test)]
     pub(super) fn holds(&self) -> Vec<(usize, usize)> {

@@ -54,6 +54,11 @@ impl Packed {
         Plain::cut_head(self.bytes.expand(false))
     }
 
+    /// Equal for objects that unpack sooner one right after the other.
+    pub fn family(&self) -> usize {
+        self.bytes.base_address()
+    }
+
     /// Its compressed size in bytes, with its share of what its siblings have in common.
     pub fn size(&self) -> usize {
         self.bytes.size()

@@ -6,7 +6,7 @@ use std::sync::{Arc, Once, OnceLock};
 use parking_lot::Mutex;
 
 use super::children::{Applier, Children};
-use super::client::Clients;
+use super::client::{Clients, Sender};
 use super::events::reference;
 use super::fetch::Fetches;
 use super::reads::Reads;
@@ -112,6 +112,10 @@ impl Call {
 
     pub(super) fn client(&self) -> kube::Client {
         self.client.get_or_init(|| self.services.clients.client(Some(self.writes.clone()))).clone()
+    }
+
+    pub(super) fn sender(&self) -> Sender<'_> {
+        self.services.clients.sender(Some(&self.writes))
     }
 
     /// For a helper that writes to the primary's server what it has read in an informer.

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Full};
+use kube::core::Status;
 use kube_informer_connect::{Body, Connection};
 use tower::BoxError;
 
@@ -19,10 +21,41 @@ pub(in crate::controller) struct Clients {
     pub(in crate::controller) leadership: Option<Leadership>,
 }
 
+/// For the helpers' own requests, which need no `kube::Client`. Each of those has a queue and a task.
+#[derive(Clone, Copy)]
+pub(in crate::controller) struct Sender<'a> {
+    clients: &'a Clients,
+    log: Option<&'a WriteLog>,
+}
+
+impl Sender<'_> {
+    /// Gives the body of a success. Errors are those that a `kube::Client` would give.
+    pub(in crate::controller) async fn send(self, request: Request<Vec<u8>>) -> Result<Bytes, kube::Error> {
+        let exchange = async {
+            let (head, body) = self.clients.send(request.map(Into::into), self.log).await?.into_parts();
+            Ok::<_, BoxError>((head.status, body.collect().await?.to_bytes()))
+        };
+        // Boxed, or a reconcile's future would be large, and nested deeply.
+        let (code, body) = Box::pin(exchange)
+            .await
+            .map_err(|error| error.downcast().map_or_else(kube::Error::Service, |error| *error))?;
+        if code.is_success() {
+            return Ok(body);
+        }
+        let of_a_proxy =
+            |_| Status::failure(String::from_utf8_lossy(&body).trim(), "").with_code(code.as_u16());
+        Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(of_a_proxy).boxed()))
+    }
+}
+
 impl Clients {
+    pub(super) fn sender<'a>(&'a self, log: Option<&'a WriteLog>) -> Sender<'a> {
+        Sender { clients: self, log }
+    }
+
     /// For the controller's own writes, which belong to no reconcile.
-    pub(in crate::controller) fn unlogged(self: &Arc<Self>) -> kube::Client {
-        self.client(None)
+    pub(in crate::controller) fn unlogged_sender(&self) -> Sender<'_> {
+        self.sender(None)
     }
 
     pub(super) fn client(self: &Arc<Self>, log: Option<Arc<WriteLog>>) -> kube::Client {

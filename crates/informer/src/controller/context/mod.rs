@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 
 pub(super) use self::call::{Call, Services};
 pub(super) use self::children::Applier;
-pub(super) use self::client::Clients;
+pub(super) use self::client::{Clients, Sender};
 pub(super) use self::fetch::{FetchOptions, Fetches};
 pub use self::own_object::Phase;
 pub(super) use self::reads::{Read, Tracked};
@@ -116,8 +116,8 @@ impl<K> Context<K> {
     /// # Ok(()) }) }
     /// ```
     ///
-    /// They come in the order of their keys. This looks at the labels of every object in the namespace; where there are
-    /// thousands, [`indexed`](Self::indexed) is cheaper.
+    /// They come in the order of their keys. The labels are indexed at the first call, so it costs what it finds, unless
+    /// the selector only rules labels out.
     ///
     /// # Errors
     /// When one of them is unreadable or may be in another shard, the namespace is not watched, or the first list is
@@ -192,9 +192,9 @@ impl<K> Context<K> {
     /// # Ok(()) }) }
     /// ```
     ///
-    /// With the rights to `list` and `watch`, which `resourceNames` may limit, each name has one watch for as long as a
-    /// key reads it. With only `get`, while that watch is blocked, or past [`max_fetch_watches`](crate::Controller::max_fetch_watches), each call is
-    /// a request, and the name is polled every 10 s. Polls are kept to 50 a second, so thousands of names take longer.
+    /// With the rights to `list` and `watch`, which `resourceNames` may limit, each of the first 16 names has a watch for as
+    /// long as a key reads it. More names share a watch of the kind's metadata, and each version of an object costs one request.
+    /// With only `get`, or while no watch works, each call is a request, and the name is polled every 10 s.
     ///
     /// # Errors
     /// When the server refuses or does not answer, or the object is unreadable.

@@ -12,7 +12,7 @@ use kube::core::Expression;
 use crate::coop::yield_if_due;
 use crate::key::Key;
 use crate::scope::LabelQuery;
-use crate::table::{Change, Head};
+use crate::table::{Change, Head, Purpose};
 
 /// When a selector's terms are compared, the other selectors at each are counted up to this.
 const CROWDED: usize = 16;
@@ -67,7 +67,7 @@ impl Topic {
 }
 
 /// The topics that an index gives for an object.
-pub(in crate::controller) type IndexTopics<T> = Arc<dyn Fn(&Key, &T) -> Vec<Topic> + Send + Sync>;
+pub(in crate::controller) type IndexTopics<T> = Arc<dyn Fn(&Key, &Arc<T>) -> Vec<Topic> + Send + Sync>;
 
 /// A clone costs nothing, so a change is matched under no lock.
 pub(in crate::controller) struct Dependents<T> {
@@ -153,7 +153,11 @@ impl<T> Dependents<T> {
                     yield_if_due().await;
                 }
             }
-            match body.last_good().filter(|_| !self.indexes.is_empty()).map(|body| body.object(key)) {
+            match body
+                .last_good()
+                .filter(|_| !self.indexes.is_empty())
+                .map(|body| body.object_for(key, Purpose::Passing))
+            {
                 Some(Some(object)) => {
                     topics.extend(self.indexes.values().flat_map(|index| index(key, &object)))
                 }

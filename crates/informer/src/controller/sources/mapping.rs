@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind};
 use crate::informer::Cache;
 use crate::key::Key;
 use crate::panic::catch_panic;
-use crate::table::{Body, Change, Head};
+use crate::table::{Body, Change, Head, Purpose};
 
 type KeysOfObject<K> = Box<dyn Fn(&K) -> Vec<Key> + Send>;
 
@@ -48,13 +48,16 @@ impl<K: Resource + Send + Sync + 'static> Mapper<K> {
             Mapping::Object(keys_of) => {
                 let (old, new) =
                     (old.as_ref().and_then(Body::last_good), new.as_ref().and_then(Body::last_good));
-                let before = old.map(|old| old.object(key));
+                let before = old.map(|old| old.object_for(key, Purpose::Passing));
                 let new = new.filter(|new| old.is_none_or(|old| !old.reads_as(new)));
                 // A packed state that no longer decodes may have been read by any key.
                 if matches!(before, Some(None)) && (new.is_some() || change.new.is_none()) {
                     surroundings.waker.wake_all();
                 }
-                let after = new.into_iter().chain(final_state).filter_map(|body| body.object(key));
+                let after = new
+                    .into_iter()
+                    .chain(final_state)
+                    .filter_map(|body| body.object_for(key, Purpose::Passing));
                 for state in before.flatten().into_iter().chain(after) {
                     let mapped =
                         self.guarded("mapper", key, surroundings, || keys_of(&state)).unwrap_or_default();
@@ -109,7 +112,7 @@ impl<K: Resource + Send + Sync + 'static> Mapper<K> {
             return false;
         }
         let judge = || {
-            let (old, new) = (old.object(key)?, new.object(key)?);
+            let (old, new) = (old.object_for(key, Purpose::Passing)?, new.object_for(key, Purpose::Passing)?);
             self.guarded("filter", key, surroundings, || predicates.iter().all(|matters| matters(&old, &new)))
         };
         predicates.is_empty() || judge().unwrap_or(true)

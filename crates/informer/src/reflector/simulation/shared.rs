@@ -10,7 +10,7 @@ use super::server::{BAD, NAMES, Server, Thing};
 use super::{Wiring, set_aside_in};
 use crate::health::Health;
 use crate::index::Index;
-use crate::informer::{Intake, Storage};
+use crate::informer::{Budget, Intake, Storage};
 use crate::key::{AsKey, Key};
 use crate::reflector::{Reader as ObjectReader, Sink};
 use crate::scope::WatchOptions;
@@ -27,8 +27,10 @@ pub(super) trait Mode: std::fmt::Debug + Sized + Send + Sync + 'static {
 
 impl Mode for Thing {
     fn storage(rng: &mut Rng) -> Storage<Self> {
-        let mut storage = Storage::decoded();
-        storage.decoded_objects = (rng.u8(..16) == 0).then_some(2);
+        let mut storage = Storage::standard();
+        // So small that an object's form changes with the number of the others, and with each read.
+        let tight = Budget { small_store: rng.usize(..1500), recent: rng.usize(..3), keeps_hot: rng.bool() };
+        storage.budget = (rng.u8(..4) == 0).then_some(tight);
         storage
     }
 

@@ -99,7 +99,10 @@ pub(super) fn check(table: &Table<u32>, truth: &Truth) {
             let objects = sorted(objects);
             assert_eq!(sorted(&index.keys(&value)), keys);
             assert_eq!(numbers(index.get(&value)), objects);
-            assert_eq!(index.get_in(&Snapshot(table.clone(), None), &value).map(numbers), Some(objects));
+            assert_eq!(
+                index.get_in(&Snapshot(table.clone(), None, Weak::new()), &value).map(numbers),
+                Some(objects)
+            );
 
             let (mut values, mut failures) = (Vec::new(), Vec::new());
             for (key, object) in truth.objects() {
@@ -127,7 +130,9 @@ pub(super) fn check_snapshot(table: &Table<u32>, then: &Truth) {
         for (salt, index) in indexes {
             for value in 0..VALUES {
                 // An index that came later is not in it.
-                let Some(found) = index.get_in(&Snapshot(table.clone(), None), &value) else { continue };
+                let Some(found) = index.get_in(&Snapshot(table.clone(), None, Weak::new()), &value) else {
+                    continue;
+                };
                 assert_eq!(numbers(found), sorted(having(then, *salt, value).map(|(_, object)| object)));
             }
         }

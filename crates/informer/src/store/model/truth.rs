@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{go_on, indexes, one_in};
 use crate::key::{AsKey, Key};
-use crate::table::{Body, Fingerprint, Lookup, Packed, Table, Unreadable};
+use crate::table::{Body, Fingerprint, Lookup, Packed, Purpose, Table, Unreadable};
 
 /// The first is a prefix of the second, which sorts before it in a key.
 pub(super) const NAMESPACES: [&str; 3] = ["a", "a-b", "c"];
@@ -71,7 +71,7 @@ impl Drop for PackedNumber {
 }
 
 impl Packed<u32> for PackedNumber {
-    fn decode(self: Arc<Self>, _: &Key) -> Result<Arc<u32>, Arc<str>> {
+    fn decode(self: Arc<Self>, _: &Key, _: Purpose) -> Result<Arc<u32>, Arc<str>> {
         // A write from inside an index function is reported as that function's failure.
         if !indexes::is_in_function() {
             go_on(fastrand::u32(..12));

@@ -9,7 +9,7 @@ use super::support::{drain, end_list, fingerprint, finish, put, synced, unreadab
 use crate::event::{Event, Gone};
 use crate::key::{AsKey, Key};
 use crate::store::{AnyWriter, Writer};
-use crate::table::{Body, Lookup, Packed};
+use crate::table::{Body, Lookup, Packed, Purpose};
 
 struct Perishable {
     object: u32,
@@ -17,7 +17,7 @@ struct Perishable {
 }
 
 impl Packed<u32> for Perishable {
-    fn decode(self: Arc<Self>, _: &Key) -> Result<Arc<u32>, Arc<str>> {
+    fn decode(self: Arc<Self>, _: &Key, _: Purpose) -> Result<Arc<u32>, Arc<str>> {
         if self.spoilt.load(Ordering::Relaxed) { Err("spoilt".into()) } else { Ok(self.object.into()) }
     }
 

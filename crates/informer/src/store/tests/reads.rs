@@ -118,7 +118,7 @@ fn a_snapshot_never_shows_half_a_relist() {
         let mut finished = false;
         while !finished {
             finished = done.load(Ordering::Relaxed);
-            let snapshot = Snapshot(store.snapshot(), None);
+            let snapshot = Snapshot(store.snapshot(), None, Default::default());
             let objects = snapshot.list();
             assert_eq!(objects, vec![objects[0].clone(); 100]);
             assert_eq!(by_value.get_in(&snapshot, &objects[0]), Some(objects));

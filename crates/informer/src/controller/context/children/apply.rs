@@ -8,6 +8,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use bytes::Bytes;
 use http::Request;
 use http::header::CONTENT_TYPE;
 use kube::Resource;
@@ -111,7 +112,7 @@ impl<K: Resource + Send + Sync> Context<K> {
             tries += 1;
             let error = match self.send_or_empty(informer, wanted, uid.as_deref()).await {
                 Ok(answer) => {
-                    let child = informer.child_in_answer(key, answer.as_bytes())?;
+                    let child = informer.child_in_answer(key, &answer)?;
                     if !self.is_up_to_date(&child, wanted) {
                         self.call.services.applier.confirmed.insert(confirmation(&child, wanted), ());
                     }
@@ -178,7 +179,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         informer: &Informer<T>,
         wanted: &Wanted,
         uid: Option<&str>,
-    ) -> Result<String, kube::Error>
+    ) -> Result<Bytes, kube::Error>
     where
         T: Resource + Send + Sync + 'static,
     {
@@ -197,7 +198,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         let Some(steps) = emptied::steps(&object, &wanted.body, &emptied::refused_fields(error)) else {
             return result;
         };
-        json_patch::send(&self.client(), cache.server(), key, "", &steps).await?;
+        json_patch::send(self.call.sender(), cache.server(), key, "", &steps).await?;
         self.send(informer, wanted, uid).await
     }
 
@@ -206,7 +207,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         informer: &Informer<T>,
         wanted: &Wanted,
         uid: Option<&str>,
-    ) -> Result<String, kube::Error>
+    ) -> Result<Bytes, kube::Error>
     where
         T: Resource + Send + Sync + 'static,
     {
@@ -220,7 +221,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         let path = format!("{}?{query}", informer.cache().server().path_of(&wanted.key));
         let request = Request::patch(path).header(CONTENT_TYPE, "application/apply-patch+yaml");
         let request = request.body(as_yaml(&body)).map_err(kube::Error::HttpError)?;
-        self.client().request_text(request).await
+        self.call.sender().send(request).await
     }
 }
 

@@ -1,7 +1,10 @@
-//! Tracked reads of single objects that no informer has. Each name has a task, which watches it or polls it.
+//! Tracked reads of single objects that no informer has. `kind` says how a name is followed.
 
+mod backoff;
 mod follow;
+mod kind;
 mod name;
+mod overview;
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -11,12 +14,14 @@ use std::time::Duration;
 use kube::Resource;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope};
 use kube_informer_connect::Connection;
-use parking_lot::{Mutex, Once};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
+use self::kind::Kind;
 use self::name::Name;
+use self::overview::{Content, Versions};
 use super::{Call, Read, Tracked};
 use crate::cluster::Cluster;
 use crate::controller::keys::Waker;
@@ -25,7 +30,7 @@ use crate::coop::time_sliced;
 use crate::error::{Error, ErrorKind};
 use crate::informer::Cache;
 use crate::key::Key;
-use crate::reflector::{Answer, Throttle};
+use crate::reflector::Answer;
 use crate::scope::{check_key, resource_name};
 use crate::task::Task;
 
@@ -44,13 +49,13 @@ impl<T: Resource<DynamicType: Default> + DeserializeOwned + Send + Sync + 'stati
 
 pub(in crate::controller) struct FetchOptions {
     pub(in crate::controller) max_watches: usize,
-    /// Informers that tell when to poll.
-    pub(in crate::controller) hints: Vec<Arc<dyn Cache>>,
+    /// Those that stand in for watches of metadata.
+    pub(in crate::controller) informers: Vec<Arc<dyn Versions>>,
 }
 
 impl Default for FetchOptions {
     fn default() -> Self {
-        Self { max_watches: 256, hints: Vec::new() }
+        Self { max_watches: 256, informers: Vec::new() }
     }
 }
 
@@ -59,19 +64,13 @@ pub(in crate::controller) struct Fetches {
     connection: Connection,
     cluster: OnceLock<Cluster>,
     waker: Waker,
-    names: Mutex<HashMap<(TypeId, Key), Weak<dyn Tracked>>>,
+    options: FetchOptions,
+    kinds: Mutex<HashMap<TypeId, Weak<dyn Any + Send + Sync>>>,
+    /// For single names.
     watches: Semaphore,
-    hints: Vec<Arc<dyn Cache>>,
-    kinds: Mutex<HashMap<String, Arc<Kind>>>,
+    namespace_watches: Semaphore,
     polls: Pace,
     refused_watches: Pace,
-}
-
-/// What the names of one resource share.
-#[derive(Default)]
-struct Kind {
-    throttle: Throttle,
-    warning: Once,
 }
 
 /// Keeps requests apart.
@@ -95,41 +94,35 @@ impl Pace {
 
 impl Fetches {
     pub(in crate::controller) fn new(connection: &Connection, waker: Waker, options: FetchOptions) -> Self {
+        let permits = || Semaphore::new(options.max_watches.min(Semaphore::MAX_PERMITS));
         Self {
             connection: connection.clone(),
             cluster: OnceLock::new(),
             waker,
-            names: Mutex::default(),
-            watches: Semaphore::new(options.max_watches.min(Semaphore::MAX_PERMITS)),
-            hints: options.hints,
+            watches: permits(),
+            namespace_watches: permits(),
+            options,
             kinds: Mutex::default(),
             polls: Pace::new(POLLS_APART),
             refused_watches: Pace::new(REFUSED_WATCHES_APART),
         }
     }
 
-    fn followed<T: Fetchable>(self: &Arc<Self>, key: &Key) -> Arc<Followed<T>> {
-        let (mut names, id) = (self.names.lock(), (TypeId::of::<T>(), key.clone()));
-        let known = names.get(&id).and_then(Weak::upgrade).map(|known| known as Arc<dyn Any + Send + Sync>);
-        known.and_then(|known| known.downcast().ok()).unwrap_or_else(|| {
-            let name = Arc::new(Name::new(self, key));
-            let followed =
-                Arc::new(Followed { _task: Task::spawn(time_sliced(name.clone().follow())), name });
-            names.insert(id, Arc::downgrade(&followed) as Weak<dyn Tracked>);
-            followed
-        })
-    }
-
     fn cluster(&self) -> &Cluster {
         self.cluster.get_or_init(|| Cluster::on(self.connection.clone()))
     }
 
-    fn kind(&self, resource: &str) -> Arc<Kind> {
-        self.kinds.lock().entry(resource.to_owned()).or_default().clone()
+    fn kind<T: Fetchable>(self: &Arc<Self>) -> Arc<Kind<T>> {
+        let mut kinds = self.kinds.lock();
+        kinds.get(&TypeId::of::<T>()).and_then(|kind| kind.upgrade()?.downcast().ok()).unwrap_or_else(|| {
+            let kind = Arc::new(Kind::<T>::new(self));
+            kinds.insert(TypeId::of::<T>(), Arc::downgrade(&kind) as Weak<dyn Any + Send + Sync>);
+            kind
+        })
     }
 }
 
-/// A name, for as long as a key has read it.
+/// A name that is followed by itself, for as long as a key has read it so.
 struct Followed<T: 'static> {
     name: Arc<Name<T>>,
     _task: Task,
@@ -147,14 +140,7 @@ impl<T: Fetchable> Tracked for Followed<T> {
 
 impl<T> Drop for Followed<T> {
     fn drop(&mut self) {
-        let (mut names, id) = (self.name.fetches.names.lock(), (TypeId::of::<T>(), self.name.key.clone()));
-        // A successor may have its place already.
-        if names.get(&id).is_some_and(|followed| followed.strong_count() == 0) {
-            names.remove(&id);
-        }
-        if names.capacity() / 8 > names.len() + 16 {
-            names.shrink_to_fit();
-        }
+        self.name.kind.followed.forget(&self.name.key);
     }
 }
 
@@ -171,7 +157,22 @@ impl Call {
             let resource = resource_name::<T>(&T::DynamicType::default());
             Error::new(ErrorKind::Invalid, format!("cannot fetch {resource} {key:?}: {why}"))
         })?;
-        let followed = self.services.fetches.followed::<T>(key);
+        let kind = self.services.fetches.kind::<T>();
+        for choose in [Kind::overview_of_all, Kind::overview_of_namespace] {
+            let Some(overview) = choose(&kind, key) else { continue };
+            self.track(|| {
+                overview.add_reader(&self.key);
+                [Read(overview.clone(), Topic::default())]
+            });
+            let Some(versions) = overview.versions().await else { continue };
+            let content = kind.contents.get_or_make(key, || Content::new(&kind, key));
+            self.track(|| [Read(content.clone(), Topic::default())]);
+            return content.read(&*versions, self).await;
+        }
+        let followed = kind.followed.get_or_make(key, || {
+            let name = Arc::new(Name::new(&kind, key));
+            Followed { _task: Task::spawn(time_sliced(name.clone().follow())), name }
+        });
         self.track(|| {
             followed.name.add_reader(&self.key);
             [Read(followed.clone(), Topic::default())]

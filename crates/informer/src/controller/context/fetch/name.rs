@@ -1,4 +1,4 @@
-//! One fetched name: how it is read, and when its readers are woken.
+//! One name that is followed by itself: how it is read, and when its readers are woken.
 //!
 //! Whoever sees a version of the object, a reader or the name's task, reports it. If it differs from the last one that
 //! was reported, all readers are woken. So at rest they have all read the last one, and the task sees to it that
@@ -10,7 +10,8 @@ use imbl::OrdSet;
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
 
-use super::{Fetchable, Fetches, Kind};
+use super::Fetchable;
+use super::kind::Kind;
 use crate::controller::keys::{Cause, Stamp, Verb, Wake};
 use crate::error::{Error, describe};
 use crate::health::Moment;
@@ -21,7 +22,7 @@ use crate::signal::Signal;
 use crate::table::Head;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Version {
+pub(in crate::controller) enum Version {
     Absent,
     /// Without a stamp if the server gives it no resourceVersion.
     Present(Option<Stamp>),
@@ -51,23 +52,21 @@ struct Readers {
     due: Vec<(OrdSet<Key>, Cause)>,
 }
 
-pub(super) struct Name<T> {
-    pub(super) fetches: Arc<Fetches>,
+pub(super) struct Name<T: 'static> {
     pub(super) key: Key,
     pub(super) collection: Collection,
-    pub(super) kind: Arc<Kind>,
+    pub(super) kind: Arc<Kind<T>>,
     pub(super) mode: Signal<Mode<T>>,
     readers: Mutex<Readers>,
     has_due: tokio::sync::Notify,
 }
 
 impl<T: Fetchable> Name<T> {
-    pub(super) fn new(fetches: &Arc<Fetches>, key: &Key) -> Self {
+    pub(super) fn new(kind: &Arc<Kind<T>>, key: &Key) -> Self {
         let collection = Collection::of::<T>(&T::DynamicType::default(), key.namespace());
         Self {
-            fetches: fetches.clone(),
             key: key.clone(),
-            kind: fetches.kind(&collection.resource),
+            kind: kind.clone(),
             collection,
             mode: Signal::new(Mode::Starting),
             readers: Mutex::default(),
@@ -83,6 +82,10 @@ impl<T: Fetchable> Name<T> {
         let mut readers = self.readers.lock();
         readers.all.remove(reader);
         readers.failed.remove(reader);
+    }
+
+    pub(super) fn readers(&self) -> OrdSet<Key> {
+        self.readers.lock().all.clone()
     }
 
     pub(super) fn watch(&self) -> Option<Informer<T>> {
@@ -103,10 +106,8 @@ impl<T: Fetchable> Name<T> {
             self.report(Version::of(&self.key, object.as_ref().map(|object| Head::Decoded(object.meta()))));
             return Ok(object);
         }
-        let Some(bytes) = self.get(T::metadata_api()).await.inspect_err(failed)? else { return Ok(None) };
-        let mut object: T = serde_json::from_slice(&bytes).map_err(|error| self.unreadable(&error))?;
-        object.meta_mut().managed_fields = None;
-        Ok(Some(Arc::new(object)))
+        let json = self.get(T::metadata_api()).await.inspect_err(failed)?;
+        json.map(|json| self.kind.decode(&self.key, &json)).transpose()
     }
 
     /// Asks the server, and reports the version.
@@ -115,17 +116,13 @@ impl<T: Fetchable> Name<T> {
         struct Any {
             metadata: ObjectMeta,
         }
-        let (connection, throttle) = (&self.fetches.connection, &self.kind.throttle);
+        let (connection, throttle) = (&self.kind.fetches.connection, &self.kind.throttle);
         let bytes =
             get_by_name(connection, throttle, &self.collection, self.key.name(), metadata_only).await?;
         let any = bytes.as_deref().map(serde_json::from_slice::<Any>).transpose();
-        let any = any.map_err(|error| self.unreadable(&error))?;
+        let any = any.map_err(|error| unreadable(&self.kind.resource, &self.key, &describe(&error)))?;
         self.report(Version::of(&self.key, any.as_ref().map(|any| Head::Decoded(&any.metadata))));
         Ok(bytes)
-    }
-
-    fn unreadable(&self, error: &serde_json::Error) -> Error {
-        unreadable(&self.collection.resource, &self.key, &describe(error))
     }
 
     pub(super) fn last(&self) -> Option<Version> {
@@ -158,7 +155,7 @@ impl<T: Fetchable> Name<T> {
             self.has_due.notified().await;
             let due = std::mem::take(&mut self.readers.lock().due);
             for (readers, cause) in due {
-                self.fetches.waker.wake_each(readers, &Wake::Urgent(cause)).await;
+                self.kind.fetches.waker.wake_each(readers, &Wake::Urgent(cause)).await;
             }
         }
     }

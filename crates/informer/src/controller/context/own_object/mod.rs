@@ -66,7 +66,7 @@ impl<K: Resource> Context<K> {
                 return Err(kube::Error::Service(Error::new(ErrorKind::Busy, text).into()));
             }
             tries += 1;
-            let error = match json_patch::send(&self.client(), server, key, subresource, &steps).await {
+            let error = match json_patch::send(self.call.sender(), server, key, subresource, &steps).await {
                 Ok(after) => return Ok(Edited::Patched { before, after }),
                 Err(error) => error,
             };
