@@ -1,16 +1,26 @@
 //! `cargo xtask bench`: builds the programs under `peers/` and hands over to their driver.
 
-use std::{ffi::OsString, path::Path, process::Command};
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::assets;
+use crate::workspace::Workspace;
+
+/// Version 0.1.1, against which the scans are measured.
+const EARLIER_COMMIT: &str = "4c4018f";
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub(crate) struct Args {
     #[command(flatten)]
     server: assets::Wanted,
+    /// Build without optimization, which only shows that the trials run. Give it before the driver's options
+    #[arg(long)]
+    debug: bool,
     /// The driver's options, such as --json FILE or --help
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     options: Vec<OsString>,
@@ -22,17 +32,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let etcd =
         assets.new_etcd.context("streaming lists need etcd 3.5.13 or later: install Go to have it built")?;
 
-    crate::run(crate::cargo().args([
-        "build",
-        "--release",
-        "--package=kube-informer-bench",
-        "--features=full",
-    ]))?;
-    let metadata = crate::output(crate::cargo().args(["metadata", "--format-version=1", "--no-deps"]))?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
-    let programs = Path::new(metadata["target_directory"].as_str().context("cargo names no target folder")?)
-        .join("release");
-    for (package, program) in [("./bench", "bench-go"), ("./pods", "bench-pods")] {
+    let (profile, folder) =
+        if args.debug { ("--profile=dev", "debug") } else { ("--profile=release", "release") };
+    crate::run(crate::cargo().args(["build", profile, "--package=kube-informer-bench", "--features=full"]))?;
+    let target = Workspace::read()?.target_directory;
+    build_earlier_scans(&target, profile)?;
+    let programs = target.join(folder);
+    for (package, program) in
+        [("./bench", "bench-go"), ("./pods", "bench-pods"), ("./webapp", "bench-webapp-go")]
+    {
         let mut go = Command::new("go");
         go.current_dir(crate::root().join("peers/go")).args(["build", "-buildvcs=false", "-o"]);
         crate::run(go.arg(programs.join(program)).arg(package))?;
@@ -41,4 +49,33 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut driver = Command::new(programs.join("bench-driver"));
     driver.arg("--api-server").arg(assets.api_server).arg("--etcd").arg(etcd);
     crate::run(driver.args(&args.options))
+}
+
+/// Builds `bench-scans.rs` once more, against a commit of this repository. The lock file keeps it to our versions.
+fn build_earlier_scans(target: &Path, profile: &str) -> Result<()> {
+    let outside = target.join("earlier");
+    fs::create_dir_all(&outside)?;
+    let source = serde_json::json!(crate::root().join("peers/rust/src/bin/bench-scans.rs"));
+    let repository = serde_json::json!(format!("file://{}", crate::root().display()));
+    let manifest = format!(
+        r#"
+        workspace = {{}}
+        package = {{ name = "earlier", edition = "2024" }}
+        bin = [{{ name = "bench-scans-earlier", path = {source} }}]
+        profile.dev.debug = false
+
+        [dependencies]
+        k8s-openapi = {{ version = "0.29", features = ["latest"] }}
+        kube = {{ version = "5.3", default-features = false }}
+        kube-informer = {{ git = {repository}, rev = "{EARLIER_COMMIT}" }}
+        serde_json = "1"
+        tokio = {{ version = "1", features = ["macros", "rt-multi-thread"] }}
+        "#
+    );
+    fs::write(outside.join("Cargo.toml"), manifest)?;
+    fs::copy(crate::root().join("Cargo.lock"), outside.join("Cargo.lock"))?;
+    let mut build = crate::cargo();
+    build.current_dir(&outside).args(["build", profile, "--target-dir"]).arg(target);
+    crate::run(&mut build)
+        .with_context(|| format!("cannot build commit {EARLIER_COMMIT}, which a shallow clone lacks"))
 }

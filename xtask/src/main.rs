@@ -12,11 +12,9 @@ mod schema;
 mod soak;
 mod workspace;
 
-use std::{
-    env,
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::env;
+use std::path::Path;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -33,7 +31,7 @@ enum Task {
     E2e(e2e::Args),
     /// Run churn and faults against a real server for minutes
     Soak(soak::Args),
-    /// Measure kube-informer against client-go and kube-rs
+    /// Measure kube-informer against controller-runtime, client-go and kube-rs
     Bench(bench::Args),
     /// Check that no cost grows faster than its job
     Costs(costs::Args),

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -31,13 +32,18 @@ type source struct {
 
 func (s source) IsWatchListSemanticsUnSupported() bool { return s.noStreaming }
 
-func newInformer(from *cache.ListWatch, example runtime.Object, indexers cache.Indexers) cache.SharedIndexInformer {
-	informer := cache.NewSharedIndexInformer(source{from, *list || *paged}, example, 0, indexers)
-	must(informer.SetTransform(func(object any) (any, error) {
-		object.(metav1.Object).SetManagedFields(nil)
-		return object, nil
-	}))
-	return informer
+func transform(object any) (any, error) {
+	if pod, isPod := object.(*corev1.Pod); isPod && *trimmed {
+		return &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, ResourceVersion: pod.ResourceVersion, Labels: pod.Labels,
+			},
+			Spec:   corev1.PodSpec{NodeName: pod.Spec.NodeName},
+			Status: corev1.PodStatus{Phase: pod.Status.Phase},
+		}, nil
+	}
+	object.(metav1.Object).SetManagedFields(nil)
+	return object, nil
 }
 
 func subscribe(informer cache.SharedIndexInformer, handle func(object any)) {
@@ -51,7 +57,7 @@ func subscribe(informer cache.SharedIndexInformer, handle func(object any)) {
 func follow(f form) {
 	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
 	must(err)
-	config.ContentType, config.DisableCompression, config.QPS = runtime.ContentTypeProtobuf, !*gzip, -1
+	config.ContentType, config.DisableCompression, config.QPS = runtime.ContentTypeProtobuf, true, -1
 	server := f.connect(config)
 
 	var current atomic.Pointer[watch.Interface]
@@ -72,18 +78,11 @@ func follow(f form) {
 		},
 	}
 	byNode := func(object any) ([]string, error) { return []string{f.node(object)}, nil }
-	informer := newInformer(expiring, f.example, cache.Indexers{"node": byNode})
-	var owners *controller
-	if *owns {
-		owners = startController(config, informer.HasSynced)
-	}
-	// One handler for both jobs, which is cheaper than two.
+	informer := cache.NewSharedIndexInformer(source{expiring, *list}, f.example, 0, cache.Indexers{"node": byNode})
+	must(informer.SetTransform(transform))
 	subscribe(informer, func(object any) {
 		if f.state(object) == "" {
 			log.Fatal("a Pod has no phase")
-		}
-		if owners != nil {
-			owners.wakeOwners(object.(metav1.Object))
 		}
 		if events.Add(1) == milestone.Load() {
 			report(figures{})
@@ -106,13 +105,10 @@ func follow(f form) {
 			(*current.Load()).Stop()
 		case "digest":
 			digest(informer.GetIndexer(), f)
-		case "reconciles":
-			reconciles.report()
 		default:
 			more, err := strconv.ParseInt(strings.TrimPrefix(command, "expect "), 10, 64)
 			must(err)
 			milestone.Store(events.Load() + more)
-			reconciles.reset()
 			report(figures{})
 		}
 	}

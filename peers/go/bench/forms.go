@@ -1,6 +1,6 @@
 package main
 
-// The three forms in which client-go can hold Pods.
+// The two forms in which client-go can hold Pods.
 
 import (
 	"context"
@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
 	typed "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 )
@@ -42,14 +41,6 @@ var forms = map[string]form{
 		node:  func(object any) string { return nested(object, "spec", "nodeName") },
 		state: func(object any) string { return nested(object, "status", "phase") },
 	},
-	"metadata": {
-		example: &metav1.PartialObjectMetadata{},
-		connect: func(config *rest.Config) *cache.ListWatch {
-			return listWatch(metadata.NewForConfigOrDie(config).Resource(podResource))
-		},
-		node:  func(object any) string { return object.(*metav1.PartialObjectMetadata).Namespace },
-		state: func(object any) string { return object.(*metav1.PartialObjectMetadata).Name },
-	},
 }
 
 func nested(object any, path ...string) string {
@@ -66,9 +57,6 @@ type client[List runtime.Object] interface {
 func listWatch[List runtime.Object](c client[List]) *cache.ListWatch {
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-			if *paged {
-				options.ResourceVersion, options.Limit = "", 500
-			}
 			return c.List(ctx, options)
 		},
 		WatchFuncWithContext: c.Watch,

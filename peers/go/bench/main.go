@@ -13,9 +13,7 @@ import (
 var (
 	objects = flag.Int64("objects", 20_000, "how many objects the first sync brings")
 	list    = flag.Bool("list", false, "one list from the server's cache, not a streaming one")
-	paged   = flag.Bool("paged", false, "a paged list, not a streaming one")
-	gzip    = flag.Bool("gzip", false, "accept gzip")
-	owns    = flag.Bool("owns", false, "also run a controller of the ReplicaSets that own the Pods")
+	trimmed = flag.Bool("trimmed", false, "keep only the fields of a Pod that are read")
 
 	events, milestone atomic.Int64
 )
@@ -28,7 +26,10 @@ func main() {
 		follow(form)
 		return
 	}
-	map[string]func(){"fifo": fifo, "informer": informer, "reads": reads}[os.Args[2]]()
+	if os.Args[2] != "reads" {
+		log.Fatalf("client-go has no scenario %s", os.Args[2])
+	}
+	reads()
 }
 
 func must(err error) {

@@ -1,8 +1,9 @@
 // Makes the Pods of an imagined cluster that many teams share, for the benchmark and for tests.
 //
 //	pods files -out DIR              writes each Pod as NAMESPACE.NAME.pb and NAMESPACE.NAME.json
-//	pods store -etcd PROGRAM -out DIR   runs an etcd with the Pods and their ReplicaSets, for an API server
+//	pods store -etcd PROGRAM -out DIR   runs an etcd with the Pods, for an API server
 //	pods replay                      answers streaming lists of the Pods itself, over plain HTTP
+//	pods deployments                 prints as many Deployments as -pods says, one on each line, as JSON
 //
 // The same -seed and -pods always give the same Pods. store and replay listen on loopback, print a line of JSON
 // with their url, answer each command on their input with a summary, and exit when the input ends.
@@ -26,7 +27,7 @@ func main() {
 	etcd := flag.String("etcd", "", "store: the etcd program")
 	hold := flag.Bool("hold", false, "replay: make the list beforehand, so that it comes as fast as it is read")
 	if len(os.Args) < 2 {
-		log.Fatal("usage: pods files|store|replay [-help]")
+		log.Fatal("usage: pods files|store|replay|deployments [-help]")
 	}
 	check(flag.CommandLine.Parse(os.Args[2:]))
 	if *count < 1 || flag.NArg() > 0 {
@@ -44,8 +45,10 @@ func main() {
 		runStore(c, *generation, *etcd, *out)
 	case command == "replay":
 		runReplay(c, *generation, *hold)
+	case command == "deployments":
+		printDeployments(c)
 	default:
-		log.Fatal("usage: pods files -out DIR | store -etcd PROGRAM -out DIR | replay")
+		log.Fatal("usage: pods files -out DIR | store -etcd PROGRAM -out DIR | replay | deployments")
 	}
 }
 

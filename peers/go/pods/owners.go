@@ -50,27 +50,6 @@ func (w workload) replicaSetOf(d dice, template *corev1.PodTemplateSpec) []metav
 	return owner(d, "apps/v1", "ReplicaSet", w.name+"-"+hash)
 }
 
-// replicaSet is the owner of a deployment's Pods.
-func (w workload) replicaSet() *appsv1.ReplicaSet {
-	d := newDice(w.seed, 0)
-	template := w.template(d)
-	self, size := w.replicaSetOf(d, &template)[0], int32(w.size)
-	selector := map[string]string{nameLabel: w.name, appsv1.DefaultDeploymentUniqueLabelKey: template.Labels[appsv1.DefaultDeploymentUniqueLabelKey]}
-	set := &appsv1.ReplicaSet{
-		ObjectMeta: metav1.ObjectMeta{
-			Labels: template.Labels, OwnerReferences: owner(d, "apps/v1", "Deployment", w.name),
-			Annotations: map[string]string{"deployment.kubernetes.io/revision": strconv.Itoa(d.mostlySmall(1, 400))},
-		},
-		Spec: appsv1.ReplicaSetSpec{Replicas: &size, Selector: &metav1.LabelSelector{MatchLabels: selector}, Template: template},
-	}
-	entry := managedBy(controllerManager, "apps/v1", set)
-	set.Name, set.Namespace, set.UID, set.Generation, set.CreationTimestamp = self.Name, w.team.namespace, self.UID, 1, d.past()
-	entry.Time = &set.CreationTimestamp
-	set.ManagedFields = []metav1.ManagedFieldsEntry{entry}
-	set.Status = appsv1.ReplicaSetStatus{Replicas: size, FullyLabeledReplicas: size, ReadyReplicas: size, AvailableReplicas: size, ObservedGeneration: 1}
-	return set
-}
-
 // model is what all Pods of one owner have in common.
 func (w workload) model(d dice, template corev1.PodTemplateSpec, owners []metav1.OwnerReference) *corev1.Pod {
 	pod := fork(&corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec})

@@ -2,8 +2,8 @@ package main
 
 // The Pods in an etcd, written there directly. Through the API server each generation takes ten minutes.
 //
-// Commands: `describe`; `update`, which restarts a container in a quarter of the Pods; and `replace`, which
-// deletes every Pod and adds those of the next generation.
+// Commands: `describe`; `update`, which restarts a container in a quarter of the Pods; `trickle`, which does the
+// same to 200 Pods a second; and `replace`, which deletes every Pod and adds those of the next generation.
 
 import (
 	"slices"
@@ -16,7 +16,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const writers = 16
+const (
+	writers = 16
+	// Between two updates of a trickle.
+	pause = time.Second / 200
+)
 
 type store struct {
 	*etcd
@@ -35,19 +39,14 @@ func runStore(c *cluster, generation int, program, folder string) {
 	s.load()
 	converse(c, s.url, map[string]func() summary{
 		"describe": func() summary { return s.latest },
-		"update":   s.update,
+		"update":   func() summary { return s.update(0) },
+		"trickle":  func() summary { return s.update(pause) },
 		"replace":  s.replace,
 	})
 }
 
 func (s *store) load() {
-	plan := s.generate()
-	inParallel(len(plan), func(at int) {
-		if plan[at].kind == deployment {
-			set := plan[at].replicaSet()
-			s.put(keyOf("replicasets", set), enveloped("apps/v1", "ReplicaSet", set))
-		}
-	})
+	s.generate()
 	// Siblings were not written one after the other.
 	order := s.dice.Perm(len(s.pods))
 	inParallel(len(order), func(at int) { s.write(s.pods[order[at]]) })
@@ -55,16 +54,15 @@ func (s *store) load() {
 }
 
 // generate makes this generation's Pods, with the workloads in no order.
-func (s *store) generate() []workload {
+func (s *store) generate() {
 	plan := s.cluster.plan(s.generation)
 	s.dice.Shuffle(len(plan), func(a, b int) { plan[a], plan[b] = plan[b], plan[a] })
 	made := make([][]*corev1.Pod, len(plan))
 	inParallel(len(plan), func(at int) { made[at] = plan[at].pods() })
 	s.pods = slices.Concat(made...)
-	return plan
 }
 
-func (s *store) update() summary {
+func (s *store) update(apart time.Duration) summary {
 	var chosen []*corev1.Pod
 	s.now = s.now.Add(time.Hour)
 	for _, at := range s.dice.Perm(len(s.pods)) {
@@ -73,17 +71,21 @@ func (s *store) update() summary {
 			chosen = append(chosen, pod)
 		}
 	}
-	inParallel(len(chosen), func(at int) { s.write(chosen[at]) })
+	start := time.Now()
+	inParallel(len(chosen), func(at int) {
+		time.Sleep(time.Until(start.Add(time.Duration(at) * apart)))
+		s.write(chosen[at])
+	})
 	return s.summarize(chosen)
 }
 
-// replace rolls over the cluster, and adds a Pod after each that it deletes. It leaves the ReplicaSets as they are.
+// replace rolls over the cluster, and adds a Pod after each that it deletes.
 func (s *store) replace() summary {
 	leaving := s.pods
 	s.generation++
 	s.generate()
 	swap := func(at int) {
-		s.remove(keyOf("pods", leaving[at]))
+		s.remove(keyOf(leaving[at]))
 		s.write(s.pods[at])
 	}
 	// The last write is a new Pod, so whoever has seen all new Pods has seen all deletions.
@@ -92,26 +94,19 @@ func (s *store) replace() summary {
 	return s.summarize(s.pods)
 }
 
-func keyOf(resource string, object metav1.Object) string {
-	return "/registry/" + resource + "/" + object.GetNamespace() + "/" + object.GetName()
-}
+func keyOf(pod *corev1.Pod) string { return "/registry/pods/" + pod.Namespace + "/" + pod.Name }
 
 // write takes a transaction for each Pod, as the API server would, so that each has its own version.
 func (s *store) write(pod *corev1.Pod) {
 	pod.ResourceVersion = ""
-	pod.ResourceVersion = strconv.Itoa(s.put(keyOf("pods", pod), enveloped("v1", "Pod", pod)))
+	pod.ResourceVersion = strconv.Itoa(s.put(keyOf(pod), enveloped("v1", "Pod", pod)))
 }
 
 func (s *store) summarize(written []*corev1.Pod) summary {
 	s.latest = summary{Written: len(written)}
-	owners := map[string]bool{}
 	for _, pod := range written {
-		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "ReplicaSet" {
-			owners[string(owner.UID)] = true
-		}
 		s.latest.Version = max(s.latest.Version, must(strconv.Atoi(pod.ResourceVersion)))
 	}
-	s.latest.Owners = len(owners)
 	for _, pod := range s.pods {
 		s.latest.add(pod)
 	}

@@ -8,9 +8,9 @@ use kube_informer::{Cluster, Key};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Args;
 use crate::objects::pod_resource;
 use crate::session::report;
-use crate::{Args, PAGE};
 
 /// Holds each lazy Pod to the default mode's, and to the JSON that kube's own client reads.
 pub(crate) async fn run(args: &Args) -> Result<()> {
@@ -20,7 +20,7 @@ pub(crate) async fn run(args: &Args) -> Result<()> {
     lazy.synced().await?;
 
     let api = Api::<DynamicObject>::all_with(cluster.client(), &pod_resource());
-    let (mut params, mut agreed) = (ListParams::default().limit(PAGE), 0);
+    let (mut params, mut agreed) = (ListParams::default().limit(500), 0);
     loop {
         let page = api.list(&params).await?;
         for mut sent in page.items {

@@ -1,4 +1,6 @@
 //! kube-informer's lazy store against a server. Every field is read through a view.
+//!
+//! In the scenario `decoded`, the subscriber also decodes each whole Pod.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Instant;
@@ -84,7 +86,8 @@ pub(crate) async fn run<K: Whole>(args: &Args, dynamic_type: <K as Resource>::Dy
         cluster = cluster.shard(Shard::new(index, count)?);
     }
     let informer = ours::configured::<K>(args, &cluster, dynamic_type).await?.lazy().start();
-    ours::follow(args, &cluster, informer, scan).await
+    let decode = |pod: &Lazy<K>| assert!(!pod.decode().expect("a Pod").state().is_empty());
+    ours::follow(args, informer, if args.what == "decoded" { decode } else { |_| {} }, scan).await
 }
 
 /// Reads the node, the phase and the address of every Pod in two ways, which must agree.

@@ -4,26 +4,25 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
-use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
-use kube_informer::{Action, Cluster, Controller, Event, Informer, InformerBuilder};
+use kube_informer::{Cluster, Event, Informer, InformerBuilder};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::Args;
 use crate::objects::Subject;
 use crate::session::{self, Command, report};
-use crate::{Args, PAGE};
 
 pub(crate) async fn run<K: Subject<DynamicType = ()> + DeserializeOwned>(args: &Args) -> Result<()> {
     let cluster = Cluster::infer().await?;
     let builder = configured::<K>(args, &cluster, ()).await?;
     let informer = if args.what == "packed" { builder.packed().start() } else { builder.start() };
-    follow(args, &cluster, informer, scan).await
+    follow(args, informer, |_| {}, scan).await
 }
 
-/// Sets the kind of list even where it is the default, so that it is the one that the tables name.
+/// Every setting but the namespaces is the default.
 pub(crate) async fn configured<K>(
     args: &Args,
     cluster: &Cluster,
@@ -32,9 +31,7 @@ pub(crate) async fn configured<K>(
 where
     K: Resource + DeserializeOwned + Send + Sync + 'static,
 {
-    let builder = cluster.informer_with(dynamic_type).gzip(args.gzip);
-    let builder =
-        builder.streaming_list(!args.paged && !args.list).page_size(if args.list { 0 } else { PAGE });
+    let builder = cluster.informer_with(dynamic_type);
     if !args.per_namespace {
         return Ok(builder);
     }
@@ -43,25 +40,23 @@ where
     Ok(builder.namespaces(namespaces.iter().map(ResourceExt::name_any)))
 }
 
-/// Adds the index, the subscriber and perhaps the controller, and obeys the commands.
+/// Adds the index and the subscriber, which also does `more` with each object, and obeys the commands.
 pub(crate) async fn follow<K: Subject>(
     args: &Args,
-    cluster: &Cluster,
     informer: Informer<K>,
+    more: fn(&K),
     scan: fn(&Informer<K>),
 ) -> Result<()> {
     let mut commands = session::commands();
     session::expect(args.objects);
     let by_node = informer.index("node", |object| Some(object.node().to_owned()));
-    tokio::spawn(informer.subscribe().for_each(async |event| {
+    tokio::spawn(informer.subscribe().for_each(move |event| {
         if let Event::Added(object) | Event::Updated { new: object, .. } = event {
+            more(&object);
             session::observe(&*object);
         }
+        std::future::ready(())
     }));
-    if args.owns {
-        let replica_sets = configured::<ReplicaSet>(args, cluster, ()).await?.start();
-        control(Controller::new(&replica_sets).owns(&informer));
-    }
     informer.synced().await?;
 
     while let Some(command) = commands.recv().await {
@@ -82,19 +77,9 @@ pub(crate) async fn follow<K: Subject>(
     Ok(())
 }
 
-fn control(controller: Controller<ReplicaSet>) {
-    let running = controller.run(async |_, context| {
-        session::reconcile(&*context.object().ok_or("a ReplicaSet is gone")?);
-        Ok(Action::done())
-    });
-    tokio::spawn(async { running.await.expect("the controller runs") });
-}
-
-/// A packed store has few objects decoded, so nearly all of these reads are cold.
+/// Reads each object once, by its key.
 fn scan<K: Subject>(informer: &Informer<K>) {
     let (keys, start) = (informer.keys(), Instant::now());
     assert!(keys.iter().all(|key| informer.get(key).is_some_and(|object| !object.state().is_empty())));
-    let (get, start) = (start.elapsed().as_secs_f64() / keys.len() as f64, Instant::now());
-    assert!(informer.list().iter().all(|object| !object.state().is_empty()));
-    report(json!({"get": get, "scan": start.elapsed().as_secs_f64()}));
+    report(json!({"get": start.elapsed().as_secs_f64() / keys.len() as f64}));
 }

@@ -1,11 +1,8 @@
 //! The conversation with the benchmark: commands on standard input, reports on standard output.
 
-use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{LazyLock, Mutex, MutexGuard};
 
-use k8s_openapi::api::apps::v1::ReplicaSet;
 use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -16,13 +13,6 @@ static EVENTS: AtomicU64 = AtomicU64::new(0);
 static MILESTONE: AtomicU64 = AtomicU64::new(0);
 /// Nobody gives commands, and the first report is the last.
 static UNATTENDED: AtomicBool = AtomicBool::new(false);
-
-/// What a controller has done since the last `expect`.
-#[derive(Default)]
-struct Tally {
-    reconciles: u64,
-    owners: HashSet<Option<String>>,
-}
 
 /// Those that need the store.
 pub(crate) enum Command {
@@ -46,13 +36,8 @@ pub(crate) fn commands() -> mpsc::UnboundedReceiver<Command> {
                 "relist" => drop(sender.send(Command::Relist)),
                 "digest" => drop(sender.send(Command::Digest)),
                 "scan" => drop(sender.send(Command::Scan)),
-                "reconciles" => {
-                    let tally = tally();
-                    report(json!({"reconciles": tally.reconciles, "owners": tally.owners.len()}));
-                }
                 other => {
                     expect(other.trim_start_matches("expect ").parse().expect("a known command"));
-                    *tally() = Tally::default();
                     report(json!({}));
                 }
             }
@@ -83,21 +68,6 @@ pub(crate) fn observe(object: &impl Subject) {
     assert!(!object.state().is_empty());
     if EVENTS.fetch_add(1, SeqCst) + 1 == MILESTONE.load(SeqCst) {
         report(json!({}));
-    }
-}
-
-fn tally() -> MutexGuard<'static, Tally> {
-    static TALLY: LazyLock<Mutex<Tally>> = LazyLock::new(Mutex::default);
-    TALLY.lock().expect("nothing panics under it")
-}
-
-/// The controller's work.
-pub(crate) fn reconcile(set: &ReplicaSet) {
-    assert!(set.spec.replicas.is_some());
-    let mut tally = tally();
-    tally.reconciles += 1;
-    if !tally.owners.contains(&set.metadata.uid) {
-        tally.owners.insert(set.metadata.uid.clone());
     }
 }
 

@@ -1,11 +1,10 @@
-//! A contender is a process, `PROGRAM WHO WHAT [FLAGS]`, that finds its server in `KUBECONFIG`.
+//! A contender on Pods is a process, `PROGRAM WHO WHAT [FLAGS]`, that finds its server in `KUBECONFIG`.
 //!
 //! It reports in lines of JSON, each with its `cpu` seconds and its subscriber's `events` so far. The first
 //! comes when it has synced. It then obeys lines on its input, and exits when that ends:
 //!
 //! - `relist`: list again, then report.
 //! - `expect N`: report now, and again after N more events.
-//! - `reconciles`: report the controller's `reconciles` since the last `expect`, and of how many `owners`.
 //! - `digest`: report the number of `objects` in the store, and their `digest`.
 //! - `scan`: report the seconds per `get`, and for full scans.
 
@@ -23,11 +22,12 @@ use serde_json::Value;
 
 pub(super) const OURS: &str = "ours";
 pub(super) const GO: &str = "client-go";
+pub(super) const CONTROLLER_RUNTIME: &str = "controller-runtime";
 pub(super) const KUBE: &str = "kube-rs";
+pub(super) const EARLIER: &str = "version 0.1.1";
 const REPORT_TIMEOUT: Duration = Duration::from_secs(900);
 
-/// Who runs, and how. Each word is an allocator, `no-thp` to keep mimalloc from using transparent huge pages,
-/// `streaming` for the default kind of list, a variable such as `GOGC=25`, or a flag of the program.
+/// Who runs, and how. Each word is `mimalloc` or a flag of the program.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Entry(pub(super) &'static str, pub(super) &'static str);
 
@@ -39,16 +39,18 @@ pub(super) fn program(name: &str) -> Result<PathBuf> {
 impl Entry {
     pub(super) fn start(self, arguments: &str, objects: usize, kubeconfig: &Path) -> Result<Process> {
         let Self(who, how) = self;
-        let (allocator, words): (Vec<&str>, Vec<&str>) =
-            how.split_whitespace().partition(|word| word.ends_with("malloc"));
-        let mut command =
-            Command::new(program(if who == GO { "go" } else { allocator.first().unwrap_or(&"malloc") })?);
-        let flags =
-            words.iter().filter(|word| !["no-thp", "streaming"].contains(word) && !word.contains('='));
-        command.envs(words.iter().filter_map(|word| word.split_once('=')));
+        let mut command = Command::new(program(match who {
+            GO => "go",
+            EARLIER => "scans-earlier",
+            _ if arguments == "scans" => "scans",
+            _ if how.contains("mimalloc") => "mimalloc",
+            _ => "malloc",
+        })?);
         command.arg(who).args(arguments.split(' ')).arg(format!("--objects={objects}"));
-        command.args(flags.map(|flag| format!("--{flag}")));
-        command.env("MIMALLOC_ALLOW_THP", if words.contains(&"no-thp") { "0" } else { "1" });
+        command
+            .args(how.split_whitespace().filter(|word| *word != "mimalloc").map(|flag| format!("--{flag}")));
+        // In a virtual machine a new huge page can cost more than all the work done in it.
+        command.env("MIMALLOC_ALLOW_THP", "0");
         Process::start(format!("{who} {arguments} ({how})"), command.env("KUBECONFIG", kubeconfig))
     }
 }
@@ -102,8 +104,19 @@ impl Process {
         self.report()
     }
 
+    pub(super) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Its user and system time, in seconds. The kernel counts in hundredths.
+    pub(super) fn cpu(&self) -> Result<f64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        Ok(after_name.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+    }
+
     fn memory(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
         let line = status.lines().find_map(|line| line.strip_prefix(field));
         let line = line.with_context(|| format!("{} has exited", self.name))?;
         Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
@@ -121,7 +134,7 @@ impl Process {
 
     /// Lowers the peak to the present resident size.
     pub(super) fn reset_peak(&self) -> Result<()> {
-        Ok(fs::write(format!("/proc/{}/clear_refs", self.child.id()), "5")?)
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.id()), "5")?)
     }
 
     pub(super) fn set_frozen(&self, frozen: bool) -> Result<()> {

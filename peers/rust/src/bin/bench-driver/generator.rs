@@ -1,35 +1,23 @@
 //! `peers/go/pods`, which makes the Pods and knows what every store must hold.
 
-use std::{ffi::OsStr, io::Write, process::Command};
+use std::ffi::OsStr;
+use std::io::Write;
+use std::process::Command;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
 use super::contender::{Process, program};
-
-/// The number that the keys' words and goals are for.
-pub(super) const PODS: usize = 20_000;
-
-#[derive(Clone, Copy, PartialEq, clap::Args, Deserialize, Serialize)]
-pub(super) struct Workload {
-    /// How many Pods. All other counts follow, so a small number only shows that the trials run
-    #[arg(long, default_value_t = PODS, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(100..))]
-    pub(super) pods: usize,
-    /// Picks one of many clusters of the same kind
-    #[arg(long, default_value_t = 1)]
-    pub(super) seed: u64,
-}
+use super::plan::Workload;
 
 /// `summary.go` explains the fields.
 #[derive(Clone, Copy, Deserialize)]
 pub(super) struct Summary {
     pub(super) pods: usize,
     pub(super) digest: u32,
-    pub(super) metadata_digest: u32,
     pub(super) written: usize,
-    pub(super) owners: usize,
     pub(super) version: u64,
 }
 

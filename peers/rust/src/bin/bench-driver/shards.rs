@@ -1,20 +1,16 @@
 //! `--shards`: what each replica and the server spend, for 1, 2, 4 and 8 shards of the lazy store.
 
-use std::{
-    thread,
-    time::{Duration, Instant},
-};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use kube_informer_testkit::Proxy;
 
-use super::{
-    cluster::Cluster,
-    contender::{Entry, OURS, Process},
-    samples::Samples,
-};
+use super::cluster::Cluster;
+use super::contender::Process;
+use super::jobs::WE;
+use super::samples::Samples;
 
-const LAZY: Entry = Entry(OURS, "malloc streaming");
 /// Each with its unit, and the decimals that are shown.
 const COLUMNS: [(&str, &str, usize); 7] = [
     ("Sync: CPU", "s", 2),
@@ -44,7 +40,7 @@ fn rows(cluster: &mut Cluster, runs: u16, server: &str) -> Result<()> {
         let mut samples = Samples::default();
         for _ in 0..runs {
             for ((name, ..), value) in COLUMNS.into_iter().zip(measure(cluster, count)?) {
-                samples.add(name, LAZY, value);
+                samples.add(name, WE, value);
             }
         }
         let cells = COLUMNS.into_iter().zip(&samples.0);
@@ -59,8 +55,8 @@ fn rows(cluster: &mut Cluster, runs: u16, server: &str) -> Result<()> {
 fn measure(cluster: &mut Cluster, count: u32) -> Result<[f64; 7]> {
     let (pods, at_start) = (cluster.summary.pods, cluster.server_cpu()?);
     let start = |index: u32| -> Result<Replica> {
-        let proxy = cluster.runtime.block_on(cluster.server.proxy())?;
-        Ok((LAZY.start(&format!("lazy --shard={index} --shards={count}"), 0, proxy.kubeconfig())?, proxy))
+        let proxy = cluster.plane.runtime.block_on(cluster.plane.server.proxy())?;
+        Ok((WE.start(&format!("lazy --shard={index} --shards={count}"), 0, proxy.kubeconfig())?, proxy))
     };
     let mut replicas: Vec<Replica> = (0..count).map(start).collect::<Result<_>>()?;
     let synced = spent_on(&mut replicas, pods)?;

@@ -1,110 +1,140 @@
-//! What is run, and what is checked afterwards.
+//! What is run, and what is checked afterwards. `operators/` has the trials of whole operators.
 
 mod changes;
 mod syncs;
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
 use super::cluster::Cluster;
-use super::contender::{Entry, Process, Report};
-use super::generator::{Summary, Workload};
+use super::contender::{Process, Report};
+use super::control_plane::Assets;
+use super::generator::Summary;
 use super::jobs::Trial;
-use super::plan::{JobRun, Plan};
+use super::operators::Outcome;
+use super::plan::{JobRun, Plan, Workload};
 use super::samples::Samples;
 
 pub(super) struct Trials<'a> {
+    pub(super) assets: &'a Assets,
     pub(super) plan: &'a Plan,
     pub(super) workload: Workload,
+    /// The folder for our operator's profiles.
+    pub(super) perf: Option<&'a Path>,
     pub(super) samples: Samples,
+    /// What the first operator left, by the number of WebApps.
+    pub(super) outcomes: HashMap<usize, Outcome>,
     /// Called after every round, so that a failure late in a long run loses little.
     pub(super) save: &'a dyn Fn(&Samples) -> Result<()>,
 }
 
 impl Trials<'_> {
-    pub(super) fn wants(&self, trial: Trial) -> bool {
-        !self.plan.job_runs(trial, 1, &self.samples).is_empty()
+    pub(super) fn run(&mut self) -> Result<()> {
+        // The trials on the real server's Pods follow each other, and share it.
+        let mut pods = None;
+        for job_runs in self.plan.job_runs().chunk_by(|a, b| a.0.trial == b.0.trial) {
+            let (trial, earlier) = (job_runs[0].0.trial, pods.take());
+            if matches!(trial, Trial::Operator | Trial::Crowded | Trial::Replay | Trial::InMemory) {
+                drop(earlier);
+                self.run_alone(trial, job_runs)?;
+            } else {
+                let cluster = earlier.map_or_else(|| Cluster::start(self.assets, self.workload), Ok)?;
+                self.run_on_pods(trial, job_runs, pods.insert(cluster))?;
+            }
+        }
+        Ok(())
     }
 
-    pub(super) fn run_served(&mut self, trial: Trial, cluster: &mut Cluster) -> Result<()> {
+    fn run_alone(&mut self, trial: Trial, job_runs: &[JobRun]) -> Result<()> {
         match trial {
-            _ if !self.wants(trial) => Ok(()),
-            Trial::CustomResource => self.custom_resources(cluster),
-            Trial::Update => self.update(cluster),
-            Trial::Churn => self.rounds(trial, |trials, job_runs| trials.churn(job_runs, cluster)),
-            _ => self.rounds(trial, |trials, job_runs| trials.first_syncs(job_runs, cluster)),
+            Trial::Operator => self.each(job_runs, Self::operator),
+            Trial::Crowded => self.crowded(job_runs),
+            Trial::Replay => self.each(job_runs, Self::replay),
+            _ => self.each(job_runs, |trials, job_run| trials.self_timed(job_run, 0, Path::new(""))),
         }
     }
 
-    pub(super) fn run_unserved(&mut self, trial: Trial) -> Result<()> {
-        self.rounds(trial, |trials, job_runs| {
-            job_runs.iter().try_for_each(|job_run| match trial {
-                Trial::InMemory => trials.once(*job_run, 0, Path::new("")),
-                _ => trials.replayed(*job_run),
-            })
+    fn run_on_pods(&mut self, trial: Trial, job_runs: &[JobRun], cluster: &mut Cluster) -> Result<()> {
+        if matches!(trial, Trial::Update | Trial::Trickle) {
+            return self.rounds(job_runs, |trials, job_runs| trials.update(trial, job_runs, cluster));
+        }
+        self.each(job_runs, |trials, job_run| match trial {
+            Trial::Relist => trials.relist(job_run, cluster),
+            Trial::Scan => trials.scan(job_run, cluster),
+            Trial::SelfTimed => trials.self_timed(job_run, cluster.summary.pods, cluster.kubeconfig()),
+            Trial::Churn => trials.churn(job_run, cluster),
+            _ => check(
+                &mut trials.sync(job_run, cluster.summary.pods, cluster.kubeconfig())?,
+                cluster.summary,
+                0,
+            ),
         })
     }
 
     /// Contenders take turns, so that a slow minute on the machine is shared.
     fn rounds(
         &mut self,
-        trial: Trial,
+        job_runs: &[JobRun],
         mut run: impl FnMut(&mut Self, &[JobRun]) -> Result<()>,
     ) -> Result<()> {
         for round in 1..=self.plan.runs {
-            let (job_runs, start) = (self.plan.job_runs(trial, round, &self.samples), Instant::now());
-            if !job_runs.is_empty() {
-                run(self, &job_runs)?;
-                eprintln!("{trial:?}: round {round} took {:.0?}", start.elapsed());
-                (self.save)(&self.samples)?;
-            }
+            let due: Vec<JobRun> =
+                job_runs.iter().filter(|(job, _)| round == 1 || !job.is_long).copied().collect();
+            let (Some((job, _)), start) = (due.first(), Instant::now()) else { break };
+            run(self, &due)?;
+            eprintln!("{:?}: round {round} took {:.0?}", job.trial, start.elapsed());
+            (self.save)(&self.samples)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, job: &str, quantity: &str, entry: Entry, value: f64) {
-        self.samples.add(format!("{job}.{quantity}"), entry, value);
+    pub(super) fn each(
+        &mut self,
+        job_runs: &[JobRun],
+        mut run: impl FnMut(&mut Self, JobRun) -> Result<()>,
+    ) -> Result<()> {
+        self.rounds(job_runs, |trials, due| due.iter().try_for_each(|job_run| run(trials, *job_run)))
+    }
+
+    pub(super) fn add(&mut self, (job, entry): JobRun, quantity: &str, value: f64) {
+        self.samples.add(format!("{}.{quantity}", job.name), entry, value);
     }
 
     /// Keeps every figure of a report.
-    fn note(&mut self, job: &str, entry: Entry, report: &Report) -> Result<()> {
-        for quantity in report.0.keys().filter(|quantity| *quantity != "events") {
-            self.add(job, quantity, entry, report.get(quantity)?);
-        }
-        Ok(())
+    fn note(&mut self, job_run: JobRun, report: &Report) -> Result<()> {
+        report
+            .0
+            .keys()
+            .try_for_each(|quantity| report.get(quantity).map(|value| self.add(job_run, quantity, value)))
     }
 
-    /// A job whose first report has all of its figures.
-    fn once(&mut self, (job, entry): JobRun, objects: usize, kubeconfig: &Path) -> Result<()> {
-        let start = Instant::now();
-        let report = entry.start(job.arguments(), objects, kubeconfig)?.report()?;
-        self.add(job.name, "wall", entry, start.elapsed().as_secs_f64());
-        self.note(job.name, entry, &report)
+    fn self_timed(
+        &mut self,
+        job_run @ (job, entry): JobRun,
+        objects: usize,
+        kubeconfig: &Path,
+    ) -> Result<()> {
+        self.note(job_run, &entry.start(job.arguments, objects, kubeconfig)?.report()?)
     }
 }
 
 /// Starts a contender, and gives the CPU that its first sync took.
 fn synced((job, entry): JobRun, objects: usize, kubeconfig: &Path) -> Result<(Process, f64)> {
-    let contender = entry.start(job.arguments(), objects, kubeconfig)?;
+    let contender = entry.start(job.arguments, objects, kubeconfig)?;
     let report = contender.report()?;
     ensure!(report.get("events")? == objects as f64, "{} did not deliver every object", contender.name);
     Ok((contender, report.get("cpu")?))
 }
 
-/// Checks a contender's counts, and gives its store's digest.
-fn digest(contender: &mut Process, objects: usize, events: usize) -> Result<f64> {
+/// Holds a contender's store to the Pods that the generator made, and its subscriber to the events since its first sync.
+fn check(contender: &mut Process, made: Summary, later_events: usize) -> Result<()> {
     let report = contender.ask("digest")?;
-    let (counts, due) =
-        ((report.get("objects")? as usize, report.get("events")? as usize), (objects, events));
+    let counts = (report.get("objects")? as usize, report.get("events")? as usize);
+    let due = (made.pods, made.pods + later_events);
     ensure!(counts == due, "{} has {counts:?} objects and events, not {due:?}", contender.name);
-    report.get("digest")
-}
-
-/// Holds a contender's store to the Pods that the generator made.
-fn check((job, _): JobRun, contender: &mut Process, made: Summary, events: usize) -> Result<()> {
-    let due = if job.arguments().starts_with("metadata") { made.metadata_digest } else { made.digest };
-    ensure!(digest(contender, made.pods, events)? == f64::from(due), "{} has the wrong Pods", contender.name);
+    ensure!(report.get("digest")? == f64::from(made.digest), "{} has the wrong Pods", contender.name);
     Ok(())
 }

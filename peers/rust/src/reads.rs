@@ -1,27 +1,24 @@
-//! The rows without a server. `peers/go/bench/memory.go` does the same with client-go.
+//! Reads of a store, without a server. `peers/go/bench/reads.go` does the same with client-go.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::runtime::reflector::{self, ObjectRef};
 use kube::runtime::watcher;
-use kube_informer::internals::{AnyWriter, Body, Fingerprint, KeyRef, Store, Writer};
-use kube_informer::{AsKey, DeltaFifo, Event, Indexer, Keyed};
+use kube_informer::internals::{Body, Fingerprint, KeyRef, Store, Writer};
+use kube_informer::{AsKey, Keyed};
 use serde_json::json;
-use tokio::task::coop::{consume_budget, cooperative};
 
 use crate::session::report;
 
 const KEYS: usize = 10_000;
 const NODES: usize = 500;
-const UPDATES: usize = 2_000_000;
 /// Coprime with `KEYS` and `NODES`, so that stepping by it visits each in a scattered order.
 const STRIDE: usize = 7919;
 /// The store copies it at each write. A sink borrows it from the event, so making one is no part of the work.
@@ -69,69 +66,6 @@ fn put(writer: &mut Writer<Small>, object: Small) {
     writer.put(key, fingerprint, Body::Decoded(object.clone()), Some(&object), RESOURCE_VERSION);
 }
 
-/// Reports the time per update, once the store is seen to hold the last update of every key.
-fn conclude(start: Instant, indexed: impl Fn(&str) -> Vec<Arc<Small>>, deliveries: usize) -> Result<()> {
-    let time = start.elapsed().as_secs_f64() / UPDATES as f64;
-    let newest =
-        (0..NODES).flat_map(|number| indexed(&node(number))).filter(|object| object.serial >= UPDATES - KEYS);
-    ensure!(newest.count() == KEYS, "the store lacks some updates");
-    report(json!({"time": time, "deliveries": deliveries}));
-    Ok(())
-}
-
-/// Starts a task that makes the updates. Like a Reflector's, it yields when tokio's budget is spent.
-fn produce(mut write: impl FnMut(Small) + Send + 'static) -> Instant {
-    let (templates, start) = (Templates::new(), Instant::now());
-    tokio::spawn(async move {
-        for serial in 0..UPDATES {
-            write(templates.update(serial));
-            consume_budget().await;
-        }
-    });
-    start
-}
-
-pub(crate) async fn fifo() -> Result<()> {
-    let store = Indexer::new();
-    let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
-    let fifo = DeltaFifo::builder().known_objects(&store).build();
-    let writer = fifo.clone();
-    let start = produce(move |object| writer.update(object));
-    let consumer = tokio::spawn(async move {
-        let mut deliveries = 0;
-        while deliveries < UPDATES
-            && let Some(deltas) = fifo.pop().await
-        {
-            store.apply(&deltas);
-            deliveries += deltas.len();
-        }
-        deliveries
-    });
-    conclude(start, |node| by_node.get(node), consumer.await?)
-}
-
-pub(crate) async fn informer() -> Result<()> {
-    let store = Store::new();
-    let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
-    let (mut writer, mut subscriber) = (store.open(None), store.subscribe());
-    writer.prepare().await;
-    ensure!(writer.commit(RESOURCE_VERSION), "the empty first list was refused");
-    writer.settle().await;
-    let start = produce(move |object| put(&mut writer, object));
-    let consumer = tokio::spawn(async move {
-        let (mut deliveries, mut finished) = (0, 0);
-        while finished < KEYS {
-            let (event, _) = cooperative(poll_fn(|context| subscriber.poll(context))).await;
-            if let Some(Event::Added(object) | Event::Updated { new: object, .. }) = event {
-                deliveries += 1;
-                finished += usize::from(object.serial >= UPDATES - KEYS);
-            }
-        }
-        deliveries
-    });
-    conclude(start, |node| by_node.get(node), consumer.await?)
-}
-
 /// Times reads of a full store while another thread makes about 10,000 updates a second.
 fn reads(
     mut write: impl FnMut(Small) + Send,
@@ -172,7 +106,7 @@ fn time(read: impl Fn(usize) -> usize) -> f64 {
     start.elapsed().as_secs_f64() / rounds as f64
 }
 
-pub(crate) fn our_reads() -> Result<()> {
+pub(crate) fn ours() -> Result<()> {
     let store = Store::new();
     let by_node = store.index("node", |object: &Small| Some(object.node.clone()));
     let mut writer = store.open(None);
@@ -183,7 +117,7 @@ pub(crate) fn our_reads() -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn kube_rs_reads() -> Result<()> {
+pub(crate) fn kube_rs() -> Result<()> {
     let (store, mut writer) = reflector::store::<Small>();
     let keys: Vec<ObjectRef<Small>> = Templates::new().0.iter().map(ObjectRef::from_obj).collect();
     reads(
