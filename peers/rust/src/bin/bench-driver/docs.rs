@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::path::Path;
 use std::process::Command;
-use std::{fs, io, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -89,7 +89,7 @@ pub(super) fn write(samples: &Samples, assets: &Assets) -> Result<()> {
 
 fn setting(samples: &Samples, assets: &Assets) -> Result<String> {
     let runs = samples.of("operator.cpu", WE).map_or(0, |series| series.values.len());
-    let server = io::read_to_string(&Command::new(&assets.api_server).arg("--version").output()?.stdout[..])?;
+    let server = String::from_utf8(Command::new(&assets.api_server).arg("--version").output()?.stdout)?;
     let processors = fs::read_to_string("/proc/cpuinfo")?;
     let model = processors.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     Ok(format!(

@@ -76,7 +76,7 @@ const fn earlier(figure: &'static str) -> Against {
 }
 
 const fn tenfold(figure: &'static str) -> Against {
-    Against::Own(figure, 10.0, "ten times the usual size's")
+    Against::Own(figure, 10.0, "the usual size")
 }
 
 #[rustfmt::skip]

@@ -26,9 +26,10 @@ impl<'a> Row<'a> {
                 let Entry(who, how) = peer.entry;
                 (peer.median(), format!("{}: {}", format!("{who} {how}").trim(), amount(peer)))
             }),
-            Against::Own(figure, factor, name) => samples
-                .best(figure, &[OURS])
-                .map(|own| (own.median() * factor, format!("{name}: {}", amount(own)))),
+            Against::Own(figure, factor, name) => samples.best(figure, &[OURS]).map(|own| {
+                let times = if factor == 1.0 { String::new() } else { format!("{factor} × ") };
+                (own.median() * factor, format!("{name}: {times}{}", amount(own)))
+            }),
             Against::Gibibyte => Some((f64::from(1 << 30), "1 GiB".into())),
             Against::Nothing => None,
         };

@@ -49,7 +49,7 @@ pub(super) fn app(number: usize) -> Write {
 
 /// One to five passwords and tokens.
 pub(super) fn secret(number: usize, seed: u64) -> Write {
-    let random = &mut Rng::with_seed(seed << 32 ^ number as u64);
+    let random = &mut Rng::with_seed((seed << 32) ^ number as u64);
     let setting = |word: &&str| {
         let length = random.usize(16..=200);
         (format!("{}_TOKEN", word.to_uppercase()), text(random, length))

@@ -20,26 +20,25 @@ impl Trials<'_> {
         // last to sync and the first to catch up.
         job_runs.sort_by_key(|(_, entry)| entry.0 == GO);
         for job_run in job_runs {
-            let (process, sync) = synced(job_run, pods, cluster.kubeconfig())?;
-            followers.push((job_run, process, sync));
+            followers.push((job_run, synced(job_run, pods, cluster.kubeconfig())?.0));
         }
         followers.reverse();
 
         let mut before = Vec::new();
-        for (_, process, _) in &mut followers {
+        for (_, process) in &mut followers {
             before.push(process.ask(&format!("expect {updates}"))?.get("cpu")?);
             process.set_frozen(!is_trickle)?;
         }
         let made = cluster.command(if is_trickle { "trickle" } else { "update" })?;
         ensure!(made.written == updates, "the generator updated {} Pods, not {updates}", made.written);
-        for ((job_run, process, sync), before) in followers.iter().zip(before) {
+        for ((job_run, process), before) in followers.iter().zip(before) {
             process.set_frozen(false)?;
-            let cpu = process.report()?.get("cpu")? - before;
-            self.add(*job_run, "cpu", cpu);
-            self.add(*job_run, "total_cpu", sync + cpu);
+            let cpu = process.report()?.get("cpu")?;
+            self.add(*job_run, "cpu", cpu - before);
+            self.add(*job_run, "total_cpu", cpu);
             self.add(*job_run, "rss", process.peak()?);
         }
-        followers.iter_mut().try_for_each(|(_, process, _)| check(process, made, updates))
+        followers.iter_mut().try_for_each(|(_, process)| check(process, made, updates))
     }
 
     /// One process follows every replacement, and then another starts afresh.
