@@ -1,6 +1,8 @@
 //! `cargo xtask e2e`: every test that is ignored for needing a real server, and no other.
 
-use std::{collections::BTreeSet, env, process::Command};
+use std::collections::BTreeSet;
+use std::env;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
@@ -52,6 +54,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     if tests.iter().any(|name| name.starts_with("connecting::")) {
         crate::connecting::build(&mut command)?;
     }
+    // Each test starts a kube-apiserver, which then takes a third less CPU to get ready.
+    command.env("GOGC", "400");
     // These tests mostly wait, so a small machine can run more of them than it has cores.
     if env::var_os("RUST_TEST_THREADS").is_none() {
         command.env("RUST_TEST_THREADS", "4");

@@ -102,7 +102,7 @@ impl Candidate {
                 tenure.refused = refused.map(|error| (since, error));
             });
             if answered {
-                sleep(self.terms.duration.mul_f64(0.12 + 0.02 * fastrand::f64())).await;
+                sleep(self.terms.duration.mul_f64(0.135 + 0.01 * fastrand::f64())).await;
             } else {
                 // The connection may have gone silent, and what is left of our term allows one more try.
                 self.terms.connection.distrust_connections();

@@ -43,6 +43,11 @@ fn of(cluster: &Cluster) -> Controller<ConfigMap> {
     Controller::new(&cluster.informer().labels("v").start())
 }
 
+/// Without the primary's two: one within its selector, and one of the objects that have left it.
+fn watches(world: &World) -> usize {
+    world.server.open_watches().unwrap().saturating_sub(2)
+}
+
 async fn set(world: &World, keys: &[String], value: &str) {
     let one = async |key: &String| {
         let (namespace, name) = key.split_once('/').unwrap();
@@ -115,7 +120,7 @@ async fn names_in_many_namespaces_end_with_one_watch_and_that_with_their_last_re
     let keys = crowd(&world, 80, 40).await;
     let seen = Seen::by(of(&world.cluster));
     seen.comes_to(&keys, "1").await;
-    until(async || world.server.open_watches().unwrap() == 2).await;
+    until(async || watches(&world) == 1).await;
     set(&world, &keys, "2").await;
     seen.comes_to(&keys, "2").await;
     for (namespace, name) in keys.iter().filter_map(|key| key.split_once('/')) {
@@ -124,7 +129,7 @@ async fn names_in_many_namespaces_end_with_one_watch_and_that_with_their_last_re
             .await
             .unwrap();
     }
-    until(async || world.server.open_watches().unwrap() == 1).await;
+    until(async || watches(&world) == 0).await;
 }
 
 /// kubernetes-sigs/controller-runtime#1789: a watch of metadata was deaf once it had been opened again.
@@ -134,7 +139,7 @@ async fn a_change_in_a_break_of_the_watch_is_noticed() {
     let keys = crowd(&world, 20, 1).await;
     let seen = Seen::by(of(&world.cluster));
     seen.comes_to(&keys, "1").await;
-    until(async || world.server.open_watches().unwrap() == 2).await;
+    until(async || watches(&world) == 1).await;
     world.server.inject(Fault::expired().resource("secrets").verbs([Verb::Watch]).times(1)).unwrap();
     world.server.close_watches().unwrap();
     set(&world, &keys, "2").await;
@@ -196,7 +201,7 @@ async fn where_the_whole_cluster_is_forbidden_each_namespace_has_a_watch() {
     });
     let seen = Seen::by(of(&Cluster::from_client(kube::Client::new(client, "default"))));
     seen.comes_to(&keys, "1").await;
-    until(async || world.server.open_watches().unwrap() == 1 + 20).await;
+    until(async || watches(&world) == 20).await;
     set(&world, &keys, "2").await;
     seen.comes_to(&keys, "2").await;
 }
@@ -206,7 +211,7 @@ async fn where_the_whole_cluster_is_forbidden_each_namespace_has_a_watch() {
 async fn a_list_that_does_not_end_holds_no_name_up_for_long() {
     let world = World::new().await;
     let keys = crowd(&world, 2, 1).await;
-    let own_watch = async || world.server.open_watches().unwrap() == 2;
+    let own_watch = async || watches(&world) == 1;
     world.delete("n1").await;
     let seen = Seen::by(of(&world.cluster).max_fetch_watches(1));
     seen.comes_to(&keys[..1], "1").await;
@@ -222,7 +227,7 @@ async fn names_are_polled_while_the_watch_is_forbidden_and_no_longer() {
     let keys = crowd(&world, 20, 1).await;
     let seen = Seen::by(of(&world.cluster));
     seen.comes_to(&keys, "1").await;
-    until(async || world.server.open_watches().unwrap() == 2).await;
+    until(async || watches(&world) == 1).await;
     world.server.inject(Fault::status(403).resource("secrets").verbs([Verb::List, Verb::Watch])).unwrap();
     world.server.close_watches().unwrap();
     set(&world, &keys, "2").await;
@@ -231,7 +236,7 @@ async fn names_are_polled_while_the_watch_is_forbidden_and_no_longer() {
     let is_overview = |it: &Request| it.verb() == Verb::Watch && !is_of_one_name(it);
     let tries = || world.requests_for("secrets").iter().filter(|it| is_overview(it)).count();
     let before = tries();
-    until(async || tries() > before && world.server.open_watches().unwrap() == 2).await;
+    until(async || tries() > before && watches(&world) == 1).await;
     set(&world, &keys, "3").await;
     seen.comes_to(&keys, "3").await;
 }
@@ -262,7 +267,7 @@ async fn with_an_informer_of_the_users_it_opens_no_watch() {
     set(&world, &keys, "2").await;
     seen.comes_to(&keys, "2").await;
     let gets = world.requests_for("secrets").iter().filter(|it| it.verb() == Verb::Get).count();
-    assert_eq!((world.server.open_watches().unwrap(), gets), (2, 40));
+    assert_eq!((watches(&world), gets), (1, 40));
 }
 
 on_both_servers!(
