@@ -41,12 +41,15 @@ impl<K> Store<K> {
         I: IntoIterator<Item = V>,
         V: Clone + Eq + Hash + Send + Sync + 'static,
     {
-        let registration = Arc::new(Registration::new(self, name, function));
-        Index { registration, owner: None, values: PhantomData }
+        Index::of(Registration::new(self, name, function))
     }
 }
 
 impl<K, V> Index<K, V> {
+    pub(crate) fn of(registration: Registration<K>) -> Self {
+        Self { registration: Arc::new(registration), owner: None, values: PhantomData }
+    }
+
     /// The same index, keeping this informer running, or with `None` keeping none.
     pub(crate) fn with_owner(self, owner: Option<Arc<dyn Any + Send + Sync>>) -> Self {
         Self { owner, ..self }

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use kube_informer_wire::{Encoding, Object};
+use smallvec::SmallVec;
 
 use super::applied::Applied;
 use super::cache::decode;
 use super::form::Arrival;
 use super::handle::Informer;
 use super::strict_reads::unreadable;
+use crate::coop::yield_if_due;
 use crate::error::{Error, ErrorKind};
 use crate::health::Moment;
 use crate::index::Index;
@@ -92,11 +93,21 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
     }
 
     /// It is made at the first call, and then lives as long as the informer.
-    pub(crate) fn by_owner(&self, owner_of: fn(&ObjectMeta) -> Option<String>) -> Index<K, String> {
-        let index = self
-            .0
-            .by_owner
-            .get_or_init(|| self.0.store.index("owner", move |object: &K| owner_of(object.meta())));
+    pub(crate) async fn by_owner(
+        &self,
+        owner_of: fn(&Head<'_>) -> SmallVec<[String; 1]>,
+    ) -> Index<K, String> {
+        let (index, filling) = self.0.by_owner.get_or_init(|| {
+            let (registration, filling) = self.0.store.begin_index(owner_of);
+            (Index::of(registration), filling)
+        });
+        while !filling.is_complete() {
+            match filling.step(&self.0.store) {
+                true => yield_if_due().await,
+                // Another thread is at the last piece.
+                false => tokio::task::yield_now().await,
+            }
+        }
         index.clone().with_owner(Some(self.0.clone()))
     }
 }

@@ -70,9 +70,13 @@ impl OwnWrite {
 
     pub(super) fn look<K: Resource>(
         &mut self,
-        Running { store, health, .. }: &Running<K>,
+        Running { store, health, server, .. }: &Running<K>,
     ) -> Option<Sighting> {
         let namespace = self.key.namespace();
+        // Its readers ask the server by now.
+        if server.options.is_fetch && health.check(namespace).is_err() {
+            return Some(Sighting::Shown);
+        }
         // Asked before the lookup, so that the lookup is at least as new as the answer.
         let reached = store.has_reached(namespace, &self.version);
         let body = match store

@@ -23,7 +23,7 @@ use crate::key::Key;
 use crate::metrics::{SAMPLING, Share, with};
 use crate::reflector::{Answer, ApiReader, Controls, Reader, Watch, metric_labels};
 use crate::scope::{NamespaceWatcher, Namespaces, Scope, WatchOptions};
-use crate::store::{ChangeStream, Store};
+use crate::store::{ChangeStream, Filling, Store};
 use crate::table::Table;
 use crate::task::Task;
 use crate::watchdog::{CHECK_INTERVAL, Watchdog};
@@ -53,7 +53,7 @@ pub(super) struct Running<K> {
     pub(super) server: Arc<ApiReader>,
     pub(super) intake: Arc<Intake<K>>,
     pub(super) has_transform: bool,
-    pub(super) by_owner: OnceLock<Index<K, String>>,
+    pub(super) by_owner: OnceLock<(Index<K, String>, Filling<K>)>,
     /// Starts an informer that differs from this one only in these options.
     pub(super) start_another: Box<dyn Fn(WatchOptions) -> Arc<Self> + Send + Sync>,
     metric_labels: Vec<Label>,

@@ -56,7 +56,7 @@ impl<K> Snapshot<K> {
         self.0.in_namespace(namespace)
     }
 
-    /// The objects whose labels match. The first call indexes the store's labels, and later ones cost what they find.
+    /// The objects whose labels match. The first call indexes the store's labels, and on later snapshots it costs what it finds.
     ///
     /// A selector that only rules labels out looks at every object.
     pub fn matching(&self, selector: &Selector) -> Vec<Arc<K>>

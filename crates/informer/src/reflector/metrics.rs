@@ -15,7 +15,8 @@ use crate::scope::WatchOptions;
 /// The labels that tell one informer from another.
 pub(crate) fn metric_labels(resource: &str, options: &WatchOptions) -> Vec<Label> {
     let mut selector = options.labels.clone();
-    crate::scope::require(&mut selector, if options.is_fetch { "metadata.name" } else { &options.fields });
+    let is_of_one_name = options.is_fetch && !options.fields.is_empty();
+    crate::scope::require(&mut selector, if is_of_one_name { "metadata.name" } else { &options.fields });
     vec![Label::new("resource", resource.to_owned()), Label::new("selector", selector)]
 }
 

@@ -17,7 +17,7 @@
 mod backlog;
 mod chunked;
 mod cleanup;
-mod labels;
+mod head_indexes;
 mod list;
 #[cfg(test)]
 mod model;
@@ -36,8 +36,7 @@ use smallvec::SmallVec;
 
 use self::backlog::{Backlog, Delivery, Released};
 pub(crate) use self::backlog::{Changes, MergeClock, Origin};
-use self::registration::Filling;
-pub(crate) use self::registration::Registration;
+pub(crate) use self::registration::{Filling, Registration};
 pub(crate) use self::subscriber::ChangeStream;
 pub use self::subscriber::Subscriber;
 pub(crate) use self::waiters::Awaited;
@@ -45,7 +44,6 @@ use self::waiters::Waiters;
 pub use self::writer::{AnyWriter, Writer};
 use crate::key::{AsKey, Key, KeyRef};
 use crate::table::by_watch::WatchName;
-use crate::table::labels::LABELS;
 use crate::table::part::{Part, Version, Written};
 use crate::table::postings::{IndexId, IndexTable, ReleasedValues, Values};
 use crate::table::rows::Row;
@@ -67,6 +65,9 @@ struct State<K> {
 
 trait IndexFunction<K>: Send + Sync {
     fn id(&self) -> IndexId;
+    fn needs_object(&self) -> bool {
+        true
+    }
     /// `object` is the body decoded, if the caller has that.
     fn values(&self, store: &Store<K>, key: KeyRef<'_>, body: &Body<K>, object: Option<&K>)
     -> Option<Values>;
@@ -168,7 +169,7 @@ impl<K> Store<K> {
 
     /// Whether any index needs each object decoded.
     pub(crate) fn has_index_functions(&self) -> bool {
-        self.read(|table| table.indexes.iter().any(|index| index.id != LABELS))
+        self.state.read().functions.iter().any(|function| function.needs_object())
     }
 
     /// Runs the index functions whose values are missing.

@@ -75,7 +75,7 @@ type Piece<K> = (WatchName, Arc<KeyMap<Entry<K>>>);
 
 /// The objects that a store had before an index. Every writer looks after what it changes, which leaves those that nobody
 /// has changed.
-pub(super) struct Filling<K> {
+pub(crate) struct Filling<K> {
     function: Arc<dyn IndexFunction<K>>,
     pieces: Mutex<Vec<Piece<K>>>,
     /// With the pieces that are being worked on.
@@ -101,8 +101,12 @@ impl<K> Filling<K> {
         Self { function, unfinished: pieces.len().into(), pieces: pieces.into() }
     }
 
+    pub(crate) fn is_complete(&self) -> bool {
+        self.unfinished.load(Ordering::Acquire) == 0
+    }
+
     /// Takes in one piece, and says whether there was one.
-    pub(super) fn step(&self, store: &Store<K>) -> bool {
+    pub(crate) fn step(&self, store: &Store<K>) -> bool {
         let Some((watch, entries)) = self.pieces.lock().pop() else { return false };
         let id = self.function.id();
         for (key, entry) in entries.iter() {

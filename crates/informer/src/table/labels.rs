@@ -1,4 +1,4 @@
-//! Finds the objects that may match a label selector, by the index that `store::labels` keeps.
+//! Finds the objects that may match a label selector, by the index that `store::head_indexes` keeps.
 //!
 //! That index has a hash of each label's name, and one of its name with its value. Two hashes may be equal by accident,
 //! and a posting may be out of date, so whatever is found here must still be held against the selector.
@@ -38,7 +38,11 @@ impl<K> Table<K> {
         };
         if self.totals.set_aside > 0 {
             found.retain(|(_, body)| body.why_unreadable().is_none());
-            let unreadable = self.parts.iter().flat_map(|(_, part)| part.set_aside.keys());
+            let parts = match namespace {
+                Some(_) => Vec::from_iter(self.parts.covering(|| namespace)),
+                None => self.parts.iter().map(|(_, part)| part).collect(),
+            };
+            let unreadable = parts.into_iter().flat_map(|part| part.set_aside.keys());
             found.extend(unreadable.filter(is_inside).filter_map(with_body));
         }
         found

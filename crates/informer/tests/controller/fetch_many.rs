@@ -14,7 +14,7 @@ use kube_informer_testkit::{Fault, Relay, Request, Verb};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::support::{World, until, value};
+use crate::support::{Journal, World, until, value};
 
 /// What each key's last reconcile has read.
 #[derive(Clone, Default)]
@@ -184,11 +184,13 @@ async fn a_reconcile_reads_its_own_last_write_however_the_watch_lags() {
 #[tokio::test]
 async fn where_the_whole_cluster_is_forbidden_each_namespace_has_a_watch() {
     let world = World::new().await;
-    let keys = crowd(&world, 60, 20).await;
+    let keys = crowd(&world, 75, 25).await;
+    let paths = Journal::default();
     let client = tower::ServiceBuilder::new().service_fn({
-        let server = world.server.client();
+        let (server, paths) = (world.server.client(), paths.clone());
         move |request: http::Request<kube::client::Body>| {
             let server = server.clone();
+            paths.note(request.uri().path());
             async move {
                 match request.uri().path() {
                     "/api/v1/secrets" => {
@@ -201,7 +203,9 @@ async fn where_the_whole_cluster_is_forbidden_each_namespace_has_a_watch() {
     });
     let seen = Seen::by(of(&Cluster::from_client(kube::Client::new(client, "default"))));
     seen.comes_to(&keys, "1").await;
-    until(async || watches(&world) == 20).await;
+    // The first 16 names keep their own watches, since no later name is in their namespaces.
+    until(async || (25..=16 + 20).contains(&watches(&world))).await;
+    assert!(paths.count("/api/v1/secrets") > 0);
     set(&world, &keys, "2").await;
     seen.comes_to(&keys, "2").await;
 }
@@ -238,6 +242,64 @@ async fn names_are_polled_while_the_watch_is_forbidden_and_no_longer() {
     let before = tries();
     until(async || tries() > before && watches(&world) == 1).await;
     set(&world, &keys, "3").await;
+    seen.comes_to(&keys, "3").await;
+}
+
+#[tokio::test]
+async fn a_reader_that_swallows_a_failed_read_is_woken_when_the_name_can_be_read() {
+    let world = World::new().await;
+    let keys = crowd(&world, 20, 1).await;
+    let journal = Journal::of_reads(of(&world.cluster), async |map, ctx| {
+        Ok(value(&*ctx.fetch::<Secret>(("default", map.name_any())).await?.unwrap()))
+    });
+    until(async || watches(&world) == 1 && (0..20).all(|n| journal.count(&format!("n{n}: 1")) > 0)).await;
+    world.server.inject(Fault::status(500).resource("secrets").verbs([Verb::Get]).times(1)).unwrap();
+    set(&world, &keys[..1], "2").await;
+    assert!(journal.up_to("n0: 2").await.contains(&"n0: Server".to_owned()));
+}
+
+#[tokio::test]
+async fn a_secret_that_is_replaced_is_freed_though_its_reader_no_longer_gets_as_far() {
+    let world = World::new().await;
+    let keys = crowd(&world, 20, 1).await;
+    let (read, is_broken) = (Arc::new(Mutex::new(BTreeMap::new())), Arc::new(Mutex::new(false)));
+    let state = (read.clone(), is_broken.clone());
+    tokio::spawn(of(&world.cluster).run_with(state, async |map: Arc<ConfigMap>, ctx, (read, is_broken)| {
+        anyhow::ensure!(!*is_broken.lock(), "broken");
+        let secret = ctx.fetch::<Secret>(("default", map.name_any())).await?.unwrap();
+        read.lock().insert(map.name_any(), Arc::downgrade(&secret));
+        Ok(Action::done())
+    }));
+    let held = || read.lock().values().filter(|secret| secret.strong_count() > 0).count();
+    until(async || watches(&world) == 1 && held() == 20).await;
+    *is_broken.lock() = true;
+    set(&world, &keys, "2").await;
+    until(async || held() == 0).await;
+}
+
+#[tokio::test]
+async fn a_write_does_not_wait_for_a_watch_that_has_been_forbidden() {
+    let world = World::new().await;
+    let keys = crowd(&world, 20, 1).await;
+    let seen = Seen::default();
+    tokio::spawn(of(&world.cluster).run_with(seen.clone(), async |map: Arc<ConfigMap>, ctx, seen| {
+        let now = value(&*ctx.fetch::<Secret>(("default", map.name_any())).await?.unwrap());
+        seen.0.lock().insert(format!("default/{}", map.name_any()), now.clone());
+        if now != "2" {
+            return anyhow::Ok(Action::done());
+        }
+        let patch = Patch::Merge(json!({ "metadata": { "labels": { "v": "3" } } }));
+        Api::<Secret>::default_namespaced(ctx.client())
+            .patch(&map.name_any(), &Default::default(), &patch)
+            .await?;
+        // It keeps what it had read through the watch.
+        anyhow::bail!("not yet")
+    }));
+    seen.comes_to(&keys, "1").await;
+    until(async || watches(&world) == 1).await;
+    world.server.inject(Fault::status(403).resource("secrets").verbs([Verb::List, Verb::Watch])).unwrap();
+    world.server.close_watches().unwrap();
+    set(&world, &keys, "2").await;
     seen.comes_to(&keys, "3").await;
 }
 

@@ -21,7 +21,7 @@ pub(in crate::controller) struct Clients {
     pub(in crate::controller) leadership: Option<Leadership>,
 }
 
-/// For the helpers' own requests, which need no `kube::Client`. Each of those has a queue and a task.
+/// For the helpers' own requests. A `kube::Client` for each reconcile would cost a queue and a task.
 #[derive(Clone, Copy)]
 pub(in crate::controller) struct Sender<'a> {
     clients: &'a Clients,

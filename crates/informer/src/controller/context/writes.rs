@@ -270,10 +270,13 @@ impl Expected {
         let catching_up = async move {
             let health = cache.health();
             let namespaces = namespace.map_or_else(|| health.namespaces(|_| true), |one| vec![Some(one)]);
-            // A first list that is blocked may never come, and if it does, it will have the write.
+            // A first list that is blocked may never come, and if it does, it will have the write. And `fetch` does without
+            // a watch that is blocked.
+            let is_fetch = cache.server().options.is_fetch;
             let is_blocked = |namespace: &Option<String>| {
-                health.watch(namespace.as_deref(), |watch| !watch.has_listed() && watch.state.is_stuck())
-                    == Some(true)
+                health.watch(namespace.as_deref(), |watch| {
+                    (is_fetch || !watch.has_listed()) && watch.state.is_stuck()
+                }) == Some(true)
             };
             let waits =
                 namespaces.iter().filter(|it| !is_blocked(it)).map(|it| cache.catch_up(it.as_deref(), since));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use serde_json::{Value, json};
+use smallvec::SmallVec;
 
 use super::{Context, hash};
 use crate::informer::{Cache, Receipt};
@@ -25,9 +26,9 @@ pub(super) struct Owner<'a> {
 }
 
 /// The uid of the owner that an object names. Others copy labels, so to delete by one takes a [receipt](Owner::hash_with) too.
-pub(super) fn owner_uid(meta: &ObjectMeta) -> Option<String> {
-    let controller = meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
-    controller.map(|owner| &owner.uid).or_else(|| meta.labels.as_ref()?.get(OWNER)).cloned()
+pub(super) fn owner_uid(head: &Head<'_>) -> SmallVec<[String; 1]> {
+    let controller = head.owners().find(|owner| owner.controller == Some(true));
+    controller.map(|owner| owner.uid).or_else(|| head.label(OWNER)).map(str::to_owned).into_iter().collect()
 }
 
 impl<K: Resource> Context<K> {

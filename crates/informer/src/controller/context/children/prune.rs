@@ -29,7 +29,7 @@ impl<K: Resource + Send + Sync> Context<K> {
     {
         let (Some(owner), call) = (self.owner(), &self.call) else { return Ok(()) };
         call.check_server_of(&*informer.cache(), "prune")?;
-        let index = informer.by_owner(owner_uid);
+        let index = informer.by_owner(owner_uid).await;
         let found = match call.undecoded(informer, &index, owner.uid).await {
             // To miss an object that has never been readable only puts off its delete.
             Err(error) if error.kind() == ErrorKind::Unreadable => {

@@ -22,6 +22,7 @@ use crate::error::{Error, ErrorKind, of_write};
 use crate::informer::{Informer, RECEIPT, Receipt};
 use crate::key::Key;
 use crate::reflector::escape_name;
+use crate::table::Head;
 
 /// Finalizers are stored on users' objects, so neither of these can ever change.
 const BETWEEN: &str = ".children.kube-informer/";
@@ -153,7 +154,7 @@ async fn delete_all(
             let key = Key::new(meta.namespace.as_deref(), meta.name.as_deref().unwrap_or_default());
             let receipt = meta.annotations.as_ref().and_then(|all| Receipt::parse(all.get(RECEIPT)?));
             receipt.is_some_and(|it| it.owner == owner.hash_with(&key))
-                && owner_uid(meta).as_deref() == Some(owner.uid)
+                && owner_uid(&Head::Decoded(meta)).first().map(String::as_str) == Some(owner.uid)
                 && meta.deletion_timestamp.is_none()
         };
         for meta in children.into_iter().map(|child| child.metadata).filter(is_ours) {

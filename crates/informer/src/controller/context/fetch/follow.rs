@@ -8,14 +8,11 @@ use futures::future::join;
 use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Fetchable;
 use super::backoff::WatchBackoff;
 use super::name::{Mode, Name, Version};
+use super::{Fetchable, POLL_PERIOD};
 use crate::error::{Error, ErrorKind};
 use crate::informer::{Informer, READ_TIMEOUT};
-
-/// The time between two polls of one name, if there are few names.
-const POLL_PERIOD: Duration = Duration::from_secs(10);
 
 /// An informer of the one name, which has listed it.
 type Watch<'a, T> = (Informer<T>, SemaphorePermit<'a>);
@@ -66,7 +63,7 @@ impl<T: Fetchable> Name<T> {
 
     async fn keep_starting_watch(&self, backoff: &mut WatchBackoff) -> Watch<'_, T> {
         loop {
-            backoff.wait(&self.kind.fetches).await;
+            backoff.wait(Some(&self.kind.fetches.refused_names)).await;
             let permit = self.kind.fetches.watches.acquire().await.expect("the semaphore is never closed");
             self.kind.throttle.ready().await;
             match self.start_watch(permit).await {

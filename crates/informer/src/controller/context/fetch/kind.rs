@@ -3,16 +3,19 @@
 //! Each of the first few names gets a watch of its own. Past those an [`Overview`] takes over: one of the name's namespace,
 //! and past a few namespaces one of the whole cluster. Where the rights allow neither, the name is on its own again.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, Once};
 
-use super::overview::{Content, Overview, Versions};
+use super::content::Content;
+use super::overview::Overview;
+use super::versions::Versions;
 use super::{Fetchable, Fetches, Followed};
-use crate::error::{Error, describe};
-use crate::informer::unreadable;
+use crate::error::{Error, ErrorKind, describe};
+use crate::informer::{Cache, unreadable};
 use crate::key::{Key, KeyMap, shrink};
-use crate::reflector::Throttle;
+use crate::reflector::{Collection, Throttle, get_by_name};
 use crate::scope::resource_name;
 
 /// An overview receives the metadata of all objects, and there may be a hundred thousand. So it is not worth it for fewer.
@@ -23,7 +26,8 @@ pub(super) struct Kind<T: 'static> {
     pub(super) resource: String,
     pub(super) throttle: Throttle,
     pub(super) warning: Once,
-    /// An informer that the user has given, for the overviews to share.
+    is_get_forbidden: AtomicBool,
+    /// An informer that the user has given, which stands in for the overview of the whole cluster.
     pub(super) given: Option<Arc<dyn Versions>>,
     pub(super) followed: InUse<Followed<T>>,
     pub(super) contents: InUse<Content<T>>,
@@ -42,6 +46,7 @@ impl<T: Fetchable> Kind<T> {
             resource,
             throttle,
             warning: Once::new(),
+            is_get_forbidden: AtomicBool::new(false),
             given,
             followed,
             contents,
@@ -51,17 +56,22 @@ impl<T: Fetchable> Kind<T> {
 
     /// The overview of the whole cluster, if this name is to try one.
     pub(super) fn overview_of_all(self: &Arc<Self>, key: &Key) -> Option<Arc<Overview<T>>> {
-        let has_many_namespaces = |namespace: &str| {
-            self.given.is_none()
-                && self.overviews.len() >= FEW
-                && self.overviews.get(&namespace.into()).is_none()
-        };
-        self.overview("", self.is_one_of_many(key) && key.namespace().is_none_or(has_many_namespaces))
+        if let Some(given) = &self.given {
+            given.cache().health().watch(key.namespace(), |_| ())?;
+            return self.overview("", true);
+        }
+        let is_one_too_many =
+            |namespace: &str| self.overviews.len() >= FEW && self.overviews.get(&namespace.into()).is_none();
+        self.overview("", self.is_one_of_many(key) && key.namespace().is_none_or(is_one_too_many))
     }
 
-    /// The same for its namespace.
-    pub(super) fn overview_of_namespace(self: &Arc<Self>, key: &Key) -> Option<Arc<Overview<T>>> {
-        self.overview(key.namespace()?, self.is_one_of_many(key))
+    /// The same for its namespace. None is started where it would only fail as that of the whole cluster does.
+    pub(super) fn overview_of_namespace(
+        self: &Arc<Self>,
+        key: &Key,
+        is_hopeless: bool,
+    ) -> Option<Arc<Overview<T>>> {
+        self.overview(key.namespace()?, !is_hopeless && self.is_one_of_many(key))
     }
 
     fn overview(self: &Arc<Self>, namespace: &str, is_to_start: bool) -> Option<Arc<Overview<T>>> {
@@ -76,7 +86,29 @@ impl<T: Fetchable> Kind<T> {
         let most = self.fetches.options.max_watches;
         let others = (self.followed.len() + self.contents.len())
             .saturating_sub(self.followed.get(key).map_or(0, |_| 1));
-        self.given.is_some() || (most > 0 && others >= FEW.min(most))
+        most > 0 && others >= FEW.min(most)
+    }
+
+    /// The object as JSON. A get is the quicker, and a list of the one name needs no right that the informer lacks.
+    pub(super) async fn request(&self, key: &Key, informer: &dyn Cache) -> Result<Option<Vec<u8>>, Error> {
+        if !self.is_get_forbidden.load(Ordering::Relaxed) {
+            let collection = Collection::of::<T>(&T::DynamicType::default(), key.namespace());
+            match get_by_name(
+                &self.fetches.connection,
+                &self.throttle,
+                &collection,
+                key.name(),
+                T::metadata_api(),
+            )
+            .await
+            {
+                Err(error) if error.kind() == ErrorKind::Forbidden => {
+                    self.is_get_forbidden.store(true, Ordering::Relaxed)
+                }
+                result => return result,
+            }
+        }
+        Ok(informer.server().whole(key).await?.map(|object| object.to_string().into_bytes()))
     }
 
     pub(super) fn decode(&self, key: &Key, json: &[u8]) -> Result<Arc<T>, Error> {

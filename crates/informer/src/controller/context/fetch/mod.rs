@@ -1,10 +1,12 @@
 //! Tracked reads of single objects that no informer has. `kind` says how a name is followed.
 
 mod backoff;
+mod content;
 mod follow;
 mod kind;
 mod name;
 mod overview;
+mod versions;
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
@@ -19,9 +21,11 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
+use self::content::Content;
 use self::kind::Kind;
 use self::name::Name;
-use self::overview::{Content, Versions};
+use self::overview::{Overview, State};
+use self::versions::Versions;
 use super::{Call, Read, Tracked};
 use crate::cluster::Cluster;
 use crate::controller::keys::Waker;
@@ -34,6 +38,8 @@ use crate::reflector::Answer;
 use crate::scope::{check_key, resource_name};
 use crate::task::Task;
 
+/// The time between two polls of one name, if there are few names.
+const POLL_PERIOD: Duration = Duration::from_secs(10);
 /// The least time between two polls of any names.
 const POLLS_APART: Duration = Duration::from_millis(20);
 /// The least time between two tries of watches that were refused. Each try is up to three requests.
@@ -70,7 +76,8 @@ pub(in crate::controller) struct Fetches {
     watches: Semaphore,
     namespace_watches: Semaphore,
     polls: Pace,
-    refused_watches: Pace,
+    refused_names: Pace,
+    refused_namespaces: Pace,
 }
 
 /// Keeps requests apart.
@@ -104,7 +111,8 @@ impl Fetches {
             options,
             kinds: Mutex::default(),
             polls: Pace::new(POLLS_APART),
-            refused_watches: Pace::new(REFUSED_WATCHES_APART),
+            refused_names: Pace::new(REFUSED_WATCHES_APART),
+            refused_namespaces: Pace::new(REFUSED_WATCHES_APART),
         }
     }
 
@@ -158,16 +166,15 @@ impl Call {
             Error::new(ErrorKind::Invalid, format!("cannot fetch {resource} {key:?}: {why}"))
         })?;
         let kind = self.services.fetches.kind::<T>();
-        for choose in [Kind::overview_of_all, Kind::overview_of_namespace] {
-            let Some(overview) = choose(&kind, key) else { continue };
-            self.track(|| {
-                overview.add_reader(&self.key);
-                [Read(overview.clone(), Topic::default())]
-            });
-            let Some(versions) = overview.versions().await else { continue };
+        let mut tried = self.try_overview(kind.overview_of_all(key), key).await;
+        if !matches!(tried, Some((_, State::Working(_)))) {
+            let is_hopeless = matches!(tried, Some((_, State::Failing)));
+            tried = self.try_overview(kind.overview_of_namespace(key, is_hopeless), key).await;
+        }
+        if let Some((overview, State::Working(versions))) = tried {
             let content = kind.contents.get_or_make(key, || Content::new(&kind, key));
             self.track(|| [Read(content.clone(), Topic::default())]);
-            return content.read(&*versions, self).await;
+            return content.read(&overview, &versions, self).await;
         }
         let followed = kind.followed.get_or_make(key, || {
             let name = Arc::new(Name::new(&kind, key));
@@ -178,5 +185,19 @@ impl Call {
             [Read(followed.clone(), Topic::default())]
         });
         followed.name.read(&self.key, self.term_began).await
+    }
+
+    async fn try_overview<T: Fetchable>(
+        &self,
+        overview: Option<Arc<Overview<T>>>,
+        key: &Key,
+    ) -> Option<(Arc<Overview<T>>, State)> {
+        let overview = overview?;
+        self.track(|| {
+            overview.add_reader(&self.key);
+            [Read(overview.clone(), Topic::default())]
+        });
+        let state = overview.state(&self.key, key).await;
+        Some((overview, state))
     }
 }

@@ -1,57 +1,39 @@
 //! One watch for many names: it shows which version each object has, in a namespace or in the whole cluster.
 //!
 //! A fetch is then a tracked read of that informer, with all that such a read promises. The object itself is a
-//! [`Content`], which is read from the server when the informer shows another version than the one that is kept.
+//! `Content`, which is read from the server when the informer shows another version than the one that is kept.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::StreamExt;
+use futures::future::join;
 use imbl::OrdSet;
-use kube::Resource;
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::Fetchable;
-use super::backoff::WatchBackoff;
+use super::backoff::{WatchBackoff, is_refusal};
 use super::kind::Kind;
 use super::name::Version;
-use crate::controller::context::{Call, Tracked};
-use crate::controller::keys::Wake;
+use super::versions::Versions;
+use super::{Fetchable, POLL_PERIOD};
+use crate::controller::context::Tracked;
+use crate::controller::keys::{Cause, Wake};
 use crate::controller::sources::Topic;
-use crate::coop::time_sliced;
-use crate::error::{Error, ErrorKind};
-use crate::informer::{Cache, Informer, READ_TIMEOUT};
+use crate::coop::{time_sliced, yield_if_due};
+use crate::error::Error;
+use crate::health::Health;
+use crate::informer::{Cache, READ_TIMEOUT};
 use crate::key::Key;
-use crate::reflector::{Collection, get_by_name};
 use crate::signal::Signal;
-use crate::table::Head;
 use crate::task::Task;
 
-/// An informer of any type, of which only the versions matter.
-pub(in crate::controller) trait Versions: Send + Sync {
-    fn cache(&self) -> Arc<dyn Cache>;
-    /// A tracked read.
-    fn of<'a>(&'a self, key: &'a Key, call: &'a Call) -> BoxFuture<'a, Result<Version, Error>>;
-}
-
-impl<T: Resource + Send + Sync + 'static> Versions for Informer<T> {
-    fn cache(&self) -> Arc<dyn Cache> {
-        Informer::cache(self)
-    }
-
-    fn of<'a>(&'a self, key: &'a Key, call: &'a Call) -> BoxFuture<'a, Result<Version, Error>> {
-        Box::pin(async move {
-            if let Some(cached) = call.child(self, key).await? {
-                return Ok(Version::of(key, Some(cached.head())));
-            }
-            // This waits for an object that is only late. If the informer never had it, nor would it tell of its delete.
-            let object = call.get(self, key).await?;
-            Ok(Version::of(key, object.as_ref().map(|object| Head::Decoded(object.meta()))))
-        })
-    }
-}
+/// With the right to list and none to watch, an informer is live for a moment. So after a refusal it must stay live for
+/// this long, or each try would move every reader here and back.
+const TRIAL: Duration = Duration::from_secs(3);
 
 /// Its task runs for as long as a key has tried it, also in vain.
 pub(super) struct Overview<T: 'static> {
@@ -63,42 +45,73 @@ struct Shared<T: 'static> {
     kind: Arc<Kind<T>>,
     /// Empty for the whole cluster.
     namespace: Key,
-    state: Signal<State>,
+    state: Signal<Option<State>>,
     /// They are woken when it begins or ceases to work, and so choose anew.
     readers: Mutex<OrdSet<Key>>,
+    /// The readers whose fetch has failed or was cancelled, each with one such name. No change need ever wake them.
+    unanswered: Signal<BTreeMap<Key, Key>>,
 }
 
-enum State {
-    Starting,
+#[derive(Clone)]
+pub(super) enum State {
     Working(Arc<dyn Versions>),
+    /// By the rights, so a narrower watch may work.
+    Refused,
     Failing,
 }
 
 impl<T: Fetchable> Overview<T> {
     pub(super) fn start(kind: &Arc<Kind<T>>, namespace: &Key) -> Self {
-        let (kind, namespace, state) = (kind.clone(), namespace.clone(), Signal::new(State::Starting));
-        let shared = Arc::new(Shared { kind, namespace, state, readers: Mutex::default() });
-        Self { _task: Task::spawn(time_sliced(shared.clone().run())), shared }
+        let (state, readers, unanswered) = Default::default();
+        let shared =
+            Arc::new(Shared { kind: kind.clone(), namespace: namespace.clone(), state, readers, unanswered });
+        let own = shared.clone();
+        let work = async move { _ = join(own.keep_watching(), own.wake_the_unanswered()).await };
+        Self { _task: Task::spawn(time_sliced(work)), shared }
     }
 
     pub(super) fn add_reader(&self, reader: &Key) {
         self.shared.readers.lock().insert(reader.clone());
     }
 
-    /// `None` if it does not work at present.
-    pub(super) async fn versions(&self) -> Option<Arc<dyn Versions>> {
-        let look = |state: &State| match state {
-            State::Starting => None,
-            State::Working(versions) => Some(Some(versions.clone())),
-            State::Failing => Some(None),
-        };
-        self.shared.state.until(look).await
+    /// It waits until the first try has ended.
+    pub(super) async fn state(&self, reader: &Key, name: &Key) -> State {
+        let unanswered = self.unanswered(reader, name);
+        let state = self.shared.state.until(Option::clone).await;
+        unanswered.answered();
+        state
+    }
+
+    pub(super) fn unanswered<'a>(&'a self, reader: &'a Key, name: &'a Key) -> Unanswered<'a, T> {
+        Unanswered { shared: &self.shared, reader, name }
+    }
+}
+
+/// If it is dropped, its reader is woken once the name can be read.
+pub(super) struct Unanswered<'a, T: 'static> {
+    shared: &'a Shared<T>,
+    reader: &'a Key,
+    name: &'a Key,
+}
+
+impl<T> Unanswered<'_, T> {
+    pub(super) fn answered(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl<T> Drop for Unanswered<'_, T> {
+    fn drop(&mut self) {
+        if self.shared.readers.lock().contains(self.reader) {
+            self.shared.unanswered.modify(|all| all.insert(self.reader.clone(), self.name.clone()));
+        }
     }
 }
 
 impl<T: Fetchable> Tracked for Overview<T> {
     fn release(&self, _: Topic, reader: &Key) {
         self.shared.readers.lock().remove(reader);
+        self.shared.unanswered.modify(|all| all.remove(reader));
     }
 
     fn cache(&self) -> Option<Arc<dyn Cache>> {
@@ -112,16 +125,21 @@ impl<T> Drop for Overview<T> {
     }
 }
 
+/// Why waiting for it is of no use, if that is so.
+fn why_stuck(health: &Health) -> Option<Error> {
+    let status = health.status();
+    status.cause().filter(|_| status.state().is_stuck()).cloned()
+}
+
 impl<T: Fetchable> Shared<T> {
     fn namespace(&self) -> Option<&str> {
         Some(self.namespace.as_str()).filter(|namespace| !namespace.is_empty())
     }
 
-    async fn run(self: Arc<Self>) {
+    async fn keep_watching(&self) {
         let (fetches, mut backoff) = (&self.kind.fetches, WatchBackoff::default());
         loop {
-            let is_counted = self.kind.given.is_none() && self.namespace().is_some();
-            let permit = match is_counted.then(|| fetches.namespace_watches.try_acquire()) {
+            let permit = match self.namespace().map(|_| fetches.namespace_watches.try_acquire()) {
                 Some(Err(_)) => {
                     self.set(State::Failing).await;
                     fetches.namespace_watches.acquire().await.ok()
@@ -132,23 +150,25 @@ impl<T: Fetchable> Shared<T> {
             let Err(error) = self.work_until_stuck().await;
             drop(permit);
             tracing::debug!("cannot watch the metadata of {} for fetch: {error}", self.kind.resource);
-            self.set(State::Failing).await;
+            self.set(if is_refusal(&error) { State::Refused } else { State::Failing }).await;
             backoff.fail(&error, began.elapsed());
-            backoff.wait(fetches).await;
+            backoff.wait(self.namespace().map(|_| &fetches.refused_namespaces)).await;
         }
     }
 
     async fn work_until_stuck(&self) -> Result<Infallible, Error> {
         let namespace = self.namespace();
-        let versions: Arc<dyn Versions> = self.kind.given.clone().unwrap_or_else(|| {
-            let all = self.kind.fetches.cluster().informer::<T>().only_versions();
-            Arc::new(namespace.into_iter().fold(all, |all, namespace| all.namespace(namespace)).start())
-        });
+        let versions: Arc<dyn Versions> =
+            self.kind.given.clone().filter(|_| namespace.is_none()).unwrap_or_else(|| {
+                let all = self.kind.fetches.cluster().informer::<T>().only_versions();
+                Arc::new(namespace.into_iter().fold(all, |all, namespace| all.namespace(namespace)).start())
+            });
         let cache = versions.cache();
         let health = cache.health();
-        let mut live = pin!(health.until(|| match health.is_live(namespace) {
-            true => Some(Ok(())),
-            false => health.check(namespace).err().map(Err),
+        let mut live = pin!(health.until(|| if health.is_live(None) {
+            Some(Ok(()))
+        } else {
+            why_stuck(health).map(Err)
         }));
         match timeout(READ_TIMEOUT, &mut live).await {
             Ok(result) => result?,
@@ -158,32 +178,74 @@ impl<T: Fetchable> Shared<T> {
                 live.await?;
             }
         }
+        let mut stuck = pin!(health.until(|| why_stuck(health)));
+        if self.state.read(|state| matches!(state, Some(State::Refused)))
+            && let Ok(error) = timeout(TRIAL, &mut stuck).await
+        {
+            return Err(error);
+        }
+        let mut changes = versions.changes();
         self.set(State::Working(versions)).await;
         self.take_over().await;
-        Err(health.until(|| health.check(namespace).err()).await)
+        loop {
+            let change = tokio::select! {
+                biased;
+                error = &mut stuck => return Err(error),
+                change = changes.next() => change.flatten(),
+            };
+            if let Some((content, version)) =
+                change.and_then(|(key, version)| Some((self.kind.contents.get(&key)?, version)))
+            {
+                content.forget_unless(version).await;
+            }
+            yield_if_due().await;
+        }
+    }
+
+    fn covers(&self, key: &Key) -> bool {
+        self.namespace().is_none() || key.namespace() == self.namespace()
     }
 
     async fn set(&self, new: State) {
-        let is_failing = matches!(new, State::Failing);
-        match self.state.modify(|state| std::mem::replace(state, new)) {
-            State::Starting => {}
-            State::Failing if is_failing => {}
-            _ => self.wake(self.readers()).await,
+        let is_working = matches!(new, State::Working(_));
+        let old = self.state.modify(|state| state.replace(new));
+        let was_working = matches!(old, Some(State::Working(_)));
+        if old.is_some() && is_working != was_working {
+            self.wake(self.readers()).await;
+        }
+        if was_working {
+            for (_, content) in self.kind.contents.all().into_iter().filter(|(key, _)| self.covers(key)) {
+                content.forget_unless(Version::Absent).await;
+                yield_if_due().await;
+            }
         }
     }
 
     /// Wakes those who have a narrower watch, or none. That ends when the last of them has come here.
     async fn take_over(&self) {
-        let namespace = self.namespace();
-        for (key, followed) in self.kind.followed.all() {
-            if namespace.is_none() || key.namespace() == namespace {
-                self.wake(followed.name.readers()).await;
-            }
+        for (_, followed) in self.kind.followed.all().into_iter().filter(|(key, _)| self.covers(key)) {
+            self.wake(followed.name.readers()).await;
         }
         for (_, other) in self.kind.overviews.all() {
-            if namespace.is_none() && other.shared.namespace().is_some() {
+            if self.namespace().is_none() && other.shared.namespace().is_some() {
                 self.wake(other.shared.readers()).await;
             }
+        }
+    }
+
+    /// It tries one of their names from time to time, so an outage does not run them all again and again.
+    async fn wake_the_unanswered(&self) {
+        for turn in 0_usize.. {
+            self.unanswered.until(|all| (!all.is_empty()).then_some(())).await;
+            sleep(POLL_PERIOD).await;
+            let name = self.unanswered.read(|all| all.values().nth(turn % all.len().max(1)).cloned());
+            if let (Some(name), State::Working(versions)) = (name, self.state.until(Option::clone).await)
+                && self.kind.request(&name, &*versions.cache()).await.is_err()
+            {
+                continue;
+            }
+            let readers = self.unanswered.modify(std::mem::take).into_keys();
+            self.kind.fetches.waker.wake_each(readers, &Wake::Urgent(Cause::Readable)).await;
         }
     }
 
@@ -193,62 +255,5 @@ impl<T: Fetchable> Shared<T> {
 
     async fn wake(&self, readers: OrdSet<Key>) {
         self.kind.fetches.waker.wake_each(readers, &Wake::Low).await;
-    }
-}
-
-/// The object of one name, for as long as a key has read it through an overview.
-pub(super) struct Content<T: 'static> {
-    kind: Arc<Kind<T>>,
-    key: Key,
-    /// Locked during the request, which serves all who read the name at that moment.
-    object: tokio::sync::Mutex<Option<Arc<T>>>,
-}
-
-impl<T: Fetchable> Content<T> {
-    pub(super) fn new(kind: &Arc<Kind<T>>, key: &Key) -> Self {
-        Self { kind: kind.clone(), key: key.clone(), object: Default::default() }
-    }
-
-    /// The object at the version that the informer shows, or a later one.
-    pub(super) async fn read(&self, versions: &dyn Versions, call: &Call) -> Result<Option<Arc<T>>, Error> {
-        let key = &self.key;
-        let shown = versions.of(key, call).await?;
-        let is_shown = |object: &Arc<T>| {
-            shown != Version::Present(None) && shown == Version::of(key, Some(Head::Decoded(object.meta())))
-        };
-        let of_own_watch = || self.kind.followed.get(key)?.name.watch()?.get(key);
-        let mut kept = self.object.lock().await;
-        *kept = kept.take().or_else(of_own_watch).filter(is_shown);
-        if kept.is_none() && shown != Version::Absent {
-            let json = Box::pin(self.request(&*versions.cache())).await?;
-            *kept = json.map(|json| self.kind.decode(key, &json)).transpose()?;
-        }
-        Ok(kept.clone())
-    }
-
-    /// A get is the quicker. A list of the one name needs no right that the informer lacks.
-    async fn request(&self, informer: &dyn Cache) -> Result<Option<Vec<u8>>, Error> {
-        let (Kind { fetches, throttle, .. }, key) = (&*self.kind, &self.key);
-        let collection = Collection::of::<T>(&T::DynamicType::default(), key.namespace());
-        match get_by_name(&fetches.connection, throttle, &collection, key.name(), T::metadata_api()).await {
-            Err(error) if error.kind() == ErrorKind::Forbidden => {
-                Ok(informer.server().whole(key).await?.map(|object| object.to_string().into_bytes()))
-            }
-            result => result,
-        }
-    }
-}
-
-impl<T: Fetchable> Tracked for Content<T> {
-    fn release(&self, _: Topic, _: &Key) {}
-
-    fn cache(&self) -> Option<Arc<dyn Cache>> {
-        None
-    }
-}
-
-impl<T> Drop for Content<T> {
-    fn drop(&mut self) {
-        self.kind.contents.forget(&self.key);
     }
 }
