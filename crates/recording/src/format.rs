@@ -1,6 +1,7 @@
 //! What the lines of a recording hold.
 
-use std::{borrow::Cow, time::SystemTime};
+use std::borrow::Cow;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -96,13 +97,16 @@ pub struct Resource {
     /// Other names for it, such as `cm`.
     #[serde(default)]
     pub aliases: Vec<String>,
+    /// The name of the one object of this type that the run selects, where its scope does not say so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<String>,
 }
 
 impl Resource {
     /// A type without aliases.
     pub fn new(group: &str, version: &str, kind: &str, plural: &str, namespaced: bool) -> Self {
         let [group, version, kind, plural] = [group, version, kind, plural].map(str::to_owned);
-        Self { group, version, kind, plural, namespaced, aliases: Vec::new() }
+        Self { group, version, kind, plural, namespaced, aliases: Vec::new(), only: None }
     }
 
     /// `configmaps`, `deployments.apps`.
@@ -132,12 +136,16 @@ pub struct Pop {
     pub deltas: Vec<Delta>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) note: Option<Note>,
+    /// The line is there only because the run goes on in another file.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rotation: bool,
 }
 
 impl Pop {
     /// A Pop without deltas, outside the first list.
     pub fn new(time: SystemTime, resource: usize, key: &str) -> Self {
-        Self { time, resource, key: key.to_owned(), initial: false, deltas: Vec::new(), note: None }
+        let key = key.to_owned();
+        Self { time, resource, key, initial: false, deltas: Vec::new(), note: None, rotation: false }
     }
 }
 
@@ -187,7 +195,8 @@ mod rfc3339 {
     use std::time::SystemTime;
 
     use jiff::Timestamp;
-    use serde::{Deserialize, Deserializer, Serializer, ser::Error};
+    use serde::ser::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
 
     pub(super) fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
         let time = Timestamp::try_from(*time).map_err(S::Error::custom)?;

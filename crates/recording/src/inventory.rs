@@ -6,17 +6,13 @@
 //!    they share shows that it is the same.
 //! 2. An object is gone only if the later list of its type is whole, and new only if an earlier one was.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
-    time::{Duration, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 
-use crate::{
-    cluster::ClusterId,
-    format::{Note, Pop, Record, Resource},
-};
+use crate::cluster::ClusterId;
+use crate::format::{Note, Pop, Record, Resource};
 
 /// By how much the recorder's clock and the server's may differ.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
@@ -87,6 +83,8 @@ pub struct Inventory<T> {
 struct Run {
     /// By position. With several names, a type has a position for each.
     types: Vec<String>,
+    /// The types of which it selects one object, with that one's key.
+    only: BTreeMap<String, String>,
     listed_positions: BTreeSet<usize>,
     /// The time of its first record.
     started: Option<SystemTime>,
@@ -98,6 +96,19 @@ struct Run {
     listed_uids: HashSet<String>,
     /// They exist, and are not in the list.
     set_aside: BTreeSet<Id>,
+}
+
+impl Run {
+    fn set_types(&mut self, types: &[Resource]) {
+        self.types = types.iter().map(Resource::full_name).collect();
+        self.only = types.iter().filter_map(|it| Some((it.full_name(), it.only.clone()?))).collect();
+    }
+
+    /// Whether a whole list of the type has the object, if it exists.
+    fn would_list(&self, name: &str, key: &str) -> bool {
+        self.only.get(name).is_none_or(|only| only == key)
+            && !self.set_aside.contains(&(name.to_owned(), key.to_owned()))
+    }
 }
 
 impl<T> Default for Inventory<T> {
@@ -125,14 +136,13 @@ impl<T: Identity> Inventory<T> {
         if let Some(time) = record.time().filter(|_| self.run.started.is_none()) {
             self.begin_run(time, record);
         }
-        let names = |types: &[Resource]| types.iter().map(Resource::full_name).collect();
         match record {
             Record::Run(types) => {
                 let gone = self.end_run();
-                self.run.types = names(types);
+                self.run.set_types(types);
                 return gone;
             }
-            Record::Types(_, types) => self.run.types = names(types),
+            Record::Types(_, types) => self.run.set_types(types),
             Record::Damaged(_) => self.run.is_damaged = true,
             Record::Note(_, position, Note::Listed) if !self.run.is_damaged => {
                 let Run { types, listed_positions, listed, .. } = &mut self.run;
@@ -164,9 +174,9 @@ impl<T: Identity> Inventory<T> {
             listed.extend(types.iter().cloned());
         }
         let mut gone = self.take_unlisted();
-        let Run { started, is_same_cluster, listed, listed_uids, set_aside, .. } =
+        let Run { started, is_same_cluster, listed, listed_uids, set_aside, only, .. } =
             std::mem::take(&mut self.run);
-        self.once_listed.extend(listed);
+        self.once_listed.extend(listed.into_iter().filter(|name| !only.contains_key(name)));
         // Such an object is not new when a later run has it.
         set_aside.iter().for_each(|(name, _)| _ = self.once_listed.remove(name));
         if !listed_uids.is_empty() {
@@ -280,8 +290,7 @@ impl<T: Identity> Inventory<T> {
     fn take_unlisted(&mut self) -> Vec<(Id, T)> {
         let mut gone = Vec::new();
         for (name, objects) in self.earlier.iter_mut().filter(|(name, _)| self.run.listed.contains(*name)) {
-            let unlisted =
-                objects.extract_if(.., |key, _| !self.run.set_aside.contains(&(name.clone(), key.clone())));
+            let unlisted = objects.extract_if(.., |key, _| self.run.would_list(name, key));
             gone.extend(unlisted.map(|(key, (object, _))| ((name.clone(), key), object)));
         }
         gone

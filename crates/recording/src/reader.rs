@@ -1,48 +1,41 @@
-//! Reading a recording. Damage costs the line that it is in, and no other.
+//! Reading a recording, one file after the other. Damage costs the line that it is in, or the rest of its frame.
 
-use std::fs::{File, TryLockError};
-use std::io::{self, BufRead, BufReader, Chain, Cursor, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::io::{self, BufRead, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
 
 use crate::error::Error;
 use crate::format::{Line, Record};
-use crate::header::{BYTE_ORDER_MARK, POP_START, RUN_START, START_LENGTH, check_start, is_header};
+use crate::header::{BYTE_ORDER_MARK, POP_START, RUN_START, is_header};
+use crate::part::Part;
+use crate::recording::Recording;
 use crate::runs::Runs;
+use crate::seams::Seams;
 
-/// The records of a file, in order. A bad line is a [`Record::Damaged`]. It ends after the first error.
-#[derive(Debug)]
+/// The records of a recording, in order. A bad line is a [`Record::Damaged`]. It ends after the first error.
 pub struct Reader {
-    path: PathBuf,
-    /// The start, which has been checked, and the rest.
-    input: Chain<Cursor<Vec<u8>>, BufReader<File>>,
+    /// Never empty.
+    parts: Vec<Arc<Part>>,
+    /// The position of the part that is being read, its text, and the number of its last line.
+    current: usize,
+    text: Option<Box<dyn BufRead + Send>>,
     line: usize,
-    /// The bytes that have been read.
-    offset: u64,
+    seams: Seams,
     runs: Runs,
     cut_off: bool,
+    unclosed: bool,
     has_ended: bool,
 }
 
 impl Reader {
-    /// Opens a recording and checks its format and version.
+    /// Reads all of [`Recording::open`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let open = || -> io::Result<_> {
-            let (mut input, mut start) = (BufReader::new(File::open(path)?), Vec::new());
-            input.by_ref().take(START_LENGTH).read_to_end(&mut start)?;
-            check_start(&start)?;
-            Ok(Cursor::new(start).chain(input))
-        };
-        Ok(Self {
-            path: path.to_owned(),
-            input: open().map_err(|error| Error::caused_by(path, error))?,
-            line: 0,
-            offset: 0,
-            runs: Runs::default(),
-            cut_off: false,
-            has_ended: false,
-        })
+        Ok(Recording::open(path)?.records())
+    }
+
+    pub(crate) fn new(parts: Vec<Arc<Part>>) -> Self {
+        let (current, text, line, seams, runs, cut_off, unclosed, has_ended) = Default::default();
+        Self { parts, current, text, line, seams, runs, cut_off, unclosed, has_ended }
     }
 
     /// Once the records have run out: whether the last one was incomplete, and so left out.
@@ -50,66 +43,94 @@ impl Reader {
         self.cut_off
     }
 
-    /// Whether a [`Writer`](crate::Writer) has the file now.
-    pub fn has_a_writer(&self) -> bool {
-        let file = self.input.get_ref().1.get_ref();
-        matches!(file.try_lock_shared().map(|()| file.unlock()), Err(TryLockError::WouldBlock))
+    /// Once the records have run out: whether the compressed data lacks its end.
+    pub fn is_unclosed(&self) -> bool {
+        self.unclosed
     }
 
-    /// How much of the file has been read, from 0 to 1. `None` for a pipe.
+    /// How much has been read, from 0 to 1. `None` for a pipe.
     pub fn progress(&self) -> Option<f64> {
-        let length = self.input.get_ref().1.get_ref().metadata().ok()?.len();
-        (length > 0).then(|| self.offset as f64 / length as f64)
+        let length = |parts: &[Arc<Part>]| parts.iter().map(|part| part.length).sum::<Option<u64>>();
+        let read = length(&self.parts[..self.current])? + self.parts[self.current].position();
+        length(&self.parts).filter(|all| *all > 0).map(|all| read as f64 / all as f64)
     }
 
-    /// The times of the first and the last Pop or note, read from the two ends of the file. `None` if it has neither.
-    pub fn span(path: impl AsRef<Path>) -> Result<Option<[SystemTime; 2]>, Error> {
-        let path = path.as_ref();
-        let first = Self::open(path)?.map_while(Result::ok).find_map(|record| record.time());
-        let Some(first) = first else { return Ok(None) };
-        let last = File::open(path)
-            .and_then(|mut file| last_time(&mut file))
-            .map_err(|error| Error::caused_by(path, error))?;
-        Ok(Some([first, last.unwrap_or(first)]))
-    }
-
-    /// Says whether there was a line.
-    fn read_line(&mut self) -> io::Result<bool> {
+    fn read_line(&mut self) -> io::Result<()> {
+        let text = match &mut self.text {
+            Some(text) => text,
+            None => self.text.insert(self.parts[self.current].text_from(0)?),
+        };
         let mut line = Vec::new();
-        if self.input.read_until(b'\n', &mut line)? == 0 {
-            return Ok(false);
+        match text.read_until(b'\n', &mut line) {
+            Ok(0) => self.end_part(),
+            Ok(_) => self.parse(&line)?,
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                self.parse(&line)?;
+                self.unclosed = true;
+                self.end_part();
+            }
+            Err(error) if error.kind() == ErrorKind::InvalidData => {
+                self.line += 1;
+                self.lose(&format!("{error}; the lines around it may be wrong or missing"));
+            }
+            Err(error) => return Err(error),
         }
-        (self.line, self.offset) = (self.line + 1, self.offset + line.len() as u64);
-        let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line);
+        Ok(())
+    }
+
+    fn end_part(&mut self) {
+        if self.current + 1 == self.parts.len() {
+            self.seams.release(&mut self.runs);
+            self.has_ended = true;
+        } else if std::mem::take(&mut self.cut_off) | std::mem::take(&mut self.unclosed) {
+            // The next call comes here again, so that this is told of the right file.
+            self.text = Some(Box::new(io::empty()));
+            self.lose("the file is cut off there");
+        } else {
+            (self.current, self.text, self.line) = (self.current + 1, None, 0);
+        }
+    }
+
+    fn parse(&mut self, line: &[u8]) -> io::Result<()> {
+        self.line += 1;
+        let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
         match serde_json::from_slice(line) {
-            Ok(parsed) => self.runs.take(self.line, parsed),
+            Ok(parsed) => self.take(parsed),
             // Rotated files that were put together have a header each.
             Err(_) if line.trim_ascii().is_empty() || is_header(line)? => {}
             Err(error) => self.salvage(line, error.column()),
         }
-        Ok(true)
+        Ok(())
+    }
+
+    fn take(&mut self, line: Line<'static>) {
+        self.seams.take(self.line, line, &mut self.runs);
+    }
+
+    fn lose(&mut self, why: &str) {
+        self.seams.lose(self.line, why, &mut self.runs);
     }
 
     /// Where a line feed was destroyed, the line begins or ends with a whole record.
     fn salvage(&mut self, line: &[u8], column: usize) {
-        let mut values = serde_json::Deserializer::from_slice(line).into_iter::<Line<'_>>();
+        let mut values = serde_json::Deserializer::from_slice(line).into_iter::<Line<'static>>();
         let first = values.next().and_then(Result::ok);
         let rest = &line[if first.is_some() { values.byte_offset() } else { 0 }..];
         let last = [POP_START, RUN_START].into_iter().find_map(|start| {
             let at = rest.windows(start.len()).rposition(|bytes| bytes == start)?;
-            serde_json::from_slice::<Line<'_>>(&rest[at..]).ok()
+            serde_json::from_slice::<Line<'static>>(&rest[at..]).ok()
         });
         if let Some(first) = first {
-            self.runs.take(self.line, first);
+            self.take(first);
         }
         if line.ends_with(b"\n") || last.is_some() {
             // The parser's own message can quote the line.
-            self.runs.lose(self.line, &format!("no valid record at column {column}"));
+            self.lose(&format!("no valid record at column {column}"));
         } else {
             self.cut_off = true;
         }
         if let Some(last) = last {
-            self.runs.take(self.line, last);
+            self.take(last);
         }
     }
 }
@@ -119,46 +140,25 @@ impl Iterator for Reader {
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
-            if let Some(record) = self.runs.next_record() {
-                return Some(Ok(record));
+            match self.runs.next_record() {
+                Some(Record::Damaged(words)) if self.parts.len() > 1 => {
+                    let name = self.parts[self.current].path.file_name().unwrap_or_default().display();
+                    return Some(Ok(Record::Damaged(format!("in {name}, {words}"))));
+                }
+                Some(record) => return Some(Ok(record)),
+                None if self.has_ended => return None,
+                None => {}
             }
-            if self.has_ended {
-                return None;
-            }
-            let read = self.read_line();
-            self.has_ended = !matches!(read, Ok(true));
-            if let Err(error) = read {
-                return Some(Err(Error::caused_by(&self.path, error)));
+            if let Err(error) = self.read_line() {
+                self.has_ended = true;
+                return Some(Err(Error::caused_by(&self.parts[self.current].path, error)));
             }
         }
     }
 }
 
-/// It looks at only a few lines, since a file can end in a cut one, or in runs that recorded nothing.
-fn last_time(file: &mut File) -> io::Result<Option<SystemTime>> {
-    let mut end = file.metadata()?.len();
-    for _ in 0..100 {
-        let start = last_line_start(file, end)?;
-        file.seek(SeekFrom::Start(start))?;
-        if let Ok(Line::Pop(pop)) = serde_json::from_reader(BufReader::new((&*file).take(end - start))) {
-            return Ok(Some(pop.time));
-        }
-        end = start.saturating_sub(1);
+impl std::fmt::Debug for Reader {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Reader at line {} of {}", self.line, self.parts[self.current].path.display())
     }
-    Ok(None)
-}
-
-pub(crate) fn last_line_start(file: &mut File, mut end: u64) -> io::Result<u64> {
-    let mut buffer = [0; 8192];
-    while end > 0 {
-        let start = end.saturating_sub(buffer.len() as u64);
-        let block = &mut buffer[..(end - start) as usize];
-        file.seek(SeekFrom::Start(start))?;
-        file.read_exact(block)?;
-        if let Some(at) = block.iter().rposition(|&byte| byte == b'\n') {
-            return Ok(start + at as u64 + 1);
-        }
-        end = start;
-    }
-    Ok(0)
 }
