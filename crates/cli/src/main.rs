@@ -2,6 +2,7 @@
 
 mod args;
 mod cluster;
+mod completion;
 mod field_path;
 mod lab;
 mod render;
@@ -20,7 +21,7 @@ mod watch;
 
 use anyhow::Result;
 use args::{Cli, Command, UsageError};
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use render::summary::Verdict;
 use stdout::PipeClosed;
 
@@ -28,6 +29,9 @@ use stdout::PipeClosed;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
+    if let Some(answer) = completion::answer_kubectl(std::env::args_os().skip(1)) {
+        return drop(stdout::print(&answer));
+    }
     let cli = Cli::parse_from(args::normalize(std::env::args_os()));
     stderr::log_at(cli.verbosity);
     let code = match run(cli) {
@@ -56,11 +60,7 @@ fn run(Cli { command, connection, .. }: Cli) -> Result<Option<Verdict>> {
             Command::Replay(args) => Ok(args.view.exit_code.then_some(replay::run(args, connection).await?)),
             Command::Serve(args) => serve::run(args).await.map(|()| None),
             Command::Sweep(args) => sweep::run(args, connection).await.map(|()| None),
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "kubectl-deltas", &mut script);
-                stdout::print(&String::from_utf8_lossy(&script)).map(|()| None)
-            }
+            Command::Completions { shell } => stdout::print(&completion::script(shell)).map(|()| None),
         }
     });
     // A name lookup or a credential plugin that hangs must not hold up the exit.

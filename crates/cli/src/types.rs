@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use kube_informer_recording::Resource;
 
 pub(crate) const EVERY_TYPE: &str = "*";
+pub(crate) const NAMESPACES: &str = "namespaces";
 /// The second name of a kind that two APIs serve, and its first.
 const SERVED_TWICE: [&str; 2] = ["events.events.k8s.io", "events"];
 

@@ -11,11 +11,12 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{ArgAction, Args, ColorChoice, Parser, Subcommand, ValueEnum};
 use kube_informer::Shard;
+use kube_informer_recording::Keep;
 use secrecy::SecretString;
 
 pub(crate) use self::sweep::Sweep;
 pub(crate) use self::time::{Moment, Time};
-use self::values::{duration, namespace, seconds_or_duration, shard, size};
+use self::values::{duration, keep, namespace, seconds_or_duration, shard, size};
 use crate::field_path::FieldPath;
 
 const EXAMPLES: &str = "\
@@ -32,6 +33,7 @@ Examples:
   kubectl deltas watch nodes -o diff --watch-only --ignore status.images
   kubectl deltas watch deploy/web --children -o brief
   kubectl deltas watch '*' -n shop --record incident.rec --for 10m
+  kubectl deltas watch '*' -A --record cluster.rec.zst --keep 7d --keep 2Gi
   kubectl deltas watch pods -A -o json --state pods.state --until-synced";
 
 const REPLAY_EXAMPLES: &str = "\
@@ -40,6 +42,7 @@ Examples:
   kubectl deltas replay incident.rec deploy/web -o diff
   kubectl deltas replay incident.rec --since 10:02 --until 10:05 --net -o brief
   kubectl deltas replay incident.rec cm/flags --at 10:02 -o yaml
+  kubectl deltas replay incident.rec cm/flags --at 15m --restore | kubectl apply -f -
   kubectl deltas replay incident.rec pods -l app=web -o json";
 
 /// See what changed in a cluster, who changed it, and what you missed.
@@ -75,7 +78,7 @@ pub(crate) enum Command {
     /// Break an operator at every step of a KUTTL test, and say where it goes wrong
     #[command(after_help = sweep::EXAMPLES)]
     Sweep(Sweep),
-    /// Print a completion script
+    /// Print a completion script for `kubectl-deltas`; kubectl completes `kubectl deltas` by itself
     #[command(after_help = "Example:\n  source <(kubectl deltas completions bash)")]
     Completions { shell: clap_complete::Shell },
 }
@@ -155,9 +158,12 @@ pub(crate) struct Watch {
     /// Only the objects of this shard by uid, counted from 0, such as 1/4
     #[arg(long, value_name = "I/N", value_parser = shard, conflicts_with = "children", help_heading = "Selection")]
     pub(crate) shard: Option<Shard>,
-    /// Also write a recording, or append to one
+    /// Also write a recording, or append to one; compressed if the name ends in .zst
     #[arg(long, value_name = "FILE")]
     pub(crate) record: Option<PathBuf>,
+    /// Delete what the recording has beyond this age or size, such as 7d or 2Gi; both may be given
+    #[arg(long, value_name = "LIMIT", value_parser = keep, value_delimiter = ',', requires = "record")]
+    keep: Vec<Keep>,
     /// Queue a Sync delta for every object this often
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub(crate) resync: Option<Duration>,
@@ -176,19 +182,22 @@ pub(crate) struct Watch {
 
 #[derive(Args, Debug)]
 pub(crate) struct Replay {
-    /// A file written by `watch --record`
+    /// A file written by `watch --record`, plain or in zstd or gzip; - is standard input
     pub(crate) file: PathBuf,
     /// Only these: TYPE[,TYPE...] [NAME...], or TYPE/NAME...
     #[arg(value_name = "TYPE")]
     pub(crate) targets: Vec<String>,
     // Not a doc comment, where the brackets would be a link.
     #[arg(
-        help = "Print the objects as they were then, such as 10:02:30 in UTC or 11:02:30[Europe/Berlin], with -o yaml or json"
+        help = "Print the objects as they were then, such as 10:02:30 in UTC, 11:02:30[Europe/Berlin], 2026-01-05 10:02, 5m ago or now, with -o yaml or json"
     )]
     #[arg(long, value_name = "TIME", help_heading = "Time")]
     #[arg(conflicts_with_all = ["since", "until", "net", "by", "not_by", "focus", "ignore", "exit_code"])]
     pub(crate) at: Option<Time>,
-    /// Only the changes from then on
+    /// With --at: print what `kubectl apply -f -` needs to bring the objects back
+    #[arg(long, requires = "at", conflicts_with = "show_managed_fields", help_heading = "Time")]
+    pub(crate) restore: bool,
+    /// Only the changes from then on, such as 10:02 or 5m
     #[arg(long, value_name = "TIME", help_heading = "Time")]
     pub(crate) since: Option<Time>,
     /// Only the changes up to then, that second included
@@ -345,6 +354,12 @@ impl View {
 }
 
 impl Watch {
+    /// The last age and the last size that were given.
+    pub(crate) fn keep(&self) -> Keep {
+        let limits = || self.keep.iter().rev();
+        Keep { age: limits().find_map(|it| it.age), bytes: limits().find_map(|it| it.bytes) }
+    }
+
     /// Checks what clap cannot, and reads the positional arguments.
     pub(crate) fn targets(&self) -> Result<Vec<Target>, UsageError> {
         self.view.check(false)?;
@@ -399,7 +414,8 @@ fn targets(words: &[String]) -> Result<Vec<Target>, UsageError> {
 
 /// Rewrites what kubectl's users type, and clap would refuse or misread, into what clap takes.
 pub(crate) fn normalize(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    const SWITCHES: [&str; 12] = [
+    const SWITCHES: [&str; 13] = [
+        "--restore",
         "--children",
         "--dry-run",
         "--exit-code",
@@ -420,6 +436,13 @@ pub(crate) fn normalize(words: impl Iterator<Item = OsString>) -> Vec<OsString> 
         match text.split_once('=').unwrap_or((text, "")) {
             ("--", "") => return normal.into_iter().chain([word]).chain(words).collect(),
             ("-v" | "--verbose", "") if next.parse::<u8>().is_err() => normal.push("-v=4".into()),
+            // As journalctl takes it.
+            ("--at" | "--since" | "--until", "")
+                if next.strip_prefix('-').is_some_and(|it| it.starts_with(char::is_numeric)) =>
+            {
+                normal.push(format!("{text}={next}").into());
+                words.next();
+            }
             ("-vv" | "-vvv", "") => normal.push("-v=9".into()),
             // Else this would wait for an object named false.
             ("--emit-replaced", "") if matches!(next, "true" | "false") => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::{Span, SpanRelativeTo};
 use kube_informer::Shard;
+use kube_informer_recording::Keep;
 
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -25,22 +26,37 @@ pub(super) fn seconds_or_duration(text: &str) -> Result<Duration, String> {
     duration(text).or_else(|error| duration(&format!("{text}s")).map_err(|_| error))
 }
 
-pub(super) fn size(text: &str) -> Result<usize, String> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let factor: Option<usize> = match unit.trim_end_matches('B') {
-        "" => Some(1),
-        "k" | "K" => Some(1_000),
-        "M" => Some(1_000_000),
-        "G" => Some(1_000_000_000),
-        "Ki" => Some(1 << 10),
-        "Mi" => Some(1 << 20),
-        "Gi" => Some(1 << 30),
-        _ => None,
+fn bytes(text: &str) -> Option<u64> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let factor: u64 = match unit.trim_start().trim_end_matches('B') {
+        "" => 1,
+        "k" | "K" => 1_000,
+        "M" => 1_000_000,
+        "G" => 1_000_000_000,
+        "T" => 1_000_000_000_000,
+        "Ki" => 1 << 10,
+        "Mi" => 1 << 20,
+        "Gi" => 1 << 30,
+        "Ti" => 1 << 40,
+        _ => return None,
     };
-    let bytes = factor.and_then(|factor| factor.checked_mul(digits.parse().ok()?));
-    bytes
-        .filter(|bytes| (1 << 10..=1 << 30).contains(bytes))
-        .ok_or_else(|| "expected a size from 1Ki to 1Gi".into())
+    Some((number.parse::<f64>().ok()? * factor as f64) as u64)
+}
+
+pub(super) fn size(text: &str) -> Result<usize, String> {
+    let bytes = bytes(text).filter(|bytes| (1 << 10..=1 << 30).contains(bytes));
+    bytes.map(|bytes| bytes as usize).ok_or_else(|| "expected a size from 1Ki to 1Gi".into())
+}
+
+/// As in Kubernetes, `10M` is a size and `10m` is ten minutes.
+pub(super) fn keep(text: &str) -> Result<Keep, String> {
+    let is_bare_number = !text.contains(char::is_alphabetic);
+    match (bytes(text), duration(text)) {
+        (Some(bytes @ 1_000_000..), _) if !is_bare_number => Ok(Keep { bytes: Some(bytes), age: None }),
+        (None, Ok(age)) if !is_bare_number && age.as_secs() > 0 => Ok(Keep { age: Some(age), bytes: None }),
+        _ => Err("expected an age such as 12h or 7d, or a size of 1M or more, such as 500Mi or 2Gi".into()),
+    }
 }
 
 pub(super) fn shard(text: &str) -> Result<Shard, String> {
@@ -66,4 +82,15 @@ fn durations_and_sizes_need_a_known_unit() {
     assert!(duration("4").is_err() && duration("-4s").is_err());
     assert_eq!(size("64Mi"), Ok(64 << 20));
     assert!(size("64x").is_err() && size("0").is_err() && size("99999999999999Gi").is_err());
+}
+
+#[test]
+fn a_limit_is_an_age_or_a_size_and_never_a_guess() {
+    let read = |text| keep(text).ok().map(|it| (it.age.map(|age| age.as_secs()), it.bytes));
+    assert_eq!([read("7d"), read("1w")], [Some((Some(7 * 86_400), None)); 2]);
+    assert_eq!([read("10m"), read("10M")], [Some((Some(600), None)), Some((None, Some(10_000_000)))]);
+    assert_eq!([read("1.5Gi"), read("1536MiB")], [Some((None, Some(3 << 29))); 2]);
+    for wrong in ["7", "7000000", "0", "0s", "100ms", "-1d", "2gi", "10Ki", "1mo", "10:00", ""] {
+        assert_eq!(read(wrong), None, "{wrong}");
+    }
 }

@@ -94,6 +94,12 @@ impl ApiServer {
         timeout_at(deadline, self.get_once::<IgnoredAny>(&path, "application/json")).await.is_err()
     }
 
+    pub(crate) async fn forbids_watching_namespace(&self, name: &str) -> bool {
+        let path = format!("/api/v1/namespaces?fieldSelector=metadata.name%3D{name}");
+        let list = self.get::<IgnoredAny>(&path, "application/json", Duration::from_secs(2)).await;
+        list.is_err_and(|failure| failure.code == Some(StatusCode::FORBIDDEN))
+    }
+
     /// The uid of the object with this name, or nothing if there is none. `None` if the server does not soon say.
     pub(crate) async fn uid_of(&self, collection: &str, name: &str) -> Option<String> {
         const METADATA: &str =

@@ -61,6 +61,8 @@ impl BlindSpot {
 /// Collects the blind times that touch a period.
 pub(super) struct Coverage {
     period: [Timestamp; 2],
+    /// Why nothing is known from before the first record.
+    before_start: &'static str,
     /// The time of the first record, and the last that is known of the latest run.
     span: Option<[Timestamp; 2]>,
     run: Run,
@@ -74,9 +76,24 @@ pub(super) struct Coverage {
 }
 
 impl Coverage {
-    pub(super) fn of(period: [Timestamp; 2]) -> Self {
+    pub(super) fn of(period: [Timestamp; 2], lacks_first_segment: bool) -> Self {
+        let before_start = if lacks_first_segment {
+            "earlier segments are no longer kept"
+        } else {
+            "the watch was not running yet"
+        };
         let (span, run, last_has_stopped, types, gaps, pauses) = Default::default();
-        Self { period, span, run, last_end: Timestamp::MIN, last_has_stopped, types, gaps, pauses }
+        Self {
+            period,
+            before_start,
+            span,
+            run,
+            last_end: Timestamp::MIN,
+            last_has_stopped,
+            types,
+            gaps,
+            pauses,
+        }
     }
 
     fn touches(&self, [from, to]: [Timestamp; 2]) -> bool {
@@ -231,7 +248,7 @@ impl Coverage {
         let before = self
             .asked()
             .any(|time| time < first)
-            .then(|| format!("the watch was not running yet: the recording begins at {first:.3}"));
+            .then(|| format!("{}: the recording begins at {first:.3}", self.before_start));
         let after = (is_whole && self.asked().any(|time| time > end)).then(|| match self.run {
             Run { has_stopped: true, .. } => {
                 format!("the watch was not running any more: the recording ends at {end:.3}")

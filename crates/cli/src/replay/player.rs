@@ -10,14 +10,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 use kube_informer::DeltaKind;
 use kube_informer_recording::{
-    self as recording, Before, Break, Id, Identity, Inventory, Note, Reader, Record, Resource,
+    self as recording, Before, Break, Id, Identity, Inventory, Note, Reader, Record, Recording, Resource,
 };
 
 use super::coverage::Coverage;
 use super::limits::{Limits, Requested};
 use super::net::NetChanges;
 use super::selection::Selection;
-use super::{secrets, time};
+use super::{restore, secrets, time};
 use crate::args::{Format, Replay};
 use crate::render::list::print_list;
 use crate::render::narrator::Narrator;
@@ -35,6 +35,7 @@ const MOST_DAMAGE_NOTICES: u64 = 20;
 
 pub(super) struct Player {
     args: Replay,
+    recording: Recording,
     asked: Requested,
     selection: Selection,
     narrator: Narrator,
@@ -85,15 +86,23 @@ impl Identity for Object {
 }
 
 impl Player {
-    pub(super) fn new(args: Replay, namespace: Option<String>, narrator: Narrator) -> Result<Self> {
-        let (targets, period) = (args.targets()?, time::period(&args)?);
+    pub(super) fn new(
+        args: Replay,
+        recording: Recording,
+        namespace: Option<String>,
+        narrator: Narrator,
+    ) -> Result<Self> {
+        let (targets, period) = (args.targets()?, time::period(&args, &recording)?);
         Ok(Self {
             asked: Requested::new(&targets, namespace.as_deref(), &args.view),
             selection: Selection::new(targets, namespace, &args.view)?,
             narrator,
             masker: Masker::default(),
             period,
-            coverage: Coverage::of(if args.at.is_some() { [period[1]; 2] } else { period }),
+            coverage: Coverage::of(
+                if args.at.is_some() { [period[1]; 2] } else { period },
+                recording.lacks_first_segment(),
+            ),
             inventory: Inventory::default(),
             net: args.net.then(NetChanges::default),
             resources: BTreeMap::new(),
@@ -102,26 +111,37 @@ impl Player {
             limits: BTreeSet::new(),
             damaged_lines: 0,
             args,
+            recording,
         })
     }
 
     pub(super) fn play(mut self, mut stop: Stop) -> Result<()> {
+        self.recording.notices().iter().for_each(say);
+        let replayed = self.segments()?;
         if !self.args.view.show_secrets {
-            secrets::learn(&self.masker, &self.args.file, self.args.view.max_depth, &stop);
+            secrets::learn(&self.masker, [&replayed, &self.recording], self.args.view.max_depth, &stop);
         }
-        let mut reader = Reader::open(&self.args.file)?;
+        let mut reader = replayed.records();
         let read = self.read(&mut reader, &mut stop);
         let is_whole = read.is_ok() && !stop.is_asked();
         let printed = read.and_then(|()| if is_whole { self.print_end(&mut stop) } else { Ok(()) });
 
         // Also after an error, and for a reader who has left.
         let end = self.coverage.end();
-        let quiet = self.coverage.extend_to_now(|| is_whole && reader.has_a_writer());
+        let quiet = self.coverage.extend_to_now(|| is_whole && self.recording.has_a_writer());
         let mut notices = self.coverage.notices(is_whole);
         let file = self.args.file.display();
-        if reader.is_cut_off() {
+        // While it is written, its end is open by right.
+        if (reader.is_cut_off() || reader.is_unclosed()) && !self.recording.has_a_writer() {
+            let is_asked_for = end.is_none_or(|end| end <= self.period[1]);
             let end = end.map_or("before any record".to_owned(), |end| format!("at {end:.3}"));
-            notices.push(format!("{file}: its last record is cut off, and was left out; it ends {end}"));
+            if reader.is_cut_off() {
+                notices.push(format!("{file}: its last record is cut off, and was left out; it ends {end}"));
+            } else if is_asked_for {
+                notices.push(format!(
+                    "{file} was not closed, as after a kill or in a copy of a running one; it ends {end}"
+                ));
+            }
         }
         let is_limited = self.limits.iter().any(|it| it.may_hide_a_change);
         self.narrator.summary.lock().may_lack_a_change |= !notices.is_empty() || is_limited || !is_whole;
@@ -138,6 +158,14 @@ impl Player {
         }
         self.narrator.report_unmatched();
         self.selection.finish()
+    }
+
+    /// Those that the period needs.
+    fn segments(&self) -> Result<Recording> {
+        let [since, until] =
+            self.period.map(|it| (it != Timestamp::MIN && it != Timestamp::MAX).then(|| it.into()));
+        let since = if self.args.at.is_some() { until } else { since };
+        Ok(self.recording.between(since, until)?)
     }
 
     fn read(&mut self, reader: &mut Reader, stop: &mut Stop) -> Result<()> {
@@ -296,7 +324,7 @@ impl Player {
             change.hidden |= time < self.period[0];
             self.say_breaks();
             if let Some(net) = self.net.as_mut().filter(|_| time >= self.period[0] && !is_baseline) {
-                net.add(id.clone(), before, Change { arrived: Some(time), ..change.clone() });
+                net.add(id.clone(), before, Change { arrived: Some(time), ..change.clone() })?;
             }
         }
         pop.follows_a_state |= is_news_of_a_pause;
@@ -331,7 +359,7 @@ impl Player {
             let change =
                 Change { left, may_have_left, arrived: Some(time), ..Change::tombstone(last.clone()) };
             if let Some(net) = &mut self.net {
-                net.add(id.clone(), Some(last.clone()), change.clone());
+                net.add(id.clone(), Some(last.clone()), change.clone())?;
             }
             let (key, previous, changes) = (id.1, Some(last), vec![change]);
             let pop =
@@ -388,16 +416,22 @@ impl Player {
                 true => object,
                 false => self.masker.object(&object, is_secret(&self.resources[&name])),
             };
+            let (objects, format) =
+                (std::mem::take(&mut self.inventory).into_objects(), view.output.unwrap_or(Format::Yaml));
+            if self.args.restore {
+                return restore::print(
+                    objects.map(|(id, object)| (id.clone(), mask((id, object)))).collect(),
+                    format,
+                );
+            }
             return print_list(
-                std::mem::take(&mut self.inventory)
-                    .into_objects()
-                    .map(mask)
-                    .map(secrets::guard_against_apply),
-                view.output.unwrap_or(Format::Yaml),
+                objects.map(mask).map(secrets::guard_against_apply),
+                format,
                 view.show_managed_fields,
             );
         }
-        for (name, pop) in self.net.take().unwrap_or_default().into_pops() {
+        for changed in self.net.take().unwrap_or_default().into_pops() {
+            let (name, pop) = changed?;
             self.tell(&name, &pop, stop)?;
         }
         Ok(())

@@ -1,30 +1,39 @@
 //! What masking needs in a replay: all values before the first output, and a list that is safe to apply.
 
-use std::{path::Path, sync::Once};
+use std::sync::Once;
 
-use kube_informer_recording::{Note, Reader, Record};
+use kube_informer_recording::{Note, Record, Recording};
 
-use crate::{
-    stderr::say,
-    stop::Stop,
-    timeline::{
-        mask::{MASK, Masker},
-        object::{Object, fits_depth},
-    },
-    types::is_secret,
-};
+use crate::stderr::say;
+use crate::stop::Stop;
+use crate::timeline::mask::{MASK, Masker};
+use crate::timeline::object::{Object, fits_depth};
+use crate::types::is_secret;
 
 /// No server takes this as an annotation's name, and its error quotes it.
 const DO_NOT_APPLY: &str = "masked values, do not apply";
 
-/// Reads the whole file for values, since a copy may stand before its Secret, or be selected without it.
+/// Reads the whole recording for values, since a copy may stand before its Secret, or be selected without it.
 ///
-/// A run that was masked as it was recorded has none. A pipe can be read only once. Errors are left to the replay,
-/// which meets them too.
-pub(super) fn learn(masker: &Masker, file: &Path, max_depth: usize, stop: &Stop) {
-    let Some(reader) = file.is_file().then(|| Reader::open(file).ok()).flatten() else { return };
+/// A run that was masked as it was recorded has none, and if all that is `replayed` is such, the rest is not read. A
+/// pipe can be read only once. Errors are left to the replay, which meets them too.
+pub(super) fn learn(masker: &Masker, [replayed, whole]: [&Recording; 2], max_depth: usize, stop: &Stop) {
+    let has_values = |recording: &Recording| {
+        let mut is_masked = false;
+        recording.records().take_while(|_| !stop.is_asked()).flatten().any(|record| {
+            match record {
+                Record::Run(_) => is_masked = false,
+                Record::Note(_, _, Note::Started { masked, .. }) => is_masked = masked,
+                _ => {}
+            }
+            !is_masked && matches!(record, Record::Pop(_))
+        })
+    };
+    if whole.is_pipe() || (replayed.files() < whole.files() && !has_values(replayed)) {
+        return;
+    }
     let (mut are_secrets, mut is_masked) = (Vec::<bool>::new(), false);
-    for record in reader.take_while(|_| !stop.is_asked()) {
+    for record in whole.records().take_while(|_| !stop.is_asked()) {
         match record {
             Ok(Record::Run(types)) => {
                 (are_secrets, is_masked) = (types.iter().map(is_secret).collect(), false)

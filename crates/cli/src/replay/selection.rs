@@ -7,12 +7,13 @@ use kube_informer::DeltaKind;
 use kube_informer_recording::{self as recording, Resource};
 
 use super::selector::Selector;
-use crate::{
-    args::{Target, View},
-    stderr::say,
-    timeline::{family::Family, object::Object, pop::Pop, record::from_recorded},
-    types::{Catalog, CatalogEntry, EVERY_TYPE, full_name},
-};
+use crate::args::{Target, View};
+use crate::stderr::say;
+use crate::timeline::family::Family;
+use crate::timeline::object::Object;
+use crate::timeline::pop::Pop;
+use crate::timeline::record::from_recorded;
+use crate::types::{Catalog, CatalogEntry, EVERY_TYPE, NAMESPACES, full_name};
 
 pub(super) struct Selection {
     targets: Vec<Target>,
@@ -81,7 +82,10 @@ impl Selection {
             match catalog.resolve(&target.type_name, "the recording") {
                 Ok(found) => {
                     let is_wanted = |it: &&Resource| {
-                        target.type_name != EVERY_TYPE || it.namespaced || self.namespace.is_none()
+                        target.type_name != EVERY_TYPE
+                            || it.namespaced
+                            || self.namespace.is_none()
+                            || full_name(it) == NAMESPACES
                     };
                     found
                         .iter()
@@ -119,10 +123,17 @@ impl Selection {
             || (0..self.resources.len()).any(|at| is_held(at) && full_name(&self.resources[at]) == *name)
     }
 
+    /// Whether a target that wants this type wants an object of this name. Under `-n`, `'*'` has only that Namespace.
+    fn names(&self, target: usize, source: usize, name: &str) -> bool {
+        let Target { type_name, name: only } = &self.targets[target];
+        let is_a_namespace = type_name == EVERY_TYPE && !self.resources[source].namespaced;
+        only.iter().chain(self.namespace.iter().filter(|_| is_a_namespace)).all(|only| only == name)
+    }
+
     /// Whether it wants an object of this key, as far as a key tells.
     pub(super) fn may_want(&self, source: usize, key: &str) -> bool {
         let (namespace, name) = key.split_once('/').unwrap_or(("", key));
-        let names_it = |at: &usize| self.targets[*at].name.as_ref().is_none_or(|only| only == name);
+        let names_it = |at: &usize| self.names(*at, source, name);
         let wanting = self.wanting.get(source).and_then(Option::as_ref);
         wanting.is_some_and(|it| self.family.is_some() || it.iter().any(names_it))
             && self.namespace.as_ref().is_none_or(|only| only == namespace || namespace.is_empty())
@@ -139,9 +150,9 @@ impl Selection {
         else {
             return Vec::new();
         };
-        let naming =
-            wanting.iter().filter(|at| self.targets[**at].name.as_ref().is_none_or(|only| only == name));
-        let is_named = naming.map(|at| self.targets_seen.insert(*at)).count() > 0;
+        let naming = Vec::from_iter(wanting.iter().copied().filter(|at| self.names(*at, source, name)));
+        let is_named = !naming.is_empty();
+        self.targets_seen.extend(naming);
         if !is_named && self.family.is_none() {
             return Vec::new();
         }

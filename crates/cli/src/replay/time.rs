@@ -1,39 +1,40 @@
 //! The period that `--at`, `--since` and `--until` ask for. Both of its ends are part of it.
 
-use std::path::Path;
-
 use anyhow::{Result, ensure};
-use jiff::{
-    SignedDuration, Timestamp, civil,
-    tz::{AmbiguousOffset, TimeZone},
-};
-use kube_informer_recording::Reader;
+use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::{SignedDuration, Timestamp, civil};
+use kube_informer_recording::Recording;
 
 use crate::args::{Moment, Replay, Time, UsageError};
 
-pub(super) fn period(args: &Replay) -> Result<[Timestamp; 2]> {
-    let resolve = |time: &Option<Time>| time.as_ref().map(|it| resolve(&it.moment, &args.file)).transpose();
+pub(super) fn period(args: &Replay, recording: &Recording) -> Result<[Timestamp; 2]> {
+    let resolve = |time: &Option<Time>| time.as_ref().map(|it| resolve(&it.moment, recording)).transpose();
     if let Some(at) = resolve(&args.at)? {
         return Ok([Timestamp::MIN, at]);
     }
     let (since, until) = (resolve(&args.since)?.unwrap_or(Timestamp::MIN), resolve(&args.until)?);
     let Some((until, typed)) = until.zip(args.until.as_ref()) else { return Ok([since, Timestamp::MAX]) };
     // What is printed as 10:02:30 happened after 10:02:30.000. From 10:02 until 10:02 is that minute.
-    let length = if since == until { typed.length } else { typed.length.min(SignedDuration::from_secs(1)) };
+    let is_a_day = typed.length > SignedDuration::from_mins(1);
+    let length = if since == until || is_a_day {
+        typed.length
+    } else {
+        typed.length.min(SignedDuration::from_secs(1))
+    };
     let until = until.max(until.saturating_add(length - SignedDuration::from_nanos(1))?);
     ensure!(since <= until, UsageError("--since is later than --until".into()));
     Ok([since, until])
 }
 
 /// A time of day is the one on the recording's day. Over several days it is the one that lies within the recording.
-fn resolve(moment: &Moment, file: &Path) -> Result<Timestamp> {
+fn resolve(moment: &Moment, recording: &Recording) -> Result<Timestamp> {
     let (of_day, zone) = match moment {
         Moment::Exact(exact) => return Ok(*exact),
         Moment::OfDay(of_day, zone) => (*of_day, zone),
     };
-    let is_pipe = file.metadata().is_ok_and(|it| !it.is_file());
-    ensure!(!is_pipe, UsageError("a recording that comes through a pipe needs a time with its date".into()));
-    let Some([first, last]) = Reader::span(file)? else { return Ok(Timestamp::UNIX_EPOCH) };
+    let needs_a_date = "a recording that comes through a pipe needs a time with its date, or - as its name";
+    ensure!(!recording.is_pipe(), UsageError(needs_a_date.into()));
+    let Some([first, last]) = recording.span()? else { return Ok(Timestamp::UNIX_EPOCH) };
     Ok(within(of_day, zone, Timestamp::try_from(first)?, Timestamp::try_from(last)?)?)
 }
 

@@ -4,6 +4,8 @@ use anyhow::{Result, bail, ensure};
 pub(crate) use kube_informer_recording::ClusterId;
 use serde::{Deserialize, Serialize};
 
+use crate::types::NAMESPACES;
+
 /// One watch. An empty string is no restriction.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Selection {
@@ -41,6 +43,13 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
+    /// Whether it is the Namespace that the other watches are in, which comes with `'*'` if the user may list it.
+    fn is_its_namespace(&self, watch: &Selection) -> bool {
+        watch.resource == NAMESPACES
+            && !watch.name.is_empty()
+            && self.watches.iter().any(|other| other.namespace == watch.name)
+    }
+
     pub(super) fn check_is(&self, wanted: &Scope) -> Result<()> {
         if let Some(why) = self.cluster.mismatch(&wanted.cluster) {
             bail!(why);
@@ -65,10 +74,10 @@ impl Scope {
         for (aspect, read) in aspects.into_iter().skip(usize::from(types_may_differ)) {
             let [was, is] = [self, wanted].map(|scope| {
                 // A type without namespaces may have joined.
-                let is_limited = types_may_differ && scope.watches.iter().any(|it| !read(it).is_empty());
-                let all = scope
-                    .watches
-                    .iter()
+                let watches =
+                    || scope.watches.iter().filter(|it| !(types_may_differ && scope.is_its_namespace(it)));
+                let is_limited = types_may_differ && watches().any(|it| !read(it).is_empty());
+                let all = watches()
                     .map(read)
                     .filter(|it| !is_limited || !it.is_empty())
                     .map(|it| if it.is_empty() { "(any)" } else { it });

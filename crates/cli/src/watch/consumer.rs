@@ -124,7 +124,7 @@ impl Consumer {
                     batch.into_iter().for_each(|popped| self.apply(popped));
                     self.record_notes()?;
                 }
-                Some(Next::Alarm) => self.recorder.as_mut().map_or(Ok(()), Recorder::follow)?,
+                Some(Next::Alarm) => self.recorder.as_mut().map_or(Ok(()), Recorder::check)?,
                 None => return self.tell_held(stop),
             }
         }
@@ -177,7 +177,7 @@ impl Consumer {
         while let Some(Ok(())) =
             stop.wait_for(async { tokio::time::timeout_at(end, check_is_due(&mut self.recorder)).await })
         {
-            self.recorder.as_mut().map_or(Ok(()), Recorder::follow)?;
+            self.recorder.as_mut().map_or(Ok(()), Recorder::check)?;
         }
         Ok(())
     }

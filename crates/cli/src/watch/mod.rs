@@ -142,7 +142,12 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
     let given = connection.namespace.as_deref().filter(|name| !name.is_empty() && !args.view.all_namespaces);
     let namespace =
         given.unwrap_or(if args.view.all_namespaces { "" } else { server.cluster.default_namespace() });
-    let (wanted, catalog) = (Wanted::new(targets, namespace, given.is_some(), &args.view), catalog?);
+    let (mut wanted, catalog) = (Wanted::new(targets, namespace, given.is_some(), &args.view), catalog?);
+    // A Role cannot grant this, and one who has all rights in the namespace has asked for no more.
+    if wanted.has_the_namespace(&catalog) && server.forbids_watching_namespace(namespace).await {
+        say(format!("going on without the Namespace {namespace} itself, which this user may not list"));
+        wanted.leave_out_the_namespace();
+    }
     let specs = wanted.specs(&catalog, true)?;
     for group in catalog.unavailable.iter().filter(|_| wanted.is_wide()) {
         say(format!("going on without {group}: its discovery has failed"));
@@ -183,7 +188,7 @@ async fn plan(targets: Vec<Target>, args: Arc<Watch>, connection: Connection) ->
             resumed: state.as_ref().is_some_and(|state| !state.is_new()),
             undiscovered: if wanted.is_wide() { catalog.unavailable.clone() } else { Vec::new() },
         };
-        Recorder::open(path, start, (!args.view.show_secrets).then(|| factory.masker.clone()))
+        Recorder::open(path, args.keep(), start, (!args.view.show_secrets).then(|| factory.masker.clone()))
     };
     let recorder = args.record.as_ref().zip(identity).map(open).transpose()?;
     Ok(Plan { server, wanted, factory, sources: [served, gone], state, recorder })

@@ -1,32 +1,30 @@
 //! `--record`: writes one run into whatever file the path leads to.
 //!
-//! Before each write, once a second and at SIGHUP, it looks whether the file was removed, renamed or truncated. It
-//! then begins the run again in the new file, with the objects as they are, so that each file stands by itself.
+//! Before each write, once a second and at SIGHUP, it looks whether the file is full under `--keep`, or was removed,
+//! renamed or truncated. It then begins the run again in the new file, with a snapshot of the objects as they are, so
+//! that each file stands by itself.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::{Duration, Instant, SystemTime},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use kube_informer::DeltaKind;
-use kube_informer_recording::{ClusterId, Note, Record, Resource, Rotation, Writer};
+use kube_informer_recording::{ClusterId, Keep, Note, Record, Resource, Rotation, Writer};
+use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::{
-    stderr::say,
-    timeline::{
-        mask::Masker,
-        object::Object,
-        pop::{Change, Pop},
-        record::to_recorded,
-    },
-    types::is_secret,
-};
+use crate::stderr::say;
+use crate::timeline::mask::Masker;
+use crate::timeline::object::Object;
+use crate::timeline::pop::{Change, Pop};
+use crate::timeline::record::to_recorded;
+use crate::types::is_secret;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How long a record may wait to be compressed. With the half second that it may wait for Secrets, that is under one.
+const FLUSH_EVERY: Duration = Duration::from_millis(400);
 /// How long logrotate may take to make the new file and hand it over. The changes wait in their queues.
 const REOPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -43,7 +41,7 @@ pub(super) struct Start {
 }
 
 pub(super) struct Recorder {
-    writer: Writer,
+    writer: Arc<Mutex<Writer>>,
     path: PathBuf,
     hangup: Signal,
     masker: Option<Arc<Masker>>,
@@ -58,11 +56,11 @@ pub(super) struct Recorder {
 
 impl Recorder {
     /// Takes over SIGHUP. There is no masker with `--show-secrets`.
-    pub(super) fn open(path: &Path, start: Start, masker: Option<Arc<Masker>>) -> Result<Self> {
+    pub(super) fn open(path: &Path, keep: Keep, start: Start, masker: Option<Arc<Masker>>) -> Result<Self> {
         let (types, objects, set_aside, listed, stale) = Default::default();
         let recorder = Self {
             hangup: signal(SignalKind::hangup())?,
-            writer: Writer::append(path, &start.cluster)?,
+            writer: Arc::new(Mutex::new(Writer::append_within(path, &start.cluster, keep)?)),
             path: path.to_owned(),
             masker,
             start,
@@ -72,7 +70,14 @@ impl Recorder {
             listed,
             stale,
         };
-        recorder.make_private()?;
+        recorder.make_private(&recorder.writer.lock())?;
+        // On a thread, since the consumer can wait long for the Secrets. The next write reports a failure.
+        let writer = Arc::downgrade(&recorder.writer);
+        std::thread::Builder::new().name("flusher".into()).spawn(move || {
+            while let Some(_outcome) = writer.upgrade().map(|it| it.lock().flush()) {
+                std::thread::sleep(FLUSH_EVERY);
+            }
+        })?;
         Ok(recorder)
     }
 
@@ -80,9 +85,11 @@ impl Recorder {
     pub(super) fn set_types(&mut self, types: Vec<Resource>) -> Result<()> {
         self.follow()?;
         if std::mem::replace(&mut self.types, types).is_empty() {
-            return self.begin(SystemTime::now());
+            let mut writer = self.writer.lock();
+            self.begin(SystemTime::now(), |record| Ok(writer.write(record)?))?;
+            return Ok(writer.flush()?);
         }
-        Ok(self.writer.write(&Record::Types(SystemTime::now(), self.types.clone()))?)
+        Ok(self.writer.lock().write(&Record::Types(SystemTime::now(), self.types.clone()))?)
     }
 
     pub(super) fn note(&mut self, time: SystemTime, at: usize, note: Note) -> Result<()> {
@@ -94,7 +101,13 @@ impl Recorder {
             Note::SetAside { key } => _ = self.set_aside.insert((at, key.clone())),
             _ => {}
         }
-        Ok(self.writer.write(&Record::Note(time, at, note))?)
+        let (mut writer, is_last) = (self.writer.lock(), note == Note::Stopped);
+        writer.write(&Record::Note(time, at, note))?;
+        if is_last {
+            writer.close()?;
+            writer.take_notices().into_iter().for_each(say);
+        }
+        Ok(())
     }
 
     /// Gives the size of its objects.
@@ -111,32 +124,50 @@ impl Recorder {
         }
         let recorded = to_recorded(pop)?;
         let size = recorded.deltas.iter().map(|delta| delta.object.get().len()).sum();
-        self.writer.write(&Record::Pop(recorded))?;
+        self.writer.lock().write(&Record::Pop(recorded))?;
         Ok(size)
     }
 
-    /// Ends when it is time to [`follow`](Self::follow).
+    /// Ends when it is time to [`check`](Self::check).
     pub(super) async fn check_is_due(&mut self) {
         let _ = tokio::time::timeout(CHECK_EVERY, self.hangup.recv()).await;
     }
 
-    /// Goes on in a new file, if the old one was rotated.
-    pub(super) fn follow(&mut self) -> Result<()> {
-        let Some(rotation) = self.writer.rotation() else { return Ok(()) };
+    /// What has to be done even while nothing changes.
+    pub(super) fn check(&mut self) -> Result<()> {
+        self.follow()?;
+        Ok(self.writer.lock().flush()?)
+    }
+
+    /// Goes on in a new file, if the old one is full or was rotated.
+    fn follow(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        if let Some(rotation) = writer.rotation() {
+            self.reopen(&mut writer, rotation)?;
+        } else if !self.types.is_empty() && writer.is_segment_full() {
+            let now = SystemTime::now();
+            writer.next_segment(now, |writer| self.write_snapshot(writer, now))?;
+        }
+        writer.take_notices().into_iter().for_each(say);
+        Ok(())
+    }
+
+    fn reopen(&self, writer: &mut Writer, rotation: Rotation) -> Result<()> {
         let (now, deadline) = (SystemTime::now(), Instant::now() + REOPEN_TIMEOUT);
         if rotation == Rotation::Moved && !self.types.is_empty() {
             // The old file may have been moved because its disk is full.
-            let _ = self.writer.write(&Record::Note(now, 0, Note::Stopped));
+            let _ = writer.write_for_rotation(&Record::Note(now, 0, Note::Stopped));
         }
-        while let Err(error) = self.writer.reopen() {
+        while let Err(error) = writer.reopen() {
             if Instant::now() >= deadline {
                 return Err(anyhow::Error::new(error).context("cannot go on after a rotation"));
             }
             std::thread::sleep(Duration::from_millis(100));
         }
-        self.make_private()?;
+        self.make_private(writer)?;
         if !self.types.is_empty() {
-            self.begin(now)?;
+            self.write_snapshot(writer, now)?;
+            writer.flush()?;
         }
         let what = if rotation == Rotation::Moved { "moved or removed" } else { "truncated" };
         let (now, path) = (jiff::Timestamp::now(), self.path.display());
@@ -144,14 +175,18 @@ impl Recorder {
         Ok(())
     }
 
-    fn begin(&mut self, time: SystemTime) -> Result<()> {
-        self.writer.write(&Record::Run(self.types.clone()))?;
+    fn write_snapshot(&self, writer: &mut Writer, time: SystemTime) -> Result<()> {
+        self.begin(time, |record| Ok(writer.write_for_rotation(record)?))
+    }
+
+    fn begin(&self, time: SystemTime, mut write: impl FnMut(&Record) -> Result<()>) -> Result<()> {
+        write(&Record::Run(self.types.clone()))?;
         let Start { cluster, scope, resumed, mut undiscovered } = self.start.clone();
         undiscovered
             .retain(|name| !self.types.iter().any(|it| *name == format!("{}/{}", it.group, it.version)));
         let masked = self.masker.is_some();
         let started = Note::Started { scope, resumed, cluster: Some(cluster), undiscovered, masked };
-        self.writer.write(&Record::Note(time, 0, started))?;
+        write(&Record::Note(time, 0, started))?;
         for ((source, key), object) in &self.objects {
             // Once more, for the Secrets that have come since.
             let object = match &self.masker {
@@ -161,18 +196,18 @@ impl Recorder {
             let changes = vec![Change { hidden: true, ..Change::new(DeltaKind::Replaced, object) }];
             let (time, source, key) = (time.try_into()?, *source, key.clone());
             let pop = Pop { time, source, key, initial: true, changes, ..Pop::default() };
-            self.writer.write(&Record::Pop(to_recorded(&pop)?))?;
+            write(&Record::Pop(to_recorded(&pop)?))?;
         }
         let set_aside = self.set_aside.iter().map(|(at, key)| (*at, Note::SetAside { key: key.clone() }));
         let listed = self.listed.iter().map(|at| (*at, Note::Listed));
         for (at, note) in set_aside.chain(listed).chain(self.stale.iter().map(|at| (*at, Note::Stale))) {
-            self.writer.write(&Record::Note(time, at, note))?;
+            write(&Record::Note(time, at, note))?;
         }
         Ok(())
     }
 
-    fn make_private(&self) -> Result<()> {
-        match self.writer.make_private() {
+    fn make_private(&self, writer: &Writer) -> Result<()> {
+        match writer.make_private() {
             Ok(true) => {
                 say(format!("{} was open to other users, and now has mode 0600", self.path.display()))
             }

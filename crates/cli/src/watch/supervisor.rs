@@ -10,7 +10,7 @@ use futures::stream::{BoxStream, FuturesUnordered, SelectAll};
 use futures::{FutureExt, StreamExt};
 use kube::api::DynamicObject;
 use kube_informer::{Error, ErrorKind, Key, Reflector, State, Status};
-use kube_informer_recording::Note;
+use kube_informer_recording::{Note, Resource};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
 
@@ -407,7 +407,8 @@ impl Supervisor {
                             preferred.version
                         ));
                     }
-                    (source.resource, has_changed) = (preferred.clone(), true);
+                    source.resource = Resource { only: source.resource.only.take(), ..preferred.clone() };
+                    has_changed = true;
                     self.restart(at);
                 }
                 None if source.reason >= Reason::Grouped

@@ -6,13 +6,11 @@ use anyhow::Result;
 use kube_informer::Shard;
 use kube_informer_recording::Resource;
 
-use crate::{
-    args::{Target, View},
-    run_scope::RunScope,
-    state::{Selection, sorted_terms},
-    stderr::say,
-    types::{Catalog, EVERY_TYPE, full_name},
-};
+use crate::args::{Target, View};
+use crate::run_scope::RunScope;
+use crate::state::{Selection, sorted_terms};
+use crate::stderr::say;
+use crate::types::{Catalog, EVERY_TYPE, NAMESPACES, full_name};
 
 /// Why a type is watched. Of several reasons, the first counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +39,8 @@ pub(super) struct Wanted {
     namespace: String,
     /// `-n` was given.
     is_namespaced: bool,
+    /// `'*'` with `-n` takes in that Namespace too.
+    wants_the_namespace: bool,
     selectors: [String; 2],
     children: bool,
 }
@@ -49,7 +49,10 @@ impl Wanted {
     pub(super) fn new(targets: Vec<Target>, namespace: &str, is_namespaced: bool, view: &View) -> Self {
         let selectors =
             [&view.selector, &view.field_selector].map(|it| sorted_terms(it.as_deref().unwrap_or_default()));
+        let takes_it =
+            |it: &Target| it.type_name == EVERY_TYPE && it.name.as_ref().is_none_or(|it| it == namespace);
         Self {
+            wants_the_namespace: is_namespaced && targets.iter().any(takes_it),
             targets,
             excluded: view.exclude.clone(),
             namespace: namespace.to_owned(),
@@ -62,6 +65,15 @@ impl Wanted {
     /// Whether it takes in kinds that nobody has named, also later ones.
     pub(super) fn is_wide(&self) -> bool {
         self.children || self.targets.iter().any(|target| target.type_name == EVERY_TYPE)
+    }
+
+    /// Whether the Namespace of `-n` is watched although nobody has named it.
+    pub(super) fn has_the_namespace(&self, catalog: &Catalog) -> bool {
+        self.specs(catalog, false).is_ok_and(|specs| specs.iter().any(|it| it.resource.only.is_some()))
+    }
+
+    pub(super) fn leave_out_the_namespace(&mut self) {
+        self.wants_the_namespace = false;
     }
 
     /// Equal for two calls that select the same objects of each type.
@@ -132,6 +144,12 @@ impl Wanted {
                     self.selectors.clone(),
                     reason,
                 ));
+            }
+        }
+        if self.wants_the_namespace && !specs.iter().any(|it| it.selection.resource == NAMESPACES) {
+            for resource in catalog.resolve("namespaces.v1.", "the server").unwrap_or_default() {
+                let resource = Resource { only: Some(self.namespace.clone()), ..resource };
+                specs.push(spec(resource, &self.namespace, "", self.selectors.clone(), Reason::Grouped));
             }
         }
         if self.children {

@@ -2,6 +2,7 @@
 
 mod blame;
 mod changes;
+mod completion;
 mod connecting;
 mod departures;
 mod errors;
@@ -9,13 +10,17 @@ mod every_kind;
 mod gaps;
 mod harness;
 mod incident;
+mod inputs;
+mod keep;
 mod kubeconfig;
 mod lab;
 mod limits;
+mod manifest;
 mod moments;
 mod real;
 mod recorder;
 mod replay;
+mod restore;
 mod secrets;
 mod serve;
 mod shard;
