@@ -69,6 +69,12 @@ fn field(FieldChange { path, old, new, is_reordered, .. }: &FieldChange) -> Stri
     format!("{path} {old} -> {new}")
 }
 
+/// What stands before the line of a change, unless its day goes without saying.
+pub(super) fn date(step: &Step<'_>, undated_day: Option<jiff::civil::Date>, paint: Colours) -> String {
+    let day = jiff::tz::Offset::UTC.to_datetime(step.time).date();
+    if undated_day == Some(day) { String::new() } else { format!("{} ", paint.with(DIM, &day.to_string())) }
+}
+
 /// Two values of one field, short enough for a line.
 pub(super) fn values(sides: [Option<&Value>; 2]) -> [String; 2] {
     // An item that comes or goes is named by its path, so a condition need only say how it stands.

@@ -28,6 +28,8 @@ pub(crate) struct Narrator {
     pub(crate) narrows_fields: bool,
     /// Whether a `POP` line must say which type it is about.
     pub(crate) several_types: bool,
+    /// The day whose lines in `-o brief` need no date: that on which a watch began, or a replay's only one.
+    pub(crate) undated_day: Option<jiff::civil::Date>,
     /// The paths of `--focus` and `--ignore` that no object has had yet.
     unmatched: Mutex<Vec<(FieldPath, ShownFields)>>,
     /// The names of `--by` and `--not-by` that no change has had yet.
@@ -53,6 +55,7 @@ impl Narrator {
             show_noise: view.show_noise,
             show_managed_fields: view.show_managed_fields,
             several_types: false,
+            undated_day: Some(jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date()),
             unmatched: Mutex::new(unmatched),
             unknown_writers: Mutex::new([&view.by[..], &view.not_by].concat()),
             summary: Arc::default(),
@@ -93,7 +96,12 @@ impl Narrator {
                 pop_lines(key, &steps, self.several_types.then_some(resource), paint)
             }
             Format::Json => json::line(pop, resource, &steps, self.show_managed_fields),
-            Format::Brief => steps.iter().map(|step| brief::line(key, resource, step, paint)).collect(),
+            Format::Brief => steps
+                .iter()
+                .map(|step| {
+                    brief::date(step, self.undated_day, paint) + &brief::line(key, resource, step, paint)
+                })
+                .collect(),
             Format::Diff => steps
                 .iter()
                 .map(|step| change::section(key, resource, step, &self.change_filter.fields, paint))

@@ -118,6 +118,9 @@ impl Player {
     pub(super) fn play(mut self, mut stop: Stop) -> Result<()> {
         self.recording.notices().iter().for_each(say);
         let replayed = self.segments()?;
+        if self.args.view.format() == Format::Brief {
+            self.narrator.undated_day = time::only_day(self.period, &replayed)?;
+        }
         if !self.args.view.show_secrets {
             secrets::learn(&self.masker, [&replayed, &self.recording], self.args.view.max_depth, &stop);
         }

@@ -26,6 +26,14 @@ pub(super) fn period(args: &Replay, recording: &Recording) -> Result<[Timestamp;
     Ok([since, until])
 }
 
+/// The day in UTC, if all that the recording has of the period lies within one.
+pub(super) fn only_day([since, until]: [Timestamp; 2], recording: &Recording) -> Result<Option<civil::Date>> {
+    let Some([first, last]) = recording.span()? else { return Ok(None) };
+    let ends = [since.max(first.try_into()?), until.min(last.try_into()?)];
+    let [first_day, last_day] = ends.map(|it| TimeZone::UTC.to_datetime(it).date());
+    Ok((first_day == last_day).then_some(first_day))
+}
+
 /// A time of day is the one on the recording's day. Over several days it is the one that lies within the recording.
 fn resolve(moment: &Moment, recording: &Recording) -> Result<Timestamp> {
     let (of_day, zone) = match moment {

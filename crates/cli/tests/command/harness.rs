@@ -252,7 +252,8 @@ impl Ended {
 
     /// The lines of `-o brief`, without their times.
     pub(crate) fn brief(&self) -> Vec<&str> {
-        self.out.lines().map(|line| line.split_once(' ').unwrap().1).collect()
+        // A test that runs over midnight gets dates.
+        self.out.lines().map(|line| line[line.find(':').unwrap()..].split_once(' ').unwrap().1).collect()
     }
 
     #[track_caller]

@@ -105,6 +105,23 @@ async fn a_time_can_be_a_while_ago_a_date_or_a_date_without_a_zone() {
     assert_eq!(changes(&["--since", "2026-12-31 13:32:51-05:00"]).await, json!(["v2", "v3"]));
 }
 
+#[tokio::test]
+async fn brief_shows_dates_only_over_several_days() {
+    let world = World::new().await;
+    write_recording(
+        &world,
+        1,
+        0,
+        &["2026-12-31T23:59:00Z", "2027-01-01T00:01:00Z"].map(|it| it.parse().unwrap()),
+    );
+    let times = async |flags: &str| {
+        let out = world.run(&format!("replay r -o brief {flags}")).await.success().out;
+        Vec::from_iter(out.lines().map(|line| line.split(" configmaps").next().unwrap().to_owned()))
+    };
+    assert_eq!(times("").await, ["2026-12-31 23:59:00", "2027-01-01 00:01:00"]);
+    assert_eq!(times("--since 2027-01-01").await, ["00:01:00"]);
+}
+
 /// In KiB, once it has begun to print. Its reader has stopped, so it is still there.
 #[cfg(target_os = "linux")]
 async fn peak_memory(world: &World, flags: &str) -> u64 {
