@@ -50,7 +50,7 @@ async fn kinds_come_and_go(world: World) {
     assert_eq!(ended.err.matches("no longer served").count(), 1, "{}", ended.err);
     assert_eq!(world.run("replay r -o brief").await.success().out, ended.out);
     let recording = String::from_utf8(world.read("r")).unwrap();
-    assert!(!recording.contains("bm90LWZvci1zaG93") && !recording.contains("\"Namespace\""));
+    assert!(!recording.contains("bm90LWZvci1zaG93") && !recording.contains("\"Node\""));
 
     // The state file takes the kinds of today, and tells of one that has gone meanwhile.
     world.send("DELETE", &format!("{CRDS}/lates.example.com"), "json", &Value::Null).await;
