@@ -81,7 +81,7 @@ impl Writer {
         };
         let mut writer = open().map_err(|error| Error::caused_by(path, error))?;
         // What an earlier run has left then ages by itself.
-        if writer.is_segment_full() {
+        if writer.is_segment_full(SystemTime::now()) {
             writer.replace_segment(|_| Ok(None))?;
         }
         Ok(writer)
@@ -149,9 +149,9 @@ impl Writer {
         self.attempt(|writer| writer.write_queued(true))
     }
 
-    /// Whether it is time for the [`next_segment`](Self::next_segment).
-    pub fn is_segment_full(&self) -> bool {
-        let age = |start: SystemTime| start.elapsed().unwrap_or_default();
+    /// Whether a record of this time belongs in the [`next_segment`](Self::next_segment).
+    pub fn is_segment_full(&self, time: SystemTime) -> bool {
+        let age = |start: SystemTime| time.duration_since(start).unwrap_or_default();
         !self.keep.is_all()
             && self
                 .start

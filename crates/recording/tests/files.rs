@@ -288,7 +288,7 @@ fn a_size_holds_after_each_write_and_a_reader_keeps_what_it_has_opened() {
     add(&mut writer, "first");
     let (early, mut length) = (Recording::open(&path).unwrap(), 0);
     for n in 0..200 {
-        if writer.is_segment_full() {
+        if writer.is_segment_full(SystemTime::now()) {
             rotate(&mut writer, SystemTime::now());
         }
         writer.write(&pop(SystemTime::now(), &n.to_string(), 4000)).unwrap();

@@ -124,7 +124,7 @@ impl Consumer {
                     batch.into_iter().for_each(|popped| self.apply(popped));
                     self.record_notes()?;
                 }
-                Some(Next::Alarm) => self.recorder.as_mut().map_or(Ok(()), Recorder::check)?,
+                Some(Next::Alarm) => self.check_recording()?,
                 None => return self.tell_held(stop),
             }
         }
@@ -177,9 +177,13 @@ impl Consumer {
         while let Some(Ok(())) =
             stop.wait_for(async { tokio::time::timeout_at(end, check_is_due(&mut self.recorder)).await })
         {
-            self.recorder.as_mut().map_or(Ok(()), Recorder::check)?;
+            self.check_recording()?;
         }
         Ok(())
+    }
+
+    fn check_recording(&mut self) -> Result<()> {
+        self.recorder.as_mut().map_or(Ok(()), |recorder| recorder.check(self.queues.held.all().next()))
     }
 
     fn take(&mut self, news: Notification, stop: &Stop) -> Result<()> {

@@ -113,6 +113,7 @@ impl Recorder {
     /// Gives the size of its objects.
     pub(super) fn pop(&mut self, pop: &Pop) -> Result<usize> {
         self.follow()?;
+        self.rotate_if_full(pop.time.into())?;
         let id: Id = (pop.source, pop.key.clone());
         if pop.changes.iter().any(|change| change.arrived.is_some() || change.outcome().is_none()) {
             self.set_aside.remove(&id);
@@ -133,23 +134,27 @@ impl Recorder {
         let _ = tokio::time::timeout(CHECK_EVERY, self.hangup.recv()).await;
     }
 
-    /// What has to be done even while nothing changes.
-    pub(super) fn check(&mut self) -> Result<()> {
+    /// What has to be done even while nothing changes. `next` is the first Pop that waits to be recorded.
+    pub(super) fn check(&mut self, next: Option<&Pop>) -> Result<()> {
         self.follow()?;
+        self.rotate_if_full(next.map_or_else(SystemTime::now, |pop| pop.time.into()))?;
         Ok(self.writer.lock().flush()?)
     }
 
-    /// Goes on in a new file, if the old one is full or was rotated.
-    fn follow(&self) -> Result<()> {
+    /// All up to `time` has been recorded. A later one would claim the changes that still wait for the Secrets.
+    fn rotate_if_full(&self, time: SystemTime) -> Result<()> {
         let mut writer = self.writer.lock();
-        if let Some(rotation) = writer.rotation() {
-            self.reopen(&mut writer, rotation)?;
-        } else if !self.types.is_empty() && writer.is_segment_full() {
-            let now = SystemTime::now();
-            writer.next_segment(now, |writer| self.write_snapshot(writer, now))?;
+        if !self.types.is_empty() && writer.is_segment_full(time) {
+            writer.next_segment(time, |writer| self.write_snapshot(writer, time))?;
         }
         writer.take_notices().into_iter().for_each(say);
         Ok(())
+    }
+
+    /// Goes on in a new file, if another program has rotated the old one.
+    fn follow(&self) -> Result<()> {
+        let mut writer = self.writer.lock();
+        writer.rotation().map_or(Ok(()), |rotation| self.reopen(&mut writer, rotation))
     }
 
     fn reopen(&self, writer: &mut Writer, rotation: Rotation) -> Result<()> {

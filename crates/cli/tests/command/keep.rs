@@ -269,6 +269,30 @@ async fn an_age_holds_while_nothing_changes_and_every_segment_is_masked_and_priv
     assert_eq!(versions(&serde_json::from_str::<Value>(&moment.out).unwrap()["items"]).len(), 2);
 }
 
+/// What kubectl applies waits for three seconds, in which the segments of one second go on.
+#[tokio::test]
+async fn a_snapshot_never_claims_a_time_whose_changes_are_still_waiting() {
+    let world = World::new().await;
+    world.put("a", "old").await;
+    let running = world.watch("cm,secrets -o json --record r.zst --keep 16s").await;
+    running.until_out("old").await;
+    world
+        .patch_as("kubectl-client-side-apply", "ConfigMap", "a", json!({"data": {"value": "applied"}}))
+        .await;
+    running.until_out("applied").await;
+    let popped = running.stop().await.json().pop().unwrap()["time"].as_str().unwrap().to_owned();
+    let moment = popped.parse::<Timestamp>().unwrap() + Duration::from_millis(1);
+    // As when the earlier segments have been deleted.
+    let has_it = |file: &PathBuf| {
+        String::from_utf8(zstd::decode_all(fs::File::open(file).unwrap()).unwrap())
+            .unwrap()
+            .contains("applied")
+    };
+    files(&world).iter().take_while(|file| !has_it(file)).for_each(|file| fs::remove_file(file).unwrap());
+    let then = world.run(&format!("replay r.zst --at {moment}")).await.success();
+    assert!(then.out.contains("value: applied"), "{then:?}");
+}
+
 #[tokio::test]
 async fn a_replay_masks_a_copy_whose_secret_is_only_in_an_earlier_segment() {
     let world = World::new().await;
