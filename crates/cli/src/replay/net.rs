@@ -138,7 +138,7 @@ fn many_first_states_take_little_room_and_come_back_whole() {
         let mut random = fastrand::Rng::with_seed(n as u64);
         let padding = String::from_iter((0..2000).map(|_| random.alphanumeric()));
         let json = format!(r#"{{"metadata":{{"uid":"{n}","resourceVersion":"{version}"}},"p":"{padding}"}}"#);
-        Object::from_json(json, n % 2 == 0)
+        Object::from_json(json, n.is_multiple_of(2))
     };
     let (mut net, count) = (NetChanges::default(), MOST_WHOLE + 50);
     for (version, n) in [1, 2].into_iter().flat_map(|version| (0..count).map(move |n| (version, n))) {

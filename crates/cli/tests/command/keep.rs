@@ -259,13 +259,11 @@ async fn an_age_holds_while_nothing_changes_and_every_segment_is_masked_and_priv
     running.stop().await;
     for file in files(&world) {
         let text = String::from_utf8(zstd::decode_all(fs::File::open(&file).unwrap()).unwrap()).unwrap();
-        assert!(
-            text.contains("log in with ***") && !text.contains("horse") && !text.contains("Y29ycmVj"),
-            "{text}"
-        );
+        assert!(!text.contains("horse") && !text.contains("Y29ycmVj"), "{text}");
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
-    let moment = world.run("replay r.zst --at now -o json").await.success();
+    let moment = world.run("replay r.zst --at now -o json --show-secrets").await.success();
+    assert!(moment.out.contains("log in with ***"), "{moment:?}");
     assert_eq!(versions(&serde_json::from_str::<Value>(&moment.out).unwrap()["items"]).len(), 2);
 }
 
