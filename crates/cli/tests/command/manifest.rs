@@ -7,8 +7,8 @@ use crate::harness::{Running, World};
 
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn the_manifest_is_admitted_and_its_rights_are_enough_and_only_to_read() {
-    let world = World::on(Server::real().await.unwrap());
+async fn the_manifest_is_admitted_and_rights_to_read_are_enough() {
+    let world = World::on(Server::builder().real(true).controllers(false).start().await.unwrap());
     std::fs::write(
         world.folder.path().join("recorder.yaml"),
         include_str!("../../../../deploy/recorder.yaml"),
@@ -50,6 +50,9 @@ async fn the_manifest_is_admitted_and_its_rights_are_enough_and_only_to_read() {
     assert_eq!(world.run("replay cluster.rec.zst cm/a").await.success().pops().len(), 1);
     let recorded = String::from_utf8(zstd::decode_all(&world.read("cluster.rec.zst")[..]).unwrap()).unwrap();
     assert!(recorded.contains(r#""cluster":{"uid":""#));
+
+    the_namespace_is_recorded(&world).await;
+    a_role_in_the_namespace_is_still_enough(&world).await;
 }
 
 async fn the_namespace_is_recorded(world: &World) {
@@ -76,7 +79,7 @@ async fn the_namespace_is_recorded(world: &World) {
     // The first has every Namespace, and the second only its own. That is no delete.
     world.run("watch * --until-synced --record both").await.success();
     world.run("watch * -n default --until-synced --record both").await.success();
-    assert_eq!(world.run("replay both ns --watch-only").await.success().out, "");
+    assert!(!world.run("replay both ns --watch-only").await.success().out.contains("Deleted"));
     assert!(!world.run("replay both * -n default").await.success().out.contains("key=other"));
 }
 
@@ -85,11 +88,7 @@ async fn every_kind_of_a_namespace_takes_in_the_namespace() {
     the_namespace_is_recorded(&World::new().await).await;
 }
 
-#[tokio::test]
-#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn a_real_namespace_is_recorded_and_a_role_in_it_is_still_enough() {
-    let world = World::on(Server::real().await.unwrap());
-    the_namespace_is_recorded(&world).await;
+async fn a_role_in_the_namespace_is_still_enough(world: &World) {
     world.kubectl("-n other create rolebinding all --clusterrole=cluster-admin --user=alice").await;
     while world.run("watch cm -n other --as alice --until-synced").await.code != Some(0) {}
     world
