@@ -37,6 +37,7 @@ Examples:
 const REPLAY_EXAMPLES: &str = "\
 Examples:
   kubectl deltas replay incident.rec
+  kubectl deltas replay incident.rec -o html > incident.html
   kubectl deltas replay incident.rec deploy/web -o diff
   kubectl deltas replay incident.rec --since 10:02 --until 10:05 --net -o brief
   kubectl deltas replay incident.rec cm/flags --at 10:02 -o yaml
@@ -197,6 +198,9 @@ pub(crate) struct Replay {
     /// One change for each object, from its first state to its last
     #[arg(long, help_heading = "Time")]
     pub(crate) net: bool,
+    /// With -o html: refuse to put more than this in a page, counted before compression
+    #[arg(long, value_name = "SIZE", default_value = "128Mi", value_parser = size, help_heading = "Output")]
+    pub(crate) max_page_bytes: usize,
     #[command(flatten)]
     pub(crate) view: View,
 }
@@ -303,6 +307,8 @@ pub(crate) enum Format {
     Diff,
     /// One line of JSON per Pop, with whole objects
     Json,
+    /// Only for `replay`: one page with a timeline, for a browser
+    Html,
     /// Only for `replay --at`
     Yaml,
 }
@@ -334,9 +340,11 @@ impl View {
     fn check(&self, is_moment: bool) -> Result<(), UsageError> {
         let wrong = match self.output {
             Some(Format::Yaml) if !is_moment => "-o yaml is for replay --at; -o diff shows changes as YAML",
-            Some(Format::Pop | Format::Brief | Format::Diff) if is_moment => "--at needs -o yaml or -o json",
+            Some(Format::Pop | Format::Brief | Format::Diff | Format::Html) if is_moment => {
+                "--at needs -o yaml or -o json"
+            }
             None | Some(Format::Pop) if !(self.focus.is_empty() && self.ignore.is_empty()) => {
-                "--focus and --ignore need -o diff, brief or json"
+                "--focus and --ignore need -o diff, brief, json or html"
             }
             _ => return Ok(()),
         };
@@ -348,6 +356,11 @@ impl Watch {
     /// Checks what clap cannot, and reads the positional arguments.
     pub(crate) fn targets(&self) -> Result<Vec<Target>, UsageError> {
         self.view.check(false)?;
+        if self.view.format() == Format::Html {
+            return Err(UsageError(
+                "-o html is for replay: watch with --record FILE, and replay that".into(),
+            ));
+        }
         let [state, record] =
             [&self.state, &self.record].map(|path| std::path::absolute(path.as_ref()?).ok());
         if state.is_some() && state == record {

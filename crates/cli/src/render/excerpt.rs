@@ -19,6 +19,14 @@ fn cut(text: &[char], range: Range<usize>) -> String {
     format!("{}{}{}", dots(start > 0), String::from_iter(&text[start..end]), dots(end < text.len()))
 }
 
+/// At most `length` characters.
+pub(super) fn start(text: &str, length: usize) -> String {
+    match text.char_indices().nth(length) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
 pub(super) fn at_first_difference(old: &str, new: &str) -> [String; 2] {
     let ([length, lead], sides) = (BRIEF, [old, new].map(|text| text.chars().collect::<Vec<char>>()));
     let common = sides[0].iter().zip(&sides[1]).take_while(|(one, other)| one == other).count();

@@ -4,6 +4,8 @@ mod brief;
 mod change;
 mod diff;
 mod excerpt;
+mod fold;
+pub(crate) mod html;
 mod json;
 pub(crate) mod list;
 pub(crate) mod narrator;

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::{SignedDuration, Timestamp};
 use kube_informer_recording::Note;
 
+use crate::render::html;
 use crate::text::count;
 
 /// The types that are named in one notice.
@@ -23,7 +24,7 @@ enum Cause {
 }
 
 /// A time in which one type or one object was not seen. It ends with `Timestamp::MAX` if no end is known.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Gap {
     cause: Cause,
     /// The note of its end may be a lost line.
@@ -70,7 +71,7 @@ pub(super) struct Coverage {
     /// The wanted types of all runs. One that this run lacks has the end of the last run that had it.
     types: BTreeMap<String, Option<Timestamp>>,
     gaps: Vec<Gap>,
-    pauses: Vec<String>,
+    pauses: Vec<(String, [Timestamp; 2])>,
 }
 
 impl Coverage {
@@ -119,7 +120,8 @@ impl Coverage {
             (self.run.start, self.last_end) = (Some(time), end);
             if self.touches([end, time]) {
                 let about = if self.last_has_stopped { "" } else { "some time after " };
-                self.pauses.push(format!("the watch was not running from {about}{end:.3} to {time:.3}"));
+                let words = format!("the watch was not running from {about}{end:.3} to {time:.3}");
+                self.pauses.push((words, [end, time]));
             }
             self.types.values_mut().for_each(|last_end| _ = last_end.get_or_insert(end));
         }
@@ -218,7 +220,7 @@ impl Coverage {
     }
 
     /// `is_whole` says that the file was read to its end.
-    pub(super) fn notices(mut self, is_whole: bool) -> Vec<String> {
+    pub(super) fn notices(&mut self, is_whole: bool) -> Vec<String> {
         let Some([first, end]) = self.span else {
             return Vec::from_iter(is_whole.then(|| "the recording holds nothing".to_owned()));
         };
@@ -242,11 +244,19 @@ impl Coverage {
             _ => format!("nothing can be read after {end:.3}"),
         });
 
-        let mut pauses = self.pauses;
-        let mut gaps: Vec<String> = merge(self.gaps).iter().map(Gap::words).collect();
+        let mut pauses: Vec<String> = self.pauses.iter().map(|(words, _)| words.clone()).collect();
+        let mut gaps: Vec<String> = merge(self.gaps.clone()).iter().map(Gap::words).collect();
         shorten(&mut pauses, "pause");
         shorten(&mut gaps, "gap");
         before.into_iter().chain(pauses).chain(gaps).chain(after).collect()
+    }
+
+    /// Once the notices have been given.
+    pub(super) fn for_page(&self, is_whole: bool) -> html::Coverage {
+        let pauses = self.pauses.iter().map(|(_, span)| (None, *span));
+        let gaps =
+            self.gaps.iter().flat_map(|gap| gap.names.iter().map(|name| (Some(name.clone()), gap.span)));
+        html::Coverage { span: self.span, blind: pauses.chain(gaps).collect(), is_whole }
     }
 }
 

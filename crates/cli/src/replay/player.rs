@@ -22,7 +22,7 @@ use crate::args::{Format, Replay};
 use crate::render::list::print_list;
 use crate::render::narrator::Narrator;
 use crate::run_scope::{RunScope, can_be_left};
-use crate::stderr::{self, Progress, say};
+use crate::stderr::{self, Progress};
 use crate::stop::Stop;
 use crate::text::count;
 use crate::timeline::mask::{self, Masker};
@@ -87,6 +87,7 @@ impl Identity for Object {
 impl Player {
     pub(super) fn new(args: Replay, namespace: Option<String>, narrator: Narrator) -> Result<Self> {
         let (targets, period) = (args.targets()?, time::period(&args)?);
+        let narrator = narrator.for_replay(&args, namespace.as_deref(), period)?;
         Ok(Self {
             asked: Requested::new(&targets, namespace.as_deref(), &args.view),
             selection: Selection::new(targets, namespace, &args.view)?,
@@ -125,9 +126,10 @@ impl Player {
         }
         let is_limited = self.limits.iter().any(|it| it.may_hide_a_change);
         self.narrator.summary.lock().may_lack_a_change |= !notices.is_empty() || is_limited || !is_whole;
-        self.limits.iter().for_each(|it| say(&it.words));
-        notices.into_iter().chain(quiet).for_each(say);
-        printed?;
+        self.limits.iter().for_each(|it| self.narrator.notice(&it.words));
+        notices.into_iter().chain(quiet).for_each(|it| self.narrator.notice(it));
+        let finished = self.narrator.finish(printed.is_ok().then(|| self.coverage.for_page(is_whole)));
+        printed.and(finished)?;
         let damaged = count(self.damaged_lines, "place");
         anyhow::ensure!(
             self.damaged_lines == 0,
@@ -229,7 +231,7 @@ impl Player {
         self.damaged_lines += 1;
         if self.damaged_lines <= MOST_DAMAGE_NOTICES {
             let after = self.coverage.end().map(|end| format!(" (after {end:.3})")).unwrap_or_default();
-            say(format!("{}: {words}{after}", self.args.file.display()));
+            self.narrator.notice(format!("{}: {words}{after}", self.args.file.display()));
         }
     }
 
@@ -358,7 +360,7 @@ impl Player {
             };
             self.net.iter_mut().filter(|_| why == Break::Cluster).for_each(NetChanges::close);
             self.narrator.summary.lock().may_lack_a_change |= time >= self.period[0];
-            say(format!("from {time:.3} on, the recording {words}"));
+            self.narrator.notice(format!("from {time:.3} on, the recording {words}"));
         }
     }
 

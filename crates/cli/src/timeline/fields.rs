@@ -1,16 +1,18 @@
 //! The fields in which two versions of an object differ.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
-use kube_informer_model::{Shape, field_set::Owners};
+use kube_informer_model::Shape;
+use kube_informer_model::field_set::Owners;
 use serde_json::{Map, Value};
 
-use super::{
-    blame::{self, Entries, Evidence, Span},
-    pairing::{Pair, pair},
-    shown::{Cursor, DEEPEST, ShownFields},
-};
+use super::blame::{self, Entries, Evidence, Span};
+use super::pairing::{Pair, pair};
+use super::shown::{Cursor, DEEPEST, ShownFields};
 use crate::field_path::{field_below, item_below};
+
+type Context = Arc<[(String, Value)]>;
 
 #[derive(Debug)]
 pub(crate) struct FieldChange {
@@ -20,6 +22,8 @@ pub(crate) struct FieldChange {
     /// It is a list, of which the order has changed.
     pub(crate) is_reordered: bool,
     pub(crate) by: Vec<String>,
+    /// If it lies in a list's item that has no key, that item's unchanged fields.
+    pub(crate) context: Option<Context>,
     /// Not noise, and not left out by `--focus` or `--ignore`. Otherwise it has no values.
     pub(crate) is_shown: bool,
 }
@@ -39,7 +43,7 @@ pub(super) fn changes(
     walk.compare(
         Some(old),
         Some(new),
-        Place { path: String::new(), depth: 0, cursor, shape, owners, whole: None },
+        Place { path: String::new(), depth: 0, cursor, shape, owners, whole: None, context: None },
     );
     let writers = blame::writers(&entries[0], &entries[1], span, &walk.evidence);
     walk.changes.into_iter().zip(writers).map(|(change, by)| FieldChange { by, ..change }).collect()
@@ -62,6 +66,7 @@ struct Place<'a> {
     owners: [Option<&'a Owners>; 2],
     /// The owners of the value above it that can only be owned as a whole.
     whole: Option<&'a [usize]>,
+    context: Option<Context>,
 }
 
 impl<'a> Place<'a> {
@@ -73,14 +78,18 @@ impl<'a> Place<'a> {
             shape: shape_under(self.shape, name, self.depth),
             owners: self.owners.map(|owners| owners?.field(name)),
             whole: self.whole,
+            context: self.context.clone(),
         }
     }
 
     fn item(&self, pair: &Pair<'_>) -> Self {
+        let cursor = self.cursor.as_ref().and_then(|cursor| cursor.item(pair.position(), &pair.name));
+        let context = cursor.as_ref().map(|at| pair.context(at, self.depth + 1)).filter(|it| !it.is_empty());
         Self {
             path: item_below(&self.path, pair.position(), &pair.name),
             depth: self.depth + 1,
-            cursor: self.cursor.as_ref().and_then(|cursor| cursor.item(pair.position(), &pair.name)),
+            cursor,
+            context: context.map(Context::from).or_else(|| self.context.clone()),
             shape: self.shape.item(),
             owners: [(self.owners[0], pair.old), (self.owners[1], pair.new)]
                 .map(|(owners, item)| owners?.item(item?.0)),
@@ -179,10 +188,11 @@ impl<'a> Walk<'a> {
                 at.owners[0].iter().for_each(|owners| owners.collect(former));
             }
         }
-        let cursor = at.cursor.filter(Cursor::in_focus);
-        let [old, new] = [old, new].map(|side| Some(cursor.as_ref()?.pruned(side?, at.depth)));
+        let cursor = at.cursor.as_ref().filter(|it| it.in_focus());
+        let [old, new] = [old, new].map(|side| Some(cursor?.pruned(side?, at.depth)));
         let is_shown = cursor.is_some() && old != new;
-        self.changes.push(FieldChange { path: at.path, old, new, is_reordered, by: Vec::new(), is_shown });
+        let Place { path, context, .. } = at;
+        self.changes.push(FieldChange { path, old, new, is_reordered, by: Vec::new(), context, is_shown });
         self.evidence.push(evidence);
     }
 }

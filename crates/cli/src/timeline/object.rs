@@ -1,14 +1,14 @@
 //! An object on its way to an output. It stays bytes until something needs its content.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kube_informer::{Key, PackedObject};
 use kube_informer_wire::{self as wire, Encoding, Limits, Meta};
-use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use crate::stderr::say;
 
@@ -158,7 +158,7 @@ impl Object {
         }
     }
 
-    /// The uids of its owners.
+    /// The uids of its owners. An Event belongs to the object that it is about.
     pub(crate) fn owners(&self) -> Vec<String> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
@@ -169,8 +169,18 @@ impl Object {
         struct Owner {
             uid: String,
         }
-        let metadata = self.decode::<Outline<Metadata>>().unwrap_or_default().metadata;
-        metadata.owner_references.into_iter().map(|owner| owner.uid).collect()
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Links {
+            kind: String,
+            metadata: Metadata,
+            #[serde(alias = "regarding")]
+            involved_object: Option<Box<RawValue>>,
+        }
+        let Links { kind, metadata, involved_object } = self.decode().unwrap_or_default();
+        let about =
+            involved_object.filter(|_| kind == "Event").and_then(|it| serde_json::from_str(it.get()).ok());
+        metadata.owner_references.into_iter().chain(about).map(|owner| owner.uid).collect()
     }
 
     /// The field managers whose entries have the latest time, but for those of subresources.

@@ -1,16 +1,17 @@
 //! Which item of a list's old version is which of its new one.
 
-use std::{
-    collections::{BTreeSet, HashMap, HashSet},
-    time::{Duration, Instant},
-};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::{Duration, Instant};
 
-use kube_informer_model::{
-    Shape,
-    list_key::{self, name_of},
-};
+use kube_informer_model::Shape;
+use kube_informer_model::list_key::{self, name_of};
 use serde_json::Value;
 use similar::{Algorithm, DiffOp, DiffTag};
+
+use super::shown::Cursor;
+
+/// Of an item's unchanged fields, this many are shown.
+const MOST_CONTEXT: usize = 8;
 
 pub(crate) struct Pairing<'a> {
     /// Without keys, only the items that differ.
@@ -31,6 +32,23 @@ pub(crate) struct Pair<'a> {
 impl Pair<'_> {
     pub(crate) fn position(&self) -> usize {
         self.new.or(self.old).map_or(0, |(position, _)| position)
+    }
+
+    /// What tells a reader which item this is, if it has no key: those of its shown fields that have not changed.
+    pub(crate) fn context(&self, at: &Cursor<'_>, depth: usize) -> Vec<(String, Value)> {
+        let (None, Some((_, Value::Object(old))), Some((_, Value::Object(new)))) =
+            (self.key, self.old, self.new)
+        else {
+            return Vec::new();
+        };
+        let unchanged = new.iter().filter(|(name, value)| old.get(*name) == Some(value));
+        let shown = unchanged.filter_map(|(name, value)| {
+            Some((name.clone(), at.field(name).filter(Cursor::in_focus)?.pruned(value, depth + 1)))
+        });
+        let mut context: Vec<(String, Value)> = shown.collect();
+        context.sort_unstable_by(|one, other| one.0.cmp(&other.0));
+        context.truncate(MOST_CONTEXT);
+        context
     }
 }
 

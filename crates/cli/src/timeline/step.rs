@@ -9,6 +9,7 @@ use kube_informer_recording::Resource;
 use serde_json::{Value, json};
 
 use super::blame::{self, Span};
+use super::event::{Event, is_event};
 use super::fields::{self, FieldChange};
 use super::mask;
 use super::object::Object;
@@ -44,6 +45,7 @@ pub(crate) struct Step<'a> {
     pub(crate) is_first_list: bool,
     pub(crate) follows_a_state: bool,
     pub(crate) shape: &'a Shape,
+    pub(crate) is_event: bool,
     change_filter: &'a ChangeFilter,
     sides: OnceCell<(Option<Value>, Value)>,
     fields: OnceCell<Vec<FieldChange>>,
@@ -71,6 +73,7 @@ impl<'a> Step<'a> {
                 is_first_list: at < first_list,
                 follows_a_state: pop.follows_a_state,
                 shape,
+                is_event: resource.is_some_and(is_event),
                 change_filter,
                 sides,
                 fields,
@@ -81,6 +84,26 @@ impl<'a> Step<'a> {
 
     pub(crate) fn is_delete(&self) -> bool {
         self.change.kind == DeltaKind::Deleted
+    }
+
+    pub(crate) fn shown(&self) -> &ShownFields {
+        &self.change_filter.fields
+    }
+
+    /// What it says, if it is an Event. The delete of an Event says nothing of its object.
+    pub(crate) fn event(&self) -> Option<Event> {
+        (self.is_event && !self.is_delete()).then(|| Event::read(self.sides().1, self.shown())).flatten()
+    }
+
+    /// Whether it is an Event that has only happened once more.
+    pub(crate) fn is_event_again(&self) -> bool {
+        let is_wording = |field: &FieldChange| ["type", "reason", "message", "note"].contains(&&*field.path);
+        self.is_event && self.is_update() && !self.all_fields().iter().any(is_wording)
+    }
+
+    /// Whether it only shows that the object was there when the watch began.
+    pub(crate) fn is_baseline(&self) -> bool {
+        self.is_first_list && self.before.is_none() && !self.is_delete() && !self.follows_a_state
     }
 
     pub(crate) fn recreates(&self) -> bool {

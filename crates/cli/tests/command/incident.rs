@@ -4,26 +4,42 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, Client, ResourceExt, api::DeleteParams};
+use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
 use kube_informer_testkit::{Server, mark_ready};
 use serde_json::json;
 
 use crate::harness::World;
 
+/// As a kubelet reports an image that does not exist.
+async fn fail_to_pull(client: &Client, pod: &Pod) {
+    let (name, container) = (pod.name_any(), &pod.spec.as_ref().unwrap().containers[0]);
+    let image = container.image.as_ref().unwrap();
+    let waiting =
+        json!({"reason": "ImagePullBackOff", "message": format!("Back-off pulling image \"{image}\"")});
+    let status = json!({
+        "name": container.name, "image": image, "imageID": "", "ready": false, "restartCount": 0,
+        "state": {"waiting": waiting},
+    });
+    let kubelet = PatchParams { field_manager: Some("kubelet".into()), ..PatchParams::default() };
+    let patch = Patch::Merge(json!({"status": {"containerStatuses": [status]}}));
+    _ = Api::<Pod>::namespaced(client.clone(), "shop").patch_status(&name, &kubelet, &patch).await;
+}
+
 /// Does a kubelet's part. An image with `tpyo` in its name never starts.
 async fn run_pods(client: Client) {
-    let pods = Api::<Pod>::namespaced(client, "shop");
+    let pods = Api::<Pod>::namespaced(client.clone(), "shop");
     loop {
         for pod in pods.list(&Default::default()).await.map(|list| list.items).unwrap_or_default() {
             let (name, spec) = (pod.name_any(), pod.spec.as_ref().unwrap());
             let is_pending = pod.status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Pending"));
             if pod.metadata.deletion_timestamp.is_some() {
                 _ = pods.delete(&name, &DeleteParams::default().grace_period(0)).await;
-            } else if is_pending
-                && spec.node_name.is_some()
-                && !spec.containers[0].image.as_ref().unwrap().contains("tpyo")
-            {
-                _ = mark_ready(&pods, &name).await;
+            } else if is_pending && spec.node_name.is_some() {
+                match spec.containers[0].image.as_ref().unwrap().contains("tpyo") {
+                    true => fail_to_pull(&client, &pod).await,
+                    false => _ = mark_ready(&pods, &name).await,
+                }
             }
         }
         tokio::time::sleep(Duration::from_millis(200)).await;
@@ -112,4 +128,30 @@ async fn a_rollout_tells_its_story_and_a_recording_gives_each_cause_of_an_incide
     assert!(replay(format!("deploy/web --children --since {healthy} -o brief")).await.out.contains("node-1"));
     assert!(replay(format!("cm/settings --at {healthy} -o yaml")).await.out.contains("pool: \"20\""));
     assert!(!String::from_utf8(world.read("incident.rec")).unwrap().contains("LXBhc3N3b3Jk"));
+}
+
+/// It leaves its recording in `target/tmp`, for the picture in docs/timeline.md.
+#[tokio::test]
+#[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
+async fn a_fight_is_told_without_its_echoes_and_a_bad_image_with_its_symptom() {
+    let world = shop().await;
+    let running = world.watch("* -n shop -o brief --record incident.rec").await;
+    let patch = async |manager: &str, target: &str, patch: &str| {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        world.kubectl(&format!("-n shop patch {target} --field-manager={manager} -p {patch}")).await;
+    };
+    for (manager, replicas) in [("autoscaler", 4), ("gitops", 3), ("autoscaler", 5), ("gitops", 3)] {
+        patch(manager, "deploy/web", &json!({"spec": {"replicas": replicas}}).to_string()).await;
+    }
+    patch("gitops", "cm/settings", r#"{"data":{"pool":"2"}}"#).await;
+    patch("rotator", "secret/db", r#"{"stringData":{"password":"second-password"}}"#).await;
+    world.kubectl("-n shop set image deploy/web nginx=nginx:1.29-tpyo").await;
+    running.until_out("ImagePullBackOff (container nginx)").await;
+    running.until_out("deployments.apps shop/web  Normal ScalingReplicaSet: Scaled up").await;
+    running.until_err("fight:").await;
+    let err = running.stop().await.err;
+    let fight = "      4  deployments.apps shop/web  spec.replicas flips between 4 or 5 (by autoscaler) and 3 (by gitops)\n";
+    assert_eq!(err.split_once("fights:\n").unwrap().1, fight);
+    std::fs::write(concat!(env!("CARGO_TARGET_TMPDIR"), "/incident.rec"), world.read("incident.rec"))
+        .unwrap();
 }

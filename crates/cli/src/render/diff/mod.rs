@@ -4,19 +4,18 @@ mod text;
 
 use std::collections::BTreeSet;
 
-use kube_informer_model::{
-    Shape,
-    list_key::{self, name_of},
-};
+use kube_informer_model::Shape;
+use kube_informer_model::list_key::{self, name_of};
 use serde_json::{Map, Value};
 
 use self::text::block_header;
-use super::yaml;
-use crate::timeline::{
-    fields::shape_under,
-    pairing::pair,
-    shown::{Cursor, DEEPEST, ShownFields},
-};
+use super::{excerpt, yaml};
+use crate::timeline::fields::shape_under;
+use crate::timeline::pairing::{Pair, pair};
+use crate::timeline::shown::{Cursor, DEEPEST, ShownFields};
+
+/// In characters, of an unchanged value.
+const LONGEST_CONTEXT: usize = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Mark {
@@ -31,6 +30,18 @@ pub(crate) struct Line {
     pub(crate) mark: Mark,
     pub(crate) indent: usize,
     pub(crate) text: String,
+}
+
+impl std::fmt::Display for Line {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let sign = match self.mark {
+            Mark::Same => ' ',
+            Mark::Removed => '-',
+            Mark::Added => '+',
+            Mark::Note => '~',
+        };
+        write!(f, "{sign} {}{}", "  ".repeat(self.indent), self.text)
+    }
 }
 
 /// No lines if nothing that `fields` shows has changed. An absent side gives the whole of the other.
@@ -155,10 +166,21 @@ fn whole(label: Label, value: &Value, mark: Mark, at: &Cursor, indent: usize) ->
     label.above(body.into_iter().flatten().collect(), mark, indent)
 }
 
+fn unchanged(label: Label, value: &Value, indent: usize) -> Line {
+    line(Mark::Same, indent, label.with(&excerpt::start(&yaml::inline(value), LONGEST_CONTEXT)))
+}
+
+/// In a list of arguments, the unchanged flag whose value the item is.
+fn flag_before<'a>(pair: &Pair<'_>, old: &'a [Value], new: &[Value]) -> Option<&'a Value> {
+    let (flag, now) = (&old[pair.old?.0.checked_sub(1)?], &new[pair.new?.0.checked_sub(1)?]);
+    let is_flag = flag.as_str().is_some_and(|it| it.starts_with('-') && !it.contains('='));
+    (is_flag && flag == now).then_some(flag)
+}
+
 fn lists(old: &[Value], new: &[Value], shape: &Shape, at: &Cursor, indent: usize) -> Vec<Line> {
     let (pairing, mut out) = (pair(old, new, shape), Vec::new());
     for pair in &pairing.pairs {
-        let Some(at) = at.item(pair.position(), &pair.name) else { continue };
+        let (list, Some(at)) = (at, at.item(pair.position(), &pair.name)) else { continue };
         let [before, after] = [pair.old, pair.new].map(|side| side.map(|(_, item)| item));
         match (pair.key, before, after) {
             (Some(key), Some(Value::Object(before)), Some(item @ Value::Object(after))) => {
@@ -171,7 +193,22 @@ fn lists(old: &[Value], new: &[Value], shape: &Shape, at: &Cursor, indent: usize
                 }
                 out.extend(Label::Item.above(body, Mark::Same, indent));
             }
-            _ => out.extend(compare(Label::Item, before, after, shape.item(), &at, indent)),
+            (None, Some(Value::Object(before)), Some(Value::Object(after))) if indent < DEEPEST => {
+                let changes = maps(before, after, shape.item(), &at, indent + 1);
+                let context = pair.context(&at, indent).into_iter().filter(|_| !changes.is_empty());
+                let context = context.map(|(name, value)| unchanged(Label::Field(&name), &value, indent + 1));
+                let mut body: Vec<Line> = context.collect();
+                body.extend(changes);
+                out.extend(Label::Item.above(body, Mark::Same, indent));
+            }
+            _ => {
+                let changes = compare(Label::Item, before, after, shape.item(), &at, indent);
+                let flag = flag_before(pair, old, new).filter(|_| !changes.is_empty());
+                let flag =
+                    flag.filter(|_| list.item(pair.position() - 1, "").is_some_and(|it| it.in_focus()));
+                out.extend(flag.map(|flag| unchanged(Label::Item, flag, indent)));
+                out.extend(changes);
+            }
         }
     }
     // Order matters for init containers and environment variables, so it gets a line.

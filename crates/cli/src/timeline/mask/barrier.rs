@@ -11,6 +11,7 @@ use tokio::time::timeout;
 
 use crate::stderr::say;
 use crate::stop::Stop;
+use crate::timeline::event::is_event;
 use crate::timeline::pop::Pop;
 use crate::types::is_secret;
 
@@ -41,7 +42,7 @@ struct BarrierState {
 
 pub(crate) struct Barrier {
     standing: watch::Sender<BarrierState>,
-    /// Whether an output or a file gets whole objects. Otherwise only a change of a field shows a value.
+    /// Whether an output or a file gets whole objects. Otherwise only a change of a field or an Event shows a value.
     tells_objects: bool,
 }
 
@@ -80,7 +81,8 @@ impl Barrier {
 
     /// When the Pop's last change came, if it has to wait for the Secrets of that time.
     fn arrival(&self, pop: &Pop, resource: &Resource) -> Option<SystemTime> {
-        let shows_values = self.tells_objects || pop.previous.is_some() || pop.changes.len() > 1;
+        let shows_values =
+            self.tells_objects || pop.previous.is_some() || pop.changes.len() > 1 || is_event(resource);
         let arrived = pop.changes.iter().filter_map(|change| change.arrived).max();
         arrived.map(SystemTime::from).filter(|_| shows_values && !is_secret(resource))
     }
