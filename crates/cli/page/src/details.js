@@ -66,7 +66,12 @@ export async function describe(model, change, select) {
   const stateTitle = state && `The ${item.lane.kind}, as of ${clock(state.time, model.span)}`;
   const title = isEvent ? "The Event" : whole === "-" ? "Its last known state" : "The whole object at that moment";
   return [
-    make("header", "", make("h2", "", objectName(item)), button("Close", () => select(undefined))),
+    make(
+      "header",
+      "",
+      make("h2", "", objectName(item)),
+      button("Close", () => select(undefined)),
+    ),
     make("p", "facts", make("time", "", `${stamp(time)} ${zoneName(time)}`), by && make("span", "", by), link),
     label && make("p", `lead ${role}`, summary({ ...change, fields: [], others: 0 })),
     ...notes.map((note) => make("p", "lead", note)),
@@ -83,5 +88,6 @@ export function showDetails(content) {
   const hadFocus = panel.contains(document.activeElement);
   fill(panel, content ?? []).hidden = !content;
   panel.scrollTop = 0;
-  if (hadFocus) /** @type {HTMLElement | null} */ (panel.querySelector('[aria-current="true"]'))?.focus({ preventScroll: true });
+  if (hadFocus)
+    /** @type {HTMLElement | null} */ (panel.querySelector('[aria-current="true"]'))?.focus({ preventScroll: true });
 }

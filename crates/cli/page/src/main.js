@@ -16,10 +16,13 @@ function showHeader({ title, span, changes, items, filters, isMasked, notices })
   const end = stamp(span[1]).slice(dayOf(span[0]) === dayOf(span[1]) ? 11 : 0, 19);
   const number = changes.filter((change) => change.role !== "baseline").length;
   fill(byId("facts"), [
-    span[1] > 0 && make("span", "", `${stamp(span[0]).slice(0, 19)} to ${end} ${zoneName(span[0])} (${duration(span)})`),
+    span[1] > 0 &&
+      make("span", "", `${stamp(span[0]).slice(0, 19)} to ${end} ${zoneName(span[0])} (${duration(span)})`),
     make("span", "", `${count(number, "change")}, ${count(items.length, "object")}`),
     filters.length > 0 && make("span", "", "Only ", make("code", "", filters.join(" "))),
-    isMasked ? make("span", "", "Secrets are masked") : make("strong", "", "Made with --show-secrets: it may hold credentials"),
+    isMasked
+      ? make("span", "", "Secrets are masked")
+      : make("strong", "", "Made with --show-secrets: it may hold credentials"),
   ]);
   const list = make("ul", "", ...notices.map((notice) => make("li", "", inChosenZone(notice))));
   fill(byId("notices"), [make("h2", "", "What the recording could not see"), list]).hidden = !notices.length;

@@ -46,7 +46,10 @@ export function buildModel(index) {
     return change;
   });
   const findings = index.findings.map((it) => ({ ...it, changes: it.entries.map((at) => changes[at]) }));
-  const roots = inOrderOfInterest(drawn.filter((item) => !item.owner), changes);
+  const roots = inOrderOfInterest(
+    drawn.filter((item) => !item.owner),
+    changes,
+  );
   return { ...index, items: drawn, roots, changes, findings, badges: badgesOf(changes) };
 }
 

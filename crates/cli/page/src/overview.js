@@ -78,7 +78,11 @@ function groupRow(overview, { changes, label, words }) {
   const row = make("li", "", opener);
   if (changes.length > 1) {
     const length = last.time - first.time >= 1000 ? ` in ${duration([first.time, last.time])}` : "";
-    const singles = () => groupList(overview, changes.map((it) => ({ changes: [it] })));
+    const singles = () =>
+      groupList(
+        overview,
+        changes.map((it) => ({ changes: [it] })),
+      );
     row.append(folded(`${count(changes.length, objects === changes.length ? "object" : "time")}${length}`, singles));
   }
   return row;
@@ -133,7 +137,10 @@ export function showOverview(overview, matching) {
   const findings = model.findings.filter((it) => !matching || it.changes.some((one) => matches.has(one)));
   // The delete itself stands for its request.
   const lastDeletes = [...new Map(having("delete").map((it) => [it.item, it])).values()];
-  const deletes = grouped(lastDeletes.sort((one, other) => one.time - other.time), familyOf);
+  const deletes = grouped(
+    lastDeletes.sort((one, other) => one.time - other.time),
+    familyOf,
+  );
   // Those of owned objects mostly follow from others, and must not crowd them out.
   if (deletes.length > FIRST_ROWS) {
     deletes.sort((one, other) => Number(!!one.changes[0].item.owner) - Number(!!other.changes[0].item.owner));

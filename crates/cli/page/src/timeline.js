@@ -75,7 +75,9 @@ export class Timeline {
     }
     /** @param {Item[]} items */
     const onlyShown = (items) => items.filter((item) => shown.has(item));
-    const pending = onlyShown(this.#model.roots).map((item) => ({ item, depth: 0 })).reverse();
+    const pending = onlyShown(this.#model.roots)
+      .map((item) => ({ item, depth: 0 }))
+      .reverse();
     this.#rows = [];
     for (let next = pending.pop(); next; next = pending.pop()) {
       const { item, depth } = next;
@@ -118,7 +120,10 @@ export class Timeline {
     const times = ticks(view, Math.max(this.#width / TICK_WIDTH, 2));
     const lastLabel = view[1] - ((view[1] - view[0]) * TICK_WIDTH) / 2 / this.#width;
     const labels = times.filter(({ time }) => time < lastLabel);
-    fill(byId("ticks"), labels.map(({ time, label }) => placed(make("span", "tick", label), view, time)));
+    fill(
+      byId("ticks"),
+      labels.map(({ time, label }) => placed(make("span", "tick", label), view, time)),
+    );
     const lines = times.map(({ time }) => placed(make("span", "rule"), view, time));
     const now = this.#selected?.time;
     if (now && now >= view[0] && now <= view[1]) lines.push(placed(make("span", "rule now"), view, now));
@@ -171,8 +176,7 @@ export class Timeline {
     const changes = this.#rows[this.#cursor]?.changes ?? [];
     const at = this.#selected ? changes.indexOf(this.#selected) : -1;
     const time = this.#selected?.time ?? this.#view[direction > 0 ? 0 : 1];
-    const nearest =
-      direction > 0 ? changes.find((it) => it.time >= time) : changes.findLast((it) => it.time <= time);
+    const nearest = direction > 0 ? changes.find((it) => it.time >= time) : changes.findLast((it) => it.time <= time);
     const next = at >= 0 ? changes[at + direction] : (nearest ?? changes.at(direction > 0 ? -1 : 0));
     if (next) this.#select(next);
   }

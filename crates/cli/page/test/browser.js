@@ -15,7 +15,9 @@ export function fromCaller(path) {
   return resolve(process.env.INIT_CWD ?? "", path);
 }
 
-const COMMAND = fromCaller(process.env.KUBECTL_DELTAS ?? join(import.meta.dirname, "../../../../target/debug/kubectl-deltas"));
+const COMMAND = fromCaller(
+  process.env.KUBECTL_DELTAS ?? join(import.meta.dirname, "../../../../target/debug/kubectl-deltas"),
+);
 const folder = mkdtempSync(join(tmpdir(), "deltas-page-"));
 const browser = await chromium.launch({
   executablePath: process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
@@ -82,9 +84,11 @@ export async function texts(page, selector) {
  * @param {Page} page
  */
 export function lanes(page) {
-  return page.getByRole("treeitem").evaluateAll((rows) =>
-    rows.map((row) => `${" ".repeat(Number(row.ariaLevel) - 1)}${row.querySelector(".object")?.textContent}`),
-  );
+  return page
+    .getByRole("treeitem")
+    .evaluateAll((rows) =>
+      rows.map((row) => `${" ".repeat(Number(row.ariaLevel) - 1)}${row.querySelector(".object")?.textContent}`),
+    );
 }
 
 /**

@@ -1,11 +1,12 @@
-// Measures a page of 100,000 changes: `npm run measure [CHANGES]`. It asserts nothing.
+// Measures a page of 100,000 changes: `npm run measure PAGE`. It makes that file if there is none, and asserts nothing.
 
-import { statSync } from "node:fs";
+import { copyFileSync, existsSync, statSync } from "node:fs";
 import { loadavg } from "node:os";
-import { closeBrowser, makePage, open, shown } from "./browser.js";
+import { pathToFileURL } from "node:url";
+import { closeBrowser, fromCaller, makePage, open, shown } from "./browser.js";
 import { Recording } from "./recording.js";
 
-const CHANGES = Number(process.argv[2] ?? 100_000);
+const CHANGES = 100_000;
 const APPS = 500;
 const RUNS = 5;
 
@@ -19,8 +20,15 @@ function busyCluster() {
     const [second, app, pod] = [1 + round, `Deployment/app-${round % APPS}`, `Pod/pod-${round}`];
     recording.write(second, `tool-${round % 7}`, app, { spec: { replicas: round + 1 } });
     recording.write(second, "kube-controller-manager", pod, { ...recording.ownedBy(app), spec: { containers } });
-    for (const phase of ["Pending", "Running", "Succeeded"]) recording.write(second, "kubelet", pod, { status: { phase } });
-    recording.warn(second, recording.reference(pod), "Unhealthy", `probe ${round} failed`, round % 10 ? "Normal" : "Warning");
+    for (const phase of ["Pending", "Running", "Succeeded"])
+      recording.write(second, "kubelet", pod, { status: { phase } });
+    recording.warn(
+      second,
+      recording.reference(pod),
+      "Unhealthy",
+      `probe ${round} failed`,
+      round % 10 ? "Normal" : "Warning",
+    );
     recording.write(second, "kube-controller-manager", app, { status: { replicas: round } });
     for (const at of [0, 1]) recording.write(second, "operator", "Database/hot", { status: { at: 2 * round + at } });
     recording.delete(second, pod);
@@ -33,7 +41,7 @@ async function scroll() {
   const lanes = /** @type {HTMLElement} */ (document.getElementById("lanes"));
   lanes.scrollIntoView();
   const frames = [];
-  for (let last = await new Promise(requestAnimationFrame); frames.length < 300; ) {
+  for (let last = await new Promise(requestAnimationFrame); frames.length < 300;) {
     lanes.scrollTop += 60;
     const now = await new Promise(requestAnimationFrame);
     frames.push(now - last);
@@ -49,11 +57,12 @@ async function timed(action) {
   return Math.round(performance.now() - start);
 }
 
-const address = makePage(busyCluster());
-console.log(`${(statSync(new URL(address)).size / 1e6).toFixed(1)} MB`);
+const file = fromCaller(process.argv[2]);
+if (!existsSync(file)) copyFileSync(new URL(makePage(busyCluster())), file);
+console.log(`${(statSync(file).size / 1e6).toFixed(1)} MB`);
 const rows = [];
 for (let run = 0; run < RUNS; run++) {
-  const page = await open(address, { viewport: { width: 1440, height: 900 } });
+  const page = await open(pathToFileURL(file).href, { viewport: { width: 1440, height: 900 } });
   // From the start of the navigation to the first frame after the script is done.
   const opens = await page.evaluate(() => new Promise(requestAnimationFrame).then(() => performance.now()));
   if (run === 0) console.log(await page.innerText("#facts"));
@@ -67,7 +76,14 @@ for (let run = 0; run < RUNS; run++) {
     await shown(page, "match", "#matches");
   });
   const [median, p95] = [0.5, 0.95].map((share) => Math.round(frames[frames.length * share]));
-  rows.push({ opens: Math.round(opens), "frame, median": median, "frame, 95%": p95, click, search, load: loadavg()[0] });
+  rows.push({
+    opens: Math.round(opens),
+    "frame, median": median,
+    "frame, 95%": p95,
+    click,
+    search,
+    load: loadavg()[0],
+  });
   await page.close();
 }
 console.table(rows);

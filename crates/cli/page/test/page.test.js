@@ -45,7 +45,9 @@ describe("an incident", () => {
 
     await shown(page, "configmaps was stale from 2026-01-05 10:00:40 to 2026-01-05 10:00:50", "#notices");
     const gap = await lane(page, "ConfigMap shop/settings").locator(".gap").boundingBox();
-    const [from, to] = await Promise.all(["40", "50"].map((it) => page.locator(".tick", { hasText: `:${it}` }).boundingBox()));
+    const [from, to] = await Promise.all(
+      ["40", "50"].map((it) => page.locator(".tick", { hasText: `:${it}` }).boundingBox()),
+    );
     assert.ok(gap && from && to && Math.abs(gap.x - from.x) < 2 && Math.abs(gap.x + gap.width - to.x) < 2);
     assert.equal(await pod.locator(".gap").count(), 0);
 
@@ -62,7 +64,10 @@ describe("an incident", () => {
     await lane(page, "ConfigMap shop/settings").locator(".change").first().click();
     await shown(page, "by alice");
     assert.equal(await page.textContent("#diff"), '  data:\n-   pool: "20"\n+   pool: "2"\n');
-    assert.match(await page.innerText("#object"), /^apiVersion: v1\ndata:\n {2}pool: "2"\n {2}region: north\nkind: ConfigMap\n/);
+    assert.match(
+      await page.innerText("#object"),
+      /^apiVersion: v1\ndata:\n {2}pool: "2"\n {2}region: north\nkind: ConfigMap\n/,
+    );
     const link = await page.getByRole("link").getAttribute("href");
     assert.equal(page.url(), INCIDENT + link);
 
@@ -143,11 +148,13 @@ function faintTexts() {
     const channels = (colour.match(/\d+/g) ?? []).map((it) => ((Number(it) / 255 + 0.055) / 1.055) ** 2.4);
     return 0.2126 * channels[0] + 0.7152 * channels[1] + 0.0722 * channels[2] + 0.05;
   };
-  const hasText = (/** @type {Element} */ it) => [...it.childNodes].some((node) => node instanceof Text && node.data.trim());
+  const hasText = (/** @type {Element} */ it) =>
+    [...it.childNodes].some((node) => node instanceof Text && node.data.trim());
   const elements = [...document.querySelectorAll("#page :not(.mark.warning), #details :not(.mark.warning)")];
   const faint = elements.filter(hasText).filter((element) => {
     let behind = element;
-    while (getComputedStyle(behind).backgroundColor.startsWith("rgba") && behind.parentElement) behind = behind.parentElement;
+    while (getComputedStyle(behind).backgroundColor.startsWith("rgba") && behind.parentElement)
+      behind = behind.parentElement;
     const pair = [getComputedStyle(element).color, getComputedStyle(behind).backgroundColor].map(luminance);
     return Math.max(...pair) / Math.min(...pair) < 4.5;
   });
@@ -157,7 +164,8 @@ function faintTexts() {
 describe("text from the cluster", () => {
   // vulnlog/vulnlog#197: a text with </script> ended the report's data, and what followed it ran.
   test("stays text in names, keys, values, messages and managers", async () => {
-    const markup = (/** @type {string} */ place) => `</script><!--<img src=x class=injected onerror=alert(1)>"'&lt;${place}`;
+    const markup = (/** @type {string} */ place) =>
+      `</script><!--<img src=x class=injected onerror=alert(1)>"'&lt;${place}`;
     const target = `ConfigMap/${markup("name")}`;
     const recording = new Recording({ [target]: { data: {} } });
     recording.write(1, markup("manager"), target, { data: { key: markup("value"), [markup("key")]: "a\u202eb" } });
@@ -165,7 +173,8 @@ describe("text from the cluster", () => {
     recording.warn(9, { kind: markup("kind"), name: "other" }, "Odd", "");
     const page = await open(makePage(recording));
     const overview = await page.innerText("#overview");
-    for (const place of ["name", "manager", "reason", "message", "kind"]) assert.ok(overview.includes(markup(place)), place);
+    for (const place of ["name", "manager", "reason", "message", "kind"])
+      assert.ok(overview.includes(markup(place)), place);
     await page.locator("#changes .entry").click();
     await shown(page, JSON.stringify(markup("value")), "#diff");
     await shown(page, `${JSON.stringify(markup("key"))}: "a\\u202eb"`, "#object");
@@ -177,8 +186,14 @@ describe("text from the cluster", () => {
 
   test("could not become markup or a request if the script let it", async () => {
     const page = await open(INCIDENT);
-    await assert.rejects(page.evaluate(() => (document.body.innerHTML = "<b>")), /TrustedHTML/);
-    await assert.rejects(page.evaluate(() => fetch("data:,").then(String)), /Failed to fetch/);
+    await assert.rejects(
+      page.evaluate(() => (document.body.innerHTML = "<b>")),
+      /TrustedHTML/,
+    );
+    await assert.rejects(
+      page.evaluate(() => fetch("data:,").then(String)),
+      /Failed to fetch/,
+    );
     await page.close();
     takeFaults();
   });

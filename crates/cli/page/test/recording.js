@@ -141,7 +141,9 @@ export class Recording {
 /** A bad image, a fight, a loop, deletes in an outage, and a delete that hangs. */
 export function incident() {
   /** @type {(image: string, replicas?: number) => Fields} */
-  const web = (image, replicas = 2) => ({ spec: { replicas, template: { spec: { containers: [{ name: "app", image }] } } } });
+  const web = (image, replicas = 2) => ({
+    spec: { replicas, template: { spec: { containers: [{ name: "app", image }] } } },
+  });
   const tenants = [0, 1, 2].map((number) => `ConfigMap/tenant-${number}`);
   const recording = new Recording({
     "Deployment/web": web("app:1"),

@@ -92,9 +92,11 @@ fn all(object: &Value) -> Vec<Symptom> {
     }
     for (at, condition) in items(&status["conditions"]) {
         let (name, value) = (text(&condition["type"]), text(&condition["status"]));
-        // Every Pod is unready at first. Outside Deployments, not to be progressing means to be done.
-        let is_normal =
-            (is_pod && name == "Ready") || (name == "Progressing" && object["kind"] != "Deployment");
+        // Every Pod is unready at first. Outside Deployments, not to be progressing means to be done. Many operators
+        // say `Unknown` while they work.
+        let is_normal = (is_pod && name == "Ready")
+            || (name == "Progressing" && object["kind"] != "Deployment")
+            || (value == "Unknown" && object["kind"] != "Node");
         if BAD_CONDITIONS.contains(&(name, value)) && !is_normal {
             let place = format!("condition {name}={value}");
             add(item_below("status.conditions", at, name), place, condition, format!("{name}={value}"));

@@ -49,7 +49,7 @@ pub(super) fn write(mut index: Index, histories: Vec<String>) -> Result<String> 
     }
     data += &packed("index", &serde_json::to_string(&index)?)?;
 
-    // The modules become one, in which they need not import each other.
+    // The modules become one, in which they need not import each other. Each import has one line.
     let lines = MODULES.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
     let script = Vec::from_iter(lines).join("\n");
     let [script_hash, style_hash] = [&script, STYLE].map(|text| STANDARD.encode(Sha256::digest(text)));
