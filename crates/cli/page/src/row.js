@@ -86,14 +86,16 @@ function marks({ model, span, width, selected }, changes, room) {
 }
 
 /**
+ * `undefined` for an object that is only named by others.
  * @param {Item} item
- * @returns {Span}
+ * @returns {Span | undefined}
  */
 function lifeOf({ changes, lane }) {
   const own = changes.filter((it) => it.source === lane);
   const last = own.at(-1);
-  const isGone = last?.role === "delete" && last.label !== "delete requested" && !last.label.endsWith("again");
-  return [own[0]?.label === "added" ? own[0].time : -Infinity, isGone ? last.time : Infinity];
+  if (!last) return undefined;
+  const isGone = last.role === "delete" && last.label !== "delete requested" && !last.label.endsWith("again");
+  return [own[0].label === "added" ? own[0].time : -Infinity, isGone ? last.time : Infinity];
 }
 
 /**
@@ -110,10 +112,11 @@ export function drawRow(scene, { item, depth, isOpen, hidden, changes }) {
   const inView = changes.filter((it) => it.time >= span[0] && it.time <= span[1]);
   const layers = Object.groupBy(inView, ({ role }) => (WEIGHT[role] > WEIGHT.event ? "main" : role));
   const gaps = item.gaps.filter(([from, to]) => to > span[0] && from < span[1]);
+  const life = lifeOf(item);
   const track = make(
     "div",
     "track",
-    placed(make("span", "life"), span, ...lifeOf(item)),
+    life && placed(make("span", "life"), span, ...life),
     ...gaps.map((gap) => Object.assign(placed(make("span", "gap"), span, ...gap), { title: "Not recorded" })),
     ...marks(scene, layers.baseline ?? [], MARK_WIDTH),
     ...marks(scene, layers.echo ?? [], ECHO_WIDTH),
@@ -121,6 +124,7 @@ export function drawRow(scene, { item, depth, isOpen, hidden, changes }) {
     ...marks(scene, layers.main ?? [], MARK_WIDTH),
   );
   const element = make("div", "row", label, track);
+  element.classList.toggle("has-selection", !!scene.selected && changes.includes(scene.selected));
   element.role = "treeitem";
   element.ariaLevel = String(depth + 1);
   element.ariaLabel = `${label.title}, ${count(changes.length, "change")}`;

@@ -66,7 +66,12 @@ for (let run = 0; run < RUNS; run++) {
   // From the start of the navigation to the first frame after the script is done.
   const opens = await page.evaluate(() => new Promise(requestAnimationFrame).then(() => performance.now()));
   if (run === 0) console.log(await page.innerText("#facts"));
+  const devTools = await page.context().newCDPSession(page);
+  await devTools.send("Performance.enable", { timeDomain: "threadTicks" });
   const frames = await page.evaluate(scroll);
+  const { metrics } = await devTools.send("Performance.getMetrics");
+  // Of the page's main thread. Unlike the other figures, it hardly grows with the machine's load.
+  const cpu = Math.round(((metrics.find((it) => it.name === "TaskDuration")?.value ?? NaN) * 1000) / frames.length);
   const click = await timed(async () => {
     await page.locator("#changes .entry").first().click();
     await shown(page, "replicas", "#object");
@@ -80,6 +85,7 @@ for (let run = 0; run < RUNS; run++) {
     opens: Math.round(opens),
     "frame, median": median,
     "frame, 95%": p95,
+    "frame, CPU": cpu,
     click,
     search,
     load: loadavg()[0],

@@ -142,7 +142,7 @@ describe("an incident", () => {
   });
 });
 
-/** In the page: the texts below WCAG's contrast of 4.5. A warning's sign has its background in a pseudo-element. */
+/** In the page: the texts below WCAG's contrast of 4.5. A warning's sign has its background in a gradient. */
 function faintTexts() {
   const luminance = (/** @type {string} */ colour) => {
     const channels = (colour.match(/\d+/g) ?? []).map((it) => ((Number(it) / 255 + 0.055) / 1.055) ** 2.4);
