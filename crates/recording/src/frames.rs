@@ -28,6 +28,8 @@ const WINDOW_LOG: u32 = 23;
 const LARGEST_WINDOW_LOG: u32 = if usize::BITS > 32 { 31 } else { 30 };
 /// A frame is closed at this much text or at this age. That is the most that one damaged byte costs.
 const LARGEST_FRAME: usize = 16 << 20;
+/// A frame that has more than this is another program's, and may have more than the memory holds.
+const FOREIGN_FRAME: usize = 8 * LARGEST_FRAME;
 const OLDEST_FRAME: Duration = Duration::from_secs(300);
 
 pub(crate) fn is_ours(frame: &[u8]) -> bool {
@@ -77,6 +79,9 @@ pub(crate) fn ending(part: &Arc<Part>) -> io::Result<(u64, Vec<u8>)> {
     let length = part.length.unwrap_or_default();
     let as_it_is = Ok((length, Vec::new()));
     let Some(start) = part.rfind(FRAME_START, length)? else { return as_it_is };
+    if length - start > FOREIGN_FRAME as u64 {
+        return as_it_is;
+    }
     let frame = part.read_at(start, length - start)?;
     let mut decoder = Decoder::new(Vec::new())?;
     // The last block that ends a line, as lengths of the frame and of its text.
@@ -93,7 +98,9 @@ pub(crate) fn ending(part: &Arc<Part>) -> io::Result<(u64, Vec<u8>)> {
             let is_cut_start = FRAME_START.starts_with(&frame[at..]);
             return if is_cut_start { Ok((start + at as u64, Vec::new())) } else { as_it_is };
         }
-        if decoder.write_all(block).and_then(|()| decoder.flush()).is_err() {
+        if decoder.write_all(block).and_then(|()| decoder.flush()).is_err()
+            || decoder.get_ref().len() > FOREIGN_FRAME
+        {
             return as_it_is;
         }
         decoded = at;

@@ -12,6 +12,9 @@ use crate::recording::Recording;
 use crate::runs::Runs;
 use crate::seams::Seams;
 
+/// A longer line is read in pieces, each of which is damage. A small compressed file may hold one of any length.
+const LONGEST_LINE: u64 = 512 << 20;
+
 /// The records of a recording, in order. A bad line is a [`Record::Damaged`]. It ends after the first error.
 pub struct Reader {
     /// Never empty.
@@ -61,7 +64,7 @@ impl Reader {
             None => self.text.insert(self.parts[self.current].text_from(0)?),
         };
         let mut line = Vec::new();
-        match text.read_until(b'\n', &mut line) {
+        match io::Read::take(text, LONGEST_LINE).read_until(b'\n', &mut line) {
             Ok(0) => self.end_part(),
             Ok(_) => self.parse(&line)?,
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {

@@ -18,7 +18,7 @@ use crate::frames;
 use crate::header::{Header, POP_START, check_start};
 use crate::keep::{Keep, Retention};
 use crate::output::{Output, Rotation, make_private};
-use crate::part::{Compression, Part};
+use crate::part::Compression;
 use crate::reader::Reader;
 use crate::segments::{self, Closed, Segment};
 
@@ -317,16 +317,21 @@ impl Writer {
         self.retention = Retention::of(segments)?;
         self.notices.extend(strangers);
         let next = self.retention.newest().map(Segment::next);
-        self.remove_draft(segment.or(next))?;
+        self.remove_draft()?;
         // First, since the disk may be full.
         self.make_room(0)?;
-        if is_blank {
+        let is_too_large = self.keep.bytes.is_some_and(|kept| written.length > Some(kept));
+        if is_too_large {
+            self.notices
+                .push(format!("deleted all that {} had, which was more than --keep", self.path.display()));
+        }
+        if is_blank || is_too_large {
             self.output.file.set_len(0)?;
             self.output.resume(is_compressed)?;
-            return self.write_header(next);
+            return self.write_header(segment.map(Segment::next).or(next));
         }
         self.start = written.first()?.map(|first| first.time);
-        if let Some(last) = written.last()?.filter(|last| last.note != Some(Note::Stopped)) {
+        if let Some(last) = written.last()?.filter(|last| last.note != Some(Note::Stopped) || last.rotation) {
             let (path, end) = (self.path.display(), Timestamp::try_from(last.time).unwrap_or_default());
             self.notices.push(format!("the last run in {path} was cut short: it has nothing after {end:.3}"));
         }
@@ -336,12 +341,14 @@ impl Writer {
     }
 
     /// One that a kill has left. It holds nothing but a snapshot.
-    fn remove_draft(&self, ours: Option<Segment>) -> io::Result<()> {
+    fn remove_draft(&self) -> io::Result<()> {
         let name = segments::draft_name(&self.path);
-        let Some(ours) = ours.filter(|_| name.is_file()) else { return Ok(()) };
-        let draft = Part::open(&name)?;
-        let is_ours = draft.is_blank()? || Segment::of(&draft)?.is_some_and(|it| it.began == ours.began);
-        if is_ours { fs::remove_file(&name) } else { Ok(()) }
+        if !name.symlink_metadata().is_ok_and(|it| it.is_file()) {
+            return Ok(());
+        }
+        // This fails if a writer is still at it.
+        let _locked = Output::open(&name)?;
+        fs::remove_file(&name)
     }
 }
 

@@ -354,3 +354,17 @@ fn no_file_of_another_recording_is_read_or_deleted_whatever_its_name() {
     writer.write(&pop(SystemTime::now(), "large", 100_000)).unwrap();
     assert_eq!(files(&folder), strangers);
 }
+
+#[test]
+fn a_start_needs_no_room_beside_a_file_that_is_over_the_limit_and_minds_no_strange_draft() {
+    let (folder, path) = folder();
+    let mut writer = begin(&path, Keep::default(), SystemTime::now());
+    (0..200).for_each(|n| add(&mut writer, &format!("old-{n}")));
+    drop(writer);
+    fs::write(folder.path().join("r.zst.deltas-new"), [0; 100]).unwrap();
+    let (before, limit) = (File::open(&path).unwrap(), fs::metadata(&path).unwrap().len() - 1);
+    let writer = Writer::append_within(&path, &cluster(), Keep { age: None, bytes: Some(limit) }).unwrap();
+    drop(writer);
+    assert!(before.metadata().unwrap().len() < limit / 2, "its room is freed before anything is written");
+    assert_eq!(files(&folder), [path]);
+}

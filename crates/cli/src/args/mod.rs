@@ -163,7 +163,7 @@ pub(crate) struct Watch {
     #[arg(long, value_name = "FILE")]
     pub(crate) record: Option<PathBuf>,
     /// Delete what the recording has beyond this age or size, such as 7d or 2Gi; both may be given
-    #[arg(long, value_name = "LIMIT", value_parser = keep, value_delimiter = ',', requires = "record")]
+    #[arg(long, value_name = "LIMIT", value_parser = keep, value_delimiter = ',', requires = "record", conflicts_with = "dry_run")]
     keep: Vec<Keep>,
     /// Queue a Sync delta for every object this often
     #[arg(long, value_name = "DURATION", value_parser = duration)]

@@ -59,7 +59,11 @@ pub(super) fn line(
 fn type_of(Reference { group, kind, .. }: &Reference, types: &[Resource]) -> String {
     types.iter().find(|it| it.group == *group && it.kind == *kind).map_or_else(
         || {
-            let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind)).plural;
+            // kube's guess overflows on a kind of one letter.
+            let plural = match kind.len() {
+                ..2 => kind.to_lowercase(),
+                _ => ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind)).plural,
+            };
             full_name(&Resource::new(group, "", kind, &plural, true))
         },
         full_name,

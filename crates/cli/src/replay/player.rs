@@ -117,7 +117,7 @@ impl Player {
     }
 
     pub(super) fn play(mut self, mut stop: Stop) -> Result<()> {
-        self.recording.notices().iter().for_each(say);
+        self.recording.notices().iter().for_each(|notice| self.narrator.notice(notice));
         let replayed = self.segments()?;
         if self.args.view.format() == Format::Brief {
             self.narrator.undated_day = time::only_day(self.period, &replayed)?;

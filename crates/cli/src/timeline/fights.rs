@@ -24,6 +24,7 @@ const MOST_WRITERS: usize = 8;
 const MOST_VALUES: usize = 5;
 /// In bytes of JSON. Of longer values, only the latest two are kept.
 const SHORT_VALUE: usize = 40;
+/// Beyond this, the one that ended longest ago is forgotten.
 const MOST_FIGHTS: usize = 1000;
 
 #[derive(Clone)]
@@ -142,17 +143,20 @@ impl Dispute {
     }
 }
 
+fn id_of(object: &str, uid: &str, field: &FieldChange) -> u64 {
+    xxh3_64(format!("{object} {uid} {}", field.path).as_bytes())
+}
+
 impl Fights {
     /// Gives the fights that this step is the first to show.
     pub(crate) fn add(&mut self, object: &str, step: &Step<'_>) -> Vec<Fight> {
         let (uid, mut news) = (step.change.object.uid(), Vec::new());
         for field in step.fields().filter(|_| step.is_update()) {
-            let id = xxh3_64(format!("{object} {uid} {}", field.path).as_bytes());
+            let id = id_of(object, uid, field);
             let history = self.fields.entry(id).or_default();
             let (is_undo, earlier) = (history.add(field, step.time), self.found.get(&id));
-            let has_room = earlier.is_some() || self.found.len() < MOST_FIGHTS;
             let dispute = &mut history.dispute;
-            if !(is_undo && has_room && dispute.is_fight(&field.path)) {
+            if !(is_undo && dispute.is_fight(&field.path)) {
                 continue;
             }
             let fight = Fight {
@@ -167,6 +171,10 @@ impl Fights {
             dispute.counted = dispute.changes;
             news.extend(earlier.is_none().then(|| fight.clone()));
             self.found.insert(id, fight);
+            if self.found.len() > MOST_FIGHTS {
+                let oldest = self.found.iter().min_by_key(|(id, it)| (it.span[1], **id)).map(|(id, _)| *id);
+                self.found.retain(|id, _| Some(*id) != oldest);
+            }
         }
         if self.fields.len() > TRACKED_FIELDS {
             let mut fields: Vec<(u64, History)> = self.fields.drain().collect();
@@ -179,8 +187,8 @@ impl Fights {
     /// Whether one of the step's fields has been fought over.
     pub(crate) fn covers(&self, object: &str, step: &Step<'_>) -> bool {
         let uid = step.change.object.uid();
-        let id = |field: &FieldChange| xxh3_64(format!("{object} {uid} {}", field.path).as_bytes());
-        !self.found.is_empty() && step.fields().any(|field| self.found.contains_key(&id(field)))
+        !self.found.is_empty()
+            && step.fields().any(|field| self.found.contains_key(&id_of(object, uid, field)))
     }
 
     /// The longest first.

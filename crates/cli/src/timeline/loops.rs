@@ -74,9 +74,18 @@ impl Loops {
         series.times.push_back(step.time);
         series.is_loop = goes_on || series.times.len() >= CHANGES;
         let is_new = !self.found.contains_key(&id);
-        if !series.is_loop || (is_new && self.found.len() >= MOST_LOOPS) {
+        if !series.is_loop {
             series.times.truncate(CHANGES);
             return None;
+        }
+        // One that is still going on is not pushed out, or it would be news at its next change.
+        if is_new && self.found.len() >= MOST_LOOPS {
+            let ended = self.found.iter().filter(|(_, it)| !is_recent(&it.span[1]));
+            let Some(oldest) = ended.min_by_key(|(id, it)| (it.span[1], **id)).map(|(id, _)| *id) else {
+                series.times.truncate(CHANGES);
+                return None;
+            };
+            self.found.remove(&oldest);
         }
         let found = self.found.entry(id).or_insert_with(|| Loop {
             object: object.to_owned(),

@@ -38,7 +38,7 @@ pub(super) struct Entry {
     /// Its position in the lane's history.
     version: usize,
     pub(super) role: Role,
-    writers: Vec<String>,
+    pub(super) writers: Vec<String>,
     /// A reason, or what has become of the object.
     pub(super) label: String,
     pub(super) message: String,

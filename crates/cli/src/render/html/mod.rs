@@ -185,19 +185,30 @@ impl Page {
                 (it.object.clone(), &*it.uid),
                 std::slice::from_ref(&it.path),
                 it.span,
+                Vec::from_iter(it.sides.iter().flat_map(|side| &side.writers)),
             )
         });
         let loops = summary.loops.all().into_iter();
-        let loops = loops
-            .map(|it| ("Loop", summary::hot_loop(it), (it.object.clone(), &*it.uid), &it.paths[..], it.span));
+        let loops = loops.map(|it| {
+            (
+                "Loop",
+                summary::hot_loop(it),
+                (it.object.clone(), &*it.uid),
+                &it.paths[..],
+                it.span,
+                Vec::from_iter(&it.writers),
+            )
+        });
         let mut findings = Vec::new();
-        for (label, words, object, paths, span) in fights.chain(loops) {
+        for (label, words, object, paths, span, writers) in fights.chain(loops) {
             let [from, to] = span.map(Timestamp::as_millisecond);
             let mut entries = by_object.get(&object).cloned().unwrap_or_default();
             entries.retain(|at| {
                 let entry = &mut self.entries[*at];
-                let is_part =
-                    (from..=to).contains(&entry.time) && paths.iter().all(|it| entry.paths.contains(it));
+                let is_part = (from..=to).contains(&entry.time)
+                    // Whoever steps in must stand out.
+                    && entry.writers.iter().all(|name| writers.iter().any(|it| safe(it) == *name))
+                    && paths.iter().all(|it| entry.paths.contains(it));
                 if is_part && entry.paths.len() == paths.len() && entry.role != Role::Warning {
                     entry.role = Role::Repeat;
                 }
