@@ -150,6 +150,8 @@ async fn children_are_followed_to_any_depth_and_in_any_order() {
     world.create("Secret", "of-the-stranger", owned_by("ConfigMap", "stranger").await).await;
     world.create("Secret", "of-the-adopted", owned_by("ConfigMap", "adopted").await).await;
     let all = world.watch("* -n default --record r").await;
+    // Its first list waits for the Secrets, and must not take in the adoption.
+    all.until_out("default/stranger").await;
     let running = world.watch("cm/root --children -o brief").await;
     running.until_out("grandchild").await;
     world.put("stranger", "2").await;

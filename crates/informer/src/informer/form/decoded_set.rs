@@ -122,9 +122,9 @@ impl<B: HasSlot> DecodedSet<B> {
         }
     }
 
-    /// It never ends, unless nothing can get hot.
+    /// It never ends.
     pub(super) async fn let_go_of_the_unread(&self) {
-        while self.budget.keeps_hot {
+        loop {
             tokio::time::sleep(PERIOD).await;
             self.period.fetch_add(1, Ordering::Relaxed);
             let hot = std::mem::take(&mut *self.hot.lock());

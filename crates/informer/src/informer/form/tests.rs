@@ -298,9 +298,9 @@ fn what_a_slim_struct_or_a_watch_of_versions_leaves_out_is_not_kept_as_bytes() {
     struct Slim {
         metadata: kube::api::ObjectMeta,
     }
-    fn body<K: kube::Resource<DynamicType = ()>>(storage: Storage<K>, kind: [&str; 2]) -> Body<K>
+    fn body<K>(storage: Storage<K>, kind: [&str; 2]) -> Body<K>
     where
-        K: Send + Sync + 'static,
+        K: kube::Resource<DynamicType = ()> + Send + Sync + 'static,
     {
         let metadata = json!({"name": "a", "uid": "1", "annotations": {"copy": "sesame".repeat(200_000)}});
         let json = json!({"apiVersion": kind[0], "kind": kind[1], "metadata": metadata}).to_string();
