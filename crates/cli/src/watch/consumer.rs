@@ -246,6 +246,7 @@ impl Consumer {
             }
             self.state.as_ref().map(|state| state.lock().catch_up(pop)).transpose()?;
             if !view.show_secrets {
+                self.recorder.iter_mut().for_each(|recorder| recorder.inherit_masks(pop));
                 self.masker.pop(pop, &sources[pop.source].resource);
             }
         }

@@ -3,6 +3,7 @@
 mod backlog;
 mod consumer;
 mod departures;
+mod earlier;
 mod held;
 mod notices;
 mod printer;

@@ -15,6 +15,7 @@ use kube_informer_recording::{ClusterId, Keep, Note, Record, Resource, Rotation,
 use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use super::earlier::EarlierMasks;
 use crate::stderr::say;
 use crate::timeline::mask::Masker;
 use crate::timeline::object::Object;
@@ -45,6 +46,7 @@ pub(super) struct Recorder {
     path: PathBuf,
     hangup: Signal,
     masker: Option<Arc<Masker>>,
+    earlier: EarlierMasks,
     /// With the rest, all that a new file has to begin with.
     start: Start,
     types: Vec<Resource>,
@@ -60,6 +62,7 @@ impl Recorder {
         let (types, objects, set_aside, listed, stale) = Default::default();
         let recorder = Self {
             hangup: signal(SignalKind::hangup())?,
+            earlier: EarlierMasks::at(path),
             writer: Arc::new(Mutex::new(Writer::append_within(path, &start.cluster, keep)?)),
             path: path.to_owned(),
             masker,
@@ -79,6 +82,15 @@ impl Recorder {
             }
         })?;
         Ok(recorder)
+    }
+
+    /// Before a Pop is masked, tells the masker what an earlier run has masked in its object.
+    pub(super) fn inherit_masks(&mut self, pop: &Pop) {
+        if let (Some(masker), Some(first)) = (&self.masker, pop.changes.first())
+            && let Some(earlier) = self.earlier.take(first.object.uid())
+        {
+            masker.inherit(&earlier, &first.object, is_secret(&self.types[pop.source]));
+        }
     }
 
     /// All of them. The first call begins the run.

@@ -73,3 +73,29 @@ async fn only_a_replay_of_changes_makes_a_page() {
     World::new().await.run("watch cm -o html").await.fails(2, "-o html is for replay");
     Story::new().replay("-o html --at 10:00").await.fails(2, "--at needs");
 }
+
+#[tokio::test]
+async fn whoever_steps_in_between_two_rounds_of_a_fight_is_no_part_of_it() {
+    let mut story = Story::new();
+    for day in [0, 4] {
+        for (second, (writer, replicas)) in (0..8).zip([("gitops", 2), ("autoscaler", 4)].into_iter().cycle())
+        {
+            story.write(
+                day * 86_400 + second,
+                writer,
+                "Deployment/web",
+                json!({"spec": {"replicas": replicas}}),
+            );
+        }
+        if day == 0 {
+            story.write(2 * 86_400, "kubectl", "Deployment/web", json!({"spec": {"replicas": 0}}));
+        }
+    }
+    let data = data(&story.replay("-o html").await.success().out);
+    let index: serde_json::Value =
+        serde_json::Deserializer::from_str(&data).into_iter().last().unwrap().unwrap();
+    let entries = index["entries"].as_array().unwrap();
+    let theirs = entries.iter().position(|it| it["writers"] == json!(["kubectl"])).unwrap();
+    let fought = index["findings"][0]["entries"].as_array().unwrap();
+    assert!(fought.contains(&json!(theirs - 1)) && !fought.contains(&json!(theirs)), "{index}");
+}

@@ -136,6 +136,26 @@ async fn a_state_file_loses_a_value_whose_secret_came_after_it() {
     assert_eq!(world.run("watch cm,secrets --state s --until-synced").await.success().out, "");
 }
 
+#[tokio::test]
+async fn a_copy_that_a_recording_has_masked_stays_so_after_a_rotation_and_a_restart() {
+    for file in ["r", "r.zst --keep 7d"] {
+        let world = World::new().await;
+        world.create("Secret", "db", secret(PASSWORD)).await;
+        world.put("copy", PASSWORD).await;
+        for next in ["second-password", "third-password", "fourth-password"] {
+            let ended = world
+                .run(&format!("watch cm,secrets -o json --until-synced --record {file}"))
+                .await
+                .success();
+            assert!(ended.out.contains("default/copy") && !ended.out.contains(PASSWORD), "{ended:?}");
+            world.patch("Secret", "db", secret(next)).await;
+        }
+        let name = file.split(' ').next().unwrap();
+        let replayed = world.run(&format!("replay {name} -o json --show-secrets")).await.success();
+        assert!(replayed.out.contains("default/copy") && !replayed.out.contains(PASSWORD), "{replayed:?}");
+    }
+}
+
 async fn a_change_of_a_masked_value_shows(world: World) {
     let path = "/apis/apps/v1/namespaces/default/deployments/web";
     let apply = async |key: &str| {
