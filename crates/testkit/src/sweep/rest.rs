@@ -68,6 +68,11 @@ impl Rest {
         times.drain(..times.len().saturating_sub(BUSY_WRITES));
     }
 
+    /// The sweep has made the controller try again, so the writes that it now repeats do not show it to be busy.
+    pub(super) fn excuse_retry(&mut self) {
+        self.accepted.clear();
+    }
+
     /// To create what exists and to delete what does not are common ways to make sure.
     pub(super) fn count_rejected(&mut self, write: &str, code: u16, answer: &str, now: Duration) {
         if code != 404 && !answer.ends_with("AlreadyExists") {

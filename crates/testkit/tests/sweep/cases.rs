@@ -179,6 +179,8 @@ async fn conflicts_that_a_lagging_watch_causes_are_not_held_against_a_controller
         let (cluster, began) = (Cluster::from_config(config)?, tokio::time::Instant::now());
         let running = Controller::new(&cluster.informer::<App>().start()).run(async move |_, ctx| {
             let Some(app) = ctx.object() else { return Ok(Action::done()) };
+            let map: ConfigMap = serde_json::from_value(json!({"metadata": {"name": "a"}}))?;
+            _ = apply(&cluster.client(), &map).await;
             let now = jiff::Timestamp::from_second(began.elapsed().as_secs().try_into()?)?;
             let patch =
                 json!({"metadata": {"resourceVersion": app.resource_version()}, "status": {"note": now}});

@@ -136,7 +136,10 @@ impl Run<'_> {
             Some(_) if response.status() == StatusCode::NOT_IMPLEMENTED || is_to_a_container(target) => {}
             // The sweep itself keeps the newest version from the controller's cache.
             Some(_)
-                if response.status() == StatusCode::CONFLICT && self.watches.lags(&target.type_name()) => {}
+                if response.status() == StatusCode::CONFLICT && self.watches.lags(&target.type_name()) =>
+            {
+                self.rest.excuse_retry();
+            }
             Some(why) => self.rest.count_rejected(asked, response.status().as_u16(), why, self.now),
             None => self.rest.count_accepted(asked, self.now),
         }
