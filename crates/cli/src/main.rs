@@ -4,6 +4,7 @@ mod args;
 mod cluster;
 mod completion;
 mod field_path;
+mod json;
 mod lab;
 mod render;
 mod replay;

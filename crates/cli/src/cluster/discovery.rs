@@ -9,6 +9,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::ApiServer;
+use crate::json::{items, text};
 use crate::types::{Catalog, CatalogEntry};
 
 const AGGREGATED: &str =
@@ -111,12 +112,4 @@ fn entry(mut resource: Resource, singular: &str, item: &Value) -> CatalogEntry {
     }
     let watchable = ["list", "watch"].iter().all(|verb| items(&item["verbs"]).any(|has| has == verb));
     CatalogEntry { resource, categories: strings("categories"), watchable }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

@@ -4,6 +4,7 @@ use kube_informer_recording::Resource;
 use serde_json::Value;
 
 use super::shown::ShownFields;
+use crate::json::text;
 
 pub(crate) struct Event {
     pub(crate) about: Reference,
@@ -26,10 +27,6 @@ pub(crate) struct Reference {
 
 pub(crate) fn is_event(resource: &Resource) -> bool {
     resource.plural == "events" && matches!(&*resource.group, "" | "events.k8s.io")
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 impl Reference {

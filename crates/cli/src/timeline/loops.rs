@@ -75,7 +75,6 @@ impl Loops {
         series.is_loop = goes_on || series.times.len() >= CHANGES;
         let is_new = !self.found.contains_key(&id);
         if !series.is_loop {
-            series.times.truncate(CHANGES);
             return None;
         }
         // One that is still going on is not pushed out, or it would be news at its next change.

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::step::Step;
 use crate::field_path::item_below;
+use crate::json::{items, text};
 
 /// A container waits for these on its way to a healthy start.
 const STARTING: [&str; 2] = ["ContainerCreating", "PodInitializing"];
@@ -53,12 +54,8 @@ pub(crate) fn new_in(step: &Step<'_>) -> Vec<Symptom> {
     symptoms
 }
 
-fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
-    list.as_array().into_iter().flatten().enumerate()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+fn is_terminating(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
 }
 
 fn all(object: &Value) -> Vec<Symptom> {
@@ -68,9 +65,9 @@ fn all(object: &Value) -> Vec<Symptom> {
         symptoms.push(Symptom { path, reason, place, message: text(&source["message"]).to_owned() });
     };
     // The containers of a Pod that is being deleted are killed by right.
-    let is_leaving = object["metadata"]["deletionTimestamp"].is_string();
-    for list in ["initContainerStatuses", "containerStatuses"].into_iter().filter(|_| !is_leaving) {
-        for (at, container) in items(&status[list]) {
+    for list in ["initContainerStatuses", "containerStatuses"].into_iter().filter(|_| !is_terminating(object))
+    {
+        for (at, container) in items(&status[list]).enumerate() {
             let (waiting, ended) = (&container["state"]["waiting"], &container["state"]["terminated"]);
             let state = match (waiting["reason"].as_str(), ended["exitCode"].as_i64()) {
                 (Some(reason), _) if !STARTING.contains(&reason) => waiting,
@@ -90,7 +87,7 @@ fn all(object: &Value) -> Vec<Symptom> {
     if is_pod && status["phase"] == "Failed" && status["reason"].is_string() {
         add("status.reason".into(), "phase Failed".into(), status, String::new());
     }
-    for (at, condition) in items(&status["conditions"]) {
+    for (at, condition) in items(&status["conditions"]).enumerate() {
         let (name, value) = (text(&condition["type"]), text(&condition["status"]));
         // Every Pod is unready at first. Outside Deployments, not to be progressing means to be done. Many operators
         // say `Unknown` while they work.
@@ -107,8 +104,7 @@ fn all(object: &Value) -> Vec<Symptom> {
 
 /// The finalizers that keep an object which is being deleted.
 pub(crate) fn holding_finalizers(object: &Value) -> Vec<&str> {
-    let is_leaving = object["metadata"]["deletionTimestamp"].is_string();
     let of_namespace = items(&object["spec"]["finalizers"]).filter(|_| object["kind"] == "Namespace");
     let finalizers = items(&object["metadata"]["finalizers"]).chain(of_namespace);
-    finalizers.filter(|_| is_leaving).map(|(_, name)| text(name)).collect()
+    finalizers.filter(|_| is_terminating(object)).map(text).collect()
 }

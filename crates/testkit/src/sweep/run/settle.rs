@@ -6,7 +6,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::Run;
-use crate::json::meta;
+use crate::json::{is_terminating, meta};
 use crate::sweep::STUCK_TIMEOUT;
 use crate::sweep::api::{self, PendingRequest};
 use crate::sweep::case::{Fault, WriteFault};
@@ -217,7 +217,7 @@ impl<'run> Run<'run> {
         self.world.objects().filter_map(|(path, object)| {
             let is_marked = |marked: &[Value; 2]| marked.each_ref() == wish_of(object);
             let is_due = !self.marked.get(meta(object, "uid")).is_some_and(is_marked)
-                && meta(object, "deletionTimestamp").is_empty()
+                && !is_terminating(object)
                 && object["spec"]["suspend"] != true;
             Some((path, object, is_due.then(|| ready_status(object))??))
         })

@@ -7,7 +7,7 @@ use kube_informer_wire::{Encoding, Limits, Object};
 use serde_json::{Value, json};
 
 use super::Run;
-use crate::json::meta;
+use crate::json::{is_terminating, meta};
 use crate::request::Target;
 use crate::sweep::api::{self, JSON, PendingRequest, title, version};
 use crate::sweep::case::{Fault, Probe};
@@ -104,7 +104,7 @@ impl Run<'_> {
         let known = self
             .world
             .get(target, &name)
-            .filter(|known| request.verb != Verb::Delete && meta(known, "deletionTimestamp").is_empty());
+            .filter(|known| request.verb != Verb::Delete && !is_terminating(known));
         let known = known.map(|known| version(known));
         let is_unchanged = response.status().is_client_error()
             || known.is_some_and(|known| {
@@ -137,17 +137,14 @@ impl Run<'_> {
         let old = target.name.as_ref().and_then(|name| self.world.get(target, name));
         // The options in the body of a delete would overrule the query, and it would be no dry run.
         if head.method == Method::DELETE {
-            return Ok(
-                target.name.is_none() || old.is_some_and(|old| meta(old, "deletionTimestamp").is_empty())
-            );
+            return Ok(target.name.is_none() || old.is_some_and(|old| !is_terminating(old)));
         }
         let mut head = api::with_query(head.clone(), &[("dryRun", Some("All"))])?;
         head.headers.insert(http::header::ACCEPT, HeaderValue::from_static(JSON));
         let response = self.api.pass(head, body.clone()).await?;
         let new: Value = serde_json::from_slice(response.body()).unwrap_or_default();
         // To take away the last finalizer changes that, although the answer may be the object as it was.
-        let differs =
-            |old| !meta(&new, "deletionTimestamp").is_empty() || self.world.differ(old, &new.clone().into());
+        let differs = |old| is_terminating(&new) || self.world.differ(old, &new.clone().into());
         Ok(response.status().is_success() && old.is_none_or(differs))
     }
 
