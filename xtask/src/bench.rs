@@ -1,14 +1,13 @@
 //! `cargo xtask bench`: builds the programs under `peers/` and hands over to their driver.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::assets;
 use crate::workspace::Workspace;
+use crate::{assets, outside};
 
 /// Version 0.1.1, against which the scans are measured.
 const EARLIER_COMMIT: &str = "4c4018f";
@@ -51,20 +50,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     crate::run(driver.args(&args.options))
 }
 
-/// Builds `bench-scans.rs` once more, against a commit of this repository. The lock file keeps it to our versions.
+/// Builds `bench-scans.rs` once more, against a commit of this repository.
 fn build_earlier_scans(target: &Path, profile: &str) -> Result<()> {
-    let outside = target.join("earlier");
-    fs::create_dir_all(&outside)?;
-    let source = serde_json::json!(crate::root().join("peers/rust/src/bin/bench-scans.rs"));
     let repository = serde_json::json!(format!("file://{}", crate::root().display()));
-    let manifest = format!(
+    let dependencies = &format!(
         r#"
-        workspace = {{}}
-        package = {{ name = "earlier", edition = "2024" }}
-        bin = [{{ name = "bench-scans-earlier", path = {source} }}]
-        profile.dev.debug = false
-
-        [dependencies]
         k8s-openapi = {{ version = "0.29", features = ["latest"] }}
         kube = {{ version = "5.3", default-features = false }}
         kube-informer = {{ git = {repository}, rev = "{EARLIER_COMMIT}" }}
@@ -72,10 +62,8 @@ fn build_earlier_scans(target: &Path, profile: &str) -> Result<()> {
         tokio = {{ version = "1", features = ["macros", "rt-multi-thread"] }}
         "#
     );
-    fs::write(outside.join("Cargo.toml"), manifest)?;
-    fs::copy(crate::root().join("Cargo.lock"), outside.join("Cargo.lock"))?;
-    let mut build = crate::cargo();
-    build.current_dir(&outside).args(["build", profile, "--target-dir"]).arg(target);
-    crate::run(&mut build)
+    let source = "peers/rust/src/bin/bench-scans.rs";
+    outside::Program { package: "earlier", name: "bench-scans-earlier", source, dependencies }
+        .build(target, profile)
         .with_context(|| format!("cannot build commit {EARLIER_COMMIT}, which a shallow clone lacks"))
 }

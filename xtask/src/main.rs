@@ -8,6 +8,7 @@ mod connecting;
 mod costs;
 mod e2e;
 mod features;
+mod outside;
 mod schema;
 mod soak;
 mod workspace;
