@@ -8,6 +8,7 @@ mod error;
 mod format;
 mod frames;
 mod header;
+mod held;
 mod inventory;
 mod keep;
 mod output;

@@ -14,6 +14,8 @@ use crate::header::{START_LENGTH, is_blank};
 
 /// It holds any block of zstd.
 const BUFFER: usize = 256 << 10;
+/// A longer line is read in pieces, each of which is damage. A small compressed file may hold one of any length.
+const LONGEST_LINE: u64 = 512 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Compression {
@@ -110,8 +112,12 @@ impl Part {
     }
 
     /// The Pops and notes that can be read from there on.
-    fn pops_from(self: &Arc<Self>, position: u64) -> io::Result<impl Iterator<Item = Pop>> {
-        let lines = self.text_from(position)?.split(b'\n');
+    pub(crate) fn pops_from(self: &Arc<Self>, position: u64) -> io::Result<impl Iterator<Item = Pop>> {
+        let mut text = self.text_from(position)?;
+        let lines = std::iter::from_fn(move || {
+            let mut line = Vec::new();
+            read_line(&mut text, &mut line).map(|length| (length > 0).then_some(line)).transpose()
+        });
         let lines = lines.filter(|line| !matches!(line, Err(it) if it.kind() == ErrorKind::InvalidData));
         Ok(lines.map_while(Result::ok).filter_map(|line| match serde_json::from_slice(&line) {
             Ok(Line::Pop(pop)) => Some(pop.into_owned()),
@@ -126,6 +132,10 @@ impl Part {
 
     /// Its last Pop or note. Only a file that another program has compressed is read whole for that.
     pub(crate) fn last(self: &Arc<Self>) -> io::Result<Option<Pop>> {
+        self.last_where(|_| true)
+    }
+
+    pub(crate) fn last_where(self: &Arc<Self>, is_wanted: fn(&Pop) -> bool) -> io::Result<Option<Pop>> {
         let mut end = self.length.unwrap_or_default();
         // A file can end in a cut line, or in runs that recorded nothing.
         for _ in 0..100 {
@@ -135,7 +145,7 @@ impl Part {
                 Compression::Gzip => None,
             };
             end = found.unwrap_or(0);
-            if let Some(last) = self.pops_from(end)?.last() {
+            if let Some(last) = self.pops_from(end)?.filter(is_wanted).last() {
                 return Ok(Some(last));
             } else if end == 0 {
                 break;
@@ -173,6 +183,10 @@ impl Part {
         self.bytes_from(start).take(most).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
+}
+
+pub(crate) fn read_line(text: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<usize> {
+    text.take(LONGEST_LINE).read_until(b'\n', line)
 }
 
 /// A part's stored bytes. Each of these has a position of its own.

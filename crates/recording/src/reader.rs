@@ -1,24 +1,24 @@
 //! Reading a recording, one file after the other. Damage costs the line that it is in, or the rest of its frame.
 
+use std::borrow::Cow;
 use std::io::{self, BufRead, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::Error;
-use crate::format::{Line, Record};
+use crate::format::{Line, Pop, Record};
 use crate::header::{BYTE_ORDER_MARK, POP_START, RUN_START, is_header};
-use crate::part::Part;
+use crate::part::{Part, read_line};
 use crate::recording::Recording;
 use crate::runs::Runs;
 use crate::seams::Seams;
-
-/// A longer line is read in pieces, each of which is damage. A small compressed file may hold one of any length.
-const LONGEST_LINE: u64 = 512 << 20;
 
 /// The records of a recording, in order. A bad line is a [`Record::Damaged`]. It ends after the first error.
 pub struct Reader {
     /// Never empty.
     parts: Vec<Arc<Part>>,
+    /// What follows the last of them.
+    held: Arc<[Pop]>,
     /// The position of the part that is being read, its text, and the number of its last line.
     current: usize,
     text: Option<Box<dyn BufRead + Send>>,
@@ -36,9 +36,9 @@ impl Reader {
         Ok(Recording::open(path)?.records())
     }
 
-    pub(crate) fn new(parts: Vec<Arc<Part>>) -> Self {
+    pub(crate) fn new(parts: Vec<Arc<Part>>, held: Arc<[Pop]>) -> Self {
         let (current, text, line, seams, runs, cut_off, unclosed, has_ended) = Default::default();
-        Self { parts, current, text, line, seams, runs, cut_off, unclosed, has_ended }
+        Self { parts, held, current, text, line, seams, runs, cut_off, unclosed, has_ended }
     }
 
     /// Once the records have run out: whether the last one was incomplete, and so left out.
@@ -64,7 +64,7 @@ impl Reader {
             None => self.text.insert(self.parts[self.current].text_from(0)?),
         };
         let mut line = Vec::new();
-        match io::Read::take(text, LONGEST_LINE).read_until(b'\n', &mut line) {
+        match read_line(text, &mut line) {
             Ok(0) => self.end_part(),
             Ok(_) => self.parse(&line)?,
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
@@ -83,6 +83,9 @@ impl Reader {
 
     fn end_part(&mut self) {
         if self.current + 1 == self.parts.len() {
+            for pop in self.held.clone().iter() {
+                self.take(Line::Pop(Cow::Owned(pop.clone())));
+            }
             self.seams.release(&mut self.runs);
             self.has_ended = true;
         } else if std::mem::take(&mut self.cut_off) | std::mem::take(&mut self.unclosed) {

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 use crate::error::Error;
 use crate::format::Pop;
 use crate::header::{START_LENGTH, check_start};
+use crate::held;
 use crate::part::{Compression, Part};
 use crate::reader::Reader;
 use crate::segments::{self, Closed, Segment};
@@ -21,6 +22,8 @@ const RECORDING_LAG: Duration = Duration::from_secs(300);
 pub struct Recording {
     /// Oldest first, and never empty.
     parts: Vec<Arc<Part>>,
+    /// What a writer that was killed had held back.
+    held: Arc<[Pop]>,
     notices: Vec<String>,
     lacks_first_segment: bool,
 }
@@ -39,7 +42,7 @@ impl Recording {
     }
 
     fn of(part: Arc<Part>) -> Self {
-        Self { parts: vec![part], notices: Vec::new(), lacks_first_segment: false }
+        Self { parts: vec![part], held: Arc::default(), notices: Vec::new(), lacks_first_segment: false }
     }
 
     fn find(path: &Path) -> io::Result<Self> {
@@ -62,7 +65,13 @@ impl Recording {
             Err(missing) if parts.is_empty() => return Err(missing),
             _ => {}
         }
-        Ok(Self { parts, notices: strangers, lacks_first_segment })
+        let held = match parts.last() {
+            Some(newest) if held::name(path).exists() && !newest.has_a_writer() => {
+                held::unrecorded(path, newest)?
+            }
+            _ => Vec::new(),
+        };
+        Ok(Self { parts, held: held.into(), notices: strangers, lacks_first_segment })
     }
 
     fn checked(self) -> Result<Self, Error> {
@@ -100,7 +109,7 @@ impl Recording {
 
     /// From the start.
     pub fn records(&self) -> Reader {
-        Reader::new(self.parts.clone())
+        Reader::new(self.parts.clone(), self.held.clone())
     }
 
     /// The times of its first and its last Pop or note. `None` if it has neither, and for a pipe.
@@ -110,7 +119,7 @@ impl Recording {
         }
         let first = self.parts.iter().find_map(|part| time(part, Part::first).transpose()).transpose()?;
         let last = self.parts.iter().rev().find_map(|part| time(part, Part::last).transpose()).transpose()?;
-        Ok(first.map(|first| [first, last.unwrap_or(first)]))
+        Ok(first.map(|first| [first, self.held.last().map(|pop| pop.time).max(last).unwrap_or(first)]))
     }
 
     /// Only the segments that it takes to know every object from `since` to `until`.
@@ -127,7 +136,8 @@ impl Recording {
             until.map_or(0, |until| starts.iter().rev().take_while(|it| !begins_by(it, until)).count());
         // The first of the late ones tells how long a pause before it was.
         let (first, end) = (early.saturating_sub(1), starts.len() - late.saturating_sub(1));
-        Ok(Self { parts: self.parts[first.min(end - 1)..end].to_vec(), ..self.clone() })
+        let held = if end == self.parts.len() { self.held.clone() } else { Arc::default() };
+        Ok(Self { parts: self.parts[first.min(end - 1)..end].to_vec(), held, ..self.clone() })
     }
 }
 

@@ -358,7 +358,7 @@ fn no_file_of_another_recording_is_read_or_deleted_whatever_its_name() {
 #[test]
 fn a_start_needs_no_room_beside_a_file_that_is_over_the_limit_and_minds_no_strange_draft() {
     let (folder, path) = folder();
-    let mut writer = begin(&path, Keep::default(), SystemTime::now());
+    let mut writer = in_segments(&path, A_WEEK, &["a", "b"]);
     (0..200).for_each(|n| add(&mut writer, &format!("old-{n}")));
     drop(writer);
     fs::write(folder.path().join("r.zst.deltas-new"), [0; 100]).unwrap();
@@ -367,4 +367,57 @@ fn a_start_needs_no_room_beside_a_file_that_is_over_the_limit_and_minds_no_stran
     drop(writer);
     assert!(before.metadata().unwrap().len() < limit / 2, "its room is freed before anything is written");
     assert_eq!(files(&folder), [path]);
+}
+
+#[test]
+fn a_recording_from_before_the_limit_is_not_deleted_for_being_over_it() {
+    let (_folder, path) = folder();
+    add(&mut begin(&path, ALL, SystemTime::now()), "precious");
+    let before = fs::read(&path).unwrap();
+    let keep = Keep { age: None, bytes: Some(before.len() as u64 - 1) };
+    let error = Writer::append_within(&path, &cluster(), keep).unwrap_err();
+    assert!(error.to_string().contains("larger than --keep"), "{error}");
+    assert_eq!(fs::read(&path).unwrap(), before);
+}
+
+/// The first three share a millisecond.
+fn waiting() -> Vec<Pop> {
+    let now = SystemTime::now() + Duration::from_secs(1);
+    let pops = [(0, "a"), (0, "b"), (0, "c"), (5, "a")]
+        .map(|(ms, key)| pop(now + Duration::from_millis(ms), key, 10));
+    Vec::from_iter(pops.into_iter().filter_map(|it| if let Record::Pop(pop) = it { Some(pop) } else { None }))
+}
+
+#[test]
+fn held_pops_count_once_however_many_were_recorded_before_the_kill() {
+    for (name, recorded) in ["r.zst", "r"].into_iter().flat_map(|name| (0..=4).map(move |n| (name, n))) {
+        let (folder, pops) = (tempfile::tempdir().unwrap(), waiting());
+        let path = folder.path().join(name);
+        let mut writer = begin(&path, ALL, SystemTime::now());
+        add(&mut writer, "first");
+        writer.hold(&Vec::from_iter(&pops)).unwrap();
+        assert_eq!(read(&path), "run first", "they may yet need masks");
+        pops[..recorded].iter().for_each(|pop| writer.write(&Record::Pop(pop.clone())).unwrap());
+        writer.write(&Record::Note(SystemTime::now(), 0, Note::Stale)).unwrap();
+        drop(writer);
+        assert_eq!(read(&path), "run first a b c a");
+        drop(begin(&path, ALL, SystemTime::now()));
+        assert_eq!((read(&path), files(&folder)), ("run first a b c a run".into(), vec![path]));
+    }
+}
+
+#[test]
+fn held_pops_follow_a_rotation_and_join_no_other_recording() {
+    let ((folder, path), pops) = (folder(), waiting());
+    let mut writer = begin(&path, A_WEEK, SystemTime::now());
+    writer.hold(&Vec::from_iter(&pops)).unwrap();
+    pops[..3].iter().for_each(|pop| writer.write(&Record::Pop(pop.clone())).unwrap());
+    rotate(&mut writer, pops[3].time);
+    drop(writer);
+    assert_eq!(read(&path), "run a b c a");
+
+    let other = folder.path().join("other.zst");
+    add(&mut begin(&other, ALL, SystemTime::now() - DAY), "other");
+    fs::rename(other, &path).unwrap();
+    assert_eq!(read(&path), "run other");
 }

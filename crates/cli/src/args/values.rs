@@ -49,13 +49,17 @@ pub(super) fn size(text: &str) -> Result<usize, String> {
     bytes.map(|bytes| bytes as usize).ok_or_else(|| "expected a size from 1Ki to 1Gi".into())
 }
 
-/// As in Kubernetes, `10M` is a size and `10m` is ten minutes.
+/// As in Kubernetes, `500M` is a size and `500m` is an age. But whoever types `6M` may mean months, and would lose them.
 pub(super) fn keep(text: &str) -> Result<Keep, String> {
     let is_bare_number = !text.contains(char::is_alphabetic);
     match (bytes(text), duration(text)) {
+        (Some(..100_000_000), _) if text.ends_with('M') => {
+            Err("M could be megabytes, minutes or months; write MB, m, or a number of days such as 90d"
+                .into())
+        }
         (Some(bytes @ 1_000_000..), _) if !is_bare_number => Ok(Keep { bytes: Some(bytes), age: None }),
         (None, Ok(age)) if !is_bare_number && age.as_secs() > 0 => Ok(Keep { age: Some(age), bytes: None }),
-        _ => Err("expected an age such as 12h or 7d, or a size of 1M or more, such as 500Mi or 2Gi".into()),
+        _ => Err("expected an age such as 12h or 7d, or a size of 1MB or more, such as 500Mi or 2Gi".into()),
     }
 }
 
@@ -88,9 +92,9 @@ fn durations_and_sizes_need_a_known_unit() {
 fn a_limit_is_an_age_or_a_size_and_never_a_guess() {
     let read = |text| keep(text).ok().map(|it| (it.age.map(|age| age.as_secs()), it.bytes));
     assert_eq!([read("7d"), read("1w")], [Some((Some(7 * 86_400), None)); 2]);
-    assert_eq!([read("10m"), read("10M")], [Some((Some(600), None)), Some((None, Some(10_000_000)))]);
+    assert_eq!([read("10m"), read("500M")], [Some((Some(600), None)), Some((None, Some(500_000_000)))]);
     assert_eq!([read("1.5Gi"), read("1536MiB")], [Some((None, Some(3 << 29))); 2]);
-    for wrong in ["7", "7000000", "0", "0s", "100ms", "-1d", "2gi", "10Ki", "1mo", "10:00", ""] {
+    for wrong in ["7", "7000000", "0", "0s", "100ms", "-1d", "2gi", "10Ki", "1mo", "1M", "24M", "10:00", ""] {
         assert_eq!(read(wrong), None, "{wrong}");
     }
 }

@@ -5,7 +5,7 @@ use kube_informer::{Delta, DeltaKind, Deltas, PackedObject};
 
 use crate::timeline::object::Object;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Pop {
     pub(crate) time: Timestamp,
     /// Its position among the watched types.

@@ -5,7 +5,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use kube_informer_recording::{Note, Resource};
@@ -14,11 +14,13 @@ use super::backlog::{self, Job};
 use super::departures::Departures;
 use super::printer::{self, Printer, SharedState};
 use super::queues::{Next, Popped, Queues};
-use super::recorder::Recorder;
+use super::recorder::{FLUSH_EVERY, Recorder};
+use super::source::Source;
 use super::supervisor::Notification;
 use super::wanted::Reason;
 use crate::args::Watch;
 use crate::render::narrator::Narrator;
+use crate::run_scope::can_be_left;
 use crate::stderr::say;
 use crate::stop::{self, Stop};
 use crate::text::count;
@@ -26,6 +28,7 @@ use crate::timeline::family::Family;
 use crate::timeline::mask::Masker;
 use crate::timeline::object::Object;
 use crate::timeline::pop::Pop;
+use crate::timeline::record::to_recorded;
 
 /// This many waiting Pops share one sync of the state file, and one round of questions about their deletes.
 const BATCH: usize = 128;
@@ -39,6 +42,8 @@ pub(super) struct Consumer {
     /// An earlier run has left a state.
     pub(super) is_resumed: bool,
     pub(super) recorder: Option<Recorder>,
+    /// When to save the drafts of the held Pops again. `None` while none are saved or needed.
+    pub(super) drafts_due: Option<Instant>,
     pub(super) output: Output,
     pub(super) queues: Queues,
 }
@@ -94,6 +99,7 @@ impl Consumer {
             if !owed.is_zero() {
                 self.sleep(std::mem::take(&mut owed), stop)?;
             }
+            self.save_drafts_if_due()?;
             let wait_left = self.queues.held.wait_left(&self.masker, &self.queues.sources);
             // The slow consumer takes no Pop before it has told the last.
             if wait_left.is_some_and(|left| left.is_zero() || !delay.is_zero()) && !stop.is_asked() {
@@ -115,6 +121,7 @@ impl Consumer {
                 tokio::select! {
                     () = check_is_due(&mut self.recorder) => {}
                     () = stop::after(wait_left) => {}
+                    () = stop::after(self.drafts_due.map(|due| due - Instant::now())) => {}
                 }
             };
             match self.queues.next(size, alarm, stop) {
@@ -167,8 +174,38 @@ impl Consumer {
         if left + skipped > 0 && !self.args.view.until_synced {
             say(format!("left in the queue: {}", count(left + skipped, "key")));
         }
+        self.recorder.iter().filter(|_| self.drafts_due.is_some()).for_each(|recorder| recorder.hold(&[]));
         let stopped = first_left.map_or(ended, |it| it.min(ended));
         self.recorder.as_mut().map_or(Ok(()), |recorder| recorder.note(stopped, 0, Note::Stopped))
+    }
+
+    fn save_drafts_if_due(&mut self) -> Result<()> {
+        let (Some(recorder), Queues { held, sources, .. }) = (&mut self.recorder, &mut self.queues) else {
+            return Ok(());
+        };
+        let (view, is_needed) = (&self.args.view, held.waits_for_an_apply());
+        if !self.drafts_due.map_or(is_needed, |due| due <= Instant::now()) {
+            return Ok(());
+        }
+        let next = Instant::now() + FLUSH_EVERY;
+        let drafts = held.drafts(&self.masker, sources, |mut pop| {
+            let Source { resource, selection, .. } = &sources[pop.source];
+            if view.watch_only && !self.is_resumed {
+                pop.hide_first_list();
+            }
+            if !view.show_secrets {
+                recorder.inherit_masks(&pop);
+                self.masker.pop_ahead(&mut pop, resource);
+            }
+            // The server is asked only when their turn comes.
+            for delete in pop.changes.iter_mut().filter(|change| change.outcome().is_none()) {
+                delete.may_have_left = can_be_left(&selection.labels, &selection.fields);
+            }
+            to_recorded(&pop)
+        })?;
+        recorder.hold(&drafts);
+        self.drafts_due = (is_needed || !drafts.is_empty()).then_some(next);
+        Ok(())
     }
 
     /// The recording's path is followed meanwhile.

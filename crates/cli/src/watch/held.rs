@@ -3,21 +3,20 @@
 //! They wait here and not in their queues, where a key's changes would gather and overtake those of its owner.
 //!
 //! kubectl applies files in the order of their names, so `deployment.yaml` comes well before `secret.yaml`. What it
-//! makes of a file therefore waits until kubectl has gone quiet.
+//! makes of a file therefore waits until kubectl has gone quiet. That is longer than a kill may cost, so a
+//! recorder meanwhile saves drafts of them: what a stop would record now.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    time::{Duration, Instant},
-};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use kube_informer::DeltaKind;
-use kube_informer_recording::Resource;
+use kube_informer_recording::{self as recording, Resource};
 
 use super::source::Source;
-use crate::{
-    stop::Stop,
-    timeline::{mask::Masker, pop::Pop},
-};
+use crate::stop::Stop;
+use crate::timeline::mask::Masker;
+use crate::timeline::pop::Pop;
 
 /// The field managers of `kubectl apply`, with `--server-side` too, `kubectl create` and `kubectl replace`.
 const APPLIERS: [&str; 4] = ["kubectl-client-side-apply", "kubectl", "kubectl-create", "kubectl-replace"];
@@ -30,6 +29,8 @@ struct Waiting {
     pop: Pop,
     /// When it came, if it waits for the rest of an apply.
     applied_at: Option<Instant>,
+    /// With the number of credentials that were known when it was masked.
+    draft: Option<(usize, recording::Pop)>,
 }
 
 #[derive(Default)]
@@ -49,7 +50,7 @@ impl Held {
         self.last_applied_at = now.or(self.last_applied_at);
         *self.initial.entry(pop.source).or_default() += usize::from(pop.initial);
         let applied_at = now.filter(|_| masker.barrier.holds(&pop, resource));
-        self.waiting.push_back(Waiting { pop, applied_at });
+        self.waiting.push_back(Waiting { pop, applied_at, draft: None });
     }
 
     pub(super) fn has_first_list_of(&self, source: usize) -> bool {
@@ -58,7 +59,7 @@ impl Held {
 
     /// How long the first has yet to wait. `None` if there is none.
     pub(super) fn wait_left(&self, masker: &Masker, sources: &[Source]) -> Option<Duration> {
-        let Waiting { pop, applied_at } = self.waiting.front()?;
+        let Waiting { pop, applied_at, .. } = self.waiting.front()?;
         let apply_left = applied_at.zip(self.last_applied_at).map_or(Duration::ZERO, |(own, last)| {
             (last + APPLY_PAUSE).min(own + APPLY_TIMEOUT).saturating_duration_since(Instant::now())
         });
@@ -89,6 +90,31 @@ impl Held {
             }
         }
         pops
+    }
+
+    pub(super) fn waits_for_an_apply(&self) -> bool {
+        self.waiting.front().is_some_and(|first| first.applied_at.is_some())
+    }
+
+    /// Of those for which the Secrets' watch has had its time. One is made again when more credentials are known.
+    pub(super) fn drafts(
+        &mut self,
+        masker: &Masker,
+        sources: &[Source],
+        mut make: impl FnMut(Pop) -> Result<recording::Pop>,
+    ) -> Result<Vec<&recording::Pop>> {
+        let (credentials, mut drafts) = (masker.credentials(), Vec::new());
+        for Waiting { pop, draft, .. } in &mut self.waiting {
+            if !masker.barrier.lets_pass(pop, &sources[pop.source].resource) {
+                break;
+            }
+            let current = match draft.take() {
+                Some((known, current)) if known == credentials => current,
+                _ => make(pop.clone())?,
+            };
+            drafts.push(&draft.insert((credentials, current)).1);
+        }
+        Ok(drafts)
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Pop> {

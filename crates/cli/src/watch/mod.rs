@@ -112,6 +112,7 @@ pub(crate) async fn run(args: Watch, connection: Connection) -> Result<Verdict> 
         state,
         is_resumed,
         recorder,
+        drafts_due: None,
         output,
         queues: Queues::new(news, !is_wide),
     };

@@ -6,12 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use kube_informer::DeltaKind;
-use kube_informer_recording::{ClusterId, Keep, Note, Record, Resource, Rotation, Writer};
+use kube_informer_recording::{self as recording, ClusterId, Keep, Note, Record, Resource, Rotation, Writer};
 use parking_lot::Mutex;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -25,7 +25,7 @@ use crate::types::is_secret;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// How long a record may wait to be compressed. With the half second that it may wait for Secrets, that is under one.
-const FLUSH_EVERY: Duration = Duration::from_millis(400);
+pub(super) const FLUSH_EVERY: Duration = Duration::from_millis(400);
 /// How long logrotate may take to make the new file and hand it over. The changes wait in their queues.
 const REOPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -139,6 +139,16 @@ impl Recorder {
         let size = recorded.deltas.iter().map(|delta| delta.object.get().len()).sum();
         self.writer.lock().write(&Record::Pop(recorded))?;
         Ok(size)
+    }
+
+    /// Saves, in case of a kill, the Pops that wait to be recorded.
+    pub(super) fn hold(&self, drafts: &[&recording::Pop]) {
+        static NOTICE: Once = Once::new();
+        if let Err(error) = self.writer.lock().hold(drafts) {
+            NOTICE.call_once(|| {
+                say(format!("{error}; a kill during a kubectl apply may cost more than a second"))
+            });
+        }
     }
 
     /// Ends when it is time to [`check`](Self::check).

@@ -356,3 +356,59 @@ async fn a_busy_object_takes_under_a_twentieth() {
     let plain = zstd::decode_all(&compressed[..]).unwrap();
     assert!(compressed.len() * 20 < plain.len(), "{} of {}", compressed.len(), plain.len());
 }
+
+/// What kubectl applies waits for its Secrets for longer than a kill may cost.
+#[tokio::test]
+async fn a_kill_during_an_apply_keeps_what_waited_with_all_the_masks_known_by_then() {
+    const PASSWORD: &str = "correct-horse-battery";
+    let world = World::new().await;
+    world.put("a", "old").await;
+    let running = world.watch("cm,secrets --record r.zst").await;
+    running.until_out("default/a").await;
+    let path = world.folder.path().join("r.zst.deltas-held");
+    let step = std::cell::Cell::new(0);
+    // Goes on applying, so that nothing is recorded however slow the machine is.
+    let until_held = async |wanted: &str| {
+        until(wanted, async || {
+            let data =
+                json!({"data": {"value": format!("log in with {PASSWORD}"), "step": step.get().to_string()}});
+            world.patch_as("kubectl", "ConfigMap", "a", data).await;
+            step.update(|it| it + 1);
+            let held = zstd::decode_all(&fs::read(&path).unwrap_or_default()[..]).unwrap_or_default();
+            String::from_utf8(held).unwrap().contains(wanted)
+        })
+        .await
+    };
+    until_held("log in with").await;
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(!world.run("replay r.zst -o json").await.success().out.contains("log in with"));
+    world.create("Secret", "db", json!({"stringData": {"password": PASSWORD}})).await;
+    until_held(r#""kind":"Secret""#).await;
+    running.signal(Signal::KILL);
+    running.end().await;
+
+    let replayed = world.run("replay r.zst -o json --show-secrets").await.success().out;
+    assert!(replayed.contains("log in with ***") && !replayed.contains("horse"), "{replayed}");
+    assert!(world.run("replay r.zst --at now").await.success().out.contains("name: db"));
+    world.run("watch cm,secrets --record r.zst --until-synced").await.success().says("cut short");
+    assert_eq!(files(&world).len(), 1);
+    assert!(world.run("replay r.zst -o json --show-secrets").await.success().out.starts_with(&replayed));
+}
+
+#[tokio::test]
+async fn what_waited_for_an_apply_leaves_no_file_once_it_is_recorded() {
+    let world = World::new().await;
+    world.put("a", "old").await;
+    let running = world.watch("cm,secrets --record r.zst").await;
+    for (value, stops) in [("first", false), ("second", true)] {
+        world.patch_as("kubectl", "ConfigMap", "a", json!({"data": {"value": value}})).await;
+        until("held", async || files(&world).len() > 1).await;
+        if !stops {
+            until("removed", async || files(&world).len() == 1).await;
+        }
+    }
+    running.stop().await;
+    assert_eq!(files(&world).len(), 1);
+    let replayed = world.run("replay r.zst -o brief").await.success().out;
+    assert_eq!(["-> first", "-> second"].map(|it| replayed.matches(it).count()), [1, 1], "{replayed}");
+}

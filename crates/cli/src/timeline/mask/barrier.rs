@@ -91,29 +91,32 @@ impl Barrier {
     pub(crate) fn lag_left(&self, pop: &Pop, resource: &Resource) -> Duration {
         let BarrierState { secrets, since, .. } = *self.standing.borrow();
         let arrived = self.arrival(pop, resource).filter(|_| secrets == Secrets::Live);
-        // A watch that has just resumed is still bringing what it missed.
-        arrived.map_or(Duration::ZERO, |it| LAG.saturating_sub(it.max(since).elapsed().unwrap_or(LAG)))
+        arrived.map_or(Duration::ZERO, |arrived| lag_left(arrived, since))
+    }
+
+    /// Whether the Secrets that are as old as the Pop have arrived, or are not waited for.
+    pub(crate) fn lets_pass(&self, pop: &Pop, resource: &Resource) -> bool {
+        let Some(arrived) = self.arrival(pop, resource) else { return true };
+        let BarrierState { secrets, since, has_timed_out } = *self.standing.borrow();
+        match secrets {
+            Secrets::Absent => true,
+            Secrets::Live => lag_left(arrived, since).is_zero(),
+            Secrets::Reconnecting => has_timed_out || arrived + LAG < since,
+            Secrets::Listing => false,
+        }
     }
 
     /// Blocks until the Pop can be masked. `false` if the stop came first: then it must not be told.
     pub(crate) fn wait(&self, pop: &Pop, resource: &Resource, stop: &mut Stop) -> bool {
-        let Some(arrived) = self.arrival(pop, resource) else { return true };
-        loop {
-            let BarrierState { secrets, since, has_timed_out } = *self.standing.borrow();
-            match secrets {
-                Secrets::Absent => return true,
-                Secrets::Reconnecting if has_timed_out || arrived + LAG < since => return true,
-                Secrets::Live => match self.lag_left(pop, resource) {
-                    Duration::ZERO if self.standing.borrow().secrets == Secrets::Live => return true,
-                    left => std::thread::sleep(left),
-                },
-                Secrets::Reconnecting | Secrets::Listing => {
-                    if stop.wait_for(self.outlast(secrets)).is_none() {
-                        return secrets == Secrets::Reconnecting && arrived < since;
-                    }
-                }
+        while !self.lets_pass(pop, resource) {
+            let BarrierState { secrets, since, .. } = *self.standing.borrow();
+            if secrets <= Secrets::Live {
+                std::thread::sleep(self.lag_left(pop, resource));
+            } else if stop.wait_for(self.outlast(secrets)).is_none() {
+                return secrets == Secrets::Reconnecting && self.arrival(pop, resource) < Some(since);
             }
         }
+        true
     }
 
     async fn outlast(&self, secrets: Secrets) {
@@ -131,4 +134,9 @@ impl Barrier {
             self.standing.send_modify(|standing| standing.has_timed_out = standing.secrets == secrets);
         }
     }
+}
+
+/// A watch that has been live only `since` a moment ago is still bringing what it missed.
+fn lag_left(arrived: SystemTime, since: SystemTime) -> Duration {
+    LAG.saturating_sub(arrived.max(since).elapsed().unwrap_or(LAG))
 }

@@ -2,8 +2,6 @@
 //!
 //! A search looks each position up by its next eight bytes, so its time does not grow with their number.
 
-use std::collections::BTreeSet;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use foldhash::{HashMap, HashSet};
@@ -30,8 +28,8 @@ pub(super) struct Known {
     /// By the first bytes of the long ones, the lengths of their stems, as a set of bits. A stem is the longest
     /// beginning whose length is a power of two, so the many values that begin alike cost only a few looks.
     stems: HashMap<[u8; TELLING], usize>,
-    /// By the hash of a stem, how much of each value is compared.
-    lengths: HashMap<u128, BTreeSet<usize>>,
+    /// By the hash of a stem, how much more than the stem is compared of each value, as a set of bits.
+    lengths: HashMap<u128, u128>,
     /// By the hash of that much, the rest of what is known.
     long: HashMap<u128, LongValue>,
     /// The values of Secrets that are no credentials.
@@ -146,7 +144,7 @@ impl Known {
         let Some(first) = compared.first_chunk() else { return };
         let stem = 1 << compared.len().ilog2();
         *self.stems.entry(*first).or_default() |= stem;
-        self.lengths.entry(xxh3_128(&compared[..stem])).or_default().insert(compared.len());
+        *self.lengths.entry(xxh3_128(&compared[..stem])).or_default() |= 1 << (compared.len() - stem);
         let long = self.long.entry(xxh3_128(compared)).or_insert(LongValue { length: 0, form });
         long.length = long.length.max(text.len());
     }
@@ -188,9 +186,11 @@ impl Known {
         let bits = self.stems.get(bytes.first_chunk()?)?;
         let stems =
             (TELLING.ilog2()..=COMPARED.ilog2()).map(|power| 1 << power).filter(|stem| bits & stem != 0);
-        let lengths = stems.filter_map(|stem| self.lengths.get(&xxh3_128(bytes.get(..stem)?)));
-        let lengths = lengths.flat_map(|lengths| lengths.range(..=bytes.len()));
-        let mut candidates = lengths.rev().filter_map(|length| self.long.get(&xxh3_128(&bytes[..*length])));
+        let lengths = stems.rev().flat_map(|stem| {
+            let more = bytes.get(..stem).and_then(|it| self.lengths.get(&xxh3_128(it)));
+            highest_first(more.copied().unwrap_or(0)).map(move |more| stem + more)
+        });
+        let mut candidates = lengths.filter_map(|length| self.long.get(&xxh3_128(bytes.get(..length)?)));
         let LongValue { length, form } =
             candidates.find(|it| it.form != Form::Word || stands_alone(text, at..at + it.length))?;
         Some((text.ceil_char_boundary(at + length), *form))
@@ -204,6 +204,15 @@ impl Known {
         let is_it = |end: &usize| stands_alone(text, at..*end) && self.short.contains(&bytes[at..*end]);
         (at + 6..=bytes.len().min(at + TELLING - 1)).rev().find(is_it).map(|end| (end, Form::Plain))
     }
+}
+
+/// The positions of the bits that are set.
+fn highest_first(mut bits: u128) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let highest = bits.checked_ilog2()?;
+        bits ^= 1 << highest;
+        Some(highest as usize)
+    })
 }
 
 fn lines(text: &str, span: Span) -> impl Iterator<Item = Span> {

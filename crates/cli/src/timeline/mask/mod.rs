@@ -23,19 +23,19 @@ use kube_informer_recording::Resource;
 use parking_lot::{Mutex, RwLock};
 use serde_json::Value;
 
-use self::{barrier::Barrier, changes::Version, known::Known, names::Hint, walk::Walk};
-pub(crate) use self::{
-    barrier::Secrets,
-    changes::{AFTER, are_alike, mark_changed, marks, may_have_changed, returned, shows_a_mask},
+use self::barrier::Barrier;
+pub(crate) use self::barrier::Secrets;
+use self::changes::Version;
+pub(crate) use self::changes::{
+    AFTER, are_alike, mark_changed, marks, may_have_changed, returned, shows_a_mask,
 };
+use self::known::Known;
+use self::names::Hint;
+use self::walk::Walk;
 pub(crate) use super::object::MASK;
-use crate::{
-    timeline::{
-        object::{Object, SecretValues},
-        pop::{Pop, UNKNOWN_VALUES},
-    },
-    types::is_secret,
-};
+use crate::timeline::object::{Object, SecretValues};
+use crate::timeline::pop::{Pop, UNKNOWN_VALUES};
+use crate::types::is_secret;
 
 /// Remembers every credential of a run, since a copy can outlive its rotation.
 #[derive(Default)]
@@ -107,6 +107,14 @@ impl Masker {
 
     /// Masks every object of a Pop, and notes which masked values each change altered.
     pub(crate) fn pop(&self, pop: &mut Pop, resource: &Resource) {
+        self.pop_ahead(pop, resource);
+        for deleted in pop.changes.iter().filter(|change| change.kind == DeltaKind::Deleted) {
+            self.inherited.lock().remove(deleted.object.uid());
+        }
+    }
+
+    /// The same for the copy of a Pop whose turn has not come, so it forgets nothing.
+    pub(crate) fn pop_ahead(&self, pop: &mut Pop, resource: &Resource) {
         let is_secret = is_secret(resource);
         if is_secret {
             let all = pop.previous.iter().chain(pop.changes.iter().map(|change| &change.object));
@@ -129,9 +137,7 @@ impl Masker {
                 change.changed_values.sort_unstable();
                 change.changed_values.dedup();
             }
-            if change.kind == DeltaKind::Deleted {
-                self.inherited.lock().remove(change.object.uid());
-            } else {
+            if change.kind != DeltaKind::Deleted {
                 before = Some(now);
             }
             earlier = change.outcome().cloned();
