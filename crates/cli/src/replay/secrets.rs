@@ -1,8 +1,9 @@
 //! What masking needs in a replay: all values before the first output, and a list that is safe to apply.
 
+use std::rc::Rc;
 use std::sync::Once;
 
-use kube_informer_recording::{Note, Record, Recording};
+use kube_informer_recording::{Note, Pop, Record, Recording, Resource};
 
 use crate::stderr::say;
 use crate::stop::Stop;
@@ -18,37 +19,31 @@ const DO_NOT_APPLY: &str = "masked values, do not apply";
 /// A run that was masked as it was recorded has none, and if all that is `replayed` is such, the rest is not read. A
 /// pipe can be read only once. Errors are left to the replay, which meets them too.
 pub(super) fn learn(masker: &Masker, [replayed, whole]: [&Recording; 2], max_depth: usize, stop: &Stop) {
-    let has_values = |recording: &Recording| {
-        let mut is_masked = false;
-        recording.records().take_while(|_| !stop.is_asked()).flatten().any(|record| {
-            match record {
-                Record::Run(_) => is_masked = false,
-                Record::Note(_, _, Note::Started { masked, .. }) => is_masked = masked,
-                _ => {}
-            }
-            !is_masked && matches!(record, Record::Pop(_))
-        })
-    };
-    if whole.is_pipe() || (replayed.files() < whole.files() && !has_values(replayed)) {
+    let has_values = || unmasked_pops(replayed, stop).next().is_some();
+    if whole.is_pipe() || (replayed.files() < whole.files() && !has_values()) {
         return;
     }
-    let (mut are_secrets, mut is_masked) = (Vec::<bool>::new(), false);
-    for record in whole.records().take_while(|_| !stop.is_asked()) {
-        match record {
-            Ok(Record::Run(types)) => {
-                (are_secrets, is_masked) = (types.iter().map(is_secret).collect(), false)
-            }
-            Ok(Record::Types(_, types)) => are_secrets = types.iter().map(is_secret).collect(),
-            Ok(Record::Note(_, _, Note::Started { masked, .. })) => is_masked = masked,
-            Ok(Record::Pop(pop)) if !is_masked && are_secrets.contains(&true) => {
-                for delta in pop.deltas.iter().filter(|it| fits_depth(it.object.get(), max_depth)) {
-                    let object = Object::from_json(delta.object.get().to_owned(), delta.masked);
-                    masker.learn(&object, are_secrets[pop.resource]);
-                }
-            }
-            _ => {}
+    for (pop, types) in unmasked_pops(whole, stop).filter(|(_, types)| types.iter().any(is_secret)) {
+        for delta in pop.deltas.iter().filter(|it| fits_depth(it.object.get(), max_depth)) {
+            let object = Object::from_json(delta.object.get().to_owned(), delta.masked);
+            masker.learn(&object, is_secret(&types[pop.resource]));
         }
     }
+}
+
+/// Those of the runs that were not masked as they were recorded, each with its run's types.
+fn unmasked_pops(recording: &Recording, stop: &Stop) -> impl Iterator<Item = (Pop, Rc<[Resource]>)> {
+    let (mut types, mut is_masked) = (Rc::<[Resource]>::default(), false);
+    recording.records().take_while(|_| !stop.is_asked()).flatten().filter_map(move |record| {
+        match record {
+            Record::Run(all) => (types, is_masked) = (all.into(), false),
+            Record::Types(_, all) => types = all.into(),
+            Record::Note(_, _, Note::Started { masked, .. }) => is_masked = masked,
+            Record::Pop(pop) if !is_masked => return Some((pop, types.clone())),
+            _ => {}
+        }
+        None
+    })
 }
 
 /// Makes an object of `--at` that has masks invalid. To apply it would put them in the place of its credentials.
