@@ -18,6 +18,11 @@ pub(crate) async fn run(args: args::Sweep, connection: Connection) -> Result<()>
             "a sweep starts servers of its own, and takes no --kubeconfig, --context or --server; see --real";
         return Err(UsageError(why.into()).into());
     }
+    // Its cases come minutes later.
+    if let Some(older) = &args.upgrade_from {
+        which::which(older)
+            .map_err(|error| UsageError(format!("cannot run {}: {error}", older.display())))?;
+    }
     let signalled = stop::signalled()?;
     let outcome = tokio::select! {
         // To drop the sweep ends its processes.

@@ -120,10 +120,12 @@ async fn a_program_with_a_fixed_port_is_not_blamed_for_it() {
 async fn no_process_outlives_an_interrupt_or_a_kill() {
     for signal in [Signal::INT, Signal::KILL] {
         let folder = folder();
-        let running = Running::start(&mut sweep(folder.path(), "--quiet-for 1m", ""));
+        let running = Running::start(&mut sweep(folder.path(), "--quiet-for 1m --junit results.xml", ""));
         running.until_err("first run").await;
         running.signal(signal);
         assert_ne!(running.end().await.code, Some(0));
+        let junit = fs::read_to_string(folder.path().join("results.xml")).unwrap();
+        assert_eq!(junit.contains("<error"), signal == Signal::INT, "{junit}");
         no_process_is_left(folder.path()).await;
     }
 }
@@ -145,6 +147,7 @@ async fn a_wrong_call_exits_with_2_and_names_the_cause() {
         ("--steps steps --junit steps -- true", "cannot write steps"),
         ("--steps steps --context prod -- true", "starts servers of its own"),
         ("--steps steps -- ./no-such-program", "cannot run ./no-such-program"),
+        ("--steps steps --upgrade-from ./no-such-older -- true", "cannot run ./no-such-older"),
         ("--steps steps -- printf \\033[2Jusage", "Its output ends:\n  \\u001b[2Jusage"),
     ] {
         let ended = run(deltas(folder.path(), &format!("sweep {line}"))).await;

@@ -9,6 +9,7 @@ use kube_informer_recording::{ClusterId, Delta, Pop, Record, Resource, Writer};
 use serde_json::Value;
 use serde_json::value::to_raw_value;
 
+use super::masks::Masks;
 use crate::Error;
 use crate::error::Result;
 use crate::json::meta;
@@ -41,8 +42,16 @@ impl Journal {
         self.changes.extend(changes.iter().map(|change| (now, change.clone())));
     }
 
+    pub(super) fn masks(&self) -> Masks {
+        Masks::of(
+            self.changes.iter().flat_map(|(_, change)| [&change.old, &change.new]).flatten().map(Arc::as_ref),
+        )
+    }
+
     /// Replaces the file.
     pub(super) fn save(&self, path: &Path) -> Result<()> {
+        let masks = self.masks();
+        let delta = |kind: &str, object: Option<&Value>| masked_delta(kind, object, &masks);
         let (mut resources, mut first_list, mut pops) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen = HashSet::new();
         for (at, Change { plural, old, new }) in &self.changes {
@@ -94,13 +103,9 @@ fn changed_values((old, new): (&Value, &Value)) -> Vec<String> {
     data.filter(|(key, value)| old["data"][key] != **value).map(|(key, _)| format!("data.{key}")).collect()
 }
 
-/// A Secret's values are masked.
-fn delta(kind: &str, object: Option<&Value>) -> Option<Delta> {
+fn masked_delta(kind: &str, object: Option<&Value>, masks: &Masks) -> Option<Delta> {
     let mut object = object?.clone();
-    let masked = object["kind"] == "Secret";
-    if masked && let Some(data) = object.get_mut("data").and_then(Value::as_object_mut) {
-        data.values_mut().for_each(|value| *value = "***".into());
-    }
+    let masked = masks.mask_object(&mut object);
     let mut delta = Delta { masked, ..Delta::new(kind, to_raw_value(&object).ok()?) };
     delta.may_have_left = (kind == "Deleted").then_some(false);
     Some(delta)

@@ -15,30 +15,48 @@ use crate::error::{IoContext, Result};
 
 static SUITES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
-pub(super) struct File(PathBuf);
+/// What stands for a sweep that was interrupted or could not go on. No tests at all would read as a success.
+const UNFINISHED: &[u8] = br#"<testsuite name="sweep" tests="1" errors="1">
+  <testcase name="sweep" classname="sweep"><error message="the sweep ended before it had a result"/></testcase>
+</testsuite>
+"#;
+
+pub(super) struct File {
+    path: PathBuf,
+    has_results: bool,
+}
 
 impl File {
     /// Finds out before the sweep whether the file can be written, and takes away the results of an earlier process.
     pub(super) fn create(path: PathBuf) -> Result<Self> {
-        let file = Self(path);
-        if let Some(folder) = file.0.parent() {
+        let file = Self { path, has_results: false };
+        if let Some(folder) = file.path.parent() {
             fs::create_dir_all(folder).context(format_args!("create {}", folder.display()))?;
         }
         file.add(&[])?;
         Ok(file)
     }
 
-    pub(super) fn write(&self, script: &Script<'_>, results: &Results) -> Result<()> {
+    pub(super) fn write(mut self, script: &Script<'_>, results: &Results) -> Result<()> {
+        self.has_results = true;
         self.add(&suite(script, results).context("write JUnit XML")?)
     }
 
     fn add(&self, suite: &[u8]) -> Result<()> {
         let mut files = SUITES.lock();
-        let suites = files.entry(self.0.clone()).or_default();
+        let suites = files.entry(self.path.clone()).or_default();
         suites.extend_from_slice(suite);
         let start = b"<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n";
         let text = [start.as_slice(), suites, b"</testsuites>\n"].concat();
-        fs::write(&self.0, text).context(format_args!("write {}", self.0.display()))
+        fs::write(&self.path, text).context(format_args!("write {}", self.path.display()))
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        if !self.has_results {
+            _ = self.add(UNFINISHED);
+        }
     }
 }
 

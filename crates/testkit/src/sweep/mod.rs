@@ -22,6 +22,7 @@ mod journal;
 mod junit;
 mod kuttl;
 mod manifest;
+mod masks;
 mod pace;
 mod plan;
 mod point;

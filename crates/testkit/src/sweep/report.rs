@@ -185,6 +185,7 @@ pub(super) fn describe(script: &Script<'_>, case: &str, failure: &Failure) -> St
     if matches!(stop, Stop::Ended(_) | Stop::Silent | Stop::Idle) {
         text += &end_of_log(evidence.log.path());
     }
+    evidence.journal.masks().mask_text(&mut text);
     let mut lines = advice(script, case, failure);
     if case != CLEAN {
         if script.real_time

@@ -114,3 +114,23 @@ async fn a_secrets_values_are_in_no_report_and_no_recording() {
     assert!(recording.contains(r#""changedValues":["data.password"]"#), "{recording}");
     assert!(!error.to_string().contains("aHVudGVy") && !recording.contains("aHVudGVy"));
 }
+
+#[tokio::test]
+async fn nor_is_a_copy_of_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let copying = of(async |client, app| {
+        let (name, password) = (app.name_any(), format!("hunter{}", fastrand::u64(1000..)));
+        let metadata = json!({"name": name, "annotations": {"copy": format!("log in with {password}")}});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": password}});
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+        let params = PatchParams::apply("controller");
+        Api::<Secret>::default_namespaced(client.clone())
+            .patch(&name, &params, &Patch::Apply(secret))
+            .await?;
+        maps(&client).patch(&name, &params, &Patch::Apply(map)).await.map(drop)
+    });
+    let error = fails(copying.save_to(folder.path()), &["log in with ***"]).await;
+    let recording = fs::read_to_string(folder.path().join("clean-1.rec")).unwrap();
+    assert!(recording.contains("log in with ***"), "{recording}");
+    assert!(!error.to_string().contains("hunter") && !recording.contains("hunter"), "{error}");
+}
