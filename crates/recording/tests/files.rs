@@ -401,8 +401,11 @@ fn held_pops_count_once_however_many_were_recorded_before_the_kill() {
         writer.write(&Record::Note(SystemTime::now(), 0, Note::Stale)).unwrap();
         drop(writer);
         assert_eq!(read(&path), "run first a b c a");
-        drop(begin(&path, ALL, SystemTime::now()));
-        assert_eq!((read(&path), files(&folder)), ("run first a b c a run".into(), vec![path]));
+        drop(Writer::append(&path, &cluster()).unwrap());
+        let mut next = Writer::append(&path, &cluster()).unwrap();
+        next.take_left_held().into_iter().for_each(|pop| next.write(&Record::Pop(pop)).unwrap());
+        next.hold(&[]).unwrap();
+        assert_eq!((read(&path), files(&folder)), ("run first a b c a".into(), vec![path]));
     }
 }
 

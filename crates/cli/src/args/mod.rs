@@ -162,7 +162,7 @@ pub(crate) struct Watch {
     /// Also write a recording, or append to one; compressed if the name ends in .zst
     #[arg(long, value_name = "FILE")]
     pub(crate) record: Option<PathBuf>,
-    /// Delete what the recording has beyond this age or size, such as 7d or 2Gi; both may be given
+    /// Delete what the recording has beyond this age or size, such as 7d or 2Gi (1MB at least); both may be given
     #[arg(long, value_name = "LIMIT", value_parser = keep, value_delimiter = ',', requires = "record", conflicts_with = "dry_run")]
     keep: Vec<Keep>,
     /// Queue a Sync delta for every object this often

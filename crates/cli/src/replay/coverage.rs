@@ -256,7 +256,7 @@ impl Coverage {
                 format!("the watch was not running any more: the recording ends at {end:.3}")
             }
             Run { has_notes: true, is_damaged: false, .. } => {
-                format!("nothing is recorded after {end:.3}: the watch has been idle since, or was killed")
+                format!("nothing is recorded after {end:.3}: the watch has been idle since, was killed, or could not write")
             }
             _ => format!("nothing can be read after {end:.3}"),
         });

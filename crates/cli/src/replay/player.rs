@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use kube_informer::DeltaKind;
 use kube_informer_recording::{
@@ -119,6 +119,14 @@ impl Player {
     pub(super) fn play(mut self, mut stop: Stop) -> Result<()> {
         self.recording.notices().iter().for_each(|notice| self.narrator.notice(notice));
         let replayed = self.segments()?;
+        // An empty list would say that nothing existed then.
+        if self.args.at.is_some() && self.recording.lacks_first_segment() {
+            let first = self.recording.span()?.map_or(Timestamp::MIN, |[first, _]| timestamp(first));
+            ensure!(
+                first <= self.period[1],
+                "that moment is no longer kept: the recording begins at {first:.3}"
+            );
+        }
         if self.args.view.format() == Format::Brief {
             self.narrator.undated_day = time::only_day(self.period, &replayed)?;
         }
@@ -154,10 +162,7 @@ impl Player {
         let finished = self.narrator.finish(printed.is_ok().then(|| self.coverage.for_page(is_whole)));
         printed.and(finished)?;
         let damaged = count(self.damaged_lines, "place");
-        anyhow::ensure!(
-            self.damaged_lines == 0,
-            "recording {file} is damaged in {damaged}; all else was read"
-        );
+        ensure!(self.damaged_lines == 0, "recording {file} is damaged in {damaged}; all else was read");
         if !is_whole {
             return Ok(());
         }
@@ -319,6 +324,9 @@ impl Player {
                 Before::Nothing => true,
                 Before::Live(_) | Before::Unknown => false,
             };
+            // A restart prints its first list, but that is no answer to what has changed since.
+            let is_repeat = matches!(before, Before::Earlier(_)) && !differs && at < first_list;
+            change.hidden |= is_repeat && self.period[0] != Timestamp::MIN;
             let before = match before {
                 Before::Live(object) | Before::Earlier(object) => Some(object),
                 Before::Nothing | Before::Unknown => None,

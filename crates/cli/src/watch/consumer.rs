@@ -56,6 +56,11 @@ pub(super) enum Output {
 
 impl Consumer {
     pub(super) fn run(mut self, mut stop: Stop) -> Result<()> {
+        if let Some(recorder) = &self.recorder
+            && !recorder.take_over(&mut stop)?
+        {
+            return Ok(());
+        }
         let outcome = self.consume(&mut stop);
         // A backlog is closed here, so that its printer does not wait for the last of the recording.
         let printer = match std::mem::replace(&mut self.output, Output::Closed) {

@@ -13,10 +13,12 @@ use anyhow::Result;
 use kube_informer::DeltaKind;
 use kube_informer_recording::{self as recording, ClusterId, Keep, Note, Record, Resource, Rotation, Writer};
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::earlier::EarlierMasks;
 use crate::stderr::say;
+use crate::stop::Stop;
 use crate::timeline::mask::Masker;
 use crate::timeline::object::Object;
 use crate::timeline::pop::{Change, Pop};
@@ -82,6 +84,28 @@ impl Recorder {
             }
         })?;
         Ok(recorder)
+    }
+
+    /// Records what a run that was killed had held, since the Secrets that it waited for may exist by now. `false` if
+    /// the stop came before they were listed: then this run must record nothing.
+    pub(super) fn take_over(&self, stop: &mut Stop) -> Result<bool> {
+        let left = self.writer.lock().take_left_held();
+        if !left.is_empty() && self.masker.as_ref().is_some_and(|masker| !masker.barrier.wait_for_list(stop))
+        {
+            return Ok(false);
+        }
+        for mut pop in left {
+            for (delta, masker) in pop.deltas.iter_mut().zip(self.masker.iter().cycle()) {
+                let object = Object::from_json(delta.object.get().to_owned(), delta.masked);
+                let value = object.value();
+                let object = masker.object(&object, value["apiVersion"] == "v1" && value["kind"] == "Secret");
+                (delta.object, delta.masked) =
+                    (RawValue::from_string(object.json(true))?, object.is_masked());
+            }
+            self.writer.lock().write(&Record::Pop(pop))?;
+        }
+        self.hold(&[]);
+        Ok(true)
     }
 
     /// Before a Pop is masked, tells the masker what an earlier run has masked in its object.

@@ -120,8 +120,9 @@ impl<'a> Churn<'a> {
     async fn check_moments(&mut self, count: usize) {
         self.change().await;
         until_recorded(self.world, &format!("step-{}.", self.step)).await;
-        let first = self.world.run("replay r.zst cm/step --at 2000-01-01").await.success().err;
-        let first: Timestamp = first.split("begins at ").nth(1).unwrap().trim().parse().unwrap();
+        let first = self.world.run("replay r.zst cm/step --until 2000-01-01").await.success().err;
+        let first: Timestamp =
+            first.split("begins at ").nth(1).unwrap().lines().next().unwrap().parse().unwrap();
         self.moments.retain(|(time, _)| *time > first);
         for (time, expected) in fastrand::choose_multiple(&self.moments, count) {
             let Ended { out, err, .. } =
@@ -166,6 +167,7 @@ async fn through_rotations_and_kills_the_bound_holds_and_kept_moments_are_right(
     churn.rotate_until(16).await;
     churn.running.until_err("which is beyond --keep").await;
     churn.check_moments(4).await;
+    assert_eq!(world.run("replay r.zst --at 2000-01-01").await.fails(1, "no longer kept").out, "");
     // No kill has come since these.
     churn.moments.retain(|(time, _)| time > &churn.kills[1]);
     churn.agreed = 0;
@@ -411,4 +413,33 @@ async fn what_waited_for_an_apply_leaves_no_file_once_it_is_recorded() {
     assert_eq!(files(&world).len(), 1);
     let replayed = world.run("replay r.zst -o brief").await.success().out;
     assert_eq!(["-> first", "-> second"].map(|it| replayed.matches(it).count()), [1, 1], "{replayed}");
+}
+
+#[tokio::test]
+async fn a_restart_masks_what_a_kill_left_by_the_secrets_that_have_come_since_and_repeats_nothing() {
+    let world = World::new().await;
+    world.put("a", "old").await;
+    world.put("quiet", "old").await;
+    let running = world.watch("* -n default --record r.zst").await;
+    running.until_out("default/quiet").await;
+    let since = Timestamp::now();
+    world.patch_as("kubectl", "ConfigMap", "a", json!({"data": {"value": "correct-horse-battery"}})).await;
+    let path = world.folder.path().join("r.zst.deltas-held");
+    until("held", async || {
+        // Goes on applying, so that nothing is recorded however slow the machine is.
+        world.patch_as("kubectl", "ConfigMap", "a", json!({"data": {"noise": noise(4)}})).await;
+        path.metadata().is_ok()
+    })
+    .await;
+    running.signal(Signal::KILL);
+    running.end().await;
+    world.create("Secret", "db", json!({"stringData": {"password": "correct-horse-battery"}})).await;
+    world.run("watch * -n default --record r.zst --until-synced").await.success();
+
+    assert_eq!(files(&world).len(), 1);
+    assert!(
+        !String::from_utf8(zstd::decode_all(&world.read("r.zst")[..]).unwrap()).unwrap().contains("horse")
+    );
+    let changes = world.run(&format!("replay r.zst -o brief --since {since}")).await.success().out;
+    assert!(changes.contains("by kubectl") && !changes.contains("default/quiet"), "{changes}");
 }

@@ -110,7 +110,7 @@ async fn a_time_at_which_the_watch_was_blind_gets_a_notice() {
     since("r").await.success();
     // Nobody has the copy, as after a crash.
     fs::write(world.folder.path().join("copy"), world.read("r")).unwrap();
-    since("copy").await.fails(4, "has been idle since, or was killed");
+    since("copy").await.fails(4, "has been idle since, was killed");
     proxy.refuse().await.unwrap();
     running.until_err("stale").await;
     let stale = moment().await;

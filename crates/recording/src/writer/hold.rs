@@ -41,13 +41,10 @@ impl Writer {
         fs::rename(segments::draft_name(&name), name)
     }
 
-    /// Records what a writer that was killed had held.
-    pub(super) fn take_over(&mut self, pops: Vec<Pop>) -> io::Result<()> {
-        for pop in pops {
-            self.output.queue(&Line::Pop(Cow::Owned(pop)))?;
-        }
-        self.write_queued(true)?;
-        self.remove_held()
+    /// What a writer that was killed had held. [Write](Self::write) them before any other record, with the masks that
+    /// are known by now, and then [hold](Self::hold) none. Until then they stay in their file.
+    pub fn take_left_held(&mut self) -> Vec<Pop> {
+        std::mem::take(&mut self.left_held)
     }
 
     pub(super) fn remove_held(&mut self) -> io::Result<()> {

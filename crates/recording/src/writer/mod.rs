@@ -38,6 +38,7 @@ pub struct Writer {
     closing_length: u64,
     /// That of the file with the Pops that are held back.
     held_length: u64,
+    left_held: Vec<Pop>,
     /// After a failed write the file may end anywhere, so nothing more is added.
     failure: Option<String>,
     notices: Vec<String>,
@@ -74,6 +75,7 @@ impl Writer {
                 snapshot_length,
                 closing_length,
                 held_length: 0,
+                left_held: Vec::new(),
                 failure,
                 notices,
             };
@@ -82,7 +84,7 @@ impl Writer {
         };
         let mut writer = open().map_err(|error| Error::caused_by(path, error))?;
         // What an earlier run has left then ages by itself.
-        if writer.is_segment_full(SystemTime::now()) {
+        if writer.left_held.is_empty() && writer.is_segment_full(SystemTime::now()) {
             writer.replace_segment(|_| Ok(None))?;
         }
         Ok(writer)

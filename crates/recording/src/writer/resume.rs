@@ -63,8 +63,9 @@ impl Writer {
             return self.write_header(segment.map(Segment::next).or(next));
         }
         self.start = written.first()?.map(|first| first.time);
-        let held = held::unrecorded(&self.path, &written)?;
-        if let Some(last) = held
+        self.left_held = held::unrecorded(&self.path, &written)?;
+        if let Some(last) = self
+            .left_held
             .last()
             .cloned()
             .or(written.last()?)
@@ -75,10 +76,7 @@ impl Writer {
         }
         self.output.mend_end(&written)?;
         self.output.resume(written.compression == Compression::Zstd)?;
-        if self.output.length == 0 {
-            self.write_header(next)?;
-        }
-        self.take_over(held)
+        if self.output.length == 0 { self.write_header(next) } else { Ok(()) }
     }
 
     /// One that a kill has left. It holds nothing but a snapshot.

@@ -42,16 +42,9 @@ impl Journal {
         self.changes.extend(changes.iter().map(|change| (now, change.clone())));
     }
 
-    pub(super) fn masks(&self) -> Masks {
-        Masks::of(
-            self.changes.iter().flat_map(|(_, change)| [&change.old, &change.new]).flatten().map(Arc::as_ref),
-        )
-    }
-
     /// Replaces the file.
-    pub(super) fn save(&self, path: &Path) -> Result<()> {
-        let masks = self.masks();
-        let delta = |kind: &str, object: Option<&Value>| masked_delta(kind, object, &masks);
+    pub(super) fn save(&self, path: &Path, masks: &Masks) -> Result<()> {
+        let delta = |kind: &str, object: Option<&Value>| masked_delta(kind, object, masks);
         let (mut resources, mut first_list, mut pops) = (Vec::new(), Vec::new(), Vec::new());
         let mut seen = HashSet::new();
         for (at, Change { plural, old, new }) in &self.changes {

@@ -1,48 +1,63 @@
-//! Keeps the values of a run's Secrets out of what a sweep prints and saves, also where a controller has copied them.
+//! Keeps the values of the Secrets of all its runs out of what a sweep prints and saves, also where a controller has copied them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
+use super::state::LONGEST_VALUE;
 use crate::json::meta;
 
 const MASK: &str = "***";
 /// A shorter value turns up inside other words by chance.
 const SHORTEST: usize = 8;
 
+#[derive(Default)]
 pub(super) struct Masks {
     /// Plain and in base64. The longest first, since one may hold another.
-    values: Vec<String>,
+    values: BTreeSet<(Reverse<usize>, String)>,
+    /// A value that is also an object's name is no secret, and a mask would make the run hard to follow.
+    names: BTreeSet<String>,
 }
 
 impl Masks {
-    /// A value that is a part of some object's name is no secret, and a mask would make the run hard to follow.
-    pub(super) fn of<'a>(objects: impl Iterator<Item = &'a Value>) -> Self {
-        let (mut names, mut values) = (BTreeSet::new(), BTreeSet::new());
-        for object in objects {
-            names.extend([meta(object, "name"), meta(object, "namespace")]);
-            let data =
-                object["data"].as_object().filter(|_| object["kind"] == "Secret").into_iter().flatten();
-            for encoded in data.filter_map(|(_, value)| value.as_str()) {
-                let plain = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-                let plain = plain.as_deref().unwrap_or_default().trim();
-                // As it stands in a message, or in JSON within a text.
-                let quoted = Value::from(plain).to_string();
-                values.extend([encoded, plain, &quoted[1..quoted.len() - 1]].map(str::to_owned));
-            }
+    pub(super) fn learn(&mut self, object: &Value) {
+        self.names.extend(["name", "namespace"].map(|field| meta(object, field).to_owned()));
+        let data = object["data"].as_object().filter(|_| object["kind"] == "Secret").into_iter().flatten();
+        for encoded in data.filter_map(|(_, value)| value.as_str()) {
+            let plain = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            let plain = plain.as_deref().unwrap_or_default().trim();
+            // As it stands in a message, or in JSON within a text.
+            let quoted = Value::from(plain).to_string();
+            let forms = [encoded, plain, &quoted[1..quoted.len() - 1]].into_iter();
+            self.values
+                .extend(forms.filter(|it| it.len() >= SHORTEST).map(|it| (Reverse(it.len()), it.to_owned())));
         }
-        values.retain(|value| value.len() >= SHORTEST && !names.iter().any(|name| name.contains(value)));
-        let mut values = Vec::from_iter(values);
-        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
-        Self { values }
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.values.iter().map(|(_, value)| value.as_str()).filter(|value| !self.names.contains(*value))
+    }
+
+    /// A report cuts a long text short, perhaps amid a value.
+    pub(super) fn mask_report(&self, text: &mut String) {
+        self.mask_text(text);
+        if !text.contains("...") {
+            return;
+        }
+        for value in self.secrets() {
+            let beginnings =
+                (SHORTEST..value.len().min(4 * LONGEST_VALUE)).rev().filter_map(|end| value.get(..end));
+            beginnings.for_each(|it| *text = text.replace(&format!("{it}..."), MASK));
+        }
     }
 
     /// Says whether it had one.
-    pub(super) fn mask_text(&self, text: &mut String) -> bool {
+    fn mask_text(&self, text: &mut String) -> bool {
         let mut has_masked = false;
-        for value in &self.values {
+        for value in self.secrets() {
             if text.contains(value) {
                 (*text, has_masked) = (text.replace(value, MASK), true);
             }
@@ -72,4 +87,15 @@ impl Masks {
         };
         below.into_iter().map(|value| self.mask_value(value)).filter(|has_masked| *has_masked).count() > 0
     }
+}
+
+#[test]
+fn a_value_that_is_cut_short_is_masked_and_a_name_is_not() {
+    let mut masks = Masks::default();
+    let data =
+        serde_json::json!({"a": STANDARD.encode("correct-horse-battery"), "b": STANDARD.encode("database")});
+    masks.learn(&serde_json::json!({"kind": "Secret", "metadata": {"name": "database"}, "data": data}));
+    let mut text = "database has correct-horse-battery, and is correct-horse...".to_owned();
+    masks.mask_report(&mut text);
+    assert_eq!(text, "database has ***, and is ***");
 }

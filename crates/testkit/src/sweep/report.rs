@@ -185,7 +185,7 @@ pub(super) fn describe(script: &Script<'_>, case: &str, failure: &Failure) -> St
     if matches!(stop, Stop::Ended(_) | Stop::Silent | Stop::Idle) {
         text += &end_of_log(evidence.log.path());
     }
-    evidence.journal.masks().mask_text(&mut text);
+    script.masks.lock().mask_report(&mut text);
     let mut lines = advice(script, case, failure);
     if case != CLEAN {
         if script.real_time
@@ -273,7 +273,7 @@ fn save(script: &Script<'_>, folder: &mut Option<PathBuf>, case: &str, failure: 
         None => folder.insert(new_folder(script).context("make a folder for it")?),
     };
     let recording = folder.join(format!("{case}.rec"));
-    journal.save(&recording)?;
+    journal.save(&recording, &script.masks.lock())?;
     let gap = if case == CLEAN { "\n" } else { "" };
     let mut lines =
         format!("{gap}\nTo see each change: kubectl deltas replay {} -o diff", recording.display());

@@ -8,11 +8,13 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use kube::Client;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::case::{KINDS, kind_of};
 use super::instance::Controller;
 use super::item::Ignored;
+use super::masks::Masks;
 use super::pace::Pace;
 use super::report::Caller;
 use super::role::Role;
@@ -42,6 +44,8 @@ pub(super) struct Script<'a> {
     pub(super) failing_notes: Vec<String>,
     pub(super) save_to: Option<PathBuf>,
     pub(super) caller: Caller,
+    /// The runs add to them, since a report quotes one run against another.
+    pub(super) masks: Mutex<Masks>,
 }
 
 pub(super) struct Step<'a> {
@@ -62,6 +66,7 @@ impl Script<'_> {
         Self {
             controller,
             older: None,
+            masks: Mutex::default(),
             setups: Vec::new(),
             steps: Vec::new(),
             invariants: Vec::new(),

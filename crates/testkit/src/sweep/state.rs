@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::item::{BOOKKEEPING, Item, Origin, escape};
 
-const LONGEST_VALUE: usize = 200;
+pub(super) const LONGEST_VALUE: usize = 200;
 
 #[derive(Clone, Default)]
 pub(super) struct State {

@@ -119,6 +119,12 @@ impl Barrier {
         true
     }
 
+    /// Blocks while the Secrets are being listed. `false` if the stop came first.
+    pub(crate) fn wait_for_list(&self, stop: &mut Stop) -> bool {
+        let is_listing = self.standing.borrow().secrets == Secrets::Listing;
+        !is_listing || stop.wait_for(self.outlast(Secrets::Listing)).is_some()
+    }
+
     async fn outlast(&self, secrets: Secrets) {
         let mut standing = self.standing.subscribe();
         let mut changed = async || _ = standing.wait_for(|now| now.secrets != secrets).await;

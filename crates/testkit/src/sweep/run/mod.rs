@@ -264,6 +264,9 @@ impl<'a> Run<'a> {
     /// Gets the events of some changes ready for the controller. False if it watches none of them.
     async fn take_in(&mut self, changes: &Changes) -> Result<bool, Stop> {
         self.evidence.journal.add(self.now, &changes.versions);
+        for object in changes.versions.iter().flat_map(|change| [&change.old, &change.new]).flatten() {
+            self.script.masks.lock().learn(object);
+        }
         self.has_news |= !changes.types.is_empty();
         let mut seen = false;
         for type_name in &changes.types {
