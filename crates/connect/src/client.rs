@@ -5,6 +5,7 @@
 //! an effect.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,7 +72,7 @@ impl Connection {
         loop {
             let spare = body.try_clone();
             self.ready().await.map_err(for_kube)?;
-            let sending = self.send(Request::from_parts(head.clone(), body));
+            let sending = pin!(self.send(Request::from_parts(head.clone(), body)));
             let response = self.within(head_timeout, sending).await?.map_err(for_kube)?;
             // Only a 429 shows that a write was not done. After a 504 it may still be under way.
             let may_repeat = response.status() == StatusCode::TOO_MANY_REQUESTS

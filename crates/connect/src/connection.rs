@@ -116,7 +116,7 @@ impl Connection {
                 (result, renewer.current().address.split('/').nth(2).unwrap_or_default().to_owned())
             }
             Backend::KubeClient(client) => {
-                let result = client.send(request).await.map_err(|error| self.explain(error.into()));
+                let result = Box::pin(client.send(request)).await.map_err(|error| self.explain(error.into()));
                 (
                     result.map(|response| response.map(|body| body.map_err(BoxError::from).boxed_unsync())),
                     String::new(),

@@ -133,7 +133,7 @@ impl Session {
         let kept = all.iter().filter(|(name, _)| harmless.contains(&name.as_str()));
         request.headers_mut().extend(kept.map(|(name, value)| (name.clone(), value.clone())));
         let sending = async { self.transport_to(request.uri())?.send(request).await };
-        let response = sending.await.map_err(|error| error.within(&there))?;
+        let response = Box::pin(sending).await.map_err(|error| error.within(&there))?;
         match response.status().as_u16() {
             code @ (401 | 403) => Err(Error::config(format!(
                 "{there}, which gets no credentials and answers {code}; if you trust it, make it the server"

@@ -3,8 +3,8 @@
 //! tokio's budget counts operations, and an object may cost a microsecond or a second.
 
 use std::cell::Cell;
-use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -23,13 +23,25 @@ pub(crate) async fn yield_if_due() {
 }
 
 /// Begins a time slice at each poll, so that time spent waiting does not count as work.
-pub(crate) async fn time_sliced<T>(work: impl Future<Output = T>) -> T {
-    let mut work = pin!(work);
-    poll_fn(|context| {
+pub(crate) fn time_sliced<F: Future>(work: F) -> TimeSliced<F> {
+    TimeSliced { work }
+}
+
+pin_project_lite::pin_project! {
+    /// An `async fn` would have room for the work twice.
+    pub(crate) struct TimeSliced<F> {
+        #[pin]
+        work: F,
+    }
+}
+
+impl<F: Future> Future for TimeSliced<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         BEGAN.set(Some(Instant::now()));
-        work.as_mut().poll(context)
-    })
-    .await
+        self.project().work.poll(context)
+    }
 }
 
 /// For this thread. With zero, a test meets every point at which a task can be interrupted.

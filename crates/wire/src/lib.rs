@@ -34,6 +34,7 @@ pub use json::{depth as json_depth, with_stack_for};
 pub use object::{Encoding, Limits, Meta, Needle, Object};
 pub use options::DecoderOptions;
 pub use pack::{Packed, Packer};
+pub use parse::without_managed_fields;
 pub use plain::Plain;
 pub use precedents::Precedents;
 pub use protobuf::{Head, HeadBytes, HeadFields, Owner, owner_of, parse_delete_options};

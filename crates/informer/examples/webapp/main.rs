@@ -11,7 +11,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{Secret, Service};
 use kube::{CustomResourceExt, ResourceExt};
 use kube_informer::{Action, Cluster, Context, Controller, Informer, Manager, Phase, Shard};
-use serde_json::{Value, json};
+use serde_json::json;
 use types::WebApp;
 
 #[tokio::main]
@@ -70,7 +70,7 @@ async fn reconcile(_: Arc<WebApp>, ctx: Context<WebApp>, children: Children) -> 
 type Outcome = Result<(&'static str, String), kube_informer::Error>;
 
 async fn deploy(app: &WebApp, ctx: &Context<WebApp>, children: &Children) -> Outcome {
-    let (namespace, spec) = (app.namespace().unwrap_or_default(), &app.spec);
+    let (namespace, name, spec) = (app.namespace().unwrap_or_default(), app.name_any(), &app.spec);
     let mut container = json!({ "name": "app", "image": spec.image });
     let mut version = "none".to_owned();
     if let Some(name) = &spec.secret_name {
@@ -79,13 +79,22 @@ async fn deploy(app: &WebApp, ctx: &Context<WebApp>, children: &Children) -> Out
         // Not a hash of its data, against which anyone who may see the Deployment could test guesses.
         version = secret.and_then(|secret| secret.resource_version()).unwrap_or("missing".into());
     }
-    let labels = json!({ "example.com/webapp": app.name_any() });
-    let metadata = json!({ "labels": labels, "annotations": { "example.com/secret-version": version } });
-    let pod = json!({ "metadata": metadata, "spec": { "containers": [container] } });
-    let child = |spec: Value| json!({ "metadata": { "name": app.name_any() }, "spec": spec });
-    let pods = json!({ "replicas": spec.replicas, "selector": { "matchLabels": labels }, "template": pod });
-    let deployment = ctx.apply(&children.deployments, child(pods)).await?;
-    ctx.apply(&children.services, child(json!({ "selector": labels, "ports": [{ "port": 80 }] }))).await?;
+    let labels = json!({ "example.com/webapp": name });
+    let wanted = json!({
+        "metadata": { "name": name },
+        "spec": {
+            "replicas": spec.replicas,
+            "selector": { "matchLabels": labels },
+            "template": {
+                "metadata": { "labels": labels, "annotations": { "example.com/secret-version": version } },
+                "spec": { "containers": [container] },
+            },
+        },
+    });
+    let deployment = ctx.apply(&children.deployments, wanted).await?;
+    let wanted =
+        json!({ "metadata": { "name": name }, "spec": { "selector": labels, "ports": [{ "port": 80 }] } });
+    ctx.apply(&children.services, wanted).await?;
 
     let status = deployment.status.clone().unwrap_or_default();
     let counts = [status.replicas, status.updated_replicas, status.available_replicas];

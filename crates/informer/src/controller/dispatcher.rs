@@ -9,7 +9,7 @@ use kube::Resource;
 use metrics::Label;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::context::Call;
 use super::keys::{Next, Outcome, Stall, Wake, Why};
@@ -107,19 +107,20 @@ impl<K: Resource + Send + Sync + 'static> Dispatcher<K> {
     }
 
     fn spawn(&mut self, key: Key, why: Why, term_began: Moment) {
-        let span = trace::begin(&self.name, &key);
+        let (controller, span) = (Span::current(), trace::begin(&self.name, &key));
         let (worker, began) = (self.worker.clone(), Instant::now());
         let call = Call::begin(&worker.services, key, why, term_began);
-        let attempt = worker.clone().attempt(call.clone(), (self.reconciler)());
+        // Each wrapper would copy it, and have room for it twice.
+        let attempt = Box::pin(worker.clone().attempt(call.clone(), (self.reconciler)()));
         let attempt = match &self.leadership {
             Some(leadership) => leadership.while_leading(attempt).left_future(),
             None => attempt.map(Some).right_future(),
         };
         let work = async move {
             let ended = attempt.instrument(span.clone()).await.unwrap_or_else(|| Outcome::Interrupted.into());
-            worker.conclude(call, ended, began, span).await;
+            worker.conclude(call, ended, began, span).instrument(controller).await;
         };
-        self.tasks.spawn(time_sliced(work).in_current_span());
+        self.tasks.spawn(time_sliced(work));
     }
 
     /// Waits for the reconciles under way, cancels those that outlast `limit`, and waits until their tasks have ended.

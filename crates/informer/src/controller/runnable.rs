@@ -200,6 +200,7 @@ pub(super) fn assemble<K: Resource + Send + Sync + 'static>(
             metrics,
             mark,
             drops_observed_generation: false.into(),
+            has_conditions: false.into(),
             unknown_server_warning: Once::new(),
         }),
         primary,

@@ -160,7 +160,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         if !has_claim && shard.is_some_and(|shard| shard.by_namespace || !shard.holds("", key.as_str())) {
             return Err(self.not_ours());
         }
-        self.confirm_absence(key).await?;
+        Box::pin(self.confirm_absence(key)).await?;
         if !has_claim {
             return Err(Outcome::Unclaimed.into());
         }
@@ -172,7 +172,7 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
     async fn restore_mark(&self, key: &Key) -> Result<bool, Ended> {
         let Services { mark: Some(mark), keys, .. } = &*self.services else { return Ok(false) };
         let Some(value) = keys.with(|keys, _| keys.mark(key)) else { return Ok(false) };
-        mark.restore(key, &value, &self.services).await.map_err(|error| {
+        Box::pin(mark.restore(key, &value, &self.services)).await.map_err(|error| {
             retry(format!("it has left the selectors, and cannot be labelled: {}", describe(&*error)))
         })?;
         keys.with(|keys, _| keys.forget_mark(key, &value));
@@ -284,7 +284,9 @@ impl<K: Resource + Send + Sync + 'static> Worker<K> {
         trace::end(span, &call.why, result, error.as_ref().map(|(text, _)| text.as_str()));
         drop(call);
 
-        self.wait_for(awaits, &key, term_began).await;
+        if !matches!(awaits, Awaits::Nothing) {
+            Box::pin(self.wait_for(awaits, &key, term_began)).await;
+        }
         let unseen = write_waits.wait(&key, self.write_timeout, metrics).await;
         let were_merged = reads.merge_times.iter().any(|(clock, then)| clock.has_merged_since(*then));
         let unseen_write = unseen.as_ref().map(|(unseen, _)| *unseen);

@@ -179,7 +179,9 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
             |table: &Table<K>| (table.body(key.key_ref()).cloned(), table.has_listed(key.namespace()));
         let (seen, found) = self.0.scope.namespaces.between_changes(|| (look(), self.0.store.read(lookup)));
         let cached = match found {
-            (Some(body), _) => decode(key, body).map_or_else(Cached::Unreadable, Cached::Found),
+            (Some(body), _) => {
+                decode(key, body, Purpose::Read).map_or_else(Cached::Unreadable, Cached::Found)
+            }
             (None, Some(true)) => Cached::Missing,
             (None, Some(false)) => Cached::Unlisted,
             (None, None) => Cached::Unwatched,
@@ -234,11 +236,11 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
 }
 
 /// The current version of an object, or why it cannot be read. This may run a user's `Deserialize`, so hold no lock.
-pub(super) fn decode<K>(key: &Key, body: Body<K>) -> Result<Arc<K>, Arc<str>> {
+pub(super) fn decode<K>(key: &Key, body: Body<K>, purpose: Purpose) -> Result<Arc<K>, Arc<str>> {
     match body {
         Body::Decoded(object) => Ok(object),
-        Body::Packed(packed) => packed.decode(key, Purpose::Read),
-        Body::Applied(applied) => decode(key, applied.0.clone()),
+        Body::Packed(packed) => packed.decode(key, purpose),
+        Body::Applied(applied) => decode(key, applied.0.clone(), purpose),
         Body::Unreadable(set_aside) => Err(set_aside.0.reason.clone()),
     }
 }

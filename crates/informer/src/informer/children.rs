@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorKind};
 use crate::health::Moment;
 use crate::index::Index;
 use crate::key::{AsKey, Key};
-use crate::table::{Body, Head};
+use crate::table::{Body, Head, Purpose};
 
 /// One version of an object, which may be unreadable: an apply can still repair it, and a prune delete it.
 pub(crate) struct Child<K> {
@@ -35,8 +35,8 @@ impl<K: Resource> Child<K> {
 }
 
 impl<K: Resource + Send + Sync + 'static> Informer<K> {
-    pub(crate) fn object_of(&self, Child { key, body }: Child<K>) -> Result<Arc<K>, Error> {
-        decode(&key, body).map_err(|reason| unreadable(&self.scope().resource, &key, &reason))
+    pub(crate) fn object_of(&self, Child { key, body }: Child<K>, purpose: Purpose) -> Result<Arc<K>, Error> {
+        decode(&key, body, purpose).map_err(|reason| unreadable(&self.scope().resource, &key, &reason))
     }
 
     /// It costs a request only while the store has never had an object.

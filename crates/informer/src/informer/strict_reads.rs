@@ -21,7 +21,7 @@ use crate::index::Index;
 use crate::key::Key;
 use crate::reflector::Answer;
 use crate::scope::{LabelQuery, Shard, is_namespace};
-use crate::table::Body;
+use crate::table::{Body, Purpose};
 
 /// How long a read waits for a store that is in trouble, or lags.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -135,6 +135,11 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         if health.is_current(namespace, since) {
             return Ok(());
         }
+        Box::pin(self.until_caught_up(namespace, since)).await
+    }
+
+    async fn until_caught_up(&self, namespace: Option<&str>, since: Moment) -> Result<(), Error> {
+        let health = &self.0.health;
         let trouble = |counts: fn(&Condition) -> bool| {
             let cause = |watch: &Condition| {
                 watch.cause.clone().filter(|_| watch.current_as_of <= since && counts(watch))
@@ -175,7 +180,7 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         let mut objects: Vec<Arc<K>> = Vec::with_capacity(found.len());
         for one in found {
             yield_if_due().await;
-            objects.push(self.object_of(one)?);
+            objects.push(self.object_of(one, Purpose::Read)?);
         }
         Ok(objects)
     }

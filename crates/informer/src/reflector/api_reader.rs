@@ -82,7 +82,8 @@ impl ApiReader {
         }
         let collection = (self.collection)(None);
         let asked =
-            self.throttle.send(&self.connection, || is_namespaced(&self.connection, &collection)).await;
+            Box::pin(self.throttle.send(&self.connection, || is_namespaced(&self.connection, &collection)))
+                .await;
         let answer = asked.map_err(|error| error_for(&Cause { verb: "discover", error }, &collection))?;
         Ok(*self.namespaced.get_or_init(|| answer))
     }
@@ -134,11 +135,12 @@ impl ApiReader {
         self.send(&collection, probing).await
     }
 
+    /// Boxed, since it is seldom needed and would make the future of every read large.
     async fn send<T, R>(&self, collection: &Collection, list: impl Fn() -> R) -> Result<T, Error>
     where
         R: Future<Output = Result<T, RequestError>>,
     {
-        let answer = self.throttle.send(&self.connection, list).await;
+        let answer = Box::pin(self.throttle.send(&self.connection, list)).await;
         answer.map_err(|error| error_for(&Cause { verb: "list", error }, collection))
     }
 

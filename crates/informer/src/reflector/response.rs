@@ -64,7 +64,7 @@ pub(super) async fn read_whole(
     let (mut response, mut bytes) = (Response::to(connection, request).await?, Vec::new());
     let limit = wire::Limits::default().max_bytes;
     while let Some(chunk) = response.chunk(connection).await? {
-        bytes.extend(chunk);
+        bytes.extend_from_slice(&chunk);
         if bytes.len() > limit {
             return Err(RequestError::new(ErrorKind::Unreadable, format!("it is larger than {limit} bytes")));
         }

@@ -73,8 +73,8 @@ impl Selection {
 
     /// Whether an object that is not [hidden](Self::hides) is certainly shown.
     pub(crate) fn is_exact(&self) -> bool {
-        let any = Key::from("any");
-        let is_judged = |fields: &FieldSelector| fields.terms().all(|term| judge(term, &any).is_some());
+        let is_judged =
+            |fields: &FieldSelector| fields.terms().all(|term| judge(term, &"any".into()).is_some());
         self.labels.is_some() && self.fields.as_ref().is_some_and(is_judged)
     }
 }

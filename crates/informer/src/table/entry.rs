@@ -74,7 +74,7 @@ pub trait Packed<K>: Send + Sync {
 /// Why an object is decoded, which tells whether it may soon be wanted again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    /// For a subscriber, a mapper or an index, each of which sees a version once or twice.
+    /// For a subscriber, a mapper, an index or an apply, each of which sees a version once or twice.
     Passing,
     /// Somebody has asked for it.
     Read,

@@ -96,7 +96,7 @@ impl Transport {
                     let pool = Arc::downgrade(&self.0);
                     let keep =
                         move |connection| pool.upgrade().map(|it| it.state.lock().idle.put(connection));
-                    connection.send(request, self.0.dialer.forwarder(), keep).await
+                    Box::pin(connection.send(request, self.0.dialer.forwarder(), keep)).await
                 }
             };
             match (outcome, spare, tries.next()) {
@@ -115,10 +115,12 @@ impl Transport {
 }
 
 impl Pool {
+    /// A dial is boxed, or every request would carry its kilobytes of state.
     async fn check_out(self: &Arc<Self>, upgrades: bool) -> Result<Checkout> {
         if upgrades {
             // For exec, attach and port-forward, which HTTP/2 cannot carry.
-            return Http1::over(self.dialer.dial(Offer::Http1).await?.stream).await.map(Checkout::Http1);
+            let dialling = async { Http1::over(self.dialer.dial(Offer::Http1).await?.stream).await };
+            return Box::pin(dialling).await.map(Checkout::Http1);
         }
         loop {
             let shared_dial = {
@@ -139,7 +141,7 @@ impl Pool {
             };
             let connection = match shared_dial {
                 Some(dial) => dial.await?,
-                None => match self.connect().await? {
+                None => match Box::pin(self.connect()).await? {
                     Ok(connection) => Some(connection),
                     Err(connection) => return Ok(Checkout::Http1(connection)),
                 },

@@ -37,6 +37,8 @@ pub(in crate::controller) struct Services {
     pub(in crate::controller) mark: Option<Arc<Mark>>,
     /// Whether the server has dropped the `observedGeneration` of the last condition that was written.
     pub(in crate::controller) drops_observed_generation: AtomicBool,
+    /// Whether the primary's type has been seen to keep conditions.
+    pub(in crate::controller) has_conditions: AtomicBool,
     pub(in crate::controller) unknown_server_warning: Once,
 }
 

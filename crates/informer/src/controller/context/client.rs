@@ -1,5 +1,6 @@
 //! The client of one reconcile: it writes only while we lead, and logs its writes.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -78,8 +79,9 @@ impl Clients {
             log.into_iter().for_each(|log| log.read(has_failed));
             return response;
         }
-        let Some(leadership) = &self.leadership else { return self.write(request, log).await };
-        leadership.while_leading(self.write(request, log)).await.unwrap_or_else(|| {
+        let writing = pin!(self.write(request, log));
+        let Some(leadership) = &self.leadership else { return writing.await };
+        leadership.while_leading(writing).await.unwrap_or_else(|| {
             Err(Error::new(ErrorKind::Stopped, "this replica is not the leader, and so does not write")
                 .into())
         })
@@ -91,8 +93,9 @@ impl Clients {
         request: Request<kube::client::Body>,
         log: Option<&WriteLog>,
     ) -> Result<Response<Body>, BoxError> {
-        let (method, options) = (request.method().clone(), request.body().try_clone());
-        let is_dry = is_dry_run(request.uri().query().unwrap_or_default().to_owned(), &method, options).await;
+        let method = request.method().clone();
+        let is_dry = is_dry_run(request.uri().query().unwrap_or_default())
+            || (method == Method::DELETE && has_dry_run_option(request.body().try_clone()).await);
         let target = Target::of(request.uri().path()).filter(|_| !is_dry);
         let entry = log.zip(target).map(|(log, target)| (log, log.sending(method, target)));
         let response = self.connection.request(request, self.field_manager.as_deref()).await?;
@@ -111,12 +114,13 @@ impl Clients {
     }
 }
 
+fn is_dry_run(query: &str) -> bool {
+    form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "dryRun")
+}
+
 /// A delete may have its options in its body.
-async fn is_dry_run(query: String, method: &Method, body: Option<kube::client::Body>) -> bool {
-    if form_urlencoded::parse(query.as_bytes()).any(|(name, _)| name == "dryRun") {
-        return true;
-    }
-    let Some(body) = body.filter(|_| method == Method::DELETE) else { return false };
+async fn has_dry_run_option(body: Option<kube::client::Body>) -> bool {
+    let Some(body) = body else { return false };
     let options =
         serde_json::from_slice::<serde_json::Value>(&body.collect_bytes().await.unwrap_or_default());
     options.is_ok_and(|options| options["dryRun"].get(0).is_some())

@@ -3,7 +3,7 @@
 //! At the reconcile's end it is known which informers matter. Each entry then becomes a wait on each informer of its
 //! resource: for the version in the server's answer, or if there is none, for the informer to catch up.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,9 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use http::Method;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
+use kube_informer_wire::without_managed_fields;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -121,14 +123,16 @@ impl WriteLog {
         };
         let answers: Vec<Bytes> =
             self.0.lock().iter().flat_map(|log| &log.entries).filter_map(answer).collect();
-        answers.iter().rev().filter_map(|answer| serde_json::from_slice::<Value>(answer).ok()).find(
-            |object| {
+        answers
+            .iter()
+            .rev()
+            .filter_map(|answer| serde_json::from_slice::<Value>(&without_managed_fields(answer)).ok())
+            .find(|object| {
                 let (meta, text) = (&object["metadata"], Value::as_str);
                 (text(&object["apiVersion"]), text(&object["kind"]))
                     == (Some(&*scope.api_version), Some(&*scope.kind))
                     && (text(&meta["namespace"]), text(&meta["name"])) == (key.namespace(), Some(key.name()))
-            },
-        )
+            })
     }
 
     pub(super) fn end(&self, has_failed_ambiguously: bool) -> Entries {
@@ -205,10 +209,10 @@ impl Expected {
         answer: Bytes,
         caches: &[&Arc<dyn Cache>],
     ) {
-        let header: Header = serde_json::from_slice(&answer).unwrap_or_default();
+        let mut header: Header = serde_json::from_slice(&answer).unwrap_or_default();
         let by_fields = caches.iter().any(|cache| !cache.scope().selection.is_exact());
         let whole = by_fields.then(|| serde_json::from_slice::<Value>(&answer).ok()).flatten();
-        for mut meta in objects(method, target, &header, &answer) {
+        for mut meta in objects(method, target, header.metadata.take(), &answer) {
             let uid = Key::from(meta.uid.as_deref().unwrap_or_default());
             match &meta.resource_version {
                 Some(version) => drop(self.last_versions.insert(uid, version.clone())),
@@ -301,25 +305,55 @@ fn stamp_of(meta: &ObjectMeta, kind: WriteKind) -> Option<Stamp> {
 struct Header {
     api_version: String,
     kind: String,
-    metadata: Option<Box<serde_json::value::RawValue>>,
+    metadata: Option<Metadata>,
+}
+
+/// As much as tells what a write has done, and whether a cache would show it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
+    finalizers: Option<Vec<String>>,
+    deletion_timestamp: Option<Time>,
+    deletion_grace_period_seconds: Option<i64>,
+}
+
+impl From<Metadata> for ObjectMeta {
+    fn from(meta: Metadata) -> Self {
+        Self {
+            name: meta.name,
+            namespace: meta.namespace,
+            uid: meta.uid,
+            resource_version: meta.resource_version,
+            labels: meta.labels,
+            finalizers: meta.finalizers,
+            deletion_timestamp: meta.deletion_timestamp,
+            deletion_grace_period_seconds: meta.deletion_grace_period_seconds,
+            ..Self::default()
+        }
+    }
 }
 
 /// Those in an answer whose fate a cache can show. A delete without a uid might be waited for on the object's successor.
-fn objects(method: &Method, target: &Target, header: &Header, answer: &[u8]) -> Vec<ObjectMeta> {
+fn objects(method: &Method, target: &Target, metadata: Option<Metadata>, answer: &[u8]) -> Vec<ObjectMeta> {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Deleted {
         items: Option<Vec<Header>>,
         details: Option<ObjectMeta>,
     }
-    let meta = |object: &Header| serde_json::from_str::<ObjectMeta>(object.metadata.as_ref()?.get()).ok();
-    let named = meta(header).filter(|meta| meta.name.is_some());
+    let named = metadata.map(ObjectMeta::from).filter(|meta| meta.name.is_some());
     if named.is_some() || method != Method::DELETE {
         return named.filter(|meta| meta.resource_version.is_some()).into_iter().collect();
     }
     let Deleted { items, details } = serde_json::from_slice(answer).unwrap_or_default();
     let details = details.map(|details| ObjectMeta { namespace: target.namespace.clone(), ..details });
-    let all = items.iter().flatten().filter_map(meta).chain(details);
+    let all =
+        items.into_iter().flatten().filter_map(|item| item.metadata).map(ObjectMeta::from).chain(details);
     all.filter(|meta| meta.name.is_some() && meta.uid.is_some()).collect()
 }
 

@@ -83,7 +83,11 @@ impl<T> Dependents<T> {
     }
 
     pub(in crate::controller) fn add(&mut self, topic: Topic, reader: &Key) -> Topic {
-        self.readers.insert((topic, Some(reader.clone())));
+        // Most reads were made last time too, and an insert copies what a clone shares.
+        let entry = (topic, Some(reader.clone()));
+        if !self.readers.contains(&entry) {
+            self.readers.insert(entry);
+        }
         topic
     }
 

@@ -9,8 +9,10 @@
 //! the server's bytes, and so do not depend on the informer's type, form or transform.
 
 mod owned;
+mod set;
 
 use std::fmt;
+use std::hash::Hash;
 
 use kube::Resource;
 use kube_informer_wire::{Decoder, DecoderOptions, Needle, Object};
@@ -19,6 +21,7 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::owned::{Kind, Owned};
+use self::set::{Set, Text};
 
 /// It is stored on users' objects, so it can never change.
 pub(crate) const RECEIPT: &str = "kube-informer/applied";
@@ -85,7 +88,15 @@ impl Applied {
     /// Whether to apply this, with its receipt, would certainly change nothing.
     pub(crate) fn is_up_to_date(&self, wanted: &Value) -> bool {
         Receipt::on(wanted) == Some(self.receipt)
-            && serde_json::from_str(&self.owned).is_ok_and(|owned: Owned| owned.has_object(wanted))
+            && serde_json::from_str(&self.owned).is_ok_and(|owned: Owned<'_>| owned.has_object(wanted))
+    }
+
+    /// Two versions for which it is equal are up to date with the same.
+    pub(crate) fn digest(&self) -> u64 {
+        let Receipt { writer: Writer { manager, controller }, owner, content } = self.receipt;
+        let mut hasher = Xxh3::new();
+        (manager, controller, owner, content, &self.owned).hash(&mut hasher);
+        hasher.digest()
     }
 }
 
@@ -94,6 +105,8 @@ pub(crate) struct AppliedReader {
     receipt: Needle,
     /// Unlike the informer's, it keeps `managedFields`.
     decoder: Decoder,
+    /// For the rest of the object.
+    content: Decoder,
     kind: Kind,
     is_metadata_only: bool,
 }
@@ -104,34 +117,90 @@ impl AppliedReader {
             (K::api_version(dynamic_type).into_owned(), K::kind(dynamic_type).into_owned());
         let is_secret = api_version == "v1" && kind == "Secret";
         let options =
-            DecoderOptions { api_version, kind, managed_fields: true, metadata_only: K::metadata_api() };
-        let decoder = Decoder::new(options);
+            DecoderOptions { api_version, kind, managed_fields: false, metadata_only: K::metadata_api() };
+        let decoder = Decoder::new(DecoderOptions { managed_fields: true, ..options.clone() });
         let kind = match decoder.is_built_in() {
             _ if is_secret => Kind::Secret,
             true => Kind::BuiltIn,
             false => Kind::Custom,
         };
-        Self { receipt: Needle::new(RECEIPT), decoder, kind, is_metadata_only: K::metadata_api() }
+        Self {
+            receipt: Needle::new(RECEIPT),
+            decoder,
+            content: Decoder::new(options),
+            kind,
+            is_metadata_only: K::metadata_api(),
+        }
     }
 
     /// `None` for an object without a receipt, which costs one search of its bytes.
     pub(super) fn read(&self, bytes: &Object<'_>) -> Option<Applied> {
-        #[derive(Deserialize)]
-        struct OnlyMetadata {
-            metadata: Value,
-        }
         if !bytes.contains(&self.receipt) {
             return None;
         }
-        let only_metadata =
-            || self.decoder.decode(bytes).ok().map(|only: OnlyMetadata| json!({ "metadata": only.metadata }));
-        // The answer to a write is whole in any case, and must be judged as its event will be. And a newer server's protobuf
-        // may have a field that we cannot name.
-        let whole = (!self.is_metadata_only).then(|| self.decoder.decode::<Value>(bytes).ok()).flatten();
-        let object = whole.or_else(only_metadata)?;
-        let receipt = Receipt::on(&object)?;
-        let owned =
-            Owned::of(&object, self.kind, |manager| hash(&[manager]) as u32 == receipt.writer.manager);
-        Some(Applied { receipt, owned: serde_json::to_string(&owned).ok()?.into() })
+        let plain = self.decoder.keep(bytes).ok()?;
+        let OnlyMetadata { metadata: Marks { annotations, managed_fields } } = plain.decode().ok()?;
+        let receipt = Receipt::parse(&annotations.receipt.0)?;
+        // Whoever writes the status can take no field from us, since we apply none of it.
+        let entries = managed_fields.iter().flatten().filter(|entry| entry.subresource.0 != "status");
+        let is_ours = |entry: &&Entry<'_>| {
+            entry.operation.0 == "Apply"
+                && entry.subresource.0.is_empty()
+                && hash(&[&entry.manager.0]) as u32 == receipt.writer.manager
+        };
+        let (ours, others): (Vec<&Entry<'_>>, Vec<&Entry<'_>>) = entries.partition(is_ours);
+        let owned = match ours[..] {
+            [Entry { fields_v1: Some(ours), .. }] => {
+                let is_needed = self.kind != Kind::BuiltIn || ours.has_an_order();
+                let object = if is_needed { self.object(bytes)? } else { Value::Null };
+                let others = others.iter().filter_map(|entry| entry.fields_v1.as_ref()).collect();
+                serde_json::to_string(&Owned::of(ours, others, &object, self.kind))
+            }
+            _ => serde_json::to_string(&Owned::Nothing),
+        };
+        Some(Applied { receipt, owned: owned.ok()?.into() })
     }
+
+    /// The answer to a write is whole in any case, and must be judged as its event will be. And a newer server's protobuf
+    /// may have a field that we cannot name.
+    fn object(&self, bytes: &Object<'_>) -> Option<Value> {
+        let only_metadata = || {
+            self.content
+                .decode(bytes)
+                .ok()
+                .map(|only: OnlyMetadata<Value>| json!({ "metadata": only.metadata }))
+        };
+        (!self.is_metadata_only).then(|| self.content.decode(bytes).ok()).flatten().or_else(only_metadata)
+    }
+}
+
+#[derive(Deserialize)]
+struct OnlyMetadata<T> {
+    metadata: T,
+}
+
+/// What an apply leaves in the metadata.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Marks<'a> {
+    #[serde(borrow)]
+    annotations: Annotations<'a>,
+    #[serde(borrow)]
+    managed_fields: Option<Vec<Entry<'a>>>,
+}
+
+#[derive(Deserialize)]
+struct Annotations<'a> {
+    /// Its name is [`RECEIPT`].
+    #[serde(borrow, rename = "kube-informer/applied")]
+    receipt: Text<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Entry<'a> {
+    manager: Text<'a>,
+    operation: Text<'a>,
+    subresource: Text<'a>,
+    fields_v1: Option<Set<'a>>,
 }

@@ -21,6 +21,7 @@ use crate::controller::json_patch;
 use crate::error::{Error, ErrorKind, lacks_kind, of_write};
 use crate::informer::{Child, Informer};
 use crate::key::Key;
+use crate::table::Purpose;
 
 /// How often a request is sent while others keep replacing the child.
 const MOST_TRIES: usize = 4;
@@ -29,7 +30,7 @@ impl<K: Resource + Send + Sync> Context<K> {
     pub(super) async fn apply_child<T>(
         &self,
         informer: &Informer<T>,
-        wanted: serde_json::Result<Value>,
+        wanted: serde_json::Result<String>,
     ) -> Result<Arc<T>, Error>
     where
         T: Resource + Send + Sync + 'static,
@@ -40,9 +41,15 @@ impl<K: Resource + Send + Sync> Context<K> {
         let owner =
             self.owner().ok_or_else(|| invalid("the reconcile's object is gone, and can own nothing"))?;
         call.check_server_of(&*informer.cache(), "apply")?;
-        let body = wanted.map_err(|error| invalid(&format!("it cannot be written as JSON: {error}")))?;
+        let not_json = |error: serde_json::Error| invalid(&format!("it cannot be written as JSON: {error}"));
+        let json = wanted.map_err(not_json)?;
         let or_wait = |error| self.wait_if_unserved(informer, error);
+        let request = hash(&[&scope.resource, &scope.api_version, owner.uid, &json]);
+        if let Some(child) = self.still_unchanged(informer, request).await.map_err(or_wait)? {
+            return informer.object_of(child, Purpose::Passing);
+        }
         let is_namespaced = call.is_namespaced(informer).await.map_err(or_wait)?;
+        let body: Value = serde_json::from_str(&json).map_err(not_json)?;
         let wanted = Wanted::new(body, scope, is_namespaced, &owner, call.services.applier.writer);
         let wanted = wanted.map_err(|why| invalid(&why))?;
         let key = &wanted.key;
@@ -53,7 +60,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         let is_first = call.children.of(&scope.resource, |applies| applies.keys.insert(key.clone()));
         let cached = call.child(informer, key).await.map_err(or_wait)?;
         if owner.is_remote(key) {
-            self.add_finalizer_for(&owner, informer, key).await?;
+            Box::pin(self.add_finalizer_for(&owner, informer, key)).await?;
         }
         let uid = match cached {
             None => None,
@@ -61,8 +68,8 @@ impl<K: Resource + Send + Sync> Context<K> {
                 return Err(being_deleted("it", informer, key));
             }
             Some(child) => {
-                if is_first && self.is_up_to_date(&child, &wanted) {
-                    return informer.object_of(child);
+                if is_first && self.is_up_to_date(&child, &wanted, request) {
+                    return informer.object_of(child, Purpose::Passing);
                 }
                 let uid = Some(child.head())
                     .filter(|head| owner.is_named_by(head))
@@ -70,7 +77,28 @@ impl<K: Resource + Send + Sync> Context<K> {
                 if uid.is_some() { uid } else { self.uid_on_server(&owner, informer, key).await? }
             }
         };
-        self.write_child(&owner, informer, &wanted, uid).await
+        let child = Box::pin(self.write_child(&owner, informer, &wanted, uid)).await?;
+        if !self.is_up_to_date(&child, &wanted, request) {
+            call.services.applier.confirmed.insert(confirmation(&child, &wanted), ());
+        }
+        informer.object_of(child, Purpose::Passing)
+    }
+
+    /// The child, if the very same request has found it up to date before, and nothing that matters has changed since.
+    async fn still_unchanged<T>(
+        &self,
+        informer: &Informer<T>,
+        request: u64,
+    ) -> Result<Option<Child<T>>, Error>
+    where
+        T: Resource + Send + Sync + 'static,
+    {
+        let Some((key, digest)) = self.call.services.applier.unchanged.get(&request) else { return Ok(None) };
+        Ok(self.call.child(informer, &key).await?.filter(|child| {
+            child.applied().is_some_and(|applied| applied.digest() == digest)
+                && child.head().deletion_time().is_none()
+                && self.call.children.of(&informer.scope().resource, |applies| applies.keys.insert(key))
+        }))
     }
 
     /// An optional kind may go at any time, and the server says so before the informer does.
@@ -86,9 +114,16 @@ impl<K: Resource + Send + Sync> Context<K> {
         error.into_reason_to_wait()
     }
 
-    fn is_up_to_date<T: Resource>(&self, child: &Child<T>, wanted: &Wanted) -> bool {
-        child.applied().is_some_and(|applied| applied.is_up_to_date(&wanted.body))
-            || self.call.services.applier.confirmed.get(&confirmation(child, wanted)).is_some()
+    fn is_up_to_date<T: Resource>(&self, child: &Child<T>, wanted: &Wanted, request: u64) -> bool {
+        let applier = &self.call.services.applier;
+        let Some(applied) = child.applied().filter(|applied| applied.is_up_to_date(&wanted.body)) else {
+            return applier.confirmed.get(&confirmation(child, wanted)).is_some();
+        };
+        // The owner of a remote child must have its finalizer too.
+        if self.owner().is_some_and(|owner| !owner.is_remote(&child.key)) {
+            applier.unchanged.insert(request, (child.key.clone(), applied.digest()));
+        }
+        true
     }
 
     /// `uid` is that of the child, or `None` if it is taken to be missing.
@@ -98,7 +133,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         informer: &Informer<T>,
         wanted: &Wanted,
         mut uid: Option<String>,
-    ) -> Result<Arc<T>, Error>
+    ) -> Result<Child<T>, Error>
     where
         T: Resource + Send + Sync + 'static,
     {
@@ -111,13 +146,7 @@ impl<K: Resource + Send + Sync> Context<K> {
             }
             tries += 1;
             let error = match self.send_or_empty(informer, wanted, uid.as_deref()).await {
-                Ok(answer) => {
-                    let child = informer.child_in_answer(key, &answer)?;
-                    if !self.is_up_to_date(&child, wanted) {
-                        self.call.services.applier.confirmed.insert(confirmation(&child, wanted), ());
-                    }
-                    return informer.object_of(child);
-                }
+                Ok(answer) => return informer.child_in_answer(key, &answer),
                 Err(error) if lacks_kind(&error) => {
                     return Err(self.wait_if_unserved(informer, Error::unserved(&what())));
                 }
@@ -211,27 +240,27 @@ impl<K: Resource + Send + Sync> Context<K> {
     where
         T: Resource + Send + Sync + 'static,
     {
-        let mut body = wanted.body.clone();
-        match uid {
-            Some(uid) => body["metadata"]["uid"] = uid.into(),
-            None => body["metadata"]["resourceVersion"] = "1".into(),
-        }
+        let precondition = uid.map_or(("resourceVersion", "1"), |uid| ("uid", uid));
+        let body = wanted.to_json_with(precondition).map_err(kube::Error::SerdeError)?;
         let options = [("force", "true"), ("fieldManager", &self.call.services.applier.field_manager)];
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(options).finish();
         let path = format!("{}?{query}", informer.cache().server().path_of(&wanted.key));
         let request = Request::patch(path).header(CONTENT_TYPE, "application/apply-patch+yaml");
-        let request = request.body(as_yaml(&body)).map_err(kube::Error::HttpError)?;
+        let request = request.body(as_yaml(body)).map_err(kube::Error::HttpError)?;
         self.call.sender().send(request).await
     }
 }
 
 /// The server reads an apply as YAML. JSON is that, but for characters that YAML refuses, or takes for the end of a line.
-fn as_yaml(body: &Value) -> Vec<u8> {
+fn as_yaml(json: String) -> Vec<u8> {
     let is_special = |c: char| {
         matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
     };
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return json.into_bytes();
+    }
     let mut yaml = String::new();
-    for c in body.to_string().chars() {
+    for c in json.chars() {
         if is_special(c) { yaml += &format!("\\u{:04x}", c as u32) } else { yaml.push(c) }
     }
     yaml.into_bytes()

@@ -24,6 +24,8 @@ use crate::key::Key;
 
 /// The most versions of children that are remembered in [`Applier::confirmed`].
 const MOST_CONFIRMED: usize = 100_000;
+/// The most entries of [`Applier::unchanged`], which then takes about 7 MB.
+const MOST_UNCHANGED: usize = 60_000;
 
 /// What the applies of one controller share.
 pub(in crate::controller) struct Applier {
@@ -32,6 +34,9 @@ pub(in crate::controller) struct Applier {
     /// The answers to those applies whose children cannot show that they are up to date, such as a Secret whose values the
     /// informer does not get. Each is a hash of the version and of what was wanted.
     confirmed: quick_cache::sync::Cache<u64, ()>,
+    /// By a hash of what was wanted and for whom, the child's key and the digest with which it was up to date. So a repeat
+    /// of an apply need not be parsed.
+    unchanged: quick_cache::sync::Cache<u64, (Key, u64)>,
 }
 
 impl Applier {
@@ -39,7 +44,12 @@ impl Applier {
         let field_manager = field_manager.unwrap_or("kube-informer");
         let (writer, confirmed) =
             (Writer::new(field_manager, controller), quick_cache::sync::Cache::new(MOST_CONFIRMED));
-        Self { field_manager: field_manager.into(), writer, confirmed }
+        Self {
+            field_manager: field_manager.into(),
+            writer,
+            confirmed,
+            unchanged: quick_cache::sync::Cache::new(MOST_UNCHANGED),
+        }
     }
 }
 
@@ -70,7 +80,11 @@ impl Children {
     }
 
     fn of<T>(&self, resource: &str, look: impl FnOnce(&mut Applies) -> T) -> T {
-        look(self.by_resource.lock().entry(resource.to_owned()).or_default())
+        let mut all = self.by_resource.lock();
+        match all.get_mut(resource) {
+            Some(applies) => look(applies),
+            None => look(all.entry(resource.to_owned()).or_default()),
+        }
     }
 }
 
@@ -115,7 +129,7 @@ impl<K: Resource + Send + Sync> Context<K> {
         T: Resource + Send + Sync + 'static,
     {
         let (children, resource) = (&self.call.children, &informer.scope().resource);
-        let wanted = serde_json::to_value(wanted);
+        let wanted = serde_json::to_string(&wanted);
         async move {
             children.of(resource, |applies| applies.unfinished += 1);
             // Boxed, or a reconcile's future would be nested too deeply for the compiler's default limit.

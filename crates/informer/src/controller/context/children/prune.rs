@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::owner::owner_uid;
-use crate::controller::context::Call;
+use crate::controller::context::{Call, Sender};
 use crate::error::{Error, ErrorKind, of_write};
 use crate::informer::{Cache, Child, Informer};
 use crate::key::Key;
@@ -70,7 +70,7 @@ impl Call {
                 children.retain(|(key, _)| applies.unfinished == 0 && !applies.keys.contains(key));
             });
             for (key, preconditions) in children {
-                let deleted = delete(&self.client(), &cache.server().path_of(&key), preconditions).await;
+                let deleted = delete(self.sender(), &cache.server().path_of(&key), preconditions).await;
                 result =
                     result.and(deleted.map_err(|error| of_write(&format!("prune {resource} {key}"), error)));
             }
@@ -80,16 +80,11 @@ impl Call {
 }
 
 /// An object that is gone or has changed is no error: its event will wake the key.
-pub(super) async fn delete(
-    client: &kube::Client,
-    path: &str,
-    preconditions: Value,
-) -> Result<(), kube::Error> {
+pub(super) async fn delete(sender: Sender<'_>, path: &str, preconditions: Value) -> Result<(), kube::Error> {
     // By default a Job would leave its Pods behind.
     let options = json!({ "preconditions": preconditions, "propagationPolicy": "Background" });
     let request = Request::delete(path).header(CONTENT_TYPE, "application/json");
-    match client.request_text(request.body(options.to_string().into()).map_err(kube::Error::HttpError)?).await
-    {
+    match sender.send(request.body(options.to_string().into()).map_err(kube::Error::HttpError)?).await {
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
         result => result.map(drop),
     }

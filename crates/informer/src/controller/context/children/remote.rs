@@ -18,6 +18,7 @@ use serde_json::json;
 use super::Context;
 use super::owner::{OWNER, Owner, owner_uid};
 use super::prune::delete;
+use crate::controller::context::Call;
 use crate::error::{Error, ErrorKind, of_write};
 use crate::informer::{Informer, RECEIPT, Receipt};
 use crate::key::Key;
@@ -85,7 +86,7 @@ impl<K: Resource + Send + Sync> Context<K> {
             let release = async {
                 if let Some((resource, place)) = name.split_once(BETWEEN).filter(|_| !is_orphaning) {
                     let namespace = Some(place).filter(|place| *place != EVERYWHERE);
-                    match (delete_all(&self.client(), resource, namespace, &owner).await, namespace) {
+                    match (delete_all(&self.call, resource, namespace, &owner).await, namespace) {
                         (Err(error), Some(namespace)) if is_forbidden(&error) => {
                             let are_gone = self.shows_no_child(resource, namespace, &owner)
                                 || is_deleted(&self.client(), namespace).await;
@@ -133,12 +134,13 @@ async fn is_deleted(client: &kube::Client, namespace: &str) -> bool {
 
 /// In whichever version of the resource is served by now. If none is, its CRD has gone, and its objects with it.
 async fn delete_all(
-    client: &kube::Client,
+    call: &Call,
     resource: &str,
     namespace: Option<&str>,
     owner: &Owner<'_>,
 ) -> Result<(), kube::Error> {
     let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+    let client = &call.client();
     for version in versions(client, group).await? {
         let kind = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, &version, ""), plural);
         let api: Api<DynamicObject> = match namespace {
@@ -160,7 +162,7 @@ async fn delete_all(
         for meta in children.into_iter().map(|child| child.metadata).filter(is_ours) {
             let name = escape_name(meta.name.as_deref().unwrap_or_default());
             let path = format!("{}/{name}", DynamicObject::url_path(&kind, meta.namespace.as_deref()));
-            match (delete(client, &path, json!({ "uid": meta.uid })).await, &meta.namespace) {
+            match (delete(call.sender(), &path, json!({ "uid": meta.uid })).await, &meta.namespace) {
                 (Err(error), Some(namespace))
                     if is_forbidden(&error) && is_deleted(client, namespace).await => {}
                 (result, _) => result?,

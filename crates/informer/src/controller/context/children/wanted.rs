@@ -1,8 +1,10 @@
 //! From what a reconcile wants to the body of an apply.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::hash;
@@ -63,9 +65,32 @@ impl Wanted {
         Ok(Self { key, body })
     }
 
+    /// With one more field in its metadata.
+    pub(super) fn to_json_with(&self, (name, value): (&str, &str)) -> serde_json::Result<String> {
+        #[derive(Serialize)]
+        struct Body<'a> {
+            metadata: BTreeMap<&'a str, &'a Value>,
+            #[serde(flatten)]
+            rest: BTreeMap<&'a str, &'a Value>,
+        }
+        fn fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
+            object.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value))
+        }
+        let value = Value::from(value);
+        let metadata = fields(&self.body["metadata"]).chain([(name, &value)]).collect();
+        serde_json::to_string(&Body {
+            metadata,
+            rest: fields(&self.body).filter(|(name, _)| *name != "metadata").collect(),
+        })
+    }
+
     /// Why the informer would not show it, if that is so.
     pub(super) fn why_hidden(&self, scope: &Scope) -> Option<&'static str> {
-        let (selection, meta) = (&scope.selection, ObjectMeta::deserialize(&self.body["metadata"]).ok()?);
+        let (selection, labels) = (&scope.selection, self.body["metadata"].get("labels"));
+        let meta = ObjectMeta {
+            labels: labels.and_then(|it| BTreeMap::deserialize(it).ok()),
+            ..ObjectMeta::default()
+        };
         if selection.may_not_hear_of(&self.key) {
             return Some("it may be in another shard: start the informer from the unsharded Cluster");
         }
@@ -97,9 +122,11 @@ fn metadata(given: ObjectMeta, key: &Key, owner: &Owner<'_>) -> Result<Value, St
         "namespace": key.namespace(),
         "labels": (!labels.is_empty()).then_some(labels),
         "annotations": annotations,
-        "ownerReferences": (!references.is_empty()).then_some(references),
         "finalizers": given.finalizers.filter(|all| !all.is_empty()),
     });
+    if !references.is_empty() {
+        meta["ownerReferences"] = references.into();
+    }
     remove_nulls(&mut meta);
     Ok(meta)
 }

@@ -112,7 +112,7 @@ impl<T: Fetchable> Kind<T> {
     }
 
     pub(super) fn decode(&self, key: &Key, json: &[u8]) -> Result<Arc<T>, Error> {
-        let mut object: T = serde_json::from_slice(json)
+        let mut object: T = serde_json::from_slice(&kube_informer_wire::without_managed_fields(json))
             .map_err(|error| unreadable(&self.resource, key, &describe(&error)))?;
         object.meta_mut().managed_fields = None;
         Ok(Arc::new(object))

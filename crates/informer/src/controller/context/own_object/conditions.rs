@@ -9,8 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 use kube_informer_model::name::is_label_key;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Edited, add, invalid, status_code, test};
@@ -54,8 +54,8 @@ impl<K: Resource + Serialize + DeserializeOwned> Context<K> {
     ) -> Result<bool, kube::Error> {
         let wanted = Condition::new(type_, status.into(), reason, message)?;
         let Some(object) = &self.object else { return Ok(false) };
-        let cached = serde_json::to_value(&**object).map_err(kube::Error::SerdeError)?;
-        self.write_condition::<K>(cached, wanted).await
+        let cached = serde_json::to_vec(&**object).map_err(kube::Error::SerdeError)?;
+        self.write_condition::<K>(&cached, wanted).await
     }
 }
 
@@ -74,16 +74,16 @@ impl<K: Resource + Serialize + DeserializeOwned> Context<Lazy<K>> {
         let wanted = Condition::new(type_, status.into(), reason, message)?;
         let Some(object) = &self.object else { return Ok(false) };
         let decoded = object.decode().map_err(|error| kube::Error::Service(error.into()))?;
-        let cached = serde_json::to_value(decoded).map_err(kube::Error::SerdeError)?;
-        self.write_condition::<K>(cached, wanted).await
+        let cached = serde_json::to_vec(&decoded).map_err(kube::Error::SerdeError)?;
+        self.write_condition::<K>(&cached, wanted).await
     }
 }
 
 impl<K: Resource> Context<K> {
-    /// `cached` is the object as the type `T` has it.
+    /// `cached` is the object as the type `T` has it, in JSON.
     async fn write_condition<T: Serialize + DeserializeOwned>(
         &self,
-        cached: Value,
+        cached: &[u8],
         mut wanted: Condition,
     ) -> Result<bool, kube::Error> {
         let _alone = self.call.setting_condition.lock().await;
@@ -92,8 +92,22 @@ impl<K: Resource> Context<K> {
         wanted.compares_generation = !services.drops_observed_generation.load(Ordering::Relaxed);
         let known = match self.last_answer() {
             Some(whole) => Some(whole),
-            None if wanted.is_in(&cached) => return Ok(false),
-            None => (!services.primary.has_transform() && wanted.fits::<T>(&cached)).then_some(cached),
+            None if serde_json::from_slice(cached)
+                .is_ok_and(|it: OnlyConditions| wanted.is_among(&it.status.conditions)) =>
+            {
+                return Ok(false);
+            }
+            None => {
+                let cached: Option<Value> = serde_json::from_slice(cached).ok();
+                // It takes a copy of the object to find out, so a type that has fitted once is trusted. The patch's
+                // tests see to the rest.
+                let fits = |cached: &Value| {
+                    services.has_conditions.load(Ordering::Relaxed) || wanted.fits::<T>(cached)
+                };
+                let known = cached.filter(|cached| !services.primary.has_transform() && fits(cached));
+                services.has_conditions.store(known.is_some(), Ordering::Relaxed);
+                known
+            }
         };
 
         let mut edited = self.edit("/status", known, |object| wanted.steps(object)).await;
@@ -113,6 +127,17 @@ impl<K: Resource> Context<K> {
         services.drops_observed_generation.store(kept["observedGeneration"].is_null(), Ordering::Relaxed);
         Ok(wanted.find(&before).is_none_or(|(_, old)| old != kept))
     }
+}
+
+/// Passes over the rest of an object, which may be large.
+#[derive(Deserialize)]
+struct OnlyConditions {
+    status: Conditions,
+}
+
+#[derive(Deserialize)]
+struct Conditions {
+    conditions: Vec<Value>,
 }
 
 struct Condition {
@@ -183,7 +208,11 @@ impl Condition {
     }
 
     fn is_in(&self, object: &Value) -> bool {
-        self.find(object).is_some_and(|(_, stored)| {
+        self.is_among(conditions(object))
+    }
+
+    fn is_among(&self, conditions: &[Value]) -> bool {
+        conditions.iter().find(|condition| condition["type"] == self.type_).is_some_and(|stored| {
             let is_up_to_date = !self.compares_generation
                 || self.generation.is_none_or(|generation| stored["observedGeneration"] == generation);
             self.says_the_same(stored) && is_up_to_date

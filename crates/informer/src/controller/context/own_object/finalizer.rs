@@ -58,8 +58,12 @@ impl<K: Resource> Context<K> {
         E: From<kube::Error>,
     {
         let Some(object) = self.object() else { return Ok(Action::done()) };
+        let (services, meta) = (&self.call.services, object.meta());
+        let is_in_place = meta.finalizers.iter().flatten().any(|held| held == name);
+        if is_in_place && meta.deletion_timestamp.is_none() && services.mark.is_none() {
+            return reconcile(Phase::Apply(object)).await;
+        }
         let mut known = self.cached_metadata();
-        let services = &self.call.services;
         let to_mark = |object: &Value| self.steps_to_mark(object, name);
         let is_complete = has_finalizer(&known, name) && to_mark(&known).is_empty();
         let may_be_hidden = services.primary.has_transform() && !is_complete;

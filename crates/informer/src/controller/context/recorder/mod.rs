@@ -36,7 +36,7 @@ pub(in crate::controller) struct Recorder {
 
 impl Recorder {
     pub(in crate::controller) fn new(controller: &str, clients: &Arc<Clients>) -> Self {
-        let reporter = Arc::new(Reporter::new(controller, clients.client(None)));
+        let reporter = Arc::new(Reporter::new(controller, clients.clone()));
         Self { reporter, span: tracing::Span::current(), writers: Mutex::default() }
     }
 

@@ -1,15 +1,19 @@
 //! Makes a valid Event of a write, whatever the object, the controller and the reason are called, and sends it.
 
+use std::sync::Arc;
+
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1::{Event, EventSeries};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use kube::Api;
+use kube::Resource;
 use kube::api::{ObjectMeta, Patch};
+use kube::core::request::{self, Request};
 use kube_informer_model::name::{is_label_key, is_subdomain};
 use serde_json::json;
 
 use super::series::{Type, Write};
+use crate::controller::context::Clients;
 use crate::controller::context::text::cut;
 
 /// The server's limits, in bytes.
@@ -22,34 +26,40 @@ const LONGEST_WORD: usize = 63;
 pub(super) struct Reporter {
     controller: String,
     instance: String,
-    client: kube::Client,
+    clients: Arc<Clients>,
 }
 
 impl Reporter {
-    pub(super) fn new(controller: &str, client: kube::Client) -> Self {
+    pub(super) fn new(controller: &str, clients: Arc<Clients>) -> Self {
         let controller = controller_name(controller);
         // In a Pod this is its name.
         let host = std::env::var("HOSTNAME").unwrap_or_default();
         let instance = cut(if host.is_empty() { &controller } else { &host }, LONGEST_INSTANCE);
-        Self { controller, instance, client }
+        Self { controller, instance, clients }
     }
 
     /// Creates the Event, or brings its count up to date. Either may find that the other is needed: an Event expires,
     /// and the answer to a create can be lost.
     pub(super) async fn send(&self, about: &ObjectReference, write: &Write) -> Result<(), kube::Error> {
-        let api: Api<Event> =
-            Api::namespaced(self.client.clone(), about.namespace.as_deref().unwrap_or("default"));
+        let requests = Request::new(Event::url_path(&(), about.namespace.as_deref().or(Some("default"))));
+        let send = async |verb: &'static str, request: Result<http::Request<Vec<u8>>, request::Error>| {
+            let mut request = request.map_err(kube::Error::BuildRequest)?;
+            // It names the request's span.
+            request.extensions_mut().insert(verb);
+            self.clients.unlogged_sender().send(request).await.map(drop)
+        };
         let (name, event) = self.event(about, write);
         if write.exists {
             let patch = Patch::Merge(json!({ "series": event.series }));
-            match api.patch(&name, &Default::default(), &patch).await {
+            match send("patch", requests.patch(&name, &Default::default(), &patch)).await {
                 Err(kube::Error::Api(status)) if status.code == 404 => {}
-                patched => return patched.map(drop),
+                patched => return patched,
             }
         }
-        match api.create(&Default::default(), &event).await {
+        let event = serde_json::to_vec(&event).map_err(kube::Error::SerdeError)?;
+        match send("create", requests.create(&Default::default(), event)).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
-            created => created.map(drop),
+            created => created,
         }
     }
 

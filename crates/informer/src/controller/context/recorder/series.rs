@@ -93,7 +93,7 @@ struct Series {
     written: i32,
     unwritten: i32,
     /// A write that may or may not have been done. It is sent again as it was.
-    unconfirmed: Option<Write>,
+    unconfirmed: Option<Box<Write>>,
     writes: u32,
     not_before: Instant,
     expires: Instant,
@@ -120,7 +120,7 @@ impl Series {
             write.event.time = self.first_time;
             (write.count, write.exists) = (self.written.saturating_add(self.unwritten), self.written > 0);
         }
-        self.unconfirmed.get_or_insert(write).clone()
+        Write::clone(self.unconfirmed.get_or_insert(write.into()))
     }
 }
 
@@ -133,6 +133,8 @@ impl History {
     pub(super) fn add(&mut self, occurrence: Occurrence, now: Instant) -> Option<Write> {
         self.forget_old(now);
         let position = self.series_for(&occurrence).unwrap_or_else(|takes| {
+            // Most objects have one or two, and there is a history for each.
+            self.0.reserve_exact(1);
             self.0.push(Series {
                 takes,
                 first_time: occurrence.time,
@@ -199,7 +201,7 @@ impl History {
     }
 
     fn awaiting(&mut self, write: &Write) -> Option<&mut Series> {
-        self.0.iter_mut().find(|series| series.unconfirmed.as_ref() == Some(write))
+        self.0.iter_mut().find(|series| series.unconfirmed.as_deref() == Some(write))
     }
 
     fn forget_old(&mut self, now: Instant) {

@@ -134,7 +134,7 @@ impl Writer {
 
     /// Says false if it has failed, and is to be sent again.
     async fn write(&self, Job { object, about, write }: &Job) -> bool {
-        let outcome = match timeout(REQUEST_TIMEOUT, self.reporter.send(about, write)).await {
+        let outcome = match timeout(REQUEST_TIMEOUT, Box::pin(self.reporter.send(about, write))).await {
             Ok(Ok(())) => Outcome::Done,
             Ok(Err(error)) => Outcome::of(&error),
             Err(_) => Outcome::Failed(format!("no answer within {REQUEST_TIMEOUT:?}")),

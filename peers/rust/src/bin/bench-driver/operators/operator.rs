@@ -46,7 +46,7 @@ impl Operator {
             "record",
             "--quiet",
             "--freq=999",
-            "--call-graph=dwarf",
+            "--call-graph=dwarf,32768",
             &format!("--pid={}", self.process.id()),
         ]);
         let perf = perf
