@@ -67,6 +67,7 @@ cases! {
     CleanupAfterLeaving,
     MarkPutBack,
     LaterPage,
+    Protobuf,
     ExpiredPage,
     Forbidden,
     MissingKind,

@@ -20,6 +20,8 @@ mod ledger;
 mod network;
 mod objects;
 mod plan;
+#[path = "../support/protobuf.rs"]
+mod protobuf;
 mod query;
 mod reconcile;
 mod replica;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::io;
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
@@ -17,7 +17,7 @@ use crate::objects::{Kind, NAMES, NAMESPACES, Object, Objects, name_of};
 use crate::query::Query;
 use crate::watch::Watch;
 use crate::world::{Shared, World, ticks, wait};
-use crate::{lease, ledger, reports, writes};
+use crate::{lease, ledger, protobuf, reports, writes};
 
 pub(crate) type Reply = io::Result<Response<UnsyncBoxBody<Bytes, io::Error>>>;
 
@@ -84,7 +84,19 @@ async fn route(world: Shared, process: usize, request: Request<Body>) -> Reply {
                     reset()
                 })?;
             query.name = query.name.or(name.map(name_of));
-            read(world, process, query, name.is_some()).await
+            let response = read(world.clone(), process, query, name.is_some()).await?;
+            let accepted = head.headers.get(ACCEPT).map_or("", |types| types.to_str().unwrap());
+            // Not if only metadata is asked for.
+            if response.status() != 200 || accepted.split(',').next() != Some(protobuf::CONTENT_TYPE) {
+                return Ok(response);
+            }
+            world.lock().coverage.count(Case::Protobuf);
+            let transcode = move |json: Bytes| Bytes::from(protobuf::transcode(&json, kind.type_meta()));
+            let body = response.into_body().map_frame(move |frame| frame.map_data(transcode));
+            Ok(Response::builder()
+                .header(CONTENT_TYPE, protobuf::CONTENT_TYPE)
+                .body(body.boxed_unsync())
+                .unwrap())
         }
     }
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::ReplicaSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube::core::ObjectMeta;
 use kube_informer::{Key, Lazy};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::fairness;
 use crate::finalizers::{FINALIZER, MARK};
@@ -55,6 +55,10 @@ impl Kind {
 
     pub(crate) fn plural(self) -> &'static str {
         ["replicasets", "pods", "configmaps"][self as usize]
+    }
+
+    pub(crate) fn type_meta(self) -> [&'static str; 2] {
+        [["apps/v1", "ReplicaSet"], ["v1", "Pod"], ["v1", "ConfigMap"]][self as usize]
     }
 
     pub(crate) fn served_as(plural: &str) -> Option<Self> {
@@ -141,10 +145,10 @@ impl Object {
             );
         }
         let _ = match unreadable {
-            true => write!(out, r#"}},"state":"unreadable"}}"#),
+            true => write!(out, r#","annotations":{{"state":"unreadable"}}}}}}"#),
             false => write!(
                 out,
-                r#"}},"state":[{name},{uid},{version},{label},{link},{wants},{status},{hidden},{finalized},{marked},{deleting}]}}"#
+                r#","annotations":{{"state":"[{name},{uid},{version},{label},{link},{wants},{status},{hidden},{finalized},{marked},{deleting}]"}}}}}}"#
             ),
         };
     }
@@ -185,18 +189,29 @@ pub(crate) trait Decoded: kube::Resource<DynamicType = ()> + Send + Sync + 'stat
     fn state(&self) -> Object;
 }
 
-fn counted<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Object, D::Error> {
-    Object::deserialize(deserializer).inspect(fairness::handle)
+/// The state is in an annotation, which protobuf can carry in any kind.
+fn state_in(metadata: &ObjectMeta) -> serde_json::Result<Object> {
+    serde_json::from_str(
+        metadata.annotations.as_ref().and_then(|all| all.get("state")).map_or("", String::as_str),
+    )
 }
 
 macro_rules! decoded {
     ($name:ident, $served_as:ident, $kind:ident) => {
         #[derive(Deserialize, kube::Resource)]
         #[resource(inherit = $served_as)]
+        #[serde(try_from = "Answer")]
         pub(crate) struct $name {
             metadata: ObjectMeta,
-            #[serde(deserialize_with = "counted")]
             state: Object,
+        }
+
+        impl TryFrom<Answer> for $name {
+            type Error = serde_json::Error;
+
+            fn try_from(Answer { metadata }: Answer) -> serde_json::Result<Self> {
+                Ok(Self { state: state_in(&metadata).inspect(fairness::handle)?, metadata })
+            }
         }
 
         impl Decoded for $name {
@@ -220,10 +235,7 @@ impl Decoded for Setting {
     const KIND: Kind = Kind::Setting;
 
     fn state(&self) -> Object {
-        #[derive(Deserialize)]
-        struct View {
-            state: Object,
-        }
-        self.view::<View>().expect("promise 8: what is not set aside can be read").state
+        let view = self.view::<Answer>().expect("promise 8: what is not set aside can be read");
+        state_in(&view.metadata).unwrap()
     }
 }

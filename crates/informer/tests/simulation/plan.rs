@@ -51,6 +51,7 @@ pub(crate) struct Plan {
     pub(crate) filters: [bool; 3],
     /// Whether filters and mappers use up their task's budget, and so fall behind the watch.
     pub(crate) busy: bool,
+    pub(crate) is_protobuf: bool,
     pub(crate) wiring: Wiring,
     /// If set, an App's Setting is read with `fetch`, which may have this many watches.
     pub(crate) fetch_watches: Option<usize>,
@@ -77,6 +78,7 @@ impl Plan {
             finalizes: seed % 9 == 5,
             filters: Kind::ALL.map(|_| rng.u8(..4) > 0),
             busy: rng.bool(),
+            is_protobuf: seed.is_multiple_of(4),
             wiring: rng.choice([Sources, Sources, Sources, Reads, UndeclaredReads, SourcesAndReads]).unwrap(),
             fetch_watches: rng.choice([None, None, None, Some(0), Some(1), Some(256)]).unwrap(),
             notes_by_hand: rng.u8(..3) == 0,

@@ -63,7 +63,8 @@ fn informer<K: Decoded + DeserializeOwned>(
     rng: &mut Rng,
 ) -> InformerBuilder<K> {
     let page_size = rng.choice([2, 2, 500]).unwrap();
-    let builder = cluster.informer().protobuf(false).streaming_list(rng.bool()).page_size(page_size);
+    let builder =
+        cluster.informer().protobuf(plan.is_protobuf).streaming_list(rng.bool()).page_size(page_size);
     let builder = match plan.scope {
         _ if plan.cluster_wide[K::KIND as usize] => builder,
         Scope::Changing => builder.namespace_set(set),

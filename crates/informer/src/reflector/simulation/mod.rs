@@ -2,10 +2,13 @@
 //! writes, faults and consumer speeds. It checks the first eight promises, at every point where a task may be
 //! interrupted. `tests/simulation` takes in the controller.
 //!
-//! `SIMULATION_SEEDS=0..1000000` chooses the seeds.
+//! A quarter of the seeds speak protobuf. `SIMULATION_SEEDS=0..1000000` chooses the seeds.
 
 mod by_hand;
 mod network;
+#[path = "../../../tests/support/protobuf.rs"]
+#[expect(dead_code, reason = "there are no headers here")]
+mod protobuf;
 mod server;
 mod shared;
 
@@ -61,10 +64,12 @@ fn set_aside_in(health: &Health) -> Vec<Key> {
 fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
     let mut rng = Rng::with_seed(seed);
     let mut server = Server::new(&mut rng);
+    server.is_protobuf = seed.is_multiple_of(4);
     let (mut wiring, sink) = W::new(&mut rng);
     let options =
         WatchOptions { streaming_list: rng.u8(..4) > 0, page_size: rng.u32(0..4), ..WatchOptions::default() };
-    let mut client = Client::new(Collection::of::<Thing>(&(), None), &options, sink, &mut rng);
+    let mut client =
+        Client::new(Collection::of::<Thing>(&(), None), &options, server.is_protobuf, sink, &mut rng);
     let (writes, faults, appetite) = (rng.f64() * 0.5, rng.f64() * 0.2, rng.f64());
 
     for _ in 0..STORMY_TICKS {
@@ -109,6 +114,7 @@ fn run<W: Wiring>(seed: u64, coverage: &mut Coverage) {
     }
 
     wiring.check_converged(&server);
+    assert_eq!(client.engine.protobuf, server.is_protobuf, "it has given up protobuf");
     assert_eq!(client.engine.machine.health().0, State::Live, "promise 7: live once faults stop");
     let set_aside = wiring.set_aside();
     let unreadable: Vec<&str> =

@@ -82,10 +82,11 @@ impl Client {
     pub(super) fn new(
         collection: Collection,
         options: &WatchOptions,
+        protobuf: bool,
         sink: Box<dyn Sink>,
         rng: &mut Rng,
     ) -> Self {
-        let (engine, _) = Engine::new(collection, options, false, sink, rng.f64());
+        let (engine, _) = Engine::new(collection, options, protobuf, sink, rng.f64());
         let now = Instant::now();
         Self {
             engine,
@@ -130,7 +131,7 @@ impl Client {
             11 => self.end(End::Abandoned, rng),
             12 => drop(response.silent_since.get_or_insert(self.now)),
             13 if response.watch.take().is_some() => {
-                response.unread.extend(error_event(500, "InternalError").bytes())
+                response.unread.extend(server.spell(error_event(500, "InternalError")))
             }
             14 => response.watch = None,
             // The body ends cleanly, but inside an event.
@@ -246,7 +247,8 @@ impl Client {
                 from => (String::new(), Some(from)),
             },
         };
-        let framer = self.engine.open(Encoding::Json, self.pinged, self.now);
+        let encoding = if server.is_protobuf { Encoding::Protobuf } else { Encoding::Json };
+        let framer = self.engine.open(encoding, self.pinged, self.now);
         self.heard = self.now;
         let watch = watch.map(|sent| (sent, ends));
         self.phase = Phase::Reading(Box::new(Response {

@@ -7,16 +7,35 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::core::ObjectMeta;
 use serde::Deserialize;
 
+use super::protobuf::transcode;
+
 pub(super) const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 
 /// The type that the client decodes.
 #[derive(Debug, Deserialize, kube::Resource)]
 #[resource(inherit = ConfigMap)]
+#[serde(try_from = "Sent")]
 pub(super) struct Thing {
     pub(super) metadata: ObjectMeta,
     pub(super) serial: u64,
     pub(super) previous: u64,
     pub(super) node: u8,
+}
+
+/// Its state is in an annotation, which protobuf can carry too.
+#[derive(Deserialize)]
+struct Sent {
+    metadata: ObjectMeta,
+}
+
+impl TryFrom<Sent> for Thing {
+    type Error = serde_json::Error;
+
+    fn try_from(Sent { metadata }: Sent) -> Result<Self, Self::Error> {
+        let state = metadata.annotations.as_ref().and_then(|all| all.get("state"));
+        let (serial, previous, node) = serde_json::from_str(state.map_or("", String::as_str))?;
+        Ok(Self { metadata, serial, previous, node })
+    }
 }
 
 impl Thing {
@@ -46,9 +65,9 @@ pub(super) struct Stored {
 impl Stored {
     fn json(&self) -> String {
         let Self { name, uid, version, serial, previous, node, bad } = self;
-        let node = if *bad { "\"none\"".to_owned() } else { node.to_string() };
+        let node = if *bad { "null".to_owned() } else { node.to_string() };
         format!(
-            r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"{version}"}},"serial":{serial},"previous":{previous},"node":{node}}}"#
+            r#"{{"metadata":{{"name":"{name}","uid":"{uid}","resourceVersion":"{version}","annotations":{{"state":"[{serial},{previous},{node}]"}}}}}}"#
         )
     }
 
@@ -87,6 +106,7 @@ pub(super) enum Quirk {
 
 pub(super) struct Server {
     pub(super) quirk: Option<Quirk>,
+    pub(super) is_protobuf: bool,
     /// The collection at each resourceVersion, and the event that led to it.
     history: Vec<(Collection, Option<(&'static str, Stored)>)>,
     /// The oldest resourceVersion that a watch or a page can start from.
@@ -115,6 +135,7 @@ impl Server {
         ];
         let mut server = Self {
             quirk: quirks.get(rng.usize(..3 * quirks.len())).copied(),
+            is_protobuf: false,
             history: vec![Default::default(); 2],
             oldest: 1,
             serial: 0,
@@ -142,7 +163,7 @@ impl Server {
         if self.quirk == Some(Quirk::OpaqueVersions) {
             text = text.replace(r#""resourceVersion":""#, r#""resourceVersion":"7/"#);
         }
-        text.into()
+        if self.is_protobuf { transcode(text.as_bytes(), ["v1", "ConfigMap"]) } else { text.into() }
     }
 
     /// What a watch begins with that is not told where to.
