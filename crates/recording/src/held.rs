@@ -23,14 +23,16 @@ pub(crate) fn unrecorded(path: &Path, newest: &Arc<Part>) -> io::Result<Vec<Pop>
     }
     let file =
         Part::open(&name).map_err(|it| io::Error::new(it.kind(), format!("{}: {it}", name.display())))?;
-    let began = |part: &Arc<Part>| Segment::of(part).map(|segment| segment.map(|it| it.began));
-    if began(&file)? != began(newest)? {
+    let (own, recordings) = (Segment::of(&file)?, Segment::of(newest)?);
+    if own.map(|it| it.began) != recordings.map(|it| it.began) {
         return Ok(Vec::new());
     }
+    let is_after_snapshot = own.map(|it| it.number) == recordings.map(|it| it.number);
     let mut pops = Vec::from_iter(file.pops_from(0)?);
     if let Some(last) = newest.last_where(|pop| pop.note.is_none())? {
         let is_last = |pop: &Pop| (pop.time, pop.resource, &pop.key) == (last.time, last.resource, &last.key);
         let recorded = match pops.iter().position(is_last) {
+            _ if last.rotation && is_after_snapshot => 0,
             // A snapshot has the time of the first Pop that comes after it.
             Some(position) if !last.rotation => position + 1,
             _ => pops.iter().take_while(|pop| pop.time < last.time).count(),

@@ -31,10 +31,14 @@ impl Keep {
         self == Self::default()
     }
 
+    pub(crate) fn segment_bytes(self) -> Option<u64> {
+        self.bytes.map(|kept| kept / u64::from(SEGMENTS))
+    }
+
     /// A segment takes at least as much of changes as of its `snapshot`, or a large cluster would leave only snapshots.
     pub(crate) fn is_full(self, length: u64, snapshot: u64, age: Duration) -> bool {
         self.age.is_some_and(|kept| age >= (kept / SEGMENTS).max(SHORTEST_SEGMENT))
-            || self.bytes.is_some_and(|kept| length >= snapshot + snapshot.max(kept / u64::from(SEGMENTS)))
+            || self.segment_bytes().is_some_and(|share| length >= snapshot + snapshot.max(share))
     }
 }
 

@@ -424,3 +424,26 @@ fn held_pops_follow_a_rotation_and_join_no_other_recording() {
     fs::rename(other, &path).unwrap();
     assert_eq!(read(&path), "run other");
 }
+
+#[test]
+fn held_pops_may_be_older_than_the_snapshot_of_a_file_that_another_program_has_rotated() {
+    let ((_folder, path), pops) = (folder(), waiting());
+    let (mut writer, later) = (Writer::append(&path, &cluster()).unwrap(), SystemTime::now() + DAY);
+    start(later)
+        .into_iter()
+        .chain([pop(later, "snapshot", 10)])
+        .for_each(|it| writer.write_for_rotation(&it).unwrap());
+    writer.hold(&Vec::from_iter(&pops)).unwrap();
+    drop(writer);
+    assert_eq!(read(&path), "run snapshot a b c a");
+}
+
+#[test]
+fn no_history_is_deleted_for_more_held_pops_than_a_segment_takes() {
+    let (folder, path) = folder();
+    let mut writer = in_segments(&path, Keep { age: None, bytes: Some(100_000) }, &["a", "b"]);
+    let Record::Pop(large) = pop(SystemTime::now(), "large", 200_000) else { unreachable!() };
+    assert!(writer.hold(&[&large]).unwrap_err().to_string().contains("too little room"));
+    add(&mut writer, "c");
+    assert_eq!((read(&path).as_str(), files(&folder).len()), ("run a b c", 2));
+}

@@ -124,9 +124,8 @@ impl Consumer {
             }
             let alarm = async {
                 tokio::select! {
-                    () = check_is_due(&mut self.recorder) => {}
+                    () = check_is_due(&mut self.recorder, self.drafts_due) => {}
                     () = stop::after(wait_left) => {}
-                    () = stop::after(self.drafts_due.map(|due| due - Instant::now())) => {}
                 }
             };
             match self.queues.next(size, alarm, stop) {
@@ -184,6 +183,7 @@ impl Consumer {
         self.recorder.as_mut().map_or(Ok(()), |recorder| recorder.note(stopped, 0, Note::Stopped))
     }
 
+    /// A draft gets those steps of [`prepare`](Self::prepare) that change nothing else, and ask no server.
     fn save_drafts_if_due(&mut self) -> Result<()> {
         let (Some(recorder), Queues { held, sources, .. }) = (&mut self.recorder, &mut self.queues) else {
             return Ok(());
@@ -216,10 +216,11 @@ impl Consumer {
     /// The recording's path is followed meanwhile.
     fn sleep(&mut self, length: Duration, stop: &mut Stop) -> Result<()> {
         let end = tokio::time::Instant::now() + length;
-        while let Some(Ok(())) =
-            stop.wait_for(async { tokio::time::timeout_at(end, check_is_due(&mut self.recorder)).await })
-        {
+        while let Some(Ok(())) = stop.wait_for(async {
+            tokio::time::timeout_at(end, check_is_due(&mut self.recorder, self.drafts_due)).await
+        }) {
             self.check_recording()?;
+            self.save_drafts_if_due()?;
         }
         Ok(())
     }
@@ -318,9 +319,12 @@ impl Consumer {
     }
 }
 
-async fn check_is_due(recorder: &mut Option<Recorder>) {
+async fn check_is_due(recorder: &mut Option<Recorder>, drafts_due: Option<Instant>) {
     match recorder {
-        Some(recorder) => recorder.check_is_due().await,
+        Some(recorder) => tokio::select! {
+            () = recorder.check_is_due() => {}
+            () = stop::after(drafts_due.map(|due| due - Instant::now())) => {}
+        },
         None => pending().await,
     }
 }

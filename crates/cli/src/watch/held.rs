@@ -29,7 +29,7 @@ struct Waiting {
     pop: Pop,
     /// When it came, if it waits for the rest of an apply.
     applied_at: Option<Instant>,
-    /// With the number of credentials that were known when it was masked.
+    /// With the number of credentials that were known when it was masked. A Pop that has one has passed the barrier.
     draft: Option<(usize, recording::Pop)>,
 }
 
@@ -78,9 +78,9 @@ impl Held {
         while pops.is_empty()
             || (pops.len() < most && self.wait_left(masker, sources) == Some(Duration::ZERO))
         {
-            let Some(Waiting { pop, .. }) = self.waiting.pop_front() else { break };
+            let Some(Waiting { pop, draft, .. }) = self.waiting.pop_front() else { break };
             if !self.refused_sources.contains(&pop.source)
-                && masker.barrier.wait(&pop, &sources[pop.source].resource, stop)
+                && (draft.is_some() || masker.barrier.wait(&pop, &sources[pop.source].resource, stop))
             {
                 *self.initial.entry(pop.source).or_default() -= usize::from(pop.initial);
                 pops.push(pop);
@@ -105,7 +105,7 @@ impl Held {
     ) -> Result<Vec<&recording::Pop>> {
         let (credentials, mut drafts) = (masker.credentials(), Vec::new());
         for Waiting { pop, draft, .. } in &mut self.waiting {
-            if !masker.barrier.lets_pass(pop, &sources[pop.source].resource) {
+            if draft.is_none() && !masker.barrier.lets_pass(pop, &sources[pop.source].resource) {
                 break;
             }
             let current = match draft.take() {

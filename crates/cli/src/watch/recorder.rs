@@ -95,12 +95,8 @@ impl Recorder {
             return Ok(false);
         }
         for mut pop in left {
-            for (delta, masker) in pop.deltas.iter_mut().zip(self.masker.iter().cycle()) {
-                let object = Object::from_json(delta.object.get().to_owned(), delta.masked);
-                let value = object.value();
-                let object = masker.object(&object, value["apiVersion"] == "v1" && value["kind"] == "Secret");
-                (delta.object, delta.masked) =
-                    (RawValue::from_string(object.json(true))?, object.is_masked());
+            if let Some(masker) = &self.masker {
+                pop.deltas.iter_mut().try_for_each(|delta| mask_again(delta, masker))?;
             }
             self.writer.lock().write(&Record::Pop(pop))?;
         }
@@ -269,4 +265,12 @@ impl Recorder {
         }
         Ok(())
     }
+}
+
+fn mask_again(delta: &mut recording::Delta, masker: &Masker) -> Result<()> {
+    let object = Object::from_json(delta.object.get().to_owned(), delta.masked);
+    let value = object.value();
+    let object = masker.object(&object, value["apiVersion"] == "v1" && value["kind"] == "Secret");
+    (delta.object, delta.masked) = (RawValue::from_string(object.json(true))?, object.is_masked());
+    Ok(())
 }

@@ -35,6 +35,10 @@ impl Writer {
             draft.queue(&Line::Pop(Cow::Borrowed(pop)))?;
         }
         let bytes = draft.take_bytes(true)?;
+        if self.keep.segment_bytes().is_some_and(|most| bytes.len() as u64 > most) {
+            self.remove_held()?;
+            return Err(io::Error::other("--keep has too little room for the changes that wait"));
+        }
         self.make_room(bytes.len() as u64)?;
         draft.append(&bytes)?;
         self.held_length = draft.length;

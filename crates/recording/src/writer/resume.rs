@@ -50,6 +50,7 @@ impl Writer {
         self.notices.extend(strangers);
         let next = self.retention.newest().map(Segment::next);
         self.remove_draft()?;
+        self.held_length = fs::metadata(held::name(&self.path)).map_or(0, |it| it.len());
         // First, since the disk may be full.
         self.make_room(0)?;
         if is_too_large {

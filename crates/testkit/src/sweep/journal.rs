@@ -63,8 +63,11 @@ impl Journal {
             }
             let mut pop = Pop::new(self.began + *at, position, key);
             if old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| meta(old, "uid") == meta(new, "uid")) {
-                let changed_values =
-                    old.as_deref().zip(new.as_deref()).map(changed_values).unwrap_or_default();
+                let changed_values = old
+                    .as_deref()
+                    .zip(new.as_deref())
+                    .map(|versions| changed_values(versions, masks))
+                    .unwrap_or_default();
                 pop.deltas
                     .extend(delta("Updated", new.as_deref()).map(|delta| Delta { changed_values, ..delta }));
             } else {
@@ -90,9 +93,12 @@ fn resource_of(object: &Value, plural: &str) -> Resource {
     Resource::new(group, version, kind, plural, !meta(object, "namespace").is_empty())
 }
 
-/// Those of a Secret, which its masks would hide.
-fn changed_values((old, new): (&Value, &Value)) -> Vec<String> {
-    let data = new["data"].as_object().filter(|_| new["kind"] == "Secret").into_iter().flatten();
+/// Those that the masks would hide. A `*` stands for copies in other kinds.
+fn changed_values((old, new): (&Value, &Value), masks: &Masks) -> Vec<String> {
+    if new["kind"] != "Secret" {
+        return Vec::from_iter(masks.hides_a_change(old, new).then(|| "*".to_owned()));
+    }
+    let data = new["data"].as_object().into_iter().flatten();
     data.filter(|(key, value)| old["data"][key] != **value).map(|(key, _)| format!("data.{key}")).collect()
 }
 

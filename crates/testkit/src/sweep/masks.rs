@@ -43,14 +43,28 @@ impl Masks {
 
     /// A report cuts a long text short, perhaps amid a value.
     pub(super) fn mask_report(&self, text: &mut String) {
-        self.mask_text(text);
-        if !text.contains("...") {
-            return;
-        }
-        for value in self.secrets() {
+        // These first, since a shorter value may stand within one.
+        let is_cut = text.contains("...");
+        for value in self.secrets().filter(|_| is_cut) {
             let beginnings =
                 (SHORTEST..value.len().min(4 * LONGEST_VALUE)).rev().filter_map(|end| value.get(..end));
             beginnings.for_each(|it| *text = text.replace(&format!("{it}..."), MASK));
+        }
+        self.mask_text(text);
+    }
+
+    /// Whether some text differs between two versions only in what is masked.
+    pub(super) fn hides_a_change(&self, old: &Value, new: &Value) -> bool {
+        match (old, new) {
+            (Value::Object(old), _) => old.iter().any(|(name, old)| self.hides_a_change(old, &new[name])),
+            (Value::Array(old), _) => {
+                old.iter().enumerate().any(|(at, old)| self.hides_a_change(old, &new[at]))
+            }
+            (Value::String(old), Value::String(new)) if old != new => {
+                let (mut old, mut new) = (old.clone(), new.clone());
+                self.mask_text(&mut old) && self.mask_text(&mut new) && old == new
+            }
+            _ => false,
         }
     }
 
@@ -92,10 +106,12 @@ impl Masks {
 #[test]
 fn a_value_that_is_cut_short_is_masked_and_a_name_is_not() {
     let mut masks = Masks::default();
-    let data =
-        serde_json::json!({"a": STANDARD.encode("correct-horse-battery"), "b": STANDARD.encode("database")});
+    let data = serde_json::json!({"a": STANDARD.encode("correct-horse-battery"), "b": STANDARD.encode("database"), "c": STANDARD.encode("rect-hor")});
     masks.learn(&serde_json::json!({"kind": "Secret", "metadata": {"name": "database"}, "data": data}));
     let mut text = "database has correct-horse-battery, and is correct-horse...".to_owned();
     masks.mask_report(&mut text);
     assert_eq!(text, "database has ***, and is ***");
+    let copy = |text: &str| serde_json::json!({"data": [text]});
+    assert!(masks.hides_a_change(&copy("is correct-horse-battery"), &copy("is rect-hor")));
+    assert!(!masks.hides_a_change(&copy("is rect-hor"), &copy("was rect-hor")));
 }

@@ -141,7 +141,7 @@ impl AppliedReader {
         let plain = self.decoder.keep(bytes).ok()?;
         let OnlyMetadata { metadata: Marks { annotations, managed_fields } } = plain.decode().ok()?;
         let receipt = Receipt::parse(&annotations.receipt.0)?;
-        // Whoever writes the status can take no field from us, since we apply none of it.
+        // A field that a write of the status takes from us leaves our own set. Such a write can own no list outside the status.
         let entries = managed_fields.iter().flatten().filter(|entry| entry.subresource.0 != "status");
         let is_ours = |entry: &&Entry<'_>| {
             entry.operation.0 == "Apply"

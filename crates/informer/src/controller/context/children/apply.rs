@@ -41,15 +41,15 @@ impl<K: Resource + Send + Sync> Context<K> {
         let owner =
             self.owner().ok_or_else(|| invalid("the reconcile's object is gone, and can own nothing"))?;
         call.check_server_of(&*informer.cache(), "apply")?;
-        let not_json = |error: serde_json::Error| invalid(&format!("it cannot be written as JSON: {error}"));
-        let json = wanted.map_err(not_json)?;
+        let json = wanted.map_err(|error| invalid(&format!("it cannot be written as JSON: {error}")))?;
         let or_wait = |error| self.wait_if_unserved(informer, error);
         let request = hash(&[&scope.resource, &scope.api_version, owner.uid, &json]);
         if let Some(child) = self.still_unchanged(informer, request).await.map_err(or_wait)? {
             return informer.object_of(child, Purpose::Passing);
         }
         let is_namespaced = call.is_namespaced(informer).await.map_err(or_wait)?;
-        let body: Value = serde_json::from_str(&json).map_err(not_json)?;
+        let body: Value = serde_json::from_str(&json)
+            .map_err(|error| invalid(&format!("its JSON cannot be read back: {error}")))?;
         let wanted = Wanted::new(body, scope, is_namespaced, &owner, call.services.applier.writer);
         let wanted = wanted.map_err(|why| invalid(&why))?;
         let key = &wanted.key;
