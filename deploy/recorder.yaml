@@ -1,4 +1,4 @@
-# Records every change in the cluster, and keeps a week of it within 8 GiB. docs/recording.md has the steps.
+# Records every change in the cluster, and keeps a week of it within 8 GiB. docs/command.md has the steps.
 # The namespace is its own, so that the recording outlives what it records.
 apiVersion: v1
 kind: Namespace
@@ -78,7 +78,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: recorder
-          image: kubectl-deltas:latest # your own image, with kubectl-deltas on its PATH
+          image: kubectl-deltas:latest # your own image, as from the repository's Dockerfile
           imagePullPolicy: IfNotPresent
           command: [kubectl-deltas]
           args: [watch, "*", --all-namespaces, --record=cluster.rec.zst, --keep=7d, --keep=8Gi]

@@ -9,7 +9,8 @@ pub(crate) fn build(version: &str, folder: &Path) -> Result<()> {
     eprintln!("Building kube-apiserver {version} in {}", folder.display());
     let go = |arguments: &[&str]| {
         let mut command = Command::new("go");
-        command.current_dir(folder).args(arguments);
+        // A new Kubernetes may need a newer Go, which the go command then fetches.
+        command.current_dir(folder).env("GOTOOLCHAIN", "auto").args(arguments);
         command
     };
     fs::create_dir_all(folder)?;

@@ -42,7 +42,9 @@ impl Wanted {
 fn version(text: &str) -> Result<String> {
     let text = text.trim_start_matches('v');
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    let is_whole = matches!(Vec::from_iter(text.split('.'))[..], ["1", minor, patch] if is_number(minor) && is_number(patch));
+    let release =
+        text.split_once("-rc.").filter(|(_, number)| is_number(number)).map_or(text, |(release, _)| release);
+    let is_whole = matches!(Vec::from_iter(release.split('.'))[..], ["1", minor, patch] if is_number(minor) && is_number(patch));
     ensure!(is_whole, "expected a version such as {KUBERNETES}");
     Ok(text.to_owned())
 }

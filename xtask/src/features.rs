@@ -16,7 +16,7 @@ const FEATURE_SETS: &[&[&str]] = &[
     &["--no-default-features", "--features=rustls-tls,aws-lc-rs"],
     &["--features=webpki-roots"],
     &["--no-default-features", "--features=openssl-tls"],
-    &["--features=serve"],
+    &["--features=serve,kube-runtime"],
     &["--no-default-features", "--features=webhooks,ring"],
     &["--all-features"],
 ];

@@ -1,7 +1,7 @@
 //! How `kube-informer` and `kubectl deltas` reach an API server. It is no public interface.
 //!
 //! [`Settings`] come from a kubeconfig or from the program. A [`Connection`] sends requests under them, and renews
-//! its credentials as they expire or are refused. `docs/connecting.md` has the rules.
+//! its credentials as they expire or are refused. kube-informer's `reference::connecting` has the rules.
 
 mod authorization;
 mod cleartext;

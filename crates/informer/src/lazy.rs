@@ -59,6 +59,14 @@ pub(crate) struct Stored(pub(crate) Packed);
 ///
 /// It is a `kube::Resource`, and so goes wherever an informer's type does. `meta()`, and with it everything in kube's
 /// `ResourceExt`, builds an `ObjectMeta` on first use, which costs more than a view.
+///
+/// The handle's own methods hide those of `ResourceExt` that have the same names.
+///
+/// # What is saved
+///
+/// For a built-in kind in protobuf, as a `k8s-openapi` type, a `PartialObjectMeta` or a `DynamicObject`, nothing is decoded on
+/// arrival. Anything else is decoded once when it arrives, and saves only memory: a custom resource, a struct of your own,
+/// any informer with `.protobuf(false)` or `.managed_fields(true)`, and the few objects that embed JSON.
 pub struct Lazy<K> {
     /// Without it, `plain` is set from the start.
     stored: Option<Arc<Stored>>,
@@ -148,10 +156,11 @@ impl<K> Lazy<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// # let flags = map("flags");
     /// let sets = cluster.informer::<ReplicaSet>().lazy().start();
     /// sets.synced().await?;
     /// assert_eq!(sets.get("default/web").unwrap().generation(), Some(1));
-    /// assert_eq!(Lazy::new(&map("flags"))?.generation(), None);
+    /// # assert_eq!(Lazy::new(&flags)?.generation(), None);
     /// # Ok(()) }) }
     /// ```
     pub fn generation(&self) -> Option<i64> {
@@ -204,10 +213,11 @@ impl<K> Lazy<K> {
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, api, .. }| {
     /// let maps = cluster.informer::<ConfigMap>().lazy().start();
-    /// let hold = Patch::Merge(json!({ "metadata": { "finalizers": ["example.com/dns"] } }));
-    /// api.patch("settings", &Default::default(), &hold).await?;
-    /// maps.reached(&api.delete("settings", &Default::default()).await?.unwrap_left()).await?;
-    /// assert!(maps.get("default/settings").unwrap().is_deleting());
+    /// # let hold = Patch::Merge(json!({ "metadata": { "finalizers": ["example.com/dns"] } }));
+    /// # api.patch("settings", &Default::default(), &hold).await?;
+    /// # maps.reached(&api.delete("settings", &Default::default()).await?.unwrap_left()).await?;
+    /// let terminating = maps.snapshot().iter().filter(|map| map.is_deleting()).count();
+    /// # assert_eq!(terminating, 1);
     /// # Ok(()) }) }
     /// ```
     pub fn is_deleting(&self) -> bool {
@@ -236,7 +246,9 @@ impl<K> Lazy<K> {
     ///
     /// # Errors
     /// When `T` does not fit. Also when it may want a field that is newer than this library, which protobuf gives no
-    /// name. The informer then lists again in JSON, and each object comes anew as an update.
+    /// name. The informer then lists again in JSON, and each object comes anew as an update. A view may want one if it has
+    /// a field that the library does not know, an alias, `flatten`, a tagged enum, a `Value` or a borrowed time.
+    /// `.protobuf(false)` avoids that moment.
     pub fn view<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
         let viewed = match self.plain().decode() {
             Err(error) if self.plain().might_do_as_json(&error) => self.json().and_then(Plain::decode),

@@ -73,9 +73,15 @@
 //! `#[derive(kube::Resource)]` that names only the fields that you read. Objects come as `Arc<K>`, with no
 //! promise that two reads give the same `Arc`.
 //!
+//! # Rules
+//!
+//! Each item has its own. [`reference`](mod@reference) has those that span many: faults, connecting, stalls, shards and metrics.
+//!
 //! # The examples
 //!
-//! The examples on methods run as tests, each against an embedded `server` from `kube-informer-testkit`. It holds:
+//! The examples on methods run as tests, against an embedded server. They leave out imports, and use the variables that your
+//! program would have: a [`Cluster`] named `cluster`, a reconcile's [`Context`] named `ctx`, informers such as `pods`
+//! and `maps`, and a `kube::Api` named `api`. Where one asserts something, the server has these objects:
 //!
 //! | Kind | Objects |
 //! |---|---|
@@ -86,23 +92,12 @@
 //! | ConfigMap | `default/settings`, with `mode: fast` |
 //! | Secret | `default/db`, with `password: sesame` |
 //!
-//! These names come from their set-up, and are no part of the library:
-//!
-//! | Name | What it is |
-//! |---|---|
-//! | `cluster` | A [`Cluster`] for that server |
-//! | `pods`, `maps` | Informers of all Pods and all ConfigMaps, which have synced |
-//! | `api` | A `kube::Api` for the ConfigMaps in `default` |
-//! | `map(name)` | An empty ConfigMap in `default` |
-//! | `ctx` | The [`Context`] of a reconcile of the Service |
-//! | `reconcile` | A reconcile function that does nothing |
-//! | `record(controller)` | Runs a controller. `next()` and `woken_by(words)` wait for a reconcile, and give its key |
-//!
 //! # Features
 //!
 //! `rustls-tls` and `ring` are on by default. They, `aws-lc-rs`, `webpki-roots` and `openssl-tls` turn on
 //! kube's features of the same names. HTTP/2 with pings needs `rustls-tls`. `serve` adds a manager's probes and
-//! metrics, and `webhooks` its admission and conversion webhooks.
+//! metrics, and `webhooks` its admission and conversion webhooks. `kube-runtime` adds `Context::publish`, which takes
+//! that crate's `Event`.
 
 mod cluster;
 mod controller;
@@ -117,9 +112,12 @@ mod informer;
 mod key;
 mod lazy;
 mod manager;
+#[cfg(doctest)]
+mod manual;
 mod metrics;
 mod panic;
 mod queue;
+pub mod reference;
 mod reflector;
 mod scope;
 mod signal;
@@ -162,27 +160,3 @@ pub mod internals {
     pub use crate::store::{AnyWriter, Store, Subscriber, Writer};
     pub use crate::table::{Body, Fingerprint};
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/memory.md")]
-struct Memory;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/connecting.md")]
-struct Connecting;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/recipes.md")]
-struct Recipes;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/sharding.md")]
-struct Sharding;
-
-#[cfg(all(doctest, feature = "webhooks"))]
-#[doc = include_str!("../../../docs/webhooks.md")]
-struct WebhooksPage;

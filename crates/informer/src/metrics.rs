@@ -1,4 +1,4 @@
-//! What all metrics have in common. `docs/observability.md` lists them.
+//! What all metrics have in common. `reference/telemetry.md` lists them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;

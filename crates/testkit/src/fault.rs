@@ -12,6 +12,9 @@ use crate::{Error, Request, Verb};
 /// # use kube_informer_testkit::{Fault, Verb};
 /// Fault::status(429).verbs([Verb::List, Verb::Watch]).resource("pods").times(3);
 /// ```
+///
+/// A fault for watches meets only new ones. kube's own client sends a request again after a 429, a 503 or a 504, so one
+/// such fault may never reach your code.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {

@@ -15,6 +15,7 @@
 //! A [`Server`] is either embedded in this process or a real etcd and kube-apiserver, with the same methods.
 //! A [`Proxy`] in front of either breaks the network, and a [`Fault`] makes the embedded one, or a [`Relay`] in
 //! front of either, answer badly. A [`Sweep`] breaks a controller at every step, and says where it went wrong.
+//! [`reference`](mod@reference) says what the embedded server does and lacks, and how a sweep judges.
 
 mod embedded;
 mod endpoint;
@@ -31,6 +32,7 @@ mod real;
 #[cfg(feature = "reconcile")]
 mod reconcile;
 pub mod recording;
+pub mod reference;
 mod relay;
 mod request;
 mod server;

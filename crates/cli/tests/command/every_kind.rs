@@ -176,7 +176,7 @@ async fn children_are_followed_to_any_depth_and_in_any_order() {
     }
 }
 
-/// Measures; docs/command.md has the figures.
+/// Measures; docs/contributing/measurements.md has the figures.
 #[tokio::test]
 #[ignore = "takes ten minutes, and needs a release build and a real kube-apiserver"]
 async fn three_hundred_crds_and_twenty_thousand_pods_cost_little() {

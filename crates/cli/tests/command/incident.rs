@@ -130,7 +130,7 @@ async fn a_rollout_tells_its_story_and_a_recording_gives_each_cause_of_an_incide
     assert!(!String::from_utf8(world.read("incident.rec")).unwrap().contains("LXBhc3N3b3Jk"));
 }
 
-/// It leaves its recording in `target/tmp`, for the picture in docs/timeline.md.
+/// It leaves its recording in `target/tmp`, for the picture in docs/command.md.
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
 async fn a_fight_is_told_without_its_echoes_and_a_bad_image_with_its_symptom() {

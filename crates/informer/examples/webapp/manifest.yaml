@@ -24,7 +24,7 @@ rules:
     verbs: [list, watch, create, patch]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch] # each request names one Secret, so you may add resourceNames
+    verbs: [get, list, watch] # with resourceNames, each Secret gets a watch of its own
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch] # patch counts an Event that repeats
@@ -71,7 +71,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
-          image: webapp-operator:latest # your own image, with the program as its entry point
+          image: webapp-operator:latest # your own image, as from the repository's Dockerfile
           imagePullPolicy: IfNotPresent
           args: [--serve, ":8080"]
           ports: [{name: http, containerPort: 8080}]

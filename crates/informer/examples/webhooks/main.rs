@@ -1,6 +1,11 @@
 //! An operator with all three kinds of webhook. Volumes are stored as `v1`, and its controller reads them as `v2`.
 //!
-//! `docs/webhooks.md` says how to run it.
+//! With an API server that can reach your machine, and a certificate for that address in `tls/`:
+//!
+//! ```sh
+//! cargo run --example webhooks -- manifests --url https://127.0.0.1:9443 --ca tls/ca.crt | kubectl apply -f -
+//! cargo run --example webhooks -- --listen 127.0.0.1:9443 --tls-dir tls
+//! ```
 
 #[cfg(test)]
 mod tests;

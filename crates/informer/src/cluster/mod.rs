@@ -17,6 +17,8 @@ use crate::scope::Shard;
 /// Clones share both. Dropping a `Cluster` stops nothing that was started from it.
 ///
 /// Every constructor must be called within a tokio runtime.
+///
+/// [The reference](crate::reference::connecting) has the rules for kubeconfigs, credentials, certificates and proxies.
 #[derive(Clone)]
 pub struct Cluster {
     pub(crate) connection: Connection,
@@ -59,13 +61,13 @@ impl Cluster {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { server, .. }| {
-    /// let path = server.kubeconfig().to_owned();
+    /// # let path = server.kubeconfig().to_owned();
     /// let cluster = Cluster::from_loader(move || {
     ///     let file = kube::config::Kubeconfig::read_from(&path);
     ///     async move { kube::Config::from_custom_kubeconfig(file?, &Default::default()).await }
     /// })
     /// .await?;
-    /// assert_eq!(cluster.client().apiserver_version().await?.major, "1");
+    /// # assert_eq!(cluster.client().apiserver_version().await?.major, "1");
     /// # Ok(()) }) }
     /// ```
     ///
@@ -102,11 +104,10 @@ impl Cluster {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let api = Api::<ConfigMap>::default_namespaced(cluster.field_manager("webapp").client());
-    /// let applied = api.patch("flags", &Default::default(), &Patch::Apply(json!({
-    ///     "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "flags" }, "data": { "beta": "on" },
-    /// }))).await?;
-    /// assert_eq!(applied.managed_fields()[0].manager.as_deref(), Some("webapp"));
+    /// let cluster = cluster.field_manager("webapp");
+    /// # let flags = ConfigMap { data: Some([("beta".into(), "on".into())].into()), ..map("flags") };
+    /// # let created = Api::default_namespaced(cluster.client()).create(&Default::default(), &flags).await?;
+    /// # assert_eq!(created.managed_fields()[0].manager.as_deref(), Some("webapp"));
     /// # Ok(()) }) }
     /// ```
     #[must_use]
@@ -131,6 +132,7 @@ impl Cluster {
     ///
     /// Start an informer that every shard needs whole from the unsharded cluster. By namespace, a type that is known
     /// to be cluster-scoped is whole anyway. Clients and [`fetch`](crate::Context::fetch) are not sharded.
+    /// [The reference](crate::reference::shards) has the rules.
     #[must_use]
     pub fn shard(&self, shard: Shard) -> Self {
         Self { shard: Some(shard), ..self.clone() }
@@ -138,8 +140,8 @@ impl Cluster {
 
     /// A client for `kube::Api`, on the same connections and credentials.
     ///
-    /// It waits as a 429's `Retry-After` says, and tries up to ten times. A read does the same after a 5xx; a write
-    /// never, since it may have been done.
+    /// It waits as a 429's `Retry-After` says, if that is at most 120 s, and tries up to ten times. A read does the same after
+    /// a 5xx; a write never, since it may have been done.
     ///
     /// A request fails once the server has been silent for 60 s. Watches, followed logs, exec, attach, port-forward
     /// and proxy requests may be silent for any time. A `read_timeout` in the configuration replaces that rule for all
@@ -153,7 +155,7 @@ impl Cluster {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { server, .. }| {
-    /// let mut config = server.config();
+    /// # let mut config = server.config();
     /// config.default_namespace = "shop".into();
     /// assert_eq!(Cluster::from_config(config)?.default_namespace(), "shop");
     /// # Ok(()) }) }

@@ -27,12 +27,14 @@ impl Action {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let (note, mut notes) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).run(async move |key, _| {
-    ///     note.send(key)?;
-    ///     Ok(Action::requeue_after(Duration::from_millis(10)))
-    /// }));
-    /// assert_eq!(notes.recv().await.unwrap(), notes.recv().await.unwrap()); // Twice, though nothing has changed.
+    /// # let period = Duration::from_millis(10);
+    /// let controller = Controller::new(&maps).run(async move |key, _ctx| {
+    ///     println!("checking what {key} stands for outside the cluster");
+    /// #   CALLS.add_permits(1);
+    ///     Ok(Action::requeue_after(period))
+    /// });
+    /// # tokio::spawn(controller);
+    /// # CALLS.acquire_many(2).await?.forget();
     /// # Ok(()) }) }
     /// ```
     pub fn requeue_after(delay: Duration) -> Self {
@@ -54,16 +56,14 @@ impl Action {
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-/// # fn main() { run(async |Scene { maps, api, .. }| {
-/// let (note, mut tries) = mpsc::unbounded_channel();
-/// tokio::spawn(Controller::new(&maps).run(async move |_, ctx| {
-///     note.send(ctx.woken_by().to_string())?;
+/// # fn main() { run(async |Scene { maps, .. }| {
+/// let controller = Controller::new(&maps).run(async |_key, _ctx| {
+/// #   CALLS.add_permits(1);
 ///     Err(Terminal::new("mode must be slow or careful").into())
-/// }));
-/// tries.recv().await;
-/// # tokio::time::sleep(Duration::from_millis(100)).await;
-/// api.delete("settings", &Default::default()).await?;
-/// assert_eq!(tries.recv().await.unwrap(), "configmaps default/settings was deleted"); // No retry came first.
+/// });
+/// # tokio::spawn(controller);
+/// # CALLS.acquire().await?.forget();
+/// # assert!(stays_pending(CALLS.acquire()).await);
 /// # Ok(()) }) }
 /// ```
 ///

@@ -46,7 +46,8 @@ use crate::queue::WorkQueueBuilder;
 ///
 /// No key is reconciled twice at once, and changes that come meanwhile cost one more reconcile. An error or
 /// a panic is logged and retried with backoff, and disturbs no other key. A key is not reconciled before
-/// every informer given here has listed its namespace.
+/// every informer given here has listed its namespace. [The reference](crate::reference::controllers) has the rules
+/// for loops, stalls, the start and the end.
 #[must_use = "a controller does nothing until it is run"]
 pub struct Controller<K> {
     pub(super) name: String,
@@ -72,11 +73,10 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// let mut reconciled = record(Controller::new(&maps));
-    /// assert_eq!(reconciled.next().await, "default/settings");
-    /// api.create(&Default::default(), &map("flags")).await?;
-    /// assert_eq!(reconciled.next().await, "default/flags");
+    /// # fn main() { run(async |Scene { cluster, .. }| {
+    /// let maps = cluster.informer::<ConfigMap>().start();
+    /// let controller = Controller::new(&maps);
+    /// # assert_eq!(record(controller).next().await, "default/settings");
     /// # Ok(()) }) }
     /// ```
     pub fn new(primary: impl Into<Source<K>>) -> Self {
@@ -124,12 +124,14 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { server, cluster, pods, .. }| {
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
     /// let sets = cluster.informer::<ReplicaSet>().start();
-    /// let mut reconciled = record(Controller::new(&sets).owns(&pods));
-    /// reconciled.next().await;
-    /// server.unload(&*pods.get("default/web-0").unwrap())?;
-    /// assert_eq!(reconciled.woken_by("default/web-0 was deleted").await, "default/web");
+    /// let pods = cluster.informer::<Pod>().start();
+    /// let controller = Controller::new(&sets).owns(&pods);
+    /// # let mut reconciled = record(controller);
+    /// # reconciled.next().await;
+    /// # server.unload(&*pods.get("default/web-0").unwrap())?;
+    /// # assert_eq!(reconciled.woken_by("default/web-0 was deleted").await, "default/web");
     /// # Ok(()) }) }
     /// ```
     pub fn owns<T: Resource + Send + Sync + 'static>(mut self, children: impl Into<Source<T>>) -> Self {
@@ -148,16 +150,21 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// Reconciles the keys that `keys_of` gives for each object that changes, in its old and its new state.
     ///
     /// If it panics, that is logged, and that state wakes nobody. A key that the primary lacks costs a request,
-    /// to tell a deleted object from one that is still on its way.
+    /// to tell a deleted object from one that is still on its way. So do not name many keys that do not exist: look
+    /// them up in an index of the primary.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, api, .. }| {
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
     /// let services = cluster.informer::<Service>().start();
-    /// let mut reconciled = record(Controller::new(&services).watches(&maps, |_| ["default/web"]));
-    /// reconciled.next().await;
-    /// api.create(&Default::default(), &map("flags")).await?;
-    /// assert_eq!(reconciled.woken_by("default/flags was added").await, "default/web");
+    /// let pods = cluster.informer::<Pod>().start();
+    /// // A Pod with the label `app` wakes the Service of that name.
+    /// let controller = Controller::new(&services)
+    ///     .watches(&pods, |pod| pod.labels().get("app").map(|app| Key::new(pod.namespace().as_deref(), app)));
+    /// # let mut reconciled = record(controller);
+    /// # reconciled.next().await;
+    /// # server.unload(&*pods.get("default/web-0").unwrap())?;
+    /// # assert_eq!(reconciled.woken_by("default/web-0 was deleted").await, "default/web");
     /// # Ok(()) }) }
     /// ```
     pub fn watches<T, I>(
@@ -178,9 +185,12 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let webhook = futures::stream::iter(["shop/db-0"]);
-    /// let mut reconciled = record(Controller::new(&pods).triggers(webhook));
-    /// assert_eq!(reconciled.woken_by("triggers").await, "shop/db-0");
+    /// let (trigger, mut triggered) = tokio::sync::mpsc::channel::<Key>(16);
+    /// let keys = futures::stream::poll_fn(move |context| triggered.poll_recv(context));
+    /// let controller = Controller::new(&pods).triggers(keys);
+    ///
+    /// trigger.send(Key::from("shop/db-0")).await?;
+    /// # assert_eq!(record(controller).woken_by("triggers").await, "shop/db-0");
     /// # Ok(()) }) }
     /// ```
     pub fn triggers(mut self, keys: impl Stream<Item: Into<Key>> + Send + 'static) -> Self {
@@ -190,6 +200,18 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
 
     /// Reconciles every object again whenever a stream gives anything, as when the operator's settings have changed. Like a resync,
     /// that gives way to real changes. Several items within a second count as one more.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
+    /// # fn main() { run(async |Scene { cluster, maps, api, .. }| {
+    /// let services = cluster.informer::<Service>().start();
+    /// let controller = Controller::new(&services).reconcile_all_on(maps.subscribe());
+    /// # let mut reconciled = record(controller);
+    /// # reconciled.next().await;
+    /// # api.create(&Default::default(), &map("flags")).await?;
+    /// # assert_eq!(reconciled.next().await, "default/web");
+    /// # Ok(()) }) }
+    /// ```
     pub fn reconcile_all_on(mut self, signals: impl Stream + Send + 'static) -> Self {
         self.sources.add_stream(signals.map(|_| None).boxed());
         self
@@ -203,14 +225,10 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { pods, .. }| {
-    /// let all = Arc::new(tokio::sync::Barrier::new(3));
-    /// let (note, mut passed) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&pods).workers(3).run(async move |key, _| {
-    ///     all.wait().await; // With two workers, none would get past this.
-    ///     note.send(key)?;
-    ///     Ok(Action::done())
-    /// }));
-    /// assert!(passed.recv().await.is_some());
+    /// let controller = Controller::new(&pods).workers(2);
+    /// # tokio::spawn(controller.run(hang));
+    /// # CALLS.acquire_many(2).await?.forget();
+    /// # assert!(stays_pending(CALLS.acquire()).await);
     /// # Ok(()) }) }
     /// ```
     pub fn workers(mut self, workers: usize) -> Self {
@@ -226,9 +244,12 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let mut reconciled = record(Controller::new(&maps).debounce(Duration::from_secs(60)));
-    /// assert_eq!(reconciled.next().await, "default/settings"); // The first list does not wait.
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// let controller = Controller::new(&maps).debounce(Duration::from_secs(20));
+    /// # let mut reconciled = record(controller);
+    /// # assert_eq!(reconciled.next().await, "default/settings");
+    /// # maps.reached(&api.create(&Default::default(), &map("flags")).await?).await?;
+    /// # assert!(stays_pending(reconciled.next()).await);
     /// # Ok(()) }) }
     /// ```
     pub fn debounce(mut self, pause: Duration) -> Self {
@@ -247,15 +268,17 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let names = cluster.informer::<PartialObjectMeta<Secret>>().lazy().start();
-    /// let (note, mut found) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).max_fetch_watches(0).fetch_with_metadata(&names).run(async move |_, ctx| {
-    ///     Ok(note.send(ctx.fetch::<Secret>("default/db").await?.is_some()).map(|()| Action::done())?)
-    /// }));
-    /// assert_eq!(found.recv().await, Some(true));
-    /// Api::<Secret>::default_namespaced(cluster.client()).delete("db", &Default::default()).await?;
-    /// assert_eq!(found.recv().await, Some(false));
+    /// # fn main() { run(async |Scene { server, cluster, maps, .. }| {
+    /// let secrets = cluster.informer::<PartialObjectMeta<Secret>>().lazy().start();
+    /// let controller = Controller::new(&maps).fetch_with_metadata(&secrets);
+    /// # tokio::spawn(controller.run(async |_, ctx| {
+    /// #     ctx.fetch::<Secret>("default/db").await?;
+    /// #     CALLS.add_permits(1);
+    /// #     Ok(Action::done())
+    /// # }));
+    /// # CALLS.acquire().await?.forget();
+    /// # let is_of_one_name = |it: &kube_informer_testkit::Request| it.query("fieldSelector").is_some();
+    /// # assert!(!server.requests()?.iter().any(is_of_one_name));
     /// # Ok(()) }) }
     /// ```
     ///
@@ -278,9 +301,11 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let [backup, audit] = ["backup", "audit"].map(|name| Controller::new(&maps).name(name).run_with((), reconcile));
-    /// let manager = Manager::new(&cluster).add(backup).add(audit); // It would refuse two named `configmap`.
-    /// assert!(manager.shutdown_on(async {}).run().await.is_ok());
+    /// # let (back_up, audit) = (reconcile, reconcile);
+    /// let manager = Manager::new(&cluster)
+    ///     .add(Controller::new(&maps).name("backup").run_with((), back_up))
+    ///     .add(Controller::new(&maps).name("audit").run_with((), audit));
+    /// # manager.shutdown_on(async {}).run().await?;
     /// # Ok(()) }) }
     /// ```
     pub fn name(mut self, name: impl Into<String>) -> Self {
@@ -293,13 +318,11 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let options = WorkQueue::builder().backoff(Duration::from_millis(1), Duration::from_secs(60));
-    /// let (note, mut tries) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).queue(options).run(async move |key, _| {
-    ///     note.send(key)?;
-    ///     Err("not yet".into())
-    /// }));
-    /// assert_eq!(tries.recv().await.unwrap(), tries.recv().await.unwrap());
+    /// let options = WorkQueue::builder().backoff(Duration::from_secs(30), Duration::from_secs(600));
+    /// let controller = Controller::new(&maps).queue(options);
+    /// # tokio::spawn(controller.run(async |_, _| { CALLS.add_permits(1); Err("not yet".into()) }));
+    /// # CALLS.acquire().await?.forget();
+    /// # assert!(stays_pending(CALLS.acquire()).await);
     /// # Ok(()) }) }
     /// ```
     pub fn queue(mut self, options: WorkQueueBuilder) -> Self {
@@ -313,8 +336,9 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, maps, .. }| {
     /// let election = LeaderElection::new(&cluster, "my-operator");
-    /// record(Controller::new(&maps).leader_election(&election)).next().await;
-    /// assert!(election.is_leader());
+    /// let controller = Controller::new(&maps).leader_election(&election);
+    /// # record(controller).next().await;
+    /// # assert!(election.is_leader());
     /// # Ok(()) }) }
     /// ```
     pub fn leader_election(mut self, election: &LeaderElection) -> Self {
@@ -330,8 +354,9 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// # fn main() { run(async |Scene { maps, .. }| {
     /// let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
     /// let running = tokio::spawn(Controller::new(&maps).shutdown_on(stopped).run_with((), reconcile));
-    /// stop.send(()).unwrap();
-    /// assert!(running.await?.is_ok());
+    ///
+    /// drop(stop);
+    /// running.await??;
     /// # Ok(()) }) }
     /// ```
     pub fn shutdown_on(mut self, signal: impl Future + Send + 'static) -> Self {
@@ -346,13 +371,9 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let stop = Arc::new(Notify::new());
-    /// let controller = Controller::new(&maps).shutdown_on(stop.clone().notified_owned());
-    /// let ended = controller.shutdown_timeout(Duration::ZERO).run(async move |_, _| {
-    ///     stop.notify_one();
-    ///     std::future::pending().await // It never ends, so it is cancelled.
-    /// });
-    /// assert!(ended.await.is_ok());
+    /// # let signal = CALLS.acquire();
+    /// let controller = Controller::new(&maps).shutdown_on(signal).shutdown_timeout(Duration::from_secs(1));
+    /// # controller.run(hang).await?;
     /// # Ok(()) }) }
     /// ```
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
@@ -366,9 +387,10 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.inject(Fault::status(403).resource("secrets"))?;
-    /// let controller = Controller::new(&cluster.informer::<Secret>().start()).start_timeout(Duration::ZERO);
-    /// assert_eq!(controller.run_with((), reconcile).await.unwrap_err().kind(), ErrorKind::Forbidden);
+    /// # server.inject(Fault::status(403).resource("secrets"))?;
+    /// let secrets = cluster.informer::<Secret>().start();
+    /// let controller = Controller::new(&secrets).start_timeout(Duration::from_secs(1));
+    /// # assert_eq!(controller.run_with((), reconcile).await.unwrap_err().kind(), ErrorKind::Forbidden);
     /// # Ok(()) }) }
     /// ```
     pub fn start_timeout(mut self, timeout: Duration) -> Self {
@@ -382,13 +404,9 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let (note, mut tries) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).reconcile_timeout(Duration::from_millis(10)).run(async move |_, ctx| {
-    ///     note.send(ctx.woken_by().to_string())?;
-    ///     std::future::pending().await
-    /// }));
-    /// tries.recv().await;
-    /// assert_eq!(tries.recv().await.unwrap(), "a retry");
+    /// let controller = Controller::new(&maps).reconcile_timeout(Duration::from_secs(1));
+    /// # tokio::spawn(controller.run(hang));
+    /// # CALLS.acquire_many(2).await?.forget();
     /// # Ok(()) }) }
     /// ```
     pub fn reconcile_timeout(mut self, timeout: Duration) -> Self {

@@ -97,14 +97,18 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// let (note, mut notes) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).run(async move |key, ctx| {
-    ///     note.send(format!("{key} {}", if ctx.object().is_some() { "exists" } else { "is gone" }))?;
+    /// let running = Controller::new(&maps).run(async |key, ctx| {
+    ///     match ctx.object() {
+    ///         Some(map) => println!("{key} has {:?}", map.data),
+    ///         None => println!("{key} is gone"),
+    ///     }
+    /// #   CALLS.add_permits(if ctx.object().is_some() { 1 } else { 100 });
     ///     Ok(Action::done())
-    /// }));
-    /// assert_eq!(notes.recv().await.unwrap(), "default/settings exists");
-    /// api.delete("settings", &Default::default()).await?;
-    /// assert_eq!(notes.recv().await.unwrap(), "default/settings is gone");
+    /// });
+    /// # tokio::spawn(running);
+    /// # CALLS.acquire().await?.forget();
+    /// # api.delete("settings", &Default::default()).await?;
+    /// # CALLS.acquire_many(100).await?.forget();
     /// # Ok(()) }) }
     /// ```
     ///
@@ -130,14 +134,19 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// type Names = mpsc::UnboundedSender<String>;
-    /// async fn reconcile(map: Arc<ConfigMap>, _: Context<ConfigMap>, names: Names) -> anyhow::Result<Action> {
-    ///     names.send(map.name_any())?;
+    /// struct State {
+    ///     region: String,
+    /// }
+    ///
+    /// async fn reconcile(map: Arc<ConfigMap>, _: Context<ConfigMap>, state: Arc<State>) -> anyhow::Result<Action> {
+    ///     println!("{} is in {}", map.name_any(), state.region);
+    /// #   CALLS.add_permits(usize::from(state.region == "north"));
     ///     Ok(Action::done())
     /// }
-    /// let (names, mut seen) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).run_with(names, reconcile));
-    /// assert_eq!(seen.recv().await.unwrap(), "settings");
+    ///
+    /// let running = Controller::new(&maps).run_with(Arc::new(State { region: "north".into() }), reconcile);
+    /// # tokio::spawn(running);
+    /// # CALLS.acquire().await?.forget();
     /// # Ok(()) }) }
     /// ```
     ///
@@ -192,13 +201,18 @@ impl<O, S, E> Runner<O, S, E> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let (note, mut errors) = mpsc::unbounded_channel();
-    /// let runner = Controller::new(&maps).run_with((), async |_: Key, _, ()| Err::<Action, _>("over quota"));
-    /// tokio::spawn(runner.on_error(move |_key, error, _state| {
-    ///     note.send(*error).ok();
-    ///     (*error == "over quota").then(|| Action::requeue_after(Duration::from_secs(60)))
-    /// }));
-    /// assert_eq!(errors.recv().await, Some("over quota"));
+    /// # #[derive(Debug, thiserror::Error)] enum MyError { #[error("over quota")] OverQuota, #[error("other")] Other }
+    /// # async fn reconcile(_: Key, _: Context<ConfigMap>, _: ()) -> Result<Action, MyError> {
+    /// #     CALLS.add_permits(1);
+    /// #     Err(MyError::OverQuota)
+    /// # }
+    /// let running = Controller::new(&maps).run_with((), reconcile).on_error(|_key, error, _state| match error {
+    ///     MyError::OverQuota => Some(Action::requeue_after(Duration::from_secs(60))),
+    ///     _ => None,
+    /// });
+    /// # tokio::spawn(running);
+    /// # CALLS.acquire().await?.forget();
+    /// # assert!(stays_pending(CALLS.acquire()).await);
     /// # Ok(()) }) }
     /// ```
     ///

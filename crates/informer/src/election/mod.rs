@@ -35,10 +35,25 @@ use crate::task::Task;
 /// [uses it](crate::Controller::leader_election) has synced, and gives up the lease when the last has shut
 /// down. Clones share the election, so set the options first. Dropping them does nothing.
 ///
-/// A leader that cannot renew cancels its reconciles, by its own clock, a third of the lease's duration
-/// before another replica may take over, and is then a standby again. Cancelling takes effect at an
-/// `.await`. It cannot call back a request that was sent, or stop a task that a reconcile spawned. A replica none of
-/// whose controllers has been able to follow its objects for a minute lets the Lease expire.
+/// Give the same election to all the controllers of a process, as a manager does.
+///
+/// | With the default `lease_duration` of 15 s | |
+/// |---|---|
+/// | The leader renews, and a standby looks | About every 2 s |
+/// | A request is given up, and sent again on a new connection | After 5 s |
+/// | A leader cancels its reconciles, and stands by | 10 s after it sent its last successful renewal |
+/// | A standby takes over | 15 s after it saw the Lease change last, or at its first look after a release |
+///
+/// Each replica goes by its own monotonic clock, so clocks need not agree, and a process that was frozen past its term does
+/// not resume its reconciles. Cancelling takes effect at an `.await`. It cannot stop blocking code, a task that a reconcile
+/// spawned, or a request that was sent. Do not delete or edit a Lease that is held: its holder notices only at its next renewal.
+///
+/// A standby runs its informers and fills its queue. It remembers deletes for at least 10 minutes, so that one which falls
+/// between two leaders is reconciled. A replica that has lost the Lease queues every key for its next term.
+///
+/// If each of its controllers has an informer that has been unable to watch or list anything for a minute, a replica neither
+/// takes nor renews the Lease until that is over. A missing kind does not count for that, nor does a forbidden one other than
+/// the primary. A leader then goes on with that informer's last state, and a new leader waits for it.
 ///
 /// On a [sharded](Cluster::shard) cluster each shard has a leader, by a Lease such as `my-operator-1-of-4`. The leaders
 /// hold `my-operator` together, which keeps out the replicas with another number of shards, or with none.
@@ -56,8 +71,9 @@ impl LeaderElection {
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, maps, .. }| {
     /// let election = LeaderElection::new(&cluster, "my-operator");
-    /// record(Controller::new(&maps).leader_election(&election)).next().await;
-    /// assert!(Api::<Lease>::default_namespaced(cluster.client()).get_opt("my-operator").await?.is_some());
+    /// let controller = Controller::new(&maps).leader_election(&election);
+    /// # record(controller).next().await;
+    /// # assert!(Api::<Lease>::default_namespaced(cluster.client()).get_opt("my-operator").await?.is_some());
     /// # Ok(()) }) }
     /// ```
     pub fn new(cluster: &Cluster, lease: impl Into<String>) -> Self {
@@ -79,8 +95,8 @@ impl LeaderElection {
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, maps, .. }| {
     /// let election = LeaderElection::new(&cluster, "my-operator").namespace("shop");
-    /// record(Controller::new(&maps).leader_election(&election)).next().await;
-    /// assert!(Api::<Lease>::namespaced(cluster.client(), "shop").get_opt("my-operator").await?.is_some());
+    /// # record(Controller::new(&maps).leader_election(&election)).next().await;
+    /// # assert!(Api::<Lease>::namespaced(cluster.client(), "shop").get_opt("my-operator").await?.is_some());
     /// # Ok(()) }) }
     /// ```
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
@@ -99,10 +115,11 @@ impl LeaderElection {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let election = LeaderElection::new(&cluster, "my-operator");
-    /// assert!(!election.is_leader()); // No controller uses it yet.
-    /// record(Controller::new(&maps).leader_election(&election)).next().await;
-    /// assert!(election.is_leader());
+    /// # let election = LeaderElection::new(&cluster, "my-operator");
+    /// # assert!(!election.is_leader());
+    /// # record(Controller::new(&maps).leader_election(&election)).next().await;
+    /// let role = if election.is_leader() { "leader" } else { "standby" };
+    /// # assert_eq!(role, "leader");
     /// # Ok(()) }) }
     /// ```
     pub fn is_leader(&self) -> bool {

@@ -31,9 +31,9 @@ impl<K> DeltaFifoBuilder<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() {
-    /// let fifo = DeltaFifo::builder().emit_replaced(false).build();
-    /// fifo.replace([map("flags")]);
-    /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Sync);
+    /// let fifo = DeltaFifo::<ConfigMap>::builder().emit_replaced(false).build();
+    /// # fifo.replace([map("flags")]);
+    /// # assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Sync);
     /// # }
     /// ```
     pub fn emit_replaced(mut self, emit: bool) -> Self {
@@ -47,10 +47,10 @@ impl<K> DeltaFifoBuilder<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() {
-    /// let fifo = DeltaFifo::builder().limit(2).build();
-    /// fifo.replace([map("a"), map("b"), map("c")]);
-    /// assert_eq!(fifo.len(), 3);
-    /// assert!(fifo.room().now_or_never().is_none());
+    /// let fifo = DeltaFifo::<ConfigMap>::builder().limit(1000).build();
+    /// # fifo.replace((0..1001).map(|number| map(&number.to_string())));
+    /// # assert_eq!(fifo.len(), 1001);
+    /// # assert!(fifo.room().now_or_never().is_none());
     /// # }
     /// ```
     pub fn limit(mut self, deltas: usize) -> Self {
@@ -70,8 +70,8 @@ impl<K> DeltaFifoBuilder<K> {
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() {
     /// let fifo = DeltaFifo::<ConfigMap>::builder().transform(|map| map.data = None).build();
-    /// fifo.add(ConfigMap { data: Some([("beta".into(), "on".into())].into()), ..map("flags") });
-    /// assert_eq!(fifo.try_pop().unwrap().newest().object().data, None);
+    /// # fifo.add(ConfigMap { data: Some([("beta".into(), "on".into())].into()), ..map("flags") });
+    /// # assert_eq!(fifo.try_pop().unwrap().newest().object().data, None);
     /// # }
     /// ```
     pub fn transform(mut self, transform: impl Fn(&mut K) + Send + Sync + 'static) -> Self {

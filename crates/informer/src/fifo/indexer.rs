@@ -27,13 +27,14 @@ impl<K> Indexer<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() {
-    /// let store = Indexer::new();
+    /// # let flags = map("flags");
+    /// let store = Indexer::<ConfigMap>::new();
     /// let fifo = DeltaFifo::builder().known_objects(&store).build();
-    /// fifo.add(map("flags"));
+    /// fifo.add(flags.clone());
     /// assert_eq!(store.apply(&fifo.try_pop().unwrap()), None);
-    /// fifo.delete(map("flags"));
-    /// assert_eq!(store.apply(&fifo.try_pop().unwrap()), Some(Arc::new(map("flags"))));
-    /// assert!(store.is_empty());
+    /// fifo.delete(flags.clone());
+    /// assert_eq!(store.apply(&fifo.try_pop().unwrap()), Some(Arc::new(flags)));
+    /// # assert!(store.is_empty());
     /// # }
     /// ```
     pub fn apply(&self, deltas: &Deltas<K>) -> Option<Arc<K>> {

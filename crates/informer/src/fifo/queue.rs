@@ -140,7 +140,7 @@ impl<K> DeltaFifo<K> {
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() {
     /// let store = Indexer::<ConfigMap>::new();
-    /// store.insert("default/flags", map("flags"));
+    /// store.insert("default/flags", ConfigMap::default());
     /// let fifo = DeltaFifo::builder().known_objects(&store).build();
     /// fifo.resync();
     /// assert_eq!(fifo.try_pop().unwrap().newest().kind(), DeltaKind::Sync);

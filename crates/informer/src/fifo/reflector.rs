@@ -105,12 +105,14 @@ impl<K> Reflector<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, api, .. }| {
-    /// let fifo = DeltaFifo::builder().build();
-    /// let reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
-    /// drop(fifo.pop().await);
+    /// # let fifo = DeltaFifo::builder().build();
+    /// # let reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
+    /// # drop(fifo.pop().await);
     /// reflector.pause().await;
-    /// api.create(&Default::default(), &map("flags")).await?;
-    /// assert!(fifo.is_empty());
+    /// # api.create(&Default::default(), &map("flags")).await?;
+    /// # assert!(stays_pending(fifo.pop()).await);
+    /// reflector.resume();
+    /// # assert_eq!(fifo.pop().await.unwrap().key(), "default/flags");
     /// # Ok(()) }) }
     /// ```
     pub async fn pause(&self) {
@@ -165,10 +167,11 @@ impl<K: Resource> ReflectorBuilder<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, api, .. }| {
+    /// # let flags = map("flags");
     /// let fifo = DeltaFifo::builder().build();
     /// let _reflector = Reflector::<ConfigMap>::builder(&cluster).spawn(&fifo);
     /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Replaced);
-    /// api.create(&Default::default(), &map("flags")).await?;
+    /// api.create(&Default::default(), &flags).await?;
     /// assert_eq!(fifo.pop().await.unwrap().newest().kind(), DeltaKind::Added);
     /// # Ok(()) }) }
     /// ```

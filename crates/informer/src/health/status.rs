@@ -23,7 +23,8 @@ pub enum State {
     Live,
     /// Changes are not arriving, for a cause that usually passes.
     Stale,
-    /// Changes are not arriving, and somebody probably has to act. Retries go on all the same.
+    /// Changes are not arriving, and somebody probably has to act: a 400, 401, 403 or 404, TLS or credentials. Before the
+    /// first list, it is also no server at all, or 30 s of any other error. Retries go on all the same.
     Blocked,
     /// It was shut down, or its runtime has ended.
     Stopped,
@@ -103,10 +104,12 @@ impl Status {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { server, pods, .. }| {
-    /// let mut changes = pods.status_changes();
-    /// server.stop().await?;
-    /// while changes.next().await.unwrap().cause().is_none() {}
-    /// assert!(pods.status().is_synced() && !pods.status().is_live());
+    /// # let mut changes = pods.status_changes();
+    /// # server.stop().await?;
+    /// # while changes.next().await.unwrap().cause().is_none() {}
+    /// let status = pods.status();
+    /// let has_old_state = status.is_synced() && !status.is_live();
+    /// # assert!(has_old_state);
     /// # Ok(()) }) }
     /// ```
     pub fn is_synced(&self) -> bool {
@@ -138,13 +141,15 @@ impl Status {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { server, cluster, .. }| {
-    /// server.load(&json!({
-    ///     "apiVersion": "v1", "kind": "Secret", "metadata": { "namespace": "shop", "name": "odd" }, "data": 7,
-    /// }))?;
+    /// # let metadata = json!({ "namespace": "shop", "name": "odd" });
+    /// # server.load(&json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": 7 }))?;
     /// let secrets = cluster.informer::<Secret>().start();
     /// secrets.synced().await?;
-    /// assert_eq!(secrets.status().set_aside().next().unwrap().key().unwrap(), "shop/odd");
-    /// assert_eq!(secrets.keys(), ["default/db"]);
+    /// for error in secrets.status().set_aside() {
+    ///     eprintln!("{error}");
+    /// }
+    /// # assert_eq!(secrets.status().set_aside().next().unwrap().key().unwrap(), "shop/odd");
+    /// # assert_eq!(secrets.keys(), ["default/db"]);
     /// # Ok(()) }) }
     /// ```
     pub fn set_aside(&self) -> impl ExactSizeIterator<Item = &Error> {
@@ -160,7 +165,8 @@ impl Status {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// let written = api.create(&Default::default(), &map("flags")).await?;
+    /// # let flags = map("flags");
+    /// let written = api.create(&Default::default(), &flags).await?;
     /// maps.reached(&written).await?;
     /// assert_eq!(maps.status().resource_version(), written.metadata.resource_version.as_deref());
     /// # Ok(()) }) }

@@ -167,7 +167,7 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     }
 
     /// For a kind whose CRD may be missing, come or go. While the server does not serve it in this version, the informer is
-    /// synced and empty, and asks again every few seconds. [`Context::is_served`](crate::Context::is_served) tells a reconcile which it is.
+    /// synced and empty. [`Context::is_served`](crate::Context::is_served) tells a reconcile which it is.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -179,7 +179,8 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// # Ok(()) }) }
     /// ```
     ///
-    /// Unless it is a controller's primary, no failure of it keeps a controller from starting, or a replica from being ready.
+    /// It asks again at least every 10 s. Unless it is a controller's primary, no failure of it keeps a replica from being ready, and
+    /// a start waits for at most 5 s for its first answer.
     pub fn optional(mut self) -> Self {
         self.options.is_optional = true;
         self
@@ -203,7 +204,7 @@ impl<K: Resource + Send + Sync + 'static> InformerBuilder<K> {
     /// let first = cluster.informer::<Secret>().start();
     /// first.synced().await?;
     /// let second = cluster.informer::<Secret>().start();
-    /// assert_eq!(second.len(), 1); // It has joined the first, so there is no list to wait for.
+    /// assert!(second.status().is_synced()); // It has joined the first, so there is no list to wait for.
     /// # Ok(()) }) }
     /// ```
     ///

@@ -33,13 +33,24 @@ use crate::table::{Lookup, Table};
 /// 7. The [`status`](Self::status) says whether the store is syncing, live, stale or blocked.
 /// 8. An object that cannot be read is set aside by key. Its last good version stays, and the rest go on.
 ///
-/// 1 and 5 hold for each watched namespace, and leave out what 8 sets aside. If the server's storage is restored and
-/// overtakes our resourceVersion, they hold again after the list that follows every broken watch.
+/// 1 and 5 hold for each watched namespace, and leave out what 8 sets aside. The reference says
+/// [where the promises end](crate::reference::limits), and what happens in [each fault](crate::reference::faults).
 ///
 /// Reads never wait for the network or for a relist, and lists come in no order. The store is at least as
 /// new as any event that a subscriber has been given.
 ///
 /// The watch stops when the last `Informer`, [`Index`] and [`Subscription`] on it is dropped.
+///
+/// # How objects are held
+///
+/// Every object stays decoded if the store is small: about 1 MiB on the wire, were all objects of its size. A larger store
+/// holds compressed bytes. Beside them it keeps the last 256 objects that it decoded, and whatever is read often: an object that
+/// you ask for twice within a minute or so stays decoded, until it goes unread for as long. `ctx.apply` does not count as
+/// such a read. So two reads of one version may give two `Arc`s. Compare resourceVersions, and not addresses.
+///
+/// Objects are compressed against others of their informer, without entropy coding. Large texts that have little in common,
+/// such as certificates or Helm releases, stay near their size on the wire. A Secret is compressed by itself, so that its bytes
+/// are freed with it, though not overwritten. Bytes of any other kind may stay in memory after a delete, as the pattern for others.
 #[must_use = "dropping the last handle stops the informer"]
 pub struct Informer<K>(pub(super) Arc<Running<K>>, pub(super) Origin);
 
@@ -92,8 +103,9 @@ impl<K> Informer<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// # let flags = map("flags");
     /// let before = maps.snapshot();
-    /// maps.reached(&api.create(&Default::default(), &map("flags")).await?).await?;
+    /// maps.reached(&api.create(&Default::default(), &flags).await?).await?;
     /// assert_eq!((before.len(), maps.len()), (1, 2));
     /// # Ok(()) }) }
     /// ```
@@ -203,7 +215,8 @@ impl<K> Informer<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// let written = api.create(&Default::default(), &map("flags")).await?;
+    /// # let flags = map("flags");
+    /// let written = api.create(&Default::default(), &flags).await?;
     /// maps.reached(&written).await?;
     /// assert!(maps.get("default/flags").is_some());
     /// # Ok(()) }) }

@@ -25,6 +25,16 @@ const EXPENSIVE_STEP: usize = 15;
 /// it was told of. `next()` is cancel-safe. It keeps its informer running, and dropping it unsubscribes.
 ///
 /// Its backlog is the metric `kube_informer_subscriber_backlog`, labelled with the place of the call.
+///
+/// | Meanwhile on the server | The subscriber gets |
+/// |---|---|
+/// | Several updates | One `Updated`, whose `old` is what it was last given |
+/// | An add and a delete | Nothing |
+/// | A delete and an add | `Deleted`, then `Added` |
+/// | A delete during an outage | `Deleted`, as a tombstone with the last known state |
+/// | A relist in which the object's bytes are the same | Nothing |
+/// | The object stops matching the selector | `Deleted` |
+/// | Its namespace leaves the `NamespaceSet` | `Deleted`, as a tombstone |
 #[must_use = "a subscription does nothing unless it is read"]
 pub struct Subscription<K> {
     subscriber: Subscriber<K>,
@@ -57,9 +67,10 @@ impl<K> Subscription<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// # let flags = map("flags");
     /// let mut events = maps.subscribe();
     /// while events.next().await != Some(Event::Synced) {}
-    /// maps.reached(&api.create(&Default::default(), &map("flags")).await?).await?;
+    /// maps.reached(&api.create(&Default::default(), &flags).await?).await?;
     /// assert_eq!(events.backlog(), 1);
     /// # Ok(()) }) }
     /// ```

@@ -93,14 +93,15 @@ impl Manager {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let (note, mut notes) = mpsc::unbounded_channel();
-    /// let manager = Manager::new(&cluster).graceful_task("webhook", async move |shutdown| {
+    /// let manager = Manager::new(&cluster).graceful_task("dashboard", async |shutdown| {
     ///     shutdown.await; // Or give it to axum's `with_graceful_shutdown`.
-    ///     tokio::time::sleep(Duration::from_millis(10)).await;
-    ///     note.send("the last request is answered")
+    ///     println!("answering the last requests");
+    /// #   tokio::time::sleep(Duration::from_millis(10)).await;
+    /// #   CALLS.add_permits(1);
+    ///     anyhow::Ok(())
     /// });
-    /// manager.shutdown_on(async {}).run().await?;
-    /// assert_eq!(notes.recv().await, Some("the last request is answered"));
+    /// # manager.shutdown_on(async {}).run().await?;
+    /// # assert_eq!(CALLS.available_permits(), 1);
     /// # Ok(()) }) }
     /// ```
     pub fn graceful_task<E, W>(
@@ -124,12 +125,11 @@ impl Manager {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let (note, mut terms) = mpsc::unbounded_channel();
-    /// let manager = Manager::new(&cluster)
-    ///     .leader_election("my-operator")
-    ///     .leader_task("sweeper", move || std::future::ready(note.send("sweeping")));
-    /// tokio::spawn(manager.shutdown_on(std::future::pending::<()>()).run());
-    /// assert_eq!(terms.recv().await, Some("sweeping"));
+    /// # async fn send_reports() -> anyhow::Result<()> { Ok(CALLS.add_permits(1)) }
+    /// let manager = Manager::new(&cluster).leader_election("my-operator").leader_task("reports", send_reports);
+    /// # tokio::spawn(manager.shutdown_on(std::future::pending::<()>()).run());
+    /// # CALLS.acquire().await?.forget();
+    /// # assert!(Api::<Lease>::default_namespaced(cluster.client()).get_opt("my-operator").await?.is_some());
     /// # Ok(()) }) }
     /// ```
     pub fn leader_task<E, W>(
@@ -178,19 +178,28 @@ impl Manager {
     /// Serves `/healthz`, `/readyz` and `/metrics` on an address such as `127.0.0.1:8080`, or `:8080` for all of them.
     /// It needs the feature `serve`.
     ///
-    /// `/healthz` fails only if a controller has ended or a task has failed, and never because of the API server.
-    /// `/readyz` succeeds once the informers have synced and the Lease has been read, on a standby too. It fails while
-    /// one of those is [blocked](crate::State::Blocked), and during a shutdown. It also counts the keys that are stalled,
-    /// which do not fail it. For `/metrics` it installs a Prometheus recorder,
-    /// unless the program has a recorder already. The pages are plain HTTP, and open to whoever can reach them,
-    /// so `/readyz` names only a resource and a kind of error. The log has the rest.
+    /// | Page | Answer |
+    /// |---|---|
+    /// | `/healthz` | 200, until a controller has ended or a task has failed. It does not depend on the API server |
+    /// | `/readyz` | 200 once the informers have synced and the Lease has been read, on a standby too. 503 before that, while one of those is [blocked](crate::State::Blocked), while a controller [cannot work](LeaderElection), while a [check of yours](Self::ready_when) fails, and in a shutdown. It also counts the stalled keys, which do not fail it |
+    /// | `/metrics` | The [metrics](crate::reference::telemetry), for Prometheus. A recorder is installed for them, unless the program has one already |
+    ///
+    /// The pages are plain HTTP/1.1, and open to whoever can reach them. So `/readyz` names only resources and kinds of error,
+    /// and leaves the rest to the log. What a client can hold is limited, and the probes still answer at these limits:
+    ///
+    /// | Limit | Value |
+    /// |---|---|
+    /// | Requests on one connection | 1 |
+    /// | A request's headers | 32 KiB, within 5 s |
+    /// | A connection's life | 30 s |
+    /// | Open connections | 128, or a quarter of the process's limit on open files if that is less. The oldest is closed for a new one |
     #[cfg(feature = "serve")]
     pub fn serve(mut self, address: impl ToString) -> Self {
         self.group.address = Some(address.to_string());
         self
     }
 
-    /// Also [serves](Self::serve) `/failures`: the keys that fail, each with its last error and its next try. It is
+    /// Also [serves](Self::serve) `/failures`: up to 1,000 failing keys of each controller, each with its last error and its next try. It is
     /// off by default, since errors can hold secrets.
     #[cfg(feature = "serve")]
     pub fn show_failures(mut self) -> Self {
@@ -212,7 +221,8 @@ impl Manager {
 
     /// Adds a registry of your own to `/metrics`. `render` gives it in Prometheus' or OpenMetrics' text format, as the crates
     /// `prometheus` and `prometheus-client` do. What you record through the `metrics` facade is there without this.
-    /// The page is in Prometheus' format, which has no exemplars. Of a series that comes twice, it has the first.
+    /// The page is in Prometheus' format, which has no exemplars. Where two registries have the same series or histogram,
+    /// or one name with two types, the first wins.
     ///
     /// If you have installed a recorder yourself, pass its `render` here: the library's metrics are then in it.
     #[cfg(feature = "serve")]

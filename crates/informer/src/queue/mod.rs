@@ -127,11 +127,15 @@ impl WorkQueue {
     /// Begins a queue with options.
     ///
     /// ```
+    /// # use std::time::Duration;
     /// # use kube_informer::WorkQueue;
     /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() {
-    /// let queue = WorkQueue::builder().name("pods").retry_limit(5.0, 20).build();
-    /// queue.add("default/web");
-    /// assert_eq!(queue.pop().await.unwrap().key(), "default/web");
+    /// let queue = WorkQueue::builder().backoff(Duration::from_secs(1), Duration::from_secs(60)).build();
+    /// # let began = tokio::time::Instant::now();
+    /// # queue.add("default/web");
+    /// # queue.pop().await.unwrap().retry();
+    /// # queue.pop().await.unwrap().done();
+    /// # assert!(began.elapsed() >= Duration::from_secs(1));
     /// # }
     /// ```
     pub fn builder() -> WorkQueueBuilder {

@@ -96,7 +96,8 @@ impl NamespaceSet {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// let pods = cluster.informer::<Pod>().namespace_set(&NamespaceSet::new()).start();
+    /// let tenants = NamespaceSet::new();
+    /// let pods = cluster.informer::<Pod>().namespace_set(&tenants).start();
     /// assert_eq!(pods.lookup("shop/db-0"), Lookup::Unwatched);
     /// # Ok(()) }) }
     /// ```

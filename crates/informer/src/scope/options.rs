@@ -152,6 +152,14 @@ macro_rules! watch_option_methods {
         }
 
         /// Whether to ask for protobuf where the type can be read from it. The default is to ask.
+        ///
+        /// Custom resources, CustomResourceDefinitions and APIServices come as JSON, as does any type with `#[serde(flatten)]` at
+        /// its top level. So does `DynamicObject`, unless it is lazy and of a built-in kind. Metadata-only watches use protobuf
+        /// for every kind. Against JSON, only the order of keys differs, and a template's `creationTimestamp: null` of servers
+        /// before 1.34 is left out.
+        ///
+        /// A server may send a field that is newer than this library. If your type could have a place for it, the informer
+        /// switches to JSON and lists again, so nothing is lost. It does the same for an object that is over 32 levels deep.
         pub fn protobuf(mut self, ask: bool) -> Self {
             self.options.protobuf = ask;
             self

@@ -71,6 +71,10 @@ impl Webhooks {
     /// A `List` for `kubectl apply`: the `crds`, with a conversion webhook in those that have one, and the mutating and
     /// the validating configuration, which both get this `name`. `{:#}` prints it.
     ///
+    /// The configurations have `failurePolicy: Fail` and cover all namespaces. Behind a Service, a webhook for a built-in kind
+    /// leaves out the operator's own namespace, or its own Pods and its certificate could not be made while it is down. They
+    /// are plain JSON, so edit them to add selectors.
+    ///
     /// # Errors
     /// When the functions conflict, two versions of a converted CRD have none between them, or the URL or its
     /// authority is unusable.

@@ -47,8 +47,33 @@ use crate::error::{Error, ErrorKind};
 /// # }
 /// ```
 ///
-/// Each call has a thread of its own, so a function that blocks holds up no other request. One that panics or takes
-/// too long fails its request, and the webhook's `failurePolicy` decides.
+/// # Starting and stopping
+///
+/// Every replica serves them, a standby too. `/readyz` succeeds as soon as they answer, and only names the informers that
+/// have not synced. Your own readiness checks still count, so none of them may wait for a list that needs a conversion.
+/// A function that reads an informer should await its `synced()` first.
+///
+/// At a shutdown `/readyz` fails at once. New requests are taken for the [`shutdown_delay`](Self::shutdown_delay), and for as
+/// long as reconciles are finishing. Those under way are then answered. The Lease does not wait for this.
+///
+/// # Limits
+///
+/// Each call runs on a thread of its own, so a function that blocks holds up no other. A connection carries one request.
+/// That costs a handshake each time, and means that none is closed just as the API server uses it. Clients are not
+/// authenticated, so use a NetworkPolicy if a function's answers are confidential.
+///
+/// | Case | What happens |
+/// |---|---|
+/// | The function panics | 500. The panic's message is only in the log |
+/// | It is not done 1 s before the API server's timeout | 500, and it is cancelled at its next `.await` |
+/// | The body is no review | 400, with the cause |
+/// | An admission review is over 8 MiB, or a conversion review over 256 MiB | 413 |
+/// | An object is nested more than about 125 levels deep | A validating or mutating webhook denies it. A conversion takes any depth that the server stores |
+/// | An object to convert is over 8 MiB | The conversion fails |
+/// | The bodies under way exceed 256 MiB, or 256 calls have not returned | 500 |
+/// | 128 connections are open, or a quarter of the limit on open files | New ones wait, and those without a request after 2 s are closed |
+///
+/// Unless the table says so, these failures are no denials, and the webhook's `failurePolicy` decides.
 #[must_use = "webhooks are not served until a manager is given them"]
 pub struct Webhooks {
     address: String,
@@ -61,6 +86,9 @@ pub struct Webhooks {
 impl Webhooks {
     /// Serves on an address such as `127.0.0.1:9443`, or `:9443` for all of them, with `tls.crt` and `tls.key` from
     /// that folder. A renewed pair is used from the next connection on.
+    ///
+    /// While the files are missing, half written or do not match, the last good pair stays in use. The manager does not start
+    /// without one.
     pub fn new(address: impl ToString, tls_dir: impl Into<PathBuf>) -> Self {
         Self {
             address: address.to_string(),
@@ -73,6 +101,12 @@ impl Webhooks {
 
     /// Calls `check` with each `K` that is created or updated. An error denies the request, and the user reads its text.
     /// `Ok` holds nothing, or [`Warnings`]. The request has the old object, the user, and whether it is a dry run.
+    ///
+    /// A request in another version of the kind is converted first, so one function covers all versions. A write to a
+    /// subresource, such as `status` or `scale`, does not reach it.
+    ///
+    /// An object that `K` cannot read is denied. If one is stored already, its delete and a change of its finalizers are
+    /// allowed unchecked, and a repair comes without `old_object`.
     pub fn validate<K, W, E>(
         mut self,
         check: impl AsyncFn(K, AdmissionRequest<K>) -> Result<W, E> + Send + Sync + 'static,
@@ -102,6 +136,9 @@ impl Webhooks {
 
     /// Calls `change` with each `K` that is created or updated, and patches what it has changed. Fields that `K` lacks
     /// are kept. An error denies the request.
+    ///
+    /// Those fields are kept also in the items of a list that the function has reordered. A default that serde fills in is no change,
+    /// so make the field an `Option` if the function sets it.
     pub fn mutate<K, E>(
         mut self,
         change: impl AsyncFn(K, AdmissionRequest<K>) -> Result<K, E> + Send + Sync + 'static,
@@ -117,8 +154,12 @@ impl Webhooks {
     /// Converts a custom resource from one version to another. Give a function for each direction. With more than two
     /// versions, those to and from one of them are enough, since conversions are chained.
     ///
-    /// The metadata is kept, and so are fields that `A` lacks. Server-side apply also has parts of objects converted,
-    /// so every field of the spec should be optional.
+    /// A direction without a way back is an error at the start. Server-side apply also has parts of objects converted, so make
+    /// every field of the spec optional, and require it in a validating function.
+    ///
+    /// The metadata is kept, whatever the function does with it. It may add labels and annotations. If it takes the metadata
+    /// over, it may also remove entries from those two maps; a map that is `None` stays as it was. Fields that `A` lacks stay
+    /// in their place, unless `B` reads that place, or the function moves the struct that they are in.
     pub fn convert<A, B, E>(mut self, convert: impl Fn(A) -> Result<B, E> + Send + Sync + 'static) -> Self
     where
         A: Resource<DynamicType = ()> + DeserializeOwned + Serialize,

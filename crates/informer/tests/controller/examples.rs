@@ -1,4 +1,4 @@
-//! The mirror example does what it says, and the guide shows the code that is compiled.
+//! The mirror example does what it says, and the tutorial shows the code that is compiled.
 
 #[allow(dead_code)]
 #[path = "../../examples/mirror.rs"]
@@ -50,9 +50,9 @@ async fn the_mirror_keeps_its_copies_equal(world: World) {
 }
 
 #[test]
-fn the_guides_code_is_the_guide_example() {
-    let guide = include_str!("../../../../docs/guide.md");
+fn the_tutorials_code_is_its_example() {
+    let tutorial = include_str!("../../../../docs/tutorial.md");
     let blocks: Vec<&str> =
-        guide.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
-    assert_eq!(blocks.join("\n"), include_str!("../../examples/guide.rs"));
+        tutorial.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
+    assert_eq!(blocks.join("\n"), include_str!("../../examples/tutorial.rs"));
 }

@@ -119,3 +119,17 @@ impl Reconciled {
         }
     }
 }
+
+/// An example's function adds a permit for each call.
+static CALLS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(0);
+
+/// A reconcile function that never ends.
+async fn hang<K>(_: Key, _: Context<K>) -> Result<Action, ReconcileError> {
+    CALLS.add_permits(1);
+    std::future::pending().await
+}
+
+/// Shows that something does not happen. A busy machine can make this miss a fault, but never report one.
+async fn stays_pending(future: impl Future) -> bool {
+    tokio::time::timeout(Duration::from_millis(300), future).await.is_err()
+}

@@ -17,6 +17,21 @@ use crate::Server;
 ///
 /// Objects keep their uids and get new resourceVersions. A masked Secret value becomes `masked-N`, with a new `N`
 /// whenever the real one changed. In other kinds a mask stays `***`. Dropping this leaves the server as it is.
+///
+/// ```no_run
+/// # use kube_informer_testkit::{Server, recording::Playback};
+/// # async fn test() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = Server::embedded().await?;
+/// let mut playback = Playback::start(&server, "tests/incident.rec")?; // This stores the first list.
+/// // Start your controller on server.client().
+/// while playback.step()? {
+///     // Check on it after each change.
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// A tombstone is played as a delete, and so is an object that left the selectors. A later run's first list brings deletes
+/// only if it is whole, and of the same selection and cluster. An object nested deeper than 128 levels is an error.
 #[derive(Debug)]
 pub struct Playback<'a> {
     server: &'a Server,

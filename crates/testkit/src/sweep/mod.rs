@@ -86,6 +86,8 @@ const STUCK_TIMEOUT: Duration = Duration::from_secs(60);
 ///     .await?;
 /// # Ok(()) }
 /// ```
+///
+/// [The reference](crate::reference::sweep) has every case, and the rules by which runs are compared.
 #[must_use]
 pub struct Sweep<'a> {
     script: Script<'a>,

@@ -39,7 +39,15 @@ use crate::key::AsKey;
 /// reads: the key is woken when what they gave changes, appears or goes. A reconcile that succeeds replaces the key's
 /// tracked reads with its own, and one that fails adds to them.
 ///
-/// Reads and writes count however the reconcile ends, also in an error or a panic. Those made after its end do not.
+/// No filter applies to a tracked read, and a change costs as much as the keys that it wakes. A key's reads are dropped
+/// once its object is gone. Reads and writes count however the reconcile ends, also in an error or a panic. Those made
+/// after its end do not.
+///
+/// A read waits for its informer's first list. If it fails because that is blocked, as by a missing CRD, the key is woken
+/// when the watch is live. A read that makes a request waits as `Retry-After` says, or fails without a request if that is
+/// more than 10 s. `matching` and `indexed` cannot know of an object that is too new for the cache, and its arrival wakes
+/// the key. An informer that only tracked reads use does not count for readiness, unless you add
+/// `.watches(&informer, |_| None::<Key>)`.
 pub struct Context<K> {
     pub(super) object: Option<Arc<K>>,
     pub(super) call: Arc<Call>,
@@ -52,12 +60,17 @@ impl<K> Context<K> {
     /// leave, or the server has said so since the key was woken. It never means that the object is merely too new
     /// for the cache, unreadable, not listed yet, in another shard or in an unwatched namespace.
     ///
-    /// A successor with the same name may have been made since, and is then reconciled next.
+    /// A successor with the same name may have been made since, and is then reconciled next. So clean up only what that
+    /// reconcile can make again, and guard anything else with a [finalizer](Self::finalizer).
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { in_reconcile(async |ctx, _| {
-    /// assert_eq!(ctx.object().unwrap().name_any(), "web");
+    /// let Some(object) = ctx.object() else {
+    /// #   anyhow::ensure!(false, "it exists");
+    ///     return Ok(()); // It is gone.
+    /// };
+    /// # assert_eq!(object.name_any(), "web");
     /// # Ok(()) }) }
     /// ```
     pub fn object(&self) -> Option<Arc<K>> {
@@ -70,7 +83,8 @@ impl<K> Context<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { in_reconcile(async |ctx, _| {
-    /// assert_eq!(ctx.woken_by().to_string(), "a first list or a resync");
+    /// tracing::info!("woken by {}", ctx.woken_by());
+    /// # assert_eq!(ctx.woken_by().to_string(), "a first list or a resync");
     /// # Ok(()) }) }
     /// ```
     pub fn woken_by(&self) -> impl fmt::Display + fmt::Debug {
@@ -149,7 +163,9 @@ impl<K> Context<K> {
     /// # Errors
     /// When one of them has become unreadable, the first list is failing, or the informer is sharded other than by
     /// namespace. Also while an object might be one of them: any on which the index function panics, and one that has never
-    /// been readable, unless that is in another namespace than this reconcile's key. On an informer that is sharded by namespace, it gives that shard's objects.
+    /// been readable, unless that is in another namespace than this reconcile's key. One tenant's mistake must not stop
+    /// the others, so it also leaves out another namespace that cannot be listed. On an informer that is sharded by namespace,
+    /// it gives that shard's objects.
     pub fn indexed<T, V, Q>(
         &self,
         index: &Index<T, V>,
@@ -168,10 +184,13 @@ impl<K> Context<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { in_reconcile(async |ctx, Scene { cluster, maps, .. }| {
-    /// let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"));
-    /// let monitors = cluster.informer_with::<DynamicObject>(kind).optional().start();
-    /// monitors.synced().await?;
-    /// assert!(ctx.is_served(&maps) && !ctx.is_served(&monitors));
+    /// # let kind = ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("monitoring.coreos.com", "v1", "PodMonitor"));
+    /// # let (monitors, wanted) = (cluster.informer_with::<DynamicObject>(kind).optional().start(), json!({}));
+    /// # monitors.synced().await?;
+    /// if ctx.is_served(&monitors) {
+    ///     ctx.apply(&monitors, wanted).await?;
+    /// }
+    /// # assert!(ctx.is_served(&maps) && !ctx.is_served(&monitors));
     /// # Ok(()) }) }
     /// ```
     ///
@@ -192,9 +211,20 @@ impl<K> Context<K> {
     /// # Ok(()) }) }
     /// ```
     ///
-    /// With the rights to `list` and `watch`, which `resourceNames` may limit, each of the first 16 names has a watch for as
-    /// long as a key reads it. More names share a watch of the kind's metadata, and each version of an object costs one request.
-    /// With only `get`, or while no watch works, each call is a request, and the name is polled every 10 s.
+    /// It holds the contents of the named objects and of no others, for as long as a key reads them. Each of the first 16
+    /// names of a kind gets a watch of its own. More names share a watch of the kind's metadata, of which only the versions are
+    /// kept: one for each namespace, or past 16 namespaces one for the whole cluster. Where the rights do not reach that far,
+    /// as under `resourceNames`, it takes the next narrower way that they allow.
+    ///
+    /// | The name has | Rights | A change is noticed | A read costs a request |
+    /// |---|---|---|---|
+    /// | A shared watch | `list` and `watch` in its namespace | At once | Once for each version, and if the object is missing |
+    /// | A watch of its own | `list` and `watch` for that name | At once | If the object is missing |
+    /// | None | `get` | By a poll, every 10 s | Always |
+    ///
+    /// A controller makes at most 50 polls a second, so past 500 polled names a round takes longer than 10 s. A name is also
+    /// polled while its watch is blocked, so grant `get` in any case. Such a watch is tried again ever more rarely, down to
+    /// every 30 s, or every 10 minutes if it is forbidden. A right to `list` without one to `watch` gets one warning.
     ///
     /// # Errors
     /// When the server refuses or does not answer, or the object is unreadable.
@@ -211,8 +241,10 @@ impl<K> Context<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { in_reconcile(async |ctx, _| {
+    /// # let flags = map("flags");
     /// let api = Api::<ConfigMap>::namespaced(ctx.client(), "default");
-    /// assert!(api.create(&Default::default(), &map("flags")).await?.uid().is_some());
+    /// let created = api.create(&Default::default(), &flags).await?;
+    /// # assert!(created.uid().is_some());
     /// # Ok(()) }) }
     /// ```
     ///
@@ -221,6 +253,8 @@ impl<K> Context<K> {
     /// up with the server first. The client waits and times out as [the cluster's](crate::Cluster::client) does, and has
     /// the [field manager](crate::Cluster::field_manager) of the primary's cluster. Under an election it refuses to write
     /// unless this replica leads, also from a task that outlives the reconcile.
+    ///
+    /// Dry runs are not waited for, and nor are the informers of another server than the primary's.
     pub fn client(&self) -> kube::Client {
         self.call.client()
     }
@@ -232,18 +266,27 @@ impl<K> Context<K> {
     /// hides it, the wait is only for an earlier version to leave the cache. The wait takes up no worker,
     /// and ends at the latest after [`write_timeout`](crate::Controller::write_timeout).
     ///
-    /// If this reconcile fails, the write's own event does not cut its backoff short. Anyone else's does.
+    /// If the object is gone by then, or a relist has skipped that version, the key is reconciled again. Do not note a write
+    /// that only a field selector hides, other than on name or namespace: it is waited for until the watch's next event or
+    /// bookmark, which can take a minute.
+    ///
+    /// If this reconcile fails, the write's own event does not cut its backoff short. Anyone else's does, with one exception.
+    /// A write that changes nothing is answered with the current version, which may be someone else's, and their change can
+    /// then wait for one retry.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, api, .. }| {
-    /// let (note, mut found) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
-    ///     note.send(maps.get("default/flags").is_some())?;
-    ///     ctx.wrote(&maps, &api.create(&Default::default(), &map("flags")).await?);
-    ///     Ok(Action::requeue_after(Duration::ZERO))
-    /// }));
-    /// assert_eq!((found.recv().await, found.recv().await), (Some(false), Some(true)));
+    /// # fn main() { run(async |Scene { server, cluster, api, .. }| {
+    /// # server.inject(Fault::lag(Duration::from_millis(200)).resource("configmaps"))?;
+    /// # let maps = cluster.informer::<ConfigMap>().namespace("default").start();
+    /// # maps.synced().await?;
+    /// # let (flags, (note, mut found)) = (map("flags"), mpsc::unbounded_channel());
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
+    /// # note.send(maps.get("default/flags").is_some())?;
+    /// let created = api.create(&Default::default(), &flags).await?;
+    /// ctx.wrote(&maps, &created);
+    /// # Ok(Action::requeue_after(Duration::ZERO)) }));
+    /// # assert_eq!((found.recv().await, found.recv().await), (Some(false), Some(true)));
     /// # Ok(()) }) }
     /// ```
     pub fn wrote<T>(&self, informer: &Informer<T>, written: &impl Resource)
@@ -259,15 +302,17 @@ impl<K> Context<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { cluster, maps, api, .. }| {
-    /// let (settings, (note, mut found)) = (api.get("settings").await?, mpsc::unbounded_channel());
-    /// tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
-    ///     note.send(maps.get("default/settings").is_some())?;
-    ///     api.delete("settings", &Default::default()).await?;
-    ///     ctx.deleted(&maps, &settings);
-    ///     Ok(Action::requeue_after(Duration::ZERO))
-    /// }));
-    /// assert_eq!((found.recv().await, found.recv().await), (Some(true), Some(false)));
+    /// # fn main() { run(async |Scene { server, cluster, api, .. }| {
+    /// # server.inject(Fault::lag(Duration::from_millis(200)).resource("configmaps"))?;
+    /// # let maps = cluster.informer::<ConfigMap>().namespace("default").start();
+    /// # maps.synced().await?;
+    /// # let (settings, (note, mut found)) = (api.get("settings").await?, mpsc::unbounded_channel());
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
+    /// # note.send(maps.get("default/settings").is_some())?;
+    /// api.delete(&settings.name_any(), &Default::default()).await?;
+    /// ctx.deleted(&maps, &settings);
+    /// # Ok(Action::requeue_after(Duration::ZERO)) }));
+    /// # assert_eq!((found.recv().await, found.recv().await), (Some(true), Some(false)));
     /// # Ok(()) }) }
     /// ```
     pub fn deleted<T>(&self, informer: &Informer<T>, object: &impl Resource)

@@ -9,15 +9,10 @@ type Predicate<K> = Box<dyn Fn(&K, &K) -> bool + Send + Sync>;
 
 /// An informer, with options for how it wakes a [`Controller`](crate::Controller).
 ///
-/// A plain `&Informer` will do wherever one is taken.
+/// A plain `&Informer` will do wherever one is taken. Sources of one informer share the shortest of their resync periods.
 ///
-/// ```
-/// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-/// # fn main() { run(async |Scene { maps, .. }| {
-/// let source = Source::new(&maps).filter(|old, new| old.data != new.data);
-/// assert_eq!(record(Controller::new(source)).next().await, "default/settings");
-/// # Ok(()) }) }
-/// ```
+/// Filters and mappers see every change in order, so a label that goes from 1 to 2 and back wakes the key that read the 2.
+/// If they fall more than 4,096 changes behind, changes are merged, and each reconcile that runs meanwhile is repeated 2 s later.
 #[must_use]
 pub struct Source<K> {
     pub(in crate::controller) informer: Informer<K>,
@@ -46,12 +41,13 @@ impl<K> Source<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// let mut reconciled = record(Controller::new(Source::new(&maps).filter(|old, new| old.data != new.data)));
-    /// assert_eq!(reconciled.next().await, "default/settings");
-    /// let label = Patch::Merge(json!({ "metadata": { "labels": { "team": "ads" } } }));
-    /// api.patch("settings", &Default::default(), &label).await?; // Ignored.
-    /// api.create(&Default::default(), &map("flags")).await?;
-    /// assert_eq!(reconciled.next().await, "default/flags");
+    /// let controller = Controller::new(Source::new(&maps).filter(|old, new| old.data != new.data));
+    /// # let mut reconciled = record(controller);
+    /// # assert_eq!(reconciled.next().await, "default/settings");
+    /// # let label = Patch::Merge(json!({ "metadata": { "labels": { "team": "ads" } } }));
+    /// # api.patch("settings", &Default::default(), &label).await?;
+    /// # api.create(&Default::default(), &map("flags")).await?;
+    /// # assert_eq!(reconciled.next().await, "default/flags");
     /// # Ok(()) }) }
     /// ```
     pub fn filter(mut self, matters: impl Fn(&K, &K) -> bool + Send + Sync + 'static) -> Self {
@@ -67,11 +63,14 @@ impl<K> Source<K> {
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
     /// let sets = cluster.informer::<ReplicaSet>().start();
-    /// let mut reconciled = record(Controller::new(Source::new(&sets).generation_changed()));
-    /// reconciled.next().await;
-    /// let scale = Patch::Merge(json!({ "spec": { "replicas": 3 } }));
-    /// Api::<ReplicaSet>::default_namespaced(cluster.client()).patch("web", &Default::default(), &scale).await?;
-    /// assert_eq!(reconciled.woken_by("updated").await, "default/web");
+    /// let controller = Controller::new(Source::new(&sets).generation_changed());
+    /// # let mut reconciled = record(controller);
+    /// # reconciled.next().await;
+    /// # let (api, params) = (Api::<ReplicaSet>::default_namespaced(cluster.client()), Default::default());
+    /// # api.patch_status("web", &params, &Patch::Merge(json!({ "status": { "replicas": 1 } }))).await?;
+    /// # assert!(stays_pending(reconciled.next()).await);
+    /// # api.patch("web", &params, &Patch::Merge(json!({ "spec": { "replicas": 3 } }))).await?;
+    /// # assert_eq!(reconciled.woken_by("updated").await, "default/web");
     /// # Ok(()) }) }
     /// ```
     pub fn generation_changed(mut self) -> Self {
@@ -84,9 +83,10 @@ impl<K> Source<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// let mut reconciled = record(Controller::new(Source::new(&maps).resync(Duration::from_millis(10))));
-    /// assert_eq!(reconciled.next().await, "default/settings");
-    /// assert_eq!(reconciled.next().await, "default/settings"); // Nothing has changed.
+    /// # let period = Duration::from_millis(10);
+    /// let controller = Controller::new(Source::new(&maps).resync(period));
+    /// # let mut reconciled = record(controller);
+    /// # assert_eq!(reconciled.next().await, reconciled.next().await);
     /// # Ok(()) }) }
     /// ```
     pub fn resync(mut self, period: Duration) -> Self {

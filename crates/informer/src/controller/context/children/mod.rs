@@ -94,9 +94,10 @@ impl<K: Resource + Send + Sync> Context<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { in_reconcile(async |ctx, Scene { maps, .. }| {
-    /// let flags = ctx.apply(&maps, json!({ "metadata": { "name": "flags" }, "data": { "beta": "on" } })).await?;
-    /// assert_eq!(flags.data.as_ref().unwrap()["beta"], "on");
-    /// assert_eq!(flags.owner_references()[0].name, "web");
+    /// let wanted = json!({ "metadata": { "name": "flags" }, "data": { "beta": "on" } });
+    /// let flags = ctx.apply(&maps, wanted).await?;
+    /// # assert_eq!(flags.data.as_ref().unwrap()["beta"], "on");
+    /// # assert_eq!(flags.owner_references()[0].name, "web");
     /// # Ok(()) }) }
     /// ```
     ///
@@ -105,21 +106,51 @@ impl<K: Resource + Send + Sync> Context<K> {
     /// `stringData` is sent as `data`.
     ///
     /// A field that was wanted last time and is not now is removed, and one that someone has changed is put back. What other
-    /// managers have added stays. If nothing would change, no request is made. For that the child has the annotation
-    /// `kube-informer/applied`. The child is a [tracked read](Self::get), and the write is [noted](Self::client).
+    /// managers have added stays. An apply never removes a field that a `create`, a `replace` or another field manager has
+    /// set: remove those by hand, or delete the child once. The child is a [tracked read](Self::get), and the write is
+    /// [noted](Self::client).
     ///
-    /// The child gets a controller reference to its owner. Where Kubernetes allows none, in another namespace or outside all, it
-    /// gets the label `kube-informer/owner`. The owner then gets a finalizer, and the controller deletes the child when the
-    /// owner has no other finalizer left.
+    /// # When no request is made
     ///
-    /// It needs the rights to `create` and `patch` the kind. For a child with the label it also needs `delete`, and `patch` on
-    /// the owner.
+    /// If nothing would change, no request is made, also after a restart. The annotation `kube-informer/applied` has a hash
+    /// of what was applied, and anyone's edit takes the field away from us in `managedFields`. So it does not matter how the
+    /// server or a webhook rewrites a value, nor what the informer's type holds.
+    ///
+    /// A Secret's values are left out of the hash, so that nobody can test guesses against it. They are compared in memory.
+    /// If the informer gets only metadata, each Secret therefore costs one request after a restart. Such an informer also
+    /// cannot see that a list was reordered.
+    ///
+    /// # Ownership
+    ///
+    /// The child gets a controller reference to its owner. An object is also taken for the owner's child if it was applied for
+    /// it and has lost that reference, or if it names an earlier owner of the same name.
+    ///
+    /// Kubernetes allows no reference from a namespaced owner's child in another namespace, or from a cluster-scoped one. Such
+    /// a child gets the label `kube-informer/owner`, and the owner gets a finalizer such as
+    /// `secrets.children.kube-informer/all.namespaces`. When the owner is deleted and has no other finalizer left, the
+    /// controller deletes those children. An owner that is being deleted takes no new finalizer, so a `Cleanup` cannot apply
+    /// the first such child of a kind.
+    ///
+    /// `kubectl delete --cascade=orphan` keeps such children if the controller's watch shows that delete. Kubernetes keeps no
+    /// trace of it, so if the operator is not running then, also remove the owner's finalizer.
+    ///
+    /// # Rights
+    ///
+    /// It needs the rights to `create` and `patch` the kind. For a child with the label it also needs `list` and `delete`, and
+    /// `patch` on the owner. A RoleBinding goes with its namespace. If the rights are gone, the owner is released once the
+    /// informer has seen its children go, or once the server says that the namespace is gone or terminating. After a restart
+    /// only the second is left, so grant `get` on `namespaces`. Otherwise the error names the finalizer to remove.
     ///
     /// # Errors
-    /// [`Conflict`](crate::ErrorKind::Conflict) if the name is someone else's object, and the error says how to adopt it.
-    /// [`Terminating`](crate::ErrorKind::Terminating) if the child, its namespace, its CRD or the owner is being deleted. Return that error, and
-    /// the key waits for the change. [`Invalid`](crate::ErrorKind::Invalid) if the informer would not show the child. And whatever the
-    /// server refuses.
+    /// - [`Conflict`](crate::ErrorKind::Conflict) if the name is someone else's object. The error has the `kubectl label`
+    ///   command that adopts it. If the reconcile then fails, it is retried at least every 15 s, and a repeat of the error
+    ///   is logged only every five minutes.
+    /// - [`Terminating`](crate::ErrorKind::Terminating) if the child, its namespace or its CRD is being deleted, or if there
+    ///   is work to do while the owner is being deleted and this is not its `Cleanup`. Return that error, and the key waits
+    ///   for a change, or else for 30 s. That counts as a requeue, and is reported only once it has lasted for five minutes.
+    /// - [`NotFound`](crate::ErrorKind::NotFound) if an optional kind has gone. The key waits in the same way.
+    /// - [`Invalid`](crate::ErrorKind::Invalid) if the informer would not show the child.
+    /// - Whatever the server refuses.
     pub fn apply<T>(
         &self,
         informer: &Informer<T>,
@@ -144,19 +175,18 @@ impl<K: Resource + Send + Sync> Context<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, maps, .. }| {
-    /// let (services, children) = (cluster.informer::<Service>().start(), maps.clone());
-    /// tokio::spawn(Controller::new(&services).run(async move |_, ctx| {
-    ///     let version = ctx.object().and_then(|service| service.labels().get("version").cloned());
-    ///     ctx.apply(&children, map(version.as_deref().unwrap_or("v1"))).await?;
-    ///     ctx.prune(&children).await?;
+    /// async fn reconcile(app: Arc<Service>, ctx: Context<Service>, maps: Informer<ConfigMap>) -> anyhow::Result<Action> {
+    ///     let version = app.labels().get("version").map_or("v1", String::as_str);
+    ///     ctx.apply(&maps, json!({ "metadata": { "name": format!("{}-{version}", app.name_any()) } })).await?;
+    ///     ctx.prune(&maps).await?; // The ConfigMaps of the other versions go.
     ///     Ok(Action::done())
-    /// }));
-    /// let mut events = maps.subscribe();
-    /// while maps.get("default/v1").is_none() { events.next().await; }
-    /// let upgrade = Patch::Merge(json!({ "metadata": { "labels": { "version": "v2" } } }));
-    /// Api::<Service>::default_namespaced(cluster.client()).patch("web", &Default::default(), &upgrade).await?;
-    /// while maps.get("default/v1").is_some() { events.next().await; }
-    /// assert!(maps.get("default/v2").is_some() && maps.get("default/settings").is_some());
+    /// }
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run_with(maps.clone(), reconcile));
+    /// # maps.wait_for("default/web-v1", |map| map.is_some()).await?;
+    /// # let upgrade = Patch::Merge(json!({ "metadata": { "labels": { "version": "v2" } } }));
+    /// # Api::<Service>::default_namespaced(cluster.client()).patch("web", &Default::default(), &upgrade).await?;
+    /// # maps.wait_for("default/web-v1", |map| map.is_none()).await?;
+    /// # assert!(maps.get("default/web-v2").is_some() && maps.get("default/settings").is_some());
     /// # Ok(()) }) }
     /// ```
     ///
@@ -166,6 +196,9 @@ impl<K: Resource + Send + Sync> Context<K> {
     /// A child is an object whose controller reference has this object's uid, or one that `apply` has labelled with that. One that
     /// another controller has applied for the same owner is left alone, and so is one that has changed since it was read. The children
     /// are a tracked read. It needs the right to `delete` the kind.
+    ///
+    /// A controller is known by its [name](crate::Controller::name) and its [field manager](crate::Cluster::field_manager).
+    /// After you change either, a child that is never applied again stays until its owner goes.
     ///
     /// # Errors
     /// As [`indexed`](Self::indexed).

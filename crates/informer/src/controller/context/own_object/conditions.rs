@@ -30,8 +30,9 @@ impl<K: Resource + Serialize + DeserializeOwned> Context<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { in_reconcile(async |ctx, _| {
-    /// assert!(ctx.set_condition("Ready", false, "SecretMissing", "there is no Secret named tls").await?);
-    /// assert!(!ctx.set_condition("Ready", false, "SecretMissing", "there is no Secret named tls").await?);
+    /// let has_changed = ctx.set_condition("Ready", false, "SecretMissing", "there is no Secret named tls").await?;
+    /// # assert!(has_changed);
+    /// # assert!(!ctx.set_condition("Ready", false, "SecretMissing", "there is no Secret named tls").await?);
     /// # Ok(()) }) }
     /// ```
     ///
@@ -42,6 +43,9 @@ impl<K: Resource + Serialize + DeserializeOwned> Context<K> {
     /// It changes nothing else on the server: no other condition, and no further field of this one. That holds
     /// whatever `K` has of them, and whoever else writes to the object meanwhile. If `K` lacks the conditions, each call
     /// costs a read. It needs the right to `patch` the `status` subresource.
+    ///
+    /// An edit of another field is no conflict. If the list of conditions has changed meanwhile, it reads the object and tries
+    /// again. If the CRD requires another field of the status, write that first.
     ///
     /// # Errors
     /// When the server refuses or drops the condition, or its type or reason is not one word.

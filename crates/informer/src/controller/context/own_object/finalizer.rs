@@ -27,14 +27,23 @@ impl<K: Resource> Context<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// let (note, mut steps) = mpsc::unbounded_channel();
-    /// tokio::spawn(Controller::new(&maps).run(async move |_, ctx| ctx.finalizer("example.com/dns", async |phase| {
-    ///     note.send(match phase { Phase::Apply(_) => "publish", Phase::Cleanup(_) => "withdraw" })?;
-    ///     Ok(Action::done())
-    /// }).await));
-    /// assert_eq!(steps.recv().await, Some("publish"));
-    /// api.delete("settings", &Default::default()).await?;
-    /// assert_eq!(steps.recv().await, Some("withdraw"));
+    /// # async fn publish_record(_: &ConfigMap) -> anyhow::Result<()> { Ok(CALLS.add_permits(1)) }
+    /// # async fn withdraw_record(_: &ConfigMap) -> anyhow::Result<()> { Ok(WITHDRAWN.notify_one()) }
+    /// # static WITHDRAWN: Notify = Notify::const_new();
+    /// async fn reconcile(_: Key, ctx: Context<ConfigMap>, _: ()) -> anyhow::Result<Action> {
+    ///     ctx.finalizer("example.com/dns", async |phase| {
+    ///         match phase {
+    ///             Phase::Apply(object) => publish_record(&object).await?,
+    ///             Phase::Cleanup(object) => withdraw_record(&object).await?,
+    ///         }
+    ///         Ok(Action::done())
+    ///     })
+    ///     .await
+    /// }
+    /// # tokio::spawn(Controller::new(&maps).run_with((), reconcile));
+    /// # CALLS.acquire().await?.forget();
+    /// # api.delete("settings", &Default::default()).await?;
+    /// # WITHDRAWN.notified().await;
     /// # Ok(()) }) }
     /// ```
     ///
@@ -43,8 +52,18 @@ impl<K: Resource> Context<K> {
     /// stays, and a requeue that drags the delete past a minute is reported. A cleanup may run more than once, and also for an object that was never applied. Other finalizers are
     /// left as they are, also if they come or go at the same moment.
     ///
-    /// It needs the right to `patch` the object. If the informer has selectors, the object also gets a label. By that it
-    /// is found, and cleaned up, if it is deleted after it has left them.
+    /// It needs the right to `patch` the object. If the cache does not show the finalizers, a call costs a read.
+    ///
+    /// # With selectors
+    ///
+    /// If the primary has selectors, the object also gets the label `kube-informer-finalizer-HASH`. An object that leaves the
+    /// selectors is not cleaned up for that, and keeps the finalizer and the label. If the edit has dropped the label, it is put
+    /// back. When the object is deleted, the controller finds it by the label, also after a restart, and the reconcile gets it
+    /// for the `Cleanup`. If another instance of the operator has taken the object over meanwhile, the cleanup is that one's.
+    ///
+    /// For this, every primary with selectors has a further watch, usually empty, for each term that can stop matching. In two
+    /// cases you must bring the object back into the selectors: its labels were replaced whole and no leader saw that in time,
+    /// or you have changed the selectors, of which the hash is made.
     ///
     /// # Errors
     /// Those of `reconcile`, and of the patch. An object that is gone by now is no error.

@@ -51,6 +51,7 @@ impl Occurrence {
         Self { type_, reason, note, action: "Reconcile".to_owned(), related: None, time: 0 }
     }
 
+    #[cfg(feature = "kube-runtime")]
     pub(in crate::controller::context) fn with(self, action: &str, related: Option<ObjectReference>) -> Self {
         // Each new version of it would begin another series.
         let related = related.map(|related| Box::new(ObjectReference { resource_version: None, ..related }));

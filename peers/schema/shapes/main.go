@@ -21,7 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/applyconfigurations"
 	"k8s.io/client-go/kubernetes/scheme"
-	smd "sigs.k8s.io/structured-merge-diff/v6/schema"
+	smd "sigs.k8s.io/structured-merge-diff/v7/schema"
 )
 
 // Go types that JSON writes as something other than their fields.
