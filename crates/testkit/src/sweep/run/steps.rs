@@ -274,6 +274,11 @@ impl<'a> Run<'a> {
         if matches!(self.fault, Some(Fault::Upgrade(_))) {
             differences.retain(|found| !history::may_outlast_an_upgrade(found));
         }
+        // A controller that holds still leaves its children as they were, and the step before had no time to change them.
+        if self.has_moved_a_step && history::is_holding(baseline.clean, self.step) {
+            let is_users = |found: &Difference| expected.primaries().any(|it| it.alias == found.alias);
+            differences.retain(|found| is_users(found) && !found.pointer.starts_with("/status"));
+        }
         differences.retain(|found| !known().any(|known| known.shape == found.shape && known.overlaps(found)));
         differences
     }

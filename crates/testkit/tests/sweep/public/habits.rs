@@ -56,6 +56,29 @@ pub(super) fn last_error_in_the_status() -> Sweep<'static> {
     life(Operator::new(reconcile, true).owns(CONFIG_MAP).sweep()).ignore("Instance", "/status/lastError")
 }
 
+/// Leaves its children as they are while the spec is invalid.
+pub(super) fn holds_still_under_a_bad_spec() -> Sweep<'static> {
+    async fn reconcile(mut cx: Context) -> Result<()> {
+        if cx.deleting() {
+            return Ok(());
+        }
+        if cx.instance.spec.replicas > 9 {
+            return cx.set_status(json!({"phase": "InvalidSpec"})).await;
+        }
+        let suffix = format!("-{}", cx.instance.spec.replicas);
+        cx.apply(CONFIG_MAP, &suffix, cx.config()).await?;
+        cx.prune(CONFIG_MAP, &[suffix]).await?;
+        cx.set_ready().await
+    }
+    Operator::new(reconcile, true)
+        .owns(CONFIG_MAP)
+        .sweep()
+        .step(create(json!({"replicas": 1})))
+        .step(change(json!({"replicas": 2})))
+        .step(change(json!({"replicas": 10})))
+        .step(delete)
+}
+
 /// Names its child after the first eight characters of the Instance's uid.
 pub(super) fn name_made_from_the_uid() -> Sweep<'static> {
     async fn reconcile(mut cx: Context) -> Result<()> {

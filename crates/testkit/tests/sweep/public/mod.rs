@@ -93,6 +93,7 @@ habits! {
     hash_annotation;
     job_that_runs_once;
     kept_volume;
+    holds_still_under_a_bad_spec;
     last_error_in_the_status;
     name_made_from_the_uid;
     periodic_requeue;
