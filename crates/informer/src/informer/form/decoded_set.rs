@@ -28,9 +28,11 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub(crate) const DEFAULT: Self = Self { small_store: 1 << 20, recent: 256, keeps_hot: true };
+    pub(crate) const DEFAULT: Self = Self { small_store: 1 << 20, recent: 64, keeps_hot: true };
+    /// It keeps no hot objects, and so needs more recent ones.
+    pub(crate) const PACKED: Self = Self::of_only(256);
 
-    pub(crate) fn of_only(recent: usize) -> Self {
+    pub(crate) const fn of_only(recent: usize) -> Self {
         Self { small_store: 0, recent, keeps_hot: false }
     }
 }

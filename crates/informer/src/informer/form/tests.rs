@@ -121,7 +121,7 @@ fn living(objects: &[Weak<ConfigMap>]) -> usize {
 
 const MANY: usize = 3000;
 /// The recent ones, and those that came while the store was small.
-const FEW: usize = 256 + 1000;
+const FEW: usize = 64 + 1000;
 
 #[tokio::test(start_paused = true)]
 async fn a_small_store_keeps_every_object_decoded() {
