@@ -9,8 +9,10 @@ pub(crate) fn build(version: &str, folder: &Path) -> Result<()> {
     eprintln!("Building kube-apiserver {version} in {}", folder.display());
     let go = |arguments: &[&str]| {
         let mut command = Command::new("go");
-        // A new Kubernetes may need a newer Go, which the go command then fetches.
-        command.current_dir(folder).env("GOTOOLCHAIN", "auto").args(arguments);
+        command.current_dir(folder).args(arguments);
+        if version >= "1.38" {
+            command.env("GOTOOLCHAIN", crate::NEW_GO);
+        }
         command
     };
     fs::create_dir_all(folder)?;

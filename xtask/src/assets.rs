@@ -32,6 +32,11 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
+    /// From 1.38 on, a server cannot have them turned off.
+    pub(crate) fn always_streams_lists(&self) -> bool {
+        self.kubernetes.as_deref().is_some_and(|version| version >= "1.38")
+    }
+
     /// Whether it is of the minor version that the embedded server imitates.
     pub(crate) fn is_imitated(&self) -> bool {
         let minor = |version: &'_ str| version.split('.').nth(1).map(str::to_owned);

@@ -47,6 +47,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             eprintln!("SKIPPED {name}: the embedded server imitates another version");
         }
     }
+    if args.server.always_streams_lists() {
+        for name in tests.extract_if(.., |name| name.contains("gate_off")) {
+            eprintln!("SKIPPED {name}: this version cannot turn streaming lists off");
+        }
+    }
     ensure!(!tests.is_empty(), "no test that {REASON} matches {:?}", args.filters);
 
     let mut command = cargo_test(args);

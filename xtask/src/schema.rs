@@ -20,8 +20,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let path = crate::root().join(file);
         let old = fs::read_to_string(&path)?;
         let mut go = Command::new("go");
-        // The newest Kubernetes needs a new Go, which the go command then fetches.
-        go.current_dir(crate::root().join("peers/schema")).env("GOTOOLCHAIN", "auto");
+        go.current_dir(crate::root().join("peers/schema")).env("GOTOOLCHAIN", crate::NEW_GO);
         let mut table = crate::output(go.args(["run", generator]))?;
         if file == FIELDS {
             table = with_retired_fields(&table, &old);

@@ -10,6 +10,8 @@ pub enum StreamingLists {
     /// The objects, then the bookmark that ends them. A real server needs etcd 3.5.13 or later for this.
     Accept,
     /// HTTP 422, as when the `WatchList` feature gate is off.
+    ///
+    /// A real server can do this only before 1.38.
     GateOff,
     /// HTTP 200 and then an `ERROR` event with code 500, as on an etcd older than 3.5.13.
     OldEtcd,

@@ -89,7 +89,7 @@ async fn both_experiments_hold_with_streaming_lists_accepted() {
 
 #[tokio::test]
 #[ignore = "needs a real kube-apiserver: cargo xtask e2e"]
-async fn both_experiments_hold_with_streaming_lists_refused() {
+async fn both_experiments_hold_with_the_streaming_lists_gate_off() {
     both_experiments(StreamingLists::GateOff).await;
 }
 

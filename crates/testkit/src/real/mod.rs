@@ -69,7 +69,12 @@ impl ControlPlane {
         };
         fs::create_dir_all(&folder).context(format_args!("create {}", folder.display()))?;
         let mut flags = options.flags.clone();
+        let has_new_defaults = programs::minor_version(&api_program).await >= Some(38);
         match options.streaming_lists {
+            Some(StreamingLists::GateOff) if has_new_defaults => {
+                let why = "from 1.38 on, kube-apiserver cannot have streaming lists turned off";
+                return Err(Error::Unsupported(why.into()));
+            }
             Some(StreamingLists::GateOff) => flags.push("--feature-gates=WatchList=false".into()),
             Some(_) => flags.push("--feature-gates=WatchList=true".into()),
             None => {}
@@ -84,7 +89,7 @@ impl ControlPlane {
             api_program,
             etcd_program,
             flags,
-            sharding: Mutex::new(options.server_side_sharding.then_some(true)),
+            sharding: Mutex::new(Some(options.server_side_sharding).filter(|on| *on || has_new_defaults)),
             api_port: if options.port == 0 { free_port()? } else { options.port },
             etcd_port: free_port()?,
             peer_port: free_port()?,
@@ -159,8 +164,8 @@ impl ControlPlane {
             "--disable-admission-plugins=ServiceAccount",
         ];
         flags.extend(fixed.map(String::from));
-        flags.extend(self.flags.iter().cloned());
         flags.extend(self.sharding.lock().map(|on| format!("--feature-gates=ShardedListAndWatch={on}")));
+        flags.extend(self.flags.iter().cloned());
         *self.api.lock() = Some(Process::spawn(&self.api_program, &flags, self.folder.join("api.log"))?);
         until_ready("kube-apiserver", &self.api, || self.probe()).await?;
         if self.wants_stand_in {

@@ -24,6 +24,12 @@ pub(super) fn api_server() -> Result<PathBuf> {
     found.ok_or_else(|| Error::Launch(format!("cannot find kube-apiserver: {ADVICE}")))
 }
 
+/// The 34 of `Kubernetes v1.34.3`, if it says so.
+pub(super) async fn minor_version(api_server: &Path) -> Option<u32> {
+    let output = Command::new(api_server).arg("--version").output().await.ok()?;
+    String::from_utf8_lossy(&output.stdout).split('.').nth(1)?.parse().ok()
+}
+
 /// A program of the same release as the API server, if there is one in its folder.
 pub(super) fn beside(api_server: &Path, name: &str) -> Result<PathBuf> {
     let sibling = api_server.with_file_name(format!("{name}{}", env::consts::EXE_SUFFIX));
