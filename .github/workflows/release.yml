@@ -25,11 +25,13 @@ jobs:
     strategy:
       matrix:
         include:
-          # An older system, so that the programs run with an older C library.
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-15, platform: darwin-arm64}
+          # In an older Debian, so that the programs run with an older C library.
+          - {runner: ubuntu-24.04, container: "rust:1.95-bookworm", platform: linux-amd64}
+          - {runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm", platform: linux-arm64}
+          - {runner: macos-15, container: "", platform: darwin-arm64}
+          - {runner: macos-15-intel, container: "", platform: darwin-amd64}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     env:
       PLATFORM: ${{ matrix.platform }}
     steps:

@@ -29,11 +29,12 @@ async fn reconcile(page: Arc<Page>, ctx: Context<Page>, maps: Informer<ConfigMap
     Ok(Action::done())
 }
 
-fn manager(cluster: &Cluster) -> Manager {
+fn manager(cluster: Cluster) -> Manager {
+    let cluster = cluster.field_manager("pages");
     let pages = cluster.informer::<Page>().start();
     let rendered = cluster.informer::<ConfigMap>().labels("example.com/page").start();
     let controller = Controller::new(&pages).owns(&rendered).run_with(rendered, reconcile);
-    Manager::new(cluster).leader_election("pages").add(controller)
+    Manager::new(&cluster).leader_election("pages").add(controller)
 }
 
 #[tokio::main]
@@ -41,7 +42,7 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().init();
     match std::env::args().nth(1).as_deref() {
         Some("crd") => println!("{}", json!(Page::crd())),
-        _ => manager(&Cluster::infer().await?).serve(":8080").run().await?,
+        _ => manager(Cluster::infer().await?).serve(":8080").run().await?,
     }
     Ok(())
 }
@@ -75,7 +76,7 @@ mod tests {
     async fn a_page_follows_its_template() -> anyhow::Result<()> {
         let never = std::future::pending::<()>;
         Sweep::new(async move |config| {
-            manager(&Cluster::from_config(config)?).shutdown_on(never()).run().await
+            manager(Cluster::from_config(config)?).shutdown_on(never()).run().await
         })
         .crd(Page::crd())
         .step(create_page)

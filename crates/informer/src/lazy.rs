@@ -224,7 +224,8 @@ impl<K> Lazy<K> {
         self.head().deletion_time().is_some()
     }
 
-    /// Reads the object as any type that fits it, with the result that the server's JSON would give.
+    /// Reads the object as any type that fits it, with the result that the server's JSON would give. As in any serde struct,
+    /// a misspelt `Option` field is `None`.
     ///
     /// The type may borrow. As with `serde_json`, a `&str` cannot hold a text that JSON has to escape, such as one
     /// with a quote or a line break: take a `Cow<str>` or a `String` for what people write. Take a `String` for times

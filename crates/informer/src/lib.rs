@@ -81,7 +81,7 @@
 //!
 //! The examples on methods run as tests, against an embedded server. They leave out imports, and use the variables that your
 //! program would have: a [`Cluster`] named `cluster`, a reconcile's [`Context`] named `ctx`, informers such as `pods`
-//! and `maps`, and a `kube::Api` named `api`. Where one asserts something, the server has these objects:
+//! and `maps`, a `kube::Api` named `api`, and your own objects, paths and signals. Where one asserts something, the server has these objects:
 //!
 //! | Kind | Objects |
 //! |---|---|

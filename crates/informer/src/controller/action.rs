@@ -27,11 +27,10 @@ impl Action {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// # let period = Duration::from_millis(10);
     /// let controller = Controller::new(&maps).run(async move |key, _ctx| {
     ///     println!("checking what {key} stands for outside the cluster");
     /// #   CALLS.add_permits(1);
-    ///     Ok(Action::requeue_after(period))
+    ///     Ok(Action::requeue_after(Duration::from_secs(1)))
     /// });
     /// # tokio::spawn(controller);
     /// # CALLS.acquire_many(2).await?.forget();

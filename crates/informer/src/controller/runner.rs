@@ -105,7 +105,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// #   CALLS.add_permits(if ctx.object().is_some() { 1 } else { 100 });
     ///     Ok(Action::done())
     /// });
-    /// # tokio::spawn(running);
+    /// tokio::spawn(running); // Or await it, or add it to a manager.
     /// # CALLS.acquire().await?.forget();
     /// # api.delete("settings", &Default::default()).await?;
     /// # CALLS.acquire_many(100).await?.forget();
@@ -145,7 +145,7 @@ impl<K: Resource + Send + Sync + 'static> Controller<K> {
     /// }
     ///
     /// let running = Controller::new(&maps).run_with(Arc::new(State { region: "north".into() }), reconcile);
-    /// # tokio::spawn(running);
+    /// tokio::spawn(running); // Or await it, or add it to a manager.
     /// # CALLS.acquire().await?.forget();
     /// # Ok(()) }) }
     /// ```
@@ -210,7 +210,7 @@ impl<O, S, E> Runner<O, S, E> {
     ///     MyError::OverQuota => Some(Action::requeue_after(Duration::from_secs(60))),
     ///     _ => None,
     /// });
-    /// # tokio::spawn(running);
+    /// tokio::spawn(running); // Or await it, or add it to a manager.
     /// # CALLS.acquire().await?.forget();
     /// # assert!(stays_pending(CALLS.acquire()).await);
     /// # Ok(()) }) }

@@ -19,7 +19,7 @@ pub enum State {
     /// The first list has not arrived.
     #[default]
     Syncing,
-    /// Changes arrive as they happen.
+    /// Changes arrive as they happen. Neither a relist that you have asked for nor an object that is set aside ends this.
     Live,
     /// Changes are not arriving, for a cause that usually passes.
     Stale,

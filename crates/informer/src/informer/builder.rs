@@ -120,7 +120,7 @@ impl<K: Resource + DeserializeOwned + Send + Sync + 'static> InformerBuilder<K> 
     /// its place, at the cost of a decode for each read of any other object. The bytes hold the fields that `K` leaves out too.
     /// It cannot go with a transform.
     pub fn packed(self) -> Self {
-        self.packed_keeping(Budget::DEFAULT.recent)
+        self.packed_keeping(Budget::PACKED.recent)
     }
 
     /// Like [`packed`](Self::packed), with another number of objects kept decoded.

@@ -44,7 +44,7 @@ use crate::table::{Lookup, Table};
 /// # How objects are held
 ///
 /// Every object stays decoded if the store is small: about 1 MiB on the wire, were all objects of its size. A larger store
-/// holds compressed bytes. Beside them it keeps the last 256 objects that it decoded, and whatever is read often: an object that
+/// holds compressed bytes. Beside them it keeps the last 64 objects that it decoded, and whatever is read often: an object that
 /// you ask for twice within a minute or so stays decoded, until it goes unread for as long. `ctx.apply` does not count as
 /// such a read. So two reads of one version may give two `Arc`s. Compare resourceVersions, and not addresses.
 ///
@@ -214,8 +214,10 @@ impl<K> Informer<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { run(async |Scene { maps, api, .. }| {
-    /// # let flags = map("flags");
+    /// # fn main() { run(async |Scene { server, cluster, api, .. }| {
+    /// # server.inject(Fault::lag(Duration::from_millis(200)).resource("configmaps"))?;
+    /// # let (maps, flags) = (cluster.informer::<ConfigMap>().namespace("default").start(), map("flags"));
+    /// # maps.synced().await?;
     /// let written = api.create(&Default::default(), &flags).await?;
     /// maps.reached(&written).await?;
     /// assert!(maps.get("default/flags").is_some());

@@ -125,11 +125,13 @@ impl Manager {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { cluster, .. }| {
-    /// # async fn send_reports() -> anyhow::Result<()> { Ok(CALLS.add_permits(1)) }
+    /// # async fn send_reports() -> anyhow::Result<()> { CALLS.add_permits(1); std::future::pending().await }
+    /// # for _replica in 0..2 {
     /// let manager = Manager::new(&cluster).leader_election("my-operator").leader_task("reports", send_reports);
     /// # tokio::spawn(manager.shutdown_on(std::future::pending::<()>()).run());
+    /// # }
     /// # CALLS.acquire().await?.forget();
-    /// # assert!(Api::<Lease>::default_namespaced(cluster.client()).get_opt("my-operator").await?.is_some());
+    /// # assert!(stays_pending(CALLS.acquire()).await);
     /// # Ok(()) }) }
     /// ```
     pub fn leader_task<E, W>(

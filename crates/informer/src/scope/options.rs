@@ -166,6 +166,7 @@ macro_rules! watch_option_methods {
         }
 
         /// Asks the server to compress lists, which trades CPU for bandwidth. It is off by default.
+        /// From Kubernetes 1.37 on, that includes a streaming list and the rest of its watch.
         pub fn gzip(mut self, ask: bool) -> Self {
             self.options.gzip = ask;
             self

@@ -65,12 +65,19 @@ impl<K> Context<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { in_reconcile(async |ctx, _| {
-    /// let Some(object) = ctx.object() else {
-    /// #   anyhow::ensure!(false, "it exists");
-    ///     return Ok(()); // It is gone.
-    /// };
-    /// # assert_eq!(object.name_any(), "web");
+    /// # fn main() { run(async |Scene { maps, api, .. }| {
+    /// async fn reconcile(key: Key, ctx: Context<ConfigMap>, _: ()) -> anyhow::Result<Action> {
+    ///     match ctx.object() {
+    ///         Some(map) => println!("{key} has {:?}", map.data),
+    ///         None => println!("{key} is gone"),
+    ///     }
+    /// #   CALLS.add_permits(if ctx.object().is_some() { 1 } else { 100 });
+    ///     Ok(Action::done())
+    /// }
+    /// # tokio::spawn(Controller::new(&maps).run_with((), reconcile));
+    /// # CALLS.acquire().await?.forget();
+    /// # api.delete("settings", &Default::default()).await?;
+    /// # CALLS.acquire_many(100).await?.forget();
     /// # Ok(()) }) }
     /// ```
     pub fn object(&self) -> Option<Arc<K>> {
@@ -95,10 +102,15 @@ impl<K> Context<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { in_reconcile(async |ctx, Scene { maps, .. }| {
-    /// let settings = ctx.get(&maps, ("default", "settings")).await?.unwrap();
-    /// assert_eq!(settings.data.as_ref().unwrap()["mode"], "fast");
-    /// assert_eq!(ctx.get(&maps, "default/flags").await?, None); // The key is woken when it appears.
+    /// # fn main() { run(async |Scene { server, cluster, maps, api, .. }| {
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
+    /// let settings = ctx.get(&maps, ("default", "settings")).await?;
+    /// let mode = settings.as_ref().and_then(|map| map.data.as_ref()?.get("mode"));
+    /// # CALLS.add_permits(if mode.is_some() { 100 } else { 1 });
+    /// # Ok(Action::done()) }));
+    /// # CALLS.acquire_many(100).await?.forget();
+    /// # api.delete("settings", &Default::default()).await?;
+    /// # CALLS.acquire().await?.forget();
     /// # Ok(()) }) }
     /// ```
     ///
@@ -124,9 +136,14 @@ impl<K> Context<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { in_reconcile(async |ctx, Scene { pods, .. }| {
+    /// # fn main() { run(async |Scene { server, cluster, pods, .. }| {
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
     /// let backends = ctx.matching(&pods, Some("default"), &Selector::from_iter([("app", "web")])).await?;
-    /// assert_eq!(Vec::from_iter(backends.iter().map(|pod| pod.name_any())), ["web-0", "web-1"]);
+    /// # CALLS.add_permits(if backends.len() == 2 { 100 } else { 1 });
+    /// # Ok(Action::done()) }));
+    /// # CALLS.acquire_many(100).await?.forget();
+    /// # server.unload(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "namespace": "default", "name": "web-0" } }))?;
+    /// # CALLS.acquire().await?.forget();
     /// # Ok(()) }) }
     /// ```
     ///
@@ -152,11 +169,18 @@ impl<K> Context<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { in_reconcile(async |ctx, Scene { pods, .. }| {
-    /// // Make the index once, and keep it in the controller's state.
+    /// # fn main() { run(async |Scene { server, cluster, pods, .. }| {
+    /// // Once, at the start:
     /// let by_node = pods.index("node", |pod| pod.spec.as_ref()?.node_name.clone());
+    ///
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
+    /// // In a reconcile:
     /// let tenants = ctx.indexed(&by_node, "node-1").await?;
-    /// assert_eq!(Vec::from_iter(tenants.iter().map(|pod| pod.key())), ["default/web-0", "shop/db-0"]);
+    /// # CALLS.add_permits(if tenants.len() == 2 { 100 } else { 1 });
+    /// # Ok(Action::done()) }));
+    /// # CALLS.acquire_many(100).await?.forget();
+    /// # server.unload(&json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "namespace": "default", "name": "web-0" } }))?;
+    /// # CALLS.acquire().await?.forget();
     /// # Ok(()) }) }
     /// ```
     ///
@@ -205,9 +229,15 @@ impl<K> Context<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { in_reconcile(async |ctx, _| {
-    /// let secret = ctx.fetch::<Secret>(("default", "db")).await?.unwrap();
-    /// assert_eq!(secret.data.as_ref().unwrap()["password"].0, b"sesame");
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).run(async move |_, ctx| {
+    /// let secret = ctx.fetch::<Secret>(("default", "db")).await?;
+    /// let password = secret.as_ref().and_then(|secret| secret.data.as_ref()?.get("password"));
+    /// # CALLS.add_permits(if password.is_some() { 100 } else { 1 });
+    /// # Ok(Action::done()) }));
+    /// # CALLS.acquire_many(100).await?.forget();
+    /// # Api::<Secret>::default_namespaced(cluster.client()).delete("db", &Default::default()).await?;
+    /// # CALLS.acquire().await?.forget();
     /// # Ok(()) }) }
     /// ```
     ///
@@ -240,11 +270,16 @@ impl<K> Context<K> {
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
-    /// # fn main() { in_reconcile(async |ctx, _| {
-    /// # let flags = map("flags");
+    /// # fn main() { run(async |Scene { server, cluster, .. }| {
+    /// # server.inject(Fault::lag(Duration::from_millis(200)).resource("configmaps"))?;
+    /// # let maps = cluster.informer::<ConfigMap>().namespace("default").start();
+    /// # let (flags, (note, mut found)) = (map("flags"), mpsc::unbounded_channel());
+    /// # tokio::spawn(Controller::new(&cluster.informer::<Service>().start()).owns(&maps).run(async move |_, ctx| {
+    /// # note.send(maps.get("default/flags").is_some())?;
     /// let api = Api::<ConfigMap>::namespaced(ctx.client(), "default");
-    /// let created = api.create(&Default::default(), &flags).await?;
-    /// # assert!(created.uid().is_some());
+    /// api.create(&Default::default(), &flags).await?;
+    /// # Ok(Action::requeue_after(Duration::ZERO)) }));
+    /// # assert_eq!((found.recv().await, found.recv().await), (Some(false), Some(true)));
     /// # Ok(()) }) }
     /// ```
     ///

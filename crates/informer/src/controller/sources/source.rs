@@ -83,8 +83,7 @@ impl<K> Source<K> {
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
     /// # fn main() { run(async |Scene { maps, .. }| {
-    /// # let period = Duration::from_millis(10);
-    /// let controller = Controller::new(Source::new(&maps).resync(period));
+    /// let controller = Controller::new(Source::new(&maps).resync(Duration::from_secs(1)));
     /// # let mut reconciled = record(controller);
     /// # assert_eq!(reconciled.next().await, reconciled.next().await);
     /// # Ok(()) }) }
