@@ -325,7 +325,9 @@ impl Player {
                 Before::Live(_) | Before::Unknown => false,
             };
             // A restart prints its first list, but that is no answer to what has changed since.
-            let is_repeat = matches!(before, Before::Earlier(_)) && !differs && at < first_list;
+            // A tombstone in that list has the earlier version too, and is news.
+            let is_listed = at < first_list && change.outcome().is_some();
+            let is_repeat = is_listed && matches!(before, Before::Earlier(_)) && !differs;
             change.hidden |= is_repeat && self.period[0] != Timestamp::MIN;
             let before = match before {
                 Before::Live(object) | Before::Earlier(object) => Some(object),

@@ -57,6 +57,14 @@ async fn the_released_recordings_give_the_same_compressed_and_on_standard_input(
     world.run("replay -").await.fails(1, "recording -: it is cut off before its first record");
 }
 
+#[tokio::test]
+async fn since_shows_a_delete_that_a_restart_found() {
+    let world = World::new().await;
+    fs::write(world.folder.path().join("r"), RELEASED[1]).unwrap();
+    let changes = world.run("replay r -o brief --since 2026-12-31T12:27:18Z").await;
+    assert_eq!(changes.brief(), ["configmaps shop/settings  deleted or left, unseen"]);
+}
+
 /// Every later version must open these, so never write them again. They have a rotation, a kill and a restart, and
 /// the first segment has been deleted.
 #[tokio::test]
@@ -75,7 +83,7 @@ async fn the_first_recording_in_segments_opens_whole() {
         "configmaps shop/flags  data.value four -> five  by kubectl-patch",
     ];
     assert_eq!(changes.brief(), expected);
-    replay("--at 08:55:30").await.says("earlier segments are no longer kept: the recording begins at");
+    replay("--at 08:55:30").await.fails(1, "that moment is no longer kept: the recording begins at");
     let last: Value = serde_json::from_str(&replay("--at now -o json").await.success().out).unwrap();
     assert_eq!(
         (last["items"].as_array().unwrap().len(), &last["items"][0]["data"]["value"]),
