@@ -77,6 +77,10 @@ impl<'a> Refusal<'a> {
             Some(rest) => Some(quoted(rest)?.0),
             None => rest.starts_with(" at the cluster scope").then_some(None)?,
         };
+        // Constrained impersonation refuses some identities by itself, in the authorizer's words. The rule would not help.
+        if verb.starts_with("impersonate:") && rest.contains(" impersonating ") {
+            return None;
+        }
         // A quote within the name follows a backslash, so the last one after a space opens it.
         let name = match before.strip_suffix("\" is ") {
             Some(start) => {
@@ -143,6 +147,8 @@ mod tests {
         );
         assert_eq!(added(&with_missing_rule(refusal.to_owned(), &[]), &[]), "");
         assert_eq!(added(r#"pods "p" is forbidden: exceeded quota, so it cannot be made"#, &[]), "");
+        let of_no_rule = r#"groups.authentication.k8s.io "system:masters" is forbidden: User "u" cannot impersonate:user-info resource "groups" in API group "authentication.k8s.io" at the cluster scope: impersonating the system:masters group is not allowed"#;
+        assert_eq!(added(of_no_rule, &[]), "");
         for end in 0..refusal.len() {
             assert_eq!(added(&refusal[..end], &[]), "");
         }

@@ -106,25 +106,26 @@ async fn impersonation_is_advised_for_the_one_identity() {
             impersonate: Some(name.into()),
             impersonate_groups: Some(vec![group.into()]),
             impersonate_uid: Some("7".into()),
-            impersonate_user_extra: Some([("scopes".into(), vec!["view".into()])].into()),
+            impersonate_user_extra: Some([("example.com/scopes".into(), vec!["view".into()])].into()),
             ..world.server.nobody().unwrap()
         };
         let maps = Cluster::from_config(config).unwrap().informer::<ConfigMap>().start();
         maps.synced().await.unwrap_err().to_string()
     };
-    for (name, expected) in
-        [("ann", &["ann", "shop", "view", "7"][..]), ("system:serviceaccount:default:robot", &["robot"])]
-    {
-        let mut names = Vec::new();
+    let mut names = std::collections::BTreeSet::new();
+    for name in ["ann", "system:serviceaccount:default:robot"] {
         while let text = refusal(name, "shop").await
             && text.contains("cannot impersonate")
         {
-            names.push(follow_advice(&world, &text).await[0]["resourceNames"][0].clone());
+            let rule = &follow_advice(&world, &text).await[0];
+            // Constrained impersonation also has a rule for what may be done as another user, which names nobody.
+            if !text.contains("cannot impersonate-on:") {
+                names.insert(rule["resourceNames"][0].as_str().expect(&text).to_owned());
+            }
             until(async || refusal(name, "shop").await != text).await;
         }
-        names.sort_by_key(|name| expected.iter().position(|it| name == it));
-        assert_eq!(names, expected);
     }
+    assert_eq!(Vec::from_iter(names), ["7", "ann", "robot", "shop", "view"]);
     for (name, group) in [("bob", "shop"), ("ann", "system:masters")] {
         assert!(refusal(name, group).await.contains("cannot impersonate"));
     }
