@@ -112,20 +112,26 @@ async fn impersonation_is_advised_for_the_one_identity() {
         let maps = Cluster::from_config(config).unwrap().informer::<ConfigMap>().start();
         maps.synced().await.unwrap_err().to_string()
     };
-    let mut names = std::collections::BTreeSet::new();
-    for name in ["ann", "system:serviceaccount:default:robot"] {
+    let is_constrained = refusal("ann", "shop").await.contains("cannot impersonate-on:");
+    // Constrained impersonation allows a service account no groups, so the rules for ann's do not count for it.
+    let of_robot: &[&str] = if is_constrained { &["robot", "shop", "view", "7"] } else { &["robot"] };
+    for (name, expected) in
+        [("ann", &["ann", "shop", "view", "7"][..]), ("system:serviceaccount:default:robot", of_robot)]
+    {
+        let mut names = Vec::new();
         while let text = refusal(name, "shop").await
             && text.contains("cannot impersonate")
         {
             let rule = &follow_advice(&world, &text).await[0];
-            // Constrained impersonation also has a rule for what may be done as another user, which names nobody.
+            // The rule for what may be done as another user names nobody.
             if !text.contains("cannot impersonate-on:") {
-                names.insert(rule["resourceNames"][0].as_str().expect(&text).to_owned());
+                names.push(rule["resourceNames"][0].clone());
             }
             until(async || refusal(name, "shop").await != text).await;
         }
+        names.sort_by_key(|name| expected.iter().position(|it| name == it));
+        assert_eq!(names, expected);
     }
-    assert_eq!(Vec::from_iter(names), ["7", "ann", "robot", "shop", "view"]);
     for (name, group) in [("bob", "shop"), ("ann", "system:masters")] {
         assert!(refusal(name, group).await.contains("cannot impersonate"));
     }
