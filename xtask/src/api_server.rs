@@ -10,7 +10,7 @@ pub(crate) fn build(version: &str, folder: &Path) -> Result<()> {
     let go = |arguments: &[&str]| {
         let mut command = Command::new("go");
         command.current_dir(folder).args(arguments);
-        if version >= "1.38" {
+        if crate::assets::minor(version) >= 38 {
             command.env("GOTOOLCHAIN", crate::NEW_GO);
         }
         command

@@ -34,14 +34,18 @@ pub(crate) struct Wanted {
 impl Wanted {
     /// From 1.38 on, a server cannot have them turned off.
     pub(crate) fn always_streams_lists(&self) -> bool {
-        self.kubernetes.as_deref().is_some_and(|version| version >= "1.38")
+        self.kubernetes.as_deref().is_some_and(|version| minor(version) >= 38)
     }
 
     /// Whether it is of the minor version that the embedded server imitates.
     pub(crate) fn is_imitated(&self) -> bool {
-        let minor = |version: &'_ str| version.split('.').nth(1).map(str::to_owned);
         self.kubernetes.as_deref().is_none_or(|version| minor(version) == minor(KUBERNETES))
     }
+}
+
+/// The 34 of 1.34.3.
+pub(crate) fn minor(version: &str) -> u32 {
+    version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or_default()
 }
 
 fn version(text: &str) -> Result<String> {
