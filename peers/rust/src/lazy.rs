@@ -6,6 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Instant;
 
 use anyhow::Result;
+use http::HeaderValue;
+use http::header::ACCEPT;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Resource;
 use kube::api::DynamicObject;
@@ -82,12 +84,27 @@ impl<K: Whole> Subject for Lazy<K> {
 
 pub(crate) async fn run<K: Whole>(args: &Args, dynamic_type: <K as Resource>::DynamicType) -> Result<()> {
     let mut cluster = Cluster::infer().await?;
+    if args.opt_out {
+        cluster = opting_out(&cluster);
+    }
     if let Some((index, count)) = args.shard.zip(args.shards) {
         cluster = cluster.shard(Shard::new(index, count)?);
     }
     let informer = ours::configured::<K>(args, &cluster, dynamic_type).await?.lazy().start();
     let decode = |pod: &Lazy<K>| assert!(!pod.decode().expect("a Pod").state().is_empty());
     ours::follow(args, informer, if args.what == "decoded" { decode } else { |_| {} }, scan).await
+}
+
+/// The library does not ask for this, so a client around its own rewrites each request.
+fn opting_out(cluster: &Cluster) -> Cluster {
+    let client = cluster.client();
+    let send = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+        let (client, accept) =
+            (client.clone(), "application/vnd.kubernetes.protobuf;drop=metadata.managedFields");
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accept));
+        async move { client.send(request).await }
+    });
+    Cluster::from_client(kube::Client::new(send, cluster.default_namespace()))
 }
 
 /// Reads the node, the phase and the address of every Pod in two ways, which must agree.

@@ -32,6 +32,12 @@ struct Args {
     shard: Option<u32>,
     #[arg(long)]
     shards: Option<u32>,
+    /// Ask the server to compress
+    #[arg(long)]
+    gzip: bool,
+    /// For lazy: ask the server to leave out managedFields
+    #[arg(long)]
+    opt_out: bool,
     /// Read no commands, and exit after the first report
     #[arg(long)]
     exit: bool,

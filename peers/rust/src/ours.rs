@@ -22,7 +22,7 @@ pub(crate) async fn run<K: Subject<DynamicType = ()> + DeserializeOwned>(args: &
     follow(args, informer, |_| {}, scan).await
 }
 
-/// Every setting but the namespaces is the default.
+/// Every setting that the command line does not name is the default.
 pub(crate) async fn configured<K>(
     args: &Args,
     cluster: &Cluster,
@@ -31,7 +31,7 @@ pub(crate) async fn configured<K>(
 where
     K: Resource + DeserializeOwned + Send + Sync + 'static,
 {
-    let builder = cluster.informer_with(dynamic_type);
+    let builder = cluster.informer_with(dynamic_type).gzip(args.gzip);
     if !args.per_namespace {
         return Ok(builder);
     }

@@ -21,7 +21,8 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    pub(super) fn start(assets: &Assets, workload: Workload) -> Result<Self> {
+    /// The flags are the API server's.
+    pub(super) fn start(assets: &Assets, workload: Workload, flags: &[&str]) -> Result<Self> {
         eprintln!("Loading {} Pods", workload.pods);
         let data = TempDir::with_prefix("bench-")?;
         let arguments = [
@@ -32,8 +33,9 @@ impl Cluster {
             data.path().as_os_str(),
         ];
         let (mut generator, greeting) = Generator::start(workload, &arguments)?;
-        let plane =
-            ControlPlane::start(assets, &[format!("--etcd-servers-overrides=/pods#{}", greeting.url)])?;
+        let mut flags = Vec::from_iter(flags.iter().map(|flag| flag.to_string()));
+        flags.push(format!("--etcd-servers-overrides=/pods#{}", greeting.url));
+        let plane = ControlPlane::start(assets, &flags)?;
         let namespace = |name| {
             ("/api/v1/namespaces".into(), json!({"metadata": {"name": name, "labels": {"holds": "pods"}}}))
         };

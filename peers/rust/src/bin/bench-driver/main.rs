@@ -16,7 +16,7 @@ mod plan;
 mod report;
 mod samples;
 mod serve;
-mod shards;
+mod traffic;
 mod trials;
 
 use std::collections::HashMap;
@@ -63,16 +63,22 @@ struct Args {
     /// Measure only 1, 2, 4 and 8 shards of the lazy store, and print their table
     #[arg(long, conflicts_with_all = ["json", "docs", "base", "only", "serve"])]
     shards: bool,
+    /// Measure only what a server of 1.38 or later can save a lazy store, and print the table
+    #[arg(long, conflicts_with_all = ["json", "docs", "base", "only", "serve", "shards"])]
+    savings: bool,
 }
 
 fn main() -> Result<()> {
     let (args, start) = (Args::parse(), Instant::now());
     let Args { assets, plan, workload, .. } = &args;
     if args.serve {
-        return serve::run(Cluster::start(assets, *workload)?);
+        return serve::run(Cluster::start(assets, *workload, &[])?);
     }
     if args.shards {
-        return shards::run(Cluster::start(assets, *workload)?, plan.runs);
+        return traffic::shards(Cluster::start(assets, *workload, &[])?, plan.runs);
+    }
+    if args.savings {
+        return traffic::savings(Cluster::start(assets, *workload, &[traffic::OPT_OUT_GATE])?, plan.runs);
     }
     plan.validate()?;
     let base = args.read_base()?;

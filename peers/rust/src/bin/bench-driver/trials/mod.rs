@@ -41,7 +41,7 @@ impl Trials<'_> {
                 drop(earlier);
                 self.run_alone(trial, job_runs)?;
             } else {
-                let cluster = earlier.map_or_else(|| Cluster::start(self.assets, self.workload), Ok)?;
+                let cluster = earlier.map_or_else(|| Cluster::start(self.assets, self.workload, &[]), Ok)?;
                 self.run_on_pods(trial, job_runs, pods.insert(cluster))?;
             }
         }
