@@ -17,6 +17,7 @@ use crate::health::Status;
 use crate::index::Index;
 use crate::key::{AsKey, Key};
 use crate::reflector::Answer;
+use crate::scope::LabelQuery;
 use crate::store::Awaited;
 use crate::table::{Lookup, Table};
 
@@ -140,6 +141,8 @@ impl<K> Informer<K> {
     where
         K: Resource,
     {
+        // A snapshot from before the index would have to look at every object.
+        self.0.store.index_labels_for(&LabelQuery::new(selector));
         self.snapshot().matching(selector)
     }
 

@@ -33,7 +33,8 @@ impl<K> Snapshot<K> {
         self.0.list()
     }
 
-    /// Every object, one at a time. Unlike `list`, one such pass does not hold them all decoded at once.
+    /// Every object, one at a time. Unlike `list`, one such pass does not hold them all decoded at once. A second pass
+    /// within a minute or two keeps them decoded, unless the store is [packed](crate::InformerBuilder::packed).
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));
@@ -64,8 +65,8 @@ impl<K> Snapshot<K> {
         K: Resource,
     {
         let query = LabelQuery::new(selector);
-        if let Some(store) = self.2.upgrade().filter(|_| !query.required.is_empty()) {
-            while store.index_some_labels() {}
+        if let Some(store) = self.2.upgrade() {
+            store.index_labels_for(&query);
         }
         let mut found = self.0.candidates(None, &query.required);
         sort_by_siblings(&mut found);

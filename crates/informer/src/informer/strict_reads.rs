@@ -21,7 +21,7 @@ use crate::index::Index;
 use crate::key::Key;
 use crate::reflector::Answer;
 use crate::scope::{LabelQuery, Shard, is_namespace};
-use crate::table::{Body, Purpose};
+use crate::table::{Body, Purpose, sort_by_siblings};
 
 /// How long a read waits for a store that is in trouble, or lags.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,7 +91,9 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         if namespace.is_some() && table.has_listed(namespace) != Some(true) {
             return Err(self.unwatched(namespace));
         }
-        for (key, body) in table.candidates(namespace, &query.required) {
+        let mut candidates = table.candidates(namespace, &query.required);
+        sort_by_siblings(&mut candidates);
+        for (key, body) in candidates {
             if query.matches(&body.head(K::meta)) {
                 found.push((key.clone(), body.clone()));
             }

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::registration::{Filling, Registration};
 use super::{IndexFunction, Store, next_id};
 use crate::key::KeyRef;
+use crate::scope::LabelQuery;
 use crate::table::labels::{LABELS, label_hash};
 use crate::table::postings::{Extracted, IndexId, Values};
 use crate::table::{Body, Head};
@@ -43,6 +44,11 @@ impl<K: Resource> Store<K> {
         self.labels
             .get_or_init(|| Filling::begin::<u64>(self, Arc::new(OfHead(LABELS, label_hashes))))
             .step(self)
+    }
+
+    /// Makes all of it, if that is of use to the query.
+    pub(crate) fn index_labels_for(&self, query: &LabelQuery) {
+        while !query.required.is_empty() && self.index_some_labels() {}
     }
 
     /// The index is of use once its filling is complete.

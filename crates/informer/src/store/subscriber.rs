@@ -133,7 +133,11 @@ impl<K> Subscriber<K> {
             shrink(&mut self.untold);
             (old, resync) = (known, false);
         }
-        let purpose = if resync { Purpose::Read } else { Purpose::Passing };
+        let purpose = match origin {
+            _ if resync => Purpose::Read,
+            Origin::Initial if self.changes.store.subscribers.lock().len() == 1 => Purpose::Once,
+            _ => Purpose::Passing,
+        };
         let object = |body: Body<K>| body.into_object(&key, purpose);
         match (old, new.map(object)) {
             (None, Some(Some(new))) => Some(Event::Added(new)),

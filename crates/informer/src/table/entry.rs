@@ -74,6 +74,8 @@ pub trait Packed<K>: Send + Sync {
 /// Why an object is decoded, which tells whether it may soon be wanted again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
+    /// For the only subscriber, as it is told of all objects. Each would be kept until its memory had gone cold, in vain.
+    Once,
     /// For a subscriber, a mapper, an index or an apply, each of which sees a version once or twice.
     Passing,
     /// Somebody has asked for it.

@@ -93,13 +93,16 @@ impl<B: HasSlot> DecodedSet<B> {
 
     /// Takes in an object that has just been decoded. Gives it back, or the one that another thread has made meanwhile.
     pub(super) fn add(&self, body: &Arc<B>, object: Arc<B::Object>, purpose: Purpose) -> Arc<B::Object> {
+        if purpose == Purpose::Once {
+            return object;
+        }
         let (now, mut slot) = (self.period.load(Ordering::Relaxed), body.slot().0.lock());
         if let Some(other) = &slot.object {
             return other.clone();
         }
         let is_hot = self.budget.keeps_hot
             && match purpose {
-                Purpose::Passing => false,
+                Purpose::Once | Purpose::Passing => false,
                 Purpose::Read => slot.decoded_in.replace(now).is_some_and(|then| now <= then + 1),
                 Purpose::ListAll => true,
             };
