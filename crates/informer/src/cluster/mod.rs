@@ -98,6 +98,11 @@ impl Cluster {
         Self { connection, informers: Arc::default(), client, field_manager: None, shard: None }
     }
 
+    /// The same, with informers that are shared through another registry.
+    pub(crate) fn with_registry(&self, informers: Arc<Registry>) -> Self {
+        Self { informers, ..self.clone() }
+    }
+
     /// Names your program in the `managedFields` of what it writes through this value's clients, where a write names
     /// no manager itself. Do set one: by default every program on this library is `kube-informer`.
     ///

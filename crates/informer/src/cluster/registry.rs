@@ -2,7 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
@@ -29,9 +29,15 @@ pub(crate) struct Registry {
     slots: Mutex<HashMap<Identity, Slot>>,
     /// Those that cannot be shared too.
     all: Mutex<Vec<Weak<dyn Cache>>>,
+    of_fetches: OnceLock<Arc<Registry>>,
 }
 
 impl Registry {
+    /// For the watches of metadata that controllers share for `fetch`. They are none of the user's informers.
+    pub(crate) fn of_fetches(&self) -> Arc<Self> {
+        self.of_fetches.get_or_init(Arc::default).clone()
+    }
+
     pub(crate) fn add(&self, cache: &Arc<dyn Cache>) {
         let (mut all, new) = (self.all.lock(), Arc::downgrade(cache));
         all.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&new));

@@ -184,7 +184,7 @@ pub(super) fn assemble<K: Resource + Send + Sync + 'static>(
     let sources = sources.start(&followers);
 
     let connection = primary.cache().server().connection.clone();
-    let fetches = Arc::new(Fetches::new(&connection, keys.waker(), fetch));
+    let fetches = Arc::new(Fetches::new(&connection, primary.registry(), keys.waker(), fetch));
     let clients = Arc::new(Clients { connection, field_manager: primary.field_manager(), leadership });
     let worker = Worker {
         primary_follower: followers.of(&primary),

@@ -121,6 +121,13 @@ async fn names_in_many_namespaces_end_with_one_watch_and_that_with_their_last_re
     let seen = Seen::by(of(&world.cluster));
     seen.comes_to(&keys, "1").await;
     until(async || watches(&world) == 1).await;
+    let gets = world.requests_for("secrets").into_iter().filter(|it| it.verb() == Verb::Get);
+    let names = Vec::from_iter(gets.map(|it| it.name().unwrap().to_owned()));
+    assert_eq!(
+        BTreeSet::from_iter(&names).len(),
+        names.len(),
+        "a name was read again for a wider watch: {names:?}"
+    );
     set(&world, &keys, "2").await;
     seen.comes_to(&keys, "2").await;
     for (namespace, name) in keys.iter().filter_map(|key| key.split_once('/')) {
@@ -130,6 +137,31 @@ async fn names_in_many_namespaces_end_with_one_watch_and_that_with_their_last_re
             .unwrap();
     }
     until(async || watches(&world) == 0).await;
+}
+
+#[tokio::test]
+async fn controllers_share_the_watch_and_it_outlives_the_one_that_began_it() {
+    let world = World::new().await;
+    let keys = crowd(&world, 20, 1).await;
+    let (first, reads) = (of(&world.cluster).name("first"), Journal::default());
+    let first = tokio::spawn(first.run_with(reads.clone(), async |map: Arc<ConfigMap>, ctx, reads| {
+        reads.note(value(&*ctx.fetch::<Secret>(("default", map.name_any())).await?.unwrap()));
+        anyhow::Ok(Action::done())
+    }));
+    until(async || reads.count("1") >= 20 && watches(&world) == 1).await;
+    let seen = Seen::by(of(&world.cluster).name("second"));
+    seen.comes_to(&keys, "1").await;
+    until(async || watches(&world) == 1).await;
+    set(&world, &keys, "2").await;
+    seen.comes_to(&keys, "2").await;
+    until(async || reads.count("2") >= 20).await;
+
+    first.abort();
+    assert!(first.await.is_err());
+    set(&world, &keys, "3").await;
+    seen.comes_to(&keys, "3").await;
+    let is_overview = |it: &&Request| it.verb() == Verb::Watch && !is_of_one_name(it);
+    assert_eq!(world.requests_for("secrets").iter().filter(is_overview).count(), 1);
 }
 
 /// kubernetes-sigs/controller-runtime#1789: a watch of metadata was deaf once it had been opened again.

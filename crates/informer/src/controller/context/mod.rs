@@ -243,8 +243,8 @@ impl<K> Context<K> {
     ///
     /// It holds the contents of the named objects and of no others, for as long as a key reads them. Each of the first 16
     /// names of a kind gets a watch of its own. More names share a watch of the kind's metadata, of which only the versions are
-    /// kept: one for each namespace, or past 16 namespaces one for the whole cluster. Where the rights do not reach that far,
-    /// as under `resourceNames`, it takes the next narrower way that they allow.
+    /// kept: one for each namespace, or past 16 namespaces one for the whole cluster. The controllers of one `Cluster` have
+    /// those in common. Where the rights do not reach that far, as under `resourceNames`, it takes the next narrower way that they allow.
     ///
     /// | The name has | Rights | A change is noticed | A read costs a request |
     /// |---|---|---|---|

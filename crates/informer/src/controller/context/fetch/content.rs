@@ -23,7 +23,7 @@ pub(super) struct Content<T: 'static> {
 
 struct Kept<T> {
     object: Arc<T>,
-    /// No key has waited for its own writes to show in another informer, so another's word is not enough.
+    /// The keys have waited for their own writes to show in this one. If another takes over, both must show the version.
     informer: Weak<dyn Versions>,
 }
 
@@ -43,7 +43,14 @@ impl<T: Fetchable> Content<T> {
         let shown = versions.of(key, call).await?;
         let of_own_watch = || self.kind.followed.get(key)?.name.watch()?.get(key);
         let mut kept = self.kept.lock().await;
-        let known = kept.take().filter(|kept| kept.informer.ptr_eq(&informer)).map(|kept| kept.object);
+        let is_vouched_for = |kept: &Kept<T>| {
+            kept.informer.ptr_eq(&informer)
+                || kept
+                    .informer
+                    .upgrade()
+                    .is_some_and(|earlier| self.has_version(&kept.object, earlier.shows(key)))
+        };
+        let known = kept.take().filter(is_vouched_for).map(|kept| kept.object);
         let mut object = known.or_else(of_own_watch).filter(|object| self.has_version(object, shown));
         if object.is_none() && shown != Version::Absent {
             let unanswered = overview.unanswered(&call.key, key);

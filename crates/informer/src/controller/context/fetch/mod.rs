@@ -27,7 +27,7 @@ use self::name::Name;
 use self::overview::{Overview, State};
 use self::versions::Versions;
 use super::{Call, Read, Tracked};
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Registry};
 use crate::controller::keys::Waker;
 use crate::controller::sources::Topic;
 use crate::coop::time_sliced;
@@ -69,6 +69,8 @@ impl Default for FetchOptions {
 pub(in crate::controller) struct Fetches {
     connection: Connection,
     cluster: OnceLock<Cluster>,
+    /// That of the primary's cluster.
+    registry: Arc<Registry>,
     waker: Waker,
     options: FetchOptions,
     kinds: Mutex<HashMap<TypeId, Weak<dyn Any + Send + Sync>>>,
@@ -100,11 +102,17 @@ impl Pace {
 }
 
 impl Fetches {
-    pub(in crate::controller) fn new(connection: &Connection, waker: Waker, options: FetchOptions) -> Self {
+    pub(in crate::controller) fn new(
+        connection: &Connection,
+        registry: Arc<Registry>,
+        waker: Waker,
+        options: FetchOptions,
+    ) -> Self {
         let permits = || Semaphore::new(options.max_watches.min(Semaphore::MAX_PERMITS));
         Self {
             connection: connection.clone(),
             cluster: OnceLock::new(),
+            registry,
             waker,
             watches: permits(),
             namespace_watches: permits(),
@@ -116,8 +124,14 @@ impl Fetches {
         }
     }
 
+    /// For the watches of single names. Another controller's might lag behind what this one has written.
     fn cluster(&self) -> &Cluster {
         self.cluster.get_or_init(|| Cluster::on(self.connection.clone()))
+    }
+
+    /// For overviews, which all controllers share. Each controller's first read of a name goes to the server anyway.
+    fn shared_cluster(&self) -> Cluster {
+        self.cluster().with_registry(self.registry.of_fetches())
     }
 
     fn kind<T: Fetchable>(self: &Arc<Self>) -> Arc<Kind<T>> {

@@ -160,7 +160,7 @@ impl<T: Fetchable> Shared<T> {
         let namespace = self.namespace();
         let versions: Arc<dyn Versions> =
             self.kind.given.clone().filter(|_| namespace.is_none()).unwrap_or_else(|| {
-                let all = self.kind.fetches.cluster().informer::<T>().only_versions();
+                let all = self.kind.fetches.shared_cluster().informer::<T>().only_versions();
                 Arc::new(namespace.into_iter().fold(all, |all, namespace| all.namespace(namespace)).start())
             });
         let cache = versions.cache();

@@ -18,6 +18,8 @@ pub(in crate::controller) trait Versions: Send + Sync {
     fn cache(&self) -> Arc<dyn Cache>;
     /// A tracked read.
     fn of<'a>(&'a self, key: &'a Key, call: &'a Call) -> BoxFuture<'a, Result<Version, Error>>;
+    /// What it shows now. This read is not tracked.
+    fn shows(&self, key: &Key) -> Version;
     /// The new versions from now on. `None` is a step of work that gave none.
     fn changes(&self) -> BoxStream<'static, Option<(Key, Version)>>;
 }
@@ -36,6 +38,10 @@ impl<T: Resource + Send + Sync + 'static> Versions for Informer<T> {
             let object = call.get(self, key).await?;
             Ok(Version::of(key, object.as_ref().map(|object| Head::Decoded(object.meta()))))
         })
+    }
+
+    fn shows(&self, key: &Key) -> Version {
+        self.with_head(key, |head| Version::of(key, head))
     }
 
     fn changes(&self) -> BoxStream<'static, Option<(Key, Version)>> {
