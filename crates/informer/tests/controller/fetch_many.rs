@@ -151,7 +151,8 @@ async fn controllers_share_the_watch_and_it_outlives_the_one_that_began_it() {
     until(async || reads.count("1") >= 20 && watches(&world) == 1).await;
     let seen = Seen::by(of(&world.cluster).name("second"));
     seen.comes_to(&keys, "1").await;
-    until(async || watches(&world) == 1).await;
+    // The other one is the second controller's watch of the objects that have left the selector.
+    until(async || watches(&world) == 2).await;
     set(&world, &keys, "2").await;
     seen.comes_to(&keys, "2").await;
     until(async || reads.count("2") >= 20).await;
