@@ -21,14 +21,14 @@ pub(super) const PERIOD: Duration = Duration::from_secs(60);
 /// How much a store keeps decoded.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Budget {
-    /// A store of up to this many bytes on the wire packs nothing.
+    /// A store of up to this many bytes on the wire packs nothing. Decoded, they take about four times as much.
     pub(crate) small_store: usize,
     pub(crate) recent: usize,
     pub(crate) keeps_hot: bool,
 }
 
 impl Budget {
-    pub(crate) const DEFAULT: Self = Self { small_store: 1 << 20, recent: 64, keeps_hot: true };
+    pub(crate) const DEFAULT: Self = Self { small_store: 256 << 10, recent: 64, keeps_hot: true };
     /// It keeps no hot objects, and so needs more recent ones.
     pub(crate) const PACKED: Self = Self::of_only(256);
 

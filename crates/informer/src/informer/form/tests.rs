@@ -121,14 +121,14 @@ fn living(objects: &[Weak<ConfigMap>]) -> usize {
 
 const MANY: usize = 3000;
 /// The recent ones, and those that came while the store was small.
-const FEW: usize = 64 + 1000;
+const FEW: usize = 64 + 250;
 
 #[tokio::test(start_paused = true)]
 async fn a_small_store_keeps_every_object_decoded() {
-    let world = World::of(900, None).await;
+    let world = World::of(225, None).await;
     let objects = world.read_each();
     tokio::time::sleep(5 * PERIOD).await;
-    assert_eq!(living(&objects), 900);
+    assert_eq!(living(&objects), 225);
 }
 
 #[tokio::test(start_paused = true)]
