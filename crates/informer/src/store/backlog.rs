@@ -58,7 +58,7 @@ impl<K> Released<K> {
     fn add_change(&mut self, Change { old, new, final_state, .. }: Change<K>) {
         self.add(old);
         self.add(new);
-        self.add(final_state);
+        self.add(final_state.map(|body| *body));
     }
 }
 
@@ -338,7 +338,7 @@ impl<K> Backlog<K> {
         if remains {
             return slot.changes.push(change);
         }
-        released.add(change.final_state);
+        released.add(change.final_state.map(|body| *body));
         if after == 0 {
             self.queue.remove(&change.key);
         } else {

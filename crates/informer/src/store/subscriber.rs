@@ -150,7 +150,7 @@ impl<K> Subscriber<K> {
                 None
             }
             (None, None) => None,
-            (Some(old), None) => Some(Event::Deleted(match final_state.and_then(object) {
+            (Some(old), None) => Some(Event::Deleted(match final_state.and_then(|body| object(*body)) {
                 Some(final_state) => Gone::observed(key, final_state),
                 None => {
                     let Some(last_known) = object(old) else {

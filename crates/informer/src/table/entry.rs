@@ -165,6 +165,11 @@ impl<K> Body<K> {
         }
     }
 
+    /// Equal for siblings, which unpack sooner one right after the other.
+    pub(crate) fn family(&self) -> usize {
+        if let Some(Self::Packed(packed)) = self.last_good() { packed.family() } else { 0 }
+    }
+
     /// Whether both give readers the very same version.
     pub(crate) fn reads_as(&self, other: &Self) -> bool {
         match (self.last_good(), other.last_good()) {
@@ -185,8 +190,8 @@ pub(crate) struct Change<K> {
     pub(crate) old: Option<Body<K>>,
     /// `None` for a delete.
     pub(crate) new: Option<Body<K>>,
-    /// What the watch said of a delete. Without it, a delete is a tombstone.
-    pub(crate) final_state: Option<Body<K>>,
+    /// What the watch said of a delete. Without it, a delete is a tombstone. Boxed, since a list has a change for each object.
+    pub(crate) final_state: Option<Box<Body<K>>>,
 }
 
 impl<K> Change<K> {

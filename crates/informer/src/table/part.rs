@@ -98,7 +98,7 @@ impl<K> Part<K> {
         Arc::make_mut(&mut self.rows).remove(row);
         unindex(&key, row);
         let final_state = final_state.filter(|(last, _)| last.is_same_object(fingerprint));
-        let final_state = final_state.map(|(_, body)| body.clone());
+        let final_state = final_state.map(|(_, body)| Box::new(body.clone()));
         self.record(Change { final_state, ..Change::new(key, Some(body), None) }, tell);
     }
 

@@ -41,7 +41,7 @@ impl<K: Resource + Send + Sync + 'static> Mapper<K> {
                 // Readers are given an unreadable object's last good version, which may name other owners.
                 let last_good =
                     old.iter().filter(|old| matches!(old, Body::Unreadable(_))).filter_map(Body::last_good);
-                for body in old.iter().chain(new).chain(last_good).chain(final_state) {
+                for body in old.iter().chain(new).chain(last_good).chain(final_state.as_deref()) {
                     keys.extend(owners(key, &body.head(K::meta), &*surroundings.primary));
                 }
             }
@@ -56,7 +56,7 @@ impl<K: Resource + Send + Sync + 'static> Mapper<K> {
                 }
                 let after = new
                     .into_iter()
-                    .chain(final_state)
+                    .chain(final_state.as_deref())
                     .filter_map(|body| body.object_for(key, Purpose::Passing));
                 for state in before.flatten().into_iter().chain(after) {
                     let mapped =
