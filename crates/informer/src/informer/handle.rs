@@ -44,7 +44,7 @@ use crate::table::{Lookup, Table};
 ///
 /// # How objects are held
 ///
-/// Every object stays decoded if the store is small: about 1 MiB on the wire, were all objects of its size. A larger store
+/// Every object stays decoded if the store is small: about 256 KiB on the wire, were all objects of its size. A larger store
 /// holds compressed bytes. Beside them it keeps the last 64 objects that it decoded, and whatever is read often: an object that
 /// you ask for twice within a minute or so stays decoded, until it goes unread for as long. `ctx.apply` does not count as
 /// such a read. So two reads of one version may give two `Arc`s. Compare resourceVersions, and not addresses.
@@ -141,9 +141,10 @@ impl<K> Informer<K> {
     where
         K: Resource,
     {
+        let query = LabelQuery::new(selector);
         // A snapshot from before the index would have to look at every object.
-        self.0.store.index_labels_for(&LabelQuery::new(selector));
-        self.snapshot().matching(selector)
+        self.0.store.index_labels_for(&query);
+        self.snapshot().select(&query)
     }
 
     /// The number of objects.

@@ -68,6 +68,13 @@ impl<K> Snapshot<K> {
         if let Some(store) = self.2.upgrade() {
             store.index_labels_for(&query);
         }
+        self.select(&query)
+    }
+
+    pub(super) fn select(&self, query: &LabelQuery) -> Vec<Arc<K>>
+    where
+        K: Resource,
+    {
         let mut found = self.0.candidates(None, &query.required);
         sort_by_siblings(&mut found);
         found.retain(|(_, body)| body.last_good().is_some_and(|body| query.matches(&body.head(K::meta))));

@@ -3,6 +3,7 @@
 //! Each first waits until the store has caught up with the moment `since`, for as long as nothing is wrong with it.
 
 use std::borrow::Borrow;
+use std::collections::BinaryHeap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use crate::index::Index;
 use crate::key::Key;
 use crate::reflector::Answer;
 use crate::scope::{LabelQuery, Shard, is_namespace};
-use crate::table::{Body, Purpose, sort_by_siblings};
+use crate::table::{Body, Purpose};
 
 /// How long a read waits for a store that is in trouble, or lags.
 pub(crate) const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -91,9 +92,15 @@ impl<K: Resource + Send + Sync + 'static> Informer<K> {
         if namespace.is_some() && table.has_listed(namespace) != Some(true) {
             return Err(self.unwatched(namespace));
         }
-        let mut candidates = table.candidates(namespace, &query.required);
-        sort_by_siblings(&mut candidates);
-        for (key, body) in candidates {
+        let candidates = table.candidates(namespace, &query.required);
+        // A heap puts siblings together in steps, where a sort could not yield.
+        let mut by_family: BinaryHeap<(usize, usize)> = BinaryHeap::with_capacity(candidates.len());
+        for (place, (_, body)) in candidates.iter().enumerate() {
+            by_family.push((body.family(), place));
+            yield_if_due().await;
+        }
+        while let Some((_, place)) = by_family.pop() {
+            let (key, body) = candidates[place];
             if query.matches(&body.head(K::meta)) {
                 found.push((key.clone(), body.clone()));
             }

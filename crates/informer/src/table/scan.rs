@@ -8,10 +8,7 @@ use super::{Body, Purpose};
 use crate::key::Key;
 
 pub(crate) fn sort_by_siblings<K>(bodies: &mut [(&Key, &Body<K>)]) {
-    bodies.sort_by_cached_key(|(_, body)| match body.last_good() {
-        Some(Body::Packed(packed)) => packed.family(),
-        _ => 0,
-    });
+    bodies.sort_by_cached_key(|(_, body)| body.family());
 }
 
 /// Their last good objects: first those that are decoded already, and then the others, sibling after sibling.

@@ -59,6 +59,8 @@ impl Clients {
         self.sender(None)
     }
 
+    /// Only for a reconcile that asks for one. Reconciles cannot share it: nothing else tells whose write a request is,
+    /// since it may come from any task, and a `kube::Client` does not show whether a clone of it is still around.
     pub(super) fn client(self: &Arc<Self>, log: Option<Arc<WriteLog>>) -> kube::Client {
         let clients = self.clone();
         let send = tower::service_fn(move |request: Request<kube::client::Body>| {

@@ -9,7 +9,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::backoff::WatchBackoff;
-use super::name::{Mode, Name, Version};
+use super::name::{Mode, Name};
+use super::versions::Versions;
 use super::{Fetchable, POLL_PERIOD};
 use crate::error::{Error, ErrorKind};
 use crate::informer::{Informer, READ_TIMEOUT};
@@ -89,7 +90,7 @@ impl<T: Fetchable> Name<T> {
             let mut changed = cache.next_change(key);
             let _ = futures::poll!(&mut changed);
             cache.health().check(key.namespace())?;
-            let version = informer.with_head(key, |head| Version::of(key, head));
+            let version = informer.shows(key);
             if Some(version) != self.last() {
                 self.report(version);
             }
