@@ -20,7 +20,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-/// Kubernetes 1.38 needs it, and the go command fetches it. `peers/schema/go.mod` names the same.
+/// Kubernetes 1.38 needs it, and the go command fetches it. `peers/schema/go.mod` and `.ci/run` name the same.
 const NEW_GO: &str = "go1.27.3";
 
 /// Development tasks.

@@ -53,7 +53,8 @@ impl<K> Subscription<K> {
     }
 
     /// Repeats every object at this period, as an `Updated` whose `resync` is set. It asks nothing of the
-    /// server, and other subscribers do not see it. Zero, the default, is never.
+    /// server, and other subscribers do not see it. A period is skipped while the last resync is still being read.
+    /// Zero, the default, is never.
     ///
     /// # Panics
     /// Outside a tokio runtime.

@@ -189,13 +189,19 @@ impl<K> Backlog<K> {
                 self.post_marker(synced);
             }
             Delivery::Resync(table) => {
-                if !self.inbox.iter().any(|(batch, _)| matches!(batch, Batch::Objects(_, Told::Repeated))) {
+                if !self.is_in_resync() {
                     self.post_objects(table.parts().iter().map(|(_, part)| part), Told::Repeated);
                 }
             }
         }
         self.begin_merging();
         self.waker.take()
+    }
+
+    /// Nothing is told while a resync is taken in. So one at each period would starve a reader that needs longer for it.
+    fn is_in_resync(&self) -> bool {
+        self.queue.front().is_some_and(|slot| slot.resync)
+            || self.inbox.iter().any(|(batch, _)| matches!(batch, Batch::Objects(_, Told::Repeated)))
     }
 
     fn post(&mut self, batch: Batch<K>) {

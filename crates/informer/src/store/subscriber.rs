@@ -54,7 +54,7 @@ impl<K> ChangeStream<K> {
         backlog.poll(context, &mut released)
     }
 
-    /// Repeats each object about which nothing is pending.
+    /// Repeats each object about which nothing is pending, unless the reader is still busy with the last resync.
     pub(crate) fn resync(&self) {
         let between_writes = self.store.subscribers.lock();
         let table = self.store.snapshot();

@@ -117,3 +117,17 @@ fn a_resync_is_not_merged_away() {
     let told: Vec<_> = of_a.map(|change| (change.old.is_some(), new_state(change))).collect();
     assert_eq!(told, [(false, Some(1)), (true, Some(2 * LIMIT))]);
 }
+
+#[test]
+fn a_resync_is_skipped_while_the_last_one_is_being_read() {
+    let (_, mut writer, stream, _) = following();
+    put(&mut writer, "b", "uid", 2);
+    assert_eq!(read(&stream, usize::MAX).len(), 1);
+    let keys = |polls| Vec::from_iter(read(&stream, polls).iter().map(|change| change.key.to_string()));
+    stream.resync();
+    assert_eq!(keys(1), ["a"]);
+    stream.resync();
+    assert_eq!(keys(usize::MAX), ["b"]);
+    stream.resync();
+    assert_eq!(keys(usize::MAX), ["a", "b"]);
+}
