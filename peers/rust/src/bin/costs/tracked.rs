@@ -57,8 +57,11 @@ async fn start(keys: usize) -> [Server; 2] {
     let informer = servers[1].informer::<ConfigMap>().start();
     let by_group = informer.index("group", |setting| setting.labels().get("group").cloned());
     let controller = Controller::new(&servers[0].informer::<ConfigMap>().start());
-    tokio::spawn(controller.run_with(Settings { informer, by_group }, reconcile));
+    tokio::spawn(controller.run_with(Settings { informer: informer.clone(), by_group }, reconcile));
     settle(|| servers.iter().all(|server| server.watches() == 1)).await;
+    // The index of labels and the decoded Settings outlast the keys, and are no part of what those cost.
+    informer.matching(&Selector::from_iter([("app", "web")]));
+    informer.list();
     servers
 }
 
