@@ -144,6 +144,8 @@ pub(super) struct Backlog<K> {
     every_change: Option<MergeClock>,
     /// The changes in the queue beyond each key's first.
     superseded: usize,
+    /// The slots in the queue that are resyncs.
+    resyncs: usize,
     marker: Marker,
     waker: Option<Waker>,
 }
@@ -152,8 +154,16 @@ impl<K> Backlog<K> {
     /// The backlog of a new subscriber: everything in `table`.
     pub(super) fn new(table: &Table<K>, every_change: Option<MergeClock>) -> Self {
         let (inbox, first, queue) = Default::default();
-        let mut backlog =
-            Self { inbox, first, queue, every_change, superseded: 0, marker: Marker::NotYet, waker: None };
+        let mut backlog = Self {
+            inbox,
+            first,
+            queue,
+            every_change,
+            superseded: 0,
+            resyncs: 0,
+            marker: Marker::NotYet,
+            waker: None,
+        };
         backlog.post_objects(table.parts().iter().map(|(_, part)| part), Told::Added);
         // A controller goes on with the namespaces that it has, and their changes must not pass for first objects.
         backlog.post_marker(table.is_synced() || backlog.every_change.is_some());
@@ -200,7 +210,7 @@ impl<K> Backlog<K> {
 
     /// Nothing is told while a resync is taken in. So one at each period would starve a reader that needs longer for it.
     fn is_in_resync(&self) -> bool {
-        self.queue.front().is_some_and(|slot| slot.resync)
+        self.resyncs > 0
             || self.inbox.iter().any(|(batch, _)| matches!(batch, Batch::Objects(_, Told::Repeated)))
     }
 
@@ -299,6 +309,7 @@ impl<K> Backlog<K> {
     #[inline]
     fn open_slot(&mut self, change: Change<K>, written: u64, resync: bool) {
         let initial = self.marker < Marker::Due;
+        self.resyncs += usize::from(resync);
         match change {
             Change { key, old: None, new: Some(body), .. } if initial => drop(self.first.insert(key, body)),
             _ => self
@@ -325,6 +336,7 @@ impl<K> Backlog<K> {
         };
         let merges = net || (now % 2 == 1 && slot.written == now && !slot.resync);
         let (before, was_resync) = (slot.changes.len(), std::mem::take(&mut slot.resync));
+        self.resyncs -= usize::from(was_resync);
         slot.written = written;
         // A delete stays, so that what follows it is the add of another object.
         let merges = merges && slot.changes.last().is_some_and(|last| last.new.is_some());
@@ -404,6 +416,7 @@ impl<K> Backlog<K> {
             _ => Origin::Watch,
         };
         self.superseded -= slot.changes.len() - 1;
+        self.resyncs -= usize::from(slot.resync);
         if self.every_change.is_none() && slot.changes.len() > 1 {
             // The add after a delete goes on merging until it is read.
             let delete = slot.changes.remove(0);

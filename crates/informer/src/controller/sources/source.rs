@@ -79,6 +79,7 @@ impl<K> Source<K> {
     }
 
     /// Treats every object as changed at this period, at low priority. Zero, the default, is never.
+    /// A period is skipped while the last one's objects are still being mapped to keys.
     ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/doc.rs"));

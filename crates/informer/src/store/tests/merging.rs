@@ -130,4 +130,15 @@ fn a_resync_is_skipped_while_the_last_one_is_being_read() {
     assert_eq!(keys(usize::MAX), ["b"]);
     stream.resync();
     assert_eq!(keys(usize::MAX), ["a", "b"]);
+
+    // Also while changes are ahead of it, and no longer once a change has taken its place.
+    put(&mut writer, "b", "uid", 3);
+    put(&mut writer, "c", "uid", 4);
+    stream.resync();
+    assert_eq!(keys(1), ["b"]);
+    stream.resync();
+    put(&mut writer, "a", "uid", 5);
+    assert_eq!(keys(usize::MAX), ["c", "a", "a"]);
+    stream.resync();
+    assert_eq!(keys(usize::MAX), ["a", "b", "c"]);
 }
